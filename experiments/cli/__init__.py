@@ -1,0 +1,44 @@
+"""The `descant` command. Commands import what they need when they run, to keep start-up short."""
+
+import importlib
+import logging
+import sys
+
+import typer
+
+from storage.errors import InputError
+
+# Command name -> "module:attribute" in this package. The attribute is a function or a Typer group.
+COMMANDS = {
+    "compress": "features:compress",
+    "export": "features:export",
+    "verify": "features:verify",
+}
+
+
+def build_app(wanted: str | None = None) -> typer.Typer:
+    """The application with the command `wanted` alone, or with all of them if it names none."""
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+    @app.callback()
+    def descant() -> None:
+        """Train Kaldi-style speech models, and compress their features."""
+
+    for name in [wanted] if wanted in COMMANDS else COMMANDS:
+        module, attribute = COMMANDS[name].split(":")
+        command = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    logging.basicConfig(format="descant: %(message)s")
+    try:
+        build_app(arguments[0] if arguments else None)(arguments, prog_name="descant")
+    except (InputError, OSError) as error:
+        print(f"descant: error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,66 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick", derandomize=True, max_examples=50, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+def unavailable(reason):
+    """Skip on a user's machine. CI has everything, so there a skip would hide a fault."""
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def kaldi():
+    """Runs a shell command line of Kaldi binaries, and returns the finished process."""
+    if not shutil.which("nnet3-train"):
+        unavailable("Kaldi's binaries are not on PATH")
+
+    def run(command, cwd=None, check=True):
+        done = subprocess.run(
+            ["bash", "-o", "pipefail", "-c", command],
+            cwd=cwd,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        assert not check or done.returncode == 0, f"{command}\n{done.stderr[-3000:]}"
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def corpora():
+    folder = os.environ.get("DESCANT_CORPORA")
+    if not folder or not Path(folder, "fsdd").is_dir():
+        unavailable("DESCANT_CORPORA does not name the folder that holds fsdd/ and an4/")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def descant():
+    """Runs the command in a process of its own, with no Kaldi on PATH, and checks its exit status."""
+
+    def run(*arguments, status=0, env=None, **options):
+        path = os.pathsep.join([str(Path(sys.executable).parent), os.defpath])
+        done = subprocess.run(
+            [sys.executable, "-m", "experiments", *map(str, arguments)],
+            env={**os.environ, "PATH": path, **(env or {})},
+            **{"capture_output": True, "text": True, "timeout": 600, **options},
+        )
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in str(done.stderr), done.stderr
+        return done
+
+    return run
