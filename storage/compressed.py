@@ -1,0 +1,190 @@
+"""Kaldi's CompressedMatrix. A blob is its bytes as an ark holds them, from the token on."""
+
+from __future__ import annotations
+
+import struct
+from enum import IntEnum
+from functools import cache
+from types import ModuleType
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from storage.errors import InputError
+
+Blob = bytes | memoryview
+
+TOKENS = (b"CM ", b"CM2 ", b"CM3 ")
+BY_COLUMN, TWO_BYTE, ONE_BYTE = TOKENS
+HEADER = struct.Struct("<ffii")  # lowest value, range, rows, columns
+EMPTY = BY_COLUMN + bytes(HEADER.size)
+COLUMN_HEADER_BYTES = 8
+
+
+class Method(IntEnum):
+    """Kaldi's compression methods, by the numbers of `copy-feats --compression-method`."""
+
+    AUTO = 1  # SPEECH_FEATURE above 8 rows, otherwise TWO_BYTE_AUTO
+    SPEECH_FEATURE = 2  # a byte a value, spread by each column's quartiles
+    TWO_BYTE_AUTO = 3
+    TWO_BYTE_SIGNED_INTEGER = 4  # exact for the integers -32768 to 32767
+    ONE_BYTE_AUTO = 5
+    ONE_BYTE_UNSIGNED_INTEGER = 6  # exact for the integers 0 to 255
+    ONE_BYTE_ZERO_ONE = 7
+
+
+@cache
+def _codec() -> ModuleType:
+    """Numba is slow to import, and copying or checking blobs does not need it."""
+    from storage import codec
+
+    return codec
+
+
+def parse_method(method: str | int) -> Method:
+    if str(method) not in ("auto", *"1234567"):
+        raise InputError(f"the compression method must be auto or 1 to 7, not {method!r}")
+    return Method.AUTO if method == "auto" else Method(int(method))
+
+
+def payload_size(token: bytes, rows: int, columns: int) -> int:
+    """How many bytes follow the header."""
+    if rows < 0 or columns < 0:
+        raise InputError(f"a header claims the negative size {(rows, columns)}")
+    if token == BY_COLUMN:
+        return columns * (COLUMN_HEADER_BYTES + rows)
+    return rows * columns * (2 if token == TWO_BYTE else 1)
+
+
+def decode_rows(blob: Blob, first_row: int, out: np.ndarray) -> None:
+    """Decode `len(out)` rows into the float32 view `out`, repeating the edge rows beyond the edges.
+
+    `first_row` may be negative, and `out` may have any strides. The GIL is released.
+    """
+    if not _codec().decode(blob, first_row, 0, True, out):
+        raise InputError(f"the bytes are not a compressed matrix with rows of {out.shape[1]} values")
+
+
+class CompressedMatrix:
+    """An immutable matrix at one or two bytes a value, with the bytes and values that Kaldi gives."""
+
+    __slots__ = ("blob", "shape")
+
+    def __init__(self, blob: Blob = EMPTY) -> None:
+        self.blob = bytes(blob)
+        if not self.blob.startswith(TOKENS) or len(self.blob) < len(self._token) + HEADER.size:
+            raise InputError(f"expected a compressed matrix, found {self.blob[:16]!r}")
+        token = self._token
+        self.shape: tuple[int, int] = HEADER.unpack_from(self.blob, len(token))[2:]
+        if len(self.blob) != len(token) + HEADER.size + payload_size(token, *self.shape):
+            raise InputError(f"{len(self.blob)} bytes cannot hold a compressed matrix of {self.shape}")
+
+    @classmethod
+    def encode(cls, matrix: ArrayLike, method: str | int = Method.AUTO) -> CompressedMatrix:
+        """Compress a matrix. As in Kaldi, float64 values are rounded to float32 first."""
+        array = as_float32(matrix)
+        if array.size == 0:
+            return cls()
+        out = np.empty(_codec().largest_size(*array.shape), np.uint8)
+        size = _codec().encode(array, int(parse_method(method)), out)
+        if size < 0:
+            raise why_not_encodable(array)
+        return cls(out[:size].data)
+
+    @property
+    def _token(self) -> bytes:
+        return self.blob[: 3 if self.blob[2:3] == b" " else 4]
+
+    @property
+    def is_finite(self) -> bool:
+        lowest, span, _, _ = HEADER.unpack_from(self.blob, len(self._token))
+        return abs(lowest) + abs(span) < np.inf and abs(lowest + span) < 3.4028236e38
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CompressedMatrix) and self.blob == other.blob
+
+    def __hash__(self) -> int:
+        return hash(self.blob)
+
+    def __repr__(self) -> str:
+        return f"<CompressedMatrix {self._token.decode()}{self.shape[0]}x{self.shape[1]}>"
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        return self.decode(dtype or np.float32)
+
+    def decode(self, dtype: DTypeLike = np.float32) -> np.ndarray:
+        return self.block(0, self.shape[0], 0, self.shape[1]).astype(dtype, copy=False)
+
+    def row(self, row: int) -> np.ndarray:
+        return self.block(row, 1, 0, self.shape[1])[0]
+
+    def column(self, column: int) -> np.ndarray:
+        return self.block(0, self.shape[0], column, 1)[:, 0]
+
+    def block(
+        self, first_row: int, rows: int, first_column: int, columns: int, *, pad: bool = False
+    ) -> np.ndarray:
+        """Decode this block alone. With `pad`, rows beyond the edges repeat the first or last row."""
+        self._check_block(first_row, rows, first_column, columns, pad)
+        out = np.empty((rows, columns), np.float32)
+        if out.size:
+            _codec().decode(self.blob, first_row, first_column, False, out)
+        return out
+
+    def submatrix(
+        self, first_row: int, rows: int, first_column: int, columns: int, *, pad: bool = False
+    ) -> CompressedMatrix:
+        """The same block, still compressed. Below 8 rows, `CM` is encoded again as the smaller `CM2`."""
+        self._check_block(first_row, rows, first_column, columns, pad)
+        if rows == 0 or columns == 0:
+            return CompressedMatrix()
+        token = self._token
+        if token == BY_COLUMN and rows < 8:
+            block = self.block(first_row, rows, first_column, columns, pad=pad)
+            return self.encode(block, Method.TWO_BYTE_AUTO)
+        lowest, span, old_rows, old_columns = HEADER.unpack_from(self.blob, len(token))
+        kept_rows = np.arange(first_row, first_row + rows).clip(0, old_rows - 1)
+        kept_columns = slice(first_column, first_column + columns)
+        body = np.frombuffer(self.blob, np.uint8, offset=len(token) + HEADER.size)
+        if token == BY_COLUMN:
+            quartiles, codes = np.split(body, [old_columns * COLUMN_HEADER_BYTES])
+            payload = quartiles.reshape(old_columns, -1)[kept_columns].tobytes()
+            payload += codes.reshape(old_columns, -1)[kept_columns, kept_rows].tobytes()
+        else:
+            payload = body.reshape(old_rows, old_columns, -1)[kept_rows, kept_columns].tobytes()
+        return CompressedMatrix(token + HEADER.pack(lowest, span, rows, columns) + payload)
+
+    def scaled(self, factor: float) -> CompressedMatrix:
+        """The matrix times `factor`. Only the header changes, so nothing is quantised again."""
+        start = len(self._token)
+        limits = np.frombuffer(self.blob, "<f4", 2, start) * np.float32(factor)
+        return CompressedMatrix(self._token + limits.tobytes() + self.blob[start + limits.nbytes :])
+
+    def _check_block(self, first_row: int, rows: int, first_column: int, columns: int, pad: bool) -> None:
+        rows_fit = (pad and len(self) > 0) or 0 <= first_row <= len(self) - rows
+        if rows < 0 or columns < 0 or not rows_fit or not 0 <= first_column <= self.shape[1] - columns:
+            raise IndexError(f"{rows}x{columns} values at ({first_row}, {first_column}) are outside {self}")
+
+
+def as_float32(matrix: ArrayLike) -> np.ndarray:
+    array = np.asarray(matrix)
+    if array.ndim != 2:
+        found = "a vector" if array.ndim == 1 else f"an array of shape {array.shape}"
+        raise InputError(f"expected a matrix, found {found}")
+    if array.dtype == np.float32:
+        return np.ascontiguousarray(array)
+    if array.dtype.kind not in "fiub":
+        raise InputError(f"expected real numbers, found {array.dtype}")
+    with np.errstate(over="ignore"):
+        return np.ascontiguousarray(array, np.float32)
+
+
+def why_not_encodable(array: np.ndarray) -> InputError:
+    rows, columns = np.nonzero(~np.isfinite(array))
+    if len(rows) == 0:
+        return InputError("the values span more than a float32 can hold")
+    kind = "NaN" if np.isnan(array[rows[0], columns[0]]) else "infinity"
+    return InputError(f"{kind} at row {rows[0]}, column {columns[0]} (counting from 0)")

@@ -1,0 +1,184 @@
+"""Byte streams by Kaldi's names for them: a path, `-`, `command |` or `| command`; also .gz and s3://."""
+
+import gzip
+import io
+import os
+import subprocess
+import sys
+import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, BinaryIO, cast
+
+from storage.errors import InputError
+
+
+def is_s3(path: str | Path) -> bool:
+    return str(path).startswith("s3://")
+
+
+def is_command(name: str) -> bool:
+    return name.rstrip().endswith("|")
+
+
+def absolute(path: str | Path, base: str | None = None) -> str:
+    """`path` as any process would find it. `base` stands in for the current folder."""
+    if is_s3(path):
+        return str(path).rstrip("/")
+    return str(Path(base or Path.cwd(), path))
+
+
+@contextmanager
+def name_os_errors(action: str, path: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot {action} {path}: {error.strerror or error}") from error
+
+
+class _Gunzip(gzip.GzipFile):
+    def __init__(self, packed: BinaryIO) -> None:
+        super().__init__(fileobj=packed, mode="rb")
+        self._packed = packed
+
+    @contextmanager
+    def _name_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise InputError(f"the gzip data is damaged or cut short ({error})") from None
+
+    def read(self, size: int | None = -1) -> bytes:
+        with self._name_damage():
+            return super().read(size)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        with self._name_damage():
+            return super().seek(offset, whence)
+
+    def close(self) -> None:
+        super().close()
+        self._packed.close()
+
+
+class _CommandOutput(io.RawIOBase):
+    """A command's output. Reaching its end waits for the command, and fails if the command did."""
+
+    def __init__(self, command: str, folder: str | None) -> None:
+        self._process = _shell(command, stdout=subprocess.PIPE, cwd=folder, bufsize=0)
+        self._pipe = cast(io.FileIO, self._process.stdout)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not (count := self._pipe.readinto(buffer)) and (status := self._process.wait()):
+            raise InputError(f"the command failed with status {status}")
+        return count
+
+    def close(self) -> None:
+        self._pipe.close()
+        self._process.terminate()
+        self._process.wait()
+        super().close()
+
+
+def _shell(command: str, **options: Any) -> subprocess.Popen:
+    # Without pipefail, only the last command of a pipeline could fail.
+    return subprocess.Popen(["bash", "-o", "pipefail", "-c", command], **options)
+
+
+def open_input(path: str | Path) -> BinaryIO:
+    """Open a local file or an s3:// object. One whose name ends in .gz is unpacked."""
+    with name_os_errors("read", path):
+        if is_s3(path):
+            from storage.s3 import open_object
+
+            stream = open_object(str(path))
+        elif "\0" in str(path):
+            raise InputError(f"cannot read {str(path)[:80]!r}: it is not a file name")
+        else:
+            stream = Path(path).open("rb")  # noqa: SIM115
+    return cast(BinaryIO, _Gunzip(stream)) if str(path).endswith(".gz") else stream
+
+
+def open_named_input(name: str, folder: str | None = None) -> BinaryIO:
+    """Like open_input, but `-` is standard input, and `command |` is run in `folder`."""
+    if name == "-":
+        return open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
+    if is_command(name):
+        return io.BufferedReader(_CommandOutput(name.rstrip()[:-1], folder))
+    return open_input(name)
+
+
+@contextmanager
+def publish(path: Path) -> Iterator[BinaryIO]:
+    """Write a file that takes its name only when it is whole and on the disk."""
+    partial = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:12]}.partial")
+    try:
+        with partial.open("wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+@contextmanager
+def _command_input(command: str) -> Iterator[IO[bytes]]:
+    process = _shell(command, stdin=subprocess.PIPE)
+    pipe = cast(IO[bytes], process.stdin)
+    stopped_reading = False
+    try:
+        yield pipe
+        pipe.flush()
+    except BrokenPipeError:
+        stopped_reading = True
+    finally:
+        with suppress(BrokenPipeError):
+            pipe.close()
+        status = process.wait()
+    if status or stopped_reading:
+        what = f"failed with status {status}" if status else "stopped reading early"
+        raise InputError(f"the command `{command.strip()}` {what}")
+
+
+@contextmanager
+def _open_raw_output(name: str) -> Iterator[IO[bytes]]:
+    if name == "-":
+        sys.stdout.flush()
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+    elif name.startswith("|"):
+        with _command_input(name[1:]) as stream:
+            yield stream
+    elif is_s3(name):
+        from storage.s3 import publish_object
+
+        with publish_object(name) as stream:
+            yield stream
+    elif name.startswith(("/dev/std", "/dev/fd/")) or (Path(name).exists() and not Path(name).is_file()):
+        with Path(name).open("ab") as stream:  # A device or a named pipe must not be replaced.
+            yield stream
+    else:
+        with publish(Path(name).resolve()) as stream:
+            yield stream
+
+
+@contextmanager
+def open_output(name: str) -> Iterator[BinaryIO]:
+    """Write to `-`, to `| command`, or to a file that appears only if the block ends without an error."""
+    with name_os_errors("write", name), _open_raw_output(name) as stream:
+        if name.endswith(".gz") and not name.startswith("|"):
+            with gzip.GzipFile("", "wb", 6, stream, mtime=0) as packed:
+                yield cast(BinaryIO, packed)
+        else:
+            yield cast(BinaryIO, stream)

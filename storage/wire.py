@@ -1,0 +1,385 @@
+"""Kaldi's wire format, binary and text: tokens, numbers, vectors and matrices."""
+
+from __future__ import annotations
+
+import builtins
+import io
+import re
+import struct
+from codecs import BOM_UTF8
+from collections.abc import Iterable
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from storage.compressed import HEADER, TOKENS, CompressedMatrix, payload_size
+from storage.errors import InputError, blame
+from storage.streams import open_input
+
+BINARY_MARKER = b"\0B"
+MAX_TOKEN_BYTES = 1 << 16
+MAX_OBJECT_BYTES = 1 << 31
+
+_READ_AHEAD = 1 << 14
+_PIECE = 1 << 26
+_SPACE = re.compile(rb"\s")
+_NOT_SPACE = re.compile(rb"\S")
+_TOKEN_END = re.compile(rb"[\s\]]")
+_NEWLINE = re.compile(rb"\n")
+_CLOSE = re.compile(rb"\]")
+_INTEGERS = {1: "<b", 2: "<h", 4: "<i", 8: "<q", 255: "<B", 254: "<H", 252: "<I", 248: "<Q"}
+_FLOATS = {4: "<f", 8: "<d"}
+_MATRICES = {b"FM ": np.dtype("<f4"), b"DM ": np.dtype("<f8")}
+_VECTORS = {b"FV ": np.dtype("<f4"), b"DV ": np.dtype("<f8")}
+_SHAPE = struct.Struct("<bibi")
+
+
+def _shown(found: bytes | str) -> str:
+    return repr(found[:40]).removeprefix("b") if found else "the end of the file"
+
+
+def _text(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        raise InputError(f"expected UTF-8 text, found {_shown(data)}") from None
+
+
+def _bytes_in(stream: BinaryIO) -> int | None:
+    """The stream's length, where finding it is cheap."""
+    if not isinstance(stream, io.BufferedReader | io.FileIO | io.BytesIO) or not stream.seekable():
+        return None
+    here = stream.tell()
+    size = stream.seek(0, io.SEEK_END)
+    stream.seek(here)
+    return size
+
+
+def parse_numbers(text: bytes, dtype: DTypeLike) -> np.ndarray:
+    """Numbers separated by white space."""
+    words = text.split()
+    try:
+        with np.errstate(over="ignore"):
+            return np.array(words, dtype)
+    except (ValueError, OverflowError):
+        if len(words) == 1:
+            kind = "a 32-bit integer" if np.dtype(dtype).kind == "i" else "a number"
+            raise InputError(f"expected {kind}, found {_shown(words[0])}") from None
+        return np.concatenate([parse_numbers(word, dtype) for word in words])
+
+
+def _parse_matrix(text: bytes, dtype: DTypeLike) -> np.ndarray:
+    lines = [line for line in text.replace(b";", b"\n").splitlines() if line and not line.isspace()]
+    if not lines:
+        return np.zeros((0, 0), dtype)
+    try:
+        return np.loadtxt(lines, dtype, comments=None, ndmin=2)
+    except ValueError as error:
+        width = len(lines[0].split())
+        for number, line in enumerate(lines, 1):
+            with blame(f"row {number}"):
+                if (count := len(parse_numbers(line, dtype))) != width:
+                    raise InputError(f"has {count} numbers, but row 1 has {width}") from None
+        raise InputError(str(error)) from None
+
+
+class Reader:
+    """Reads Kaldi objects. It reads ahead, so use one Reader for the life of a stream."""
+
+    def __init__(self, stream: BinaryIO, binary: builtins.bool) -> None:
+        self.binary = binary
+        self._stream = stream
+        self._size = _bytes_in(stream)
+        self._buffer = b""
+        self._at = 0
+        self._buffer_end = 0 if self._size is None else stream.tell()
+
+    @classmethod
+    def open(cls, stream: BinaryIO) -> Reader:
+        """A Reader for a whole file, in the mode that its first bytes announce."""
+        reader = cls(stream, False)
+        reader.skip(BOM_UTF8)
+        reader.detect_mode()
+        return reader
+
+    def detect_mode(self) -> None:
+        """Start an object: binary if the marker is next, and otherwise text."""
+        self.binary = self.skip(BINARY_MARKER)
+
+    def tell(self) -> builtins.int:
+        return self._buffer_end - len(self._buffer) + self._at
+
+    def seek(self, offset: builtins.int) -> None:
+        if self._size is not None and offset > self._size:
+            raise InputError(f"the file has only {self._size} bytes")
+        start = self._buffer_end - len(self._buffer)
+        if start <= offset <= self._buffer_end:
+            self._at = offset - start
+        else:
+            self._stream.seek(offset)
+            self._buffer, self._at, self._buffer_end = b"", 0, offset
+
+    def _fill(self, count: builtins.int) -> builtins.bool:
+        more = self._stream.read(max(count, _READ_AHEAD))
+        self._buffer, self._at = self._buffer[self._at :] + more, 0
+        self._buffer_end += len(more)
+        return len(more) > 0
+
+    def _find(self, pattern: re.Pattern, limit: builtins.int, what: str) -> builtins.int:
+        """How far ahead the one-byte `pattern` next matches, or how far the end is."""
+        searched = 0
+        while not (match := pattern.search(self._buffer, self._at + searched)):
+            searched = len(self._buffer) - self._at
+            if searched > limit:
+                raise InputError(f"{what} is longer than {limit} bytes: {_shown(self.peek(40))}")
+            if not self._fill(searched):
+                return searched
+        return match.start() - self._at
+
+    def peek(self, count: builtins.int) -> builtins.bytes:
+        """The next `count` bytes, or fewer at the end."""
+        while len(self._buffer) - self._at < count and self._fill(count):
+            pass
+        return self._buffer[self._at : self._at + count]
+
+    def skip(self, prefix: builtins.bytes) -> builtins.bool:
+        """Consume `prefix` if it is next."""
+        if found := self.peek(len(prefix)) == prefix:
+            self._at += len(prefix)
+        return found
+
+    def bytes(self, count: builtins.int) -> builtins.bytes:
+        if 0 <= count <= len(self._buffer) - self._at:
+            self._at += count
+            return self._buffer[self._at - count : self._at]
+        if self._size is not None and count > (left := self._size - self.tell()):
+            raise InputError(f"the file is cut short: {count} bytes are needed, and {left} are left")
+        if not 0 <= count <= MAX_OBJECT_BYTES:
+            raise InputError(f"a header claims {count} bytes; the limit is {MAX_OBJECT_BYTES}")
+        # A pipe has no known length, so memory is taken only as the data arrives.
+        pieces = [self._buffer[self._at :]]
+        self._buffer, self._at, have = b"", 0, len(pieces[0])
+        while have < count:
+            if not (piece := self._stream.read(min(count - have, _PIECE))):
+                raise InputError(f"the file is cut short: {count} bytes are needed, and {have} are left")
+            pieces.append(piece)
+            have += len(piece)
+            self._buffer_end += len(piece)
+        return b"".join(pieces)
+
+    def _peek_word(self, end: re.Pattern = _SPACE) -> builtins.bytes:
+        spaces = self._find(_NOT_SPACE, MAX_OBJECT_BYTES, "a run of spaces")
+        self._at += spaces
+        return self.peek(self._find(end, MAX_TOKEN_BYTES, "a token"))
+
+    def peek_token(self) -> str:
+        """The next token, or '' at the end. Nothing is consumed, and binary data is no error."""
+        if not self.binary:
+            return self._peek_word().decode(errors="replace")
+        spaces = self._find(_NOT_SPACE, MAX_TOKEN_BYTES, "a run of spaces")
+        return b"".join(self.peek(spaces + 256).split(None, 1)[:1]).decode(errors="replace")
+
+    def token(self) -> str:
+        if not (word := self._peek_word()):
+            raise InputError("the file is cut short: expected a token")
+        self._at += len(word)
+        # One separator goes with the token. A text record with no value needs its line end.
+        if self.peek(1) in (b" ", b"\t") or (self.binary and self.peek(1)):
+            self._at += 1
+        return _text(word)
+
+    def accept(self, token: str) -> builtins.bool:
+        """Consume `token` if it is next."""
+        if found := self.peek_token() == token:
+            self.token()
+        return found
+
+    def expect(self, *tokens: str) -> None:
+        """Consume each of `tokens` in turn."""
+        for token in tokens:
+            if not self.accept(token):
+                raise InputError(f"expected {token}, found {_shown(self.peek_token())}")
+
+    def line(self) -> str:
+        """The rest of the line, without its end; '' at the end of the file."""
+        line = self.bytes(self._find(_NEWLINE, MAX_OBJECT_BYTES, "a line"))
+        self.skip(b"\n")
+        return _text(line).removesuffix("\r")
+
+    def _number(self, layouts: dict[builtins.int, str], parse: type, what: str) -> builtins.int:
+        if self.binary:
+            size = self.peek(1)
+            if not size or size[0] not in layouts:
+                raise InputError(f"expected {what}, found {_shown(self.peek(16))}")
+            layout = layouts[size[0]]
+            return struct.unpack_from(layout, self.bytes(1 + struct.calcsize(layout)), 1)[0]
+        word = self._peek_word(_TOKEN_END)
+        try:
+            value = parse(word)
+        except ValueError:
+            raise InputError(f"expected {what}, found {_shown(word or self.peek(1))}") from None
+        self._at += len(word)
+        return value
+
+    def int(self) -> builtins.int:
+        return self._number(_INTEGERS, int, "an integer")
+
+    def float(self) -> builtins.float:
+        return self._number(_FLOATS, float, "a number")
+
+    def bool(self) -> builtins.bool:
+        letter = self.peek(1) if self.binary else self._peek_word()[:1]
+        if letter not in (b"T", b"F"):
+            raise InputError(f"expected T or F, found {_shown(self.peek(16))}")
+        self._at += 1
+        return letter == b"T"
+
+    def _bracketed(self, what: str) -> builtins.bytes:
+        spaces = self._find(_NOT_SPACE, MAX_OBJECT_BYTES, "a run of spaces")
+        self._at += spaces
+        if not self.skip(b"["):
+            raise InputError(f"expected {what}, found {_shown(self.peek(16))}")
+        text = self.bytes(self._find(_CLOSE, MAX_OBJECT_BYTES, what))
+        if not self.skip(b"]"):
+            raise InputError(f"the file is cut short: {what} has no closing ]")
+        return text
+
+    def _array(self, dtype: np.dtype, *shape: builtins.int) -> np.ndarray:
+        if min(shape) < 0:
+            raise InputError(f"a header claims the negative size {shape}")
+        count = shape[0] * shape[-1] if len(shape) == 2 else shape[0]
+        return np.frombuffer(self.bytes(count * dtype.itemsize), dtype).reshape(shape)
+
+    def _wrong_kind(self, expected: str) -> InputError:
+        head = self.peek(16)
+        if head[:3] in _VECTORS:
+            return InputError(f"expected {expected}, found a vector")
+        if head[:3] in _MATRICES or head.startswith(TOKENS):
+            return InputError(f"expected {expected}, found a matrix")
+        if head[:1] == b"\4":
+            return InputError(f"expected {expected}, found integers, such as an alignment")
+        return InputError(f"expected {expected}, found {_shown(head)}")
+
+    def int_vector(self) -> np.ndarray:
+        if not self.binary:
+            return parse_numbers(self._bracketed("a list of integers"), np.int32)
+        if not self.skip(b"\4"):
+            raise self._wrong_kind("a list of integers")
+        return self._array(np.dtype("<i4"), *struct.unpack("<i", self.bytes(4))).copy()
+
+    def vector(self, text_dtype: DTypeLike = np.float32) -> np.ndarray:
+        if not self.binary:
+            return parse_numbers(self._bracketed("a vector"), text_dtype)
+        if self.peek(3) not in _VECTORS:
+            raise self._wrong_kind("a vector")
+        return self._array(_VECTORS[self.bytes(3)], self.int()).copy()
+
+    def matrix(self, text_dtype: DTypeLike = np.float32) -> np.ndarray:
+        stored = self.stored_matrix(text_dtype)
+        return stored.decode() if isinstance(stored, CompressedMatrix) else np.require(stored, None, "W")
+
+    def stored_matrix(self, text_dtype: DTypeLike = np.float32) -> np.ndarray | CompressedMatrix:
+        """A matrix as the file holds it: still compressed, or as an array that may be read-only."""
+        if not self.binary:
+            return _parse_matrix(self._bracketed("a matrix"), text_dtype)
+        head = self.peek(4)
+        if (dtype := _MATRICES.get(head[:3])) is not None:
+            row_bytes, rows, column_bytes, columns = _SHAPE.unpack_from(self.bytes(3 + _SHAPE.size), 3)
+            if row_bytes != 4 or column_bytes != 4:
+                raise InputError("the matrix's header is damaged")
+            return self._array(dtype, rows, columns)
+        if not head.startswith(TOKENS):
+            raise self._wrong_kind("a matrix")
+        token = head[: head.index(b" ") + 1]
+        header = self.bytes(len(token) + HEADER.size)
+        _, _, rows, columns = HEADER.unpack_from(header, len(token))
+        if columns == 0:
+            self.skip(bytes(4))  # Kaldi writes an empty matrix with four bytes too many.
+            return CompressedMatrix()
+        return CompressedMatrix(header + self.bytes(payload_size(token, rows, columns)))
+
+
+class Writer:
+    """Writes Kaldi objects. Text holds enough digits to read back every value exactly."""
+
+    def __init__(self, stream: BinaryIO, binary: builtins.bool) -> None:
+        self.binary = binary
+        self._stream = stream
+
+    @classmethod
+    def open(cls, stream: BinaryIO, binary: builtins.bool) -> Writer:
+        if binary:
+            stream.write(BINARY_MARKER)
+        return cls(stream, binary)
+
+    def bytes(self, data: builtins.bytes | memoryview) -> None:
+        self._stream.write(data)
+
+    def token(self, *tokens: str) -> None:
+        for token in tokens:
+            self.bytes(f"{token} ".encode())
+
+    def newline(self) -> None:
+        if not self.binary:
+            self.bytes(b"\n")
+
+    def int(self, value: builtins.int) -> None:
+        self.bytes(struct.pack("<bi", 4, value) if self.binary else b"%d " % value)
+
+    def float(self, value: builtins.float) -> None:
+        self.bytes(struct.pack("<bf", 4, value) if self.binary else f"{np.float32(value)!s} ".encode())
+
+    def double(self, value: builtins.float) -> None:
+        self.bytes(struct.pack("<bd", 8, value) if self.binary else f"{float(value)!r} ".encode())
+
+    def bool(self, value: builtins.bool) -> None:
+        self.bytes((b"T" if value else b"F") + (b"" if self.binary else b" "))
+
+    def int_vector(self, values: Iterable[builtins.int]) -> None:
+        array = np.array(values if isinstance(values, np.ndarray) else list(values), "<i4")
+        if self.binary:
+            self.bytes(struct.pack("<bi", 4, len(array)) + array.tobytes())
+        else:
+            self.bytes(b"[ " + b"%d " * len(array) % tuple(array.tolist()) + b"]\n")
+
+    def vector(self, values: ArrayLike) -> None:
+        """A float64 array is written as doubles, and anything else as floats."""
+        array, letter, digits = _real(values)
+        if self.binary:
+            self.bytes(letter + b"V " + struct.pack("<bi", 4, len(array)) + array.tobytes())
+        else:
+            self.bytes(b" [ " + digits * len(array) % tuple(array.tolist()) + b"]\n")
+
+    def matrix(self, values: ArrayLike | CompressedMatrix) -> None:
+        """A float64 array is written as doubles. A CompressedMatrix stays compressed, unless in text."""
+        if isinstance(values, CompressedMatrix):
+            return self.bytes(values.blob) if self.binary else self.matrix(values.decode())
+        array, letter, digits = _real(values)
+        rows, columns = array.shape if array.size else (0, 0)
+        if self.binary:
+            self.bytes(letter + b"M " + _SHAPE.pack(4, rows, 4, columns))
+            self.bytes(array.tobytes())
+        elif rows == 0:
+            self.bytes(b" [ ]\n")
+        else:
+            layout = b"\n  " + digits * columns
+            self.bytes(b" [" + b"".join(layout % tuple(row.tolist()) for row in array) + b"]\n")
+
+
+def _real(values: ArrayLike) -> tuple[np.ndarray, bytes, bytes]:
+    if isinstance(values, np.ndarray) and values.dtype == np.float64:
+        return values, b"D", b"%.17g "
+    return np.asarray(values, "<f4"), b"F", b"%.9g "
+
+
+def read_matrix_file(path: str | Path) -> np.ndarray:
+    """A file that holds one matrix, such as lda.mat."""
+    with open_input(path) as stream, blame(path):
+        return Reader.open(stream).matrix()
+
+
+def read_vector_file(path: str | Path) -> np.ndarray:
+    with open_input(path) as stream, blame(path):
+        return Reader.open(stream).vector()
