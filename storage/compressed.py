@@ -35,7 +35,7 @@ class Method(IntEnum):
 
 @cache
 def _codec() -> ModuleType:
-    """Numba is slow to import, and copying or checking blobs does not need it."""
+    """Copying or checking blobs needs no kernels, so they load on first use."""
     from storage import codec
 
     return codec
@@ -56,12 +56,20 @@ def payload_size(token: bytes, rows: int, columns: int) -> int:
     return rows * columns * (2 if token == TWO_BYTE else 1)
 
 
+def encode_blob(matrix: np.ndarray, method: Method) -> bytes:
+    """Compress what `as_float32` returned."""
+    blob = _codec().encode(matrix, method) if matrix.size else EMPTY
+    if blob is None:
+        raise why_not_encodable(matrix)
+    return blob
+
+
 def decode_rows(blob: Blob, first_row: int, out: np.ndarray) -> None:
     """Decode `len(out)` rows into the float32 view `out`, repeating the edge rows beyond the edges.
 
     `first_row` may be negative, and `out` may have any strides. The GIL is released.
     """
-    if not _codec().decode(blob, first_row, 0, True, out):
+    if not _codec().decode(bytes(blob), first_row, 0, True, out):
         raise InputError(f"the bytes are not a compressed matrix with rows of {out.shape[1]} values")
 
 
@@ -82,14 +90,7 @@ class CompressedMatrix:
     @classmethod
     def encode(cls, matrix: ArrayLike, method: str | int = Method.AUTO) -> CompressedMatrix:
         """Compress a matrix. As in Kaldi, float64 values are rounded to float32 first."""
-        array = as_float32(matrix)
-        if array.size == 0:
-            return cls()
-        out = np.empty(_codec().largest_size(*array.shape), np.uint8)
-        size = _codec().encode(array, int(parse_method(method)), out)
-        if size < 0:
-            raise why_not_encodable(array)
-        return cls(out[:size].data)
+        return cls(encode_blob(as_float32(matrix), parse_method(method)))
 
     @property
     def _token(self) -> bytes:

@@ -27,7 +27,7 @@ def absolute(path: str | Path, base: str | None = None) -> str:
     """`path` as any process would find it. `base` stands in for the current folder."""
     if is_s3(path):
         return str(path).rstrip("/")
-    return str(Path(base or Path.cwd(), path))
+    return os.path.join(base or Path.cwd(), path)  # noqa: PTH118 (pathlib is too slow for each scp line)
 
 
 @contextmanager
@@ -53,6 +53,10 @@ class _Gunzip(gzip.GzipFile):
     def read(self, size: int | None = -1) -> bytes:
         with self._name_damage():
             return super().read(size)
+
+    def readline(self, size: int | None = -1) -> bytes:
+        with self._name_damage():
+            return super().readline(size)
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         with self._name_damage():
@@ -161,9 +165,9 @@ def _open_raw_output(name: str) -> Iterator[IO[bytes]]:
         with _command_input(name[1:]) as stream:
             yield stream
     elif is_s3(name):
-        from storage.s3 import publish_object
+        from storage import s3
 
-        with publish_object(name) as stream:
+        with s3.publish(name) as stream:
             yield stream
     elif name.startswith(("/dev/std", "/dev/fd/")) or (Path(name).exists() and not Path(name).is_file()):
         with Path(name).open("ab") as stream:  # A device or a named pipe must not be replaced.

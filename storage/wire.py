@@ -26,6 +26,7 @@ _READ_AHEAD = 1 << 14
 _PIECE = 1 << 26
 _SPACE = re.compile(rb"\s")
 _NOT_SPACE = re.compile(rb"\S")
+_WORD = re.compile(rb"\s*+(\S{1,1000}+) ")
 _TOKEN_END = re.compile(rb"[\s\]]")
 _NEWLINE = re.compile(rb"\n")
 _CLOSE = re.compile(rb"\]")
@@ -181,13 +182,21 @@ class Reader:
         spaces = self._find(_NOT_SPACE, MAX_TOKEN_BYTES, "a run of spaces")
         return b"".join(self.peek(spaces + 256).split(None, 1)[:1]).decode(errors="replace")
 
-    def token(self) -> str:
-        if not (word := self._peek_word()):
-            raise InputError("the file is cut short: expected a token")
+    def word(self) -> builtins.bytes:
+        """The next token's bytes, or b'' at the end."""
+        if match := _WORD.match(self._buffer, self._at):
+            self._at = match.end()
+            return match[1]
+        word = self._peek_word()
         self._at += len(word)
         # One separator goes with the token. A text record with no value needs its line end.
         if self.peek(1) in (b" ", b"\t") or (self.binary and self.peek(1)):
             self._at += 1
+        return word
+
+    def token(self) -> str:
+        if not (word := self.word()):
+            raise InputError("the file is cut short: expected a token")
         return _text(word)
 
     def accept(self, token: str) -> builtins.bool:
@@ -252,7 +261,7 @@ class Reader:
         count = shape[0] * shape[-1] if len(shape) == 2 else shape[0]
         return np.frombuffer(self.bytes(count * dtype.itemsize), dtype).reshape(shape)
 
-    def _wrong_kind(self, expected: str) -> InputError:
+    def wrong_kind(self, expected: str) -> InputError:
         head = self.peek(16)
         if head[:3] in _VECTORS:
             return InputError(f"expected {expected}, found a vector")
@@ -266,14 +275,14 @@ class Reader:
         if not self.binary:
             return parse_numbers(self._bracketed("a list of integers"), np.int32)
         if not self.skip(b"\4"):
-            raise self._wrong_kind("a list of integers")
+            raise self.wrong_kind("a list of integers")
         return self._array(np.dtype("<i4"), *struct.unpack("<i", self.bytes(4))).copy()
 
     def vector(self, text_dtype: DTypeLike = np.float32) -> np.ndarray:
         if not self.binary:
             return parse_numbers(self._bracketed("a vector"), text_dtype)
         if self.peek(3) not in _VECTORS:
-            raise self._wrong_kind("a vector")
+            raise self.wrong_kind("a vector")
         return self._array(_VECTORS[self.bytes(3)], self.int()).copy()
 
     def matrix(self, text_dtype: DTypeLike = np.float32) -> np.ndarray:
@@ -291,7 +300,7 @@ class Reader:
                 raise InputError("the matrix's header is damaged")
             return self._array(dtype, rows, columns)
         if not head.startswith(TOKENS):
-            raise self._wrong_kind("a matrix")
+            raise self.wrong_kind("a matrix")
         token = head[: head.index(b" ") + 1]
         header = self.bytes(len(token) + HEADER.size)
         _, _, rows, columns = HEADER.unpack_from(header, len(token))

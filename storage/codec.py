@@ -1,0 +1,28 @@
+"""The safe face of `storage.kernels`: arrays and bytes in, with the sizes that the kernels rely on."""
+
+from ctypes import c_int64, c_void_p
+
+import numpy as np
+
+from storage.native import load
+
+_encode = load("storage.kernels", "encode", c_void_p, c_int64, c_int64, c_int64, c_void_p, c_void_p)
+_decode = load("storage.kernels", "decode", c_void_p, *[c_int64] * 4, c_void_p, *[c_int64] * 4)
+
+
+def encode(matrix: np.ndarray, method: int) -> bytes | None:
+    """The blob of a contiguous float32 matrix that is not empty, or None if it is not finite."""
+    rows, columns = matrix.shape
+    scratch_bytes = (34 * rows + 256) // 64 * 64  # eight columns of floats, and one of padded levels
+    room = np.empty(scratch_bytes + 20 + 8 * columns + 2 * rows * columns, np.uint8)
+    scratch = room.ctypes.data
+    size = _encode(matrix.ctypes.data, rows, columns, method, scratch + scratch_bytes, scratch)
+    return room[scratch_bytes : scratch_bytes + size].tobytes() if size > 0 else None
+
+
+def decode(blob: bytes, first_row: int, first_column: int, whole_rows: bool, out: np.ndarray) -> bool:
+    """Fill `out` from the blob. False if the blob is malformed or does not have those columns."""
+    if out.dtype != np.float32 or out.ndim != 2 or not out.flags.writeable:
+        raise TypeError("decoding needs a writable float32 matrix")
+    where = (out.ctypes.data, *out.shape, *out.strides)
+    return _decode(blob, len(blob), first_row, first_column, whole_rows, *where) == 1

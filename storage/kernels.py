@@ -1,0 +1,267 @@
+"""The CompressedMatrix codec, as Numba kernels over raw addresses. `storage.codec` is their caller.
+
+Equal bytes need Kaldi's exact mix of float and double arithmetic, so every cast here matters, and
+fastmath is off. The loops are branch-free so that LLVM vectorises them. They allocate nothing, raise
+nothing and call no runtime, which lets `storage.native` load their machine code without Numba.
+"""
+
+from typing import Any
+
+from numba import float32, float64, int16, int32, int64, njit, uint8, uint16
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+kernel = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+GROUP = 8  # columns handled together, so that each row's cache line is visited few times
+PAD = 64  # columns of levels are padded to whole vectors
+
+
+@intrinsic
+def at(_: Any, address: Any, kind: Any) -> Any:
+    """The address as a pointer to `kind`."""
+    pointer = types.CPointer(kind.instance_type)
+
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(pointer))
+
+    return pointer(int64, kind), build
+
+
+@intrinsic
+def stack_tables(_: Any) -> Any:
+    """The address of room on the stack for GROUP tables of 256 floats."""
+
+    def build(context: Any, builder: Any, *_: Any) -> Any:
+        room = cgutils.alloca_once(builder, context.get_value_type(float32), size=GROUP * 256)
+        return builder.ptrtoint(room, context.get_value_type(int64))
+
+    return int64(), build
+
+
+@kernel
+def extremes(source: int, count: int) -> Any:
+    """The least and greatest value. Floats are ordered as integers, which puts any NaN at one end."""
+    bits, values = at(source, int32), at(source, float32)
+    low, high = int32(0x7FFFFFFF), int32(-0x80000000)
+    for i in range(count):
+        key = int32(bits[i] ^ ((bits[i] >> 31) & 0x7FFFFFFF))
+        low, high = min(low, key), max(high, key)
+    pair = stack_tables()
+    at(pair, int32)[0] = low ^ ((low >> 31) & 0x7FFFFFFF)
+    at(pair, int32)[1] = high ^ ((high >> 31) & 0x7FFFFFFF)
+    least, greatest = at(pair, float32)[0], at(pair, float32)[1]
+    if least == 0:  # Of 0 and -0, Kaldi keeps whichever comes first.
+        for i in range(count):
+            if values[i] == 0:
+                return values[i], greatest
+    return least, greatest
+
+
+@kernel
+def to_level(value: Any, lowest: Any, span: Any, top: Any) -> Any:
+    share = (value - lowest) / span
+    share = share if share < float32(1) else float32(1)
+    share = share if share > float32(0) else float32(0)
+    return int32(float64(share * top) + 0.499)
+
+
+@kernel
+def from_level(level: Any, lowest: Any, span: Any) -> Any:
+    return lowest + span * float32(1 / 65535) * float32(level)
+
+
+@kernel
+def two_ranks(levels: int, count: int, first: int, second: int) -> Any:
+    """The values at two places of the sorted order, found bit by bit: counting vectorises, sorting not."""
+    a = b = -32768
+    for bit in range(15, -1, -1):
+        try_a, try_b = int16(a + (1 << bit)), int16(b + (1 << bit))
+        below_a = below_b = 0
+        for start in range(0, count, 16384):  # 16-bit counters fill twice the lanes
+            block = at(levels + 2 * start, int16)
+            count_a = count_b = int16(0)
+            for i in range(min(count - start, 16384)):
+                count_a = int16(count_a + (block[i] < try_a))
+                count_b = int16(count_b + (block[i] < try_b))
+            below_a += count_a
+            below_b += count_b
+        a += (below_a <= first) << bit
+        b += (below_b <= second) << bit
+    return a + 32768, b + 32768
+
+
+@kernel
+def quartiles(column: int, rows: int, lowest: Any, span: Any, scratch: int) -> Any:
+    """Quantising keeps order, so the quartiles of the 16-bit levels are the levels of the quartiles."""
+    values, levels = at(column, float32), at(scratch, int16)
+    for i in range(rows):
+        levels[i] = to_level(values[i], lowest, span, float32(65535)) - 32768
+    low, high = int16(32767), int16(-32768)
+    for i in range(rows):
+        low, high = min(low, levels[i]), max(high, levels[i])
+    padded = (rows + PAD - 1) // PAD * PAD
+    for i in range(rows, padded):
+        levels[i] = 32767
+    first, second = (rows // 4, 3 * (rows // 4)) if rows > 4 else (1, 2)
+    lower, upper = two_ranks(scratch, padded, first, second)
+    q0 = min(low + 32768, 65532)
+    q25 = min(max(lower if rows > 1 else 0, q0 + 1), 65533)
+    q75 = min(max(upper if rows > 2 else 0, q25 + 1), 65534)
+    return q0, q25, q75, max(high + 32768 if rows > 3 else 0, q75 + 1)
+
+
+@kernel
+def corners(header: int, lowest: Any, span: Any) -> Any:
+    levels = at(header, uint16)
+    return (
+        from_level(levels[0], lowest, span),
+        from_level(levels[1], lowest, span),
+        from_level(levels[2], lowest, span),
+        from_level(levels[3], lowest, span),
+    )
+
+
+@kernel
+def encode_column(column: int, rows: int, points: Any, target: int) -> None:
+    values, codes = at(column, float32), at(target, uint8)
+    p0, p25, p75, p100 = points
+    for i in range(rows):
+        value = values[i]
+        low, middle = value < p25, value < p75
+        start = p0 if low else (p25 if middle else p75)
+        end = p25 if low else (p75 if middle else p100)
+        steps = float32(64) if low else (float32(128) if middle else float32(63))
+        base = int32(0) if low else (int32(64) if middle else int32(192))
+        step = (value - start) / (end - start) * steps
+        # Where two quartiles round to one float, Kaldi's cast of NaN or infinity gives the lowest code.
+        step = step if (step > float32(0)) & (step < float32(2**31)) else float32(0)
+        step = step if step < steps else steps
+        codes[i] = base + int32(step + float32(0.49999997))  # equals adding 0.5 in double
+
+
+@kernel
+def encode_by_column(
+    source: int, rows: int, columns: int, lowest: Any, span: Any, body: int, scratch: int
+) -> None:
+    gathered = at(scratch, float32)
+    for first in range(0, columns, GROUP):
+        width = min(GROUP, columns - first)
+        for row in range(rows):
+            values = at(source + 4 * (row * columns + first), float32)
+            if width == GROUP:
+                for k in range(GROUP):
+                    gathered[k * rows + row] = values[k]
+            else:
+                for k in range(width):
+                    gathered[k * rows + row] = values[k]
+        for k in range(width):
+            column, header = scratch + 4 * k * rows, body + 8 * (first + k)
+            levels = at(header, uint16)
+            found = quartiles(column, rows, lowest, span, scratch + 4 * GROUP * rows)
+            levels[0], levels[1], levels[2], levels[3] = found
+            codes = body + 8 * columns + (first + k) * rows
+            encode_column(column, rows, corners(header, lowest, span), codes)
+
+
+def encode(source: int, rows: int, columns: int, method: int, target: int, scratch: int) -> int:
+    """Write the blob at `target` and return its size, or -1 if the values or their span are not finite."""
+    count = rows * columns
+    lowest, highest = extremes(source, count)
+    if not (lowest - lowest == 0 and highest - highest == 0):
+        return -1
+    if highest == lowest:
+        highest = float32(float64(lowest) + (1.0 + abs(float64(lowest))))
+    span = highest - lowest
+    if method == 1:
+        method = 2 if rows > 8 else 3
+    elif method == 4:
+        lowest, span = float32(-32768), float32(65535)
+    elif method >= 6:
+        lowest, span = float32(0), float32(255 if method == 6 else 1)
+    if span - span != 0:
+        return -1
+
+    token = at(target, uint8)
+    header = target + (3 if method == 2 else 4)
+    token[0], token[1], token[2] = 67, 77, 50 if method <= 4 else 51  # "CM2" or "CM3"
+    token[header - target - 1] = 32
+    at(header, float32)[0], at(header, float32)[1] = lowest, span
+    at(header, int32)[2], at(header, int32)[3] = rows, columns
+    body, values = header + 16, at(source, float32)
+    if method == 2:
+        encode_by_column(source, rows, columns, lowest, span, body, scratch)
+        return body - target + 8 * columns + count
+    if method <= 4:
+        for i in range(count):
+            at(body, uint16)[i] = to_level(values[i], lowest, span, float32(65535))
+        return body - target + 2 * count
+    for i in range(count):
+        at(body, uint8)[i] = to_level(values[i], lowest, span, float32(255))
+    return body - target + count
+
+
+@kernel
+def along(start: Any, end: Any, step: int, width: float) -> Any:
+    return float32(float64(start) + float64((end - start) * float32(int32(step))) * width)
+
+
+@kernel
+def fill_table(points: Any, target: int) -> None:
+    table = at(target, float32)
+    p0, p25, p75, p100 = points
+    table[0] = along(p0, p25, 0, 1 / 64)
+    for step in range(1, 65):
+        table[step] = along(p0, p25, step, 1 / 64)
+    for step in range(1, 129):
+        table[64 + step] = along(p25, p75, step, 1 / 128)
+    for step in range(1, 64):
+        table[192 + step] = along(p75, p100, step, 1 / 63)
+
+
+def decode(
+    blob: int, size: int, first_row: int, first_column: int, whole_rows: int,
+    target: int, rows: int, columns: int, row_stride: int, column_stride: int,
+) -> int:  # fmt: skip
+    """Decode a block, with rows clamped to the matrix. Returns 0 if the blob does not hold the block."""
+    token = at(blob, uint8)
+    if size < 20 or token[0] != 67 or token[1] != 77:
+        return 0
+    by_column, two_byte = token[2] == 32, token[2] == 50
+    header = blob + (3 if by_column else 4)
+    lowest, span = at(header, float32)[0], at(header, float32)[1]
+    height, width = int64(at(header, int32)[2]), int64(at(header, int32)[3])
+    body = header + 16
+    needed = width * (8 + height) if by_column else width * height * (2 if two_byte else 1)
+    if height <= 0 or width <= 0 or blob + size - body != needed:
+        return 0
+    if first_column < 0 or first_column + columns > width or (whole_rows and columns != width):
+        return 0
+
+    if not by_column:
+        step = float32(float64(span) * (1 / 65535 if two_byte else 1 / 255))
+        for row in range(rows):
+            start = min(max(first_row + row, 0), height - 1) * width + first_column
+            for k in range(columns):
+                level = at(body, uint16)[start + k] if two_byte else uint16(at(body, uint8)[start + k])
+                value = lowest + float32(level) * step
+                at(target + row * row_stride + k * column_stride, float32)[0] = value
+        return 1
+
+    room = stack_tables()
+    tables = at(room, float32)
+    for first in range(0, columns, GROUP):
+        group = min(GROUP, columns - first)
+        for k in range(group):
+            fill_table(corners(body + 8 * (first_column + first + k), lowest, span), room + 1024 * k)
+        group_codes = body + 8 * width + (first_column + first) * height
+        for row in range(rows):
+            codes = at(group_codes + min(max(first_row + row, 0), height - 1), uint8)
+            out = target + row * row_stride + first * column_stride
+            if group == GROUP and column_stride == 4:
+                for k in range(GROUP):
+                    at(out, float32)[k] = tables[256 * k + codes[k * height]]
+            else:
+                for k in range(group):
+                    at(out + k * column_stride, float32)[0] = tables[256 * k + codes[k * height]]
+    return 1

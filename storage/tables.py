@@ -1,0 +1,236 @@
+"""Kaldi tables: archives (ark) of keyed objects, and script files (scp) that point into them."""
+
+import io
+import logging
+import struct
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any, BinaryIO, Self, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from storage.compressed import CompressedMatrix
+from storage.errors import InputError, blame
+from storage.specifiers import Place, block_of, parse_place, parse_rspecifier, parse_wspecifier
+from storage.streams import is_command, name_os_errors, open_named_input, open_output
+from storage.wire import BINARY_MARKER, MAX_TOKEN_BYTES, Reader, Writer, parse_numbers
+
+T = TypeVar("T")
+MAX_LINE_BYTES = 1 << 20
+
+_TAGGED_INT = np.dtype([("size", "u1"), ("value", "<i4")])
+
+log = logging.getLogger(__name__)
+
+
+def check_key(key: str) -> None:
+    if not key or " " in key or not (key.isprintable() or _is_word(key)) or len(key) > MAX_TOKEN_BYTES:
+        raise InputError(f"{key[:80]!r} cannot be a key: a key is one word, with no control characters")
+
+
+def _is_word(key: str) -> bool:
+    """Scripts such as Persian need characters that Python does not count as printable."""
+    return all(letter > " " and not "\ud800" <= letter <= "\udfff" for letter in key)
+
+
+def read_lines(name: str) -> Iterator[tuple[int, str, str]]:
+    """Line number, key and the rest, for each line of a text table such as an scp file or utt2spk."""
+    with open_named_input(name) as stream, blame(name):
+        for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES), b""), 1):
+            if not (fields := line.removeprefix(BOM_UTF8).split(None, 1)):
+                continue
+            if len(line) == MAX_LINE_BYTES:
+                raise InputError(f"line {number} is longer than {MAX_LINE_BYTES} bytes")
+            if b"\0" in line or b"\r" in line.strip():
+                raise InputError(f"line {number}: expected UTF-8 text with LF or CRLF line ends")
+            try:
+                key, rest = fields[0].decode(), fields[1].strip().decode() if fields[1:] else ""
+            except UnicodeDecodeError:
+                raise InputError(f"line {number}: expected UTF-8 text, found {line[:60]!r}") from None
+            yield number, key, rest
+
+
+def next_key(reader: Reader) -> str | None:
+    """Read an archive's next key, and set the reader's mode for its value. None at the end."""
+    reader.binary = False
+    if not (word := reader.word()):
+        return None
+    try:
+        key = word.removeprefix(BOM_UTF8).decode()
+        if not key:
+            return next_key(reader)
+        check_key(key)
+    except (UnicodeDecodeError, InputError):
+        where = f"near byte {reader.tell() - len(word)}"
+        raise InputError(f"expected the key of an ark, in UTF-8, {where}; found {word[:20]!r}") from None
+    reader.detect_mode()
+    return key
+
+
+class PlaceReader:
+    """Reads the objects that scp lines point to, keeping the last file open. Commands run in `folder`."""
+
+    def __init__(self, folder: str | None = None) -> None:
+        self._folder = folder
+        self._path: str | None = None
+        self._stream: BinaryIO = io.BytesIO()
+        self._reader = Reader(self._stream, False)
+
+    def close(self) -> None:
+        self._path = None
+        self._stream.close()
+
+    def read(self, place: Place, read_value: Callable[[Reader], T]) -> T:
+        if place.path != self._path or place.offset is None:
+            self.close()
+            self._stream = open_named_input(place.path, self._folder)
+            self._path, self._reader = place.path, Reader(self._stream, False)
+        reader = self._reader
+        try:
+            if place.offset is None:
+                reader.skip(BOM_UTF8)
+            else:
+                reader.seek(place.offset)
+            reader.detect_mode()
+            if place.offset is None and not reader.binary and _starts_with_key(reader.peek(256)):
+                raise InputError("this is an ark, so the line needs the offset of its entry, as FILE:OFFSET")
+            value = read_value(reader)
+            while is_command(place.path) and self._stream.read(1 << 16):
+                pass  # The command's status is known only at the end of its output.
+            return value if place.part is None else _cut(value, place)
+        except (InputError, OSError) as error:
+            raise InputError(f"{place}: {error}") from None
+
+
+def _starts_with_key(head: bytes) -> bool:
+    words = head.split(None, 1)
+    return len(words) == 2 and words[0] != b"[" and words[1].startswith((BINARY_MARKER, b"["))
+
+
+def _cut(value: Any, place: Place) -> Any:
+    if isinstance(value, CompressedMatrix):
+        return value.submatrix(*block_of(place, value.shape))
+    if not isinstance(value, np.ndarray):
+        raise InputError("only matrices and vectors take a range")
+    if value.ndim == 1:
+        top, rows, _, _ = block_of(place, (len(value), 1))
+        return value[top : top + rows]
+    top, rows, left, columns = block_of(place, value.shape)
+    return value[top : top + rows, left : left + columns]
+
+
+def _read_ark(name: str, read_value: Callable[[Reader], T], permissive: bool) -> Iterator[tuple[str, T]]:
+    with open_named_input(name) as stream:
+        reader = Reader(stream, False)
+        try:
+            with blame(name):
+                while (key := next_key(reader)) is not None:
+                    with blame(f"key {key}"):
+                        value = read_value(reader)
+                    yield key, value
+        except InputError as error:
+            if not permissive:
+                raise
+            log.warning("skipping the rest of %s", error)
+
+
+def read_table(
+    rspecifier_or_path: str | Path, read_value: Callable[[Reader], T], *, allow_commands: bool = False
+) -> Iterator[tuple[str, T]]:
+    """Each key and value in order. `read_value` may be `Reader.matrix`, `read_ints` or your own."""
+    is_script, name, permissive = parse_rspecifier(str(rspecifier_or_path))
+    if not is_script:
+        yield from _read_ark(name, read_value, permissive)
+        return
+    base = str(Path.cwd())
+    with closing(PlaceReader(base)) as places:
+        for number, key, rest in read_lines(name):
+            try:
+                with blame(f"{name} line {number}: key {key}"):
+                    value = places.read(parse_place(rest, base, allow_commands), read_value)
+            except InputError as error:
+                if not permissive:
+                    raise
+                log.warning("skipping %s", error)
+                continue
+            yield key, value
+
+
+def _count(reader: Reader, what: str) -> int:
+    if reader.peek(1) != b"\4":
+        raise reader.wrong_kind(what)
+    return reader.int()
+
+
+def read_ints(reader: Reader) -> np.ndarray:
+    """An alignment, or any other list of integers in a table, as int32."""
+    if not reader.binary:
+        return parse_numbers(reader.line().strip().removeprefix("[").removesuffix("]").encode(), np.int32)
+    tagged = np.frombuffer(reader.bytes(_count(reader, "integers") * _TAGGED_INT.itemsize), _TAGGED_INT)
+    if (tagged["size"] != 4).any():
+        raise InputError("expected a list of integers, found something else")
+    return tagged["value"].astype(np.int32)
+
+
+def read_posterior(reader: Reader) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """How many pairs each frame has, then the ids (int32) and weights (float32) of all the pairs."""
+    if not reader.binary:
+        return _parse_posterior(reader.line())
+    counts, ids, weights = [], [], []
+    for _ in range(_count(reader, "a posterior")):
+        counts.append(_count(reader, "a posterior"))
+        if counts[-1] < 0:
+            raise InputError(f"a frame claims {counts[-1]} pairs")
+        for _ in range(counts[-1]):
+            id_bytes, label, weight_bytes = struct.unpack("<BiB", reader.bytes(6))
+            if id_bytes != 4 or weight_bytes not in (4, 8):
+                raise InputError("expected a posterior, found something else")
+            ids.append(label)
+            weights.append(struct.unpack("<f" if weight_bytes == 4 else "<d", reader.bytes(weight_bytes))[0])
+    return np.array(counts, np.int32), np.array(ids, np.int32), np.array(weights, np.float32)
+
+
+def _parse_posterior(line: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    *frames, rest = line.encode().split(b"]")
+    pairs = [frame.strip().removeprefix(b"[").split() for frame in frames]
+    if rest.strip() or any(len(words) % 2 for words in pairs) or line.count("[") != len(frames):
+        raise InputError(f"expected a posterior, as [ ID WEIGHT ... ] for each frame, found {line[:40]!r}")
+    words = [word for frame in pairs for word in frame]
+    counts = np.array([len(frame) // 2 for frame in pairs], np.int32)
+    ids, weights = b" ".join(words[::2]), b" ".join(words[1::2])
+    return counts, parse_numbers(ids, np.int32), parse_numbers(weights, np.float32)
+
+
+class TableWriter:
+    """Writes matrices. Files appear when the `with` block ends without an error; pipes stream."""
+
+    def __init__(self, wspecifier: str) -> None:
+        self._target = parse_wspecifier(wspecifier)
+        self._offset = 0
+
+    def __enter__(self) -> Self:
+        ark, script, _ = self._target
+        with ExitStack() as files:
+            # The ark closes first, so an scp file never points into an ark that is not there.
+            self._script = files.enter_context(open_output(script)) if script else None
+            self._ark = files.enter_context(open_output(ark))
+            self._files = files.pop_all()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._files.__exit__(*error)
+
+    def write(self, key: str, matrix: ArrayLike | CompressedMatrix) -> None:
+        check_key(key)
+        record = io.BytesIO()
+        start = record.write(f"{key} ".encode())
+        Writer.open(record, self._target.binary).matrix(matrix)
+        with blame(f"key {key}"), name_os_errors("write", self._target.ark):
+            self._ark.write(record.getbuffer())
+        if self._script:
+            with blame(f"key {key}"), name_os_errors("write", self._target.script):
+                self._script.write(f"{key} {self._target.ark}:{self._offset + start}\n".encode())
+        self._offset += record.tell()
