@@ -1,0 +1,1 @@
+"""The operations that plans are made of, for each device."""

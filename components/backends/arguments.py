@@ -1,0 +1,98 @@
+"""The bundles of arrays and constants that the larger operations take."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+Array = Any  # of NumPy or CuPy, whichever the backend uses
+
+
+class Control(IntEnum):
+    """Slots of the float64 device array that holds what changes from step to step.
+
+    A recorded program reads them when it runs, so it never has to be recorded again.
+    """
+
+    LEARNING_RATE = 0
+    L2_COUNT = 1  # what multiplies each component's l2-regularize
+    STEP_SCALE = 2  # 1, except in backstitch
+    MAX_CHANGE = 3  # of the whole update; 0 for no limit
+    DROPOUT = 4  # negative leaves each component its own proportion
+    SEED = 5  # below 2**32
+    STATISTICS_DECAY = 6  # of batch-norm's
+
+
+class ActivationKind(IntEnum):
+    RELU = 0
+    TANH = 1
+    SIGMOID = 2
+
+
+@dataclass(frozen=True)
+class Activation:
+    kind: ActivationKind
+    statistics: Array | None  # float64: sums of values, sums of slopes, count. None leaves them alone.
+    block_dim: int  # columns this far apart are repaired as one unit
+    lower: float  # a unit whose mean slope is below this is repaired
+    upper: float  # and, for ReLU, one above this
+    repair_scale: float
+
+
+@dataclass(frozen=True)
+class Bypass:
+    source: Array  # (source times, batch, dim); in the backward pass, its derivative
+    positions: Array  # int32: for each output time its position in `source`, none twice
+    scale: float
+    accumulate: bool = False  # in the backward pass: add to the derivative
+
+
+@dataclass(frozen=True)
+class Normalization:
+    """y = mask * batch_norm(relu(x)) + bypass, where all but the batch-norm is optional."""
+
+    statistics: Array  # float64: sums, sums of squares, count
+    from_batch: bool  # use this minibatch's moments and add them to `statistics`, or use `statistics`
+    epsilon: float
+    target_rms: float
+    controls: Array
+    moments: Array  # (2, dim): the mean and the scale, kept from the forward pass for the backward one
+    relu: Activation | None = None
+    mask: Array | None = None  # (batch, dim)
+    bypass: Bypass | None = None
+
+
+@dataclass(frozen=True)
+class TimeMap:
+    """Target time targets[i] takes the sum of the source times sources[starts[i]:starts[i + 1]]."""
+
+    targets: Array  # int32, like the others
+    starts: Array
+    sources: Array
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """A minibatch of features while still compressed. Rows past an utterance's ends repeat its edge."""
+
+    blobs: Sequence[bytes | memoryview]  # each chunk's whole utterance, as a CompressedMatrix
+    first_rows: np.ndarray
+    length: int
+    scale: np.ndarray  # (batch, dim): features are decoded * scale + offset
+    offset: np.ndarray
+
+
+@dataclass(frozen=True)
+class UpdateTable:
+    """The flat buffers, and one row for each block of them that is trained as a unit."""
+
+    parameters: Array
+    gradient: Array
+    velocity: Array | None  # None if no block has momentum
+    bounds: Array  # int64 (blocks, 2): start and stop in the flat buffers
+    rules: Array  # float64 (blocks, 4): rate factor, l2-regularize, max-change, momentum
+    gains: Array  # float64 (blocks,): natural gradient's rescaling of the gradient
+    controls: Array
+    counts: Array  # float64 (blocks + 2,): max-change hits by block, then of the whole, then dropped updates

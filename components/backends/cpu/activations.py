@@ -1,0 +1,144 @@
+"""Kernels for nonlinearities that stand alone, and for the softmax. Arrays are contiguous matrices."""
+
+import numpy as np
+from numpy import ndarray
+
+from components.backends.arguments import ActivationKind
+from components.backends.cpu.jit import exp, f32, kernel
+
+_RELU, _TANH = int(ActivationKind.RELU), int(ActivationKind.TANH)
+_LANES = 32
+
+
+@kernel
+def _slope(kind: int, y: np.float32) -> np.float32:
+    return f32(y > 0) if kind == _RELU else f32(1) - y * y if kind == _TANH else y * (f32(1) - y)
+
+
+@kernel
+def activation_forward(kind: int, x: ndarray, y: ndarray, statistics: ndarray, sums: ndarray) -> None:
+    dim = x.shape[1]
+    values, slopes = sums[:dim], sums[dim:]
+    sums[:] = 0
+    for i in range(len(x)):
+        row, out = x[i], y[i]
+        if kind == _RELU:
+            for j in range(dim):
+                out[j] = f32(0) if row[j] < 0 else row[j]
+        elif kind == _TANH:
+            for j in range(dim):
+                out[j] = f32(1) - f32(2) / (f32(1) + exp(f32(2) * row[j]))
+        else:
+            for j in range(dim):
+                out[j] = f32(1) / (f32(1) + exp(-row[j]))
+        if len(statistics):
+            for j in range(dim):
+                values[j] += out[j]
+                slopes[j] += _slope(kind, out[j])
+    if len(statistics):
+        for j in range(2 * dim):
+            statistics[j] += sums[j] if np.isfinite(sums[j]) else 0
+        statistics[-1] += len(x)
+
+
+@kernel
+def saturation_repair(repair: ndarray, statistics: ndarray, lower: float, scale: float) -> None:
+    for j in range(len(repair)):
+        repair[j] = scale if statistics[len(repair) + j] < lower * statistics[-1] else 0
+
+
+@kernel
+def activation_backward(kind: int, y: ndarray, dy: ndarray, dx: ndarray, repair: ndarray) -> None:
+    # The nudge is `repair` times this line in y.
+    constant, linear = (
+        (f32(1), f32(0)) if kind == _RELU else (f32(0), f32(-1)) if kind == _TANH else (f32(1), f32(-2))
+    )
+    for i in range(len(y)):
+        row, slope, out = y[i], dy[i], dx[i]
+        for j in range(len(row)):
+            out[j] = slope[j] * _slope(kind, row[j]) + repair[j] * (constant + linear * row[j])
+
+
+@kernel
+def _maximum(row: ndarray, lanes: ndarray) -> np.float32:
+    """By lanes, because LLVM will not vectorise a running maximum that might meet NaN."""
+    lanes[:] = -np.inf
+    whole = len(row) // len(lanes) * len(lanes)
+    for start in range(0, whole, len(lanes)):
+        part = row[start:]
+        for j in range(len(lanes)):
+            lanes[j] = part[j] if part[j] > lanes[j] else lanes[j]
+    best = row[-1]
+    for value in lanes:
+        best = max(best, value)
+    for value in row[whole:]:
+        best = max(best, value)
+    return best
+
+
+@kernel
+def _exponentiate(row: ndarray, shift: np.float32, out: ndarray) -> np.float32:
+    total = f32(0)
+    for j in range(len(row)):
+        out[j] = exp(row[j] - shift)
+        total += out[j]
+    return total
+
+
+def lanes() -> ndarray:
+    return np.empty(_LANES, np.float32)
+
+
+@kernel
+def log_softmax_forward(x: ndarray, y: ndarray, lanes: ndarray) -> None:
+    for i in range(len(x)):
+        row, out = x[i], y[i]
+        top = _maximum(row, lanes)
+        normaliser = top + np.log(_exponentiate(row, top, out))
+        for j in range(len(row)):
+            out[j] = row[j] - normaliser
+
+
+@kernel
+def log_softmax_backward(y: ndarray, dy: ndarray, dx: ndarray) -> None:
+    for i in range(len(y)):
+        row, slope, out, total = y[i], dy[i], dx[i], f32(0)
+        for j in range(len(row)):
+            total += slope[j]
+        for j in range(len(row)):
+            out[j] = slope[j] - exp(row[j]) * total
+
+
+@kernel
+def cross_entropy(
+    x: ndarray, labels: ndarray, weights: ndarray, softmax: bool, totals: ndarray, dx: ndarray, lanes: ndarray
+) -> None:
+    """With no derivative wanted, `dx` is one row of scratch."""
+    for i in range(len(x)):
+        row, out, weight = x[i], dx[i % len(dx)], weights[i].sum()
+        if weight == 0 and not weights[i].any():
+            out[:] = 0
+            continue
+        top, normaliser = _maximum(row, lanes), f32(0)
+        if softmax:
+            total = _exponentiate(row, top, out)
+            normaliser, factor = top + np.log(total), -weight / total
+            for j in range(len(row)):
+                out[j] *= factor
+        else:
+            out[:] = 0
+        for k in range(labels.shape[1]):
+            out[labels[i, k]] += weights[i, k]
+            totals[1] += weights[i, k] * (row[labels[i, k]] - normaliser)
+        totals[0] += weight
+        if row[labels[i, 0]] == top and not _reached_before(row, labels[i, 0], top):
+            totals[2] += weight
+
+
+@kernel
+def _reached_before(row: ndarray, stop: int, value: np.float32) -> bool:
+    """A tie goes to the first index."""
+    ties = 0
+    for j in range(stop):
+        ties += row[j] == value
+    return ties > 0

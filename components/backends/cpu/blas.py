@@ -1,0 +1,55 @@
+"""sgemm on views. NumPy's matmul cannot add to its result, and SciPy's wrapper copies strided operands."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+from numba.extending import get_cython_function_address
+
+_SGEMM = ctypes.CFUNCTYPE(None)(get_cython_function_address("scipy.linalg.cython_blas", "sgemm"))
+
+
+def layout(matrix: Any) -> tuple[bool, int]:
+    """Whether a view is the transpose of a row-major matrix, and that matrix's row distance in elements."""
+    (rows, columns), (down, across) = matrix.shape, (stride // matrix.itemsize for stride in matrix.strides)
+    if across == 1 or columns == 1:
+        return False, down if rows > 1 else columns
+    if down == 1 or rows == 1:
+        return True, across
+    raise ValueError("a GEMM operand must be contiguous along one axis")
+
+
+class Gemm:
+    """c = alpha a b + beta c, with the arguments converted once."""
+
+    def __init__(self, c: np.ndarray, a: np.ndarray, b: np.ndarray, alpha: float, beta: float) -> None:
+        (a_transposed, lda), (b_transposed, ldb), (c_transposed, ldc) = layout(a), layout(b), layout(c)
+        (m, k), n = a.shape, b.shape[1]
+        if (
+            c_transposed
+            or b.shape[0] != k
+            or c.shape != (m, n)
+            or {a.dtype, b.dtype, c.dtype} != {np.dtype("f4")}
+        ):
+            raise ValueError(f"cannot multiply {a.shape} by {b.shape} into {c.shape}")
+
+        def integer(value: int) -> object:
+            return ctypes.byref(ctypes.c_int(value))
+
+        def real(value: float) -> object:
+            return ctypes.byref(ctypes.c_float(value))
+
+        def address(array: np.ndarray) -> object:
+            return ctypes.c_void_p(array.ctypes.data)
+
+        self._arrays = c, a, b  # keeps their memory alive
+        # BLAS is column-major, so it is asked for cᵀ = bᵀ aᵀ.
+        self._arguments = (
+            *(b"T" if transposed else b"N" for transposed in (b_transposed, a_transposed)),
+            *map(integer, (n, m, k)),
+            *(real(alpha), address(b), integer(ldb), address(a), integer(lda)),
+            *(real(beta), address(c), integer(ldc)),
+        )
+
+    def __call__(self) -> None:
+        _SGEMM(*self._arguments)

@@ -1,0 +1,108 @@
+"""Kernels that move and sum rows. A matrix that may be strided arrives as `jit.span` gives it."""
+
+import numpy as np
+from numpy import ndarray
+
+from components.backends.cpu.jit import f32, kernel
+
+
+@kernel
+def _copy_row(target: ndarray, source: ndarray, scale: np.float32, accumulate: bool) -> None:
+    if accumulate:
+        for j in range(len(target)):
+            target[j] += scale * source[j]
+    else:
+        for j in range(len(target)):
+            target[j] = scale * source[j]
+
+
+@kernel
+def scaled_copy(
+    target: ndarray,
+    to_step: int,
+    source: ndarray,
+    from_step: int,
+    rows: int,
+    dim: int,
+    scale: float,
+    add: bool,
+) -> None:
+    for i in range(rows):
+        _copy_row(target[i * to_step : i * to_step + dim], source[i * from_step :], f32(scale), add)
+
+
+@kernel
+def copy_times(
+    target: ndarray,
+    to_step: int,
+    source: ndarray,
+    from_step: int,
+    batch: int,
+    dim: int,
+    targets: ndarray,
+    starts: ndarray,
+    sources: ndarray,
+    scale: float,
+    accumulate: bool,
+) -> None:
+    for i in range(len(targets)):
+        for k in range(starts[i], starts[i + 1]):
+            into, out_of = target[targets[i] * batch * to_step :], source[sources[k] * batch * from_step :]
+            scaled_copy(into, to_step, out_of, from_step, batch, dim, scale, accumulate or k > starts[i])
+
+
+@kernel
+def set_rows(target: ndarray, column: ndarray, column_step: int) -> None:
+    first = target[0]
+    for j in range(len(first)):
+        first[j] = column[j * column_step]
+    for i in range(1, len(target)):
+        _copy_row(target[i], first, f32(1), False)
+
+
+@kernel
+def column_sums(column: ndarray, column_step: int, source: ndarray, sums: ndarray) -> None:
+    sums[:] = 0
+    for i in range(len(source)):
+        _copy_row(sums, source[i], f32(1), True)
+    for j in range(len(sums)):
+        column[j * column_step] = sums[j]
+
+
+@kernel
+def sum_squares(total: ndarray, source: ndarray, weights: ndarray, start: float, accumulate: bool) -> None:
+    result = total[0] if accumulate else start
+    for t in range(len(source)):
+        if weights[t]:
+            for b in range(source.shape[1]):
+                row, squares = source[t, b], f32(0)
+                for j in range(len(row)):
+                    squares += row[j] * row[j]
+                result += np.float64(weights[t]) * squares
+    total[0] = result
+
+
+@kernel
+def apply_mask(target: ndarray, source: ndarray, mask: ndarray) -> None:
+    for t in range(len(target)):
+        into, row = target[t], source[t]
+        for j in range(len(mask)):
+            into[j] = row[j] * mask[j]
+
+
+@kernel
+def _mix(bits: np.uint32) -> np.uint32:
+    bits = np.uint32((bits ^ (bits >> np.uint32(16))) * np.uint32(0x85EBCA6B))
+    bits = np.uint32((bits ^ (bits >> np.uint32(13))) * np.uint32(0xC2B2AE35))
+    return np.uint32(bits ^ (bits >> np.uint32(16)))
+
+
+@kernel
+def dropout_mask(
+    mask: ndarray, seed: ndarray, scheduled: ndarray, salt: int, own: float, continuous: bool
+) -> None:
+    p = own if scheduled[0] < 0 else scheduled[0]
+    stream = _mix(np.uint32(_mix(np.uint32(seed[0])) + np.uint32(salt)))
+    for i in range(len(mask)):
+        draw = (_mix(np.uint32(_mix(np.uint32(i)) ^ stream)) >> np.uint32(8)) / (1 << 24)
+        mask[i] = 1 + 2 * p * (2 * draw - 1) if continuous else (draw >= p) / (1 - p)

@@ -1,0 +1,45 @@
+"""What the Numba kernels share."""
+
+from typing import Any
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+# Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
+_FAST = {"reassoc", "contract", "nsz", "arcp"}
+kernel = numba.njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+f32 = np.float32
+
+
+@intrinsic
+def _float_from_bits(typing_context: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(numba.float32))
+
+    return numba.float32(numba.int32), generate
+
+
+@numba.njit(cache=True, fastmath={"contract"}, error_model="numpy")
+def exp(x: np.float32) -> np.float32:
+    """To 2e-7, in a form that vectorises. The clamp keeps denormals, which slow BLAS, out of derivatives."""
+    x = f32(-60) if x < f32(-60) else x
+    x = f32(80) if x > f32(80) else x
+    n = np.floor(x * f32(1.4426950408889634) + f32(0.5))
+    r = (x - n * f32(0.693359375)) + n * f32(2.12194440e-4)  # ln 2 in two parts
+    series = f32(1 / 24) + r * (f32(1 / 120) + r * (f32(1 / 720) + r * f32(1 / 5040)))
+    series = f32(1) + r * (f32(1) + r * (f32(1 / 2) + r * (f32(1 / 6) + r * series)))
+    return series * _float_from_bits(np.int32((np.int32(n) + 127) << 23))  # type: ignore[call-arg]
+
+
+def span(view: np.ndarray) -> tuple[np.ndarray, int]:
+    """The memory under a view as one vector, and the distance between its rows.
+
+    Numba vectorises a slice of a contiguous vector, but not a row of a strided array.
+    """
+    if view.shape[-1] > 1 and view.strides[-1] != view.itemsize:
+        raise ValueError("the rows of this view are not contiguous")
+    rows = view.reshape(-1, view.shape[-1], copy=False)
+    distance = rows.strides[0] // view.itemsize if len(rows) > 1 else rows.shape[1]
+    length = (len(rows) - 1) * distance + rows.shape[1]
+    return np.lib.stride_tricks.as_strided(rows, (length,), (view.itemsize,)), distance

@@ -1,0 +1,327 @@
+"""The operations, as plain array code for NumPy or CuPy. This defines what is right.
+
+The tuned backends override these methods, and are tested against them. Activations are contiguous
+(time, batch, dim) arrays. Two-dimensional arguments may be views with any distance between rows.
+"""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from components.backends.arguments import (
+    Activation,
+    ActivationKind,
+    Array,
+    Chunks,
+    Control,
+    Normalization,
+    TimeMap,
+    UpdateTable,
+)
+from components.backends.recording import Recorder, recorded
+
+if TYPE_CHECKING:
+    from components.natural_gradient import Preconditioner, Sandwich
+
+__all__ = ["Array", "Backend"]
+
+
+class Backend(Recorder):
+    name = "reference"
+
+    def __init__(self, xp: Any = np, dtype: Any = np.float32) -> None:
+        self.xp = xp
+        self.dtype = np.dtype(dtype)  # of parameters and gradients
+        self.activation_dtype = self.dtype
+
+    # Memory. These act at once, and are never recorded.
+
+    def empty(self, shape: Sequence[int], dtype: Any = None) -> Array:
+        return self.xp.empty(shape, dtype or self.dtype)
+
+    def to_device(self, host: np.ndarray) -> Array:
+        array = self.empty(host.shape, host.dtype)
+        self.upload(array, host)
+        return array
+
+    def zeros(self, shape: Sequence[int], dtype: Any = None) -> Array:
+        return self.to_device(np.zeros(shape, dtype or self.dtype))
+
+    def upload(self, target: Array, host: np.ndarray) -> None:
+        """Overwrite a contiguous array, converting the type. The caller may reuse `host` straight away."""
+        target[...] = self.xp.asarray(host)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        """A copy of a contiguous array, once all earlier work is done."""
+        return array.copy() if self.xp is np else array.get()
+
+    def active(self) -> AbstractContextManager[object]:
+        """Encloses a stretch of work, for a backend that has a stream to select or errors to translate."""
+        return nullcontext()
+
+    def stage_chunks(self, chunks: Chunks) -> Any:
+        """The part of feeding features that another thread can do ahead of the step."""
+        from storage.compressed import decode_rows
+
+        features = np.empty((chunks.length, *chunks.scale.shape), np.float32)
+        for index, (blob, first_row) in enumerate(zip(chunks.blobs, chunks.first_rows.tolist(), strict=True)):
+            decode_rows(blob, first_row, features[:, index])
+        features *= chunks.scale
+        features += chunks.offset
+        return features
+
+    def feed(self, target: Array, staged: Any) -> None:
+        """Overwrite `target` with what `stage_chunks` returned, or with a host array."""
+        self.upload(target, staged)
+
+    # Copies and products
+
+    @recorded
+    def fill(self, target: Array, value: float) -> None:
+        """`target` is two-dimensional."""
+        target[...] = value
+
+    @recorded
+    def scaled_copy(self, target: Array, source: Array, scale: float = 1.0, accumulate: bool = False) -> None:
+        """Of two-dimensional arrays."""
+        target[...] = scale * source + target if accumulate else scale * source
+
+    @recorded
+    def copy_times(
+        self, target: Array, source: Array, times: TimeMap, scale: float, accumulate: bool
+    ) -> None:
+        """Both arrays may be column ranges of activations. Times that the map omits are left alone."""
+        xp = self.xp
+        sums = xp.zeros((len(times.targets), *source.shape[1:]), self.dtype)
+        owners = xp.searchsorted(times.starts, xp.arange(len(times.sources)), side="right") - 1
+        xp.add.at(sums, owners, scale * source[times.sources])
+        target[times.targets] = sums + target[times.targets] if accumulate else sums
+
+    @recorded
+    def gemm(
+        self, c: Array, a: Array, b: Array, alpha: float = 1.0, beta: float = 0.0, precise: bool = False
+    ) -> None:
+        """c = alpha a b + beta c. a and b may be transposed views. `precise` forbids reduced precision."""
+        product = alpha * (a @ b)
+        c[...] = product + beta * c if beta else product
+
+    @recorded
+    def set_rows(self, target: Array, column: Array) -> None:
+        """Each row of `target` becomes the (dim, 1) view `column`."""
+        target[...] = column.T
+
+    @recorded
+    def column_sums(self, column: Array, source: Array) -> None:
+        """The (dim, 1) view `column` becomes the sum of the rows of `source`."""
+        column[:, 0] = source.sum(axis=0, dtype=np.float64)
+
+    @recorded
+    def sum_squares(self, total: Array, source: Array, weights: Array, start: float | None) -> None:
+        """The float64 total[0] becomes `start` (None: itself) plus each time's weighted sum of squares."""
+        squares = self.xp.square(source, dtype=np.float64).sum(axis=(1, 2))
+        total[...] = (total if start is None else start) + (squares * weights).sum()
+
+    # Layers
+
+    @recorded
+    def activation_forward(self, activation: Activation, x: Array, y: Array) -> None:
+        y[...] = self._activate(activation, x)
+
+    @recorded
+    def activation_backward(self, activation: Activation, y: Array, dy: Array, dx: Array) -> None:
+        dx[...] = dy * self._slope(activation, y) + self._repair(activation, y)
+
+    def _activate(self, activation: Activation, x: Array) -> Array:
+        xp, dim = self.xp, x.shape[-1]
+        if activation.kind == ActivationKind.RELU:
+            y = xp.maximum(x, 0)
+        else:
+            y = xp.tanh(x) if activation.kind == ActivationKind.TANH else 0.5 + 0.5 * xp.tanh(0.5 * x)
+        if activation.statistics is not None:
+            sums = [array.sum(axis=(0, 1), dtype=np.float64) for array in (y, self._slope(activation, y))]
+            activation.statistics[:-1] += xp.nan_to_num(xp.concatenate(sums), posinf=0, neginf=0)
+            activation.statistics[-1] += x.size // dim
+        return y
+
+    def _slope(self, activation: Activation, y: Array) -> Array:
+        if activation.kind == ActivationKind.RELU:
+            return (y > 0).astype(self.dtype)
+        return 1 - y * y if activation.kind == ActivationKind.TANH else y * (1 - y)
+
+    def _repair(self, activation: Activation, y: Array) -> Array:
+        """A nudge toward the useful range. Kaldi applies twice this, on a random half of the minibatches."""
+        if activation.statistics is None:
+            return 0
+        dim, count = y.shape[-1], activation.statistics[-1]
+        slopes = activation.statistics[dim:-1]
+        if activation.kind == ActivationKind.RELU:
+            slopes = self.xp.tile(
+                slopes.reshape(-1, activation.block_dim).mean(0), dim // activation.block_dim
+            )
+            direction = 1.0 * (slopes <= activation.lower * count) - (slopes > activation.upper * count)
+        else:
+            outward = y if activation.kind == ActivationKind.TANH else 2 * y - 1
+            direction = -outward * (slopes < activation.lower * count)
+        return activation.repair_scale * direction
+
+    @recorded
+    def normalize_forward(self, norm: Normalization, x: Array, y: Array) -> None:
+        """A column whose moments are not finite leaves the statistics as they were."""
+        xp, dim, count = self.xp, x.shape[-1], x.size // x.shape[-1]
+        x = self._activate(norm.relu, x) if norm.relu else x
+        stored = norm.statistics[:-1].reshape(2, dim)
+        mean, square = stored / xp.maximum(norm.statistics[-1], 1e-300)
+        square = square + (norm.statistics[-1] == 0)  # no statistics yet: unit variance
+        if norm.from_batch:
+            batch = xp.stack([x.mean((0, 1), np.float64), xp.square(x, dtype=np.float64).mean((0, 1))])
+            stored += count * xp.where(xp.isfinite(batch[1]), batch, xp.stack([mean, square]))
+            norm.statistics[-1] += count
+            norm.statistics[...] *= norm.controls[Control.STATISTICS_DECAY]
+            mean, square = batch
+        norm.moments[0] = mean
+        norm.moments[1] = norm.target_rms / xp.sqrt(xp.maximum(square - mean * mean, 0) + norm.epsilon)
+        result = (x - norm.moments[0]) * norm.moments[1]
+        if norm.mask is not None:
+            result *= norm.mask
+        if norm.bypass:
+            result += norm.bypass.scale * norm.bypass.source[norm.bypass.positions]
+        y[...] = result
+
+    @recorded
+    def normalize_backward(self, norm: Normalization, x: Array, dy: Array, dx: Array) -> None:
+        if bypass := norm.bypass:
+            before = bypass.source[bypass.positions] if bypass.accumulate else 0
+            bypass.source[bypass.positions] = before + bypass.scale * dy
+        x = self.xp.maximum(x, 0) if norm.relu else x
+        dy = dy if norm.mask is None else dy * norm.mask
+        if norm.from_batch:
+            unit = (x - norm.moments[0]) * norm.moments[1] / norm.target_rms
+            dy = dy - dy.mean((0, 1), np.float64) - unit * (unit * dy).mean((0, 1), np.float64)
+        dy = dy * norm.moments[1]
+        dx[...] = dy * (x > 0) + self._repair(norm.relu, x) if norm.relu else dy
+
+    def uniform(self, shape: Sequence[int], controls: Array, salt: int) -> Array:
+        """Numbers in [0, 1) that depend on the seed, the salt and their position alone, on every backend."""
+        xp = self.xp
+
+        def mix(bits: Array) -> Array:  # MurmurHash3's finaliser
+            bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
+            bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)
+            return bits ^ bits >> 16
+
+        seed = controls[Control.SEED : Control.SEED + 1].astype(np.uint32)
+        stream = mix(mix(seed) + np.uint32(salt))
+        bits = mix(mix(xp.arange(int(np.prod(shape)), dtype=np.uint32)) ^ stream)
+        return ((bits >> 8).astype(self.dtype) / (1 << 24)).reshape(shape)
+
+    @recorded
+    def dropout_mask(
+        self, mask: Array, controls: Array, salt: int, proportion: float, continuous: bool
+    ) -> None:
+        """A contiguous mask of mean 1: uniform on [1 - 2p, 1 + 2p], or zero with probability p."""
+        p = self.xp.where(controls[Control.DROPOUT] < 0, proportion, controls[Control.DROPOUT])
+        draws = self.uniform(mask.shape, controls, salt)
+        mask[...] = 1 + 2 * p * (2 * draws - 1) if continuous else (draws >= p) / (1 - p)
+
+    @recorded
+    def apply_mask(self, target: Array, source: Array, mask: Array) -> None:
+        """`mask` is (batch, dim)."""
+        target[...] = source * mask
+
+    def _log_softmax(self, x: Array) -> Array:
+        shifted = x - x.max(axis=-1, keepdims=True)
+        return shifted - self.xp.log(self.xp.exp(shifted).sum(axis=-1, keepdims=True))
+
+    @recorded
+    def log_softmax_forward(self, x: Array, y: Array) -> None:
+        y[...] = self._log_softmax(x)
+
+    @recorded
+    def log_softmax_backward(self, y: Array, dy: Array, dx: Array) -> None:
+        dx[...] = dy - self.xp.exp(y) * dy.sum(axis=-1, keepdims=True)
+
+    @recorded
+    def cross_entropy(
+        self, x: Array, labels: Array, weights: Array, softmax: bool, totals: Array, dx: Array | None
+    ) -> None:
+        """The weighted sum of x, or of its log-softmax, at the int32 `labels`, and its derivative.
+
+        `labels` and `weights` are (time, batch, labels a frame), with each frame's heaviest label first.
+        The float64 `totals` gains the weight, the objective, and the weight of the frames that x gets right.
+        """
+        xp = self.xp
+        scores = self._log_softmax(x) if softmax else x
+        frame_weights = weights.sum(axis=-1)
+        totals[0] += frame_weights.sum(dtype=np.float64)
+        totals[1] += (xp.take_along_axis(scores, labels, -1) * weights).sum(dtype=np.float64)
+        totals[2] += (frame_weights * (x.argmax(axis=-1) == labels[..., 0])).sum(dtype=np.float64)
+        if dx is not None:
+            dx[...] = -xp.exp(scores) * frame_weights[..., None] if softmax else 0
+            frames = xp.arange(frame_weights.size).reshape(*frame_weights.shape, 1)
+            xp.add.at(dx.reshape(-1), frames * x.shape[-1] + labels, weights)
+
+    # The update
+
+    def precondition(self, sandwiches: Sequence["Sandwich"]) -> None:
+        """Turn every layer's gradient into its natural gradient, and set its gain."""
+        for sandwich in sandwiches:
+            sandwich.project(self)
+            self.set_gain(sandwich)
+
+    @recorded
+    def set_gain(self, sandwich: "Sandwich") -> None:
+        sandwich.gain[...] = 1
+        for side in sandwich.sides:
+            sandwich.gain[...] *= side.gain(self.xp)
+
+    def refresh(self, preconditioners: Sequence[tuple["Preconditioner", int]]) -> None:
+        """Move each estimate toward the minibatch that it last measured, which had so many rows."""
+        for preconditioner, rows in preconditioners:
+            self.emit(preconditioner.refresh, self, rows)
+
+    @recorded
+    def update(self, table: UpdateTable) -> None:
+        """L2, momentum, max-change by block and then overall. An update that is not finite is dropped."""
+        controls, rules, gains = map(self.to_host, (table.controls, table.rules, table.gains))
+        rate, step_scale = controls[Control.LEARNING_RATE], controls[Control.STEP_SCALE]
+        blocks = [slice(*bounds) for bounds in self.to_host(table.bounds).tolist()]
+        changes, norms, counts = [], [], np.zeros(len(blocks) + 2)
+        for index, (block, (factor, l2, limit, momentum)) in enumerate(zip(blocks, rules, strict=True)):
+            decay = 2 * l2 * controls[Control.L2_COUNT] * table.parameters[block]
+            change = rate * factor * (gains[index] * table.gradient[block] - decay)
+            if table.velocity is not None:
+                change += momentum * table.velocity[block]
+                table.velocity[block] = change
+            norm = (1 - momentum) * float(self.xp.linalg.norm(change))
+            counts[index] = 0 < limit < norm
+            clip = limit / norm if counts[index] else 1
+            changes.append(change * ((1 - momentum) * clip))
+            norms.append(norm * clip)
+        total, limit = float(np.linalg.norm(norms)), controls[Control.MAX_CHANGE]
+        counts[-2] = 0 < limit < total
+        if np.isfinite(total):
+            for block, change in zip(blocks, changes, strict=True):
+                table.parameters[block] += change * (step_scale * (limit / total if counts[-2] else 1))
+        else:
+            counts[:-1], counts[-1] = 0, 1
+            if table.velocity is not None:
+                table.velocity[...] = 0
+        table.counts[...] += self.xp.asarray(counts)
+
+    @recorded
+    def orthonormal_step(self, gram: Array, scale: float) -> None:
+        """Replace the contiguous P = M Mᵀ by the Q for which M + Q M is nearer to semi-orthogonal.
+
+        A negative `scale` floats to the one that fits M best (Povey et al., 2018).
+        """
+        speed, target = 0.125, scale * scale
+        if scale < 0:
+            trace, squares = float(gram.trace()), float(self.xp.square(gram, dtype=np.float64).sum())
+            if not trace > 1e-15:
+                gram[...] = 0
+                return
+            target, spread = squares / trace, len(gram) * squares / trace**2
+            speed /= 4 if spread > 1.1 else 2 if spread > 1.02 else 1
+        gram[...] = 4 * speed * (self.xp.eye(len(gram)) - gram / target)

@@ -1,0 +1,74 @@
+"""nnet3 config: the lines that declare components and nodes."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from components.graph.descriptor import NAME, node, parse_descriptor
+from components.graph.network import Network, Node
+from components.layers.base import MAX_PARAMETERS, TYPES, Component, require
+from components.options import Options, parse_dim, parse_int
+from storage.errors import InputError, blame
+
+KINDS = ("component", "input-node", "component-node", "dim-range-node", "output-node")
+
+
+def parse_name(text: str) -> str:
+    if not NAME.fullmatch(text):
+        raise ValueError("a name is a letter or _, then letters, digits, _, - and .")
+    return text
+
+
+def parse_node(options: Options) -> Node:
+    require(options.kind in KINDS[1:], f"'{options.kind}' does not begin a line of an nnet3 config")
+    name = options.take("name", parse_name)
+    if options.kind == "input-node":
+        result = Node("input", name, dim=options.take("dim", parse_dim))
+    elif options.kind == "component-node":
+        result = Node(
+            "component", name, options.take("input", parse_descriptor), options.take("component", str)
+        )
+    elif options.kind == "dim-range-node":
+        source, dim = node(options.take("input-node", parse_name)), options.take("dim", parse_dim)
+        result = Node("dim-range", name, source, dim=dim, dim_offset=options.take("dim-offset", parse_int))
+    else:
+        objective = options.take("objective", str, "linear")
+        require(objective in ("linear", "quadratic"), f"unknown objective {objective}")
+        result = Node("output", name, options.take("input", parse_descriptor), objective=objective)
+    options.refuse_unused()
+    return result
+
+
+def format_node(node: Node) -> str:
+    details = {
+        "input": f"dim={node.dim}",
+        "component": f"component={node.component} input={node.input}",
+        "dim-range": f"input-node={node.input} dim-offset={node.dim_offset} dim={node.dim}",
+        "output": f"input={node.input} objective={node.objective}",
+    }
+    return f"{node.kind}-node name={node.name} {details[node.kind]}"
+
+
+def build_network(lines: Iterable[tuple[int, str]], rng: np.random.Generator) -> Network:
+    """A freshly initialised network, from config lines and the line numbers to blame for them."""
+    nodes: list[Node] = []
+    components: dict[str, Component] = {}
+    unsupported, size = [], 0
+    for number, line in lines:
+        with blame(f"line {number}"):
+            options = Options(line)
+            if options.kind != "component":
+                nodes.append(parse_node(options))
+                continue
+            name, kind = options.take("name", parse_name), options.take("type", str)
+            require(name not in components, f"two components are named {name}")
+            if kind not in TYPES:
+                unsupported.append(f"{name} ({kind}, line {number})")
+                continue
+            with blame(f"component {name}"):
+                components[name] = TYPES[kind].from_config(options, rng)
+            size += components[name].parameters.size + components[name].statistics.size
+            require(size <= MAX_PARAMETERS, f"the network has more than {MAX_PARAMETERS} parameters")
+    if unsupported:
+        raise InputError(f"unsupported components: {', '.join(unsupported)}")
+    return Network(nodes, components)

@@ -1,0 +1,100 @@
+"""nnet3 model files: a raw network, or a .mdl, which adds a transition model and priors."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from components.formats.config import format_node, parse_node
+from components.formats.transition_model import TransitionModel
+from components.graph.network import MAX_NODES, Network, Node
+from components.layers.base import TYPES, Component, require
+from components.options import Options
+from storage.errors import InputError, blame
+from storage.wire import Reader, Writer
+
+
+@dataclass
+class Model:
+    network: Network
+    transitions: TransitionModel | None = None  # None for a raw model
+    priors: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
+
+
+def read_model(reader: Reader) -> Model:
+    if reader.peek_token() != "<TransitionModel>":
+        return Model(_read_network(reader))
+    transitions = TransitionModel.read(reader)
+    following = reader.peek_token()
+    require(
+        following != "<DIMENSION>", "this is a GMM, not a neural network; it can serve as --transition-model"
+    )
+    require(following, "this is only a transition model, with no neural network")
+    network = _read_network(reader)
+    for token in ("<LeftContext>", "<RightContext>"):
+        reader.expect(token)
+        reader.int()
+    reader.expect("<Priors>")
+    return Model(network, transitions, reader.vector())
+
+
+def write_model(writer: Writer, model: Model) -> None:
+    if model.transitions:
+        model.transitions.write(writer)
+    _write_network(writer, model.network)
+    if model.transitions:
+        for token, frames in zip(("<LeftContext>", "<RightContext>"), model.network.context(), strict=True):
+            writer.token(token)
+            writer.int(frames)
+        writer.token("<Priors>")
+        writer.vector(model.priors.astype(np.float32))
+
+
+def _read_network(reader: Reader) -> Network:
+    opening = reader.token()
+    require(opening == "<Nnet3>", f"not an nnet3 model: it has {opening[:40]!r} where <Nnet3> should be")
+    nodes: list[Node] = []
+    while line := reader.line().strip() or (not nodes and reader.line().strip()):
+        with blame(f"node line '{line[:200]}'"):
+            nodes.append(parse_node(Options(line)))
+        require(len(nodes) <= MAX_NODES, f"the network has more than {MAX_NODES} nodes")
+    reader.expect("<NumComponents>")
+    count = reader.int()
+    require(0 <= count <= MAX_NODES, f"the model claims {count} components")
+    components: dict[str, Component] = {}
+    unsupported = []
+    for _ in range(count):
+        reader.expect("<ComponentName>")
+        name, kind = reader.token(), reader.token().strip("<>")
+        with blame(f"component {name} ({kind[:60]})"):
+            if kind in TYPES:
+                components[name] = TYPES[kind].read(reader)
+            else:
+                unsupported.append(f"{name} ({kind})")
+                _skip_past(reader, f"</{kind}>".encode())
+    if unsupported:
+        raise InputError(f"unsupported components: {', '.join(unsupported)}")
+    reader.expect("</Nnet3>")
+    return Network(nodes, components)
+
+
+def _skip_past(reader: Reader, closing: bytes) -> None:
+    """Pass over a component of unknown layout, so that one message can list them all."""
+    while (found := (ahead := reader.peek(1 << 16)).find(closing)) < 0:
+        require(len(ahead) > len(closing), "this type is not supported, or the file is damaged")
+        reader.bytes(len(ahead) - len(closing))
+    reader.bytes(found)
+    reader.token()
+
+
+def _write_network(writer: Writer, network: Network) -> None:
+    writer.token("<Nnet3>")
+    writer.bytes("\n".join(["", *map(format_node, network.nodes.values()), "\n"]).encode())
+    writer.token("<NumComponents>")
+    writer.int(len(network.components))
+    for name, component in network.components.items():
+        writer.newline()
+        writer.token("<ComponentName>")
+        writer.token(name)
+        component.write(writer)
+    writer.newline()
+    writer.token("</Nnet3>")

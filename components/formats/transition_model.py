@@ -1,0 +1,169 @@
+"""Kaldi's transition model: carried into final.mdl unchanged, and used to turn alignments into pdf ids."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from components.layers.base import require
+from storage.errors import InputError
+from storage.wire import Reader, Writer
+
+_MAX_COUNT = 1 << 24
+_MAX_PHONE = 1 << 20
+
+
+@dataclass(frozen=True)
+class State:
+    forward_class: int  # -1 for a state that emits nothing
+    self_loop_class: int
+    transitions: tuple[tuple[int, float], ...]  # to which state, and how likely
+
+
+@dataclass(frozen=True)
+class Topology:
+    phones: tuple[int, ...]
+    states: tuple[State, ...]
+
+
+@dataclass
+class TransitionModel:
+    topologies: list[Topology]
+    tuples: np.ndarray  # rows of phone, state, forward pdf, self-loop pdf
+    log_probs: np.ndarray
+
+    @property
+    def pdf_count(self) -> int:
+        return int(self.tuples[:, 2:].max()) + 1
+
+    @cached_property
+    def pdf_of_id(self) -> np.ndarray:
+        """The pdf of each transition id. Ids start at 1, so element 0 is -1."""
+        states = {phone: topology.states for topology in self.topologies for phone in topology.phones}
+        pdfs = [-1]
+        for phone, state, forward, self_loop in self.tuples.tolist():
+            require(0 <= state < len(states.get(phone, ())), f"phone {phone} has no state {state}")
+            pdfs += [self_loop if to == state else forward for to, _ in states[phone][state].transitions]
+        return np.array(pdfs, np.int32)
+
+    @property
+    def _is_hmm(self) -> bool:
+        return all(s.forward_class == s.self_loop_class for t in self.topologies for s in t.states)
+
+    @classmethod
+    def read(cls, reader: Reader) -> "TransitionModel":
+        reader.expect("<TransitionModel>", "<Topology>")
+        topologies = _read_binary_topologies(reader) if reader.binary else _read_text_topologies(reader)
+        reader.expect("</Topology>")
+        opening = reader.token()
+        require(opening in ("<Triples>", "<Tuples>"), f"expected <Triples> or <Tuples>, found {opening!r}")
+        width = 3 if opening == "<Triples>" else 4
+        tuples = np.array([reader.int() for _ in range(width * _count(reader))], np.int32).reshape(-1, width)
+        require(len(tuples) and tuples.min() >= 0, "the transition model has no valid states")
+        reader.expect(f"</{opening[1:]}", "<LogProbs>")
+        model = cls(topologies, tuples[:, [0, 1, 2, -1]], reader.vector())
+        reader.expect("</LogProbs>", "</TransitionModel>")
+        require(len(model.pdf_of_id) == len(model.log_probs), "the transition model is inconsistent")
+        return model
+
+    def write(self, writer: Writer) -> None:
+        writer.token("<TransitionModel>")
+        writer.token("<Topology>")
+        (self._write_binary_topologies if writer.binary else self._write_text_topologies)(writer)
+        writer.token("</Topology>")
+        name, width = ("Triples", 3) if self._is_hmm else ("Tuples", 4)
+        writer.token(f"<{name}>")
+        writer.int(len(self.tuples))
+        for row in self.tuples[:, :width].tolist():
+            writer.newline()
+            for number in row:
+                writer.int(number)
+        writer.token(f"</{name}>")
+        writer.token("<LogProbs>")
+        writer.vector(self.log_probs)
+        writer.token("</LogProbs>")
+        writer.token("</TransitionModel>")
+        writer.newline()
+
+    def _write_binary_topologies(self, writer: Writer) -> None:
+        phones = sorted(phone for topology in self.topologies for phone in topology.phones)
+        owners = np.full(phones[-1] + 1, -1, np.int32)
+        for index, topology in enumerate(self.topologies):
+            owners[list(topology.phones)] = index
+        writer.int_vector(np.array(phones, np.int32))
+        writer.int_vector(owners)
+        is_hmm = self._is_hmm
+        if not is_hmm:
+            writer.int(-1)
+        writer.int(len(self.topologies))
+        for topology in self.topologies:
+            writer.int(len(topology.states))
+            for state in topology.states:
+                writer.int(state.forward_class)
+                if not is_hmm:
+                    writer.int(state.self_loop_class)
+                writer.int(len(state.transitions))
+                for to, probability in state.transitions:
+                    writer.int(to)
+                    writer.float(probability)
+
+    def _write_text_topologies(self, writer: Writer) -> None:
+        classes = "<PdfClass> {0}" if self._is_hmm else "<ForwardPdfClass> {0} <SelfLoopPdfClass> {1}"
+        lines = [""]
+        for topology in self.topologies:
+            lines += ["<TopologyEntry>", "<ForPhones>", " ".join(map(str, topology.phones)), "</ForPhones>"]
+            for index, state in enumerate(topology.states):
+                pdfs = classes.format(state.forward_class, state.self_loop_class) * (state.forward_class >= 0)
+                arcs = "".join(
+                    f"<Transition> {to} {probability:.9g} " for to, probability in state.transitions
+                )
+                lines.append(f"<State> {index} {pdfs} {arcs}</State>")
+            lines.append("</TopologyEntry>\n")
+        writer.bytes("\n".join(lines).encode())
+
+
+def _count(reader: Reader, count: int | None = None) -> int:
+    count = reader.int() if count is None else count
+    require(0 <= count <= _MAX_COUNT, f"the transition model claims {count} entries")
+    return count
+
+
+def _read_binary_topologies(reader: Reader) -> list[Topology]:
+    reader.int_vector()  # the phones, which the next vector implies
+    owners, marker = reader.int_vector(), reader.int()
+    is_hmm = marker != -1
+    topologies = []
+    for index in range(_count(reader, marker if is_hmm else None)):
+        states = []
+        for _ in range(_count(reader)):
+            forward = reader.int()
+            self_loop = forward if is_hmm else reader.int()
+            transitions = tuple((reader.int(), reader.float()) for _ in range(_count(reader)))
+            states.append(State(forward, self_loop, transitions))
+        topologies.append(Topology(tuple(np.flatnonzero(owners == index).tolist()), tuple(states)))
+    return topologies
+
+
+def _read_text_topologies(reader: Reader) -> list[Topology]:
+    topologies = []
+    while reader.accept("<TopologyEntry>"):
+        reader.expect("<ForPhones>")
+        phones, states = [], []
+        while not reader.accept("</ForPhones>"):
+            phones.append(reader.int())
+            if not 0 < phones[-1] <= _MAX_PHONE:
+                raise InputError(f"{phones[-1]} is not a phone's number")
+        while reader.accept("<State>"):
+            reader.int()
+            forward = (
+                reader.int() if reader.accept("<PdfClass>") or reader.accept("<ForwardPdfClass>") else -1
+            )
+            self_loop = reader.int() if reader.accept("<SelfLoopPdfClass>") else forward
+            transitions = []
+            while reader.accept("<Transition>"):
+                transitions.append((reader.int(), reader.float()))
+            reader.expect("</State>")
+            states.append(State(forward, self_loop, tuple(transitions)))
+        reader.expect("</TopologyEntry>")
+        topologies.append(Topology(tuple(phones), tuple(states)))
+    return topologies

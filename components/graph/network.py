@@ -1,0 +1,157 @@
+"""A network: named nodes in a graph without cycles, their components, and the flat buffers."""
+
+import graphlib
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from components.backends.arguments import Array
+from components.graph.descriptor import MAX_CONTEXT, Descriptor
+from components.layers.base import MAX_PARAMETERS, Component, require
+from components.natural_gradient import padded
+from components.parameters import Weights
+from storage.errors import InputError, blame
+
+MAX_NODES = 10_000
+
+
+@dataclass(frozen=True)
+class Node:
+    kind: Literal["input", "component", "dim-range", "output"]
+    name: str
+    input: Descriptor | None = None
+    component: str = ""
+    dim: int = 0  # of an input or a dim-range
+    dim_offset: int = 0
+    objective: str = "linear"
+
+
+class Network:
+    """Its structure is fixed. It takes over the components, whose arrays become views of `weights`."""
+
+    def __init__(self, nodes: list[Node], components: dict[str, Component]) -> None:
+        require(len(nodes) <= MAX_NODES, f"the network has more than {MAX_NODES} nodes")
+        self.nodes: dict[str, Node] = {}
+        for node in nodes:
+            require(node.name not in self.nodes, f"two nodes are named {node.name}")
+            self.nodes[node.name] = node
+        self.components = components
+        self.order = self._sort()
+        self.dims: dict[str, int] = {}
+        for node in self.order:
+            with blame(f"node {node.name}"):
+                self.dims[node.name] = self._check(node)
+        self.inputs = [node.name for node in nodes if node.kind == "input"]
+        self.outputs = [node.name for node in nodes if node.kind == "output"]
+        require(self.outputs, "the network has no output")
+        self._starts: dict[str, tuple[int, int]] = {}
+        self.weights = self._flatten()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copying would turn the components' views into separate arrays, so build the network again."""
+        return Network, (list(self.nodes.values()), self.components)
+
+    def _sort(self) -> list[Node]:
+        sources = {name: list(node.input.nodes()) if node.input else [] for name, node in self.nodes.items()}
+        for name, needed in sources.items():
+            for source in needed:
+                require(source in self.nodes, f"node {name} reads {source}, which does not exist")
+                require(self.nodes[source].kind != "output", f"node {name} reads the output {source}")
+        try:
+            return [self.nodes[name] for name in graphlib.TopologicalSorter(sources).static_order()]
+        except graphlib.CycleError as error:
+            cycle = " -> ".join(error.args[1])
+            raise InputError(
+                f"recurrent networks are not supported, and this one has a cycle: {cycle}"
+            ) from None
+
+    def _check(self, node: Node) -> int:
+        """The node's dimension."""
+        if node.input is None:
+            return node.dim
+        given = node.input.dim(self.dims)
+        if node.kind == "dim-range":
+            require(0 <= node.dim_offset <= given - node.dim, f"the range is outside the {given} dimensions")
+            return node.dim
+        if node.kind == "output":
+            return given
+        require(node.component in self.components, f"there is no component {node.component}")
+        component = self.components[node.component]
+        require(given == component.input_dim, f"its input has dimension {given}, not {component.input_dim}")
+        return component.output_dim
+
+    def _flatten(self) -> Weights:
+        parameters = statistics = 0
+        for name, component in self.components.items():
+            self._starts[name] = parameters, statistics
+            parameters += padded(component.parameters.size)
+            statistics += component.statistics.size
+        require(parameters <= MAX_PARAMETERS, f"the network has more than {MAX_PARAMETERS} parameters")
+        weights = Weights(np.zeros(parameters, np.float32), np.zeros(statistics))
+        for name, component in self.components.items():
+            views = self.parameters_of(name, weights.parameters), self.statistics_of(name, weights.statistics)
+            views[0][...], views[1][...] = component.parameters, component.statistics
+            component.parameters, component.statistics = views
+        return weights
+
+    def parameter_span(self, name: str) -> slice:
+        start = self._starts[name][0]
+        return slice(start, start + self.components[name].parameters.size)
+
+    def parameters_of(self, name: str, flat: Array) -> Array:
+        """A component's part of any array that is laid out like `weights.parameters`."""
+        return flat[self.parameter_span(name)].reshape(self.components[name].parameters.shape)
+
+    def statistics_of(self, name: str, flat: Array) -> Array:
+        start = self._starts[name][1]
+        return flat[start : start + self.components[name].statistics.size]
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(component.parameter_count for component in self.components.values())
+
+    def input_times(self, node: Node, times: np.ndarray) -> np.ndarray:
+        """The times at which a node reads its descriptor, to give `times`."""
+        if node.kind != "component":
+            return times
+        return np.unique(times[:, None] + np.array(self.components[node.component].time_offsets))
+
+    def wanted(self, requests: dict[str, np.ndarray], optional: bool = True) -> dict[str, np.ndarray]:
+        """The sorted times at which each node may be read, for the outputs and times in `requests`."""
+        found = {name: [times] for name, times in requests.items()}
+        wanted = {}
+        for node in reversed(self.order):
+            if node.name in found:
+                times = wanted[node.name] = np.unique(np.concatenate(found.pop(node.name)))
+                limit = 2 * MAX_CONTEXT + max(int(abs(asked).max()) for asked in requests.values())
+                require(abs(times).max(initial=0) <= limit, f"the context exceeds {MAX_CONTEXT} frames")
+                if node.input:
+                    for source, needed in node.input.reads(self.input_times(node, times), optional):
+                        found.setdefault(source, []).append(needed)
+        return wanted
+
+    @cached_property
+    def modulus(self) -> int:
+        """The network computes the same thing when shifted in time by a multiple of this."""
+        parts = [part for node in self.order if node.input for part in node.input.walk()]
+        periods = [int(part.numbers[0]) for part in parts if part.function == "Round"]
+        modulus = math.lcm(*periods, *(len(part.parts) for part in parts if part.function == "Switch"))
+        require(modulus <= 1000, "Round and Switch repeat only after more than 1000 frames")
+        return modulus
+
+    def context(self, outputs: tuple[str, ...] = ("output",)) -> tuple[int, int]:
+        """How many frames of `input` these outputs need on the left and on the right."""
+        for name in outputs:
+            require(
+                name in self.outputs, f"the network has no output named {name}: {', '.join(self.outputs)}"
+            )
+        left = right = 0
+        for time in range(self.modulus):
+            needed = self.wanted(dict.fromkeys(outputs, np.array([time])), optional=False).get("input")
+            if needed is not None and len(needed):
+                left, right = max(left, time - int(needed[0])), max(right, int(needed[-1]) - time)
+        require(max(left, right) <= MAX_CONTEXT, f"the context exceeds {MAX_CONTEXT} frames")
+        return left, right

@@ -1,0 +1,71 @@
+"""Batch normalisation as Kaldi has it: no learned scale or offset."""
+
+import numpy as np
+
+from components.backends.arguments import Normalization
+from components.backends.reference import Array
+from components.fields import BOOL, DIM, DOUBLE, FLOAT, VECTOR, Field, Values
+from components.graph.site import Site
+from components.layers.base import Component, require
+from components.options import Options
+
+
+class BatchNorm(Component):
+    """`statistics` holds the sums, the sums of squares, and the count."""
+
+    kind = "BatchNormComponent"
+    fields = (
+        Field("<Dim>", "dim", DIM, key="dim"),
+        Field("<BlockDim>", "block_dim", DIM, 0, "block-dim"),
+        Field("<Epsilon>", "epsilon", FLOAT, 0.001, "epsilon"),
+        Field("<TargetRms>", "target_rms", FLOAT, 1.0, "target-rms"),
+        Field("<TestMode>", "test_mode", BOOL, False, "test-mode"),
+        Field("<Count>", "count", DOUBLE, 0.0),
+        Field("<StatsMean>", "mean", VECTOR),
+        Field("<StatsVar>", "variance", VECTOR),
+    )
+    block_dim: int
+    epsilon: float
+    target_rms: float
+    test_mode: bool
+
+    @classmethod
+    def initialize(cls, values: Values, options: Options, rng: np.random.Generator) -> None:
+        values["mean"] = values["variance"] = np.zeros(values["block_dim"] or values["dim"])
+
+    def assemble(self, values: Values) -> None:
+        self.block_dim = self.block_dim or self.dim
+        require(self.dim % self.block_dim == 0, "block-dim must divide dim")
+        require(self.epsilon > 0 and self.target_rms > 0, "epsilon and target-rms must be positive")
+        mean, variance = values["mean"].astype(float), values["variance"]
+        require(len(mean) == len(variance) == self.block_dim, "the statistics do not have block-dim values")
+        self.statistics = values["count"] * np.concatenate([mean, variance + mean**2, [1]])
+
+    @property
+    def count(self) -> float:
+        return float(self.statistics[-1])
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.statistics[: self.block_dim] / (self.count or 1)
+
+    @property
+    def variance(self) -> np.ndarray:
+        return self.statistics[self.block_dim : -1] / (self.count or 1) - self.mean**2
+
+    def normalization(self, site: Site) -> Normalization:
+        from_batch = site.gathers_statistics and not self.test_mode
+        moments = site.scratch((2, self.block_dim))
+        return Normalization(
+            site.statistics, from_batch, self.epsilon, self.target_rms, site.controls, moments
+        )
+
+    def _blocks(self, array: Array) -> Array:
+        return array.reshape(len(array), -1, self.block_dim)
+
+    def forward(self, site: Site, x: Array, y: Array) -> None:
+        site.memo = self.normalization(site)
+        site.ops.normalize_forward(site.memo, self._blocks(x), self._blocks(y))
+
+    def backward(self, site: Site, x: Array, y: Array, dy: Array, dx: Array) -> None:
+        site.ops.normalize_backward(site.memo, self._blocks(x), self._blocks(dy), self._blocks(dx))

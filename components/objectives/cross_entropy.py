@@ -1,0 +1,44 @@
+"""Frame-level cross-entropy against labels or sparse posteriors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from components.backends.reference import Array, Backend
+from components.graph.arena import Arena
+from components.objectives.base import Head, Objective, Scorer
+
+
+@dataclass(frozen=True)
+class Labels:
+    """(time, batch, labels a frame), with each frame's heaviest label first. Padding has weight 0."""
+
+    ids: np.ndarray
+    weights: np.ndarray
+
+
+class CrossEntropy(Objective):
+    totals = ("weight", "objective", "accuracy")
+    applies_softmax = True
+
+    def capacity(self, supervision: Labels) -> int:
+        return supervision.ids.shape[2]
+
+    def scorer(self, ops: Backend, frames: int, batch: int, capacity: int) -> Scorer:
+        return _Scorer(ops, (frames, batch, capacity))
+
+
+class _Scorer(Scorer):
+    def __init__(self, ops: Backend, shape: tuple[int, ...]) -> None:
+        self.ops, self.ids, self.weights = ops, ops.empty(shape, np.int32), ops.empty(shape)
+
+    def feed(self, supervision: Labels) -> None:
+        self.ops.upload(self.ids, supervision.ids)
+        self.ops.upload(self.weights, supervision.weights)
+
+    def record(self, arena: Arena, heads: Mapping[str, Head], totals: Array) -> None:
+        head = heads["output"]
+        self.ops.cross_entropy(
+            head.value, self.ids, self.weights, head.needs_softmax, totals, head.derivative
+        )

@@ -1,0 +1,38 @@
+"""Not a training objective: it keeps an output, for inference."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from components.backends.reference import Array, Backend
+from components.graph.arena import Arena
+from components.graph.site import rows
+from components.objectives.base import Head, Objective, Scorer
+
+
+class KeepOutput(Objective):
+    def __init__(self, name: str = "output") -> None:
+        self.outputs = (name,)
+
+    def scorer(self, ops: Backend, frames: int, batch: int, capacity: None) -> "Kept":
+        return Kept(ops)
+
+
+class Kept(Scorer):
+    def __init__(self, ops: Backend) -> None:
+        self.ops = ops
+        self._value: Array = None
+
+    def feed(self, supervision: None) -> None:
+        """There is no supervision."""
+
+    def record(self, arena: Arena, heads: Mapping[str, Head], totals: Array) -> None:
+        (head,) = heads.values()
+        self._value = head.value
+        if head.value.dtype != self.ops.dtype:
+            self._value = arena.take(head.value.shape, self.ops.dtype)
+            self.ops.scaled_copy(rows(self._value), rows(head.value))
+
+    def fetch(self) -> np.ndarray:
+        """The output as (time, batch, dim). It must be fetched before another program runs."""
+        return self.ops.to_host(self._value)
