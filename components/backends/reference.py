@@ -35,6 +35,7 @@ class Backend(Recorder):
         self.xp = xp
         self.dtype = np.dtype(dtype)  # of parameters and gradients
         self.activation_dtype = self.dtype
+        self.notices: list[str] = []  # what the user must hear, such as a fall back to a slower tier
 
     # Memory. These act at once, and are never recorded.
 

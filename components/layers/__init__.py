@@ -1,5 +1,7 @@
-"""The components. Importing a module registers its types in `base.TYPES`."""
+"""The components. Importing a module registers its types in `base.TYPES`, so all are imported here."""
 
-from components.layers import affine, batch_norm, general_dropout, no_op, nonlinear, tdnn
+import importlib
+import pkgutil
 
-__all__ = ["affine", "batch_norm", "general_dropout", "no_op", "nonlinear", "tdnn"]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

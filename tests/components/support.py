@@ -132,9 +132,8 @@ def check_gradient(network, batch, objective=None, tolerance=1e-6):
     gradient = trainer.table.gradient.copy()
     for name in dict.fromkeys(trainer.blocks):
         step = np.zeros_like(start)
-        network.parameters_of(name, step)[...] = 1e-7 * rng.standard_normal(
-            network.components[name].parameters.shape
-        )
+        own = network.parameters_of(name, step)
+        own[...] = 1e-7 * rng.standard_normal(own.shape)
         measured, predicted = (score(start + step) - score(start - step)) / 2, gradient @ step
         typical = 1e-7 * np.linalg.norm(network.parameters_of(name, gradient))
         assert typical > 0, name
