@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from components import matrix
 from components.backends.arguments import (
     Activation,
     ActivationKind,
@@ -87,7 +88,7 @@ class Backend(Recorder):
     @recorded
     def scaled_copy(self, target: Array, source: Array, scale: float = 1.0, accumulate: bool = False) -> None:
         """Of two-dimensional arrays."""
-        target[...] = scale * source + target if accumulate else scale * source
+        matrix.accumulate(target, source, scale, float(accumulate))
 
     @recorded
     def copy_times(
@@ -97,21 +98,23 @@ class Backend(Recorder):
         xp = self.xp
         sums = xp.zeros((len(times.targets), *source.shape[1:]), self.dtype)
         owners = xp.searchsorted(times.starts, xp.arange(len(times.sources)), side="right") - 1
-        xp.add.at(sums, owners, scale * source[times.sources])
-        target[times.targets] = sums + target[times.targets] if accumulate else sums
+        matrix.add_to_rows(sums, matrix.take_rows(source, times.sources), owners, scale)
+        if accumulate:
+            matrix.add_to_rows(target, sums, times.targets)
+        else:
+            target[times.targets] = sums
 
     @recorded
     def gemm(
         self, c: Array, a: Array, b: Array, alpha: float = 1.0, beta: float = 0.0, precise: bool = False
     ) -> None:
         """c = alpha a b + beta c. a and b may be transposed views. `precise` forbids reduced precision."""
-        product = alpha * (a @ b)
-        c[...] = product + beta * c if beta else product
+        matrix.gemm(c, a, b, alpha, beta)
 
     @recorded
     def set_rows(self, target: Array, column: Array) -> None:
         """Each row of `target` becomes the (dim, 1) view `column`."""
-        target[...] = column.T
+        matrix.set_rows_from_vector(target, column[:, 0])
 
     @recorded
     def column_sums(self, column: Array, source: Array) -> None:
@@ -139,7 +142,7 @@ class Backend(Recorder):
         if activation.kind == ActivationKind.RELU:
             y = xp.maximum(x, 0)
         else:
-            y = xp.tanh(x) if activation.kind == ActivationKind.TANH else 0.5 + 0.5 * xp.tanh(0.5 * x)
+            y = xp.tanh(x) if activation.kind == ActivationKind.TANH else matrix.sigmoid(x)
         if activation.statistics is not None:
             sums = [array.sum(axis=(0, 1), dtype=np.float64) for array in (y, self._slope(activation, y))]
             activation.statistics[:-1] += xp.nan_to_num(xp.concatenate(sums), posinf=0, neginf=0)
@@ -187,14 +190,16 @@ class Backend(Recorder):
         if norm.mask is not None:
             result *= norm.mask
         if norm.bypass:
-            result += norm.bypass.scale * norm.bypass.source[norm.bypass.positions]
+            result += norm.bypass.scale * matrix.take_rows(norm.bypass.source, norm.bypass.positions)
         y[...] = result
 
     @recorded
     def normalize_backward(self, norm: Normalization, x: Array, dy: Array, dx: Array) -> None:
         if bypass := norm.bypass:
-            before = bypass.source[bypass.positions] if bypass.accumulate else 0
-            bypass.source[bypass.positions] = before + bypass.scale * dy
+            if bypass.accumulate:
+                matrix.add_to_rows(bypass.source, dy, bypass.positions, bypass.scale)
+            else:
+                bypass.source[bypass.positions] = bypass.scale * dy
         x = self.xp.maximum(x, 0) if norm.relu else x
         dy = dy if norm.mask is None else dy * norm.mask
         if norm.from_batch:
@@ -231,17 +236,13 @@ class Backend(Recorder):
         """`mask` is (batch, dim)."""
         target[...] = source * mask
 
-    def _log_softmax(self, x: Array) -> Array:
-        shifted = x - x.max(axis=-1, keepdims=True)
-        return shifted - self.xp.log(self.xp.exp(shifted).sum(axis=-1, keepdims=True))
-
     @recorded
     def log_softmax_forward(self, x: Array, y: Array) -> None:
-        y[...] = self._log_softmax(x)
+        y[...] = matrix.log_softmax(x)
 
     @recorded
     def log_softmax_backward(self, y: Array, dy: Array, dx: Array) -> None:
-        dx[...] = dy - self.xp.exp(y) * dy.sum(axis=-1, keepdims=True)
+        dx[...] = matrix.log_softmax_backward(y, dy)
 
     @recorded
     def cross_entropy(
@@ -253,7 +254,7 @@ class Backend(Recorder):
         The float64 `totals` gains the weight, the objective, and the weight of the frames that x gets right.
         """
         xp = self.xp
-        scores = self._log_softmax(x) if softmax else x
+        scores = matrix.log_softmax(x) if softmax else x
         frame_weights = weights.sum(axis=-1)
         totals[0] += frame_weights.sum(dtype=np.float64)
         totals[1] += (xp.take_along_axis(scores, labels, -1) * weights).sum(dtype=np.float64)
@@ -261,7 +262,7 @@ class Backend(Recorder):
         if dx is not None:
             dx[...] = -xp.exp(scores) * frame_weights[..., None] if softmax else 0
             frames = xp.arange(frame_weights.size).reshape(*frame_weights.shape, 1)
-            xp.add.at(dx.reshape(-1), frames * x.shape[-1] + labels, weights)
+            matrix.add_elements(dx.reshape(-1, x.shape[-1]), frames, labels, weights)
 
     # The update
 

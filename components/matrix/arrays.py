@@ -1,0 +1,22 @@
+"""What the other modules need to know about an array: its library, and whether its shape fits."""
+
+from typing import Any
+
+import numpy as np
+
+from components.backends.arguments import Array
+
+
+def namespace(array: Array) -> Any:
+    """NumPy or CuPy, whichever holds the array."""
+    if isinstance(array, np.ndarray | np.generic):
+        return np
+    import cupy
+
+    return cupy
+
+
+def expect_shape(array: Array, shape: tuple[int, ...]) -> None:
+    """For the places where broadcasting would hide a mistake."""
+    if array.shape != shape:
+        raise ValueError(f"expected the shape {shape}, found {array.shape}")
