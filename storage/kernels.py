@@ -7,11 +7,11 @@ nothing and call no runtime, which lets `storage.native` load their machine code
 
 from typing import Any
 
-from numba import float32, float64, int16, int32, int64, njit, uint8, uint16
+from numba import extending, float32, float64, int16, int32, int64, njit, uint8, uint16
 from numba.core import cgutils, types
-from numba.extending import intrinsic
 
-kernel = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+intrinsic: Any = extending.intrinsic
+kernel: Any = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 GROUP = 8  # columns handled together, so that each row's cache line is visited few times
 PAD = 64  # columns of levels are padded to whole vectors

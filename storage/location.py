@@ -64,7 +64,7 @@ class Folder:
 
     def write(self, name: str, data: Bytes | Sequence[Bytes]) -> None:
         with self.create(name) as stream:
-            stream.writelines(data if isinstance(data, list | tuple) else [data])
+            stream.writelines([data] if isinstance(data, Bytes) else data)
 
     def size(self, name: str) -> int | None:
         """The file's size, or None if there is no such file."""

@@ -12,6 +12,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -43,7 +44,8 @@ def _compile(module: str, name: str, arguments: int) -> bytes:
 
     function = getattr(importlib.import_module(module), name)
     signature = numba.int64(*[numba.int64] * arguments)
-    compiled = numba.cfunc(signature, error_model="numpy", _nrt=False)(function)
+    options: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+    compiled = numba.cfunc(signature, **options)(function)
     code = llvm.parse_assembly(compiled.inspect_llvm())
     entry = code.get_function(compiled.native_name)
     entry.name = f"descant_{name}"

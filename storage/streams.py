@@ -111,7 +111,7 @@ def open_input(path: str | Path) -> BinaryIO:
 def open_named_input(name: str, folder: str | None = None) -> BinaryIO:
     """Like open_input, but `-` is standard input, and `command |` is run in `folder`."""
     if name == "-":
-        return open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
+        return open(sys.stdin.fileno(), "rb", closefd=False)
     if is_command(name):
         return io.BufferedReader(_CommandOutput(name.rstrip()[:-1], folder))
     return open_input(name)

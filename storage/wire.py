@@ -14,15 +14,15 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from storage.compressed import HEADER, TOKENS, CompressedMatrix, payload_size
+from storage.compressed import EMPTY, HEADER, TOKENS, CompressedMatrix, payload_size
 from storage.errors import InputError, blame
 from storage.streams import open_input
 
 BINARY_MARKER = b"\0B"
 MAX_TOKEN_BYTES = 1 << 16
-MAX_OBJECT_BYTES = 1 << 31
+MAX_OBJECT_BYTES = 2_000_000_000
 
-_READ_AHEAD = 1 << 14
+_READ_AHEAD = 1 << 12
 _PIECE = 1 << 26
 _SPACE = re.compile(rb"\s")
 _NOT_SPACE = re.compile(rb"\S")
@@ -32,8 +32,8 @@ _NEWLINE = re.compile(rb"\n")
 _CLOSE = re.compile(rb"\]")
 _INTEGERS = {1: "<b", 2: "<h", 4: "<i", 8: "<q", 255: "<B", 254: "<H", 252: "<I", 248: "<Q"}
 _FLOATS = {4: "<f", 8: "<d"}
-_MATRICES = {b"FM ": np.dtype("<f4"), b"DM ": np.dtype("<f8")}
-_VECTORS = {b"FV ": np.dtype("<f4"), b"DV ": np.dtype("<f8")}
+_MATRICES: dict[bytes, np.dtype] = {b"FM ": np.dtype("<f4"), b"DM ": np.dtype("<f8")}
+_VECTORS: dict[bytes, np.dtype] = {b"FV ": np.dtype("<f4"), b"DV ": np.dtype("<f8")}
 _SHAPE = struct.Struct("<bibi")
 
 
@@ -80,10 +80,17 @@ def _parse_matrix(text: bytes, dtype: DTypeLike) -> np.ndarray:
     except ValueError as error:
         width = len(lines[0].split())
         for number, line in enumerate(lines, 1):
-            with blame(f"row {number}"):
-                if (count := len(parse_numbers(line, dtype))) != width:
-                    raise InputError(f"has {count} numbers, but row 1 has {width}") from None
-        raise InputError(str(error)) from None
+            try:
+                count = len(parse_numbers(line, dtype))
+            except InputError as why:
+                raise BadRow(f"row {number}: {why}") from None
+            if count != width:
+                raise BadRow(f"row {number} has {count} numbers, but row 1 has {width}") from None
+        raise BadRow(str(error)) from None
+
+
+class BadRow(InputError):
+    """A text matrix was read to its closing bracket and then refused, so the next object can be read."""
 
 
 class Reader:
@@ -151,14 +158,21 @@ class Reader:
             self._at += len(prefix)
         return found
 
-    def bytes(self, count: builtins.int) -> builtins.bytes:
-        if 0 <= count <= len(self._buffer) - self._at:
-            self._at += count
-            return self._buffer[self._at - count : self._at]
+    def _check_left(self, count: builtins.int) -> None:
         if self._size is not None and count > (left := self._size - self.tell()):
             raise InputError(f"the file is cut short: {count} bytes are needed, and {left} are left")
         if not 0 <= count <= MAX_OBJECT_BYTES:
             raise InputError(f"a header claims {count} bytes; the limit is {MAX_OBJECT_BYTES}")
+
+    def read(self, count: builtins.int = 1, /) -> builtins.bytes:
+        """For libraries that want a file."""
+        return self.bytes(count)
+
+    def bytes(self, count: builtins.int) -> builtins.bytes:
+        if 0 <= count <= len(self._buffer) - self._at:
+            self._at += count
+            return self._buffer[self._at - count : self._at]
+        self._check_left(count)
         # A pipe has no known length, so memory is taken only as the data arrives.
         pieces = [self._buffer[self._at :]]
         self._buffer, self._at, have = b"", 0, len(pieces[0])
@@ -255,11 +269,8 @@ class Reader:
             raise InputError(f"the file is cut short: {what} has no closing ]")
         return text
 
-    def _array(self, dtype: np.dtype, *shape: builtins.int) -> np.ndarray:
-        if min(shape) < 0:
-            raise InputError(f"a header claims the negative size {shape}")
-        count = shape[0] * shape[-1] if len(shape) == 2 else shape[0]
-        return np.frombuffer(self.bytes(count * dtype.itemsize), dtype).reshape(shape)
+    def _array(self, dtype: np.dtype, count: builtins.int) -> np.ndarray:
+        return np.frombuffer(self.bytes(count * dtype.itemsize), dtype).copy()
 
     def wrong_kind(self, expected: str) -> InputError:
         head = self.peek(16)
@@ -276,29 +287,28 @@ class Reader:
             return parse_numbers(self._bracketed("a list of integers"), np.int32)
         if not self.skip(b"\4"):
             raise self.wrong_kind("a list of integers")
-        return self._array(np.dtype("<i4"), *struct.unpack("<i", self.bytes(4))).copy()
+        return self._array(np.dtype("<i4"), *struct.unpack("<i", self.bytes(4)))
 
     def vector(self, text_dtype: DTypeLike = np.float32) -> np.ndarray:
         if not self.binary:
             return parse_numbers(self._bracketed("a vector"), text_dtype)
         if self.peek(3) not in _VECTORS:
             raise self.wrong_kind("a vector")
-        return self._array(_VECTORS[self.bytes(3)], self.int()).copy()
+        return self._array(_VECTORS[self.bytes(3)], self.int())
 
     def matrix(self, text_dtype: DTypeLike = np.float32) -> np.ndarray:
         stored = self.stored_matrix(text_dtype)
         return stored.decode() if isinstance(stored, CompressedMatrix) else np.require(stored, None, "W")
 
-    def stored_matrix(self, text_dtype: DTypeLike = np.float32) -> np.ndarray | CompressedMatrix:
-        """A matrix as the file holds it: still compressed, or as an array that may be read-only."""
-        if not self.binary:
-            return _parse_matrix(self._bracketed("a matrix"), text_dtype)
+    def _matrix_header(self) -> tuple[builtins.bytes, builtins.int, builtins.int, builtins.int]:
+        """The header's bytes, the rows and columns, and how many bytes follow."""
         head = self.peek(4)
         if (dtype := _MATRICES.get(head[:3])) is not None:
-            row_bytes, rows, column_bytes, columns = _SHAPE.unpack_from(self.bytes(3 + _SHAPE.size), 3)
-            if row_bytes != 4 or column_bytes != 4:
+            header = self.bytes(3 + _SHAPE.size)
+            row_bytes, rows, column_bytes, columns = _SHAPE.unpack_from(header, 3)
+            if row_bytes != 4 or column_bytes != 4 or rows < 0 or columns < 0:
                 raise InputError("the matrix's header is damaged")
-            return self._array(dtype, rows, columns)
+            return header, rows, columns, rows * columns * dtype.itemsize
         if not head.startswith(TOKENS):
             raise self.wrong_kind("a matrix")
         token = head[: head.index(b" ") + 1]
@@ -306,8 +316,24 @@ class Reader:
         _, _, rows, columns = HEADER.unpack_from(header, len(token))
         if columns == 0:
             self.skip(bytes(4))  # Kaldi writes an empty matrix with four bytes too many.
-            return CompressedMatrix()
-        return CompressedMatrix(header + self.bytes(payload_size(token, rows, columns)))
+            return EMPTY, 0, 0, 0
+        return header, rows, columns, payload_size(token, rows, columns)
+
+    def stored_matrix(self, text_dtype: DTypeLike = np.float32) -> np.ndarray | CompressedMatrix:
+        """A matrix as the file holds it: still compressed, or as an array that may be read-only."""
+        if not self.binary:
+            return _parse_matrix(self._bracketed("a matrix"), text_dtype)
+        header, rows, columns, size = self._matrix_header()
+        if (dtype := _MATRICES.get(header[:3])) is None:
+            return CompressedMatrix(header + self.bytes(size))
+        return np.ndarray((rows, columns), dtype, self.bytes(size))
+
+    def skip_matrix(self) -> builtins.int:
+        """Pass over a binary matrix in a file, and return how many numbers it holds."""
+        _, rows, columns, size = self._matrix_header()
+        self._check_left(size)
+        self.seek(self.tell() + size)
+        return rows * columns
 
 
 class Writer:

@@ -1,0 +1,127 @@
+"""Gathers the index of a store from finished shards, and makes the checks that span shards."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from storage import arrays
+from storage.batches import Receipt
+from storage.data_dir import Companions
+from storage.entries import Entry
+from storage.errors import InputError
+from storage.index import Keys, array_names, key_hashes
+from storage.store import Store
+
+_BY_SPEAKER = ("speaker_names", "cmvn")
+
+
+class Catalogue:
+    """`names` and `statistics` are by speaker number, and may grow between calls to `add`."""
+
+    def __init__(
+        self,
+        base: Store | None,
+        companions: Companions,
+        skip_bad: bool,
+        names: Sequence[str] = (),
+        statistics: Sequence[np.ndarray] = (),
+    ) -> None:
+        self.companions = companions
+        self.dim = base.dim if base else 0
+        self.ivector_dim = base.manifest.ivector_dim if base else 0
+        self.count = len(base) if base else 0
+        self.skipped: list[str] = []
+        self._skip_bad, self._names, self._statistics = skip_bad, names, statistics
+        self._pieces: dict[str, list[np.ndarray]] = defaultdict(list)
+        self._origins: list[tuple[int, str]] = []  # each origin, with its first utterance's number
+        self._first_speaker = 0
+        self._next_check = 0
+        if base:
+            if companions != (has := Companions.of(base)):
+                raise InputError(f"{base.url} has {has}, so it cannot take a source with {companions}")
+            self._pieces.update({name: [base.array(name)] for name in base.manifest.array_names})
+            self._origins.append((0, base.url))
+            self._first_speaker = base.manifest.speakers
+
+    def _refuse(self, message: str) -> None:
+        if not self._skip_bad:
+            raise InputError(message)
+        self.skipped.append(message)
+
+    def _misfit(self, entry: Entry, dim: int, ivector_dim: int) -> str | None:
+        """An empty matrix has dimension 0, and fits anywhere."""
+        if dim and dim != (self.dim or dim):
+            return f"has dimension {dim}, but the utterances before it have {self.dim}"
+        if ivector_dim and ivector_dim != (self.ivector_dim or ivector_dim):
+            return f"has i-vectors of dimension {ivector_dim}, but those before it have {self.ivector_dim}"
+        if self.companions.cmvn and (found := self._statistics[entry.speaker].shape[1] - 1) != (dim or found):
+            return f"has dimension {dim}, but its speaker's CMVN statistics have {found}"
+        self.dim, self.ivector_dim = self.dim or dim, self.ivector_dim or ivector_dim
+        return None
+
+    def add(self, entries: Sequence[Entry], receipt: Receipt) -> None:
+        self.skipped += receipt.skipped
+        good: list[int] = []
+        kept: list[Entry] = []
+        for i, position in enumerate(receipt.kept):
+            entry = entries[position]
+            ivector_dim = receipt.ivectors[i][1] if receipt.ivectors else 0
+            if why := self._misfit(entry, receipt.features[i][1], ivector_dim):
+                self._refuse(f"{entry.label}: {why}")
+                continue
+            if not self._origins or self._origins[-1][1] != entry.origin:
+                self._origins.append((self.count + len(kept), entry.origin))
+            good.append(i)
+            kept.append(entry)
+        keys = [entry.key for entry in kept]
+        self._pieces["keys"].append(arrays.pack_lines(keys))
+        self._pieces["key_hashes"].append(key_hashes(keys))
+        if self.companions.speakers:
+            speakers = np.array([entry.speaker for entry in kept], np.int32)
+            self._pieces["speakers"].append(speakers + self._first_speaker)
+        for prefix, rows in (("", receipt.features), ("ivector_", receipt.ivectors)):
+            if rows:
+                table = np.array(rows, np.int64)[good]
+                self._pieces[f"{prefix}rows"].append(table[:, 0].astype(np.int32))
+                self._pieces[f"{prefix}locations"].append(table[:, 2:].copy())
+        self.count += len(kept)
+        if not self._skip_bad and self.count > self._next_check:  # Stop early, at little cost in all.
+            self._repeats()
+            self._next_check = 2 * self.count
+
+    def _joined(self, name: str) -> np.ndarray:
+        self._pieces[name] = [np.concatenate(self._pieces[name])]
+        return self._pieces[name][0]
+
+    def _origin(self, i: int) -> str:
+        return self._origins[bisect_right(self._origins, i, key=lambda origin: origin[0]) - 1][1]
+
+    def _repeats(self) -> list[int]:
+        keys = Keys(self._joined("keys"), self._joined("key_hashes"))
+        repeats = keys.repeats()
+        for i, first in repeats:
+            self._refuse(f"{self._origin(i)}: key {keys[i]}: a duplicate of a key in {self._origin(first)}")
+        return [i for i, _ in repeats]
+
+    def finish(self) -> dict[str, np.ndarray]:
+        """The arrays of the index. Of a repeated key, the first stays."""
+        if not self.dim:
+            why = f"; the first skipped was {self.skipped[0]}" if self.skipped else ""
+            raise InputError(f"there are no features to store{why}")
+        repeats = self._repeats()
+        self._pieces["speaker_names"].append(arrays.pack_lines(list(self._names)))
+        # Statistics of another dimension are left only by speakers whose utterances were all skipped.
+        unused = np.ones((2, self.dim + 1))
+        fitting = [found if found.shape == unused.shape else unused for found in self._statistics]
+        self._pieces["cmvn"].append(np.array(fitting).reshape(-1, *unused.shape))
+        speakers, cmvn, period = self.companions
+        index = {name: self._joined(name) for name in array_names(speakers, cmvn, period > 0)}
+        if repeats:
+            keep = np.ones(self.count, bool)
+            keep[repeats] = False
+            lengths = np.diff(np.flatnonzero(index["keys"] == ord("\n")), prepend=-1)
+            for name in index.keys() - _BY_SPEAKER:
+                index[name] = index[name][keep.repeat(lengths) if name == "keys" else keep]
+        return index

@@ -1,0 +1,331 @@
+"""Sources of features: Kaldi data folders, rspecifiers, NumPy files and stores, all read as a stream."""
+
+import logging
+import os
+import stat
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from storage import arrays
+from storage.cmvn import checked_statistics, offset_and_scale
+from storage.compressed import CompressedMatrix, as_float32, why_not_encodable
+from storage.entries import Entry, Matrix, check_ivectors, load, read_npy
+from storage.errors import InputError, blame
+from storage.index import UNFINISHED
+from storage.location import Folder
+from storage.specifiers import Place, is_specifier, parse_place, parse_rspecifier
+from storage.store import Store, is_store
+from storage.streams import absolute, is_command, is_s3, open_input, open_named_input
+from storage.tables import PlaceReader, check_key, next_key, read_lines
+from storage.wire import BadRow, Reader
+
+log = logging.getLogger(__name__)
+
+
+class Companions(NamedTuple):
+    """What comes with the features. All the utterances of a store have the same."""
+
+    speakers: bool = False
+    cmvn: bool = False
+    ivector_period: int = 0
+
+    def __str__(self) -> str:
+        ivectors = f"i-vectors every {self.ivector_period} frames"
+        return ", ".join(
+            n for n, has in zip(["utt2spk", "cmvn.scp", ivectors], self, strict=True) if has
+        ) or ("features alone")
+
+    @classmethod
+    def of(cls, store: Store) -> "Companions":
+        return cls(store.manifest.speakers > 0, store.has_cmvn, store.manifest.ivector_period)
+
+
+def file_stamp(path: str) -> str | None:
+    """Changes when the file does. None for whatever is absent, or is not a plain file."""
+    if is_s3(path):
+        from storage import s3
+
+        return str(found) if (found := s3.stat(path)) else None
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except (OSError, ValueError):
+        return None
+    is_plain = stat.S_ISREG(status.st_mode) and not path.startswith(("/dev/std", "/dev/fd/", "/proc/self/"))
+    return f"{status.st_size} {status.st_mtime_ns}" if is_plain else None
+
+
+class _Lookup:
+    """A text table, read only as far as the key that is wanted. In the features' order, it holds nothing."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._lines = read_lines(name)
+        self._ahead: dict[str, tuple[int, str]] = {}
+
+    def _advance(self) -> bool:
+        if not (line := next(self._lines, None)):
+            return False
+        number, key, rest = line
+        if key in self._ahead:
+            raise InputError(f"{self.name} line {number}: the key {key} appears twice")
+        self._ahead[key] = number, rest
+        return True
+
+    def pop(self, key: str) -> tuple[int, str] | None:
+        # Reading one line past the key shows whether that line repeats it.
+        while (key not in self._ahead or len(self._ahead) == 1) and self._advance():
+            pass
+        return self._ahead.pop(key, None)
+
+
+class Source:
+    """One or more sources. Relative paths, those in scp files too, start from the current folder."""
+
+    def __init__(self, sources: str | Path | Sequence[str | Path], *, allow_commands: bool = False) -> None:
+        self.base = str(Path.cwd())
+        self.stamps: dict[str, str | None] = {}  # every file read so far, by absolute path
+        self.speaker_names: list[str] = []
+        self.cmvn_statistics: list[np.ndarray] = []
+        self._allow_commands = allow_commands
+        self._given = [str(sources)] if isinstance(sources, str | Path) else [str(name) for name in sources]
+        if not self._given:
+            raise InputError("no source was given")
+        self.names = [self._resolve(name) for name in self._given]
+        kinds = [self._companions(name) for name in self._given]
+        self.companions = kinds[0]
+        for name, kind in zip(self._given, kinds, strict=True):
+            if kind != self.companions:
+                raise InputError(f"{self._given[0]} has {self.companions}, but {name} has {kind}")
+
+    def _resolve(self, source: str) -> str:
+        is_script, name, permissive = parse_rspecifier(source)
+        path = name if name == "-" or is_command(name) else absolute(name, self.base)
+        tidy = path if is_s3(path) or is_command(path) else os.path.normpath(path)
+        return ("scp" if is_script else "ark") + ",p" * permissive + ":" + tidy
+
+    def _folder(self, source: str) -> Folder | None:
+        if is_specifier(source) or is_command(source) or source == "-":
+            return None
+        folder = Folder(source)
+        if folder.local.is_dir() if folder.local else not file_stamp(source) and folder.names():
+            return folder
+        return None
+
+    def _companions(self, source: str) -> Companions:
+        if not (folder := self._folder(source)):
+            name = parse_rspecifier(source).name
+            if name != "-" and not is_command(name) and (is_s3(name) or not Path(name).is_fifo()):
+                open_input(name).close()
+            return Companions()
+        if is_store(source) or folder.exists(UNFINISHED):
+            return Companions.of(Store(folder))
+        if not folder.exists("feats.scp"):
+            if not any(name.endswith((".npy", ".npz")) for name in folder.names()):
+                raise InputError(f"{source} has no feats.scp and no .npy files, and is not a store")
+            return Companions()
+        for name in ("feats.scp", "utt2spk", "cmvn.scp", "ivector_online.scp", "ivector_period"):
+            self._note(folder.url_of(name), "absent")
+        period = 0
+        if folder.exists("ivector_online.scp"):
+            words = [f"{key} {rest}".strip() for _, key, rest in read_lines(folder.url_of("ivector_period"))]
+            if len(words) != 1 or not words[0].isdecimal() or not 0 < (period := int(words[0][:10])) < 1e9:
+                raise InputError(f"{folder.url_of('ivector_period')}: expected one positive integer")
+        cmvn = folder.exists("cmvn.scp")
+        return Companions(cmvn or folder.exists("utt2spk"), cmvn, period)
+
+    def _note(self, path: str, otherwise: str | None = None) -> None:
+        if path not in self.stamps:
+            self.stamps[path] = None if path == "-" or is_command(path) else file_stamp(path) or otherwise
+
+    def entries(self) -> Iterator[Entry]:
+        """Every utterance in order. One that cannot be read comes with an InputError as its features."""
+        for source in self._given:
+            if not (folder := self._folder(source)):
+                yield from self._table(source)
+            elif is_store(source):
+                yield from self._store(Store(folder))
+            elif folder.exists("feats.scp"):
+                yield from self._data_folder(folder)
+            else:
+                self._note(folder.url)
+                for name in folder.names():
+                    if name.endswith((".npy", ".npz")):
+                        yield from self._table(folder.url_of(name))
+
+    def _table(self, source: str) -> Iterator[Entry]:
+        is_script, name, permissive = parse_rspecifier(source)
+        path = name if name == "-" or is_command(name) else absolute(name, self.base)
+        self._note(path)
+        if is_script:
+            entries = self._script(name)
+        elif name.endswith(".npy"):
+            entries = iter([Entry(Path(name).stem, name, 0, Place(path))])
+        elif name.endswith(".npz"):
+            entries = _npz(name)
+        else:
+            is_local_file = self.stamps[path] and not is_s3(path) and not path.endswith(".gz")
+            entries = _ark(name, path if is_local_file else None)
+        return (entry._replace(permissive=True) for entry in entries) if permissive else entries
+
+    def _place(self, text: str) -> Place:
+        place = parse_place(text, self.base, self._allow_commands)
+        self._note(place.path)
+        return place
+
+    def _script(self, name: str) -> Iterator[Entry]:
+        for number, key, rest in read_lines(name):
+            try:
+                yield Entry(key, name, number, self._place(rest))
+            except InputError as error:
+                yield Entry(key, name, number, error)
+
+    def _data_folder(self, folder: Folder) -> Iterator[Entry]:
+        utt2spk, cmvn, ivectors = (
+            _Lookup(folder.url_of(name)) if folder.exists(name) else None
+            for name in ("utt2spk", "cmvn.scp", "ivector_online.scp")
+        )
+        numbers: dict[str, int | InputError] = {}
+        with closing(PlaceReader(self.base)) as places:
+            for entry in self._script(folder.url_of("feats.scp")):
+                # A fault in one of these files as a whole is raised here, and so is never skipped.
+                speaker_line = utt2spk.pop(entry.key) if utt2spk else (0, entry.key)
+                ivector_line = ivectors.pop(entry.key) if ivectors else None
+                name = speaker_line[1] if speaker_line and len(speaker_line[1].split()) == 1 else None
+                if self.companions.speakers and name and name not in numbers:
+                    numbers[name] = self._add_speaker(name, cmvn, places)
+                try:
+                    if utt2spk and not name:
+                        raise InputError(f"{utt2spk.name} does not give it one speaker")
+                    if isinstance(speaker := numbers.get(name or "", -1), InputError):
+                        raise InputError(*speaker.args)
+                    if ivectors and not ivector_line:
+                        raise InputError(f"{ivectors.name} has no line for it")
+                    place = self._place(ivector_line[1]) if ivector_line else None
+                    yield entry._replace(speaker=speaker, ivectors=place)
+                except InputError as error:
+                    yield entry._replace(features=error)
+
+    def _add_speaker(self, name: str, cmvn: _Lookup | None, places: PlaceReader) -> int | InputError:
+        if cmvn:
+            if not (line := cmvn.pop(name)):
+                return InputError(f"{cmvn.name} has no line for the speaker {name}")
+            try:
+                statistics = places.read(self._place(line[1]), lambda reader: reader.matrix(np.float64))
+                self.cmvn_statistics.append(checked_statistics(statistics))
+            except InputError as error:
+                return InputError(f"{cmvn.name} line {line[0]}: speaker {name}: {error}")
+        self.speaker_names.append(name)
+        return len(self.speaker_names) - 1
+
+    def _store(self, store: Store) -> Iterator[Entry]:
+        self._note(store.folder.url_of(arrays.METADATA))
+        first_speaker = len(self.speaker_names)
+        if store.speakers is not None:
+            self.speaker_names += arrays.unpack_lines(store.array("speaker_names"))
+        if store.has_cmvn:
+            self.cmvn_statistics += list(store.array("cmvn"))
+        for i, key in enumerate(store):
+            speaker = -1 if store.speakers is None else first_speaker + int(store.speakers[i])
+            try:
+                features = CompressedMatrix(store.blob(i))
+                ivectors = CompressedMatrix(store.ivectors.blob(i)) if store.ivectors else None
+                yield Entry(key, store.url, 0, features, len(features) * store.dim, speaker, ivectors)
+            except InputError as error:
+                yield Entry(key, store.url, 0, InputError(str(error).removeprefix(f"key {key}: ")))
+
+
+def _ark(name: str, path: str | None) -> Iterator[Entry]:
+    """With a `path` that workers can open, binary matrices are only measured here, and not read."""
+    with open_named_input(name) as stream:
+        reader, key = Reader(stream, False), None
+        while True:
+            previous, key = key, None
+            try:
+                if (key := next_key(reader)) is None:
+                    return
+                if path and reader.binary:
+                    yield Entry(key, name, 0, Place(path, reader.tell() - 2), reader.skip_matrix())
+                else:
+                    matrix = reader.stored_matrix()
+                    yield Entry(key, name, 0, matrix, matrix.shape[0] * matrix.shape[1])
+            except InputError as error:
+                if key and isinstance(error, BadRow):
+                    yield Entry(key, name, 0, error)
+                    continue
+                after = f"after key {previous}: " if previous and not key else ""
+                yield Entry(key or "", name, 0, InputError(f"{after}{error}; nothing beyond can be read"))
+                return
+
+
+def _npz(name: str) -> Iterator[Entry]:
+    with open_input(name) as stream:
+        try:
+            archive = zipfile.ZipFile(stream)
+        except zipfile.BadZipFile as error:
+            yield Entry("", name, 0, InputError(f"damaged, or not an .npz file: {error}"))
+            return
+        for member in archive.infolist():
+            key = member.filename.removesuffix(".npy")
+            try:
+                with archive.open(member) as packed:
+                    matrix = as_float32(read_npy(Reader(packed, True)))  # type: ignore[arg-type]
+                yield Entry(key, name, 0, matrix, matrix.size)
+            except (InputError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+                yield Entry(key, name, 0, InputError(str(error)))
+
+
+class Utterance(NamedTuple):
+    key: str
+    features: np.ndarray
+    ivectors: np.ndarray | None
+    ivector_period: int | None
+
+
+def _finite(matrix: Matrix) -> np.ndarray:
+    array = np.require(as_float32(matrix), None, "W")
+    if not np.isfinite(array).all():
+        raise why_not_encodable(array)
+    return array
+
+
+def read_utterances(
+    source: str | Path | Sequence[str | Path] | Source, cmvn: str | None, *, allow_commands: bool = False
+) -> Iterator[Utterance]:
+    """Stream a source or a store as float32, with no compression on the way.
+
+    `cmvn` is `mean`, `mean-var`, or `none` or None for features as they are. To choose by what the source
+    has, make a `Source`, look at its `companions` (`cmvn`, `ivector_period`), and pass it here.
+    """
+    if not isinstance(source, Source):
+        source = Source(source, allow_commands=allow_commands)
+    mode, period = None if cmvn == "none" else cmvn, source.companions.ivector_period
+    if mode and not source.companions.cmvn:
+        raise InputError(f"{source.names[0]} has no cmvn.scp, so CMVN ({mode}) cannot be applied")
+    with closing(PlaceReader(source.base)) as places, closing(PlaceReader(source.base)) as ivector_places:
+        for entry in source.entries():
+            try:
+                with blame(entry.label):
+                    matrix = load(entry.features, places)
+            except InputError as error:
+                if not entry.permissive:
+                    raise
+                log.warning("skipping %s", error)
+                continue
+            with blame(entry.label):
+                check_key(entry.key)
+                features, ivectors = _finite(matrix), None
+                if entry.ivectors is not None:
+                    ivectors = _finite(load(entry.ivectors, ivector_places))
+                    check_ivectors(len(features), len(ivectors), period)
+                if mode and len(features):
+                    offset, scale = offset_and_scale(source.cmvn_statistics[entry.speaker], mode)
+                    if len(offset) != (dim := features.shape[1]):
+                        raise InputError(f"has dimension {dim}, but its CMVN statistics have {len(offset)}")
+                    features = features * scale + offset
+            yield Utterance(entry.key, features, ivectors, period or None)

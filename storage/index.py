@@ -1,0 +1,114 @@
+"""A store's manifest, and the arrays of its index. docs/store-format.md specifies them."""
+
+import hashlib
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from storage import arrays
+from storage.errors import InputError
+from storage.location import Folder
+from storage.shards import SIZE
+
+FORMAT_VERSION = 1
+FEATURES, IVECTORS, UNFINISHED = "features", "ivectors", "unfinished"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format: int
+    generation: int  # counts commits, and names the index
+    shards: int  # the next shard's number
+    utterances: int
+    frames: int
+    dim: int
+    stored_bytes: int
+    speakers: int  # 0 without utt2spk
+    has_cmvn: bool
+    ivector_dim: int
+    ivector_period: int  # 0 without i-vectors
+    digest: str
+
+    @property
+    def index(self) -> str:
+        return f"index-{self.generation}"
+
+    @property
+    def array_names(self) -> list[str]:
+        return array_names(self.speakers > 0, self.has_cmvn, self.ivector_period > 0)
+
+
+def array_names(speakers: bool, cmvn: bool, ivectors: bool) -> list[str]:
+    return [
+        *["keys", "key_hashes", "rows", "locations"],
+        *["speakers", "speaker_names"] * speakers,
+        *["cmvn"] * cmvn,
+        *["ivector_rows", "ivector_locations"] * ivectors,
+    ]
+
+
+def read_manifest(folder: Folder) -> Manifest | None:
+    """None if the folder holds no finished store."""
+    try:
+        attributes = arrays.read_json(folder, arrays.METADATA).get("attributes")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if not isinstance(attributes, dict) or not isinstance(found := attributes.get("descant"), dict):
+        return None
+    if found.get("format") != FORMAT_VERSION:
+        raise InputError(
+            f"{folder} is a store of format {found.get('format')}, and this Descant reads format "
+            f"{FORMAT_VERSION}: upgrade Descant"
+        )
+    if any(type(found.get(field.name)) is not field.type for field in fields(Manifest)):
+        raise InputError(f"{folder.url_of(arrays.METADATA)} is damaged")
+    return Manifest(**{field.name: found[field.name] for field in fields(Manifest)})
+
+
+def content_digest(index: Mapping[str, np.ndarray], ivector_period: int) -> str:
+    """Covers what the store holds, and leaves out where each record lies."""
+    digest = hashlib.sha256(b"%d" % ivector_period)
+    for name in sorted(index):
+        content = index[name][:, SIZE:] if name.endswith("locations") else index[name]
+        digest.update(f" {name} {content.size} ".encode())
+        digest.update(np.ascontiguousarray(content).data)
+    return digest.hexdigest()
+
+
+class Keys:
+    """The keys as a few flat arrays: a dict would cost each worker hundreds of bytes an utterance."""
+
+    def __init__(self, text: np.ndarray, hashes: np.ndarray) -> None:
+        self._text = text.data
+        ends = np.flatnonzero(text == ord("\n")) + 1
+        self._starts = np.concatenate([[0], ends]).astype(np.min_scalar_type(len(text))).data
+        # A hash in the top half and a number in the bottom half, so that one sort orders both.
+        self._table = hashes.astype(np.uint64) << np.uint64(32) | np.arange(len(hashes), dtype=np.uint64)
+        self._table.sort()
+
+    def __getitem__(self, i: int) -> str:
+        return str(self._text[self._starts[i] : self._starts[i + 1] - 1], "utf-8")
+
+    def find(self, key: str) -> int | None:
+        wanted = zlib.crc32(key.encode(errors="replace"))
+        at = int(self._table.searchsorted(np.uint64(wanted << 32)))
+        while at < len(self._table) and (entry := self._table.item(at)) >> 32 == wanted:
+            if self[entry & 0xFFFFFFFF] == key:
+                return entry & 0xFFFFFFFF
+            at += 1
+        return None
+
+    def repeats(self) -> list[tuple[int, int]]:
+        """The number of each key that came before, in order, with the number of its first use."""
+        hashes = self._table >> np.uint64(32)
+        shared = np.flatnonzero(hashes[1:] == hashes[:-1])
+        suspects = np.unique(self._table[np.concatenate([shared, shared + 1])] & np.uint64(0xFFFFFFFF))
+        first: dict[str, int] = {}
+        pairs = [(i, first.setdefault(self[i], i)) for i in suspects.tolist()]
+        return [(i, earlier) for i, earlier in pairs if i != earlier]
+
+
+def key_hashes(keys: list[str]) -> np.ndarray:
+    return np.array([zlib.crc32(key.encode()) for key in keys], np.uint32)

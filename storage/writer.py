@@ -1,0 +1,215 @@
+"""Writing a store. New shards never replace live ones, and writing the manifest is the commit."""
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from storage import arrays
+from storage.batches import SHARD_VALUES, Batch, Encoding, Receipt, compress_matrix, encode_batch
+from storage.catalogue import Catalogue
+from storage.compressed import CompressedMatrix, as_float32, parse_method
+from storage.data_dir import Companions
+from storage.entries import Entry
+from storage.errors import InputError, blame
+from storage.index import (
+    FEATURES,
+    FORMAT_VERSION,
+    IVECTORS,
+    UNFINISHED,
+    Manifest,
+    content_digest,
+    read_manifest,
+)
+from storage.location import Folder
+from storage.shards import FOOTER_BYTES, OFFSET, SHARD_SLOTS, SIZE, SLOT, describe_shards, shard_name
+from storage.store import Store
+from storage.tables import check_key
+
+_JOB = "job.json"
+
+
+class Transaction:
+    """One job's change to a store, under its lock. Until `commit`, readers see what was there before."""
+
+    def __init__(self, folder: Folder, job: dict[str, Any], append: bool, overwrite: bool) -> None:
+        self.folder = folder
+        self._work = folder / UNFINISHED
+        self._old = _old_manifest(folder, append, overwrite)
+        self.base = Store(folder, self._old) if self._old and append else None
+        self.first_shard = self._old.shards if self._old else 0
+        self._generation = self._old.generation + 1 if self._old else 1
+        job = {**job, "append": self.base is not None, "generation": self._generation}
+        self._receipts = {name for name in self._work.names() if name.removesuffix(".json").isdecimal()}
+        earlier = arrays.read_json(self._work, _JOB) if self._work.exists(_JOB) else {}
+        if earlier != job:
+            if self._receipts and earlier.get("generation") == self._generation and not overwrite:
+                raise InputError(
+                    f"{folder} holds unfinished work on {' '.join(earlier.get('sources', []))}. Run that "
+                    f"command again to finish it, or delete {self._work} to discard it"
+                )
+            folder.delete(UNFINISHED)
+            self._receipts.clear()
+        self._job = job
+
+    @classmethod
+    @contextmanager
+    def begin(cls, folder: Folder, job: dict[str, Any], append: bool, overwrite: bool) -> Iterator[Self]:
+        if append and overwrite:
+            raise InputError("--append and --overwrite exclude each other")
+        _check_is_ours(folder)
+        with folder.lock():
+            yield cls(folder, job, append, overwrite)
+
+    def start(self) -> None:
+        arrays.write_json(self._work, _JOB, self._job)
+
+    def finished(self, batch: Batch, fingerprint: str, skip_bad: bool) -> Receipt | None:
+        """The receipt of an earlier run for this batch, if its shards are still good."""
+        if (name := f"{batch.number}.json") not in self._receipts:
+            return None
+        with suppress(InputError, TypeError):
+            receipt = Receipt(**arrays.read_json(self._work, name))
+            same = receipt.fingerprint == fingerprint and (skip_bad or not receipt.skipped)
+            if same and self._has_shards(batch.number, receipt):
+                return receipt
+        self._work.delete(name)  # It must not outlive the shard that is about to be replaced.
+        return None
+
+    def _has_shards(self, number: int, receipt: Receipt) -> bool:
+        for name, table in ((FEATURES, receipt.features), (IVECTORS, receipt.ivectors)):
+            if table:
+                last = table[-1][2:]
+                if (
+                    self.folder.size(f"{name}/{shard_name(number)}")
+                    != last[OFFSET] + last[SIZE] + FOOTER_BYTES
+                ):
+                    return False
+        return True
+
+    def commit(self, catalogue: Catalogue, shards: int, provenance: dict[str, Any]) -> Manifest:
+        index, period = catalogue.finish(), catalogue.companions.ivector_period
+        live = {FEATURES: index["locations"]} | ({IVECTORS: index["ivector_locations"]} if period else {})
+        used = {name: np.unique(table[:, SLOT] // SHARD_SLOTS).tolist() for name, table in live.items()}
+        stored = sum(int(live[name][:, SIZE].sum()) + FOOTER_BYTES * len(used[name]) for name in live)
+        manifest = Manifest(
+            format=FORMAT_VERSION,
+            generation=self._generation,
+            shards=shards,
+            utterances=len(index["rows"]),
+            frames=int(index["rows"].sum()),
+            dim=catalogue.dim,
+            stored_bytes=stored + sum(array.nbytes for array in index.values()),
+            speakers=int(np.count_nonzero(index.get("speaker_names", 0) == ord("\n"))),
+            has_cmvn=catalogue.companions.cmvn,
+            ivector_dim=catalogue.ivector_dim,
+            ivector_period=period,
+            digest=content_digest(index, period),
+        )
+        self.folder.delete(manifest.index)
+        for name, array in index.items():
+            arrays.write_array(self.folder / manifest.index / name, array)
+        arrays.write_group(self.folder / manifest.index, provenance)
+        for name in live:
+            describe_shards(self.folder / name, shards)
+        arrays.write_group(self.folder, {"descant": asdict(manifest)})
+        self._sweep(manifest, used)
+        return manifest
+
+    def _sweep(self, manifest: Manifest, used: dict[str, list[int]]) -> None:
+        """Delete what the store no longer needs. After an append, readers may still use the last index."""
+        keep = {manifest.index, *used, *([self.base.manifest.index] if self.base else [])}
+        for name in self.folder.names():
+            if name not in keep and (
+                name.startswith("index-") or name.endswith(".partial") or name == IVECTORS
+            ):
+                self.folder.delete(name)
+        for name, numbers in used.items():
+            for unused in set((self.folder / name).names()) - {arrays.METADATA, *map(shard_name, numbers)}:
+                self.folder.delete(f"{name}/{unused}")
+        self.folder.delete(UNFINISHED)
+
+
+def keep_receipt(store: Folder, number: int, receipt: Receipt) -> None:
+    store.write(f"{UNFINISHED}/{number}.json", json.dumps(vars(receipt)).encode())
+
+
+def _check_is_ours(folder: Folder) -> None:
+    if folder.local and folder.local.exists() and not folder.local.is_dir():
+        raise InputError(f"{folder} is a file, and a store is a folder")
+    names = set(folder.names()) - {"lost+found"}
+    has_index = any(name.startswith("index-") for name in names) and FEATURES in names
+    if names and UNFINISHED not in names and not has_index:
+        raise InputError(f"{folder} holds other files and is not a store: name a new or empty folder")
+
+
+def _old_manifest(folder: Folder, append: bool, overwrite: bool) -> Manifest | None:
+    try:
+        old = read_manifest(folder)
+    except InputError:
+        if not overwrite:
+            raise
+        folder.write(f"{UNFINISHED}/{_JOB}", b"{}")
+        folder.delete(arrays.METADATA)
+        return None
+    if old and not (append or overwrite):
+        raise InputError(f"{folder} is already a store: pass --append to add to it, or --overwrite")
+    if not old and not overwrite and folder.exists(FEATURES) and not folder.exists(UNFINISHED):
+        raise InputError(f"{folder} is a store that has lost its {arrays.METADATA}: pass --overwrite")
+    return old
+
+
+class StoreWriter:
+    """Writes matrices to a store, which changes only if the `with` block ends without an error."""
+
+    def __init__(
+        self, url: str | Path, *, method: str | int = "auto", append: bool = False, overwrite: bool = False
+    ) -> None:
+        self._folder = Folder(url)
+        self._encoding = Encoding(self._folder, parse_method(method), False, 0, ".")
+        self._mode = append, overwrite
+        self._entries: list[Entry] = []
+        self._bytes = 0
+
+    def __enter__(self) -> Self:
+        with ExitStack() as lock:
+            self._transaction = lock.enter_context(Transaction.begin(self._folder, {}, *self._mode))
+            self._catalogue = Catalogue(self._transaction.base, Companions(), skip_bad=False)
+            self._transaction.start()
+            self._number = self._transaction.first_shard
+            self._failure: InputError | None = None
+            self._lock = lock.pop_all()
+        return self
+
+    def write(self, key: str, matrix: ArrayLike | CompressedMatrix) -> None:
+        """Add a matrix. A CompressedMatrix is stored as it is."""
+        with blame(f"key {key}"):
+            check_key(key)
+            matrix = matrix if isinstance(matrix, CompressedMatrix) else as_float32(matrix)
+            blob = compress_matrix(matrix, self._encoding.method)
+        self._entries.append(Entry(key, self._folder.url, 0, CompressedMatrix(blob)))
+        self._bytes += len(blob)
+        if len(self._entries) == SHARD_SLOTS or self._bytes >= SHARD_VALUES:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._failure:  # A caller who caught it must not commit a store that lacks a shard.
+            raise self._failure
+        batch = Batch(self._number, self._entries, {})
+        self._entries, self._bytes, self._number = [], 0, self._number + 1
+        try:
+            self._catalogue.add(batch.entries, encode_batch(batch, self._encoding))
+        except InputError as error:
+            self._failure = error
+            raise
+
+    def __exit__(self, error_type: type | None, *_: object) -> None:
+        with self._lock:
+            if error_type is None:
+                self._flush()
+                self._transaction.commit(self._catalogue, self._number, {})
