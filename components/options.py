@@ -2,16 +2,20 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
+import numpy as np
+
 from storage.errors import InputError
+from storage.wire import read_matrix_file
 
 T = TypeVar("T")
 REQUIRED: Any = object()
 MAX_DIM = 1 << 20
 
-_KEY = re.compile(r"(?<!\S)([A-Za-z_][\w.-]*)=")
+_KEY = re.compile(r"(?<![^\s)])([A-Za-z_][\w.-]*)=")
+_SHELL = re.compile(r"\$[{(\[]{0,2}\w{0,80}\}?|`[^`]{0,80}`")
 
 
 def parse_bool(text: str) -> bool:
@@ -42,21 +46,61 @@ def parse_ints(text: str) -> tuple[int, ...]:
     return tuple(parse_int(part) for part in text.split(","))
 
 
+def parse_matrix(text: str) -> np.ndarray:
+    """The name of a Kaldi matrix file, or the matrix itself as [ 1 2 ; 3 4 ]."""
+    if not (text.startswith("[") and text.endswith("]")):
+        return read_matrix_file(text)
+    return np.array([row.split() for row in text[1:-1].split(";")], np.float32)
+
+
+def format_matrix(matrix: np.ndarray) -> str:
+    rows = matrix.astype(np.float32).tolist()
+    return f"[ {' ; '.join(' '.join(f'{value:.9g}' for value in row) for row in rows)} ]"
+
+
+def refuse_shell_variables(lines: Iterable[str]) -> None:
+    if found := list(dict.fromkeys(word for line in lines for word in _SHELL.findall(line))):
+        raise InputError(
+            f"shell variables are left in it: {', '.join(found[:20])}. A recipe's script fills them in;"
+            " write their values here, or use the file that the script wrote"
+        )
+
+
+def _pairs(line: str) -> Iterator[tuple[str, str]]:
+    """A value runs up to the next key, unless it is in quotes."""
+    key = _KEY.search(line)
+    while key:
+        start = key.end()
+        if line[start : start + 1] in ("'", '"'):
+            end = line.find(line[start], start + 1)
+            following = _KEY.search(line, end + 1)
+            if end < 0 or line[end + 1 : following.start() if following else None].strip():
+                raise InputError(f"the quotes after {key[0][:80]} do not enclose its whole value")
+            yield key[1], line[start + 1 : end].strip()
+        else:
+            following = _KEY.search(line, start)
+            yield key[1], line[start : following.start() if following else None].strip()
+        key = following
+
+
 class Options:
-    """Remembers which keys were asked for, so that a misspelt one is an error."""
+    """Remembers which keys were asked for, so that a misspelt one is an error.
+
+    Of a repeated key the first value counts, as in Kaldi, whose own scripts write such lines.
+    """
 
     def __init__(self, line: str) -> None:
-        head, *pairs = _KEY.split(line)
-        self.kind = head.strip()
+        refuse_shell_variables([line])
+        self.kind = _KEY.split(line, 1)[0].strip()
         if len(self.kind.split()) != 1:
             raise InputError(f"expected one word and then key=value pairs, found '{line.strip()[:80]}'")
         self.values: dict[str, str] = {}
+        self.repeated: list[str] = []
         self._taken: set[str] = set()
-        for key, value in zip(pairs[::2], pairs[1::2], strict=True):
-            value = value.strip()
-            if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
-                value = value[1:-1]
-            self.values[key] = value
+        for key, value in _pairs(line):
+            if key in self.values:
+                self.repeated.append(key)
+            self.values.setdefault(key, value)
 
     def __contains__(self, key: str) -> bool:
         return key in self.values
@@ -74,11 +118,11 @@ class Options:
 
     def refuse_unused(self) -> None:
         if unused := [key for key in self.values if key not in self._taken]:
-            raise InputError(f"unknown or unsupported option: {', '.join(unused)}")
+            raise InputError(f"unknown or unsupported option: {', '.join(unused)[:200]}")
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
     """The lines that hold something other than a comment."""
-    for number, line in enumerate(text.splitlines(), 1):
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         if content := line.partition("#")[0].strip():
             yield number, content
