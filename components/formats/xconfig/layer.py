@@ -1,0 +1,124 @@
+"""One xconfig line while it is expanded, and what it can see of the lines before it."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from components.formats.config import parse_name
+from components.graph.descriptor import Descriptor, node, parse_descriptor
+from components.layers.base import MAX_PARAMETERS, require
+from components.options import MAX_DIM, Options, parse_dim, parse_float
+
+
+@dataclass(frozen=True)
+class MissingTransform:
+    """A fixed-affine-layer whose file does not exist."""
+
+    name: str
+    path: str
+    config: list[str]  # the nnet3 config of the layers before it
+    source: Descriptor  # the frames to pair with the labels
+    input_dim: int
+    output_dim: int
+
+
+# Gives the matrix with its bias column, or None to go on with random numbers of the right shape.
+Estimator = Callable[[MissingTransform], np.ndarray | None]
+
+
+@dataclass
+class Scope:
+    estimate: Estimator
+    names: list[str] = field(default_factory=list)  # of the layers, in order
+    results: dict[str, str | None] = field(default_factory=dict)  # each layer's last node; None for outputs
+    dims: dict[str, int] = field(default_factory=dict)  # of the nodes
+    config: list[str] = field(default_factory=list)
+    parameters: int = 0
+    computed_values: int = 0
+
+    def shorthand(self, word: str) -> Descriptor | None:
+        """[-2] is the layer before last, x@3 is x three frames on, and 3 is short for [-1]@3."""
+        name, at, offset = word.partition("@")
+        if re.fullmatch(r"[-+]?\d+", word):
+            name, at, offset = "[-1]", "@", word
+        if match := re.match(r"\[-(\d{1,6})\]", name):
+            require(0 < int(match[1]) <= len(self.names), f"there is no layer {match[0]}")
+            name = self.names[-int(match[1])] + name[match.end() :]
+        source = node(parse_name(name))
+        return Descriptor("Offset", (source,), (int(offset),)) if at and int(offset) else source
+
+    def resolve(self, name: str) -> Descriptor:
+        """A layer's name stands for its last node. Any other node goes by its own, such as output.affine."""
+        require(name in self.results or name in self.dims, f"{name[:80]} is not an earlier layer")
+        result = self.results.get(name, name)
+        require(result, f"{name} is an output, which other layers cannot read")
+        return node(str(result))
+
+
+class Layer:
+    """`value` and `dim` begin as the layer's input, and follow the last component added."""
+
+    def __init__(self, options: Options, scope: Scope) -> None:
+        self.options, self.scope, self.name = options, scope, options.take("name", parse_name)
+        require(self.name not in scope.results, f"two layers are named {self.name}")
+        require(not options.repeated, f"{', '.join(options.repeated[:5])} is given twice")
+        self.value, self.dim = node(self.name), 0
+        if options.kind != "input":
+            text = "@".join(part.strip() for part in options.take("input", str, "[-1]").split("@"))
+            self.value = parse_descriptor(text, scope.shorthand).substitute(scope.resolve)
+            self.dim = self.value.dim(scope.dims)
+
+    def take_dim(self) -> int:
+        """The layer's dim=, which is that of its input if left out or -1."""
+        return self.options.take("dim", parse_optional_dim, None) or self.dim
+
+    def settings(self, **defaults: float | None) -> str:
+        """The options that pass to a component as they are. One that defaults to None may be left empty."""
+        pairs = []
+        for name, default in defaults.items():
+            key = name.replace("_", "-")
+            if default is None and not self.options.take(key, str, ""):
+                continue
+            pairs.append(f"{key}={self.options.take(key, parse_float, default)}")
+        return " ".join(pairs)
+
+    def quoted_settings(self, key: str) -> str:
+        """Such as ng-affine-options="rank-in=10". Where they repeat a key, they go first and so win."""
+        text = self.options.take(key, str, "")
+        Options(f"{key} {text}")
+        return text
+
+    def input_node(self) -> str:
+        require(not self.value.function, f"the input of {self.options.kind} must be one layer's name")
+        return self.value.name
+
+    def declare(self, kind: str, name: str, dim: int, details: str) -> None:
+        require(dim <= MAX_DIM, f"{name} has {dim} dimensions, and the limit is {MAX_DIM}")
+        self.scope.config.append(f"{kind}-node name={name} {details}")
+        self.scope.dims[name] = dim
+        self.value, self.dim = node(name), dim
+
+    def component(self, name: str, kind: str, settings: str, dim: int) -> None:
+        self.scope.config.append(f"component name={name} type={kind} {settings}".rstrip())
+        self.declare("component", name, dim, f"component={name} input={self.value}")
+
+    def add(
+        self, suffix: str, kind: str, settings: str = "", dim: int | None = None, splices: int = 1
+    ) -> None:
+        """A component that maps `value` to `dim` dimensions, or with None keeps the dimension."""
+        # Counted here so that an absurd network is refused before any of it is allocated.
+        self.scope.parameters += self.dim * (splices * dim if dim else 1)
+        require(self.scope.parameters <= MAX_PARAMETERS, f"there are more than {MAX_PARAMETERS} parameters")
+        dims = f"dim={self.dim}" if dim is None else f"input-dim={self.dim} output-dim={dim}"
+        name = f"{self.name}.{suffix}" if suffix else self.name
+        self.component(name, kind, f"{dims} {settings}", dim or self.dim)
+
+
+def parse_optional_dim(text: str) -> int | None:
+    return None if text == "-1" else parse_dim(text)
+
+
+def delayed(value: Descriptor, frames: int) -> Descriptor:
+    return Descriptor("Offset", (value,), (frames,)) if frames else value
