@@ -20,17 +20,32 @@ class Codec:
     parse: Callable[[str], Any] = str
 
 
-def _read_dim(reader: Reader) -> int:
-    try:
-        return parse_dim(str(reader.int()))
-    except ValueError as error:
-        raise InputError(str(error)) from error
+def _number(
+    read: Callable[[Reader], Any], write: Callable[[Writer, Any], None], parse: Callable[[str], Any]
+) -> Codec:
+    """A number in a model has the limits that it has in a config."""
+
+    def checked(reader: Reader) -> Any:
+        value = read(reader)
+        try:
+            return parse(repr(value))
+        except ValueError as error:
+            raise InputError(f"bad value {value!r:.40}: {error}") from error
+
+    return Codec(checked, write, parse)
 
 
-INT = Codec(Reader.int, Writer.int, parse_int)
-DIM = Codec(_read_dim, Writer.int, parse_dim)
-FLOAT = Codec(Reader.float, Writer.float, parse_float)
-DOUBLE = Codec(Reader.float, Writer.double, parse_float)
+def finite(array: np.ndarray) -> np.ndarray:
+    """The array, unless it has a value that float32 cannot hold."""
+    if not -3e38 < array.min(initial=0) <= array.max(initial=0) < 3e38:
+        raise InputError("it holds NaN or infinity")
+    return array
+
+
+INT = _number(Reader.int, Writer.int, parse_int)
+DIM = _number(Reader.int, Writer.int, parse_dim)
+FLOAT = _number(Reader.float, Writer.float, parse_float)
+DOUBLE = _number(Reader.float, Writer.double, parse_float)
 BOOL = Codec(Reader.bool, Writer.bool, parse_bool)
 FLAG = Codec(lambda reader: True, lambda writer, value: None, parse_bool)  # the token alone means true
 INTS = Codec(
@@ -38,8 +53,14 @@ INTS = Codec(
     lambda writer, value: writer.int_vector(np.array(value, np.int32)),
     parse_ints,
 )
-VECTOR = Codec(Reader.vector, lambda writer, value: writer.vector(np.ascontiguousarray(value, np.float32)))
-MATRIX = Codec(Reader.matrix, lambda writer, value: writer.matrix(np.ascontiguousarray(value, np.float32)))
+VECTOR = Codec(
+    lambda reader: finite(reader.vector()),
+    lambda writer, value: writer.vector(np.ascontiguousarray(value, np.float32)),
+)
+MATRIX = Codec(
+    lambda reader: finite(reader.matrix()),
+    lambda writer, value: writer.matrix(np.ascontiguousarray(value, np.float32)),
+)
 
 
 @dataclass(frozen=True)
@@ -68,7 +89,7 @@ def read_fields(reader: Reader, fields: Sequence[Field], closing: Sequence[str])
     while (token := reader.token()) not in closing:
         if token not in positions:
             raise InputError(f"unexpected token {token[:60]!r}")
-        index = positions.pop(token)
+        index = positions[token]
         while index < len(fields) and fields[index].token in (token, ""):
             with blame(token):
                 values[fields[index].name] = fields[index].codec.read(reader)
@@ -90,9 +111,13 @@ def write_fields(writer: Writer, fields: Sequence[Field], owner: object) -> None
             field.codec.write(writer, value)
 
 
+def default_fields(fields: Sequence[Field]) -> Values:
+    return {field.name: field.default for field in fields if field.default is not REQUIRED}
+
+
 def configure_fields(options: Options, fields: Sequence[Field]) -> Values:
     """The fields that a config line sets, and the defaults of the rest."""
-    values = {field.name: field.default for field in fields if field.default is not REQUIRED}
+    values = default_fields(fields)
     for field in fields:
         if field.key:
             values[field.name] = options.take(field.key, field.codec.parse, field.default)

@@ -6,7 +6,7 @@ import numpy as np
 
 from components.graph.descriptor import NAME, node, parse_descriptor
 from components.graph.network import Network, Node
-from components.layers.base import MAX_PARAMETERS, TYPES, Component, require
+from components.layers.base import TYPES, Budget, Component, require
 from components.options import Options, parse_dim, parse_int
 from storage.errors import InputError, blame
 
@@ -53,7 +53,7 @@ def build_network(lines: Iterable[tuple[int, str]], rng: np.random.Generator) ->
     """A freshly initialised network, from config lines and the line numbers to blame for them."""
     nodes: list[Node] = []
     components: dict[str, Component] = {}
-    unsupported, size = [], 0
+    unsupported, budget = [], Budget()
     for number, line in lines:
         with blame(f"line {number}"):
             options = Options(line)
@@ -66,9 +66,7 @@ def build_network(lines: Iterable[tuple[int, str]], rng: np.random.Generator) ->
                 unsupported.append(f"{name} ({kind}, line {number})")
                 continue
             with blame(f"component {name}"):
-                components[name] = TYPES[kind].from_config(options, rng)
-            size += components[name].parameters.size + components[name].statistics.size
-            require(size <= MAX_PARAMETERS, f"the network has more than {MAX_PARAMETERS} parameters")
+                components[name] = budget.admit(TYPES[kind].from_config(options, rng))
     if unsupported:
         raise InputError(f"unsupported components: {', '.join(unsupported)}")
     return Network(nodes, components)

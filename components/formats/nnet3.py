@@ -4,10 +4,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from components.fields import VECTOR
+from components.formats import stock_form
 from components.formats.config import format_node, parse_node
 from components.formats.transition_model import TransitionModel
 from components.graph.network import MAX_NODES, Network, Node
-from components.layers.base import TYPES, Component, require
+from components.layers.base import TYPES, Budget, Component, require
+from components.layers.parametric_relu import ParametricRelu
 from components.options import Options
 from storage.errors import InputError, blame
 from storage.wire import Reader, Writer
@@ -18,6 +21,7 @@ class Model:
     network: Network
     transitions: TransitionModel | None = None  # None for a raw model
     priors: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
+    nnet1: bool = False  # whether its file is nnet1's, which holds neither of the two above
 
 
 def read_model(reader: Reader) -> Model:
@@ -34,7 +38,13 @@ def read_model(reader: Reader) -> Model:
         reader.expect(token)
         reader.int()
     reader.expect("<Priors>")
-    return Model(network, transitions, reader.vector())
+    with blame("<Priors>"):
+        priors = VECTOR.read(reader)
+        outputs = network.dims.get("output")
+        require(len(priors) in (0, outputs), f"there are {len(priors)}, for {outputs} outputs")
+        require(priors.min(initial=0) >= 0, "one is negative")
+    network.context()  # refuses a model that could not be written again
+    return Model(network, transitions, priors)
 
 
 def write_model(writer: Writer, model: Model) -> None:
@@ -51,6 +61,7 @@ def write_model(writer: Writer, model: Model) -> None:
 
 def _read_network(reader: Reader) -> Network:
     opening = reader.token()
+    require(opening != "<Nnet>", "this is an nnet2 model, which is not supported")
     require(opening == "<Nnet3>", f"not an nnet3 model: it has {opening[:40]!r} where <Nnet3> should be")
     nodes: list[Node] = []
     while line := reader.line().strip() or (not nodes and reader.line().strip()):
@@ -61,20 +72,21 @@ def _read_network(reader: Reader) -> Network:
     count = reader.int()
     require(0 <= count <= MAX_NODES, f"the model claims {count} components")
     components: dict[str, Component] = {}
-    unsupported = []
+    unsupported, budget = [], Budget()
     for _ in range(count):
         reader.expect("<ComponentName>")
         name, kind = reader.token(), reader.token().strip("<>")
-        with blame(f"component {name} ({kind[:60]})"):
-            if kind in TYPES:
-                components[name] = TYPES[kind].read(reader)
+        require(name not in components, f"two components are named {name}")
+        with blame(f"component {name[:200]} ({kind[:60]})"):
+            if kind in TYPES and kind != ParametricRelu.kind:
+                components[name] = budget.admit(TYPES[kind].read(reader))
             else:
                 unsupported.append(f"{name} ({kind})")
                 _skip_past(reader, f"</{kind}>".encode())
     if unsupported:
         raise InputError(f"unsupported components: {', '.join(unsupported)}")
     reader.expect("</Nnet3>")
-    return Network(nodes, components)
+    return Network(*stock_form.recognize(nodes, components))
 
 
 def _skip_past(reader: Reader, closing: bytes) -> None:
@@ -87,11 +99,12 @@ def _skip_past(reader: Reader, closing: bytes) -> None:
 
 
 def _write_network(writer: Writer, network: Network) -> None:
+    nodes, components = stock_form.expand(list(network.nodes.values()), network.components)
     writer.token("<Nnet3>")
-    writer.bytes("\n".join(["", *map(format_node, network.nodes.values()), "\n"]).encode())
+    writer.bytes("\n".join(["", *map(format_node, nodes), "\n"]).encode())
     writer.token("<NumComponents>")
-    writer.int(len(network.components))
-    for name, component in network.components.items():
+    writer.int(len(components))
+    for name, component in components.items():
         writer.newline()
         writer.token("<ComponentName>")
         writer.token(name)

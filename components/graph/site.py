@@ -1,6 +1,6 @@
 """What a component is given while it records its operations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 
 from components.backends.reference import Array, Backend
 from components.graph.arena import Arena
+from components.natural_gradient import Preconditioner
 
 
 class Mode(Enum):
@@ -20,6 +21,19 @@ class Mode(Enum):
 def rows(activations: Array) -> Array:
     """A (time, batch, dim) array, or a column range of one, as a matrix without a copy."""
     return activations.reshape(activations.shape[0] * activations.shape[1], activations.shape[2])
+
+
+def _assign(target: Array, function: Callable[..., Array], *arguments: Any) -> None:
+    target[...] = function(*arguments).reshape(target.shape)
+
+
+@dataclass(frozen=True)
+class RowSurvey:
+    """Natural gradient at this step, for a component whose parameters are vectors."""
+
+    sides: Sequence[Preconditioner]  # one for each of its `row_estimations`
+    starting: bool  # fit the estimates to this minibatch before using them
+    refreshing: bool
 
 
 @dataclass
@@ -35,6 +49,7 @@ class Site:
     parameters: Array
     statistics: Array
     gradient: Array | None  # shaped like `parameters`, if the component is being trained
+    survey: RowSurvey | None = None
     memo: Any = None  # whatever the forward pass leaves for the backward one
     _held: list[Array] = field(default_factory=list)
 
@@ -50,6 +65,29 @@ class Site:
         """A buffer, by default of the parameters' type, that lasts until the backward pass is done."""
         self._held.append(self.arena.take(shape, dtype or self.ops.dtype))
         return self._held[-1]
+
+    def assign(self, target: Array, function: Callable[..., Array], *arguments: Any) -> None:
+        """Record target = function(*arguments), which is plain array code that never waits for the device.
+
+        Activations of reduced precision are converted on the way in and out, so `function` never sees them.
+        """
+        copies: list[Array] = []
+
+        def widened(array: Any, read: bool) -> Any:
+            if getattr(array, "dtype", None) is None or not array.dtype == narrow != self.ops.dtype:
+                return array
+            copies.append(self.arena.take(array.shape, self.ops.dtype))
+            if read:
+                self.ops.scaled_copy(rows(copies[-1]), rows(array))
+            return copies[-1]
+
+        narrow = self.ops.activation_dtype
+        sources, result = [widened(argument, True) for argument in arguments], widened(target, False)
+        self.ops.emit(_assign, result, function, *sources)
+        if result is not target:
+            self.ops.scaled_copy(rows(target), rows(result))
+        for copy in copies:
+            self.arena.release(copy)
 
     def release(self) -> None:
         while self._held:

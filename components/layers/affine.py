@@ -1,14 +1,34 @@
 """The components that multiply their input by a matrix. `graph.product` records their operations."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 
-from components.fields import BOOL, DOUBLE, FLOAT, INT, MATRIX, VECTOR, Field, Values, legacy, optional
-from components.layers.base import RATE_FIELDS, Component, Updatable, random_normal, require
+from components.backends.reference import Array, Backend
+from components.fields import (
+    BOOL,
+    DOUBLE,
+    FLOAT,
+    INT,
+    MATRIX,
+    VECTOR,
+    Field,
+    Values,
+    finite,
+    legacy,
+    optional,
+)
+from components.layers.base import (
+    RATE_FIELDS,
+    Component,
+    Updatable,
+    UpdateRule,
+    random_normal,
+    require,
+)
 from components.natural_gradient import Estimation, padded
-from components.options import Options, parse_dim, parse_float
-from storage.wire import read_matrix_file
+from components.options import MAX_DIM, Options, parse_dim, parse_float, parse_matrix
 
 LINEAR = Field("<LinearParams>", "linear", MATRIX)
 BIAS = Field("<BiasParams>", "bias", VECTOR)
@@ -18,7 +38,7 @@ USE_NATURAL_GRADIENT = Field(
 )
 RANKS = (Field("<RankInOut>", "rank_in", INT, -1, "rank-in"), Field("", "rank_out", INT, -1, "rank-out"))
 HISTORY = Field("<NumSamplesHistory>", "history", FLOAT, 2000.0, "num-samples-history")
-_ALPHA = Field("<Alpha>", "alpha", FLOAT, 4.0, "alpha")
+ALPHA = Field("<Alpha>", "alpha", FLOAT, 4.0, "alpha")
 _PERIOD = Field("<UpdatePeriod>", "update_period", INT, 4, "update-period")
 
 
@@ -63,8 +83,9 @@ class Product(Component):
         if "matrix" not in options:
             values.update(random_weights(options, rng, 1, cls.biased))
             return
-        matrix = read_matrix_file(options.take("matrix", str))
+        matrix = finite(options.take("matrix", parse_matrix))
         require(matrix.size and matrix.shape[1] > cls.biased, "the matrix is empty")
+        require(max(matrix.shape) <= MAX_DIM, f"a dimension may not exceed {MAX_DIM}")
         linear = matrix[:, :-1] if cls.biased else matrix
         values.update(linear=linear, bias=matrix[:, -1] if cls.biased else ())
         for key, size in zip(("output-dim", "input-dim"), linear.shape, strict=True):
@@ -95,6 +116,34 @@ class TrainedProduct(Product, Updatable):
 class Affine(TrainedProduct):
     kind = "AffineComponent"
     fields = (*RATE_FIELDS, LINEAR, BIAS, ORTHONORMAL)
+
+
+class AffineTransform(Affine):
+    """nnet1's affine layer. An nnet3 file holds it as a plain AffineComponent, without these two settings."""
+
+    bias_rate_factor: float
+    max_norm: float  # of each row of weights; 0 for no limit
+
+    def update_rules(self) -> list[UpdateRule]:
+        (rule,) = super().update_rules()
+        return [replace(rule, rate_factor=max(self.learning_rate_factor, self.bias_rate_factor))]
+
+    def before_update(self, ops: Backend, gradient: Array) -> None:
+        """One rule covers the weights and the bias, so the slower of the two has its gradient scaled down."""
+        if self.bias_rate_factor < self.learning_rate_factor:
+            bias = gradient[:, self.columns : self.columns + 1]
+            ops.emit(ops.xp.multiply, bias, self.bias_rate_factor / self.learning_rate_factor, bias)
+        elif self.learning_rate_factor < self.bias_rate_factor:
+            linear = gradient[:, : self.columns]
+            ops.emit(ops.xp.multiply, linear, self.learning_rate_factor / self.bias_rate_factor, linear)
+
+    def after_update(self, ops: Backend, parameters: Array) -> None:
+        def limit(linear: Array) -> None:
+            norms = ops.xp.sqrt((linear * linear).sum(axis=1, keepdims=True))
+            linear /= ops.xp.maximum(norms / self.max_norm, 1)
+
+        if self.max_norm > 0:
+            ops.emit(limit, parameters[:, : self.columns])
 
 
 class PreconditionedProduct(TrainedProduct):
@@ -142,7 +191,7 @@ class NaturalGradientAffine(PreconditionedProduct):
         ORTHONORMAL,
         _PERIOD,
         HISTORY,
-        _ALPHA,
+        ALPHA,
         legacy("<MaxChangePerSample>", "max_change_per_sample", FLOAT),
         legacy("<UpdateCount>", "update_count", DOUBLE),
         legacy("<ActiveScalingCount>", "active_scaling_count", DOUBLE),
@@ -159,7 +208,7 @@ class Linear(PreconditionedProduct):
         ORTHONORMAL,
         USE_NATURAL_GRADIENT,
         *RANKS,
-        _ALPHA,
+        ALPHA,
         HISTORY,
         _PERIOD,
     )

@@ -5,17 +5,19 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from components.backends.reference import Array
+from components.backends.reference import Array, Backend
 from components.fields import (
     BOOL,
     FLOAT,
     Field,
     Values,
     configure_fields,
+    default_fields,
     optional,
     read_fields,
     write_fields,
 )
+from components.natural_gradient import Estimation
 from components.options import Options
 from storage.errors import InputError
 from storage.wire import Reader, Writer
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from components.graph.site import Site
 
 MAX_PARAMETERS = 1 << 30
+MAX_STATISTICS = 1 << 24
 
 TYPES: dict[str, type["Component"]] = {}
 
@@ -90,6 +93,11 @@ class Component:
         return cls(values)
 
     @classmethod
+    def build(cls, **values: Any) -> Self:
+        """From these fields, and the defaults of the rest."""
+        return cls({**default_fields(cls.fields), **values})
+
+    @classmethod
     def read(cls, reader: Reader) -> Self:
         """Read what follows the opening token. Some old models close with that token again."""
         return cls(read_fields(reader, cls.fields, (f"</{cls.kind}>", f"<{cls.kind}>")))
@@ -121,6 +129,16 @@ class Component:
         """Rules that cover `parameters` in order. None, for a component that is never trained."""
         return []
 
+    def row_estimations(self) -> list[Estimation]:
+        """Natural gradient's settings for each parameter vector, if it is used. See `Site.survey`."""
+        return []
+
+    def before_update(self, ops: Backend, gradient: Array) -> None:
+        """Record any change to the finished gradient."""
+
+    def after_update(self, ops: Backend, parameters: Array) -> None:
+        """Record any constraint on the updated parameters."""
+
     def forward(self, site: "Site", x: Array, y: Array) -> None:
         """Record the operations that overwrite y. Both arrays are contiguous, and (time, batch, dim)."""
         raise TypeError(f"{self.kind} is not applied frame by frame")
@@ -128,6 +146,20 @@ class Component:
     def backward(self, site: "Site", x: Array, y: Array, dy: Array, dx: Array) -> None:
         """Record the operations that overwrite dx, and `site.gradient` if there is one."""
         raise TypeError(f"{self.kind} is not applied frame by frame")
+
+
+class Budget:
+    """Stops a short description of a vast network before it fills the memory."""
+
+    def __init__(self) -> None:
+        self._parameters = self._statistics = 0
+
+    def admit(self, component: Component) -> Component:
+        self._parameters += component.parameters.size
+        self._statistics += component.statistics.size
+        require(self._parameters <= MAX_PARAMETERS, f"the network has more than {MAX_PARAMETERS} parameters")
+        require(self._statistics <= MAX_STATISTICS, f"the network has more than {MAX_STATISTICS} statistics")
+        return component
 
 
 RATE_FIELDS = (

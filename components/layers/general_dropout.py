@@ -1,54 +1,96 @@
-"""Dropout with a mask that a sequence keeps over time."""
+"""Dropout with a mask that a sequence keeps over time, and SpecAugment's masking of frequencies."""
 
+import numpy as np
+
+from components import matrix
 from components.backends.reference import Array
 from components.fields import DIM, FLAG, FLOAT, INT, Field, Values, optional
 from components.graph.site import Site, rows
 from components.layers.base import Component, require
 
+MAX_REGIONS = 100
+
 
 class GeneralDropout(Component):
+    """One mask of block-dim values serves every block of columns, and time-period frames (0: all)."""
+
     kind = "GeneralDropoutComponent"
     fields = (
         Field("<Dim>", "dim", DIM, key="dim"),
         Field("<BlockDim>", "block_dim", DIM, 0, "block-dim"),
         Field("<TimePeriod>", "time_period", INT, 0, "time-period"),
         Field("<DropoutProportion>", "dropout_proportion", FLOAT, 0.5, "dropout-proportion"),
+        optional("<SpecAugmentMaxProportion>", "max_masked", FLOAT, 0.0, "specaugment-max-proportion"),
+        optional("<SpecAugmentMaxRegions>", "max_regions", INT, 1, "specaugment-max-regions"),
         optional("<TestMode>", "test_mode", FLAG, False, "test-mode"),
         optional("<Continuous>", "continuous", FLAG, False, "continuous"),
     )
     block_dim: int
     time_period: int
     dropout_proportion: float
+    max_masked: float
+    max_regions: int
     test_mode: bool
     continuous: bool
 
     def assemble(self, values: Values) -> None:
         self.block_dim = self.block_dim or self.dim
+        require(self.dim % self.block_dim == 0, "block-dim must divide dim")
+        require(self.time_period >= 0, "time-period cannot be negative")
         require(0 <= self.dropout_proportion < 1, "dropout-proportion must be at least 0 and below 1")
-        require(self.fusable, "block-dim and time-period are not supported")
+        require(0 <= self.max_masked <= 1, "specaugment-max-proportion must be between 0 and 1")
+        if not self.max_masked:
+            self.max_regions = 1  # Kaldi cannot read the one token without the other
+        require(0 < self.max_regions <= MAX_REGIONS, f"specaugment-max-regions must be 1 to {MAX_REGIONS}")
+        require(not (self.max_masked and self.continuous), "SpecAugment cannot be continuous")
 
     @property
     def fusable(self) -> bool:
         """Whether `mask` says all that this component does."""
         return self.block_dim == self.dim and self.time_period == 0
 
-    def mask(self, site: Site, batch: int) -> Array | None:
-        """Record the drawing of a (batch, dim) mask, unless dropout is off."""
+    def mask(self, site: Site, count: int) -> Array | None:
+        """Record the drawing of a (count, block-dim) mask, unless dropout is off."""
         if self.test_mode or not site.training:
             return None
-        mask = site.scratch((batch, self.dim))
-        site.ops.dropout_mask(mask, site.controls, site.salt, self.dropout_proportion, self.continuous)
+        mask = site.scratch((count, self.block_dim))
+        if self.max_masked:
+            site.assign(mask, self._frequency_masks, site, count)
+        else:
+            site.ops.dropout_mask(mask, site.controls, site.salt, self.dropout_proportion, self.continuous)
         return mask
 
+    def _frequency_masks(self, site: Site, count: int) -> Array:
+        """A band of zeros on a circle of bins. Each further region mirrors half the circle, to split it."""
+        xp, size = site.ops.xp, self.block_dim
+        draws = site.ops.uniform((self.max_regions + 1, count, 1), site.controls, site.salt)
+        widths = (draws[0] * (int(size * self.max_masked + 0.5) + 1)).astype(np.int32)
+        band_start, *mirror_starts = (draws[1:] * size).astype(np.int32)
+        bins, half = xp.arange(size), size // 2
+        for start in mirror_starts:
+            along = (bins - start) % size
+            bins = xp.where(along <= half, start + half - along, bins)
+        return (bins - band_start) % size >= widths
+
     def forward(self, site: Site, x: Array, y: Array) -> None:
-        site.memo = self.mask(site, x.shape[1])
+        periods = site.times // self.time_period if self.time_period else np.zeros_like(site.times)
+        distinct, mask_of_time = np.unique(periods, return_inverse=True)
+        site.memo = self.mask(site, len(distinct) * x.shape[1]), site.arena.constant(mask_of_time)
         self._apply(site, x, y)
 
     def backward(self, site: Site, x: Array, y: Array, dy: Array, dx: Array) -> None:
         self._apply(site, dy, dx)
 
     def _apply(self, site: Site, source: Array, target: Array) -> None:
-        if site.memo is None:
+        mask, mask_of_time = site.memo
+        if mask is None:
             site.ops.scaled_copy(rows(target), rows(source))
+        elif self.fusable:
+            site.ops.apply_mask(target, source, mask)
         else:
-            site.ops.apply_mask(target, source, site.memo)
+            site.assign(target, self._masked, source, mask, mask_of_time)
+
+    def _masked(self, source: Array, mask: Array, mask_of_time: Array) -> Array:
+        length, batch, _ = source.shape
+        masks = matrix.take_rows(mask.reshape(-1, batch, 1, self.block_dim), mask_of_time)
+        return source.reshape(length, batch, -1, self.block_dim) * masks

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from components import matrix
 from components.backends.arguments import Activation, ActivationKind
 from components.backends.reference import Array
 from components.fields import DIM, DOUBLE, FLOAT, VECTOR, Field, Values, optional
@@ -101,6 +102,17 @@ class Sigmoid(SelfRepairing):
     kind = "SigmoidComponent"
     activation_kind = ActivationKind.SIGMOID
     default_lower = 0.05
+
+
+class Softmax(Nonlinear):
+    kind = "SoftmaxComponent"
+    floor = 1e-20  # so that its logarithm is finite
+
+    def forward(self, site: Site, x: Array, y: Array) -> None:
+        site.assign(y, lambda x: site.ops.xp.maximum(matrix.softmax(x), self.floor), x)
+
+    def backward(self, site: Site, x: Array, y: Array, dy: Array, dx: Array) -> None:
+        site.assign(dx, matrix.softmax_backward, y, dy)
 
 
 class LogSoftmax(Nonlinear):

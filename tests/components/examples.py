@@ -1,5 +1,7 @@
 """Config settings for every component type. The contract suite runs on each entry."""
 
+import re
+
 import numpy as np
 
 from components.formats.files import network_from_text
@@ -11,17 +13,42 @@ EXAMPLES = [
     "AffineComponent input-dim=7 output-dim=5 max-change=0.5 orthonormal-constraint=1",
     "BatchNormComponent dim=6 target-rms=0.5",
     "BatchNormComponent dim=6 block-dim=3 epsilon=0.01",
+    "BlockAffineComponent input-dim=6 output-dim=9 num-blocks=3 bias-mean=0.5 max-change=0.75",
+    "DropoutComponent dim=6 dropout-proportion=0.25",
+    "DropoutComponent dim=6 dropout-proportion=0.25 dropout-per-frame=true",
+    "ElementwiseProductComponent input-dim=6 output-dim=3",
+    "ElementwiseProductComponent input-dim=8 output-dim=2",
     "FixedAffineComponent input-dim=7 output-dim=5",
+    "FixedBiasComponent dim=6",
+    "FixedScaleComponent dim=6",
+    "FixedScaleComponent dim=6 scale=0.5",
+    "GeneralDropoutComponent dim=6 block-dim=3 time-period=2",
+    "GeneralDropoutComponent dim=12 specaugment-max-proportion=0.5 specaugment-max-regions=3",
     "GeneralDropoutComponent dim=6 dropout-proportion=0.3",
     "GeneralDropoutComponent dim=6 dropout-proportion=0.3 continuous=true",
     "LinearComponent input-dim=7 output-dim=9 l2-regularize=0.01 orthonormal-constraint=-1 update-period=2",
     "LogSoftmaxComponent dim=70",
     "NaturalGradientAffineComponent input-dim=7 output-dim=5 learning-rate-factor=0.5 bias-mean=1 rank-in=3",
     "NaturalGradientAffineComponent input-dim=3 output-dim=1",
+    "NaturalGradientPerElementScaleComponent dim=6 param-stddev=0.3 rank=2 update-period=2 alpha=2",
     "NoOpComponent dim=6",
+    "NormalizeComponent dim=6 target-rms=0.5",
+    "NormalizeComponent input-dim=6 block-dim=3 add-log-stddev=true",
+    "ParametricReluComponent dim=6 beta=0.25 alpha-learn-rate-coef=0.5 beta-learn-rate-coef=2 momentum=0.5",
+    "PerElementOffsetComponent dim=6 block-dim=3 param-stddev=0.3",
+    "PerElementOffsetComponent dim=6 param-mean=1 use-natural-gradient=false",
+    "PerElementScaleComponent dim=6 param-mean=0.5 param-stddev=0.3 l2-regularize=0.01",
+    "PermuteComponent column-map=2,0,1,5,3,4",
+    "PnormComponent input-dim=6 output-dim=2",
     "RectifiedLinearComponent dim=6",
     "RectifiedLinearComponent dim=6 block-dim=2",
+    "ScaleAndOffsetComponent dim=6 max-change=0.75",
+    "ScaleAndOffsetComponent dim=6 block-dim=3 rank=1",
     "SigmoidComponent dim=6",
+    "SoftmaxComponent dim=6",
+    "SpecAugmentTimeMaskComponent dim=6 zeroed-proportion=0.2 time-mask-max-frames=3",
+    "SumGroupComponent sizes=1,3,2",
+    "SumGroupComponent input-dim=6 output-dim=2",
     "TanhComponent dim=6",
     "TdnnComponent input-dim=7 output-dim=5 time-offsets=2,-1,0 alpha-in=2 rank-out=2",
     "TdnnComponent input-dim=7 output-dim=5 time-offsets=-3,0 use-bias=false use-natural-gradient=false",
@@ -46,3 +73,14 @@ def config_around(example):
 
 def network_around(example):
     return randomize(network_from_text(config_around(example)))
+
+
+NUMBER = re.compile(r"(?<![\w.])-?\d+\.?\d*(?:e[-+]?\d+)?")
+
+
+def assert_same_dump(ours, theirs, numbers=True):
+    """Text models agree in every token, and in every number up to rounding."""
+    assert NUMBER.sub("#", ours).split() == NUMBER.sub("#", theirs).split()
+    if numbers:
+        values = (np.array(NUMBER.findall(text), float) for text in (ours, theirs))
+        np.testing.assert_allclose(*values, rtol=2e-5, atol=1e-6)

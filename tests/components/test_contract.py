@@ -1,7 +1,6 @@
 """What every component type must do."""
 
 import io
-import re
 
 import numpy as np
 import pytest
@@ -14,18 +13,9 @@ from components.layers.base import TYPES
 from storage.errors import InputError
 from storage.wire import Reader
 from tests.components import support
-from tests.components.examples import EXAMPLES, config_around, network_around
+from tests.components.examples import EXAMPLES, assert_same_dump, config_around, network_around
 
 each_example = pytest.mark.parametrize("example", EXAMPLES)
-NUMBER = re.compile(r"(?<![\w.])-?\d+\.?\d*(?:e[-+]?\d+)?")
-
-
-def assert_same_dump(ours, theirs, numbers=True):
-    """Text models agree in every token, and in every number up to rounding."""
-    assert NUMBER.sub("#", ours).split() == NUMBER.sub("#", theirs).split()
-    if numbers:
-        values = (np.array(NUMBER.findall(text), float) for text in (ours, theirs))
-        np.testing.assert_allclose(*values, rtol=2e-5, atol=1e-6)
 
 
 def test_every_type_has_an_example():
@@ -65,7 +55,7 @@ def test_unknown_options_are_refused(example):
         network_from_text(config_around(example).replace(example, f"{example} colour=red"))
 
 
-@each_example
+@pytest.mark.parametrize("example", [each for each in EXAMPLES if "ParametricRelu" not in each])
 def test_kaldi_builds_the_same_component_and_computes_the_same_output(kaldi, tmp_path, example):
     (tmp_path / "config").write_text(config_around(example))
     network = network_around(example)

@@ -1,0 +1,113 @@
+"""Masks of zeros and ones that leave what they keep unscaled."""
+
+import operator
+
+import numpy as np
+
+from components.backends.arguments import Control
+from components.backends.reference import Array
+from components.fields import BOOL, DIM, FLAG, FLOAT, INT, Field, Values, optional
+from components.graph.site import Site, rows
+from components.layers.base import Component, require
+from components.options import REQUIRED
+
+
+class Masking(Component):
+    test_mode: bool
+
+    def mask(self, site: Site, batch: int) -> Array | None:
+        """Record the making of what multiplies the input. None leaves the input as it is."""
+        return None
+
+    def forward(self, site: Site, x: Array, y: Array) -> None:
+        site.memo = self.mask(site, x.shape[1])
+        self._apply(site, x, y)
+
+    def backward(self, site: Site, x: Array, y: Array, dy: Array, dx: Array) -> None:
+        self._apply(site, dy, dx)
+
+    def _apply(self, site: Site, source: Array, target: Array) -> None:
+        if site.memo is None:
+            site.ops.scaled_copy(rows(target), rows(source))
+        else:
+            site.assign(target, operator.mul, source, site.memo)
+
+
+class Dropout(Masking):
+    """Outside training, it multiplies by the share that it would keep."""
+
+    kind = "DropoutComponent"
+    fields = (
+        Field("<Dim>", "dim", DIM, key="dim"),
+        Field("<DropoutProportion>", "dropout_proportion", FLOAT, REQUIRED, "dropout-proportion"),
+        Field("<DropoutPerFrame>", "per_frame", BOOL, False, "dropout-per-frame"),
+        Field("<TestMode>", "test_mode", BOOL, False, "test-mode"),
+    )
+    dropout_proportion: float
+    per_frame: bool
+
+    def assemble(self, values: Values) -> None:
+        require(0 <= self.dropout_proportion <= 1, "dropout-proportion must be between 0 and 1")
+
+    def mask(self, site: Site, batch: int) -> Array:
+        random = site.training and not self.test_mode
+        shape = (len(site.times), batch, 1 if self.per_frame else self.dim) if random else (1,)
+
+        def draw() -> Array:
+            scheduled = site.controls[Control.DROPOUT : Control.DROPOUT + 1]
+            proportion = site.ops.xp.where(scheduled < 0, self.dropout_proportion, scheduled)
+            return (
+                site.ops.uniform(shape, site.controls, site.salt) >= proportion if random else 1 - proportion
+            )
+
+        mask = site.scratch(shape)
+        site.assign(mask, draw)
+        return mask
+
+
+class SpecAugmentTimeMask(Masking):
+    """Each sequence alternates between runs of kept frames and runs of zeroed ones, of random lengths."""
+
+    kind = "SpecAugmentTimeMaskComponent"
+    fields = (
+        Field("<Dim>", "dim", DIM, key="dim"),
+        Field("<ZeroedProportion>", "zeroed", FLOAT, 0.25, "zeroed-proportion"),
+        Field("<TimeMaskMaxFrames>", "longest_zeroed", INT, 10, "time-mask-max-frames"),
+        optional("<TestMode>", "test_mode", FLAG, False),
+    )
+    zeroed: float
+    longest_zeroed: int
+
+    def assemble(self, values: Values) -> None:
+        require(self.longest_zeroed > 1, "time-mask-max-frames must be above 1")
+        require(
+            self.zeroed == 0 or 1e-9 < self.zeroed < 1, "zeroed-proportion must be at least 0 and below 1"
+        )
+        require(not self.zeroed or self._longest_kept, "zeroed-proportion leaves no frames between the masks")
+
+    @property
+    def _longest_kept(self) -> int:
+        zeroed = np.float32(self.zeroed)
+        return int(self.longest_zeroed * (1 - zeroed) / zeroed)
+
+    def mask(self, site: Site, batch: int) -> Array | None:
+        if self.test_mode or not site.training or not self.zeroed:
+            return None
+        xp, length = site.ops.xp, len(site.times)
+        pairs = length // 2 + 1
+        longest = site.arena.constant(np.tile([self._longest_kept, self.longest_zeroed], pairs), np.float64)
+        # Sequences are laid end to end, so that one search finds the run of every frame.
+        starts = np.arange(batch) * (length + 1)
+        places = site.arena.constant((np.argsort(np.argsort(site.times))[:, None] + starts).ravel(), np.int64)
+        device_starts = site.arena.constant(starts, np.int64)
+
+        def draw() -> Array:
+            draws = site.ops.uniform((batch, 2 * pairs + 1), site.controls, site.salt)
+            runs = xp.floor(draws[:, 1:] * longest) + 1
+            runs[:, 0] *= draws[:, 0] < self.zeroed  # as in Kaldi, the others begin with a zeroed run
+            ends = xp.minimum(runs.cumsum(axis=1), length).astype(np.int64) + device_starts[:, None]
+            return xp.searchsorted(ends.ravel(), places, side="right") % 2 == 0
+
+        mask = site.scratch((length, batch, 1))
+        site.assign(mask, draw)
+        return mask

@@ -1,0 +1,77 @@
+"""Scales each frame to a given root mean square: the "renorm" of Kaldi's recipes."""
+
+import numpy as np
+
+from components.backends.reference import Array
+from components.fields import BOOL, DIM, DOUBLE, FLOAT, VECTOR, Field, Values, legacy, optional
+from components.graph.site import Site
+from components.layers.base import Component, require
+from components.options import Options, parse_dim
+
+
+class Normalize(Component):
+    """With add-log-stddev, each block is followed by the logarithm of its root mean square."""
+
+    kind = "NormalizeComponent"
+    fields = (
+        Field("<InputDim>", "dim", DIM, None),
+        legacy("<Dim>", "dim", DIM),
+        optional("<BlockDim>", "block_dim", DIM, None, "block-dim"),
+        Field("<TargetRms>", "target_rms", FLOAT, 1.0, "target-rms"),
+        Field("<AddLogStddev>", "adds_log", BOOL, False, "add-log-stddev"),
+        legacy("<ValueAvg>", "unused", VECTOR),
+        legacy("<DerivAvg>", "unused", VECTOR),
+        legacy("<Count>", "unused", DOUBLE),
+    )
+    floor = 2.0**-66  # of the mean square, in units of target-rms
+    block_dim: int | None
+    target_rms: float
+    adds_log: bool
+
+    @classmethod
+    def initialize(cls, values: Values, options: Options, rng: np.random.Generator) -> None:
+        values["dim"] = options.take("input-dim" if "input-dim" in options else "dim", parse_dim)
+
+    def assemble(self, values: Values) -> None:
+        require(self.dim, "<InputDim> is missing")
+        if self.block_dim == self.dim:
+            self.block_dim = None
+        require(self.dim % self.block == 0, "block-dim must divide dim")
+        require(1e-9 < self.target_rms < 1e9, "target-rms must be positive, and of a sensible size")
+
+    @property
+    def block(self) -> int:
+        return self.block_dim or self.dim
+
+    @property
+    def output_dim(self) -> int:
+        return self.dim + self.adds_log * self.dim // self.block
+
+    def forward(self, site: Site, x: Array, y: Array) -> None:
+        xp, energy = site.ops.xp, self.block * self.target_rms**2
+
+        def gains(x: Array) -> Array:
+            return xp.maximum(xp.square(x).reshape(-1, self.block).sum(axis=1) / energy, self.floor) ** -0.5
+
+        def output(x: Array, gains: Array) -> Array:
+            scaled = x.reshape(-1, self.block) * gains
+            return xp.hstack([scaled, xp.log(self.target_rms / gains)]) if self.adds_log else scaled
+
+        site.memo = site.scratch((x.size // self.block, 1))
+        site.assign(site.memo, gains, x)
+        site.assign(y, output, x, site.memo)
+
+    def backward(self, site: Site, x: Array, y: Array, dy: Array, dx: Array) -> None:
+        energy = self.block * self.target_rms**2
+
+        def derivative(x: Array, dy: Array, gains: Array) -> Array:
+            scaled, dy = x.reshape(-1, self.block) * gains, dy.reshape(len(gains), -1)
+            along = (dy[:, : self.block] * scaled).sum(axis=1, keepdims=True) * (gains < self.floor**-0.5)
+            if self.adds_log:
+                along -= dy[:, self.block :]
+            scaled *= along / -energy
+            scaled += dy[:, : self.block]
+            scaled *= gains
+            return scaled
+
+        site.assign(dx, derivative, x, dy, site.memo)
