@@ -1,0 +1,158 @@
+"""OpenFst acceptors as arrays: the `vector` files of a chain folder, and the compact form in supervision."""
+
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from components.layers.base import require
+from storage.errors import InputError, blame
+from storage.streams import open_input
+from storage.wire import Reader
+
+MAX_STATES = 1 << 24
+MAX_ARCS = 1 << 26
+
+_MAGIC = struct.pack("<i", 2125659606)
+_SIZES = struct.Struct("<iiQqqq")  # version, flags, properties, start, states, arcs
+_STATE = struct.Struct("<fq")  # final cost, arcs
+_VECTOR_ARC = np.dtype([("label", "<i4"), ("output", "<i4"), ("cost", "<f4"), ("target", "<i4")])
+_COMPACT_ARC = np.dtype([("label", "<i4"), ("cost", "<f4"), ("target", "<i4")])
+_SYMBOL_FLAGS = (1, 2)
+_ALIGNED_FLAG = 4
+_EXPANDED_AND_MUTABLE = 3
+
+
+@dataclass(frozen=True)
+class Fst:
+    """An acceptor whose arcs are in the order of their sources. Costs are negated log-probabilities."""
+
+    start: int
+    finals: np.ndarray  # a cost for each state; infinite if it is not final
+    sources: np.ndarray
+    targets: np.ndarray
+    labels: np.ndarray
+    costs: np.ndarray
+
+    def first_arcs(self) -> np.ndarray:
+        """State s owns the arcs from element s up to element s + 1."""
+        return np.searchsorted(self.sources, np.arange(len(self.finals) + 1))
+
+
+def load_fst(path: str | Path) -> Fst:
+    with open_input(path) as stream, blame(path):
+        return read_fst(Reader(stream, True))
+
+
+def read_fst(reader: Reader) -> Fst:
+    fst = _read_binary(reader) if reader.binary else _read_text(reader)
+    states = len(fst.finals)
+    require(0 <= fst.start < states, "the FST is empty")
+    require(((fst.targets >= 0) & (fst.targets < states)).all(), "an arc of the FST leads to no state")
+    require(
+        (fst.costs > -np.inf).all() and (fst.finals > -np.inf).all(), "a weight of the FST is not a number"
+    )
+    return fst
+
+
+def _string(reader: Reader) -> bytes:
+    return reader.bytes(*struct.unpack("<i", reader.bytes(4)))
+
+
+def _read_binary(reader: Reader) -> Fst:
+    require(reader.skip(_MAGIC), "expected a binary OpenFst file")
+    kind, arc_type = (_string(reader)[:40].decode(errors="replace") for _ in range(2))
+    _, flags, _, start, states, _ = _SIZES.unpack(reader.bytes(_SIZES.size))
+    require(arc_type == "standard", f"expected an FST with standard arcs, found {arc_type!r} arcs")
+    require(
+        kind in ("vector", "compact_acceptor") and not flags & _ALIGNED_FLAG,
+        f"cannot read an FST of type {kind!r}: convert it with fstconvert --fst_type=vector",
+    )
+    require(0 <= states <= MAX_STATES, f"the FST claims {states} states; the limit is {MAX_STATES}")
+    for flag in _SYMBOL_FLAGS:
+        if flags & flag:
+            _skip_symbols(reader)
+    return (_read_vector if kind == "vector" else _read_compact)(reader, start, states)
+
+
+def _skip_symbols(reader: Reader) -> None:
+    reader.bytes(4)
+    _string(reader)
+    for _ in range(struct.unpack("<qq", reader.bytes(16))[1]):
+        _string(reader)
+        reader.bytes(8)
+
+
+def _check_arc_count(count: int) -> None:
+    require(count <= MAX_ARCS, f"the FST has more than {MAX_ARCS} arcs")
+
+
+def _read_vector(reader: Reader, start: int, states: int) -> Fst:
+    finals, counts, pieces = [], [], []
+    for _ in range(states):
+        final, count = _STATE.unpack(reader.bytes(_STATE.size))
+        pieces.append(reader.bytes(count * _VECTOR_ARC.itemsize))
+        finals.append(final)
+        counts.append(count)
+    arcs = np.frombuffer(b"".join(pieces), _VECTOR_ARC)
+    _check_arc_count(len(arcs))
+    require((arcs["label"] == arcs["output"]).all(), "expected an acceptor, found a transducer")
+    sources = np.repeat(np.arange(states, dtype=np.int32), np.array(counts, np.int64))
+    return Fst(start, np.array(finals, np.float32), sources, arcs["target"], arcs["label"], arcs["cost"])
+
+
+def _read_compact(reader: Reader, start: int, states: int) -> Fst:
+    """Each state owns a run of entries. One with the label -1 holds its final cost."""
+    bounds = np.frombuffer(reader.bytes(4 * (states + 1)), "<u4").astype(np.int64)
+    counts = np.diff(bounds)
+    require(bounds[0] == 0 and (counts >= 0).all(), "the FST's table of states is damaged")
+    _check_arc_count(bounds[-1])
+    entries = np.frombuffer(reader.bytes(int(bounds[-1]) * _COMPACT_ARC.itemsize), _COMPACT_ARC)
+    owners, is_arc = np.repeat(np.arange(states, dtype=np.int32), counts), entries["label"] != -1
+    finals = np.full(states, np.inf, np.float32)
+    finals[owners[~is_arc]] = entries["cost"][~is_arc]
+    return Fst(
+        start, finals, owners[is_arc], *(entries[name][is_arc] for name in ("target", "label", "cost"))
+    )
+
+
+def _read_text(reader: Reader) -> Fst:
+    """As in a text ark: a line end, a line for each arc or final state, then an empty line."""
+    require(not reader.line().strip(), "expected an FST, which starts on a new line")
+    arcs, ends, start = [], {}, -1
+    while words := reader.line().split():
+        try:
+            count = 1 if len(words) <= 2 else 4
+            state, *rest = numbers = [int(word) for word in words[:count]]
+            (cost,) = map(float, words[count:] or ["0"])
+            if len(numbers) < count or rest[1:2] != rest[2:] or not all(0 <= n < MAX_STATES for n in numbers):
+                raise ValueError
+        except ValueError:
+            raise InputError(f"expected a line of an acceptor, found {' '.join(words)[:60]!r}") from None
+        start = state if start < 0 else start
+        if rest:
+            arcs.append((state, rest[0], rest[1], cost))
+        else:
+            ends[state] = cost
+    table = np.array(sorted(arcs, key=lambda arc: arc[0])).reshape(-1, 4)
+    sources, targets, labels = table[:, :3].T.astype(np.int32)
+    finals = np.full(1 + max(sources.max(initial=0), targets.max(initial=0), *ends), np.inf, np.float32)
+    finals[list(ends)] = list(ends.values())
+    return Fst(start, finals, sources, targets, labels, table[:, 3].astype(np.float32))
+
+
+def fst_bytes(fst: Fst) -> bytes:
+    """As a `vector` file."""
+    states, first = len(fst.finals), fst.first_arcs()
+    # Everything is a 32-bit word: three for a state, then four for each of its arcs.
+    words = np.zeros(3 * states + 4 * len(fst.sources), "<i4")
+    heads = 3 * np.arange(states) + 4 * first[:-1]
+    words[heads], words[heads + 1] = fst.finals.astype("<f4").view("<i4"), np.diff(first)
+    at = 3 * (fst.sources.astype(np.int64) + 1) + 4 * np.arange(len(fst.sources))
+    for offset, field in enumerate(
+        (fst.labels, fst.labels, fst.costs.astype("<f4").view("<i4"), fst.targets)
+    ):
+        words[at + offset] = field
+    names = b"".join(struct.pack("<i", len(name)) + name for name in (b"vector", b"standard"))
+    return _MAGIC + names + _SIZES.pack(2, 0, _EXPANDED_AND_MUTABLE, fst.start, states, 0) + words.tobytes()

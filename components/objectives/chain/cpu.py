@@ -1,0 +1,79 @@
+"""The chain objective on the CPU. Threads take whole blocks of sequences, so any number gives one result."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import astuple
+from functools import cache
+from weakref import WeakKeyDictionary
+
+import numba
+import numpy as np
+
+from components.backends.reference import Array, Backend
+from components.graph.arena import Arena
+from components.objectives.base import Head
+from components.objectives.chain import cpu_kernels
+from components.objectives.chain.denominator import Denominator
+from components.objectives.chain.lanes import LANES
+from components.objectives.chain.numerator import Numerators
+from components.objectives.chain.scorer import ChainScorer, Coefficients, DeviceNumerators
+
+_ABSENT = np.zeros((0, 0, 0), np.float32)
+_layouts: WeakKeyDictionary[Denominator, tuple[Array, ...]] = WeakKeyDictionary()
+
+
+def _layout(graph: Denominator) -> tuple[Array, ...]:
+    """The arcs in bundles that share a target and a pdf, which are then looked up once for the bundle.
+
+    A row of bundles is: the end of its arcs, its target, its pdf.
+    """
+    order = np.lexsort((graph.sources, graph.pdfs, graph.targets))
+    targets, pdfs = graph.targets[order], graph.pdfs[order]
+    last = np.flatnonzero(np.append((np.diff(targets) != 0) | (np.diff(pdfs) != 0), True))
+    bundles = np.stack([last + 1, targets[last], pdfs[last]], axis=1).astype(np.uint32)
+    initial, probabilities = graph.initial.astype(np.float32), graph.probabilities[order].astype(np.float32)
+    return initial, bundles, graph.sources[order].astype(np.uint32), probabilities
+
+
+@cache
+def _helpers(count: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count, "chain")
+
+
+def _run_shares(shares: Sequence[tuple]) -> None:
+    others = [_helpers(len(shares) - 1).submit(cpu_kernels.score_blocks, *share) for share in shares[1:]]
+    cpu_kernels.score_blocks(*shares[0])
+    for other in others:
+        other.result()
+
+
+class CpuScorer(ChainScorer):
+    def __init__(
+        self, ops: Backend, graph: Denominator, coefficients: Coefficients, frames: int, batch: int, arcs: int
+    ) -> None:
+        super().__init__(ops, graph, coefficients)
+        self._fed = DeviceNumerators(ops, frames, batch, arcs)
+        if graph not in _layouts:
+            _layouts[graph] = _layout(graph)
+
+    def feed(self, supervision: Numerators) -> None:
+        self._fed.feed(supervision)
+
+    def record_heads(self, arena: Arena, output: Head, xent: Head | None, totals: Array) -> None:
+        fed, (frames, batch, pdfs), states = self._fed, output.value.shape, len(self.graph.initial)
+        arrays = output.value, output.derivative, xent and xent.value, xent and xent.derivative
+        heads = tuple(_ABSENT if array is None else array for array in arrays)
+        numerators = fed.arcs, fed.costs, fed.first_arcs, fed.lengths, fed.weights, fed.derivative_weights
+        common = _layouts[self.graph], numerators, tuple(map(float, astuple(self.coefficients))), heads
+        scores, log_sums = arena.take((batch, 4), np.float64), arena.take((2, fed.max_states), np.float64)
+        blocks, shares, taken = np.arange(0, batch, LANES), [], [scores, log_sums]
+        for own in np.array_split(blocks, min(numba.get_num_threads(), len(blocks))):
+            shapes = (frames + 1, states), (frames + 1,), (pdfs,), (pdfs,), (states,), (states,)
+            work, scales = tuple(arena.take((*shape, LANES)) for shape in shapes), arena.take((frames,))
+            shares.append((own, *common, work, scales, log_sums, scores))
+            taken += [*work, scales]
+        self.ops.emit(_run_shares, shares)
+        l2 = float(self.coefficients.output_l2)
+        self.ops.emit(cpu_kernels.add_totals, scores, fed.lengths, fed.weights, l2, totals, heads)
+        for buffer in taken:
+            arena.release(buffer)

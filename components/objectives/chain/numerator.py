@@ -1,0 +1,115 @@
+"""Numerator graphs: the pdf sequences that a chunk's transcript allows, and minibatches of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from components.formats.fst import Fst
+from components.formats.supervision import Supervision
+from components.layers.base import require
+
+FRAME, SOURCE, TARGET, PDF = range(4)  # the columns of a table of arcs
+
+
+@dataclass(frozen=True)
+class Trellis:
+    """A graph in which every arc takes one frame.
+
+    States are numbered in time order, from the start to the one final state. Arcs are sorted by source.
+    """
+
+    arcs: np.ndarray  # int32 (arcs, 4)
+    costs: np.ndarray  # float32
+    weight: float = 1.0
+
+    @property
+    def frames(self) -> int:
+        return int(self.arcs[-1, FRAME]) + 1
+
+    @classmethod
+    def from_supervision(cls, supervision: Supervision) -> "Trellis":
+        fst, frames = supervision.fst, supervision.frames
+        require(
+            ((fst.labels > 0) & (fst.labels <= supervision.pdf_count)).all(),
+            f"the supervision's labels must lie between 1 and its {supervision.pdf_count} pdfs",
+        )
+        times = _state_times(fst)
+        starts, ends = times[fst.sources], times[fst.targets]
+        require(
+            (ends == starts + 1)[starts >= 0].all() and times.max() == frames,
+            f"not every path of the supervision has its {frames} frames",
+        )
+        costs = fst.costs + np.where(ends == frames, fst.finals[fst.targets], 0)
+        kept = np.flatnonzero((starts >= 0) & np.isfinite(costs))
+        require(
+            np.isin(np.flatnonzero((times >= 0) & (times < frames)), fst.sources[kept]).all(),
+            "the supervision has a state that leads to no final state",
+        )
+        inner = np.flatnonzero((times >= 0) & (times < frames))
+        numbers = np.full(len(times), len(inner))
+        numbers[inner[np.argsort(times[inner], kind="stable")]] = np.arange(len(inner))
+        kept = kept[np.argsort(numbers[fst.sources[kept]], kind="stable")]
+        arcs = np.stack([starts, numbers[fst.sources], numbers[fst.targets], fst.labels - 1], axis=1)
+        return cls(arcs[kept].astype(np.int32), costs[kept].astype(np.float32), supervision.weight)
+
+    def excerpt(self, first: int, frames: int) -> Fst:
+        """These frames alone, entered and left at any state. It is not deterministic."""
+        start, stop = np.searchsorted(self.arcs[:, FRAME], [first, first + frames])
+        arcs = self.arcs[start:stop]
+        opening = arcs[arcs[:, FRAME] == first, SOURCE].max()
+        final = arcs[-1, SOURCE] + 1 - opening
+        sources, targets = np.clip(arcs[:, [SOURCE, TARGET]].T - opening, 0, final)
+        finals = np.append(np.full(final, np.inf), 0)
+        return Fst(0, finals, sources, targets, arcs[:, PDF] + 1, self.costs[start:stop])
+
+
+def _state_times(fst: Fst) -> np.ndarray:
+    """Each state's distance from the start, or -1 if it cannot be reached."""
+    first, targets = fst.first_arcs().tolist(), fst.targets.tolist()
+    times, queue = [-1] * len(fst.finals), [fst.start]
+    times[fst.start] = 0
+    for state in queue:
+        for target in targets[first[state] : first[state + 1]]:
+            if times[target] < 0:
+                times[target] = times[state] + 1
+                queue.append(target)
+    return np.array(times)
+
+
+@dataclass(frozen=True)
+class Numerators:
+    """A minibatch's supervision. A sequence may be short or empty, and the rest of its frames are ignored."""
+
+    arcs: np.ndarray  # of all the sequences in turn, with states numbered through the whole minibatch
+    costs: np.ndarray
+    first_arcs: np.ndarray  # int32 (batch, frames + 1): where each frame's arcs start
+    lengths: np.ndarray  # int32 (batch,)
+    weights: np.ndarray  # float32 (batch,)
+    derivative_weights: np.ndarray  # float32 (frames, batch); 0 past a sequence's length
+
+    @classmethod
+    def merge(
+        cls, trellises: Sequence[Trellis | None], frames: int, derivative_weights: np.ndarray | None = None
+    ) -> "Numerators":
+        tables, costs = [np.zeros((0, 4), np.int32)], [np.zeros(0, np.float32)]
+        first_arcs = np.zeros((len(trellises), frames + 1), np.int32)
+        lengths, weights = np.zeros(len(trellises), np.int32), np.zeros(len(trellises), np.float32)
+        arc_count = state_count = 0
+        for index, trellis in enumerate(trellises):
+            first_arcs[index] = arc_count
+            if trellis is None:
+                continue
+            lengths[index], weights[index] = trellis.frames, trellis.weight
+            first_arcs[index] += np.searchsorted(trellis.arcs[:, FRAME], np.arange(frames + 1))
+            tables.append(trellis.arcs + np.array([0, state_count, state_count, 0], np.int32))
+            costs.append(trellis.costs)
+            arc_count, state_count = arc_count + len(trellis.arcs), tables[-1][-1, TARGET] + 1
+        if lengths.max() > frames:
+            raise ValueError(f"a sequence of {lengths.max()} frames does not fit in {frames}")
+        live = np.arange(frames)[:, None] < lengths
+        scales = np.where(live, 1 if derivative_weights is None else derivative_weights, 0).astype(np.float32)
+        return cls(np.concatenate(tables), np.concatenate(costs), first_arcs, lengths, weights, scales)
+
+    def sequence_of_arc(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.lengths)), self.first_arcs[:, -1] - self.first_arcs[:, 0])
