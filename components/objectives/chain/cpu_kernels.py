@@ -201,7 +201,7 @@ def add_totals(scores: Array, lengths: Array, weights: Array, l2: float, totals:
         objective += own * (scores[sequence, NUMERATOR] - scores[sequence, DENOMINATOR])
         xent += own * scores[sequence, XENT]
         penalty -= own * 0.5 * l2 * scores[sequence, SQUARES]
-    if math.isfinite(objective + xent + penalty):
+    if abs(objective + xent + penalty) < np.inf:  # isfinite of a sum is optimised away
         for index, value in enumerate((weight, objective, xent, penalty)):
             totals[index] += value
     else:
