@@ -10,8 +10,9 @@ from components.options import parse_dim, parse_float, parse_int
 from storage.errors import InputError
 
 MAX_DEPTH = 64
+MAX_PARTS = 2048  # names and functions in one descriptor
 MAX_CONTEXT = 10_000  # frames, in one offset and in a whole network
-NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
+NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,255}")
 
 # Given a node and some times, which of them can be computed.
 Availability = Callable[[str, np.ndarray], np.ndarray]
@@ -42,6 +43,10 @@ class Descriptor:
         for part in self.parts:
             yield from part.nodes()
 
+    @property
+    def size(self) -> int:
+        return 1 + sum(part.size for part in self.parts)
+
     def walk(self) -> Iterator["Descriptor"]:
         yield self
         for part in self.parts:
@@ -62,7 +67,9 @@ class Descriptor:
         if self.function == "Append":
             return sum(sizes)
         if len(set(sizes)) > 1:
-            raise InputError(f"the parts of {self} have different dimensions: {sizes}")
+            raise InputError(
+                f"the parts of {str(self)[:200]} have different dimensions: {list(dict.fromkeys(sizes))[:9]}"
+            )
         return sizes[0]
 
     def _moved(self, times: np.ndarray) -> np.ndarray:
@@ -154,6 +161,7 @@ class _Parser:
     def __init__(self, text: str, shorthand: Callable[[str], Descriptor | None]) -> None:
         self.tokens = re.findall(r"[(),]|[^\s(),]+", text)[::-1]
         self.shorthand = shorthand
+        self.parts = 0
 
     def next(self) -> str:
         if not self.tokens:
@@ -174,6 +182,9 @@ class _Parser:
     def descriptor(self, depth: int = 0) -> Descriptor:
         if depth > MAX_DEPTH:
             raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+        self.parts += 1
+        if self.parts > MAX_PARTS:
+            raise ValueError(f"it has more than {MAX_PARTS} parts")
         word = self.next()
         if self.accept("("):
             result = self.arguments(word, depth + 1)
@@ -235,5 +246,5 @@ def parse_descriptor(
         if parser.tokens:
             raise ValueError(f"unexpected '{parser.next()}'")
     except ValueError as error:
-        raise InputError(f"bad descriptor '{text[:200]}': {error}") from error
+        raise InputError(f"bad descriptor '{text[:200]}': {str(error)[:200]}") from error
     return result

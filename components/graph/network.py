@@ -12,10 +12,13 @@ from components.backends.arguments import Array
 from components.graph.descriptor import MAX_CONTEXT, Descriptor
 from components.layers.base import MAX_PARAMETERS, Component, require
 from components.natural_gradient import padded
+from components.options import MAX_DIM
 from components.parameters import Weights
 from storage.errors import InputError, blame
 
 MAX_NODES = 10_000
+MAX_NETWORK_PARTS = 50_000  # of all descriptors, counted once for each frame of the network's modulus
+MAX_READS = 5_000_000  # frames of nodes that are read for one output frame, summed likewise
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Network:
             require(node.name not in self.nodes, f"two nodes are named {node.name}")
             self.nodes[node.name] = node
         self.components = components
+        self._parts = sum(node.input.size for node in nodes if node.input)
+        require(self._parts <= MAX_NETWORK_PARTS, f"the descriptors have more than {MAX_NETWORK_PARTS} parts")
         self.order = self._sort()
         self.dims: dict[str, int] = {}
         for node in self.order:
@@ -47,6 +52,7 @@ class Network:
         self.inputs = [node.name for node in nodes if node.kind == "input"]
         self.outputs = [node.name for node in nodes if node.kind == "output"]
         require(self.outputs, "the network has no output")
+        self._contexts: dict[tuple[str, ...], tuple[int, int]] = {}
         self._starts: dict[str, tuple[int, int]] = {}
         self.weights = self._flatten()
 
@@ -63,7 +69,7 @@ class Network:
         try:
             return [self.nodes[name] for name in graphlib.TopologicalSorter(sources).static_order()]
         except graphlib.CycleError as error:
-            cycle = " -> ".join(error.args[1])
+            cycle = " -> ".join(error.args[1])[:400]
             raise InputError(
                 f"recurrent networks are not supported, and this one has a cycle: {cycle}"
             ) from None
@@ -73,6 +79,7 @@ class Network:
         if node.input is None:
             return node.dim
         given = node.input.dim(self.dims)
+        require(given <= MAX_DIM, f"its input has {given} dimensions, and the limit is {MAX_DIM}")
         if node.kind == "dim-range":
             require(0 <= node.dim_offset <= given - node.dim, f"the range is outside the {given} dimensions")
             return node.dim
@@ -119,17 +126,23 @@ class Network:
             return times
         return np.unique(times[:, None] + np.array(self.components[node.component].time_offsets))
 
-    def wanted(self, requests: dict[str, np.ndarray], optional: bool = True) -> dict[str, np.ndarray]:
+    def wanted(
+        self, requests: dict[str, np.ndarray], optional: bool = True, max_reads: float = math.inf
+    ) -> dict[str, np.ndarray]:
         """The sorted times at which each node may be read, for the outputs and times in `requests`."""
         found = {name: [times] for name, times in requests.items()}
-        wanted = {}
+        wanted, reads = {}, 0
+        limit = 2 * MAX_CONTEXT + max(int(abs(asked).max()) for asked in requests.values())
         for node in reversed(self.order):
             if node.name in found:
                 times = wanted[node.name] = np.unique(np.concatenate(found.pop(node.name)))
-                limit = 2 * MAX_CONTEXT + max(int(abs(asked).max()) for asked in requests.values())
                 require(abs(times).max(initial=0) <= limit, f"the context exceeds {MAX_CONTEXT} frames")
                 if node.input:
-                    for source, needed in node.input.reads(self.input_times(node, times), optional):
+                    input_times = self.input_times(node, times)
+                    splices = len(self.components[node.component].time_offsets) if node.component else 1
+                    reads += splices * len(times) + node.input.size * len(input_times)
+                    require(reads <= max_reads, f"an output frame reads over {MAX_READS} frames of nodes")
+                    for source, needed in node.input.reads(input_times, optional):
                         found.setdefault(source, []).append(needed)
         return wanted
 
@@ -140,17 +153,29 @@ class Network:
         periods = [int(part.numbers[0]) for part in parts if part.function == "Round"]
         modulus = math.lcm(*periods, *(len(part.parts) for part in parts if part.function == "Switch"))
         require(modulus <= 1000, "Round and Switch repeat only after more than 1000 frames")
+        require(
+            modulus * self._parts <= MAX_NETWORK_PARTS,
+            f"Round and Switch repeat after {modulus} frames, which is too long for a network this large",
+        )
         return modulus
 
     def context(self, outputs: tuple[str, ...] = ("output",)) -> tuple[int, int]:
         """How many frames of `input` these outputs need on the left and on the right."""
+        outputs = tuple(outputs)
+        if outputs not in self._contexts:
+            self._contexts[outputs] = self._find_context(outputs)
+        return self._contexts[outputs]
+
+    def _find_context(self, outputs: tuple[str, ...]) -> tuple[int, int]:
         for name in outputs:
             require(
                 name in self.outputs, f"the network has no output named {name}: {', '.join(self.outputs)}"
             )
         left = right = 0
         for time in range(self.modulus):
-            needed = self.wanted(dict.fromkeys(outputs, np.array([time])), optional=False).get("input")
+            requests, max_reads = dict.fromkeys(outputs, np.array([time])), MAX_READS / self.modulus
+            self.wanted(requests, True, max_reads)  # the planner also follows the optional reads
+            needed = self.wanted(requests, False, max_reads).get("input")
             if needed is not None and len(needed):
                 left, right = max(left, time - int(needed[0])), max(right, int(needed[-1]) - time)
         require(max(left, right) <= MAX_CONTEXT, f"the context exceeds {MAX_CONTEXT} frames")

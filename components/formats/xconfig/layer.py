@@ -8,6 +8,7 @@ import numpy as np
 
 from components.formats.config import parse_name
 from components.graph.descriptor import Descriptor, node, parse_descriptor
+from components.graph.network import MAX_NETWORK_PARTS
 from components.layers.base import MAX_PARAMETERS, require
 from components.options import MAX_DIM, Options, parse_dim, parse_float
 
@@ -36,6 +37,7 @@ class Scope:
     dims: dict[str, int] = field(default_factory=dict)  # of the nodes
     config: list[str] = field(default_factory=list)
     parameters: int = 0
+    descriptor_parts: int = 0
     computed_values: int = 0
 
     def shorthand(self, word: str) -> Descriptor | None:
@@ -63,12 +65,17 @@ class Layer:
     def __init__(self, options: Options, scope: Scope) -> None:
         self.options, self.scope, self.name = options, scope, options.take("name", parse_name)
         require(self.name not in scope.results, f"two layers are named {self.name}")
-        require(not options.repeated, f"{', '.join(options.repeated[:5])} is given twice")
+        require(not options.repeated, f"{''.join(options.repeated[:1])[:80]} is given twice")
         self.value, self.dim = node(self.name), 0
         if options.kind != "input":
             text = "@".join(part.strip() for part in options.take("input", str, "[-1]").split("@"))
             self.value = parse_descriptor(text, scope.shorthand).substitute(scope.resolve)
             self.dim = self.value.dim(scope.dims)
+            scope.descriptor_parts += self.value.size
+            require(
+                scope.descriptor_parts <= MAX_NETWORK_PARTS,
+                f"the descriptors have more than {MAX_NETWORK_PARTS} parts",
+            )
 
     def take_dim(self) -> int:
         """The layer's dim=, which is that of its input if left out or -1."""
