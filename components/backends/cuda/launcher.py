@@ -1,0 +1,165 @@
+"""What a CUDA backend has apart from its operations: memory, launches of kernels, and graphs.
+
+To add kernels, write a header-free .cu file beside its caller, and record launches as any operation would:
+
+    kernels = ops.kernels(Path(__file__).with_name("mine.cu"))
+    kernels.launch("scale", (blocks,), (256,), array, array.size, 0.5)
+
+for `extern "C" __global__ void scale(act_t* array, int size, float factor)`. kernels/prelude.cuh comes first
+in every source. Arguments are checked against the signature and converted; None is a null pointer. An array
+is passed as its address alone, so a kernel must be told any strides.
+"""
+
+import itertools
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from components.backends.arguments import Array
+from components.backends.cuda.device import Call, Device
+from components.backends.cuda.source import BFLOAT16, Source
+from components.backends.recording import Program
+from components.backends.reference import Backend
+from storage.errors import InputError
+
+PRECISIONS = ("fp32", "tf32", "bf16")
+
+
+class ArrayTier(Backend):
+    """The reference operations on CuPy: the lowest tier."""
+
+    name = "cuda-reference"
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device.xp)
+        self.device = device
+
+    def warn(self, notice: str) -> None:
+        logging.getLogger(__name__).warning("WARNING: %s", notice)
+        self.notices.append(notice)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        try:
+            yield
+        except MemoryError as error:  # the executor reports those that a smaller minibatch would cure
+            raise InputError(
+                f"the GPU has too little free memory for this network at any --minibatch-size ({error})"
+            ) from error
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A call that only queues work on the device, so that a graph can capture it."""
+
+    name: str
+    call: Call
+    arrays: Sequence[Any]  # the call holds addresses, so this keeps the memory alive
+
+    def __call__(self) -> None:
+        self.call()
+
+
+@dataclass(frozen=True)
+class Kernels:
+    ops: "Launcher"
+    source: Source
+
+    def launch(self, name: str, grid: tuple, block: tuple, *arguments: Any, shared_bytes: int = 0) -> None:
+        """Record a launch. `shared_bytes` sizes the kernel's `extern __shared__` array."""
+        device = self.ops.device
+        values = self.source.convert(name, arguments, device.address)
+        if math.prod(grid):
+            call = device.bind(self.source, name, grid, block, values, shared_bytes)
+            self.ops.emit(Launch(name, call, arguments))
+
+
+class GraphProgram(Program):
+    """Its first run is call by call. From the second, each stretch of launches is one graph."""
+
+    def __init__(self, ops: "Launcher") -> None:
+        super().__init__()
+        self._ops, self._has_run = ops, False
+        self._replay: list[Call] | None = None
+
+    def run(self) -> None:
+        if self._has_run and self._replay is None and self._ops.graphs:
+            try:
+                self._replay = self._capture()
+            except RuntimeError as error:  # as all of CuPy's errors from CUDA are
+                self._ops.graphs = False
+                self._ops.warn(f"a CUDA graph could not be captured ({error}); going on without graphs")
+        self._has_run = True
+        for call in self._replay or self.calls:
+            call()
+
+    def _capture(self) -> list[Call]:
+        replay: list[Call] = []
+        for launches, calls in itertools.groupby(self.calls, lambda call: isinstance(call, Launch)):
+            stretch = list(calls)
+            replay += [self._ops.device.capture(stretch)] if launches and len(stretch) > 1 else stretch
+        return replay
+
+
+class Launcher(ArrayTier):
+    def __init__(self, device: Device, precision: str = "tf32", graphs: bool = True) -> None:
+        super().__init__(device)
+        self.precision, self.graphs = precision, graphs
+        self.activation_dtype = BFLOAT16 if precision == "bf16" else self.dtype
+        self._sources: dict[tuple, Source] = {}
+        self._scratch = self.empty((1 << 20,), np.uint8)
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return "cuda-graphs" if self.graphs else "cuda-tuned"
+
+    def emit(self, function: Callable[..., object], *arguments: Any) -> None:
+        if isinstance(function, Launch) and self._recording is not None:
+            self._recording.calls.append(function)  # unwrapped, for the program to recognise
+        else:
+            super().emit(function, *arguments)
+
+    def new_program(self) -> Program:
+        return GraphProgram(self)
+
+    def kernels(self, path: Path, activations: Any = None, pack: int = 1) -> Kernels:
+        """The kernels of a .cu file, with `act_t` as `activations` (by default the backend's) and PACK."""
+        key = path, np.dtype(self.activation_dtype if activations is None else activations), pack
+        if key not in self._sources:
+            self._sources[key] = Source(*key)
+        return Kernels(self, self._sources[key])
+
+    def empty(self, shape: Sequence[int], dtype: Any = None) -> Array:
+        return self.device.empty(tuple(shape), self.dtype if dtype is None else dtype)
+
+    def scratch(self, *shapes: Sequence[int], dtype: Any = np.float32) -> list[Array]:
+        """Buffers that last for one operation: the next call hands out the same memory."""
+        sizes = [math.prod(shape) * np.dtype(dtype).itemsize for shape in shapes]
+        starts = [0, *itertools.accumulate(-(-size // 256) * 256 for size in sizes)]
+        if starts[-1] > len(self._scratch):
+            self._scratch = self.empty((max(starts[-1], 2 * len(self._scratch)),), np.uint8)
+        spans = zip(starts, sizes, shapes, strict=False)
+        return [
+            self._scratch[start : start + size].view(dtype).reshape(shape) for start, size, shape in spans
+        ]
+
+    def table(self, layout: np.dtype, rows: Sequence[tuple]) -> Array:
+        """Structs on the device. The caller keeps alive whatever they point to."""
+        return self.to_device(np.array(rows, layout).view(np.uint8))
+
+    def upload(self, target: Array, host: np.ndarray) -> None:
+        if not target.flags.c_contiguous:
+            raise ValueError("only a contiguous array can be uploaded to")
+        if target.size:
+            pinned = self.device.pinned(target.nbytes)
+            pinned.view(target.dtype).reshape(target.shape)[...] = host
+            self.device.copy_in(target, pinned)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return self.device.copy_out(array)

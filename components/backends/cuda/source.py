@@ -1,0 +1,70 @@
+"""A .cu file as a compiler sees it, and the checking of arguments against its kernels' signatures."""
+
+import operator
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from components.backends.arguments import Array, Control
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+KERNELS = Path(__file__).parent / "kernels"
+COMPILER_OPTIONS = ("--std=c++17",)
+
+_KERNEL = re.compile(r'extern "C" __global__ void\s+(?:__launch_bounds__\([^)]*\)\s+)?(\w+)\(([^)]*)\)')
+_INCLUDE = re.compile(r'^#include "(\w+\.cuh)"$', re.MULTILINE)
+_TYPES: dict[str, Any] = {
+    "float": np.float32,
+    "double": np.float64,
+    "int": np.int32,
+    "unsigned": np.uint32,
+    "long long": np.int64,
+    "unsigned char": np.uint8,
+}
+
+
+def read_source(path: Path) -> str:
+    return path.read_text(encoding="utf-8")
+
+
+class Source:
+    """`text` is the file, with its own headers pasted in, after the prelude and the definitions."""
+
+    def __init__(self, path: Path, activations: np.dtype, pack: int) -> None:
+        self.name = path.name
+        definitions = {"BF16": int(activations == BFLOAT16), "PACK": pack}
+        definitions |= {f"CONTROL_{slot.name}": slot.value for slot in Control}
+        body = _INCLUDE.sub(lambda match: read_source(path.parent / match[1]), read_source(path))
+        head = "".join(f"#define {name} {value}\n" for name, value in definitions.items())
+        self.text = head + read_source(KERNELS / "prelude.cuh") + body
+        self.signatures = {name: _parameters(listed) for name, listed in _KERNEL.findall(body)}
+        self._types = {**_TYPES, "act_t": activations}
+
+    def convert(self, kernel: str, arguments: Sequence[Any], address: Callable[[Array], int]) -> tuple:
+        """The arguments as scalars of exactly the declared types, since CUDA checks nothing."""
+        parameters = self.signatures[kernel]
+        if len(arguments) != len(parameters):
+            raise TypeError(f"{kernel} takes {len(parameters)} arguments, not {len(arguments)}")
+        values = []
+        for (kind, name), argument in zip(parameters, arguments, strict=True):
+            if not kind.endswith("*"):
+                exact = argument if kind in ("float", "double") else operator.index(argument)
+                values.append(_TYPES[kind](exact))
+            elif argument is None:
+                values.append(np.uint64(0))
+            elif argument.dtype != self._types.get(kind[:-1], argument.dtype):  # void and structs take any
+                raise TypeError(f"{kernel} takes {kind} {name}, not an array of {argument.dtype}")
+            else:
+                values.append(np.uint64(address(argument)))
+        return tuple(values)
+
+
+def _parameters(listed: str) -> list[tuple[str, str]]:
+    """Each one's type and name."""
+    plain = re.sub(r"\bconst\b|__restrict__|//.*", "", listed).replace("*", "* ")
+    words = (parameter.split() for parameter in plain.split(","))
+    return [(" ".join(kind).replace(" *", "*"), name) for *kind, name in words]
