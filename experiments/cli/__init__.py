@@ -6,13 +6,22 @@ import sys
 
 import typer
 
+from runner.events import RunError
 from storage.errors import InputError
 
 # Command name -> "module:attribute" in this package. The attribute is a function or a Typer group.
 COMMANDS = {
+    "demo": "train:demo",
+    "train": "train:train",
+    "track": "train:track",
+    "compute": "inference:compute",
+    "evaluate": "inference:evaluate",
+    "model": "model:model",
+    "info": "info:info",
     "compress": "features:compress",
     "export": "features:export",
     "verify": "features:verify",
+    "doctor": "doctor:doctor",
 }
 
 
@@ -42,3 +51,6 @@ def main(arguments: list[str] | None = None) -> None:
     except (InputError, OSError) as error:
         print(f"descant: error: {error}", file=sys.stderr)
         sys.exit(2)
+    except RunError as error:
+        print(f"descant: error: {error}", file=sys.stderr)
+        sys.exit(1)

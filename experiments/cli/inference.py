@@ -1,0 +1,149 @@
+"""The commands that run a trained model: compute and evaluate."""
+
+import json
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from storage.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from runner.inference import Block
+    from storage.data_dir import Utterance
+
+ModelArgument = Annotated[str, Argument(metavar="MODEL", help="A raw, .mdl or nnet1 model.")]
+CmvnOption = Annotated[
+    str | None,
+    Option(
+        metavar="none|mean|mean-var", help="Default: the cmvn_opts beside the model, else mean if possible."
+    ),
+]
+StrideOption = Annotated[
+    int | None,
+    Option("--frame-subsampling-factor", min=1, max=100, help="Default: as stated beside the model."),
+]
+DeviceOption = Annotated[str, Option(metavar="auto|cpu|cuda")]
+CommandsOption = Annotated[
+    bool, Option("--allow-commands", help="Run the shell commands that scp files hold.")
+]
+ChunkOption = Annotated[int, Option(min=1, max=10_000, help="Input frames that share an i-vector.")]
+
+
+def _utterances(model: str, data: str, cmvn: str | None, allow_commands: bool) -> Iterator["Utterance"]:
+    from runner.features import choose_cmvn
+    from storage.data_dir import Source, read_utterances
+
+    source = Source(data, allow_commands=allow_commands)
+    mode, reason = choose_cmvn(cmvn, model, source.companions.cmvn, data)
+    print(f"cmvn {mode} ({reason})", file=sys.stderr)
+    return read_utterances(source, mode)
+
+
+def compute(
+    model: ModelArgument,
+    data: Annotated[str, Argument(metavar="DATA", help="A data folder, a store or an rspecifier.")],
+    wspecifier: Annotated[str, Argument(metavar="WSPECIFIER", help="Such as ark:- or ark,scp:a.ark,a.scp.")],
+    cmvn: CmvnOption = None,
+    stride: StrideOption = None,
+    use_priors: Annotated[
+        bool, Option("--use-priors", help="Subtract the log priors, giving what latgen-faster-mapped reads.")
+    ] = False,
+    output: Annotated[str, Option(help="The output node.")] = "output",
+    frames_per_chunk: ChunkOption = 50,
+    device: DeviceOption = "auto",
+    precision: Annotated[str, Option(metavar="fp32|tf32|bf16", help="On a GPU.")] = "fp32",
+    allow_commands: CommandsOption = False,
+) -> None:
+    """Write a model's output for each utterance."""
+    import numpy as np
+
+    from components.backends.selection import open_backend
+    from components.formats.files import load_model
+    from runner.inference import Computer, resolve_device, stride_beside
+    from storage.tables import TableWriter
+
+    loaded = load_model(model)
+    ops = open_backend(resolve_device(device), precision)
+    computer = Computer(loaded.network, ops, stride or stride_beside(model) or 1, output, frames_per_chunk)
+    dim = loaded.network.dims[output]
+    if use_priors and (len(loaded.priors) != dim or not (loaded.priors > 0).all()):
+        raise InputError(f"{model} has no priors: raw and chain models are decoded without --use-priors")
+    log_priors = np.log(loaded.priors) if use_priors else None
+    blocks = computer.blocks(_utterances(model, data, cmvn, allow_commands))
+
+    def rows_of(block: "Block") -> Iterator["np.ndarray"]:
+        """Takes the rest of the utterance's blocks as they are written, so that it is never held whole."""
+        while True:
+            yield block.rows if log_priors is None else np.subtract(block.rows, log_priors, out=block.rows)
+            if block.first + len(block.rows) == block.frames:
+                return
+            block = next(blocks)
+
+    utterances = frames = 0
+    with TableWriter(wspecifier) as writer:
+        for block in blocks:
+            writer.write_rows(block.key, (block.frames, dim), rows_of(block))
+            utterances, frames = utterances + 1, frames + block.frames
+    print(f"computed {frames:,} frames of {utterances:,} utterances", file=sys.stderr)
+
+
+def evaluate(
+    model: ModelArgument,
+    data: Annotated[
+        str, Argument(metavar="DATA", help="A data folder, a store, an rspecifier, or Kaldi's cegs.")
+    ],
+    targets: Annotated[str | None, Option(help="As for --train-targets. Not needed with cegs.")] = None,
+    cmvn: CmvnOption = None,
+    stride: StrideOption = None,
+    chain_dir: Annotated[
+        str | None, Option(help="Score the chain objective, with this folder's FSTs.")
+    ] = None,
+    leaky_hmm: Annotated[float, Option(min=1e-10, max=0.99)] = 0.1,
+    xent_regularize: Annotated[float, Option(min=0)] = 0.1,
+    frames_per_chunk: ChunkOption = 50,
+    device: DeviceOption = "auto",
+    allow_commands: CommandsOption = False,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Print a model's objective per output frame."""
+    from components.backends.selection import open_backend
+    from components.formats.files import for_cross_entropy, load_model
+    from runner import evaluation
+    from runner.inference import Computer, resolve_device, stride_beside
+
+    network, device, stride = (
+        load_model(model).network,
+        resolve_device(device),
+        stride or stride_beside(model),
+    )
+    notes: list[str] = []
+    if chain_dir:
+        from runner.cegs import evaluate_cegs
+        from runner.chain import ChainOptions
+
+        options = ChainOptions(
+            leaky_hmm=leaky_hmm, xent_regularize=xent_regularize * ("output-xent" in network.outputs)
+        )
+        if targets:
+            scores, notes = evaluation.evaluate_chain(
+                network, model, data, targets, chain_dir, options, stride or 3, cmvn, device, allow_commands
+            )
+        else:
+            scores = evaluate_cegs(network, open_backend(device, "fp32"), data, chain_dir, options)
+    elif targets:
+        computer = Computer(
+            for_cross_entropy(network), open_backend(device, "fp32"), stride or 1, "output", frames_per_chunk
+        )
+        utterances = _utterances(model, data, cmvn, allow_commands)
+        scores, notes = evaluation.evaluate_frames(computer, utterances, targets, allow_commands)
+    else:
+        raise InputError("give --targets, or --chain-dir with a file of Kaldi's chain egs")
+    for note in notes:
+        print(f"note: {note}", file=sys.stderr)
+    print(
+        json.dumps(scores) if as_json else "\n".join(f"{name}: {value:.7g}" for name, value in scores.items())
+    )

@@ -1,0 +1,116 @@
+"""`descant info`: a store, a model or a run folder, in brief."""
+
+import json
+import time
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from storage.errors import InputError
+
+if TYPE_CHECKING:
+    from storage.location import Folder
+
+
+def info(
+    path: Annotated[str, Argument(metavar="PATH", help="A store, a model, or a live or finished run.")],
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Describe a store, a model or a run."""
+    from runner.run_folder import read_run
+    from storage.location import Folder
+    from storage.store import Store
+
+    folder = Folder(path)
+    if not (folder.local.is_dir() if folder.local else folder.names()):
+        facts = _model(path)
+    elif run := read_run(folder):
+        facts = _run(folder, run)
+    else:
+        try:
+            facts = {"kind": "store", **Store(folder).summary()}
+        except InputError as error:
+            raise InputError(f"{error}; nor is it a run folder") from error
+    print(json.dumps(facts) if as_json else "\n".join(_lines(facts)))
+
+
+def _lines(facts: dict[str, Any]) -> list[str]:
+    def brief(value: Any) -> str:
+        if isinstance(value, dict):
+            return " ".join(f"{key}={brief(each)}" for key, each in value.items() if each is not None)
+        if isinstance(value, list | tuple):
+            return ",".join(map(brief, value))
+        return (
+            f"{value:.6g}"
+            if isinstance(value, float)
+            else str(value).lower()
+            if isinstance(value, bool)
+            else str(value)
+        )
+
+    lines = []
+    for name, value in facts.items():
+        if isinstance(value, dict) and value:
+            lines += [
+                f"{name}:",
+                *(f"  {key}: {brief(each)}" for key, each in value.items() if each is not None),
+            ]
+        elif value not in (None, {}):
+            lines.append(f"{name}: {brief(value)}")
+    return lines
+
+
+def _model(path: str) -> dict[str, Any]:
+    from components.formats.files import load_model
+
+    model = load_model(path)
+    network = model.network
+    left, right = network.context(("output",) if "output" in network.outputs else tuple(network.outputs))
+    return {
+        "kind": "model",
+        "parameters": network.parameter_count,
+        "left_context": left,
+        "right_context": right,
+        "pdfs": model.transitions.pdf_count if model.transitions else None,
+        "priors": len(model.priors) > 0,
+        "inputs": {name: network.dims[name] for name in network.inputs},
+        "outputs": {name: network.dims[name] for name in network.outputs},
+        "components": {name: component.info() for name, component in network.components.items()},
+    }
+
+
+def _run(folder: "Folder", run: dict[str, Any]) -> dict[str, Any]:
+    from runner.run_folder import read_metrics
+
+    records = read_metrics(folder)
+    last = records[-1] if records else {}
+    scores = {
+        name: value
+        for record in records
+        for name, value in record.items()
+        if name[:6] in ("train_", "valid_")
+    }
+    recent = records[-20:]
+    seconds = sum(sum(record["seconds"].values()) for record in recent)
+    speed = sum(record["frames"] for record in recent) / seconds if recent else None
+    unfinished = {}
+    if speed and not run["result"]:
+        left = sum(record["frames"] for record in records) * (1 / last["progress"] - 1) / speed
+        unfinished = {
+            "last_round_ago": str(timedelta(seconds=round(time.time() - last["time"]))),
+            "time_left": str(timedelta(seconds=round(left))),
+        }
+    return {
+        "kind": "run",
+        "status": "finished" if run["result"] else "unfinished",
+        "rounds": len(records),
+        "progress": last.get("progress", 0.0),
+        **unfinished,
+        "frames_per_second": speed,
+        "faults": sum(len(record["faults"]) for record in records),
+        "version": run["version"],
+        "latest": scores,
+        "result": run["result"],
+        "settings": run["settings"],
+    }

@@ -1,0 +1,95 @@
+"""`descant train`, whose flags are made from the settings, and the commands that go with a run."""
+
+import inspect
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from runner.settings import Settings
+from storage.errors import InputError
+from storage.location import Folder
+
+if TYPE_CHECKING:
+    from runner.run_folder import Record
+
+
+def _flag(name: str) -> inspect.Parameter:
+    """Values go to the settings as text, so that a flag and a key of the file are parsed alike."""
+    field = Settings.model_fields[name]
+    details: Any = field.json_schema_extra
+    is_switch, flag = field.annotation is bool, f"--{field.alias}"
+    kinds = getattr(field.annotation, "__args__", (field.annotation,))
+    choices = [word for kind in kinds for word in getattr(kind, "__args__", (kind,)) if isinstance(word, str)]
+    has_default = not field.is_required() and field.default not in (None, (), {})
+    option = Option(
+        f"{flag}/--no-{field.alias}" if is_switch else flag,
+        help=f"{field.description} Default: {str(field.default).lower()}."
+        if has_default
+        else field.description,
+        metavar=None
+        if is_switch
+        else "|".join(choices) or ("N" if int in kinds else "X" if float in kinds else "TEXT"),
+        rich_help_panel=details["section"],
+        show_default=False,
+    )
+    annotation = Annotated[bool | None if is_switch else str | None, option]  # type: ignore[valid-type]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def print_result(folder: Folder, run: "Record") -> None:
+    from experiments.progress import describe_scores
+
+    result = run["result"]
+    print(f"model: {folder.url_of(result['model'])} (the average of the last {result['combined']})")
+    if scores := describe_scores(result, "valid"):
+        print(scores)
+    print(f"report: {folder.url_of('report.html')}")
+
+
+def train(
+    experiment_file: Annotated[
+        str | None, Argument(metavar="[EXPERIMENT.yaml]", help="Settings as `flag: value` lines. Flags win.")
+    ] = None,
+    **flags: Any,
+) -> None:
+    """Train a model. After an interruption, the same command resumes."""
+    from experiments.config import load_settings
+
+    settings = load_settings(experiment_file, flags)
+    from experiments.session import run_experiment
+
+    print_result(Folder(settings.out), run_experiment(settings))
+
+
+train.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+    [inspect.signature(train).parameters["experiment_file"], *map(_flag, Settings.model_fields)]
+)
+train.__annotations__ = {name: each.annotation for name, each in inspect.signature(train).parameters.items()}
+
+
+def demo(
+    out: Annotated[str, Option(help="Where the corpus and the run go.")] = "exp/demo",
+    tracking: Annotated[bool, Option(help="Log to MLflow.")] = True,
+) -> None:
+    """Make a small synthetic corpus, and train a TDNN-F on it with two workers."""
+    from experiments.demo import make_demo
+    from experiments.session import run_experiment
+
+    settings = make_demo(out, tracking)
+    print_result(Folder(settings.out), run_experiment(settings))
+
+
+def track(run: Annotated[str, Argument(metavar="DIR", help="A run folder.")]) -> None:
+    """Bring MLflow up to date with a run, and write its report again."""
+    from experiments.report import write_report
+    from experiments.tracking import Tracker
+    from runner.run_folder import read_run
+
+    if not read_run(folder := Folder(run)):
+        raise InputError(f"{run} is not a run folder")
+    write_report(folder)
+    with Tracker(folder, lambda text: print(text, file=sys.stderr)) as tracker:
+        tracker.start()
+    if not tracker.caught_up:
+        raise Exit(1)

@@ -1,0 +1,93 @@
+"""A synthetic speech-like corpus, as Kaldi data folders, and an experiment that trains on it.
+
+A "phone" is three states, each a spectrum with three formants. Neighbours blend, each speaker has a vocal
+tract length and a channel, and noise is added. No real speech goes into it.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from scipy.fft import dct
+from scipy.ndimage import gaussian_filter1d
+
+from experiments.config import load_settings, settings_yaml
+from runner.settings import Settings
+from storage.errors import InputError
+from storage.location import Folder
+from storage.tables import TableWriter
+
+PHONES, STATES, DIM = 24, 3, 24
+
+NETWORK = f"""\
+input dim={DIM} name=input
+relu-batchnorm-layer name=tdnn1 input=Append(-1,0,1) dim=128 l2-regularize=0.01
+tdnnf-layer name=tdnnf2 dim=128 bottleneck-dim=32 time-stride=1 l2-regularize=0.01
+tdnnf-layer name=tdnnf3 dim=128 bottleneck-dim=32 time-stride=3 l2-regularize=0.01
+output-layer name=output dim={PHONES * STATES} l2-regularize=0.005
+"""
+
+_ABOUT = "Synthetic data made by `descant demo`. It holds no real speech.\n"
+
+
+def _utterance(rng: np.random.Generator, formants: np.ndarray, warp: float) -> tuple[np.ndarray, np.ndarray]:
+    """Cepstra and pdf ids."""
+    states = (STATES * rng.integers(PHONES, size=(rng.integers(8, 30), 1)) + np.arange(STATES)).ravel()
+    labels = np.repeat(states, 1 + rng.poisson(2.5, len(states)))
+    tracks = gaussian_filter1d(formants[labels] * warp, 1.0, axis=0)
+    spectra = np.exp(-0.5 * ((np.linspace(0, 1, 40) - tracks[:, :, None]) / 0.04) ** 2).sum(axis=1)
+    noisy = np.log(0.1 + spectra) + 0.9 * rng.standard_normal(spectra.shape)
+    return dct(noisy, norm="ortho")[:, :DIM].astype(np.float32), labels
+
+
+def write_data_folder(folder: Path, name: str, speakers: int, utterances: int, seed: int) -> None:
+    """`utterances` for each of so many speakers, with their labels in pdf.ark."""
+    language, rng = np.random.default_rng(0), np.random.default_rng(seed)
+    centres = np.repeat(np.sort(language.uniform(0.08, 0.92, (PHONES, 3))), STATES, axis=0)
+    formants = centres + 0.035 * language.standard_normal(centres.shape)
+    folder.mkdir(parents=True, exist_ok=True)
+    utt2spk, labels = [], []
+    with (
+        TableWriter(f"ark,scp:{folder}/feats.ark,{folder}/feats.scp") as features,
+        TableWriter(f"ark,scp:{folder}/cmvn.ark,{folder}/cmvn.scp") as cmvn,
+    ):
+        for speaker in (f"synthetic-{name}{number:02}" for number in range(speakers)):
+            warp, channel = rng.uniform(0.96, 1.04), rng.standard_normal(DIM).astype(np.float32)
+            statistics = np.zeros((2, DIM + 1))
+            for key in (f"{speaker}-{number:04}" for number in range(utterances)):
+                cepstra, ids = _utterance(rng, formants, warp)
+                features.write(key, cepstra := cepstra + channel)
+                statistics[:, :DIM] += cepstra.sum(axis=0), np.square(cepstra).sum(axis=0)
+                statistics[0, DIM] += len(cepstra)
+                utt2spk.append(f"{key} {speaker}\n")
+                labels.append(f"{key} {' '.join(map(str, ids))}\n")
+            cmvn.write(speaker, statistics)
+    (folder / "utt2spk").write_text("".join(utt2spk))
+    (folder / "pdf.ark").write_text("".join(labels))
+
+
+def make_demo(out: str, tracking: bool) -> Settings:
+    if not (root := Folder(out).local) or "," in str(root):
+        raise InputError("the demo needs a local folder with no comma in its path")
+    corpus, experiment = root / "synthetic-corpus", root / "experiment.yaml"
+    if not (corpus / "README").exists():
+        if experiment.exists():
+            raise InputError(f"{experiment} is not the demo's; choose another --out")
+        print(f"making a synthetic corpus in {corpus}", file=sys.stderr)
+        write_data_folder(corpus / "train", "train", speakers=16, utterances=25, seed=1)
+        write_data_folder(corpus / "dev", "dev", speakers=4, utterances=8, seed=2)
+        (corpus / "network.xconfig").write_text(NETWORK)
+        (corpus / "README").write_text(_ABOUT)
+    settings = {
+        "network": corpus / "network.xconfig",
+        "train": corpus / "train",
+        "train-targets": corpus / "train/pdf.ark",
+        "valid": corpus / "dev",
+        "valid-targets": corpus / "dev/pdf.ark",
+        "out": root,
+    }
+    experiment.write_bytes(
+        settings_yaml({**{n: str(path) for n, path in settings.items()}, "workers": 2, "epochs": 3})
+    )
+    print(f"running: descant train {experiment}", file=sys.stderr)
+    return load_settings(experiment, {"tracking": tracking})

@@ -1,0 +1,40 @@
+"""One `descant train`: the run, with its display, tracking and report around it."""
+
+from contextlib import ExitStack
+
+from experiments.config import settings_yaml
+from experiments.progress import Display
+from experiments.tracking import Tracker
+from runner.events import Event, Started
+from runner.run_folder import Record
+from runner.settings import Settings
+from runner.training import train
+from storage.location import Folder
+
+
+def run_experiment(settings: Settings) -> Record:
+    folder = Folder(settings.out)
+    with ExitStack() as stack:
+        display = stack.enter_context(Display())
+        tracker = stack.enter_context(Tracker(folder, display.say)) if settings.tracking else None
+
+        def listen(event: Event) -> None:
+            display(event)
+            if isinstance(event, Started):
+                folder.write("settings.yaml", settings_yaml(event.run["settings"]))
+                stack.callback(_write_report, folder)  # also of a run that fails
+                if tracker:
+                    tracker.start()
+
+        run = train(settings, listen)
+        if not folder.exists("report.html"):
+            stack.callback(_write_report, folder)
+        if tracker:
+            tracker.start()  # a finished run may still have to catch up
+    return run
+
+
+def _write_report(folder: Folder) -> None:
+    from experiments.report import write_report
+
+    write_report(folder)

@@ -1,0 +1,99 @@
+"""MLflow, from a process of its own that follows the run folder.
+
+metrics.jsonl is the record and MLflow a copy, so a server that is down or hung costs training nothing,
+and the copy can catch up at any later time.
+"""
+
+import os
+import queue
+import shlex
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+from storage.location import Folder
+
+# The lines that the forwarding process prints.
+ALIVE, DOWN, DONE = "alive", "down", "done"
+_SILENCE_SECONDS = 120.0  # creating a database on a busy machine takes a good part of this
+_SERVER_SILENCE_SECONDS = 45.0
+
+
+def tracking_uri(folder: Folder | None) -> str:
+    """A database in the run folder outlives a Ray job. SQLite cannot live on S3, so then it goes home."""
+    home = folder.local if folder and folder.local else Path.home() / ".descant"
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home / 'mlflow.db'}"
+
+
+def ui_hint(uri: str) -> str:
+    return uri if uri.startswith("http") else f"mlflow ui --backend-store-uri {shlex.quote(uri)}"
+
+
+class Tracker:
+    """Leaving the `with` block tells the process that no more is coming, and waits for it within reason."""
+
+    def __init__(
+        self, folder: Folder, say: Callable[[str], None], job: str = "training", payload: str = ""
+    ) -> None:
+        self.folder, self._say, self._arguments = folder, say, [job, folder.url, payload]
+        self.uri = tracking_uri(folder if job == "training" else None)
+        self.caught_up = False
+        self._process: subprocess.Popen[str] | None = None
+        self._lines: queue.Queue[str] = queue.Queue()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def start(self) -> None:
+        if self._process:
+            return
+        root = str(Path(__file__).parents[2])  # the code may be shipped with a job, and not installed
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "experiments.tracking.forward", self.uri, *self._arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env={
+                **os.environ,
+                "PYTHONPATH": os.pathsep.join(filter(None, [root, os.environ.get("PYTHONPATH")])),
+            },
+        )
+        threading.Thread(target=self._listen, daemon=True).start()
+        self._say(f"MLflow: {ui_hint(self.uri)}")
+
+    def _listen(self) -> None:
+        assert self._process and self._process.stdout
+        warned = False
+        for line in self._process.stdout:
+            word, _, reason = line.strip().partition(" ")
+            if word == DOWN and not warned:
+                self._say(f"warning: MLflow cannot be reached, and will catch up when it can: {reason}")
+            warned = word == DOWN
+            self._lines.put(word)
+        self._lines.put("")
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        if not (process := self._process):
+            return
+        assert process.stdin
+        interrupted = kind is not None and not issubclass(kind, Exception)
+        patience = _SERVER_SILENCE_SECONDS if self.uri.startswith("http") else _SILENCE_SECONDS
+        try:
+            process.stdin.write("KILLED\n" if interrupted else "FAILED\n" if kind else "FINISHED\n")
+            process.stdin.flush()
+            while (word := self._lines.get(timeout=2 if interrupted else patience)) not in (DONE, ""):
+                pass
+            self.caught_up = word == DONE
+        except (queue.Empty, BrokenPipeError):
+            pass
+        finally:
+            process.kill()
+            process.wait()
+        if not self.caught_up and not interrupted:
+            later = f"; `descant track {shlex.quote(self.folder.url)}` catches it up" * (
+                self._arguments[0] == "training"
+            )
+            self._say(f"warning: MLflow does not have all of this run{later}")

@@ -1,0 +1,62 @@
+"""The process that copies a run to MLflow: `python -m experiments.tracking.forward URI JOB URL PAYLOAD`.
+
+Its parent ends it by writing the run's status to its standard input. It ends at once if the parent dies.
+"""
+
+import json
+import logging
+import os
+import sys
+import threading
+import warnings
+
+from experiments.tracking import ALIVE, DONE, DOWN
+from storage.location import Folder
+
+_POLL_SECONDS = 5.0
+_REMOTE_POLL_SECONDS = 30.0
+_ENVIRONMENT = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # the loop below does the retrying
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_DISABLE_AGENT_HINT": "1",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+}
+
+
+def main(uri: str, job: str, url: str, payload: str) -> None:
+    os.nice(10)
+    ending, status = threading.Event(), []
+
+    def await_parent() -> None:
+        status.append(sys.stdin.readline().strip())
+        ending.set()
+        sys.stdin.read()
+        os._exit(0)
+
+    threading.Thread(target=await_parent, daemon=True).start()
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
+    from experiments.tracking.mirror import CompressionMirror, TrainingMirror
+
+    folder = Folder(url)
+    mirror = TrainingMirror(uri, folder) if job == "training" else CompressionMirror(uri, json.loads(payload))
+    while True:
+        is_last = ending.is_set()
+        try:
+            for _ in mirror.catch_up(status[0] if is_last else None):
+                print(ALIVE, flush=True)
+            print(DONE if is_last else ALIVE, flush=True)
+        except Exception as error:  # MLflow passes on whatever its database or HTTP library raises
+            print(DOWN, " ".join(str(error).split())[:300], flush=True)
+        if is_last:
+            os._exit(0)  # the other thread holds standard input, which would abort a normal exit
+        ending.wait(_POLL_SECONDS if folder.local else _REMOTE_POLL_SECONDS)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,24 @@
+"""The MLflow model. MLflow copies this file into each run, so it may use Descant's public API only."""
+
+from pathlib import Path
+from typing import Any
+
+from mlflow.models import set_model
+from mlflow.pyfunc import PythonModel
+
+
+class DescantModel(PythonModel):
+    def load_context(self, context: Any) -> None:
+        from runner import AcousticModel
+
+        self.model = AcousticModel(Path(context.artifacts["kaldi"], "final.raw"))
+
+    # MLflow turns type hints on this method into a schema, and has none for "a matrix or a dict".
+    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
+        """(frames, dim) features after CMVN, or a dict of `features` and `ivectors`."""
+        if isinstance(model_input, dict):
+            return self.model.compute(model_input["features"], model_input.get("ivectors"))
+        return self.model.compute(model_input)
+
+
+set_model(DescantModel())

@@ -1,0 +1,45 @@
+"""What the driver announces. The display, metrics.jsonl and MLflow are listeners."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Work outside the rounds has begun."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that the user should know. A fault is also recorded with its round."""
+
+    text: str
+    fault: str | None = None  # its kind
+
+
+@dataclass(frozen=True)
+class Started:
+    run: dict[str, Any]  # as in run.json
+    first_round: int  # above 0 on a resume
+    progress: float
+
+
+@dataclass(frozen=True)
+class RoundDone:
+    record: dict[str, Any]  # a line of metrics.jsonl
+
+
+@dataclass(frozen=True)
+class Checkpointing:
+    """The rounds so far are about to become permanent, so their records must be too."""
+
+
+Event = Stage | Notice | Started | RoundDone | Checkpointing
+Listener = Callable[[Event], None]
+
+
+class RunError(Exception):
+    """Training cannot go on, through no mistake in its inputs. The command line exits 1."""

@@ -1,0 +1,51 @@
+"""What changes as training goes on. Progress is the share of the data seen, from 0 to 1."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class DropoutSchedule:
+    """Kaldi's notation: `0,0@0.2,0.3@0.5,0` is linear between proportion@progress points."""
+
+    progress: tuple[float, ...]
+    proportions: tuple[float, ...]
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        points = [part.partition("@") for part in text.removeprefix("*=").split(",")]
+        defaults = [0.0, *[0.5] * (len(points) - 2), 1.0]
+        try:
+            proportions = [float(point[0]) for point in points]
+            progress = [float(point[2] or default) for point, default in zip(points, defaults, strict=False)]
+        except ValueError:
+            raise ValueError("expected proportions such as 0,0@0.20,0.3@0.50,0") from None
+        if not all(0 <= proportion < 1 for proportion in proportions):
+            raise ValueError("a dropout proportion must be at least 0 and below 1")
+        if progress != sorted(progress) or not all(0 <= point <= 1 for point in progress):
+            raise ValueError("the points after @ must rise from 0 to 1")
+        return cls(tuple(progress), tuple(proportions))
+
+    def at(self, progress: float) -> float:
+        return float(np.interp(progress, self.progress, self.proportions))
+
+
+def learning_rate(initial: float, final: float, progress: float, last_round: bool) -> float:
+    return final if last_round else initial * math.exp(progress * math.log(final / initial))
+
+
+def ramp(initial: int, final: int, progress: float) -> int:
+    return int(0.5 + initial + (final - initial) * progress)
+
+
+def share_out(start: int, total: int, workers: int, per_job: int) -> list[range]:
+    """Each job's minibatches in the next round. Rounds stretch a little, so the last is not a stub."""
+    left = total - start
+    size = left // max(1, round(left / (workers * per_job)))
+    jobs = min(workers, size)
+    if size < left:
+        size -= size % jobs
+    return [range(start + size * job // jobs, start + size * (job + 1) // jobs) for job in range(jobs)]

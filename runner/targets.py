@@ -1,0 +1,152 @@
+"""Reading frame-level targets: pdf ids, posteriors, alignment folders, and dense matrices."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from components.formats.files import load_transition_model
+from components.layers.base import require
+from storage.errors import InputError, blame
+from storage.location import Folder
+from storage.specifiers import is_specifier
+from storage.streams import is_command
+from storage.tables import read_ints, read_posterior, read_table
+from storage.wire import Reader
+
+LENGTH_TOLERANCE = 2  # frames, as in Kaldi
+MAX_LABELS_PER_FRAME = 4096
+_TAGGED = 5  # bytes in one of Kaldi's binary integers: its size, then its value
+
+
+@dataclass(frozen=True)
+class FrameTargets:
+    """Ids, (frames, labels a frame) and heaviest first, with weights unless all are 1. Or dense values."""
+
+    ids: np.ndarray | None
+    values: np.ndarray | None
+
+    def __len__(self) -> int:
+        return len(self.values if self.ids is None else self.ids)  # type: ignore[arg-type]
+
+
+def alignment_folder(source: str) -> Folder | None:
+    if is_specifier(source) or is_command(source) or source == "-":
+        return None
+    folder = Folder(source)
+    is_folder = folder.local.is_dir() if folder.local else folder.names()
+    return folder if is_folder else None
+
+
+def read_targets(
+    source: str, output_dim: int, dense: bool, allow_commands: bool = False
+) -> Iterator[tuple[str, FrameTargets]]:
+    """Each utterance's targets, checked against the network's output."""
+    if dense:
+        for key, matrix in read_table(source, Reader.matrix, allow_commands=allow_commands):
+            with blame(f"{source}: key {key}"):
+                dim = matrix.shape[1]
+                require(
+                    dim == output_dim, f"the targets have dimension {dim}, and the output has {output_dim}"
+                )
+                require(np.isfinite(matrix).all(), "a target is not finite")
+            yield key, FrameTargets(None, matrix.astype(np.float32))
+        return
+    folder = alignment_folder(source)
+    table = _alignments(folder) if folder else read_table(source, _read_labels, allow_commands=allow_commands)
+    for key, targets in table:
+        assert targets.ids is not None
+        if len(wrong := targets.ids[(targets.ids < 0) | (targets.ids >= output_dim)]):
+            hint = (
+                "; if these are transition ids, pass the alignment folder (ali.*.gz with final.mdl),"
+                " or convert them with ali-to-pdf"
+            )
+            raise InputError(
+                f"{source}: key {key}: label {wrong[0]} is out of range for {output_dim} outputs"
+                + hint * (not folder and wrong[0] > 0)
+            )
+        yield key, targets
+
+
+def _alignments(folder: Folder) -> Iterator[tuple[str, FrameTargets]]:
+    jobs = sorted(
+        int(match[1]) for name in folder.names() if (match := re.fullmatch(r"ali\.(\d+)\.gz", name))
+    )
+    require(jobs, f"{folder} is a folder, but has no ali.*.gz")
+    require(folder.exists("final.mdl"), f"{folder} has no final.mdl to turn its transition ids into pdf ids")
+    pdfs = load_transition_model(folder.url_of("final.mdl")).pdf_of_id
+    for job in jobs:
+        for key, ids in read_table(path := folder.url_of(f"ali.{job}.gz"), read_ints):
+            wrong = ids[(ids < 1) | (ids >= len(pdfs))]
+            require(not len(wrong), f"{path}: key {key}: {wrong[:1]} is not a transition id of final.mdl")
+            yield key, FrameTargets(pdfs[ids][:, None], None)
+
+
+def _read_labels(reader: Reader) -> FrameTargets:
+    start = reader.peek(16).lstrip(b" ")
+    require(not start.startswith(b"<Superv"), "this is chain supervision: pass --objective chain")
+    is_matrix = re.match(rb"([FD]M|CM[23]?) " if reader.binary else rb"\[\s*\n", start)
+    require(not is_matrix, "expected labels, found a matrix: dense targets need --objective quadratic")
+    if not _is_posterior(reader):
+        return FrameTargets(read_ints(reader)[:, None], None)
+    counts, ids, weights = read_posterior(reader)
+    require(np.isfinite(weights).all(), "a weight is not finite")
+    width = max(1, int(counts.max(initial=0)))
+    require(width <= MAX_LABELS_PER_FRAME, f"a frame has more than {MAX_LABELS_PER_FRAME} labels")
+    frames = np.repeat(np.arange(len(counts)), counts)
+    order = np.lexsort((-weights, frames))
+    cells = frames, np.arange(len(frames)) - np.repeat(np.cumsum(counts) - counts, counts)
+    all_ids, all_weights = (
+        np.zeros((len(counts), width), np.int32),
+        np.zeros((len(counts), width), np.float32),
+    )
+    all_ids[cells], all_weights[cells] = ids[order], weights[order]
+    return FrameTargets(all_ids, all_weights)
+
+
+def _is_posterior(reader: Reader) -> bool:
+    """Both binary forms begin with a count n. A list ends after n numbers, and a posterior goes on."""
+    if not reader.binary:
+        return reader.peek(64).lstrip(b" \t").startswith(b"[")
+    count = int.from_bytes(reader.peek(_TAGGED)[1:], "little", signed=True)
+    if not 0 < count < 1 << 26:
+        return False
+    tags = reader.peek(_TAGGED * (count + 1) + 1)[::_TAGGED]
+    return 8 in tags[: count + 1] or tags[count + 1 :] in (b"\4", b"\10")
+
+
+class Pairing:
+    """Counts the utterances whose features and targets do not go together, and says why."""
+
+    def __init__(self, source: str, stride: int) -> None:
+        self.source, self.stride = source, stride
+        self.paired = 0
+        self._mismatched: list[tuple[str, int, int]] = []
+
+    def fits(self, key: str, rows: int, frames: int) -> bool:
+        if rows and frames and abs(frames - -(-rows // self.stride)) <= LENGTH_TOLERANCE:
+            self.paired += 1
+            return True
+        self._mismatched.append((key, rows, frames))
+        return False
+
+    def conclude(self, utterances: int, without_features: int) -> list[str]:
+        """Notes on what is skipped, or an error if that is most of the data."""
+        notes = []
+        if self._mismatched:
+            key, rows, frames = self._mismatched[0]
+            example = f"key {key} has {rows} frames of features and {frames} of targets"
+            if len(self._mismatched) > self.paired:
+                factor = round(rows / max(frames, 1))
+                advice = f": pass --frame-subsampling-factor {factor}" * (
+                    factor > 0 and factor != self.stride
+                )
+                raise InputError(f"{self.source}: the lengths do not match the features; {example}{advice}")
+            notes.append(f"skipped {len(self._mismatched)} utterances whose lengths do not match: {example}")
+        require(self.paired, f"{self.source}: none of its keys is among the features' keys")
+        if without_targets := utterances - self.paired - len(self._mismatched):
+            notes.append(f"skipped {without_targets} of {utterances} utterances that have no targets")
+        if without_features:
+            notes.append(f"ignored the targets of {without_features} utterances that have no features")
+        return [f"{self.source}: {note}" for note in notes]
