@@ -10,7 +10,7 @@ from components.backends.arguments import Array, Control, UpdateTable
 from components.backends.recording import Program
 from components.graph.execute import Executor, Minibatch
 from components.graph.product import Spliced, Survey
-from components.graph.site import Mode
+from components.graph.site import Mode, RowSurvey
 from components.layers.affine import Product
 from components.natural_gradient import Preconditioner, Sandwich
 from components.objectives.base import Objective
@@ -54,6 +54,11 @@ class Trainer:
         products = {name: c for name in self.blocks if isinstance(c := components[name], Product)}
         self.sandwiches = self._build_sandwiches(products) if natural_gradient else {}
         self._sides = [side for sandwich in self.sandwiches.values() for side in sandwich.sides]
+        self.row_sides = {
+            name: [Preconditioner(self.ops, each) for each in components[name].row_estimations()]
+            for name in (self.blocks if natural_gradient else ())
+        }
+        self._sides += [side for sides in self.row_sides.values() for side in sides]
         self._constraints = [self._record_constraint(n, c) for n, c in products.items() if c.orthonormal]
         self._by_period = {side.estimation.period: side.estimation for side in self._sides}
         self.steps = 0
@@ -207,10 +212,19 @@ class _Learner:
         refreshing = sandwich.sides[0].estimation.period in self.due
         return Survey(sandwich.inputs, sandwich.outputs, spliced, self.starting, refreshing)
 
+    def row_survey(self, component: str) -> RowSurvey | None:
+        sides = self.trainer.row_sides.get(component)
+        return RowSurvey(sides, self.starting, sides[0].estimation.period in self.due) if sides else None
+
     def record_update(self, surveys: Mapping[str, Survey]) -> None:
         trainer, ops = self.trainer, self.trainer.ops
         ops.precondition([trainer.sandwiches[name] for name in surveys])
-        ops.update(trainer.table)
+        network, table = trainer.executor.network, trainer.table
+        for name in dict.fromkeys(trainer.blocks):
+            network.components[name].before_update(ops, network.parameters_of(name, table.gradient))
+        ops.update(table)
+        for name in dict.fromkeys(trainer.blocks):
+            network.components[name].after_update(ops, network.parameters_of(name, table.parameters))
         due = {name: survey for name, survey in surveys.items() if survey.refreshing}
         if due:
             ops.refresh([(side, due[name].rows) for name in due for side in trainer.sandwiches[name].sides])

@@ -13,7 +13,7 @@ from components.graph.arena import Arena
 from components.graph.lowering import Lowering
 from components.graph.network import Network
 from components.graph.product import Spliced, Survey
-from components.graph.site import Mode, Site
+from components.graph.site import Mode, RowSurvey, Site
 from components.graph.timing import Timing, plan_times
 from components.graph.value import Value
 from components.objectives.base import Head, Objective, Scorer
@@ -49,6 +49,8 @@ class Learner(Protocol):
     def gradient(self, component: str) -> Array | None: ...
 
     def survey(self, component: str, spliced: Spliced) -> Survey | None: ...
+
+    def row_survey(self, component: str) -> RowSurvey | None: ...
 
     def record_update(self, surveys: Mapping[str, Survey]) -> None: ...
 
@@ -153,6 +155,7 @@ class Executor:
                 network.parameters_of(name, self.parameters),
                 network.statistics_of(name, self.statistics),
                 learner.gradient(name) if learner else None,
+                learner.row_survey(name) if learner else None,
             )
 
         def survey_for(name: str, spliced: Spliced) -> Survey | None:
