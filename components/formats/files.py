@@ -1,35 +1,52 @@
 """Models and network descriptions by file name."""
 
+import copy
 import io
+import re
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
-from components.formats import config, xconfig
+from components.formats import config, nnet1, nnet1_export, nnet1_prototype, xconfig
 from components.formats.nnet3 import Model, read_model, write_model
 from components.formats.transition_model import TransitionModel
 from components.graph.network import Network
 from components.layers.base import require
+from components.layers.nonlinear import LogSoftmax, Softmax
 from components.options import numbered_lines
 from storage.errors import InputError, blame
 from storage.streams import open_input, open_named_input, open_output
 from storage.wire import Reader, Writer
 
 MAX_CONFIG_BYTES = 1 << 22
+_HEAD_BYTES = 1 << 12
+
+
+def _is_prototype(text: str) -> bool:
+    return nnet1_prototype.is_prototype(next(numbered_lines(text), (0, ""))[1].split(None, 2))
 
 
 def network_from_text(text: str, seed: int = 0) -> Network:
-    """A freshly initialised network from an xconfig or an nnet3 config."""
+    """A freshly initialised network from an xconfig, an nnet3 config or an nnet1 prototype."""
     lines = list(numbered_lines(text))
     require(lines, "there are no layers in it")
+    if _is_prototype(text):
+        return nnet1_prototype.build_network(lines, np.random.default_rng(seed))
     is_config = lines[0][1].split()[0] in config.KINDS
     return config.build_network(lines if is_config else xconfig.expand(lines), np.random.default_rng(seed))
+
+
+def _head(data: bytes) -> str:
+    return data[:_HEAD_BYTES].decode("utf-8-sig", "replace").lstrip()
 
 
 def read_network_text(path: str | Path) -> str:
     with open_input(path) as stream, blame(path):
         data = stream.read(MAX_CONFIG_BYTES + 1)
-        require(not data.startswith((b"\0B", b"<")), "this is a model, not an xconfig or an nnet3 config")
+        head = _head(data)
+        is_model = data.startswith(b"\0B") or (head.startswith("<") and not _is_prototype(head))
+        require(not is_model, "this is a model, not an xconfig, an nnet3 config or an nnet1 prototype")
         require(
             len(data) <= MAX_CONFIG_BYTES, f"a network description may not exceed {MAX_CONFIG_BYTES} bytes"
         )
@@ -39,15 +56,62 @@ def read_network_text(path: str | Path) -> str:
             raise InputError(f"it is not UTF-8 text: {error}") from error
 
 
-def initialize_network(path: str | Path, seed: int = 0) -> Network:
+def initialize_model(path: str | Path, seed: int = 0) -> Model:
     text = read_network_text(path)
     with blame(path):
-        return network_from_text(text, seed)
+        return Model(network_from_text(text, seed), nnet1=_is_prototype(text))
+
+
+def initialize_network(path: str | Path, seed: int = 0) -> Network:
+    return initialize_model(path, seed).network
+
+
+def for_cross_entropy(network: Network) -> Network:
+    """A copy that gives log-probabilities if the network closes with a Softmax; otherwise the network.
+
+    The copy's weights are laid out alike, so they can be assigned to the network once they are trained.
+    """
+    output = network.nodes.get("output")
+    if not output or not output.input or output.input.function:
+        return network
+    name = network.nodes[output.input.name].component
+    if not isinstance(softmax := network.components.get(name), Softmax):
+        return network
+    nodes = list(network.nodes.values())
+    readers = [node for node in nodes if node.input and output.input.name in node.input.nodes()]
+    shared = len(readers) > 1 or sum(node.component == name for node in nodes) > 1
+    require(not shared, f"the closing Softmax {name} is used elsewhere too, so cross-entropy cannot train it")
+    components = copy.deepcopy(network.components)
+    components[name] = LogSoftmax({field.name: getattr(softmax, field.name) for field in softmax.fields})
+    return Network(nodes, components)
+
+
+def parse_model(stream: BinaryIO) -> Model:
+    reader = Reader.open(stream)
+    first = reader.peek_token()
+    if not reader.binary:
+        head = _head(reader.peek(_HEAD_BYTES))
+        is_description = _is_prototype(head) or re.search(r"^\s*[\w-]+\s+[\w-]+=", head, re.MULTILINE)
+        require(
+            first in ("<Nnet3>", "<TransitionModel>") or not is_description,
+            "this describes a network, and is not a model: `descant model init` makes one from it",
+        )
+    if first == "<Nnet>" or nnet1.is_marker(first):
+        return Model(nnet1.read_network(reader), nnet1=True)
+    return read_model(reader)
+
+
+def _write(model: Model, stream: BinaryIO, binary: bool) -> None:
+    if model.nnet1:
+        layers = nnet1_export.layers_of(model.network)
+        nnet1.write_layers(Writer.open(stream, binary), layers)
+    else:
+        write_model(Writer.open(stream, binary), model)
 
 
 def load_model(path: str | Path) -> Model:
     with open_named_input(str(path)) as stream, blame(path):
-        return read_model(Reader.open(stream))
+        return parse_model(stream)
 
 
 def load_transition_model(path: str | Path) -> TransitionModel:
@@ -58,10 +122,10 @@ def load_transition_model(path: str | Path) -> TransitionModel:
 
 def model_bytes(model: Model, binary: bool = True) -> bytes:
     stream = io.BytesIO()
-    write_model(Writer.open(stream, binary), model)
+    _write(model, stream, binary)
     return stream.getvalue()
 
 
 def save_model(model: Model, path: str | Path, binary: bool = True) -> None:
     with open_output(str(path)) as stream:
-        write_model(Writer.open(stream, binary), model)
+        _write(model, stream, binary)

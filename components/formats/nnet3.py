@@ -60,9 +60,11 @@ def write_model(writer: Writer, model: Model) -> None:
 
 
 def _read_network(reader: Reader) -> Network:
-    opening = reader.token()
+    opening = reader.peek_token()
+    require(opening, "the file is empty")
     require(opening != "<Nnet>", "this is an nnet2 model, which is not supported")
     require(opening == "<Nnet3>", f"not an nnet3 model: it has {opening[:40]!r} where <Nnet3> should be")
+    reader.token()
     nodes: list[Node] = []
     while line := reader.line().strip() or (not nodes and reader.line().strip()):
         with blame(f"node line '{line[:200]}'"):

@@ -81,7 +81,7 @@ def _from_parts(sum_name: str, components: Components) -> tuple[str, ParametricR
         return None
     name, momentum = match[1], match[2] and float(match[2])
     parts = {part: components.get(f"{name}.{part}") for part in _PARTS}
-    if any(type(found) is not _PARTS[part] or found.dim != total.dim for part, found in parts.items()):  # type: ignore[union-attr]
+    if any(type(found) is not _PARTS[part] or found.dim != total.dim for part, found in parts.items()):
         return None
     alpha, beta = parts["alpha"], parts["beta"]
     assert isinstance(alpha, PerElementScale) and isinstance(beta, PerElementScale)

@@ -1,11 +1,14 @@
 """Kaldi's transition model: carried into final.mdl unchanged, and used to turn alignments into pdf ids."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from components.fields import FLOAT, INT, VECTOR
 from components.layers.base import require
+from components.options import MAX_DIM
 from storage.errors import InputError
 from storage.wire import Reader, Writer
 
@@ -44,6 +47,7 @@ class TransitionModel:
         for phone, state, forward, self_loop in self.tuples.tolist():
             require(0 <= state < len(states.get(phone, ())), f"phone {phone} has no state {state}")
             pdfs += [self_loop if to == state else forward for to, _ in states[phone][state].transitions]
+            require(len(pdfs) <= len(self.log_probs), "the transition model is inconsistent")
         return np.array(pdfs, np.int32)
 
     @property
@@ -58,10 +62,13 @@ class TransitionModel:
         opening = reader.token()
         require(opening in ("<Triples>", "<Tuples>"), f"expected <Triples> or <Tuples>, found {opening!r}")
         width = 3 if opening == "<Triples>" else 4
-        tuples = np.array([reader.int() for _ in range(width * _count(reader))], np.int32).reshape(-1, width)
+        tuples = np.array([INT.read(reader) for _ in range(width * _count(reader))], np.int32).reshape(
+            -1, width
+        )
         require(len(tuples) and tuples.min() >= 0, "the transition model has no valid states")
+        require(tuples[:, 2:].max() < MAX_DIM, f"the transition model has more than {MAX_DIM} pdfs")
         reader.expect(f"</{opening[1:]}", "<LogProbs>")
-        model = cls(topologies, tuples[:, [0, 1, 2, -1]], reader.vector())
+        model = cls(topologies, tuples[:, [0, 1, 2, -1]], VECTOR.read(reader))
         reader.expect("</LogProbs>", "</TransitionModel>")
         require(len(model.pdf_of_id) == len(model.log_probs), "the transition model is inconsistent")
         return model
@@ -123,24 +130,28 @@ class TransitionModel:
 
 
 def _count(reader: Reader, count: int | None = None) -> int:
-    count = reader.int() if count is None else count
+    count = INT.read(reader) if count is None else count
     require(0 <= count <= _MAX_COUNT, f"the transition model claims {count} entries")
     return count
 
 
 def _read_binary_topologies(reader: Reader) -> list[Topology]:
     reader.int_vector()  # the phones, which the next vector implies
-    owners, marker = reader.int_vector(), reader.int()
+    owners, marker = reader.int_vector(), INT.read(reader)
+    require(len(owners) <= _MAX_PHONE + 1, f"a phone's number may not exceed {_MAX_PHONE}")
+    phones = defaultdict(list)
+    for phone, owner in enumerate(owners.tolist()):
+        phones[owner].append(phone)
     is_hmm = marker != -1
     topologies = []
     for index in range(_count(reader, marker if is_hmm else None)):
         states = []
         for _ in range(_count(reader)):
-            forward = reader.int()
-            self_loop = forward if is_hmm else reader.int()
-            transitions = tuple((reader.int(), reader.float()) for _ in range(_count(reader)))
+            forward = INT.read(reader)
+            self_loop = forward if is_hmm else INT.read(reader)
+            transitions = tuple((INT.read(reader), FLOAT.read(reader)) for _ in range(_count(reader)))
             states.append(State(forward, self_loop, transitions))
-        topologies.append(Topology(tuple(np.flatnonzero(owners == index).tolist()), tuple(states)))
+        topologies.append(Topology(tuple(phones[index]), tuple(states)))
     return topologies
 
 
@@ -150,18 +161,18 @@ def _read_text_topologies(reader: Reader) -> list[Topology]:
         reader.expect("<ForPhones>")
         phones, states = [], []
         while not reader.accept("</ForPhones>"):
-            phones.append(reader.int())
+            phones.append(INT.read(reader))
             if not 0 < phones[-1] <= _MAX_PHONE:
                 raise InputError(f"{phones[-1]} is not a phone's number")
         while reader.accept("<State>"):
-            reader.int()
+            INT.read(reader)
             forward = (
-                reader.int() if reader.accept("<PdfClass>") or reader.accept("<ForwardPdfClass>") else -1
+                INT.read(reader) if reader.accept("<PdfClass>") or reader.accept("<ForwardPdfClass>") else -1
             )
-            self_loop = reader.int() if reader.accept("<SelfLoopPdfClass>") else forward
+            self_loop = INT.read(reader) if reader.accept("<SelfLoopPdfClass>") else forward
             transitions = []
             while reader.accept("<Transition>"):
-                transitions.append((reader.int(), reader.float()))
+                transitions.append((INT.read(reader), FLOAT.read(reader)))
             reader.expect("</State>")
             states.append(State(forward, self_loop, tuple(transitions)))
         reader.expect("</TopologyEntry>")

@@ -39,6 +39,7 @@ class BatchNorm(Component):
         require(self.epsilon > 0 and self.target_rms > 0, "epsilon and target-rms must be positive")
         mean, variance = values["mean"].astype(float), values["variance"]
         require(len(mean) == len(variance) == self.block_dim, "the statistics do not have block-dim values")
+        require(values["count"] >= 0, "the count is negative")
         self.statistics = values["count"] * np.concatenate([mean, variance + mean**2, [1]])
 
     @property
@@ -52,6 +53,11 @@ class BatchNorm(Component):
     @property
     def variance(self) -> np.ndarray:
         return self.statistics[self.block_dim : -1] / (self.count or 1) - self.mean**2
+
+    def applied_vectors(self) -> dict[str, np.ndarray]:
+        """What it adds and then multiplies by, outside training."""
+        variance = self.variance.clip(0) if self.count else np.ones(self.block_dim)
+        return {"offsets": -self.mean, "scales": self.target_rms / np.sqrt(variance + self.epsilon)}
 
     def normalization(self, site: Site) -> Normalization:
         from_batch = site.gathers_statistics and not self.test_mode

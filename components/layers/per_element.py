@@ -55,6 +55,11 @@ class PerElement(Component):
     def applied_scales(self, xp: Any, scales: Array) -> Array:
         return scales
 
+    def applied_vectors(self) -> dict[str, np.ndarray]:
+        """What it multiplies by and then adds, or one of the two."""
+        vectors = {"scales": self.applied_scales(np, self.scales), "offsets": self.offsets}
+        return {name: vectors[name] for name in self.vectors}
+
     def _estimations(self, rank: int, alpha: float, history: float, period: int) -> list[Estimation]:
         estimation = Estimation(self.block_dim, rank, alpha, history, period)
         return [estimation] * len(self.vectors) if self.block_dim > 1 else []

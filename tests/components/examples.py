@@ -1,12 +1,15 @@
 """Config settings for every component type. The contract suite runs on each entry."""
 
+import io
 import re
 
 import numpy as np
 
-from components.formats.files import network_from_text
+from components.formats.files import network_from_text, parse_model
 from components.layers.base import TYPES
 from components.options import Options
+from storage.tables import read_table
+from storage.wire import Reader
 from tests.components.support import randomize
 
 EXAMPLES = [
@@ -54,8 +57,24 @@ EXAMPLES = [
     "TdnnComponent input-dim=7 output-dim=5 time-offsets=-3,0 use-bias=false use-natural-gradient=false",
 ]
 
+PROTOTYPE = """<NnetProto>
+<Splice> <InputDim> 4 <OutputDim> 16 <BuildVector> -2:2:2 1 </BuildVector>
+<AddShift> <InputDim> 16 <OutputDim> 16 <InitParam> 0.25 <LearnRateCoef> 0.5
+<Rescale> <InputDim> 16 <OutputDim> 16 <InitParam> 0.75
+<AffineTransform> <InputDim> 16 <OutputDim> 12 <BiasMean> 0 <LearnRateCoef> 0.5 <MaxNorm> 0.4
+<ParametricRelu> <InputDim> 12 <OutputDim> 12 <Beta> 0.25 <AlphaLearnRateCoef> 0.5 <BetaLearnRateCoef> 2
+<LinearTransform> <InputDim> 12 <OutputDim> 9 <ParamStddev> 0.3 <LearnRateCoef> 0.75
+<Dropout> <InputDim> 9 <OutputDim> 9 <DropoutRate> 0.25
+<Tanh> <InputDim> 9 <OutputDim> 9
+<AffineTransform> <InputDim> 9 <OutputDim> 7 <ParamStddev> 0.5 <BiasMean> 0 <BiasRange> 1
+<Sigmoid> <InputDim> 7 <OutputDim> 7
+<AffineTransform> <InputDim> 7 <OutputDim> 5 <ParamStddev> 1 <BiasMean> 0 <BiasLearnRateCoef> 0.1
+<Softmax> <InputDim> 5 <OutputDim> 5
+</NnetProto>
+"""
 
-def config_around(example):
+
+def config_around(example, outputs=3):
     """The component between two affine layers, so that derivatives must pass through it."""
     kind = example.split()[0]
     component = TYPES[kind].from_config(Options(example), np.random.default_rng(0))
@@ -65,7 +84,7 @@ def config_around(example):
         component-node name=below component=below input=input
         component name=it type={example}
         component-node name=it component=it input=below
-        component name=above type=AffineComponent input-dim={component.output_dim} output-dim=3
+        component name=above type=AffineComponent input-dim={component.output_dim} output-dim={outputs}
         component-node name=above component=above input=it
         output-node name=output input=above
     """
@@ -84,3 +103,21 @@ def assert_same_dump(ours, theirs, numbers=True):
     if numbers:
         values = (np.array(NUMBER.findall(text), float) for text in (ours, theirs))
         np.testing.assert_allclose(*values, rtol=2e-5, atol=1e-6)
+
+
+def read_only_matrix(path):
+    """The one matrix of an ark."""
+    ((_, matrix),) = read_table(path, Reader.matrix)
+    return matrix
+
+
+def parse(data):
+    return parse_model(io.BytesIO(data))
+
+
+def onnx_session(model):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])

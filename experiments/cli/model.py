@@ -1,0 +1,95 @@
+"""The commands for model files: init, copy, average and onnx."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, Typer
+
+from storage.errors import blame
+
+if TYPE_CHECKING:
+    from components.formats.nnet3 import Model
+
+model = Typer(help="Make, convert, average and export models.", no_args_is_help=True)
+
+
+class Format(StrEnum):
+    RAW = "raw"
+    NNET1 = "nnet1"
+
+
+MODEL_HELP = "An nnet3 .mdl or raw model, or an nnet1 model, in binary or text."
+Source = Annotated[str, Argument(metavar="IN", help=MODEL_HELP)]
+Target = Annotated[str, Argument(metavar="OUT", help="The file to write, or - for standard output.")]
+Text = Annotated[bool, Option("--text", help="Write Kaldi's text form.")]
+FormatOption = Annotated[
+    Format | None,
+    Option("--format", help="Write the network alone, for nnet3 (raw) or for nnet1. Default: as the input."),
+]
+
+
+def _save(result: "Model", target: str, text: bool, wanted: Format | None) -> None:
+    from components.formats.files import save_model
+    from components.formats.nnet3 import Model
+
+    if wanted:
+        result = Model(result.network, nnet1=wanted is Format.NNET1)
+    save_model(result, target, binary=not text)
+
+
+@model.command()
+def init(
+    network: Annotated[
+        str, Argument(metavar="NETWORK", help="An xconfig, an nnet3 config or an nnet1 prototype.")
+    ],
+    target: Target,
+    seed: Annotated[int, Option(min=0, help="Of the random parameters.")] = 0,
+    text: Text = False,
+    wanted: FormatOption = None,
+) -> None:
+    """Make a model with random parameters."""
+    from components.formats.files import initialize_model
+
+    _save(initialize_model(network, seed), target, text, wanted)
+
+
+@model.command()
+def copy(source: Source, target: Target, text: Text = False, wanted: FormatOption = None) -> None:
+    """Copy a model, to or from text or another format."""
+    from components.formats.files import load_model
+
+    _save(load_model(source), target, text, wanted)
+
+
+@model.command()
+def average(
+    sources: Annotated[list[str], Argument(metavar="IN...", help="Models of the same network.")],
+    target: Target,
+    text: Text = False,
+    wanted: FormatOption = None,
+) -> None:
+    """Average the parameters and statistics of several models."""
+    from components.average import average_models
+
+    _save(average_models(sources), target, text, wanted)
+
+
+@model.command()
+def onnx(
+    source: Source,
+    target: Target,
+    frame_subsampling_factor: Annotated[
+        int, Option(min=1, max=1000, help="Give one output for so many frames: 3 for most chain models.")
+    ] = 1,
+    output: Annotated[str, Option(help="The output node to export.")] = "output",
+) -> None:
+    """Export a model for ONNX, to take an utterance of any length."""
+    from components.formats.files import load_model
+    from components.formats.onnx_export import export_network
+    from storage.streams import open_output
+
+    network = load_model(source).network
+    with blame(source):
+        exported = export_network(network, output, frame_subsampling_factor)
+    with open_output(target) as stream:
+        stream.write(exported.SerializeToString())
