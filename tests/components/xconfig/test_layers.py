@@ -1,5 +1,6 @@
 """xconfig against what Kaldi's own script writes, and what Descant adds to it."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -7,8 +8,10 @@ import pytest
 
 from components.formats.files import initialize_network, load_model, network_from_text, save_model
 from components.formats.nnet3 import Model
+from components.formats.xconfig import LAYERS
 from storage.errors import InputError
-from tests.components.support import compute_utterance
+from storage.wire import read_matrix_file
+from tests.components.support import compute_utterance, randomize, relative_error, write_ark
 
 DATA = Path(__file__).parent / "data"
 START = "input name=input dim=4\n"
@@ -39,6 +42,32 @@ def test_kaldi_reads_the_settings_alike(kaldi, monkeypatch, tmp_path):
     assert list(ours.nodes.values()) == list(theirs.nodes.values())
     for name, component in theirs.components.items():
         assert ours.components[name].info() == component.info(), name
+
+
+def test_the_output_is_that_of_nnet3_compute(kaldi, monkeypatch, tmp_path):
+    monkeypatch.chdir(DATA)
+    # Kaldi would count less context for the Failover.
+    text = Path("every_layer.xconfig").read_text().replace("Failover(h@2, Round(g, 2))", "h")
+    network, rng = randomize(network_from_text(text)), np.random.default_rng(0)
+    features, ivector = rng.standard_normal((20, 6), np.float32), rng.standard_normal((1, 3), np.float32)
+    save_model(Model(network), tmp_path / "model")
+    write_ark(tmp_path / "features", {"u": features})
+    write_ark(tmp_path / "ivectors", {"u": ivector})
+    (tmp_path / "scp").write_text("u output\n")
+    kaldi(
+        "nnet3-compute --use-gpu=no --frames-per-chunk=20 --online-ivectors=ark:ivectors"
+        " --online-ivector-period=20 model ark:features scp:scp",
+        cwd=tmp_path,
+    )
+    output = compute_utterance(network, features, ivector=ivector[None])
+    assert relative_error(output, read_matrix_file(tmp_path / "output")) < 1e-4
+
+
+def test_the_manual_names_every_layer_and_its_examples_build():
+    manual = (Path(__file__).parents[3] / "docs" / "networks.md").read_text()
+    assert [kind for kind in LAYERS if f"`{kind}`" not in manual] == []
+    examples = re.findall(r"```(.*?)```", manual, re.DOTALL)
+    assert [network_from_text(text).context() for text in examples] == [(6, 6), (1, 1)]
 
 
 def test_an4_gives_its_final_config(corpora, monkeypatch, tmp_path):
