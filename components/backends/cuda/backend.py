@@ -1,7 +1,199 @@
-"""The operations, as launches."""
+"""Every operation of the reference, as launches. None allocates or waits for the device when it runs."""
 
-from components.backends.cuda.launcher import Launcher
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from components.backends.arguments import Activation, Array, Chunks, Normalization, TimeMap, UpdateTable
+from components.backends.cuda import natural_gradient
+from components.backends.cuda.chunks import PackedChunks, pack_chunks
+from components.backends.cuda.launcher import Launch, Launcher
+from components.backends.cuda.source import KERNELS
+from components.backends.cuda.sweep import Sweep, any_type, blocks_for, kernels_for, pitch
+from components.natural_gradient import Preconditioner, Sandwich
+
+_SPAN = np.dtype("i8, i4, i4")  # struct Span
+_SPAN_SIZE = 8192
+_THREADS = 256
+
+
+def _repair(activation: Activation | None) -> tuple:
+    if not activation:
+        return None, 1, 0, 0, 0
+    limits = activation.lower, activation.upper
+    return activation.statistics, activation.block_dim, *limits, activation.repair_scale
+
+
+def _floor(norm: Normalization) -> float:
+    return 0.0 if norm.relu else -math.inf
+
+
+def _bypass(norm: Normalization) -> tuple:
+    return (norm.bypass.source, norm.bypass.positions, norm.bypass.scale) if norm.bypass else (None, None, 0)
 
 
 class CudaBackend(Launcher):
-    pass
+    def _launch(self, file: str, name: str, blocks: int, *arguments: Any, threads: int = _THREADS) -> None:
+        """For a kernel that takes no activations."""
+        self.kernels(KERNELS / file, np.float32).launch(name, (blocks,), (threads,), *arguments)
+
+    def stage_chunks(self, chunks: Chunks) -> PackedChunks:
+        return pack_chunks(chunks, self.device.pinned)
+
+    def feed(self, target: Array, staged: Any) -> None:
+        if not isinstance(staged, PackedChunks):
+            return self.upload(target, staged)
+        if target.shape != staged.shape:
+            raise ValueError(f"cannot feed chunks of {staged.shape} to a buffer of {target.shape}")
+        (packed,) = self.scratch(staged.pinned.shape, dtype=np.uint8)
+        self.device.copy_in(packed, staged.pinned)
+        blocks = blocks_for(target.size, _THREADS)
+        self._launch("chunks.cu", "decode_chunks", blocks, packed, *target.shape, target)
+
+    # Copies and products
+
+    def fill(self, target: Array, value: float) -> None:
+        Sweep(self, "copies.cu", target).launch("set_rows", *any_type(target), None, False, 0, value)
+
+    def set_rows(self, target: Array, column: Array) -> None:
+        Sweep(self, "copies.cu", target).launch("set_rows", *any_type(target), *any_type(column), 0)
+
+    def scaled_copy(self, target: Array, source: Array, scale: float = 1.0, accumulate: bool = False) -> None:
+        if target.shape != source.shape:
+            raise ValueError(f"cannot copy {source.shape} to {target.shape}")
+        sweep = Sweep(self, "copies.cu", target, source)
+        sweep.launch("scaled_copy", *any_type(target), *any_type(source), scale, accumulate)
+
+    def copy_times(
+        self, target: Array, source: Array, times: TimeMap, scale: float, accumulate: bool
+    ) -> None:
+        sweep = Sweep(self, "copies.cu", target, source, times=len(times.targets))
+        indexes = times.targets, times.starts, times.sources
+        sweep.launch("copy_times", *any_type(target), *any_type(source), *indexes, scale, accumulate)
+
+    def gemm(
+        self, c: Array, a: Array, b: Array, alpha: float = 1.0, beta: float = 0.0, precise: bool = False
+    ) -> None:
+        call = self.device.cublas.gemm(c, a, b, alpha, beta, tf32=self.precision != "fp32" and not precise)
+        self.emit(Launch("gemm", call, (c, a, b)))
+
+    def column_sums(self, column: Array, source: Array) -> None:
+        sweep = Sweep(self, "copies.cu", source)
+        (partial,) = self.scratch((sweep.slabs, sweep.dim))
+        sweep.launch("column_partials", source, pitch(source), partial)
+        sweep.total("column_totals", partial, column, pitch(column))
+
+    def sum_squares(self, total: Array, source: Array, weights: Array, start: float | None) -> None:
+        sweep = Sweep(self, "copies.cu", source)
+        (partial,) = self.scratch((sweep.blocks,), dtype=np.float64)
+        sweep.launch("square_partials", source, weights, partial)
+        self._launch("copies.cu", "add_partials", 1, partial, sweep.blocks, total, start or 0, start is None)
+
+    # Layers
+
+    def activation_forward(self, activation: Activation, x: Array, y: Array) -> None:
+        sweep, statistics = Sweep(self, "layers.cu", x, y), activation.statistics
+        partial = None if statistics is None else self.scratch((sweep.slabs, 2, sweep.dim))[0]
+        sweep.launch("activation_forward", activation.kind, x, y, partial)
+        if statistics is not None:
+            sweep.total("activation_totals", partial, sweep.rows, statistics)
+
+    def activation_backward(self, activation: Activation, y: Array, dy: Array, dx: Array) -> None:
+        sweep = Sweep(self, "layers.cu", y, dy, dx)
+        sweep.launch("activation_backward", activation.kind, y, dy, dx, *_repair(activation))
+
+    def normalize_forward(self, norm: Normalization, x: Array, y: Array) -> None:
+        sweep = Sweep(self, "layers.cu", x, y, norm.moments, norm.mask, _bypass(norm)[0])
+        relu, partial = norm.relu.statistics if norm.relu else None, None
+        if norm.from_batch or relu is not None:
+            (partial,) = self.scratch((sweep.slabs, 3, sweep.dim))
+            sweep.launch("moment_partials", x, _floor(norm), partial)
+        settings = norm.from_batch, norm.controls, norm.epsilon, norm.target_rms
+        sweep.total("set_moments", partial, sweep.rows, relu, norm.statistics, *settings, norm.moments)
+        count = norm.statistics[-1:] if norm.from_batch else None
+        shared = _floor(norm), norm.moments, norm.mask
+        sweep.launch("normalize_forward", x, y, *shared, *_bypass(norm), count, norm.controls)
+
+    def normalize_backward(self, norm: Normalization, x: Array, dy: Array, dx: Array) -> None:
+        sweep = Sweep(self, "layers.cu", x, dy, dx, norm.moments, norm.mask, _bypass(norm)[0])
+        terms, partial = self.scratch((3, sweep.dim), (sweep.slabs, 2, sweep.dim))
+        shared = _floor(norm), norm.moments, norm.mask
+        if norm.from_batch:
+            sweep.launch("derivative_partials", x, dy, *shared, partial)
+        else:
+            partial = None
+        sweep.total(
+            "set_terms", partial, sweep.rows, norm.moments, norm.target_rms, *_repair(norm.relu), terms
+        )
+        accumulate = bool(norm.bypass and norm.bypass.accumulate)
+        sweep.launch("normalize_backward", x, dy, dx, *shared, terms, *_bypass(norm), accumulate)
+
+    def dropout_mask(
+        self, mask: Array, controls: Array, salt: int, proportion: float, continuous: bool
+    ) -> None:
+        settings = controls, salt, proportion, continuous
+        self._launch("copies.cu", "dropout_mask", blocks_for(mask.size, _THREADS), mask, mask.size, *settings)
+
+    def apply_mask(self, target: Array, source: Array, mask: Array) -> None:
+        Sweep(self, "copies.cu", target, source, mask).launch("apply_mask", target, source, mask)
+
+    def _launch_by_row(self, name: str, arrays: Sequence[Any], *arguments: Any) -> None:
+        kernels, pack = kernels_for(self, "softmax.cu", arrays)
+        *outer, dim = arrays[0].shape
+        threads = min(32 * blocks_for(dim, 4 * 32 * pack), _THREADS)  # four packs a thread or more
+        kernels.launch(name, (math.prod(outer),), (threads,), dim, *arguments)
+
+    def log_softmax_forward(self, x: Array, y: Array) -> None:
+        self._launch_by_row("log_softmax_forward", (x, y), x, y)
+
+    def log_softmax_backward(self, y: Array, dy: Array, dx: Array) -> None:
+        self._launch_by_row("log_softmax_backward", (y, dy, dx), y, dy, dx)
+
+    def cross_entropy(
+        self, x: Array, labels: Array, weights: Array, softmax: bool, totals: Array, dx: Array | None
+    ) -> None:
+        rows = math.prod(x.shape[:-1])
+        (partial,) = self.scratch((3, rows), dtype=np.float64)
+        self._launch_by_row(
+            "cross_entropy", (x, dx), x, labels, weights, labels.shape[-1], softmax, partial, dx
+        )
+        self._launch("copies.cu", "add_partials", 3, partial, rows, totals, 0, True)
+
+    # The update
+
+    def precondition(self, sandwiches: Sequence[Sandwich]) -> None:
+        if sandwiches:
+            natural_gradient.precondition(self, sandwiches)
+
+    def refresh(self, preconditioners: Sequence[tuple[Preconditioner, int]]) -> None:
+        if preconditioners:
+            natural_gradient.refresh(self, preconditioners)
+
+    def update(self, table: UpdateTable) -> None:
+        rows: list[tuple[int, int, int]] = []
+        firsts = [0]
+        for block, (start, stop) in enumerate(self.to_host(table.bounds).tolist()):
+            rows += [
+                (first, min(_SPAN_SIZE, stop - first), block) for first in range(start, stop, _SPAN_SIZE)
+            ]
+            firsts.append(len(rows))
+        blocks, spans = len(table.bounds), self.table(_SPAN, rows)
+        squares, factors = self.scratch((len(rows),), (blocks + 1,), dtype=np.float64)
+        shared = (
+            spans,
+            table.parameters,
+            table.gradient,
+            table.velocity,
+            table.rules,
+            table.gains,
+            table.controls,
+        )
+        self._launch("update.cu", "measure_changes", len(rows), *shared, squares)
+        limits = self.to_device(np.array(firsts, np.int32)), blocks, table.rules, table.controls
+        self._launch("update.cu", "limit_changes", 1, squares, *limits, factors, table.counts, threads=1024)
+        self._launch("update.cu", "apply_changes", len(rows), *shared, factors, blocks)
+
+    def orthonormal_step(self, gram: Array, scale: float) -> None:
+        self._launch("update.cu", "orthonormal_step", 1, gram, len(gram), scale, threads=1024)

@@ -71,13 +71,24 @@ class Kernels:
     ops: "Launcher"
     source: Source
 
-    def launch(self, name: str, grid: tuple, block: tuple, *arguments: Any, shared_bytes: int = 0) -> None:
-        """Record a launch. `shared_bytes` sizes the kernel's `extern __shared__` array."""
+    def launch(
+        self,
+        name: str,
+        grid: tuple,
+        block: tuple,
+        *arguments: Any,
+        shared_bytes: int = 0,
+        keep: object = None,
+    ) -> None:
+        """Record a launch. `shared_bytes` sizes the kernel's `extern __shared__` array.
+
+        `keep` holds any arrays that the kernel reaches through a table of addresses.
+        """
         device = self.ops.device
         values = self.source.convert(name, arguments, device.address)
         if math.prod(grid):
             call = device.bind(self.source, name, grid, block, values, shared_bytes)
-            self.ops.emit(Launch(name, call, arguments))
+            self.ops.emit(Launch(name, call, (arguments, keep)))
 
 
 class GraphProgram(Program):
@@ -150,7 +161,7 @@ class Launcher(ArrayTier):
         ]
 
     def table(self, layout: np.dtype, rows: Sequence[tuple]) -> Array:
-        """Structs on the device. The caller keeps alive whatever they point to."""
+        """Structs on the device. Whatever they point to must be a launch's `keep`."""
         return self.to_device(np.array(rows, layout).view(np.uint8))
 
     def upload(self, target: Array, host: np.ndarray) -> None:

@@ -52,7 +52,7 @@ class Source:
         values = []
         for (kind, name), argument in zip(parameters, arguments, strict=True):
             if not kind.endswith("*"):
-                exact = argument if kind in ("float", "double") else operator.index(argument)
+                exact = argument if kind in ("float", "double") else _whole(argument)
                 values.append(_TYPES[kind](exact))
             elif argument is None:
                 values.append(np.uint64(0))
@@ -61,6 +61,10 @@ class Source:
             else:
                 values.append(np.uint64(address(argument)))
         return tuple(values)
+
+
+def _whole(number: Any) -> int:
+    return int(number) if isinstance(number, np.bool_) else operator.index(number)
 
 
 def _parameters(listed: str) -> list[tuple[str, str]]:

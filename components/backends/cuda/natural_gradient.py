@@ -1,0 +1,112 @@
+"""Natural gradient for all layers at once: five launches to precondition, and seven to refresh."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from components.backends.arguments import Array
+from components.backends.cuda.launcher import Launcher
+from components.backends.cuda.source import KERNELS
+from components.natural_gradient import (
+    DELTA,
+    EPSILON,
+    MIN_KEPT_ENERGY,
+    ORTHOGONALITY,
+    Preconditioner,
+    Sandwich,
+)
+
+# The structs of the same names in the kernels.
+_TILE = np.dtype(",".join(["u8"] * 3 + ["i4"] * 8 + ["f4"] * 2))
+_SIDE = np.dtype(",".join(["u8"] * 7 + ["f8"] * 3 + ["i4"] * 4))
+_LAYER = np.dtype("u8, i4, i4")
+
+_TILE_SIZE = 64
+_DROPPED_BITS = {"fp32": 0, "tf32": 13, "bf16": 16}
+_STATIC_SHARED_BYTES = 2048  # more than solve_subspaces declares
+_SOURCE = KERNELS / "natural_gradient.cu"
+
+
+def multiply_all(
+    ops: Launcher, products: Sequence[tuple[Array, Array, Array]], alpha: float = 1.0, beta: float = 0.0
+) -> None:
+    """c = alpha a b + beta c in true float32, for each (c, a, b). No c may overlap another array."""
+    tiles = []
+    for c, a, b in sorted(products, key=lambda product: -product[1].shape[1]):  # the slowest tiles first
+        (rows, columns), inner = c.shape, a.shape[1]
+        steps = [stride // 4 for stride in (c.strides[0], *a.strides, *b.strides)]
+        c_start, a_start, b_start = map(ops.device.address, (c, a, b))
+        for row, column in itertools.product(range(0, rows, _TILE_SIZE), range(0, columns, _TILE_SIZE)):
+            starts = (
+                c_start + row * c.strides[0] + column * 4,
+                a_start + row * a.strides[0],
+                b_start + column * b.strides[1],
+            )
+            sizes = min(rows - row, _TILE_SIZE), min(columns - column, _TILE_SIZE), inner
+            tiles.append((*starts, *sizes, *steps, alpha, beta))
+    kernels = ops.kernels(KERNELS / "products.cu", np.float32)
+    kernels.launch("multiply_tiles", (len(tiles),), (256,), ops.table(_TILE, tiles), keep=products)
+
+
+def _side_row(ops: Launcher, side: Preconditioner, rows: int = 1, room: Array | None = None) -> tuple:
+    arrays = side.basis, side.overlap, side.gram, side.product, side.spectrum, side.energy
+    addresses = *map(ops.device.address, arrays), 0 if room is None else ops.device.address(room)
+    settings = side.estimation.alpha, side.estimation.forgetting(rows), rows
+    return *addresses, *settings, side.estimation.dim, side.basis.shape[1], side.rank, 0
+
+
+def precondition(ops: Launcher, sandwiches: Sequence[Sandwich]) -> None:
+    # The output side is the same work as the input side, on the transposed gradient.
+    inputs = [(each.gradient, each.inputs) for each in sandwiches if each.inputs]
+    outputs = [(each.gradient.T, each.outputs) for each in sandwiches if each.outputs]
+    for pairs in (inputs, outputs):
+        alongs = ops.scratch(*((len(gradient), side.rank) for gradient, side in pairs))
+        measure, subtract = [], []
+        for along, (gradient, side) in zip(alongs, pairs, strict=True):
+            basis = side.basis[:, : gradient.shape[1]]
+            measure.append((along, gradient, basis.T))
+            subtract.append((gradient, along, basis) if pairs is inputs else (gradient.T, basis.T, along.T))
+        multiply_all(ops, measure)
+        multiply_all(ops, subtract, -1.0, 1.0)
+
+    sides: list[tuple] = []
+    layers = []
+    for sandwich in sandwiches:
+        layers.append((ops.device.address(sandwich.gain), len(sides), len(sandwich.sides)))
+        sides += [_side_row(ops, side) for side in sandwich.sides]
+    tables = ops.table(_LAYER, layers), ops.table(_SIDE, sides)
+    kernels = ops.kernels(_SOURCE, np.float32)
+    kernels.launch("set_gains", (len(layers),), (256,), *tables, MIN_KEPT_ENERGY, keep=sandwiches)
+
+
+def _room(rank: int) -> int:
+    """The doubles that an eigenproblem takes: two matrices and two vectors, of an even size."""
+    size = rank + rank % 2
+    return 2 * size * (size + 1)
+
+
+def refresh(ops: Launcher, preconditioners: Sequence[tuple[Preconditioner, int]]) -> None:
+    sides = [side for side, _ in preconditioners]
+    capacity = (ops.device.shared_bytes - _STATIC_SHARED_BYTES) // 8
+    large = [side for side in sides if _room(side.rank) > capacity]
+    rooms = dict(zip(large, ops.scratch(*((_room(s.rank),) for s in large), dtype=np.float64), strict=True))
+    shared_bytes = 8 * max((_room(side.rank) for side in sides if side not in rooms), default=0)
+    table = ops.table(_SIDE, [_side_row(ops, side, rows, rooms.get(side)) for side, rows in preconditioners])
+    rank = max(side.rank for side in sides)
+    kernels = ops.kernels(_SOURCE, np.float32)
+
+    def for_each_side(name: str, *arguments: Any, shared_bytes: int) -> None:
+        threads = 1024 if rank > 48 else 256 if rank > 16 else 64
+        grid, keep = (len(sides),), (sides, rooms)
+        kernels.launch(name, grid, (threads,), table, *arguments, shared_bytes=shared_bytes, keep=keep)
+
+    overlaps = [(side.overlap, side.basis, side.basis.T) for side in sides]
+    kernels.launch("blend_subspaces", (rank, len(sides)), (128,), table)
+    multiply_all(ops, [(side.gram, side.product, side.product.T) for side in sides])
+    for_each_side("solve_subspaces", EPSILON, DELTA, shared_bytes=shared_bytes)
+    multiply_all(ops, [(side.basis, side.gram, side.product) for side in sides])
+    multiply_all(ops, overlaps)
+    for_each_side("settle_subspaces", ORTHOGONALITY, _DROPPED_BITS[ops.precision], shared_bytes=8 * rank)
+    multiply_all(ops, overlaps)

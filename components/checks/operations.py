@@ -1,0 +1,209 @@
+"""A case for each operation on activations. It runs the operation in its several modes, and yields results.
+
+A result is a whole array, so that a write outside the view it was meant for shows too.
+"""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from components.backends.arguments import (
+    Activation,
+    ActivationKind,
+    Bypass,
+    Chunks,
+    Control,
+    Normalization,
+    TimeMap,
+)
+from components.checks.agreement import ROUNDING, SINGLE, Bench, Result
+from components.graph.site import rows
+from storage.compressed import CompressedMatrix
+
+Results = Iterator[Result]
+
+
+def decode_chunks(bench: Bench) -> Results:
+    (times, batch, dim), rng = bench.shape, bench.rng
+    lengths = rng.integers(1, 3 * times + 9, batch)
+    methods = itertools.cycle((2, 5, 3, 1))
+    blobs = [CompressedMatrix.encode(rng.standard_normal((n, dim)), next(methods)).blob for n in lengths]
+    scale, offset = rng.standard_normal((2, batch, dim), np.float32)
+    chunks = Chunks(blobs, rng.integers(-times - 1, lengths + 2), times, scale, offset)
+    target = bench.normal(*bench.shape)
+    bench.ops.feed(target, bench.ops.stage_chunks(chunks))
+    yield bench.result(target, 1e-12)  # bit for bit
+
+
+def fill(bench: Bench) -> Results:
+    times, batch, dim = bench.shape
+    target = bench.activations(times * batch, dim + 8)
+    bench.ops.fill(target[:, 4:-4], 1.5)
+    yield bench.result(target)
+
+
+def scaled_copy(bench: Bench) -> Results:
+    times, batch, dim = bench.shape
+    kinds = bench.activations, bench.normal
+    for (make_target, make_source), accumulate, skip in zip(
+        itertools.product(kinds, kinds), (True, False, True, False), (4, 4, 1, 0), strict=True
+    ):
+        target, source = make_target(times * batch, dim + 8), make_source(times * batch, dim + 4)
+        bench.ops.scaled_copy(target[:, skip : skip + dim], source[:, :dim], 0.7, accumulate)
+        yield bench.result(target)
+
+
+def copy_times(bench: Bench) -> Results:
+    (times, batch, dim), rng = bench.shape, bench.rng
+    starts = np.cumsum([0, *rng.integers(1, 4, times)])
+    indexes = rng.permutation(times + 2)[:times], starts, rng.integers(times, size=starts[-1])
+    time_map = TimeMap(*(bench.put(each, np.int32) for each in indexes))
+    for accumulate, source in (True, bench.activations()), (False, bench.normal(times, batch, dim + 4)):
+        target = bench.activations(times + 2, batch, dim + 8)
+        bench.ops.copy_times(target[:, :, 4:-4], source[:, :, :dim], time_map, -0.6, accumulate)
+        yield bench.result(target)
+
+
+def gemm(bench: Bench) -> Results:
+    m, k, n = bench.shape
+    for index, (a_transposed, b_transposed) in enumerate(itertools.product((False, True), repeat=2)):
+        a = bench.activations(k, m + 3)[:, 3:].T if a_transposed else bench.activations(m, k + 8)[:, :k]
+        b = bench.activations(n, k + 1)[:, :k].T if b_transposed else bench.activations(k, n + 8)[:, 8:]
+        c = (bench.normal if a_transposed else bench.activations)(m, n + 5)
+        bench.ops.gemm(c[:, 2:-3], a, b, 0.5, float(index % 3))
+        yield bench.result(c, ROUNDING["tf32"] if bench.precision == "tf32" else SINGLE)
+    c = bench.put(np.full((m, n), np.nan))  # which beta = 0 must not read
+    bench.ops.gemm(c, bench.normal(m, k), bench.normal(n, k).T, precise=True)
+    yield bench.result(c)
+
+
+def set_rows(bench: Bench) -> Results:
+    target = bench.activations()
+    bench.ops.set_rows(rows(target), bench.activations(bench.shape[2], 5)[:, 3:4])
+    yield bench.result(target)
+
+
+def column_sums(bench: Bench) -> Results:
+    target = bench.normal(bench.shape[2], 5)
+    bench.ops.column_sums(target[:, 3:4], rows(bench.activations()))
+    yield bench.result(target)
+
+
+def sum_squares(bench: Bench) -> Results:
+    total, weights = bench.put([7], np.float64), bench.put((np.arange(bench.shape[0]) + 2) % 3)
+    for start in (None, 0.0, 11.0):
+        bench.ops.sum_squares(total, bench.activations(), weights, start)
+        yield bench.result(total)
+
+
+def _activation(bench: Bench, kind: ActivationKind, block_dim: int) -> Activation:
+    """With a history by which about a third of the units need each kind of repair."""
+    count = 1000.0 * bench.shape[0] * bench.shape[1]
+    history = count * bench.rng.choice([0.01, 0.5, 0.99], 2 * bench.shape[2])
+    return Activation(kind, bench.put([*history, count], np.float64), block_dim, 0.05, 0.95, 0.1)
+
+
+def activation(bench: Bench) -> Results:
+    dim = bench.shape[2]
+    blocked = ActivationKind.RELU, dim if dim % 2 else dim // 2
+    for kind, block_dim in [*((kind, dim) for kind in ActivationKind), blocked]:
+        seasoned = _activation(bench, kind, block_dim)
+        fresh = replace(seasoned, statistics=bench.put(np.zeros(2 * dim + 1), np.float64))
+        x, y, dy, dx = (bench.activations() for _ in range(4))
+        for each in (fresh, replace(fresh, statistics=None)):
+            bench.ops.activation_forward(each, x, y)
+            yield from map(bench.result, (y, fresh.statistics))
+        for each in (seasoned, replace(fresh, statistics=None)):
+            bench.ops.activation_backward(each, x, dy, dx)
+            yield bench.result(dx)
+
+
+def normalize(bench: Bench) -> Results:
+    (times, batch, dim), rng = bench.shape, bench.rng
+    controls = bench.controls({Control.STATISTICS_DECAY: 0.8})
+    for from_batch, fused, accumulate, count in (
+        (True, True, True, 40),
+        (True, False, False, 0),
+        (False, True, False, 40),
+        (False, False, False, 0),
+    ):
+        stored = count * np.concatenate([rng.uniform(-0.5, 0.5, dim), rng.uniform(1, 2, dim), [1]])
+        norm = Normalization(
+            bench.put(stored, np.float64), from_batch, 0.1, 0.7, controls, bench.normal(2, dim)
+        )
+        x, y, dy, dx = (bench.activations() for _ in range(4))
+        results = [y, dx, norm.moments, norm.statistics]
+        if fused:
+            relu, source = (
+                _activation(bench, ActivationKind.RELU, dim),
+                bench.activations(times + 2, batch, dim),
+            )
+            bypass = Bypass(source, bench.put(rng.permutation(times + 2)[:times], np.int32), 0.66, accumulate)
+            norm = replace(norm, relu=relu, mask=bench.normal(batch, dim), bypass=bypass)
+            results += [relu.statistics, source]
+        bench.ops.normalize_forward(norm, x, y)
+        bench.ops.normalize_backward(norm, x, dy, dx)
+        yield from map(bench.result, results)
+
+
+def normalize_not_finite(bench: Bench) -> Results:
+    """A NaN must reach the output, where it gets the update dropped, and must stay out of the statistics."""
+    dim, values = bench.shape[2], bench.rng.standard_normal(bench.shape)
+    values[0, 0, -1] = np.nan
+    statistics, controls = bench.put([*[1] * dim, *[5] * dim, 4], np.float64), {Control.STATISTICS_DECAY: 1.0}
+    relu = Activation(ActivationKind.RELU, None, dim, 0, 1, 0)
+    norm = Normalization(statistics, True, 0.1, 1, bench.controls(controls), bench.normal(2, dim), relu)
+    y = bench.activations()
+    bench.ops.normalize_forward(norm, bench.activations(values=values), y)
+    yield from map(bench.result, (y, statistics))
+
+
+def dropout(bench: Bench) -> Results:
+    mask, target = bench.normal(*bench.shape[1:]), bench.activations()
+    for scheduled, continuous in (-1, True), (0.4, False):
+        controls = bench.controls({Control.SEED: 4_000_000_007, Control.DROPOUT: scheduled})
+        bench.ops.dropout_mask(mask, controls, 5, 0.25, continuous)
+        bench.ops.apply_mask(target, bench.activations(), mask)
+        yield from map(bench.result, (mask, target))
+
+
+def log_softmax(bench: Bench) -> Results:
+    y, dx = bench.activations(), bench.activations()
+    bench.ops.log_softmax_forward(
+        bench.activations(values=100 + 4 * bench.rng.standard_normal(bench.shape)), y
+    )
+    bench.ops.log_softmax_backward(bench.activations(), bench.activations(), dx)
+    yield from map(bench.result, (y, dx))
+
+
+def cross_entropy(bench: Bench) -> Results:
+    (times, batch, dim), rng = bench.shape, bench.rng
+    for softmax, count, trains in (True, 1, True), (True, 3, True), (False, 2, True), (True, 1, False):
+        values = np.round(2 * rng.standard_normal(bench.shape))  # with ties for the highest
+        labels = rng.integers(dim, size=(times, batch, count))
+        labels[::2, :, 0] = values.argmax(axis=2)[::2]
+        supervision = bench.put(labels, np.int32), bench.put(rng.uniform(size=labels.shape))
+        totals, dx = bench.put([1, 2, 3, 4], np.float64), bench.activations()
+        x = bench.activations(values=values)
+        bench.ops.cross_entropy(x, *supervision, softmax, totals, dx if trains else None)
+        yield from map(bench.result, (totals, dx))
+
+
+CASES = (
+    decode_chunks,
+    fill,
+    scaled_copy,
+    copy_times,
+    gemm,
+    set_rows,
+    column_sums,
+    sum_squares,
+    activation,
+    normalize,
+    normalize_not_finite,
+    dropout,
+    log_softmax,
+    cross_entropy,
+)
