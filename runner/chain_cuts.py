@@ -105,8 +105,8 @@ class Cutter:
     def _match(self, key: str, supervision: Supervision) -> int | None:
         if supervision.pdf_count != self.pdf_count:
             raise InputError(
-                f"{self.source}: key {key}: the supervision has {supervision.pdf_count} pdfs and the network's"
-                f" output has {self.pdf_count}: they were built from different trees"
+                f"{self.source}: key {key}: the supervision has {supervision.pdf_count} pdfs and the"
+                f" network's output has {self.pdf_count}: they were built from different trees"
             )
         if key not in self.store:
             self._skip("absent", key)

@@ -4,22 +4,19 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
 from functools import cache
-from weakref import WeakKeyDictionary
 
 import numba
 import numpy as np
 
-from components.backends.reference import Array, Backend
+from components.backends.reference import Array
 from components.graph.arena import Arena
 from components.objectives.base import Head
 from components.objectives.chain import cpu_kernels
 from components.objectives.chain.denominator import Denominator
 from components.objectives.chain.lanes import LANES
-from components.objectives.chain.numerator import Numerators
-from components.objectives.chain.scorer import ChainScorer, Coefficients, DeviceNumerators
+from components.objectives.chain.scorer import CompiledScorer
 
 _ABSENT = np.zeros((0, 0, 0), np.float32)
-_layouts: WeakKeyDictionary[Denominator, tuple[Array, ...]] = WeakKeyDictionary()
 
 
 def _layout(graph: Denominator) -> tuple[Array, ...]:
@@ -47,24 +44,18 @@ def _run_shares(shares: Sequence[tuple]) -> None:
         other.result()
 
 
-class CpuScorer(ChainScorer):
-    def __init__(
-        self, ops: Backend, graph: Denominator, coefficients: Coefficients, frames: int, batch: int, arcs: int
-    ) -> None:
-        super().__init__(ops, graph, coefficients)
-        self._fed = DeviceNumerators(ops, frames, batch, arcs)
-        if graph not in _layouts:
-            _layouts[graph] = _layout(graph)
-
-    def feed(self, supervision: Numerators) -> None:
-        self._fed.feed(supervision)
-
+class CpuScorer(CompiledScorer):
     def record_heads(self, arena: Arena, output: Head, xent: Head | None, totals: Array) -> None:
-        fed, (frames, batch, pdfs), states = self._fed, output.value.shape, len(self.graph.initial)
+        fed, (frames, batch, pdfs), states = self.fed, output.value.shape, len(self.graph.initial)
         arrays = output.value, output.derivative, xent and xent.value, xent and xent.derivative
         heads = tuple(_ABSENT if array is None else array for array in arrays)
         numerators = fed.arcs, fed.costs, fed.first_arcs, fed.lengths, fed.weights, fed.derivative_weights
-        common = _layouts[self.graph], numerators, tuple(map(float, astuple(self.coefficients))), heads
+        common = (
+            self.graph.arranged(_layout),
+            numerators,
+            tuple(map(float, astuple(self.coefficients))),
+            heads,
+        )
         scores, log_sums = arena.take((batch, 4), np.float64), arena.take((2, fed.max_states), np.float64)
         blocks, shares, taken = np.arange(0, batch, LANES), [], [scores, log_sums]
         for own in np.array_split(blocks, min(numba.get_num_threads(), len(blocks))):

@@ -1,12 +1,15 @@
 """The denominator graph: every pdf sequence that the phone language model allows."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import numpy as np
 
 from components.formats.fst import Fst
 from components.layers.base import require
 
+T = TypeVar("T")
 _MIXING_STEPS = 100
 
 
@@ -20,6 +23,13 @@ class Denominator:
     targets: np.ndarray
     pdfs: np.ndarray
     probabilities: np.ndarray  # float64
+    _arrangements: dict[Callable, Any] = field(default_factory=dict, repr=False)
+
+    def arranged(self, arrange: Callable[["Denominator"], T]) -> T:
+        """The arcs as one backend's kernels want them, worked out once."""
+        if arrange not in self._arrangements:
+            self._arrangements[arrange] = arrange(self)
+        return self._arrangements[arrange]
 
     @classmethod
     def from_fst(cls, fst: Fst, pdf_count: int) -> "Denominator":
@@ -50,5 +60,5 @@ def _initial(fst: Fst, probabilities: np.ndarray) -> np.ndarray:
         total += here
         here = np.bincount(targets, here[sources] * steps, states)
         require(here.sum() > 0, "a denominator graph must have paths of every length")
-        here /= here.sum()
+        here = here / here.sum()
     return total / _MIXING_STEPS

@@ -42,11 +42,12 @@ class Trellis:
         )
         costs = fst.costs + np.where(ends == frames, fst.finals[fst.targets], 0)
         kept = np.flatnonzero((starts >= 0) & np.isfinite(costs))
-        require(
-            np.isin(np.flatnonzero((times >= 0) & (times < frames)), fst.sources[kept]).all(),
-            "the supervision has a state that leads to no final state",
-        )
         inner = np.flatnonzero((times >= 0) & (times < frames))
+        leaving, entering = (np.bincount(a[kept], minlength=len(times)) for a in (fst.sources, fst.targets))
+        require(
+            leaving[inner].all() and entering[inner[inner != fst.start]].all(),
+            "the supervision has a state that is on no path from start to end",
+        )
         numbers = np.full(len(times), len(inner))
         numbers[inner[np.argsort(times[inner], kind="stable")]] = np.arange(len(inner))
         kept = kept[np.argsort(numbers[fst.sources[kept]], kind="stable")]

@@ -7,7 +7,7 @@ from components.objectives.base import Objective, Scorer
 from components.objectives.chain.denominator import Denominator
 from components.objectives.chain.numerator import FRAME, PDF, Numerators
 from components.objectives.chain.reference import ReferenceScorer, numerator_pass
-from components.objectives.chain.scorer import Coefficients
+from components.objectives.chain.scorer import Coefficients, DeviceNumerators
 from components.objectives.cross_entropy import Labels
 
 _USUAL_ARCS_A_FRAME = 32
@@ -33,7 +33,15 @@ class Chain(Objective):
         if ops.name == "cpu":
             from components.objectives.chain.cpu import CpuScorer
 
-            return CpuScorer(ops, self.graph, self.coefficients, frames, batch, capacity)
+            return CpuScorer(
+                ops, self.graph, self.coefficients, DeviceNumerators(ops, frames, batch, capacity)
+            )
+        if ops.name in ("cuda-graphs", "cuda-tuned"):
+            from components.objectives.chain.cuda import CudaScorer
+
+            return CudaScorer(
+                ops, self.graph, self.coefficients, DeviceNumerators(ops, frames, batch, capacity)
+            )
         return ReferenceScorer(ops, self.graph, self.coefficients)
 
 

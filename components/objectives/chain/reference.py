@@ -1,5 +1,6 @@
 """The chain objective as plain float64 array code, for NumPy or CuPy. This defines what is right."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ def denominator_pass(xp: Any, graph: Denominator, leak: float, y: Array, live: A
         arrived = summed(targets, alphas[time][sources] * arc_scores(time), len(initial))
         masses.append(arrived.sum(axis=0))
         alphas.append(arrived / masses[time] + leak * initial)
-    log_probabilities = xp.where(live, xp.log(xp.stack(masses)), 0).sum(axis=0) + np.log1p(leak) * live[0]
+    log_probabilities = xp.where(live, xp.log(xp.stack(masses)), 0).sum(axis=0) + math.log1p(leak) * live[0]
 
     occupancy, beta = xp.zeros(y.shape), xp.full((len(initial), batch), 1 / (1 + leak))
     for time in reversed(range(frames)):

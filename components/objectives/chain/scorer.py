@@ -58,3 +58,16 @@ class DeviceNumerators:
         for name, host in vars(numerators).items():
             if len(host):
                 self.ops.upload(getattr(self, name)[: len(host)], host)
+
+
+class CompiledScorer(ChainScorer):
+    """A scorer whose kernels read the supervision from fixed buffers."""
+
+    def __init__(
+        self, ops: Backend, graph: Denominator, coefficients: Coefficients, fed: DeviceNumerators
+    ) -> None:
+        super().__init__(ops, graph, coefficients)
+        self.fed = fed
+
+    def feed(self, supervision: Numerators) -> None:
+        self.fed.feed(supervision)

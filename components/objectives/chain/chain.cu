@@ -1,0 +1,251 @@
+// The chain objective. reference.py defines it, and cuda.py launches these kernels in order.
+//
+// The denominator's arrays are (time, state or pdf, sequence), and a warp takes 32 sequences of one state.
+// Every sum is gathered by one thread or reduced in a fixed order, so there are no atomics.
+// Alphas are stored before scaling and leaking, and betas before leaking: each reader applies those itself.
+
+#define ROWS 16  // blockDim.y of the kernels whose blockDim.x is 32
+#define LIMIT 30.f
+#define EACH_STATE(s) \
+  for (int s = blockIdx.y * ROWS + threadIdx.y; s < states && sequence < batch; s += gridDim.y * ROWS)
+
+// An arc in the list of one target, source or pdf, with the other two of those three.
+struct alignas(16) Link {
+  int first, second;
+  float probability;
+  float initial;  // of its source
+};
+
+struct Arc {
+  int frame, source, target, pdf;
+};
+
+INLINE float clamped(float y) { return y < -LIMIT ? -LIMIT : y > LIMIT ? LIMIT : y; }
+
+INLINE size_t cell(int time, int rows, int row, int columns, int column) {
+  return ((size_t)time * rows + row) * columns + column;
+}
+
+// The sum over threadIdx.y, for every thread.
+INLINE float column_sum(float value) {
+  __shared__ float by_row[ROWS][32];
+  by_row[threadIdx.y][threadIdx.x] = value;
+  __syncthreads();
+  value = 0;
+  for (int row = 0; row < ROWS; row++) value += by_row[row][threadIdx.x];
+  __syncthreads();
+  return value;
+}
+
+// Sums over all states pass from one launch to the next as a part for each block, in alternate halves.
+INLINE void leave_part(float* parts, int time, int batch, int sequence, float value) {
+  value = column_sum(value);
+  if (threadIdx.y == 0 && sequence < batch)
+    parts[cell(time & 1, gridDim.y, blockIdx.y, batch, sequence)] = value;
+}
+
+INLINE float add_parts(const float* parts, int time, int batch, int sequence, float* sums) {
+  float sum = 0;
+  for (int part = threadIdx.y; part < gridDim.y && sequence < batch; part += ROWS)
+    sum += parts[cell(time & 1, gridDim.y, part, batch, sequence)];
+  sum = column_sum(sum);
+  if (blockIdx.y == 0 && threadIdx.y == 0 && sequence < batch) sums[time * batch + sequence] = sum;
+  return sum;
+}
+
+// Grid: tiles of pdfs, tiles of sequences, time.
+extern "C" __global__ void exponentiate(const act_t* y, const int* lengths, int batch, int pdfs, float* x) {
+  __shared__ float tile[32][33];
+  int time = blockIdx.z;
+  for (int row = threadIdx.y; row < 32; row += ROWS) {
+    int sequence = blockIdx.y * 32 + row, pdf = blockIdx.x * 32 + threadIdx.x;
+    bool live = sequence < batch && pdf < pdfs && time < lengths[sequence];
+    tile[row][threadIdx.x] = live ? expf(clamped(widen(y[cell(time, batch, sequence, pdfs, pdf)]))) : 1.f;
+  }
+  __syncthreads();
+  for (int row = threadIdx.y; row < 32; row += ROWS) {
+    int sequence = blockIdx.y * 32 + threadIdx.x, pdf = blockIdx.x * 32 + row;
+    if (sequence < batch && pdf < pdfs) x[cell(time, pdfs, pdf, batch, sequence)] = tile[threadIdx.x][row];
+  }
+}
+
+// A block for each row of y.
+extern "C" __global__ void row_squares(const act_t* y, int pdfs, float* squares) {
+  float sum = 0;
+  for (int pdf = threadIdx.x; pdf < pdfs; pdf += blockDim.x) {
+    float value = widen(y[(size_t)blockIdx.x * pdfs + pdf]);
+    sum += value * value;
+  }
+  sum = block_sum(sum);
+  if (threadIdx.x == 0) squares[blockIdx.x] = sum;
+}
+
+// Finishes masses[time - 1] and makes alphas[time], for times from 0 to frames + 1. Links: source, pdf.
+extern "C" __global__ void __launch_bounds__(32 * ROWS, 2) denominator_forward(
+    int time, int frames, int batch, int states, int pdfs, float leak, const float* __restrict__ initial,
+    const int* __restrict__ starts, const Link* __restrict__ links, const float* __restrict__ x,
+    float* alphas, float* parts, float* masses) {
+  int sequence = blockIdx.x * 32 + threadIdx.x;
+  float scale = time ? 1 / add_parts(parts, time - 1, batch, sequence, masses) : 0, part = 0;
+  if (time > frames) return;
+  EACH_STATE(state) {
+    float sum = time ? 0 : initial[state];
+    int stop = time ? starts[state + 1] : 0;
+#pragma unroll 4
+    for (int arc = starts[state]; arc < stop; arc++) {
+      Link link = links[arc];
+      float alpha = alphas[cell(time - 1, states, link.first, batch, sequence)] * scale + leak * link.initial;
+      sum += link.probability * alpha * x[cell(time - 1, pdfs, link.second, batch, sequence)];
+    }
+    alphas[cell(time, states, state, batch, sequence)] = sum;
+    part += sum;
+  }
+  leave_part(parts, time, batch, sequence, part);
+}
+
+// Finishes restarts[time + 1], which is initial . beta, and makes betas[time], for times from frames to -1.
+// Links: target, pdf.
+extern "C" __global__ void __launch_bounds__(32 * ROWS, 2) denominator_backward(
+    int time, int frames, int batch, int states, int pdfs, float leak, const float* __restrict__ initial,
+    const int* __restrict__ starts, const Link* __restrict__ links, const float* __restrict__ x,
+    const int* lengths, const float* masses, float* betas, float* parts, float* restarts) {
+  int sequence = blockIdx.x * 32 + threadIdx.x;
+  float leaked = time < frames ? leak * add_parts(parts, time + 1, batch, sequence, restarts) : 0, part = 0;
+  if (time < 0) return;
+  bool live = sequence < batch && time < lengths[sequence];
+  float scale = live ? 1 / masses[(time + 1) * batch + sequence] : 0;
+  EACH_STATE(state) {
+    float sum = live ? 0 : 1 / (1 + leak);
+    int stop = live ? starts[state + 1] : 0;
+#pragma unroll 4
+    for (int arc = starts[state]; arc < stop; arc++) {
+      Link link = links[arc];
+      float onward = (betas[cell(time + 1, states, link.first, batch, sequence)] + leaked) * scale;
+      sum += link.probability * onward * x[cell(time, pdfs, link.second, batch, sequence)];
+    }
+    betas[cell(time, states, state, batch, sequence)] = sum;
+    part += initial[state] * sum;
+  }
+  leave_part(parts, time, batch, sequence, part);
+}
+
+// One frame of a numerator sweep, in the log domain. Each state picks its own from the frame's arcs.
+INLINE void sweep_frame(const Arc* arcs, const double* scores, int start, int stop, int first_state,
+                        int last_state, bool forward, double* log_sums) {
+  for (int state = first_state + threadIdx.x; state <= last_state; state += blockDim.x) {
+    double top = MINUS_INFINITY, sum = 0;
+    for (int pass = 0; pass < 2; pass++)
+      for (int arc = start; arc < stop; arc++) {
+        if ((forward ? arcs[arc].target : arcs[arc].source) != state) continue;
+        double term = log_sums[forward ? arcs[arc].source : arcs[arc].target] + scores[arc];
+        if (pass) sum += exp(term - top);
+        else top = fmax(top, term);
+      }
+    log_sums[state] = top + log(sum);
+  }
+  __syncthreads();
+}
+
+// A block for each sequence. `scores` ends up holding each arc's posterior.
+// A row of `results` is the sequence's log-probability, then its xent.
+extern "C" __global__ void numerator(
+    int frames, int batch, int pdfs, const Arc* arcs, const float* costs, const int* first_arcs,
+    const int* lengths, const act_t* y, const act_t* z, double* scores, double* alpha, double* beta,
+    double* results) {
+  int sequence = blockIdx.x, length = lengths[sequence];
+  if (!length) return;
+  const int* first = first_arcs + sequence * (frames + 1);
+  int ending = arcs[first[length] - 1].target;
+  for (int arc = first[0] + threadIdx.x; arc < first[length]; arc += blockDim.x)
+    scores[arc] = (double)widen(y[cell(arcs[arc].frame, batch, sequence, pdfs, arcs[arc].pdf)]) - costs[arc];
+  if (threadIdx.x == 0) alpha[arcs[first[0]].source] = beta[ending] = 0;
+  __syncthreads();
+  for (int time = 0; time < length; time++) {
+    int last = time + 1 < length ? arcs[first[time + 2] - 1].source : ending;
+    int start = first[time], stop = first[time + 1];
+    sweep_frame(arcs, scores, start, stop, arcs[stop - 1].source + 1, last, true, alpha);
+  }
+  for (int time = length - 1; time >= 0; time--) {
+    int start = first[time], stop = first[time + 1];
+    sweep_frame(arcs, scores, start, stop, arcs[start].source, arcs[stop - 1].source, false, beta);
+  }
+  double xent = 0;
+  for (int index = first[0] + threadIdx.x; index < first[length]; index += blockDim.x) {
+    Arc arc = arcs[index];
+    scores[index] = exp(alpha[arc.source] + scores[index] + beta[arc.target] - alpha[ending]);
+    if (z) xent += scores[index] * widen(z[cell(arc.frame, batch, sequence, pdfs, arc.pdf)]);
+  }
+  xent = block_sum(xent);
+  if (threadIdx.x == 0) results[2 * sequence] = alpha[ending], results[2 * sequence + 1] = xent;
+}
+
+// One block. `restarts` is null with no backward pass. `spoiler` becomes 0, or NaN if a sum is not finite.
+extern "C" __global__ void add_totals(
+    int batch, double leak, double l2, const int* lengths, const float* weights, const double* results,
+    const float* masses, const float* restarts, const float* squares, double* totals, float* spoiler) {
+  const float not_a_number = __uint_as_float(0x7fc00000u);
+  double sums[4] = {0, 0, 0, 0};
+  for (int sequence = threadIdx.x; sequence < batch; sequence += blockDim.x) {
+    int length = lengths[sequence];
+    if (!length) continue;
+    double weight = weights[sequence], denominator = log1p(leak), energy = 0;
+    for (int time = 0; time < length; time++) {
+      denominator += log((double)masses[(time + 1) * batch + sequence]);
+      energy += squares[time * batch + sequence];
+    }
+    // All the occupancy, which is 1 unless float32 overflowed on the way.
+    if (restarts && !(fabs((1 + leak) * restarts[sequence] - 1) < 0.5)) denominator = not_a_number;
+    sums[0] += weight * length;
+    sums[1] += weight * (results[2 * sequence] - denominator);
+    sums[2] += weight * results[2 * sequence + 1];
+    sums[3] -= weight * 0.5 * l2 * energy;
+  }
+  for (int index = 0; index < 4; index++) sums[index] = block_sum(sums[index]);
+  if (threadIdx.x) return;
+  bool finite = is_finite(sums[1] + sums[2] + sums[3]);
+  *spoiler = finite ? 0.f : not_a_number;
+  for (int index = 0; index < 4 && finite; index++) totals[index] += sums[index];
+}
+
+// The grid is that of `exponentiate`. Links: source, target. Each derivative is rounded once, since
+// posterior and occupancy nearly cancel. Either of dy and dz may be null.
+extern "C" __global__ void __launch_bounds__(32 * ROWS, 2) derivatives(
+    int batch, int states, int pdfs, float leak, float xent_scale, float l2, float beyond,
+    const int* __restrict__ starts, const Link* __restrict__ links, const float* __restrict__ x,
+    const float* __restrict__ alphas, const float* __restrict__ betas, const float* masses,
+    const float* restarts, const Arc* arcs, const double* posteriors, const int* first_arcs,
+    const int* lengths, const float* weights, const float* derivative_weights, const float* spoiler,
+    const act_t* y, act_t* dy, act_t* dz) {
+  __shared__ float occupancy[32][33];
+  int time = blockIdx.z, frames = gridDim.z;
+  for (int row = threadIdx.y; row < 32 && dy; row += ROWS) {
+    int sequence = blockIdx.y * 32 + threadIdx.x, pdf = blockIdx.x * 32 + row;
+    if (sequence >= batch || pdf >= pdfs || time >= lengths[sequence]) continue;
+    int now = time * batch + sequence, next = now + batch;
+    float scale = 1 / masses[now], leaked = leak * restarts[next], sum = 0;
+    float emitted = x[cell(time, pdfs, pdf, batch, sequence)] / masses[next];
+#pragma unroll 4
+    for (int arc = starts[pdf]; arc < starts[pdf + 1]; arc++) {
+      Link link = links[arc];
+      float alpha = alphas[cell(time, states, link.first, batch, sequence)] * scale + leak * link.initial;
+      sum += link.probability * alpha * (betas[cell(time + 1, states, link.second, batch, sequence)] + leaked);
+    }
+    occupancy[threadIdx.x][row] = sum * emitted;
+  }
+  __syncthreads();
+  for (int row = threadIdx.y; row < 32; row += ROWS) {
+    int sequence = blockIdx.y * 32 + row, pdf = blockIdx.x * 32 + threadIdx.x;
+    if (sequence >= batch || pdf >= pdfs) continue;
+    size_t at = cell(time, batch, sequence, pdfs, pdf);
+    const int* first = first_arcs + sequence * (frames + 1) + time;
+    float scale = weights[sequence] * derivative_weights[time * batch + sequence], posterior = 0, against = 0;
+    for (int arc = first[0]; arc < first[1]; arc++)
+      if (arcs[arc].pdf == pdf) posterior += (float)posteriors[arc];
+    if (dy && time < lengths[sequence]) {
+      float value = widen(y[at]);
+      against = occupancy[row][threadIdx.x] + l2 * value + beyond * (value - clamped(value));
+    }
+    if (dy) put(dy[at], scale * (posterior - against) + *spoiler);
+    if (dz) put(dz[at], scale * xent_scale * posterior + *spoiler);
+  }
+}
