@@ -2,9 +2,10 @@
 
 import math
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -55,8 +56,10 @@ class Pool(NamedTuple):
     window: int  # how many batches may be under way
 
 
-def write_batch(batch: Batch, encoding: Encoding, fingerprint: str) -> Receipt:
-    receipt = encode_batch(batch, encoding, fingerprint)
+def write_batch(
+    batch: Batch, encoding: Encoding, fingerprint: str, core: AbstractContextManager | None = None
+) -> Receipt:
+    receipt = encode_batch(batch, encoding, fingerprint, core)
     if encoding.store:
         keep_receipt(encoding.store, batch.number, receipt)
     return receipt
@@ -66,14 +69,14 @@ def write_batch(batch: Batch, encoding: Encoding, fingerprint: str) -> Receipt:
 def _threads(workers: int | None) -> Iterator[Pool]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = workers or min(cores, DEFAULT_THREADS)
-    executor = ThreadPoolExecutor(workers)
+    # Only `workers` threads encode at once. The others wait for the disk, or stand ready.
+    executor, core = ThreadPoolExecutor(2 * workers + 1), threading.Semaphore(workers)
 
-    def submit(*task: Any) -> Callable[[], Receipt]:
-        future: Future[Receipt] = executor.submit(write_batch, *task)
-        return future.result
+    def submit(batch: Batch, encoding: Encoding, fingerprint: str) -> Callable[[], Receipt]:
+        return executor.submit(write_batch, batch, encoding, fingerprint, core).result
 
     try:
-        yield Pool(submit, workers + 1)
+        yield Pool(submit, 2 * workers + 1)
     finally:
         executor.shutdown(cancel_futures=True)
 

@@ -4,7 +4,7 @@ import hashlib
 import math
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -130,14 +130,20 @@ def _measure(matrix: np.ndarray, blob: bytes, receipt: Receipt) -> None:
     receipt.largest_error = max(receipt.largest_error, float(np.abs(error).max()))
 
 
-def encode_batch(batch: Batch, encoding: Encoding, fingerprint: str = "") -> Receipt:
-    """Write the batch's shard. Doing so twice is harmless."""
+def encode_batch(
+    batch: Batch, encoding: Encoding, fingerprint: str = "", core: AbstractContextManager | None = None
+) -> Receipt:
+    """Write the batch's shard. Doing so twice is harmless.
+
+    `core` is held while encoding, and not while the shard is flushed to the disk or uploaded.
+    """
     receipt, store = Receipt(fingerprint), encoding.store
     with ExitStack() as files:
         places, ivector_places = (files.enter_context(closing(PlaceReader(encoding.base))) for _ in range(2))
         if encoding.ivector_period:
             ivector_shard = files.enter_context(open_shard(store and store / IVECTORS, batch.number))
         shard = files.enter_context(open_shard(store and store / FEATURES, batch.number))
+        files.enter_context(core or nullcontext())
         for position, entry in enumerate(batch.entries):
             may_skip = encoding.skip_bad or entry.permissive
             try:

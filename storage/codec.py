@@ -9,12 +9,17 @@ from storage.native import load
 _encode = load("storage.kernels", "encode", c_void_p, c_int64, c_int64, c_int64, c_void_p, c_void_p)
 _decode = load("storage.kernels", "decode", c_void_p, *[c_int64] * 4, c_void_p, *[c_int64] * 4)
 
+# glibc returns freed memory to the system until it has seen one large block freed (see M_MMAP_THRESHOLD
+# in mallopt(3)). Faulting in fresh pages for every matrix costs more than decoding it does.
+np.empty(1 << 24, np.uint8)
+
 
 def encode(matrix: np.ndarray, method: int) -> bytes | None:
     """The blob of a contiguous float32 matrix that is not empty, or None if it is not finite."""
     rows, columns = matrix.shape
-    scratch_bytes = (34 * rows + 256) // 64 * 64  # eight columns of floats, and one of padded levels
-    room = np.empty(scratch_bytes + 20 + 8 * columns + 2 * rows * columns, np.uint8)
+    scratch_bytes = 34 * (rows + 80)  # eight padded columns of floats, and one of 16-bit levels
+    blob_bytes = 20 + 8 * columns + 2 * rows * columns + 64  # any format, and one column's padding
+    room = np.empty(scratch_bytes + blob_bytes, np.uint8)
     scratch = room.ctypes.data
     size = _encode(matrix.ctypes.data, rows, columns, method, scratch + scratch_bytes, scratch)
     return room[scratch_bytes : scratch_bytes + size].tobytes() if size > 0 else None

@@ -5,16 +5,19 @@ fastmath is off. The loops are branch-free so that LLVM vectorises them. They al
 nothing and call no runtime, which lets `storage.native` load their machine code without Numba.
 """
 
+# Inside a kernel, Numba's types are casts, which mypy does not know.
+# mypy: disable-error-code="arg-type, operator, type-var, assignment, call-overload"
+
 from typing import Any
 
-from numba import extending, float32, float64, int16, int32, int64, njit, uint8, uint16
+from numba import extending, float32, float64, int16, int32, int64, njit, uint8, uint16, uint32, uint64
 from numba.core import cgutils, types
 
 intrinsic: Any = extending.intrinsic
 kernel: Any = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 GROUP = 8  # columns handled together, so that each row's cache line is visited few times
-PAD = 64  # columns of levels are padded to whole vectors
+PAD = 64  # Loops over a column run on to a multiple of this, as their scalar ends would be slow.
 
 
 @intrinsic
@@ -63,7 +66,9 @@ def to_level(value: Any, lowest: Any, span: Any, top: Any) -> Any:
     share = (value - lowest) / span
     share = share if share < float32(1) else float32(1)
     share = share if share > float32(0) else float32(0)
-    return int32(float64(share * top) + 0.499)
+    scaled = share * top
+    whole = int32(scaled)
+    return int32(whole + (scaled - float32(whole) > float32(0.501)))  # equals adding 0.499 in double
 
 
 @kernel
@@ -92,15 +97,16 @@ def two_ranks(levels: int, count: int, first: int, second: int) -> Any:
 
 
 @kernel
-def quartiles(column: int, rows: int, lowest: Any, span: Any, scratch: int) -> Any:
+def quartiles(column: int, rows: int, padded: int, lowest: Any, span: Any, scratch: int) -> Any:
     """Quantising keeps order, so the quartiles of the 16-bit levels are the levels of the quartiles."""
     values, levels = at(column, float32), at(scratch, int16)
-    for i in range(rows):
+    for i in range(rows, padded):
+        values[i] = values[0]
+    for i in range(padded):
         levels[i] = to_level(values[i], lowest, span, float32(65535)) - 32768
     low, high = int16(32767), int16(-32768)
-    for i in range(rows):
+    for i in range(padded):
         low, high = min(low, levels[i]), max(high, levels[i])
-    padded = (rows + PAD - 1) // PAD * PAD
     for i in range(rows, padded):
         levels[i] = 32767
     first, second = (rows // 4, 3 * (rows // 4)) if rows > 4 else (1, 2)
@@ -144,24 +150,26 @@ def encode_column(column: int, rows: int, points: Any, target: int) -> None:
 def encode_by_column(
     source: int, rows: int, columns: int, lowest: Any, span: Any, body: int, scratch: int
 ) -> None:
-    gathered = at(scratch, float32)
+    gathered, padded = at(scratch, float32), (rows + PAD - 1) // PAD * PAD
+    stride = padded + 16  # keeps the columns out of each other's cache sets
     for first in range(0, columns, GROUP):
         width = min(GROUP, columns - first)
         for row in range(rows):
             values = at(source + 4 * (row * columns + first), float32)
             if width == GROUP:
                 for k in range(GROUP):
-                    gathered[k * rows + row] = values[k]
+                    gathered[k * stride + row] = values[k]
             else:
                 for k in range(width):
-                    gathered[k * rows + row] = values[k]
+                    gathered[k * stride + row] = values[k]
         for k in range(width):
-            column, header = scratch + 4 * k * rows, body + 8 * (first + k)
+            column, header = scratch + 4 * k * stride, body + 8 * (first + k)
             levels = at(header, uint16)
-            found = quartiles(column, rows, lowest, span, scratch + 4 * GROUP * rows)
+            found = quartiles(column, rows, padded, lowest, span, scratch + 4 * GROUP * stride)
             levels[0], levels[1], levels[2], levels[3] = found
             codes = body + 8 * columns + (first + k) * rows
-            encode_column(column, rows, corners(header, lowest, span), codes)
+            # The padding's codes spill into the next column, which is written later, or past the blob.
+            encode_column(column, padded, corners(header, lowest, span), codes)
 
 
 def encode(source: int, rows: int, columns: int, method: int, target: int, scratch: int) -> int:
@@ -210,13 +218,24 @@ def along(start: Any, end: Any, step: int, width: float) -> Any:
 def fill_table(points: Any, target: int) -> None:
     table = at(target, float32)
     p0, p25, p75, p100 = points
-    table[0] = along(p0, p25, 0, 1 / 64)
-    for step in range(1, 65):
-        table[step] = along(p0, p25, step, 1 / 64)
+    # Each loop is a whole number of vectors. Code 192 belongs to the middle range, which is written later.
+    for step in range(64):
+        table[192 + step] = along(p75, p100, step, 1 / 63)
     for step in range(1, 129):
         table[64 + step] = along(p25, p75, step, 1 / 128)
-    for step in range(1, 64):
-        table[192 + step] = along(p75, p100, step, 1 / 63)
+    for step in range(1, 65):
+        table[step] = along(p0, p25, step, 1 / 64)
+    table[0] = along(p0, p25, 0, 1 / 64)
+
+
+@kernel
+def look_up_group(tables: int, row_codes: int, height: int, target: int) -> None:
+    """One row of GROUP columns. The floats move as pairs of integers, which halves the stores."""
+    bits, codes, out = at(tables, uint32), at(row_codes, uint8), at(target, uint64)
+    for pair in range(GROUP // 2):
+        left = uint64(bits[512 * pair + codes[2 * pair * height]])
+        right = uint64(bits[512 * pair + 256 + codes[(2 * pair + 1) * height]])
+        out[pair] = left | right << uint64(32)
 
 
 def decode(
@@ -248,20 +267,22 @@ def decode(
                 at(target + row * row_stride + k * column_stride, float32)[0] = value
         return 1
 
-    room = stack_tables()
-    tables = at(room, float32)
+    tables = stack_tables()
+    # Rows from `inside` to `beyond` need no clamping.
+    inside = min(max(-first_row, 0), rows)
+    beyond = max(min(height - first_row, rows), inside)
     for first in range(0, columns, GROUP):
         group = min(GROUP, columns - first)
         for k in range(group):
-            fill_table(corners(body + 8 * (first_column + first + k), lowest, span), room + 1024 * k)
-        group_codes = body + 8 * width + (first_column + first) * height
-        for row in range(rows):
-            codes = at(group_codes + min(max(first_row + row, 0), height - 1), uint8)
-            out = target + row * row_stride + first * column_stride
-            if group == GROUP and column_stride == 4:
-                for k in range(GROUP):
-                    at(out, float32)[k] = tables[256 * k + codes[k * height]]
-            else:
-                for k in range(group):
-                    at(out + k * column_stride, float32)[0] = tables[256 * k + codes[k * height]]
+            fill_table(corners(body + 8 * (first_column + first + k), lowest, span), tables + 1024 * k)
+        codes, out = body + 8 * width + (first_column + first) * height, target + first * column_stride
+        start, end = (inside, beyond) if group == GROUP and column_stride == 4 else (0, 0)
+        for row in range(start, end):
+            look_up_group(tables, codes + first_row + row, height, out + row * row_stride)
+        for rest in range(rows - (end - start)):
+            row = rest if rest < start else rest + end - start
+            row_codes = at(codes + min(max(first_row + row, 0), height - 1), uint8)
+            for k in range(group):
+                value = at(tables, float32)[256 * k + row_codes[k * height]]
+                at(out + row * row_stride + k * column_stride, float32)[0] = value
     return 1

@@ -122,7 +122,7 @@ def publish(path: Path) -> Iterator[BinaryIO]:
     """Write a file that takes its name only when it is whole and on the disk."""
     partial = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:12]}.partial")
     try:
-        with partial.open("wb") as stream:
+        with partial.open("wb", buffering=1 << 20) as stream:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())

@@ -169,15 +169,21 @@ class Reader:
         return self.bytes(count)
 
     def bytes(self, count: builtins.int) -> builtins.bytes:
+        if len(self._buffer) - self._at < count < _READ_AHEAD:
+            self._fill(count)
         if 0 <= count <= len(self._buffer) - self._at:
             self._at += count
             return self._buffer[self._at - count : self._at]
         self._check_left(count)
-        # A pipe has no known length, so memory is taken only as the data arrives.
-        pieces = [self._buffer[self._at :]]
-        self._buffer, self._at, have = b"", 0, len(pieces[0])
+        pieces, have = [], len(self._buffer) - self._at
+        if self._size is None:
+            pieces.append(self._buffer[self._at :])
+        else:  # Reading these few bytes again saves joining them to the many.
+            self._buffer_end, have = self._stream.seek(self.tell()), 0
+        self._buffer, self._at = b"", 0
         while have < count:
-            if not (piece := self._stream.read(min(count - have, _PIECE))):
+            # A pipe has no known length, so memory is taken only as the data arrives.
+            if not (piece := self._stream.read(min(count - have, self._size or _PIECE))):
                 raise InputError(f"the file is cut short: {count} bytes are needed, and {have} are left")
             pieces.append(piece)
             have += len(piece)

@@ -1,0 +1,58 @@
+import pickle
+import subprocess
+import sys
+import time
+
+import pytest
+
+from storage import InputError
+from storage.location import LOCK_NAME, Folder
+from tests.s3 import s3  # noqa: F401
+
+
+@pytest.fixture(params=["disk", "s3"])
+def folder(request, tmp_path, monkeypatch):
+    root = tmp_path if request.param == "disk" else request.getfixturevalue("s3")
+    monkeypatch.setenv("DESCANT_LEASE_SECONDS", "1")
+    return Folder(root) / tmp_path.name
+
+
+def test_files_and_folders(folder):
+    assert folder.names() == [] and not folder.exists("a")
+    folder.write("a/b é", [b"12", memoryview(b"3")])
+    folder.write("ab", b"")
+    copy = pickle.loads(pickle.dumps(folder))
+    assert (copy / "a").read("b é") == b"123" and (copy / "a").names() == ["b é"]
+    assert folder.names() == ["a", "ab"] and folder.exists("a") and folder.exists("ab")
+    with pytest.raises(KeyError), folder.create("ab") as stream:
+        stream.write(b"half")
+        raise KeyError
+    folder.delete("a")
+    folder.delete("absent")
+    assert folder.names() == ["ab"] and folder.read("ab") == b""
+    with pytest.raises(FileNotFoundError):
+        folder.read("a/b é")
+
+
+def test_the_lock_has_one_holder_and_outlives_no_process(folder):
+    program = "import sys, storage.location as s\nwith s.Folder(sys.argv[1]).lock(): print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", program, folder.url], **pipes) as holder:
+        holder.stdout.readline()
+        with pytest.raises(InputError, match="another job"), folder.lock():
+            pass
+        holder.kill()
+    for _ in range(2):
+        with folder.lock():
+            assert folder.names() == []
+
+
+def test_a_job_that_lost_its_lease_cannot_write(s3, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("DESCANT_LEASE_SECONDS", "0.3")
+    folder = Folder(s3) / "lost"
+    with folder.lock(), pytest.raises(InputError, match="lost its lock"):
+        folder.write(LOCK_NAME, b"another job")
+        for _ in range(100):
+            time.sleep(0.05)
+            folder.write("file", b"")
+    assert folder.read(LOCK_NAME) == b"another job"
