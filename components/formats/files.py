@@ -3,6 +3,7 @@
 import copy
 import io
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,7 +14,7 @@ from components.formats.nnet3 import Model, read_model, write_model
 from components.formats.transition_model import TransitionModel
 from components.graph.network import Network
 from components.layers.base import require
-from components.layers.nonlinear import LogSoftmax, Softmax
+from components.layers.nonlinear import Nonlinear, Softmax, TrainedSoftmax
 from components.options import numbered_lines
 from storage.errors import InputError, blame
 from storage.streams import open_input, open_named_input, open_output
@@ -69,21 +70,26 @@ def initialize_network(path: str | Path, seed: int = 0) -> Network:
 def for_cross_entropy(network: Network) -> Network:
     """A copy that gives log-probabilities if the network closes with a Softmax; otherwise the network.
 
-    The copy's weights are laid out alike, so they can be assigned to the network once they are trained.
+    Its weights are laid out alike. Saved without a transition model, it closes with the Softmax again.
+    In a .mdl it keeps the logarithm, which Kaldi's decoders expect.
     """
     output = network.nodes.get("output")
     if not output or not output.input or output.input.function:
         return network
     name = network.nodes[output.input.name].component
-    if not isinstance(softmax := network.components.get(name), Softmax):
+    if not isinstance(network.components.get(name), Softmax):
         return network
     nodes = list(network.nodes.values())
     readers = [node for node in nodes if node.input and output.input.name in node.input.nodes()]
     shared = len(readers) > 1 or sum(node.component == name for node in nodes) > 1
     require(not shared, f"the closing Softmax {name} is used elsewhere too, so cross-entropy cannot train it")
+    return _recast(network, name, TrainedSoftmax)
+
+
+def _recast(network: Network, name: str, kind: type[Nonlinear]) -> Network:
     components = copy.deepcopy(network.components)
-    components[name] = LogSoftmax({field.name: getattr(softmax, field.name) for field in softmax.fields})
-    return Network(nodes, components)
+    components[name] = kind({field.name: getattr(components[name], field.name) for field in kind.fields})
+    return Network(list(network.nodes.values()), components)
 
 
 def parse_model(stream: BinaryIO) -> Model:
@@ -102,6 +108,9 @@ def parse_model(stream: BinaryIO) -> Model:
 
 
 def _write(model: Model, stream: BinaryIO, binary: bool) -> None:
+    for name, component in model.network.components.items():
+        if isinstance(component, TrainedSoftmax) and not model.transitions:
+            model = replace(model, network=_recast(model.network, name, Softmax))
     if model.nnet1:
         layers = nnet1_export.layers_of(model.network)
         nnet1.write_layers(Writer.open(stream, binary), layers)

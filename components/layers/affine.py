@@ -115,12 +115,17 @@ class TrainedProduct(Product, Updatable):
 
 class Affine(TrainedProduct):
     kind = "AffineComponent"
-    fields = (*RATE_FIELDS, LINEAR, BIAS, ORTHONORMAL)
+    fields: ClassVar[tuple[Field, ...]] = (*RATE_FIELDS, LINEAR, BIAS, ORTHONORMAL)
 
 
 class AffineTransform(Affine):
     """nnet1's affine layer. An nnet3 file holds it as a plain AffineComponent, without these two settings."""
 
+    fields = (
+        *Affine.fields,
+        Field("<BiasLearnRateCoef>", "bias_rate_factor", FLOAT, 1.0, "bias-learn-rate-coef", "never"),
+        Field("<MaxNorm>", "max_norm", FLOAT, 0.0, "max-norm", "never"),
+    )
     bias_rate_factor: float
     max_norm: float  # of each row of weights; 0 for no limit
 

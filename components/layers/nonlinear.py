@@ -123,3 +123,7 @@ class LogSoftmax(Nonlinear):
 
     def backward(self, site: Site, x: Array, y: Array, dy: Array, dx: Array) -> None:
         site.ops.log_softmax_backward(y, dy, dx)
+
+
+class TrainedSoftmax(LogSoftmax):
+    """Stands in for a closing Softmax while cross-entropy trains the network."""

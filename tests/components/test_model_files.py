@@ -48,8 +48,8 @@ def test_a_real_model_is_copied_without_loss(kaldi, corpora, tmp_path, name):
     save_model(model, tmp_path / "binary")
     save_model(model, tmp_path / "text", binary=False)
     expected = kaldi(f"nnet3-am-copy --binary=false {corpora / name} -").stdout
-    assert_same_words(kaldi("nnet3-am-copy --binary=false binary -", cwd=tmp_path).stdout, expected)
-    kaldi("nnet3-am-copy binary first && nnet3-am-copy text second && cmp first second", cwd=tmp_path)
+    for copy in ("binary", "text"):
+        assert_same_words(kaldi(f"nnet3-am-copy --binary=false {copy} -", cwd=tmp_path).stdout, expected)
     from_text = parse(expected.encode())
     np.testing.assert_allclose(
         from_text.network.weights.parameters, model.network.weights.parameters, rtol=1e-6

@@ -11,6 +11,7 @@ from components.formats.files import (
     for_cross_entropy,
     initialize_model,
     load_model,
+    load_transition_model,
     model_bytes,
     network_from_text,
     save_model,
@@ -157,6 +158,18 @@ def test_for_cross_entropy_shares_nothing_and_keeps_the_layout():
     logs, probabilities = (support.compute_utterance(each, FEATURES) for each in (trainable, network))
     np.testing.assert_allclose(np.exp(logs), probabilities, rtol=1e-5)
     assert for_cross_entropy(trainable) is trainable
+
+
+def test_a_trained_softmax_is_saved_as_a_softmax_except_for_a_decoder(corpora):
+    network = network_from_text(PROTOTYPE)
+    trainable = for_cross_entropy(network)
+    for nnet1 in (True, False):
+        assert model_bytes(Model(trainable, nnet1=nnet1)) == model_bytes(Model(network, nnet1=nnet1))
+    transitions = load_transition_model(corpora / "fsdd/gmm/final.mdl")
+    assert (
+        parse(model_bytes(Model(trainable, transitions))).network.components["softmax12"].kind
+        == "LogSoftmaxComponent"
+    )
 
 
 CHAIN = """
