@@ -16,15 +16,20 @@ import obstore
 from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 from obstore.store import S3Store
 
+from storage import s3_relay
 from storage.errors import InputError
 
 _READ_AHEAD = 1 << 18
 _lost_leases: set[str] = set()
+_users: set[int] = set()  # the process that started obstore's threads
+
+
+def _is_forked() -> bool:
+    return bool(_users) and os.getpid() not in _users
 
 
 @cache
-def _client(bucket: str, _process: int, settings: tuple[tuple[str, str], ...]) -> S3Store:
-    """One client for each process, since connections do not survive a fork."""
+def _client(bucket: str, settings: tuple[tuple[str, str], ...]) -> S3Store:
     plain_http = any("ENDPOINT" in name and value.startswith("http://") for name, value in settings)
     retries: Any = {"max_retries": 6, "retry_timeout": timedelta(seconds=120)}
     return S3Store(bucket, client_options={"allow_http": plain_http, "timeout": "300s"}, retry_config=retries)
@@ -33,10 +38,13 @@ def _client(bucket: str, _process: int, settings: tuple[tuple[str, str], ...]) -
 @contextmanager
 def _object(url: str) -> Iterator[tuple[S3Store, str]]:
     """The client and the key. Errors leave as OSErrors, like those of a disk."""
+    if _is_forked():
+        raise OSError(f"{url}: a forked process can only read from S3; start it with `spawn` to write")
+    _users.add(os.getpid())
     bucket, _, key = url.removeprefix("s3://").partition("/")
     settings = tuple((name, os.environ[name]) for name in os.environ if name.startswith("AWS_"))
     try:
-        yield _client(bucket, os.getpid(), settings), key
+        yield _client(bucket, settings), key
     except FileNotFoundError as error:
         reason = "No such bucket" if "NoSuchBucket" in str(error) else "No such object"
         raise FileNotFoundError(2, reason, url) from None
@@ -47,17 +55,23 @@ def _object(url: str) -> Iterator[tuple[S3Store, str]]:
 
 
 def read(url: str) -> bytes:
+    if _is_forked():
+        return s3_relay.call("read", url)
     with _object(url) as (client, key):
         return bytes(obstore.get(client, key).bytes())
 
 
 def read_range(url: str, start: int, size: int) -> bytes:
+    if _is_forked():
+        return s3_relay.call("read_range", url, start, size)
     with _object(url) as (client, key):
         return bytes(obstore.get_range(client, key, start=start, length=size))
 
 
 def stat(url: str) -> tuple[int, str] | None:
     """The object's size and entity tag, or None if it is absent."""
+    if _is_forked():
+        return (pair := s3_relay.call("stat", url)) and tuple(pair)
     with suppress(FileNotFoundError), _object(url) as (client, key):
         if key:
             found = obstore.head(client, key)
@@ -66,6 +80,8 @@ def stat(url: str) -> tuple[int, str] | None:
 
 
 def names(url: str) -> list[str]:
+    if _is_forked():
+        return s3_relay.call("names", url)
     with _object(url) as (client, key):
         listed = obstore.list_with_delimiter(client, key or None)
     paths = [*listed["common_prefixes"], *(found["path"] for found in listed["objects"])]

@@ -67,26 +67,30 @@ class _Gunzip(gzip.GzipFile):
         self._packed.close()
 
 
-class _CommandOutput(io.RawIOBase):
-    """A command's output. Reaching its end waits for the command, and fails if the command did."""
+class _CommandOutput(io.BufferedReader):
+    """A command's output. Reading at its end waits for the command, and fails if the command did."""
 
     def __init__(self, command: str, folder: str | None) -> None:
         self._process = _shell(command, stdout=subprocess.PIPE, cwd=folder, bufsize=0)
-        self._pipe = cast(io.FileIO, self._process.stdout)
+        super().__init__(cast(io.FileIO, self._process.stdout))
 
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if not (count := self._pipe.readinto(buffer)) and (status := self._process.wait()):
+    def _checked(self, data: bytes, at_end: bool) -> bytes:
+        if at_end and (status := self._process.wait()):
             raise InputError(f"the command failed with status {status}")
-        return count
+        return data
+
+    def read(self, size: int | None = -1) -> bytes:
+        data = super().read(size)
+        return self._checked(data, size is None or size < 0 or (size > 0 and not data))
+
+    def readline(self, size: int | None = -1) -> bytes:
+        line = super().readline(size)
+        return self._checked(line, size != 0 and not line)
 
     def close(self) -> None:
-        self._pipe.close()
+        super().close()
         self._process.terminate()
         self._process.wait()
-        super().close()
 
 
 def _shell(command: str, **options: Any) -> subprocess.Popen:
@@ -113,7 +117,7 @@ def open_named_input(name: str, folder: str | None = None) -> BinaryIO:
     if name == "-":
         return open(sys.stdin.fileno(), "rb", closefd=False)
     if is_command(name):
-        return io.BufferedReader(_CommandOutput(name.rstrip()[:-1], folder))
+        return cast(BinaryIO, _CommandOutput(name.rstrip()[:-1], folder))
     return open_input(name)
 
 
@@ -121,13 +125,16 @@ def open_named_input(name: str, folder: str | None = None) -> BinaryIO:
 def publish(path: Path) -> Iterator[BinaryIO]:
     """Write a file that takes its name only when it is whole and on the disk."""
     partial = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:12]}.partial")
+    stream = partial.open("wb", buffering=1 << 20)
     try:
-        with partial.open("wb", buffering=1 << 20) as stream:
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
+        yield stream
+        stream.flush()
+        os.fsync(stream.fileno())
+        stream.close()
         partial.replace(path)
     finally:
+        with suppress(OSError):  # On a full disk this fails too, and would hide the first error.
+            stream.close()
         partial.unlink(missing_ok=True)
     folder = os.open(path.parent, os.O_RDONLY)
     try:

@@ -63,7 +63,9 @@ def test_generated_matrices_equal_kaldis(kaldi, tmp_path):
     found = []
     shapes = st.tuples(st.integers(1, 12), st.integers(1, 10))
     values = st.floats(-(2.0**100), 2.0**100, width=32)
-    given(st.lists(arrays(np.float32, shapes, elements=values), max_size=8))(lambda some: found.extend(some))()
+    given(st.lists(arrays(np.float32, shapes, elements=values), max_size=8))(
+        lambda some: found.extend(some)
+    )()
     assert len(found) > 50
     for method in (1, 2, 5):
         check_against_kaldi(kaldi, tmp_path, found, method)

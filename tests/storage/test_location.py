@@ -35,7 +35,9 @@ def test_files_and_folders(folder):
 
 
 def test_the_lock_has_one_holder_and_outlives_no_process(folder):
-    program = "import sys, storage.location as s\nwith s.Folder(sys.argv[1]).lock(): print(flush=True); input()"
+    program = (
+        "import sys, storage.location as s\nwith s.Folder(sys.argv[1]).lock(): print(flush=True); input()"
+    )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", program, folder.url], **pipes) as holder:
         holder.stdout.readline()

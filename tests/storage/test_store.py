@@ -125,7 +125,9 @@ def test_records_are_the_bytes_that_zarr_writes(tmp_path):
     write_records(Folder(tmp_path / "ours"), blobs)
     assert list(pickle.loads(pickle.dumps(Records.open(Folder(tmp_path / "ours")))).scan()) == blobs
     layout = {"chunks": (1,), "shards": (SHARD_SLOTS,), "compressors": [Crc32cCodec()]}
-    theirs = zarr.create_array(tmp_path / "theirs", shape=(SHARD_SLOTS,), dtype=VariableLengthBytes(), **layout)
+    theirs = zarr.create_array(
+        tmp_path / "theirs", shape=(SHARD_SLOTS,), dtype=VariableLengthBytes(), **layout
+    )
     theirs[:3] = np.array(blobs[-3:], object)
     assert (tmp_path / "ours/c.1").read_bytes() == (tmp_path / "theirs/c/0").read_bytes()
 

@@ -48,7 +48,9 @@ def test_what_is_written_reads_back(items, binary, stream_type):
     assert reader.peek_token() == ""
 
 
-@given(st.binary(max_size=40), st.sampled_from([b"", b"[ ", b"\0B", b"\0BFM ", b"\0BCM ", b"\0BDV ", b"\0B\4"]))
+@given(
+    st.binary(max_size=40), st.sampled_from([b"", b"[ ", b"\0B", b"\0BFM ", b"\0BCM ", b"\0BDV ", b"\0B\4"])
+)
 def test_junk_gives_a_value_or_an_input_error(junk, start):
     for kind in ("token", "int", "float", "bool", "int_vector", "vector", "matrix", "line"):
         try:

@@ -1,0 +1,64 @@
+"""Reading S3 from a forked process, such as a data-loader worker.
+
+obstore's threads do not survive a fork, and a child that uses it after its parent did waits for ever.
+Such a child sends its reads to a fresh process, which ends when the child does.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+
+class _Relay:
+    def __init__(self) -> None:
+        start = f"import sys; sys.path.insert(0, sys.argv[1]); import {__name__} as relay; relay.serve()"
+        command = [sys.executable, "-c", start, str(Path(__file__).parents[1])]
+        # In its own session, a Ctrl-C meant for the worker does not reach it.
+        self.process: Any = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+        )
+        self.lock = threading.Lock()
+
+
+@cache
+def _relay(_process: int) -> _Relay:
+    return _Relay()
+
+
+def call(function: str, url: str, *arguments: int) -> Any:
+    """Run one of the reading functions of `storage.s3`."""
+    relay = _relay(os.getpid())
+    with relay.lock:
+        relay.process.stdin.write(json.dumps([function, url, *arguments]).encode() + b"\n")
+        relay.process.stdin.flush()
+        if not (line := relay.process.stdout.readline()):
+            raise OSError(f"{url}: the process that reads S3 for this one has ended")
+        reply = json.loads(line)
+        if "size" in reply:
+            return relay.process.stdout.read(reply["size"])
+    if "error" in reply:
+        raise (FileNotFoundError(2, reply["error"], url) if reply["absent"] else OSError(reply["error"]))
+    return reply["value"]
+
+
+def serve() -> None:
+    from storage import s3
+
+    for line in sys.stdin.buffer:
+        function, *arguments = json.loads(line)
+        reply: dict[str, Any]
+        try:
+            value = getattr(s3, function)(*arguments)
+            reply, data = (
+                ({"size": len(value)}, value) if isinstance(value, bytes) else ({"value": value}, b"")
+            )
+        except OSError as error:
+            absent = isinstance(error, FileNotFoundError)
+            reply, data = {"error": error.strerror or str(error), "absent": absent}, b""
+        sys.stdout.buffer.write(json.dumps(reply).encode() + b"\n" + data)
+        sys.stdout.buffer.flush()
