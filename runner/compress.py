@@ -199,8 +199,6 @@ def compress(
         transaction.start()
         with _pool(address, workers) as pool:
             _run(_receipts(inputs, encoding, pool, transaction, summary), catalogue, summary, progress)
-        if not catalogue.dim and not catalogue.skipped:
-            raise InputError(f"{' '.join(inputs.names)} holds no features")
         provenance = {} if base else {"job": job, "files": inputs.stamps}
         manifest = transaction.commit(catalogue, transaction.first_shard + summary.shards, provenance)
     return _conclude(summary, manifest, base.manifest if base else None)

@@ -146,17 +146,22 @@ class Source:
     def entries(self) -> Iterator[Entry]:
         """Every utterance in order. One that cannot be read comes with an InputError as its features."""
         for source in self._given:
-            if not (folder := self._folder(source)):
-                yield from self._table(source)
-            elif is_store(source):
-                yield from self._store(Store(folder))
-            elif folder.exists("feats.scp"):
-                yield from self._data_folder(folder)
-            else:
-                self._note(folder.url)
-                for name in folder.names():
-                    if name.endswith((".npy", ".npz")):
-                        yield from self._table(folder.url_of(name))
+            entries = self._entries(source)
+            yield next(entries, Entry("", source, 0, InputError("holds no features")))
+            yield from entries
+
+    def _entries(self, source: str) -> Iterator[Entry]:
+        if not (folder := self._folder(source)):
+            yield from self._table(source)
+        elif is_store(source):
+            yield from self._store(Store(folder))
+        elif folder.exists("feats.scp"):
+            yield from self._data_folder(folder)
+        else:
+            self._note(folder.url)
+            for name in folder.names():
+                if name.endswith((".npy", ".npz")):
+                    yield from self._table(folder.url_of(name))
 
     def _table(self, source: str) -> Iterator[Entry]:
         is_script, name, permissive = parse_rspecifier(source)

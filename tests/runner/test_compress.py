@@ -69,7 +69,7 @@ BAD = {
 }
 
 
-@pytest.mark.parametrize("fault", [*BAD, "ragged", "cut", "pipe", "missing"])
+@pytest.mark.parametrize("fault", [*BAD, "ragged", "cut", "pipe", "empty", "missing"])
 def test_bad_input_stops_the_job_unless_it_is_skipped(fault):
     good, source, expected = list(FEATURES.items()), "x.ark", dict(BLOBS)
     if fault in BAD:
@@ -83,6 +83,9 @@ def test_bad_input_stops_the_job_unless_it_is_skipped(fault):
         message, _ = r"x\.ark: key u11: the file is cut short", expected.pop("u11")
     elif fault == "pipe":
         source, message = "ark:cat in.ark; exit 1 |", "cat in.ark.*u11.*status 1"
+    elif fault == "empty":
+        Path("x.ark").touch()
+        source, message = ["in.ark", "x.ark"], r"x\.ark: holds no features"
     else:
         Path("x.scp").write_text("bad absent.ark:3\n" + Path("in.scp").read_text())
         source, message = "x.scp", r"x\.scp line 1: key bad: .*absent\.ark"
