@@ -72,12 +72,7 @@ class ActorPool(Pool):
         self, spec: ReplicaSpec, placement: Placement, tell: Listener, timeout: float | None, patience: float
     ) -> None:
         self._tell, self._timeout, self._patience = tell, timeout, patience
-        threads = str(spec.threads)
-        self._factory = ray.remote(_Worker).options(
-            num_cpus=placement.cpus,
-            num_gpus=placement.gpus,
-            runtime_env={"env_vars": {"OMP_NUM_THREADS": threads, "OPENBLAS_NUM_THREADS": threads}},
-        )
+        self._factory = ray.remote(_Worker).options(num_cpus=placement.cpus, num_gpus=placement.gpus)
         self._spec = ray.put(spec)
         self._starting: dict[ray.ObjectRef, Any] = {}
         self._idle: list[Any] = []

@@ -59,9 +59,14 @@ def _exit(number: int, frame: object) -> None:
 
 def _start_embedded(cpus: int, gpus: int, options: dict[str, Any]) -> None:
     import ray
+    from ray._private import utils
     from ray._private.node import Node
 
     # Even with the dashboard off, the API server asks three cloud metadata addresses where it is.
     # Ray has no switch for that, and actors and tasks do not need the server.
-    with mock.patch.object(Node, "start_api_server", lambda *args, **kwargs: None):
+    # The node agent is made to run as in a minimal install: in full, it starts slowly and serves HTTP.
+    with (
+        mock.patch.object(Node, "start_api_server", lambda *args, **kwargs: None),
+        mock.patch.object(utils, "get_dashboard_dependency_error", ImportError, create=True),
+    ):
         ray.init(address="local", num_cpus=cpus, num_gpus=gpus, include_dashboard=False, **options)

@@ -50,8 +50,6 @@ def read_start(settings: Settings) -> Start:
     if settings.init:
         model = files.load_model(settings.init)
         network, text = model.network, None
-        if settings.objective == "cross-entropy":
-            network = files.for_cross_entropy(network)
         if settings.new_output_dim:
             network = fine_tuning.with_new_output(network, settings.new_output_dim)
         inherited = None if settings.new_output_dim else model.transitions
@@ -60,7 +58,7 @@ def read_start(settings: Settings) -> Start:
         assert settings.network
         text, inherited = files.read_network_text(settings.network), None
         with blame(settings.network):
-            network = _trainable(settings, _outline(text, settings.seed))
+            network = _outline(text, settings.seed)
         # Not of the text, so that a comment may change, nor of the random start, which NumPy may draw anew.
         outline = [*map(str, network.nodes.values()), *(str(c.info()) for c in network.components.values())]
         digest = hashlib.sha256("\n".join(outline).encode()).hexdigest()
@@ -75,7 +73,8 @@ def _outline(text: str, seed: int) -> Network:
     return config.build_network(xconfig.expand(lines, lambda missing: None), np.random.default_rng(seed))
 
 
-def _trainable(settings: Settings, network: Network) -> Network:
+def trainable(settings: Settings, network: Network) -> Network:
+    """The form that is trained. Its weights are laid out like those of the form that is saved."""
     return files.for_cross_entropy(network) if settings.objective == "cross-entropy" else network
 
 
@@ -219,5 +218,4 @@ def estimate_transforms(
             batch = dataset.minibatch(Backend(), draw, context, "ivector" in start.network.inputs)
             yield replace(batch, supervision=dataset.source.frame_labels(batch.supervision))
 
-    network, matrices = build_network(start.text, settings.seed, examples)
-    return _trainable(settings, network), matrices
+    return build_network(start.text, settings.seed, examples)

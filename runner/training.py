@@ -48,7 +48,7 @@ def train(settings: Settings, listener: Listener) -> Record:
         listener(event)
 
     start = preparation.read_start(settings)
-    preparation.check_output(settings, start.network)
+    preparation.check_output(settings, preparation.trainable(settings, start.network))
     preparation.check_targets_exist(settings)
     with ExitStack() as stack:
         placement = _place(settings, stack)
@@ -106,7 +106,7 @@ class _Run:
         network, matrices = preparation.estimate_transforms(self.start, self.settings, self.datasets["probe"])
         rates = fine_tuning.rate_factors(network, self.settings)
         spec = ReplicaSpec(
-            fine_tuning.with_frozen_statistics(network, rates),
+            fine_tuning.with_frozen_statistics(preparation.trainable(self.settings, network), rates),
             self.datasets,
             self.placement.device,
             self.settings.precision,

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["tests.training"]
+
 settings.register_profile(
     "quick", derandomize=True, max_examples=50, deadline=None, suppress_health_check=list(HealthCheck)
 )

@@ -10,13 +10,14 @@ from components.formats.files import network_from_text
 from components.graph.execute import Executor, Minibatch, input_span
 from components.graph.network import Network
 from components.layers.affine import Product
+from components.layers.nonlinear import Relu
 from components.objectives.cross_entropy import CrossEntropy, Labels
 from components.parameters import Weights
 from components.update import StepSettings, Trainer
 
-# Of the objective, and of the update. Rounding puts a few ReLUs on the other side of zero, and each such
-# unit changes a whole derivative, so in a deep network the update's error goes as the root of the rounding.
-TOLERANCES = {"fp32": (1e-4, 0.05), "tf32": (5e-3, 0.5), "bf16": (3e-2, 0.8)}
+# Of the objective, and of the update. They leave room for deep networks; single operations are judged closely.
+TOLERANCES = {"fp32": (1e-4, 0.01), "tf32": (2e-3, 0.1), "bf16": (2e-2, 0.4)}
+_FAR = 6.0  # from zero, for a sum of about unit variance
 
 
 def tdnnf(dim: int, bottleneck: int, layers: int, outputs: int) -> Network:
@@ -48,19 +49,35 @@ class Outcome:
     change: np.ndarray
 
 
-def _awake(network: Network) -> Weights:
-    """Output layers start at zero, and would then send no derivative back."""
+def steady_weights(network: Network) -> Weights:
+    """Random weights with which two correct backends give nearly the same gradient.
+
+    A ReLU that rounding puts on the other side of zero changes a whole derivative, and in a deep network
+    those changes swamp all else. So each one is biased far to one side.
+    """
     weights, rng = network.weights.copy(), np.random.default_rng(0)
+    rectified = {
+        network.nodes[source].component
+        for node in network.nodes.values()
+        if node.input and isinstance(network.components.get(node.component), Relu)
+        for source in node.input.nodes()
+    }
     for name, component in network.components.items():
-        if isinstance(component, Product) and not component.linear.any():
-            linear = network.parameters_of(name, weights.parameters)[:, : component.columns]
-            linear[...] = rng.standard_normal(linear.shape) / component.columns**0.5
+        if isinstance(component, Product):
+            own, columns = network.parameters_of(name, weights.parameters), component.columns
+            own[:, :columns] = rng.standard_normal(component.linear.shape, np.float32) / columns**0.5
+            if component.has_bias and name in rectified:
+                own[:, columns] = np.where(np.arange(len(own)) % 3, _FAR, -_FAR)
     return weights
 
 
 def take_step(ops: Backend, network: Network, size: int = 8, frames: int = 24) -> Outcome:
     """The third step, which is the first to be replayed as a graph. The two before it leave no change."""
-    batch, weights, rng = random_minibatch(network, size, frames), _awake(network), np.random.default_rng(0)
+    batch, weights, rng = (
+        random_minibatch(network, size, frames),
+        steady_weights(network),
+        np.random.default_rng(0),
+    )
     with ops.active():
         executor = Executor(network, ops)
         trainer = Trainer(executor, CrossEntropy())

@@ -55,20 +55,31 @@ def precondition(bench: Bench) -> Results:
     yield from map(bench.result, (*gradients, gains))
 
 
+def _season(bench: Bench, side: Preconditioner) -> None:
+    """A state as if from earlier steps, and the same on both backends however they round."""
+    dim, rank = side.estimation.dim, side.rank
+    spectrum, basis = np.sort(bench.rng.uniform(0.1, 2, rank + 1))[::-1], np.zeros(side.basis.shape)
+    damping = side.estimation.damping(spectrum)
+    basis[:, :dim] = (np.linalg.qr(bench.rng.standard_normal((dim, rank)))[0] * np.sqrt(damping)).T
+    for array, values in zip(side.state, (basis, spectrum, np.diag(damping)), strict=True):
+        bench.ops.upload(array, values)
+
+
 def refresh(bench: Bench) -> Results:
     """The rows of W may have either sign, so WᵀW is compared. The last minibatch is not finite."""
     sides = [preconditioner(bench, *size) for size in _sizes(bench)]
-    tolerance = max(5e-4, 2 * ROUNDING[bench.precision])
     for factor in (1, 3, np.inf):
         for side in sides:
+            if factor > 1:
+                _season(bench, side)
             dim = side.estimation.dim
             spread = factor / (1 + bench.rng.permutation(dim)) ** 0.3
             measure(bench, side, bench.rng.standard_normal((400, dim)) * spread)
         bench.ops.refresh([(side, 400) for side in sides])
         for side in sides:
             basis, overlap = (bench.ops.to_host(each).astype(float) for each in (side.basis, side.overlap))
-            yield Result(basis.T @ basis, tolerance)
-            yield bench.result(side.spectrum, tolerance)
+            yield Result(basis.T @ basis, 2e-4 + ROUNDING[bench.precision])
+            yield bench.result(side.spectrum, 2e-4)
             yield Result(1 + overlap - basis @ basis.T, ROUNDING["fp32"])
 
 

@@ -1,7 +1,10 @@
 """A network on a device: it plans each shape of minibatch once, and then replays the plan."""
 
+import bisect
+import gc
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -21,6 +24,7 @@ from components.parameters import Weights
 from storage.errors import InputError
 
 MAX_PLANS = 64
+_USABLE_MEMORY = 0.9  # the other programs of a job need some too
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,10 @@ class Minibatch:
     inputs: Mapping[str, Any]
     supervision: Any = None
     l2_count: float = 0.0  # the N that L2 is multiplied by
+
+    @property
+    def constant_inputs(self) -> tuple[str, ...]:
+        return tuple(name for name, data in self.inputs.items() if name != "input" and len(data) == 1)
 
 
 def input_span(context: tuple[int, int], frames: int, stride: int) -> range:
@@ -100,16 +108,45 @@ class Executor:
     def run(
         self, batch: Minibatch, objective: Objective, mode: Mode = Mode.TEST, learner: Learner | None = None
     ) -> Scorer:
-        constant = tuple(name for name, data in batch.inputs.items() if name != "input" and len(data) == 1)
+        with suppress(MemoryError):  # leaving the block lets go of the half-made plan
+            return self._run(batch, objective, mode, learner)
+        raise InputError(
+            f"{self.ops.name} ran out of memory on {batch.size} chunks of {batch.frames} frames; "
+            + self._advise_on_memory(batch, objective, mode, learner)
+        )
+
+    def _advise_on_memory(
+        self, batch: Minibatch, objective: Objective, mode: Mode, learner: Learner | None
+    ) -> str:
+        """Recording takes a program's memory without running it, so sizes can simply be tried."""
+
+        def overflows(size: int) -> bool:
+            self._plans.clear()
+            self.arena = Arena(self.ops, self.arena.debug)
+            gc.collect()  # steps and values refer to each other
+            smaller = replace(batch, size=size)
+            with suppress(MemoryError):
+                self._record(self._plan(smaller, objective), smaller, objective, mode, learner)
+                return False
+            return True
+
+        largest = bisect.bisect_left(range(1, batch.size + 1), True, key=overflows)
+        if largest == 0 or batch.size == 1:
+            return "even --minibatch-size 1 does not fit, so use shorter chunks or a smaller network"
+        if largest == batch.size:  # array code takes more memory as it runs, by an amount not known here
+            return f"try --minibatch-size {largest // 2}"
+        return f"--minibatch-size {max(int(_USABLE_MEMORY * largest), 1)} would fit"
+
+    def _run(self, batch: Minibatch, objective: Objective, mode: Mode, learner: Learner | None) -> Scorer:
         key = (
             objective,
             batch.size,
             batch.frames,
             batch.stride,
             objective.capacity(batch.supervision),
-            constant,
+            batch.constant_inputs,
         )
-        plan = self._plans.pop(key, None) or self._plan(batch, objective, constant)
+        plan = self._plans.pop(key, None) or self._plan(batch, objective)
         self._plans[key] = plan  # most recently used last
         if len(self._plans) > MAX_PLANS:
             del self._plans[next(iter(self._plans))]
@@ -121,10 +158,10 @@ class Executor:
         plan.programs[mode, learner].run()
         return plan.scorer
 
-    def _plan(self, batch: Minibatch, objective: Objective, constant: tuple[str, ...]) -> _Plan:
+    def _plan(self, batch: Minibatch, objective: Objective) -> _Plan:
         network = self.network
         span = input_span(network.context(objective.outputs), batch.frames, batch.stride)
-        supplied = {name: span for name in network.inputs if name not in constant}
+        supplied = {name: span for name in network.inputs if name not in batch.constant_inputs}
         times = np.arange(batch.frames) * batch.stride
         timings = plan_times(network, objective.outputs, times, supplied, batch.stride)
         fed = {}

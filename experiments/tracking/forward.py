@@ -8,7 +8,6 @@ import logging
 import os
 import sys
 import threading
-import warnings
 
 from experiments.tracking import ALIVE, DONE, DOWN
 from storage.location import Folder
@@ -40,7 +39,7 @@ def main(uri: str, job: str, url: str, payload: str) -> None:
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     logging.disable(logging.WARNING)
-    warnings.simplefilter("ignore")
+    logging.captureWarnings(True)
     from experiments.tracking.mirror import CompressionMirror, TrainingMirror
 
     folder = Folder(url)

@@ -1,7 +1,7 @@
 import pytest
 
 from components.backends.cuda import CudaBackend
-from tests.cuda.emulator import HostDevice
+from tests.cuda.emulator import HostDevice, guard_scratch
 
 
 @pytest.fixture(params=["forward", "reverse"])
@@ -13,4 +13,4 @@ def host_device(request):
 @pytest.fixture
 def emulated(host_device):
     """The tuned backend on the emulated GPU, in float32."""
-    return CudaBackend(host_device, "fp32")
+    return guard_scratch(CudaBackend(host_device, "fp32"))

@@ -90,7 +90,7 @@ class HostDevice:
         self.reverse, self.free = reverse, memory
         self.multiprocessors, self.shared_bytes = multiprocessors, shared_bytes
         self.launched = []  # the kernels' names
-        self.waits = self.graphs_run = 0
+        self.waits = self.graphs_run = self.allocations = 0
         self.cublas = Cublas(FakeCublas(), _workspace(), lambda array: self._address(array))
         self.cublas.use_stream(0)
 
@@ -103,6 +103,7 @@ class HostDevice:
             raise MemoryError(f"out of memory allocating {size} bytes")
         memory = guarded(size, self.reverse)
         self.free -= size
+        self.allocations += 1
         weakref.finalize(memory.base, self._give_back, size)
         if self.xp is np:
             return memory.view(dtype).reshape(shape)
@@ -168,6 +169,12 @@ class HostDevice:
                 call()
 
         return replay
+
+
+def guard_scratch(ops):
+    """Give each scratch buffer memory of its own, so that overrunning one or reading it unwritten shows."""
+    ops.scratch = lambda *shapes, dtype=np.float32: [ops.empty(shape, dtype) for shape in shapes]
+    return ops
 
 
 @functools.cache

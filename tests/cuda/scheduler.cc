@@ -116,6 +116,9 @@ void emulator_poison(void* shared, size_t size, unsigned long long* last_block) 
   *last_block = blocks_run;
 }
 
+// An abort makes pytest show the Python line that made the launch.
+extern "C" const char* __ubsan_default_options() { return "abort_on_error=1"; }
+
 extern "C" int run_launch(
     void (*entry)(void**), void** values, const Index* sizes, char* shared, int shared_bytes, int reverse) {
   kernel = entry, arguments = values, gridDim = sizes[0], blockDim = sizes[1];

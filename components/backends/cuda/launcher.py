@@ -28,8 +28,6 @@ from components.backends.recording import Program
 from components.backends.reference import Backend
 from storage.errors import InputError
 
-PRECISIONS = ("fp32", "tf32", "bf16")
-
 
 class ArrayTier(Backend):
     """The reference operations on CuPy: the lowest tier."""
@@ -104,6 +102,8 @@ class GraphProgram(Program):
             try:
                 self._replay = self._capture()
             except RuntimeError as error:  # as all of CuPy's errors from CUDA are
+                if self._ops.must_capture:
+                    raise
                 self._ops.graphs = False
                 self._ops.warn(f"a CUDA graph could not be captured ({error}); going on without graphs")
         self._has_run = True
@@ -119,6 +119,8 @@ class GraphProgram(Program):
 
 
 class Launcher(ArrayTier):
+    must_capture = False  # whether a failed capture is an error, or only the end of graphs
+
     def __init__(self, device: Device, precision: str = "tf32", graphs: bool = True) -> None:
         super().__init__(device)
         self.precision, self.graphs = precision, graphs

@@ -1,0 +1,187 @@
+"""One chain training step beside nnet3-chain-train, on one core, with the same network and examples.
+
+    python -m benchmarks.chain an4
+    python -m benchmarks.chain tdnnf-768
+
+Both need Kaldi on PATH, and DESCANT_CORPORA for AN4's speech. The two take turns, and the clock is CPU time.
+A turn is a multiple of four steps, after the eleven in which natural gradient refreshes at every step, so
+neither side's start-up counts. Kaldi reads merged, uncompressed examples. Descant's time also covers
+decoding its stored numerators and merging them.
+"""
+
+import argparse
+import contextlib
+import itertools
+import os
+import signal
+import statistics
+import struct
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numba
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from components.backends.cpu import CpuBackend
+from components.formats.files import network_from_text, save_model
+from components.formats.fst import Fst, fst_bytes
+from components.formats.nnet3 import Model
+from components.formats.supervision import read_example
+from components.graph.execute import Executor
+from components.graph.network import Network
+from components.objectives.chain.numerator import Numerators, Trellis
+from components.update import StepSettings, Trainer
+from runner import chain_records
+from runner.cegs import read_minibatches
+from runner.chain import ChainOptions, load_objective
+from storage.tables import read_table
+
+SHAPES = {"an4": (32, 141, 8, 7), "tdnnf-768": (16, 150, 4, 2)}  # chunks, input frames, steps a turn, turns
+STATES, ARCS, PDFS = 25_000, 500_000, 6000
+RATE, WARM_UP, MINIBATCHES = 1e-4, 11, 4
+ONE_THREAD = {name: "1" for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")}
+
+
+def large_graph() -> Fst:
+    """Random, with chain's topology: a state has one pdf for its self-loop and one for the other arcs in."""
+    rng, states = np.random.default_rng(0), np.arange(STATES)
+    entry_pdfs, loop_pdfs = rng.integers(PDFS, size=(2, STATES))
+    sources, targets = (np.append(states, rng.integers(STATES, size=ARCS - STATES)) for _ in range(2))
+    labels = 1 + np.append(loop_pdfs, entry_pdfs[targets[STATES:]])
+    order = np.argsort(sources, kind="stable")
+    costs = np.log(np.bincount(sources))[sources]
+    return Fst(0, np.zeros(STATES), *(array[order] for array in (sources, targets, labels, costs)))
+
+
+def make_network(name: str, corpus: Path) -> Network:
+    if name == "an4":
+        with contextlib.chdir(corpus):
+            network = network_from_text(Path("chain/network.xconfig").read_text())
+    else:
+        trunk = Path(__file__).with_name(f"{name}.xconfig").read_text().partition("output-layer")[0]
+        network = network_from_text(
+            f"{trunk}output-layer name=output include-log-softmax=false dim={PDFS} l2-regularize=0.015\n"
+            "prefinal-layer name=prefinal-xent input=prefinal-l small-dim=192 big-dim=768 l2-regularize=0.03\n"
+            f"output-layer name=output-xent dim={PDFS} learning-rate-factor=5 l2-regularize=0.015"
+        )
+    for output in network.outputs:  # a zero layer would pass back only zeros
+        layer = network.components[f"{output}.affine"].linear
+        layer[:] = 0.01 * np.random.default_rng(0).standard_normal(layer.shape)
+    return network
+
+
+def write_inputs(name: str, corpus: Path, network: Network, folder: Path) -> None:
+    """den.fst, the examples alone and merged, and the first model."""
+    (chunks, width, _, _), (left, right) = SHAPES[name], network.context()
+
+    def run(command: str) -> None:
+        subprocess.run(command, shell=True, cwd=corpus, check=True, capture_output=True)
+
+    ivectors = "--online-ivectors=scp:train/ivector_online.scp --online-ivector-period=10"
+    run(
+        f"nnet3-chain-get-egs --frame-subsampling-factor=3 --num-frames={width} --compress=false"
+        f" --left-context={left} --right-context={right} {ivectors * ('ivector' in network.inputs)}"
+        " chain/normalization.fst 'scp:head -200 train/feats.scp |' 'ark:gunzip -c train/supervision.ark.gz |'"
+        f" ark:- | nnet3-chain-subset-egs --n={MINIBATCHES * chunks} ark:- ark:{folder}/egs"
+    )
+    if name == "an4":
+        (folder / "den.fst").write_bytes((corpus / "chain/den.fst").read_bytes())
+    else:  # AN4's numerators stand in, with their count of pdfs raised
+        (folder / "den.fst").write_bytes(fst_bytes(large_graph()))
+        old, new = (b"<LabelDim> " + struct.pack("<bi", 4, count) for count in (192, PDFS))
+        (folder / "egs").write_bytes((folder / "egs").read_bytes().replace(old, new))
+    run(f"nnet3-chain-merge-egs --minibatch-size={chunks} ark:{folder}/egs ark:{folder}/merged")
+    save_model(Model(network), folder / "raw")
+    run(f"nnet3-copy --learning-rate={RATE} {folder}/raw {folder}/start")
+
+
+class Descant:
+    def __init__(self, network: Network, folder: Path, chunks: int) -> None:
+        objective = load_objective(str(folder / "den.fst"), network.dims["output"], ChainOptions())
+        self.trainer, self.rng = Trainer(Executor(network, CpuBackend()), objective), np.random.default_rng(0)
+        records = [
+            chain_records.encode(Trellis.from_supervision(example.supervision), example.derivative_weights)
+            for _, example in read_table(folder / "egs", read_example)
+        ]
+        batches = read_minibatches(str(folder / "egs"), network, objective.outputs, chunks)
+        self.work = itertools.cycle([(b, records[n * chunks :][:chunks]) for n, b in enumerate(batches)])
+
+    def turn(self, steps: int) -> float:
+        began = time.process_time()
+        for batch, records in itertools.islice(self.work, steps):
+            numerators = Numerators.merge([chain_records.decode(r)[0] for r in records], batch.frames)
+            self.trainer.step(replace(batch, supervision=numerators), StepSettings(RATE), self.rng)
+        seconds = (time.process_time() - began) / steps
+        assert not self.trainer.take_counts()[2], "an update was dropped"
+        return seconds
+
+
+class Kaldi:
+    """It reads the same minibatches for ever, and is stopped between its turns."""
+
+    def __init__(self, process: subprocess.Popen) -> None:
+        self.process = process
+
+    def _after(self, steps: int) -> float:
+        for _ in range(steps):
+            while "objective function for 'output' " not in (line := self.process.stderr.readline()):
+                assert line, "nnet3-chain-train stopped"
+                assert "setting objective function" not in line, line
+        return int(Path(f"/proc/{self.process.pid}/schedstat").read_text().split()[0]) / 1e9
+
+    def turn(self, steps: int) -> float:
+        self.process.send_signal(signal.SIGCONT)
+        began = self._after(1)
+        seconds = (self._after(steps) - began) / steps
+        self.process.send_signal(signal.SIGSTOP)
+        return seconds
+
+
+@contextlib.contextmanager
+def start_kaldi(folder: Path) -> Iterator[Kaldi]:
+    flags = "--use-gpu=no --print-interval=1 --leaky-hmm-coefficient=0.1 --xent-regularize=0.1"
+    files = "start", "den.fst", "ark:while cat merged; do :; done |", "end"
+    command = ["nnet3-chain-train", *flags.split(), "--apply-deriv-weights=false", *files]
+    environment = {**os.environ, **ONE_THREAD}
+    with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True, env=environment) as process:
+        try:
+            yield Kaldi(process)
+        finally:
+            process.kill()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("network", choices=SHAPES)
+    name, corpus = parser.parse_args().network, Path(os.environ["DESCANT_CORPORA"], "an4").resolve()
+    chunks, width, steps, turns = SHAPES[name]
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    numba.set_num_threads(1)
+    network = make_network(name, corpus)
+    with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
+        write_inputs(name, corpus, network, Path(scratch))
+        descant = Descant(network, Path(scratch), chunks)
+        descant.turn(WARM_UP + 4)
+        with start_kaldi(Path(scratch)) as kaldi:
+            kaldi.turn(WARM_UP - 2)  # a turn starts with a step that is not timed
+            ours, theirs = zip(*((descant.turn(steps), kaldi.turn(steps)) for _ in range(turns)), strict=True)
+    graph = descant.trainer.objective.graph
+    print(
+        f"{chunks} x {width} frames; {len(graph.initial)} states, {len(graph.pdfs)} arcs, {graph.pdf_count} pdfs"
+    )
+    for label, times in (("descant", ours), ("nnet3-chain-train", theirs)):
+        middle, low, high = (1e3 * pick(times) for pick in (statistics.median, min, max))
+        print(f"{label:20}{middle:8.1f} ms a step ({low:.1f} to {high:.1f})")
+    ratios = [other / own for own, other in zip(ours, theirs, strict=True)]
+    print(
+        f"descant is {statistics.median(ratios):.2f}x nnet3-chain-train ({min(ratios):.2f} to {max(ratios):.2f})"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,269 @@
+"""One training step, beside nnet3-train and PyTorch, on the same network and minibatch.
+
+    python -m benchmarks.step tdnnf-768
+    python -m benchmarks.step small
+    python -m benchmarks.step tdnnf-1536 --device cuda --precision tf32
+
+Each contender is a process of its own, on one core, and they take turns. On a CPU the clock is the
+process's CPU time. A turn is a multiple of four steps, after the eleven in which natural gradient
+refreshes at every step. Peers that are not installed are left out.
+"""
+
+import argparse
+import importlib.util
+import os
+import shutil
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from components.formats.files import network_from_text, save_model
+from components.formats.nnet3 import Model
+from components.graph.network import Network
+from storage.wire import Writer
+
+SHAPES = {
+    "small": (8, 16, 40),
+    "tdnnf-768": (16, 150, 4),
+    "tdnnf-1536": (64, 150, 20),
+}  # chunks, frames, steps
+TORCH = [f"torch-{mode}-{layout}" for mode in ("eager", "compile") for layout in ("conv", "linear")]
+ONE_THREAD = {name: "1" for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")}
+RATE, WARM_UP, GEMM_SIZE = 1e-4, 11, {"cpu": 1536, "cuda": 8192}
+
+
+class Work:
+    def __init__(self, name: str) -> None:
+        self.text = Path(__file__).with_name(f"{name}.xconfig").read_text()
+        self.network = network_from_text(self.text)
+        self.chunks, self.frames, self.steps = SHAPES[name]
+        rng = np.random.default_rng(0)
+        output = self.network.components["output.affine"].linear
+        output[:] = 0.01 * rng.standard_normal(output.shape)  # a zero layer would pass back only zeros
+        self.utterances = rng.standard_normal((self.chunks, self.frames, 40), np.float32)
+        self.features = np.pad(self.utterances, ((0, 0), self.network.context(), (0, 0)), "edge")
+        self.labels = rng.integers(len(output), size=(self.chunks, self.frames))
+
+    def flops(self) -> float:
+        """Of the three products in each layer. Natural gradient's work is not counted."""
+        network: Network = self.network
+        times = network.wanted({"output": np.arange(self.frames)})
+        layers = {name: getattr(network.components.get(name), "linear", None) for name in times}
+        return sum(
+            6.0 * self.chunks * len(times[name]) * w.size for name, w in layers.items() if w is not None
+        )
+
+
+def descant_step(work: Work, name: str, device: str, precision: str) -> tuple[Callable, Callable, Callable]:
+    """The step, a wait for the device, and the device's peak memory."""
+    from components.backends.selection import open_backend
+    from components.graph.execute import Executor, Minibatch
+    from components.objectives.cross_entropy import CrossEntropy, Labels
+    from components.update import StepSettings, Trainer
+
+    ops, rng = open_backend(device, precision, work.network), np.random.default_rng(0)
+    with ops.active():
+        if name == "gemm":
+            a, b, c = (ops.zeros((GEMM_SIZE[device],) * 2, ops.activation_dtype) for _ in range(3))
+            with ops.record() as program:
+                ops.gemm(c, a, b)
+            run, marker = program.run, ops.zeros((1,))
+        else:
+            trainer = Trainer(Executor(work.network, ops), CrossEntropy(), natural_gradient=name == "descant")
+            ids = np.ascontiguousarray(work.labels.T[:, :, None], np.int32)
+            inputs = {"input": np.ascontiguousarray(work.features.transpose(1, 0, 2))}
+            batch = Minibatch(
+                work.chunks, work.frames, 1, inputs, Labels(ids, np.ones(ids.shape, "f")), work.chunks
+            )
+            run, marker = lambda: trainer.step(batch, StepSettings(RATE), rng), trainer.executor.controls
+
+    def step() -> None:
+        with ops.active():
+            run()
+
+    def wait() -> None:
+        with ops.active():
+            ops.to_host(marker)
+
+    return step, wait, lambda: ops.xp.get_default_memory_pool().total_bytes()
+
+
+def torch_step(work: Work, name: str, device: str, precision: str) -> tuple[Callable, Callable, Callable]:
+    import torch
+
+    from benchmarks.torch_tdnnf import make_step
+
+    data = torch.from_numpy(work.features), torch.from_numpy(work.labels)
+    step = make_step(work.text, *data, "conv" in name, "compile" in name, device, precision)
+    return step, torch.cuda.synchronize if device == "cuda" else lambda: None, torch.cuda.max_memory_reserved
+
+
+def peak_resident(pid: int) -> int:
+    return 1024 * int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
+
+
+def serve(arguments: argparse.Namespace) -> None:
+    """Runs so many steps for each line of input, and answers with the time and the peak memory."""
+    name, on_gpu = arguments.serve, arguments.device == "cuda"
+    make = torch_step if name in TORCH else descant_step
+    step, wait, device_memory = make(Work(arguments.network), name, arguments.device, arguments.precision)
+    clock = time.perf_counter if on_gpu else time.process_time
+    for line in sys.stdin:
+        began = clock()
+        for _ in range(int(line)):
+            step()
+        wait()
+        print(
+            (clock() - began) / int(line),
+            device_memory() if on_gpu else peak_resident(os.getpid()),
+            flush=True,
+        )
+
+
+def pin() -> None:
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+
+
+class PythonContender:
+    def __init__(self, name: str, on_gpu: bool) -> None:
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", "benchmarks.step", *sys.argv[1:], "--serve", name],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env={**os.environ, **ONE_THREAD},
+            preexec_fn=None if on_gpu else pin,
+        )
+        self.turn(3 if name in TORCH else WARM_UP + 4)
+
+    def turn(self, steps: int) -> tuple[float, int]:
+        print(steps, file=self.process.stdin, flush=True)
+        seconds, memory = self.process.stdout.readline().split()
+        return float(seconds), int(memory)
+
+
+class KaldiContender:
+    """nnet3-train reads one merged, uncompressed minibatch for ever. It is stopped between its turns."""
+
+    def __init__(self, work: Work, folder: Path) -> None:
+        save_model(Model(work.network), folder / "raw")
+        with (folder / "features").open("wb") as stream:
+            for number, matrix in enumerate(work.utterances):
+                stream.write(f"u{number:03} ".encode())
+                Writer.open(stream, True).matrix(matrix)
+        (folder / "labels").write_text(
+            "".join(f"u{n:03} {' '.join(map(str, row))}\n" for n, row in enumerate(work.labels))
+        )
+        left, right = work.network.context()
+        prepare = (
+            f"nnet3-get-egs --num-pdfs={work.network.dims['output']} --num-frames={work.frames} --compress=false"
+            f" --left-context={left} --right-context={right} ark:features 'ark:ali-to-post ark:labels ark:- |' ark:-"
+            f" | nnet3-merge-egs --minibatch-size={work.chunks} ark:- ark:egs"
+            f" && nnet3-copy --learning-rate={RATE} raw start"
+        )
+        subprocess.run(prepare, shell=True, cwd=folder, check=True, capture_output=True)
+        self.process = subprocess.Popen(
+            [
+                "nnet3-train",
+                "--use-gpu=no",
+                "--print-interval=1",
+                "start",
+                "ark:while cat egs; do :; done |",
+                "end",
+            ],
+            cwd=folder,
+            stderr=subprocess.PIPE,
+            text=True,
+            env={**os.environ, **ONE_THREAD},
+            preexec_fn=pin,
+        )
+        self.turn(WARM_UP)
+
+    def _after(self, steps: int) -> float:
+        for _ in range(steps):
+            while "Average objective function" not in (line := self.process.stderr.readline()):
+                assert line, "nnet3-train stopped"
+        return int(Path(f"/proc/{self.process.pid}/schedstat").read_text().split()[0]) / 1e9
+
+    def turn(self, steps: int) -> tuple[float, int]:
+        self.process.send_signal(signal.SIGCONT)
+        began = self._after(1)
+        seconds = (self._after(steps) - began) / steps
+        self.process.send_signal(signal.SIGSTOP)
+        return seconds, peak_resident(self.process.pid)
+
+
+def report(work: Work, times: dict[str, list[float]], memory: dict[str, int], device: str) -> None:
+    medians = {name: statistics.median(values) for name, values in times.items()}
+    rate = 2 * GEMM_SIZE[device] ** 3 / medians.pop("gemm")
+    print(
+        f"{work.chunks} x {work.frames} frames, {work.flops() / 1e9:.2f} GFLOP a step; GEMM {rate / 1e9:.1f} GFLOP/s"
+    )
+    print(f"{'':24}{'median ms':>10}{'range':>20}{'frames/s':>10}{'of GEMM':>9}{'peak MB':>9}")
+    for name, median in medians.items():
+        spread = f"{1e3 * min(times[name]):.1f} to {1e3 * max(times[name]):.1f}"
+        print(
+            f"{name:24}{1e3 * median:10.1f}{spread:>20}{work.chunks * work.frames / median:10.0f}"
+            f"{work.flops() / median / rate:9.0%}{memory[name] / 1e6:9.0f}"
+        )
+    for ours, peers in (
+        ("descant", "nnet3-train"),
+        ("descant", "torch-eager"),
+        ("descant", "torch-compile"),
+        ("descant-plain", "torch"),
+    ):
+        if ours in medians and (
+            best := min((n for n in medians if n.startswith(peers)), key=medians.get, default=None)
+        ):
+            ratios = [theirs / own for theirs, own in zip(times[best], times[ours], strict=True)]
+            print(
+                f"{ours} is {statistics.median(ratios):.2f}x {best} ({min(ratios):.2f} to {max(ratios):.2f})"
+            )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("network", choices=SHAPES)
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--precision", choices=("fp32", "tf32", "bf16"), default="tf32", help="on a GPU")
+    parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--only", nargs="+", help="descant-plain is Descant without natural gradient")
+    parser.add_argument("--serve", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.serve:
+        return serve(arguments)
+    work, on_gpu = Work(arguments.network), arguments.device == "cuda"
+    names = ["descant", "descant-plain"]
+    names += ["nnet3-train"] * (bool(shutil.which("nnet3-train")) and not on_gpu)
+    names += TORCH * bool(importlib.util.find_spec("torch"))
+    contenders: dict[str, PythonContender | KaldiContender] = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            for name in ["gemm", *(arguments.only or names)]:
+                is_kaldi = name == "nnet3-train"
+                contenders[name] = (
+                    KaldiContender(work, Path(scratch)) if is_kaldi else PythonContender(name, on_gpu)
+                )
+            times, memory = {name: [] for name in contenders}, {}
+            for _ in range(arguments.turns):
+                for name, contender in contenders.items():
+                    seconds, memory[name] = contender.turn(4 if name == "gemm" else work.steps)
+                    times[name].append(seconds)
+        finally:
+            for contender in contenders.values():
+                contender.process.kill()
+                contender.process.wait()
+    report(work, times, memory, arguments.device)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,16 @@
+"""The command that checks a machine."""
+
+from typing import Annotated
+
+from typer import Exit, Option
+
+
+def doctor(
+    device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
+    precision: Annotated[str, Option(help="fp32, tf32 or bf16. It applies to a GPU only.")] = "tf32",
+) -> None:
+    """Check each kernel against its reference on this machine, and time a training step."""
+    from components.doctor import examine
+
+    if not examine(device, precision):
+        raise Exit(1)

@@ -1,0 +1,79 @@
+"""What only a real GPU can show."""
+
+import gc
+import importlib
+import re
+
+import numpy as np
+import pytest
+
+from components import doctor
+from components.backends.reference import Backend
+from components.backends.selection import gpu_count, open_backend, open_device
+from components.checks import operations, updates
+from components.checks.agreement import compare
+from components.checks.step import random_minibatch, tdnnf
+from storage.errors import InputError
+from tests.components import support
+from tests.components.examples import EXAMPLES, network_around
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not gpu_count(), reason="there is no GPU")]
+each_precision = pytest.mark.parametrize("precision", ["fp32", "tf32", "bf16"])
+
+
+@pytest.fixture(scope="module")
+def tuned():
+    """Makes the tuned backend with no check at start-up, which could hide it behind a lower tier."""
+    device, cuda = open_device(), importlib.import_module("components.backends.cuda")
+    return lambda *arguments, **options: cuda.CudaBackend(device, *arguments, **options)
+
+
+@each_precision
+def test_the_doctor_finds_nothing_wrong(precision):
+    assert doctor.examine("cuda", precision)
+
+
+@each_precision
+def test_a_full_size_network_gets_the_top_tier(precision):
+    ops = open_backend("cuda", precision, tdnnf(1536, 160, 16, 6024))
+    assert (ops.name, ops.notices) == ("cuda-graphs", [])
+
+
+@each_precision
+@pytest.mark.parametrize("case", [*operations.CASES, *updates.CASES], ids=lambda case: case.__name__)
+def test_operations_on_arrays_that_fill_the_gpu(tuned, case, precision):
+    agreement = compare(case, tuned(precision), [(80, 20, 1536), (81, 33, 301)], precision)
+    assert agreement.holds, str(agreement)
+
+
+@each_precision
+def test_graphs_and_a_host_that_runs_ahead_change_no_bit(tuned, precision):
+    network, rng = support.tdnnf(dropout=0.2), np.random.default_rng(0)
+    batches = [support.random_batch(network, rng, 32, 40, stride=3) for _ in range(60)]
+    graphed = support.train(network, batches, tuned(precision))
+    waiting = support.train(network, batches, tuned(precision, graphs=False), debug=True)
+    assert graphed.ops.name == "cuda-graphs"
+    assert np.array_equal(support.change(graphed), support.change(waiting))
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_array_code_runs_on_cupy_between_the_graphs(tuned, example):
+    network, rng = network_around(example), np.random.default_rng(0)
+    batches = [support.random_batch(network, rng) for _ in range(4)]
+    changes = (support.change(support.train(network, batches, ops)) for ops in (tuned("fp32"), Backend()))
+    assert support.relative_error(*changes) < 1e-4
+
+
+def test_running_out_of_memory_names_a_minibatch_that_fits(tuned):
+    network, pool = tdnnf(1536, 160, 4, 512), tuned().xp.get_default_memory_pool()
+    pool.set_limit(pool.used_bytes() + (1 << 30))
+    try:
+        with pytest.raises(InputError, match="would fit") as raised:
+            support.train(network, [random_minibatch(network, 512, 150)], tuned())
+        size = int(re.search(r"--minibatch-size (\d+)", str(raised.value))[1])
+        del raised  # its traceback holds the executor
+        gc.collect()
+        trainer = support.train(network, [random_minibatch(network, size, 150)], tuned())
+        assert np.isfinite(support.change(trainer)).all()
+    finally:
+        pool.set_limit(0)

@@ -1,0 +1,99 @@
+"""The host tests are worth something only if they fail on faulty code. Each bug here must make one fail."""
+
+import faulthandler
+import importlib
+import multiprocessing
+import os
+import resource
+import signal
+from pathlib import Path
+
+import pytest
+
+from components.backends.cuda import backend, cublas, source
+from components.checks import operations as layers
+from components.checks import updates
+from components.checks.agreement import compare
+from tests.cuda import emulator
+
+pytestmark = [pytest.mark.cuda_host, pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")]
+
+FOLDER = Path(source.__file__).parent
+SHAPE = (19, 9, 132)
+FAILED = 3
+
+# What it is: the file, its right text, the wrong text, and the case that must notice.
+BUGS = {
+    "wrong stride": ("copies.cu", "sources[term], source_pitch", "sources[term], dim", layers.copy_times),
+    "read past the end": ("sweep.cuh", "inside = column < dim && ", "inside = ", layers.column_sums),
+    "missing barrier": ("sweep.cuh", "[k];\n    __syncthreads();", "[k];", layers.column_sums),
+    "short shuffle": ("prelude.cuh", "distance = 16", "distance = 8", updates.orthonormal_step),
+    "divergent barrier": ("products.cu", "__syncthreads();  //", "if (inside) __syncthreads();  //", updates.precondition),
+    "overwritten panel": ("products.cu", "__syncthreads();  //", "//", updates.precondition),
+    "shared memory overrun": ("products.cu", "k < DEPTH; k++", "k <= DEPTH; k++", updates.precondition),
+    "unwritten shared memory": ("prelude.cuh", "warp < warps", "warp < 32", layers.log_softmax),
+    "swallowed NaN": ("layers.cu", "value < floor ? floor : value", "fmaxf(value, floor)", layers.normalize_not_finite),
+    "mask left out of the sums": ("layers.cu", ", sums[1][k] *= kept[k]", "", layers.normalize),
+    "last of tied peaks": ("softmax.cu", "values[k] > own.value", "values[k] >= own.value", layers.cross_entropy),
+    "sign of L2": ("update.cu", "-2 * rate", "2 * rate", updates.update),
+    "wrong quartile": ("chunks.cu", "(code > 192)", "(code > 193)", layers.decode_chunks),
+    "one Jacobi sweep": ("jacobi.cuh", "MAX_SWEEPS 30", "MAX_SWEEPS 1", updates.refresh),
+    "never straightened": ("natural_gradient.cu", "bent = block_max(bent)", "bent = 0", updates.refresh_steep),
+    "misaligned pack": ("sweep.py", "if aligned else 1", "", layers.scaled_copy),
+    "too few blocks": ("sweep.py", "blocks_for(groups * batch, _LANES)", "groups * batch // _LANES", layers.normalize),
+    "swapped arguments": ("backend.py", "norm.epsilon, norm.target_rms", "norm.target_rms, norm.epsilon", layers.normalize),
+    "small scratch": ("backend.py", "self.scratch((3, sweep.dim),", "self.scratch((2, sweep.dim),", layers.normalize),
+    "swapped transposes": ("cublas.py", "int(b_transposed), int(a_transposed)", "int(a_transposed), int(b_transposed)", layers.gemm),
+    "leading dimension": ("cublas.py", "down if rows > 1 else columns", "columns", layers.gemm),
+    "TF32 where precise": ("backend.py", " and not precise", "", layers.gemm),
+    "struct layout": ("natural_gradient.py", '["i4"] * 4', '["i4"] * 3 + ["i8"]', updates.refresh),
+    "small dynamic shared memory": ("natural_gradient.py", "size * (size + 1)", "size * size", updates.refresh),
+}  # fmt: skip
+
+
+def holds(case):
+    ops = emulator.guard_scratch(backend.CudaBackend(emulator.HostDevice(), "tf32"))
+    return compare(case, ops, [SHAPE], "tf32").holds
+
+
+def try_bug(name, right, wrong, case):
+    """In a child process, since the bug may crash it."""
+    faulthandler.disable()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if name.endswith(".py"):
+        for each in ("cublas.py", "sweep.py", "natural_gradient.py", "backend.py"):
+            text = (FOLDER / each).read_text(encoding="utf-8")
+            module = importlib.import_module(f"components.backends.cuda.{Path(each).stem}")
+            exec(text.replace(right, wrong) if each == name else text, vars(module))
+        emulator.Cublas = cublas.Cublas
+    else:
+        read = source.read_source
+        source.read_source = lambda path: (
+            read(path).replace(right, wrong) if path.name == name else read(path)
+        )
+    try:
+        os._exit(0 if holds(case) else FAILED)
+    except RuntimeError:  # from the emulator or from cuBLAS; any other error would be this test's own
+        os._exit(FAILED)
+
+
+def exit_code(*bug):
+    child = multiprocessing.get_context("fork").Process(target=try_bug, args=bug)
+    child.start()
+    child.join(120)
+    child.kill()
+    return child.exitcode
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_is_caught(bug):
+    name, right, _, case = BUGS[bug]
+    (path,) = FOLDER.rglob(name)
+    assert path.read_text(encoding="utf-8").count(right) == 1, "the bug no longer fits the source"
+    assert holds(case)
+    assert exit_code(*BUGS[bug]) in (FAILED, -signal.SIGSEGV, -signal.SIGABRT)
+
+
+@pytest.mark.parametrize("name", ["backend.py", "products.cu"])
+def test_planting_nothing_fails_nothing(name):
+    assert exit_code(name, "", "", updates.precondition) == 0

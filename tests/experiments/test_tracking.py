@@ -1,0 +1,125 @@
+"""Real MLflow: its SQLite store, and `mlflow server` on loopback."""
+
+import json
+import os
+import socket
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+
+import numpy as np
+
+from experiments import tracking
+from experiments.session import run_experiment
+from runner import AcousticModel
+from runner.settings import Settings
+from tests.training import end_tree, flags, merged, metrics, running, running_descant, wait_until
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
+
+def only_run(client, experiment="descant"):
+    (run,) = client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
+    return run
+
+
+def assert_mirrors(client, run, out):
+    history = sorted(
+        client.get_metric_history(run.info.run_id, "train_objective"), key=lambda point: point.step
+    )
+    assert [(point.step, point.value) for point in history] == [
+        (r["round"], r["train_objective"]) for r in metrics(out)
+    ]
+    assert run.info.status == "FINISHED"
+
+
+def test_one_run_goes_on_through_a_resume(tiny, tmp_path, descant):
+    import mlflow
+
+    uri, long = f"sqlite:///{tmp_path}/mlflow.db", {"frames_per_round": 6000, "epochs": 1000}
+    with running_descant("train", *flags(tiny, out=tmp_path, tracking=True, **long)) as driver:
+        wait_until(
+            lambda: (
+                (tmp_path / "mlflow.db").exists() and b"layer_change" in (tmp_path / "mlflow.db").read_bytes()
+            )
+        )
+        end_tree(driver.pid)
+    assert json.loads(descant("info", tmp_path, "--json").stdout)["status"] == "unfinished"
+    # Few and large rounds make the rest quick to log.
+    done = descant("train", *flags(tiny, out=tmp_path, tracking=True, **{**long, "frames_per_round": 10**6}))
+    assert f"mlflow ui --backend-store-uri {uri}" in done.stderr and "arning" not in done.stderr
+
+    client = mlflow.MlflowClient(uri)
+    run, record = only_run(client), json.loads((tmp_path / "run.json").read_text())
+    steps = [point.step for point in client.get_metric_history(run.info.run_id, "train_objective")]
+    assert len(steps) == len(set(steps)) >= len(metrics(tmp_path)) and run.info.status == "FINISHED"
+    assert (run.data.params["frames-per-round"], run.data.tags["resumed.frames-per-round"]) == (
+        "6000",
+        "1000000",
+    )
+    assert run.data.tags["digest.train"] == record["digests"]["train"] and run.data.tags["descant.version"]
+    wanted = {"valid_accuracy", "learning_rate", "frames_per_second", "seconds/sync", "drift", "faults"}
+    assert wanted | {"layer_change/tdnn1.affine", "max_change/output.affine"} <= set(run.data.metrics)
+
+    model = mlflow.pyfunc.load_model(f"{run.info.artifact_uri}/model")
+    features = np.random.default_rng(0).standard_normal((30, 24), np.float32)
+    assert (model.predict(features) == AcousticModel(tmp_path / "final.raw").compute(features)).all()
+    assert not list((tmp_path / "mlflow-artifacts").rglob("*.pkl"))
+
+
+@contextmanager
+def mlflow_server(folder, port):
+    def is_up():
+        with suppress(OSError):
+            return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+                f"http://127.0.0.1:{port}/health"
+            )
+
+    stores = (
+        f"--backend-store-uri=sqlite:///{folder}/server.db",
+        f"--artifacts-destination={folder}/artifacts",
+    )
+    env = {**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with running(
+        sys.executable,
+        "-m",
+        "mlflow",
+        "server",
+        f"--port={port}",
+        "--workers=1",
+        *stores,
+        cwd=folder,
+        env=env,
+    ):
+        wait_until(is_up)
+        yield
+
+
+def test_a_hung_server_costs_nothing_and_catches_up_later(tiny, tmp_path, descant, monkeypatch, capfd):
+    import mlflow
+
+    out = tmp_path / "run"
+    with socket.create_server(("127.0.0.1", 0)) as hung:  # it accepts, and never answers
+        port = hung.getsockname()[1]
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := f"http://127.0.0.1:{port}")
+        monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "10000")
+        monkeypatch.setattr(tracking, "_SERVER_SILENCE_SECONDS", 1.0)
+        began = time.time()
+        run = run_experiment(
+            Settings.parse(merged(tiny, out=str(out), tracking=True, experiment="it's ours"))
+        )
+    assert run["result"]["finished"] > began and "descant track" in capfd.readouterr().err
+    assert "cannot be reached" in descant("track", out, status=1).stderr  # now nothing listens
+
+    with mlflow_server(tmp_path, port):
+        descant("track", out)
+        descant("track", out)
+        client = mlflow.MlflowClient(uri)
+        assert_mirrors(client, logged := only_run(client, "it's ours"), out)
+        assert {"model", "report.html", "metrics.jsonl"} <= {
+            a.path for a in client.list_artifacts(logged.info.run_id)
+        }
+
+        descant("compress", tiny["train"], tmp_path / "store", "--tracking")
+        assert only_run(client).data.metrics["utterances"] == 36

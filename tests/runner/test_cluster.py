@@ -1,0 +1,300 @@
+"""Real Ray processes on loopback: a head with the jobs API, extra nodes, and faults done to them."""
+
+import json
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+
+from runner.placement import place_locally, place_on_cluster
+from runner.settings import Settings
+from storage import Store
+from storage.errors import InputError
+from tests.training import (
+    assert_data_used_once,
+    end_tree,
+    faults,
+    flags,
+    merged,
+    metrics,
+    running,
+    running_descant,
+    train_in_turn,
+    wait_until,
+)
+
+RAY = [sys.executable, "-m", "ray.scripts.scripts"]
+ROOT = Path(__file__).parents[2]
+LONG = {"epochs": 30, "frames_per_round": 1500}  # some seconds of training, for a fault to land in
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+class Cluster:
+    def __init__(self, home):
+        (home / "ray_bootstrap_config.yaml").write_text("{}")  # or the head asks cloud metadata addresses
+        self.home, self.port, self.api = home, free_port(), f"http://127.0.0.1:{free_port()}"
+        self.address = f"127.0.0.1:{self.port}"
+        self.env = {
+            "HOME": str(home),
+            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.defpath]),
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(16),
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": f"{self.api}/unused",
+            "RAY_worker_niceness": "0",
+            "RAY_health_check_initial_delay_ms": "1000",
+            "RAY_health_check_period_ms": "1000",
+            "RAY_health_check_failure_threshold": "3",
+        }
+
+    @contextmanager
+    def node(self, *options):
+        log = self.home / f"node-{secrets.token_hex(4)}.log"
+        ports = f"--dashboard-agent-listen-port={free_port()}", "--min-worker-port=0", "--max-worker-port=0"
+        command = *RAY, "start", "--block", "--object-store-memory=200000000", *ports, *options
+        with (
+            log.open("w") as stream,
+            running(
+                *command,
+                env={**os.environ, **self.env, "PYTHONUNBUFFERED": "1"},
+                stdout=stream,
+                stderr=stream,
+            ) as node,
+        ):
+            wait_until(lambda: "Ray runtime started" in log.read_text() or node.poll() is not None)
+            assert node.poll() is None, log.read_text()
+            yield node
+
+    def extra_node(self, *options):
+        return self.node(f"--address={self.address}", *options)
+
+    def ray(self, *arguments, check=True, env=None):
+        command = [*RAY, "job", arguments[0], f"--address={self.api}", *map(str, arguments[1:])]
+        done = subprocess.run(
+            command,
+            env={**os.environ, **self.env, **(env or {})},
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert not check or done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    def train(self, *arguments):
+        return running_descant("train", *arguments, "--address", self.address, env=self.env)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """A head with two CPUs. Its folder is short, because it holds Unix sockets."""
+    with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as home:
+        cluster = Cluster(Path(home))
+        options = (
+            f"--port={cluster.port}",
+            f"--dashboard-port={cluster.api.rpartition(':')[2]}",
+            f"--temp-dir={home}",
+        )
+        with cluster.node(
+            "--head", "--num-cpus=2", *options, f"--ray-client-server-port={free_port()}"
+        ) as head:
+            cluster.head = head
+            yield cluster
+
+
+@pytest.fixture(scope="module")
+def unbroken(tiny, tmp_path_factory):
+    """The bytes of a long run's model, with two workers."""
+    train_in_turn(tiny, out := tmp_path_factory.mktemp("unbroken"), workers=2, **LONG)
+    return (out / "final.raw").read_bytes()
+
+
+def workers_of(node):
+    found = []
+    for process in psutil.Process(node.pid).children(recursive=True):
+        try:
+            found += [process] * "".join(process.cmdline()).startswith("ray::_Worker")
+        except psutil.Error:
+            continue
+    return found
+
+
+def wait_for_rounds(out, more=2):
+    target = len(metrics(out)) + more
+    wait_until(lambda: len(metrics(out)) >= target)
+
+
+def test_a_killed_or_hung_actor_costs_only_its_job(cluster, tiny, unbroken, tmp_path):
+    with cluster.train(*flags(tiny, out=tmp_path, workers=2, job_timeout=8, **LONG)) as driver:
+        wait_for_rounds(tmp_path)
+        first, second = workers_of(cluster.head)
+        first.kill()
+        wait_until(lambda: faults(tmp_path))
+        second.send_signal(signal.SIGSTOP)
+        assert driver.wait(200) == 0
+    texts = [fault["text"] for record in metrics(tmp_path) for fault in record["faults"]]
+    assert len(texts) == 2 and "worker died" in texts[0] and "no answer in 8 s" in texts[1]
+    assert (tmp_path / "final.raw").read_bytes() == unbroken
+    assert_data_used_once(tmp_path)
+
+
+def test_a_range_of_workers_follows_the_nodes(cluster, tiny, tmp_path):
+    """Five workers also make the sum a tree."""
+    settings = flags(tiny, out=tmp_path, workers="2-5", epochs=10_000, frames_per_round=1500)
+    with cluster.train(*settings):
+        wait_for_rounds(tmp_path)
+        assert metrics(tmp_path)[-1]["workers"] == 2
+        with cluster.extra_node("--num-cpus=3") as node:
+            wait_until(lambda: metrics(tmp_path)[-1]["workers"] == 5)
+            wait_for_rounds(tmp_path)
+            end_tree(node.pid)
+        wait_until(lambda: metrics(tmp_path)[-1]["workers"] == 2)
+    records = metrics(tmp_path)
+    assert "job-lost" in faults(tmp_path) and "diverged" not in faults(tmp_path)
+    assert [r["minibatches"][0] for r in records[1:]] == [r["minibatches"][1] for r in records[:-1]]
+    assert records[-1]["train_objective"] > -2
+
+
+def test_asking_for_more_than_there_is_says_so(cluster, tiny, tmp_path, descant):
+    arguments = flags(tiny, out=tmp_path, workers=50, address=cluster.address)
+    assert (
+        "asks for 50, and the cluster has room for"
+        in descant("train", *arguments, env=cluster.env, status=2).stderr
+    )
+
+
+def test_each_actor_gets_its_own_gpu(cluster, tmp_path):
+    """The node only declares its GPUs, so the actors report what they are given and start no replica."""
+    script = f"""
+import os, ray
+from runner import actors, cluster, placement, settings
+class Probe:
+    def start(self, spec): return "probe", []
+    def call(self, *arguments): return os.environ["CUDA_VISIBLE_DEVICES"]
+actors._Worker = Probe
+with cluster.connect({cluster.address!r}):
+    for share in (None, 0.5):
+        values = dict(network="n", train="t", train_targets="a", out="o", gpus_per_worker=share)
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        place = placement.place_on_cluster(settings.Settings.parse(values), nodes, ray.cluster_resources())
+        pool = actors.ActorPool(None, place, print, None, 100)
+        print(place.device, "".join(sorted(pool.map("", None, [()] * place.most))))
+        pool.close()
+"""
+    with cluster.extra_node("--num-cpus=1", "--num-gpus=4"):
+        done = subprocess.run(
+            [sys.executable, "-c", script], env={**os.environ, **cluster.env}, capture_output=True, text=True
+        )
+    assert done.stdout.split("\n")[-3:] == ["cuda 0123", "cuda 00112233", ""], done.stderr
+
+
+def test_a_stopped_job_resumes_and_its_tracking_outlives_it(cluster, tiny, unbroken, tmp_path):
+    (tmp_path / "work").mkdir()
+    (tmp_path / "work/run.yaml").write_text(json.dumps(merged(tiny, workers=2, tracking=True, **LONG)))
+    out = tmp_path / "out"
+    job = "--working-dir", tmp_path / "work", "--", "descant", "train", "run.yaml", "--out"
+    cluster.ray("submit", "--no-wait", "--submission-id=first", *job, out)
+    wait_for_rounds(out, 4)
+    cluster.ray("stop", "first")
+    assert not (out / "final.raw").exists()
+    assert "resuming at round" in cluster.ray("submit", *job, out).stdout
+    assert (out / "final.raw").read_bytes() == unbroken
+    assert_data_used_once(out)
+    assert list((out / "mlflow-artifacts").glob("*/artifacts/model/MLmodel"))
+
+    refused = cluster.ray("submit", *job, "relative/out", check=False)
+    assert refused.returncode and "temporary folder" in refused.stdout
+    assert cluster.ray("list", check=False, env={"RAY_AUTH_TOKEN": "wrong"}).returncode
+
+
+def test_descant_can_be_shipped_with_the_job(cluster, tiny, tmp_path):
+    for package in ("components", "experiments", "runner", "storage"):
+        shutil.copytree(
+            ROOT / package, tmp_path / "work" / package, ignore=shutil.ignore_patterns("__pycache__")
+        )
+    with (tmp_path / "work/runner/compress.py").open("a") as source:  # shows which copy the tasks run
+        source.write(f"\nopen({str(tmp_path / 'pids')!r}, 'a').write(f'{{os.getpid()}} ')\n")
+    command = "python", "-m", "experiments", "compress", tiny["train"], tmp_path / "store"
+    cluster.ray("submit", "--working-dir", tmp_path / "work", "--", *command)
+    assert len(Store(tmp_path / "store")) == 36
+    assert len(set((tmp_path / "pids").read_text().split())) > 1
+
+
+def test_a_worker_that_cannot_see_the_data_is_named(cluster, tiny, tmp_path):
+    script = f"""
+import shutil
+from runner.events import Stage
+from tests.training import train
+def hide(event):
+    if isinstance(event, Stage) and event.text.startswith("starting"):
+        shutil.rmtree({str(tmp_path / "data/train/features")!r})
+train({tiny!r}, {str(tmp_path)!r}, hide, address={cluster.address!r})
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        env={**os.environ, **cluster.env},
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+    )
+    assert f"the worker on {socket.gethostname()} cannot start" in done.stderr and "is missing" in done.stderr
+
+
+def test_embedded_ray_stays_on_loopback_and_takes_more_workers_than_cores(tiny, tmp_path):
+    """Every HTTP request, to whatever host, would arrive at the proxy that this test holds."""
+    with ExitStack() as stack:
+        proxy = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+        env = {
+            "http_proxy": address,
+            "https_proxy": address,
+            "no_proxy": "127.0.0.1,localhost",
+            "NO_PROXY": "",
+        }
+        arguments = flags(tiny, out=tmp_path, workers=5, **LONG)
+        driver = stack.enter_context(running_descant("train", *arguments, env=env))
+        wait_for_rounds(tmp_path)
+        family = [psutil.Process(driver.pid), *psutil.Process(driver.pid).children(recursive=True)]
+        sockets = [each for process in family if process.is_running() for each in process.net_connections()]
+        assert {end.ip.removeprefix("::ffff:") for s in sockets for end in (s.laddr, s.raddr) if end} == {
+            "127.0.0.1"
+        }
+        assert not any("dashboard.py" in " ".join(process.cmdline()) for process in family)
+        assert driver.wait(200) == 0
+        proxy.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            proxy.accept()
+    wait_until(lambda: not any(process.is_running() and process.status() != "zombie" for process in family))
+    assert metrics(tmp_path)[-1]["workers"] == 5 and metrics(tmp_path)[-1]["train_objective"] > -2
+    assert_data_used_once(tmp_path)
+
+
+def settings_with(**values):
+    return Settings.parse({"network": "n", "train": "t", "train-targets": "a", "out": "o", **values})
+
+
+def test_placement():
+    nodes = [{"CPU": 8}, {"CPU": 4, "GPU": 2}, {"CPU": 4, "GPU": 1}]
+    free = {"CPU": 16, "GPU": 2}
+    assert place_on_cluster(settings_with(), nodes, free).most == 3
+    ranged = place_on_cluster(settings_with(workers="1-8"), nodes, free)
+    assert (ranged.device, ranged.least, ranged.expected, ranged.most) == ("cuda", 1, 2, 8)
+    assert place_on_cluster(settings_with(device="cpu", workers=4, threads=4), nodes, free).cpus == 4
+    assert place_locally(settings_with(workers=3), gpus=1).gpus == 0.3333
+    with pytest.raises(InputError, match="the cluster has none"):
+        place_on_cluster(settings_with(device="cuda"), nodes[:1], free)
+    with pytest.raises(InputError, match="needs a GPU"):
+        place_locally(settings_with(device="cuda"), gpus=0)

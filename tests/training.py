@@ -1,0 +1,135 @@
+"""A tiny synthetic corpus, and ways to train on it, for the runner's and the commands' tests."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+import psutil
+import pytest
+
+from experiments.demo import DIM, PHONES, STATES, write_data_folder
+from runner import training
+from runner.pool import LocalPool
+from runner.run_folder import read_metrics
+from runner.settings import Settings
+from storage.location import Folder
+
+PDFS = PHONES * STATES
+NETWORK = f"""
+input dim={DIM} name=input
+relu-batchnorm-layer name=tdnn1 input=Append(-1,0,1) dim=32 l2-regularize=0.01
+tdnnf-layer name=tdnnf2 dim=32 bottleneck-dim=8 time-stride=1 dropout-proportion=0.1
+output-layer name=output dim={PDFS}
+"""
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Settings for a run of about twenty rounds, all but `out`."""
+    folder = tmp_path_factory.mktemp("tiny")
+    write_data_folder(folder / "train", "train", speakers=3, utterances=12, seed=1)
+    write_data_folder(folder / "dev", "dev", speakers=2, utterances=3, seed=2)
+    (folder / "network.xconfig").write_text(NETWORK)
+    paths = {
+        "network": "network.xconfig",
+        "train": "train",
+        "train-targets": "train/pdf.ark",
+        "valid": "dev",
+        "valid-targets": "dev/pdf.ark",
+    }
+    sizes = {
+        "epochs": 2,
+        "chunk-width": 16,
+        "minibatch-size": 8,
+        "frames-per-round": 400,
+        "initial-lr": 0.006,
+    }
+    machine = {"threads": 1, "device": "cpu", "tracking": False}
+    return {**{name: str(folder / path) for name, path in paths.items()}, **sizes, **machine}
+
+
+def merged(settings, **changes):
+    return {
+        name: value
+        for name, value in {**settings, **{k.replace("_", "-"): v for k, v in changes.items()}}.items()
+        if value is not None
+    }
+
+
+def flags(settings, **changes):
+    words = []
+    for name, value in merged(settings, **changes).items():
+        words += (
+            [f"--{'' if value else 'no-'}{name}"] if isinstance(value, bool) else [f"--{name}", str(value)]
+        )
+    return words
+
+
+def train(settings, out, listener=lambda event: None, **changes):
+    return training.train(Settings.parse(merged(settings, out=str(out), **changes)), listener)
+
+
+def train_in_turn(settings, out, listener=lambda event: None, **changes):
+    """Any number of workers, run one after another in this process."""
+
+    @contextmanager
+    def pool(self, spec):
+        yield LocalPool(spec, self.tell)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(training._Run, "_pool", pool)
+        return train(settings, out, listener, **changes)
+
+
+def metrics(out):
+    return read_metrics(Folder(out))
+
+
+def faults(out):
+    return [fault["kind"] for record in metrics(out) for fault in record["faults"]]
+
+
+def assert_data_used_once(out):
+    records = metrics(out)
+    assert [record["round"] for record in records] == list(range(len(records)))
+    edges = [record["minibatches"] for record in records]
+    assert [start for start, _ in edges] == [0, *(stop for _, stop in edges[:-1])]
+    assert edges[-1][1] == json.loads(Folder(out).read("run.json"))["facts"]["minibatches"]
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return result
+
+
+def end_tree(pid):
+    """Kill a process that a test started, with its descendants."""
+    with suppress(psutil.NoSuchProcess):
+        root = psutil.Process(pid)
+        for process in [root, *root.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(signal.SIGKILL)
+
+
+@contextmanager
+def running(*command, **options):
+    process = subprocess.Popen([str(word) for word in command], **options)
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            end_tree(process.pid)
+        process.wait()
+
+
+def running_descant(*arguments, env=None, **options):
+    return running(
+        sys.executable, "-m", "experiments", *arguments, env={**os.environ, **(env or {})}, **options
+    )
