@@ -40,6 +40,7 @@ class Summary:
     resumed_shards: int = 0  # finished by an earlier run
     reused: bool = False  # the store was already finished, and nothing was written
     total_utterances: int = 0  # in the store, at the end
+    digest: str = ""  # of the store's content, at the end
     rms_error: float | None = None  # of a sample of the matrices that this job quantised
     relative_error: float | None = None  # the same, over the spread of the sample's columns
     largest_error: float | None = None
@@ -135,7 +136,7 @@ def _run(
 
 
 def _conclude(summary: Summary, manifest: Manifest, before: Manifest | None) -> Summary:
-    summary.dim, summary.total_utterances = manifest.dim, manifest.utterances
+    summary.dim, summary.total_utterances, summary.digest = manifest.dim, manifest.utterances, manifest.digest
     for name in ("utterances", "frames", "stored_bytes"):
         setattr(summary, name, getattr(manifest, name) - getattr(before, name, 0))
     return summary

@@ -4,10 +4,11 @@ import io
 import logging
 import struct
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any, BinaryIO, Self, TypeVar
+from types import SimpleNamespace
+from typing import Any, BinaryIO, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -224,13 +225,22 @@ class TableWriter:
         self._files.__exit__(*error)
 
     def write(self, key: str, matrix: ArrayLike | CompressedMatrix) -> None:
+        self._begin(key).matrix(matrix)
+
+    def write_rows(self, key: str, shape: tuple[int, int], blocks: Iterable[np.ndarray]) -> None:
+        """A matrix that is never held whole."""
+        self._begin(key).matrix_rows(shape, blocks)
+
+    def _begin(self, key: str) -> Writer:
         check_key(key)
-        record = io.BytesIO()
-        start = record.write(f"{key} ".encode())
-        Writer.open(record, self._target.binary).matrix(matrix)
-        with blame(f"key {key}"), name_os_errors("write", self._target.ark):
-            self._ark.write(record.getbuffer())
+        self._key = key
+        self._emit(f"{key} ".encode())
         if self._script:
             with blame(f"key {key}"), name_os_errors("write", self._target.script):
-                self._script.write(f"{key} {self._target.ark}:{self._offset + start}\n".encode())
-        self._offset += record.tell()
+                self._script.write(f"{key} {self._target.ark}:{self._offset}\n".encode())
+        return Writer.open(cast(BinaryIO, SimpleNamespace(write=self._emit)), self._target.binary)
+
+    def _emit(self, data: bytes | memoryview) -> None:
+        with blame(f"key {self._key}"), name_os_errors("write", self._target.ark):
+            self._ark.write(data)
+        self._offset += len(data)

@@ -397,16 +397,22 @@ class Writer:
         """A float64 array is written as doubles. A CompressedMatrix stays compressed, unless in text."""
         if isinstance(values, CompressedMatrix):
             return self.bytes(values.blob) if self.binary else self.matrix(values.decode())
-        array, letter, digits = _real(values)
-        rows, columns = array.shape if array.size else (0, 0)
-        if self.binary:
-            self.bytes(letter + b"M " + _SHAPE.pack(4, rows, 4, columns))
-            self.bytes(array.tobytes())
-        elif rows == 0:
-            self.bytes(b" [ ]\n")
-        else:
-            layout = b"\n  " + digits * columns
-            self.bytes(b" [" + b"".join(layout % tuple(row.tolist()) for row in array) + b"]\n")
+        array = _real(values)[0]
+        self.matrix_rows(array.shape if array.size else (0, 0), [array])
+
+    def matrix_rows(self, shape: tuple[builtins.int, ...], blocks: Iterable[np.ndarray]) -> None:
+        """A matrix that comes as one or more blocks of rows, all of one type."""
+        rows, columns = shape if all(shape) else (0, 0)
+        for index, (block, letter, digits) in enumerate(map(_real, blocks)):
+            if index == 0:
+                self.bytes(letter + b"M " + _SHAPE.pack(4, rows, 4, columns) if self.binary else b" [")
+            if rows and self.binary:
+                self.bytes(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data)
+            elif rows:
+                layout = b"\n  " + digits * columns
+                self.bytes(b"".join(layout % tuple(row.tolist()) for row in block))
+        if not self.binary:
+            self.bytes(b"]\n" if rows else b" ]\n")
 
 
 def _real(values: ArrayLike) -> tuple[np.ndarray, bytes, bytes]:

@@ -15,7 +15,7 @@ from components.objectives.cross_entropy import CrossEntropy, Labels
 from components.parameters import Weights
 from components.update import StepSettings, Trainer
 
-# Of the objective, and of the update. They leave room for deep networks; single operations are judged closely.
+# Of the objective and of the update. They leave room for deep networks; operations are judged closely.
 TOLERANCES = {"fp32": (1e-4, 0.01), "tf32": (2e-3, 0.1), "bf16": (2e-2, 0.4)}
 _FAR = 6.0  # from zero, for a sum of about unit variance
 

@@ -75,10 +75,12 @@ def compress(
         bool, Option("--allow-commands", help="Run the shell commands that scp files hold.")
     ] = False,
     address: Annotated[str | None, Option(help="Run on this Ray cluster. Default: RAY_ADDRESS.")] = None,
+    tracking: Annotated[bool, Option("--tracking", help="Log the job to MLflow.")] = False,
 ) -> None:
     """Compress features into a store. After an interruption, the same command goes on."""
     from runner.compress import compress as run
 
+    started = time.time()
     with _progress() as show:
         summary = run(
             sources,
@@ -93,6 +95,11 @@ def compress(
             progress=show,
         )
     _report(summary)
+    if tracking:
+        from experiments.tracking import log_compression
+
+        settings = {"sources": sources, "store": summary.store, "method": method, "append": append}
+        log_compression(summary, settings, started, lambda text: print(text, file=sys.stderr))
 
 
 def export(

@@ -4,20 +4,24 @@ metrics.jsonl is the record and MLflow a copy, so a server that is down or hung 
 and the copy can catch up at any later time.
 """
 
+import json
 import os
 import queue
 import shlex
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+from runner.compress import Summary
 from storage.location import Folder
 
 # The lines that the forwarding process prints.
 ALIVE, DOWN, DONE = "alive", "down", "done"
+MAX_TEXT = 5000  # MLflow's tags and parameters hold little more
 _SILENCE_SECONDS = 120.0  # creating a database on a busy machine takes a good part of this
 _SERVER_SILENCE_SECONDS = 45.0
 
@@ -97,3 +101,14 @@ class Tracker:
                 self._arguments[0] == "training"
             )
             self._say(f"warning: MLflow does not have all of this run{later}")
+
+
+def log_compression(
+    summary: Summary, settings: dict[str, Any], started: float, say: Callable[[str], None]
+) -> None:
+    figures = {name: value for name, value in vars(summary).items() if type(value) in (int, float)}
+    figures |= {"ratio": summary.ratio, "skipped": len(summary.skipped), "seconds": time.time() - started}
+    texts = {name: str(value)[:MAX_TEXT] for name, value in settings.items()}
+    job = {"started": started, "digest": summary.digest, "metrics": figures, "settings": texts}
+    with Tracker(Folder(summary.store), say, "compression", json.dumps(job)) as tracker:
+        tracker.start()

@@ -13,6 +13,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
+from experiments.tracking import MAX_TEXT
 from runner.run_folder import METRICS_FILE, RUN_FILE, Record, read_metrics, read_run
 from runner.version import code_version
 from storage.location import Folder
@@ -48,7 +49,7 @@ def _experiment(client: MlflowClient, uri: str, name: str | None) -> str:
 
 
 def _text(value: Any) -> str:
-    return (value if isinstance(value, str) else json.dumps(value))[:5000]
+    return (value if isinstance(value, str) else json.dumps(value))[:MAX_TEXT]
 
 
 def _metrics(record: Record) -> Iterator[Metric]:

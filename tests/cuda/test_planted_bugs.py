@@ -1,4 +1,5 @@
 """The host tests are worth something only if they fail on faulty code. Each bug here must make one fail."""
+# ruff: noqa: E501 (one bug a line)
 
 import faulthandler
 import importlib
