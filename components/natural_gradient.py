@@ -115,16 +115,16 @@ class Preconditioner:
         ops.gemm(self.basis, self.gram, self.product, precise=True)
         ops.gemm(self.overlap, self.basis, self.basis.T, precise=True)
 
-        # Rounding bends the weakest directions when the spectrum is steep.
-        if (
-            not abs(ops.to_host(self.overlap) / np.outer(lengths, lengths) - np.eye(rank)).max()
-            <= ORTHOGONALITY
-        ):
-            basis = ops.to_host(self.basis)
-            straight = np.linalg.qr(basis[:, : estimation.dim].T.astype(np.float64))[0].T
-            basis[:, : estimation.dim] = straight * lengths[:, None]
-            ops.upload(self.basis, basis)
-            ops.gemm(self.overlap, self.basis, self.basis.T, precise=True)
+        bend = abs(ops.to_host(self.overlap) / np.outer(lengths, lengths) - np.eye(rank)).max()
+        if not bend <= ORTHOGONALITY:
+            self.straighten(ops, lengths)
+
+    def straighten(self, ops: "Backend", lengths: np.ndarray) -> None:
+        """Rounding bends the weakest directions when the spectrum is steep."""
+        basis, dim = ops.to_host(self.basis), self.estimation.dim
+        basis[:, :dim] = np.linalg.qr(basis[:, :dim].T.astype(np.float64))[0].T * lengths[:, None]
+        ops.upload(self.basis, basis)
+        ops.gemm(self.overlap, self.basis, self.basis.T, precise=True)
 
 
 def _descending_eigenpairs(symmetric: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

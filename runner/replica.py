@@ -66,8 +66,8 @@ def limit_threads(threads: int) -> None:
 class Replica:
     def __init__(self, spec: ReplicaSpec) -> None:
         self.spec, self.network = spec, spec.network
-        self.ops = open_backend(spec.device, spec.precision, spec.network)
         limit_threads(spec.threads)
+        self.ops = open_backend(spec.device, spec.precision, spec.network)
         self.objective = spec.datasets["train"].source.objective()
         self._context = self.network.context(self.objective.outputs)
         self._keep_output = KeepOutput()

@@ -64,7 +64,7 @@ def read_targets(
             )
             raise InputError(
                 f"{source}: key {key}: label {wrong[0]} is out of range for {output_dim} outputs"
-                + hint * (not folder and wrong[0] > 0)
+                + (hint if not folder and wrong[0] > 0 else "")
             )
         yield key, targets
 

@@ -38,7 +38,9 @@ def test_a_chain_recipe_from_lattices(kaldi, corpora, tmp_path):
           gzip > $tree_dir/ali.1.gz
         cp chain/network.xconfig $dir/configs
     """
-    folders = {name: tmp_path / name for name in ("train_data_dir", "ivector_dir", "lat_dir", "tree_dir", "dir")}
+    folders = {
+        name: tmp_path / name for name in ("train_data_dir", "ivector_dir", "lat_dir", "tree_dir", "dir")
+    }
     run_section(kaldi, "A chain recipe", corpora / "an4", set_up, epochs=0.25, **folders)
 
     out = folders["dir"]

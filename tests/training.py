@@ -1,5 +1,6 @@
 """A tiny synthetic corpus, and ways to train on it, for the runner's and the commands' tests."""
 
+import hashlib
 import json
 import os
 import signal
@@ -83,6 +84,11 @@ def train_in_turn(settings, out, listener=lambda event: None, **changes):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(training._Run, "_pool", pool)
         return train(settings, out, listener, **changes)
+
+
+def model_digest(out):
+    """To compare in place of the bytes, which pytest would take minutes to diff."""
+    return hashlib.sha256(Folder(out).read("final.raw")).hexdigest()
 
 
 def metrics(out):

@@ -116,6 +116,11 @@ class Backend(Recorder):
         """Each row of `target` becomes the (dim, 1) view `column`."""
         matrix.set_rows_from_vector(target, column[:, 0])
 
+    def affine(self, c: Array, a: Array, b: Array, column: Array) -> None:
+        """c = a b, with the (dim, 1) view `column` added to each row."""
+        self.set_rows(c, column)
+        self.gemm(c, a, b, beta=1.0)
+
     @recorded
     def column_sums(self, column: Array, source: Array) -> None:
         """The (dim, 1) view `column` becomes the sum of the rows of `source`."""

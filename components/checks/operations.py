@@ -66,6 +66,13 @@ def copy_times(bench: Bench) -> Results:
         yield bench.result(target)
 
 
+def affine(bench: Bench) -> Results:
+    m, k, n = bench.shape
+    c, weights = bench.activations(m, n), bench.activations(n, k + 1)
+    bench.ops.affine(c, bench.activations(m, k), weights[:, :k].T, weights[:, k:])
+    yield bench.result(c, ROUNDING[bench.precision])
+
+
 def gemm(bench: Bench) -> Results:
     m, k, n = bench.shape
     for index, (a_transposed, b_transposed) in enumerate(itertools.product((False, True), repeat=2)):
@@ -197,6 +204,7 @@ CASES = (
     scaled_copy,
     copy_times,
     gemm,
+    affine,
     set_rows,
     column_sums,
     sum_squares,

@@ -40,13 +40,19 @@ class Spliced:
     def multiply(self, target: Array, matrix: Array) -> None:
         """target = X matrixᵀ."""
         ops, total = self.arena.ops, Accumulator(self.arena, target)
+        products = [
+            (piece.times, rows(piece.source.data[piece.source_times]), matrix[:, piece.columns].T)
+            for piece in self.pieces
+        ]
         if self.ones is not None:
             total.claim()
-            ops.set_rows(rows(target), matrix[:, self.ones : self.ones + 1])
-        for piece in self.pieces:
-            beta = float(total.claim(piece.times))
-            x = rows(piece.source.data[piece.source_times])
-            ops.gemm(rows(target[piece.times]), x, matrix[:, piece.columns].T, beta=beta)
+            bias = matrix[:, self.ones : self.ones + 1]
+            if products and products[0][0] == slice(0, self.length):
+                ops.affine(rows(target), *products.pop(0)[1:], bias)
+            else:
+                ops.set_rows(rows(target), bias)
+        for times, x, weights in products:
+            ops.gemm(rows(target[times]), x, weights, beta=float(total.claim(times)))
         total.finish()
 
     def correlate(self, target: Array, left: Array) -> None:

@@ -47,7 +47,8 @@ def test_cublas_follows_a_capture_there_and_back(cuda, fails):
             raise RuntimeError("refused")
 
     if fails:
-        pytest.raises(RuntimeError, device.capture, [launch])
+        with pytest.raises(RuntimeError):
+            device.capture([launch])
     else:
         assert device.capture([launch]) is stream.end_capture.return_value.launch
     assert seen == [(7, 256, True, False)]

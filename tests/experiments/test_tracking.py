@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import sys
 import time
@@ -37,13 +38,12 @@ def assert_mirrors(client, run, out):
 def test_one_run_goes_on_through_a_resume(tiny, tmp_path, descant):
     import mlflow
 
-    uri, long = f"sqlite:///{tmp_path}/mlflow.db", {"frames_per_round": 6000, "epochs": 1000}
+    uri, long = f"sqlite:///{tmp_path}/mlflow.db", {"frames_per_round": 6000, "epochs": 20}
     with running_descant("train", *flags(tiny, out=tmp_path, tracking=True, **long)) as driver:
-        wait_until(
-            lambda: (
-                (tmp_path / "mlflow.db").exists() and b"layer_change" in (tmp_path / "mlflow.db").read_bytes()
-            )
-        )
+        wait_until(lambda: len(metrics(tmp_path)) > 2)
+        driver.send_signal(signal.SIGSTOP)  # the run stays unfinished while MLflow starts
+        database = tmp_path / "mlflow.db"
+        wait_until(lambda: database.exists() and b"layer_change" in database.read_bytes())
         end_tree(driver.pid)
     assert json.loads(descant("info", tmp_path, "--json").stdout)["status"] == "unfinished"
     # Few and large rounds make the rest quick to log.

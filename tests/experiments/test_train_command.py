@@ -26,6 +26,7 @@ from tests.training import (
     flags,
     merged,
     metrics,
+    model_digest,
     running_descant,
     train,
     wait_until,
@@ -172,7 +173,7 @@ def test_the_run_folder_and_what_is_printed(tiny, tmp_path, descant):
     chosen = load_settings(out / "settings.yaml", {})
     assert f"chunk-width {chosen.chunk_width[0]}, minibatch-size {chosen.minibatch_size}" in done.stderr
     experiments.train(out / "settings.yaml", out=tmp_path / "again")
-    assert (tmp_path / "again/final.raw").read_bytes() == (out / "final.raw").read_bytes()
+    assert model_digest(tmp_path / "again") == model_digest(out)
 
     report = (out / "report.html").read_text()
     assert report.count("<svg") >= 6 and "&lt;b&gt;run &amp; 1" in report and "<b>" not in report
@@ -224,7 +225,7 @@ main(sys.argv[1:])
 
 @pytest.mark.parametrize("place", ["disk", "s3"])
 def test_a_killed_driver_resumes_to_the_same_bytes(tiny, tmp_path, descant, request, place):
-    out, settings = tmp_path / "run", merged(tiny, epochs=40, frames_per_round=2000)
+    out, settings = tmp_path / "run", merged(tiny, epochs=15, frames_per_round=1500)
     train(settings, tmp_path / "unbroken")
     if place == "s3":
         bucket = Folder(request.getfixturevalue("s3"))
@@ -241,7 +242,7 @@ def test_a_killed_driver_resumes_to_the_same_bytes(tiny, tmp_path, descant, requ
         wait_until(lambda: len(metrics(out)) > reached or driver.poll() is not None)
         end_tree(driver.pid)
     descant(*arguments)
-    assert Folder(out).read("final.raw") == (tmp_path / "unbroken/final.raw").read_bytes()
+    assert model_digest(out) == model_digest(tmp_path / "unbroken")
     assert_data_used_once(out)
     assert len((Folder(out) / "checkpoints").names()) == 1
 

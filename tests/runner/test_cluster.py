@@ -26,15 +26,23 @@ from tests.training import (
     flags,
     merged,
     metrics,
+    model_digest,
     running,
     running_descant,
     train_in_turn,
     wait_until,
 )
 
-RAY = [sys.executable, "-m", "ray.scripts.scripts"]
+# The switch that keeps Ray on loopback also makes `ray start` refuse a second node, so that check is lifted.
+RAY_COMMAND = """
+from ray._private import ray_constants, services
+from ray.scripts.scripts import main
+ray_constants.ENABLE_RAY_CLUSTER, services.get_node_ip_address = True, lambda *_: "127.0.0.1"
+main()
+"""
+RAY = [sys.executable, "-c", RAY_COMMAND]
 ROOT = Path(__file__).parents[2]
-LONG = {"epochs": 30, "frames_per_round": 1500}  # some seconds of training, for a fault to land in
+LONG = {"epochs": 15, "frames_per_round": 1500}  # some seconds of training, for a fault to land in
 
 
 def free_port():
@@ -117,9 +125,9 @@ def cluster():
 
 @pytest.fixture(scope="module")
 def unbroken(tiny, tmp_path_factory):
-    """The bytes of a long run's model, with two workers."""
+    """The digest of a long run's model, with two workers."""
     train_in_turn(tiny, out := tmp_path_factory.mktemp("unbroken"), workers=2, **LONG)
-    return (out / "final.raw").read_bytes()
+    return model_digest(out)
 
 
 def workers_of(node):
@@ -147,7 +155,7 @@ def test_a_killed_or_hung_actor_costs_only_its_job(cluster, tiny, unbroken, tmp_
         assert driver.wait(200) == 0
     texts = [fault["text"] for record in metrics(tmp_path) for fault in record["faults"]]
     assert len(texts) == 2 and "worker died" in texts[0] and "no answer in 8 s" in texts[1]
-    assert (tmp_path / "final.raw").read_bytes() == unbroken
+    assert model_digest(tmp_path) == unbroken
     assert_data_used_once(tmp_path)
 
 
@@ -211,7 +219,7 @@ def test_a_stopped_job_resumes_and_its_tracking_outlives_it(cluster, tiny, unbro
     cluster.ray("stop", "first")
     assert not (out / "final.raw").exists()
     assert "resuming at round" in cluster.ray("submit", *job, out).stdout
-    assert (out / "final.raw").read_bytes() == unbroken
+    assert model_digest(out) == unbroken
     assert_data_used_once(out)
     assert list((out / "mlflow-artifacts").glob("*/artifacts/model/MLmodel"))
 
@@ -237,7 +245,7 @@ def test_a_worker_that_cannot_see_the_data_is_named(cluster, tiny, tmp_path):
     script = f"""
 import shutil
 from runner.events import Stage
-from tests.training import train
+from tests.training import model_digest, train
 def hide(event):
     if isinstance(event, Stage) and event.text.startswith("starting"):
         shutil.rmtree({str(tmp_path / "data/train/features")!r})

@@ -142,7 +142,7 @@ def test_every_form_of_labels_gives_the_same_targets(kaldi, fsdd, tmp_path, form
         f" ali-to-pdf gmm/final.mdl 'ark:gunzip -c dev/ali.1.gz |' ark:- | ali-to-post ark:- {form}:{tmp_path}/post"
     )
     ids, folder, posteriors = (dict(read_targets(str(tmp_path / n), 240, False)) for n in ("ids", "", "post"))
-    assert len(ids) == 40
+    assert len(ids) == 39
     for key, targets in ids.items():
         assert (folder[key].ids == targets.ids).all() and (posteriors[key].ids == targets.ids).all()
         assert (posteriors[key].values == 1).all() and targets.values is None

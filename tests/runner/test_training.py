@@ -17,7 +17,7 @@ from runner.replica import Replica
 from storage.data_dir import read_utterances
 from storage.errors import InputError
 from storage.location import Folder
-from tests.training import NETWORK, assert_data_used_once, faults, metrics, train, train_in_turn
+from tests.training import NETWORK, assert_data_used_once, faults, metrics, model_digest, train, train_in_turn
 
 
 class Interruption(BaseException):
@@ -112,7 +112,7 @@ def test_a_resumed_run_is_byte_identical(tiny, unbroken, tmp_path, eager_checkpo
     events = []
     train_in_turn(tiny, tmp_path, events.append, workers=2)
     assert [event.first_round for event in events if isinstance(event, Started)] == [stop]
-    assert (tmp_path / "final.raw").read_bytes() == (unbroken / "final.raw").read_bytes()
+    assert model_digest(tmp_path) == model_digest(unbroken)
     assert_data_used_once(tmp_path)
 
 
@@ -130,7 +130,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(tiny, unbroken, inter
     train_in_turn(tiny, interrupted, events.append, workers=2)
     assert [event.first_round for event in events if isinstance(event, Started)] == [8]
     assert faults(interrupted) == ["checkpoint"]
-    assert (interrupted / "final.raw").read_bytes() == (unbroken / "final.raw").read_bytes()
+    assert model_digest(interrupted) == model_digest(unbroken)
 
 
 def test_another_worker_count_may_resume(tiny, interrupted):
@@ -155,7 +155,7 @@ def test_other_data_or_another_network_may_not_resume(tiny, unbroken, interrupte
             train_in_turn(tiny, interrupted, workers=2, **change)
     (tmp_path / "commented").write_text(f"# the same network\n{NETWORK}")
     train_in_turn(tiny, interrupted, workers=2, network=str(tmp_path / "commented"))
-    assert (interrupted / "final.raw").read_bytes() == (unbroken / "final.raw").read_bytes()
+    assert model_digest(interrupted) == model_digest(unbroken)
 
 
 def test_a_finished_run_is_left_alone(tiny, unbroken):

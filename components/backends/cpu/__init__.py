@@ -1,7 +1,9 @@
-"""The tuned CPU backend: BLAS on views, and Numba kernels for all else that a TDNN-F step does.
+"""The tuned CPU backend: matrix products on views, and Numba kernels for all else that a TDNN-F step does.
 
 Each method converts its arguments and allocates its scratch once, when the operation is recorded.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,11 +16,12 @@ from components.backends.arguments import (
     TimeMap,
     UpdateTable,
 )
-from components.backends.cpu import activations, copies, normalize, update
-from components.backends.cpu.blas import Gemm
+from components.backends.cpu import activations, copies, normalize, products, update
+from components.backends.cpu.blas import Gemm, thread_count
 from components.backends.cpu.jit import span
+from components.backends.cpu.refresh import record_refresh
 from components.backends.reference import Backend
-from components.natural_gradient import Sandwich
+from components.natural_gradient import Preconditioner, Sandwich
 
 _NO_STATISTICS = np.zeros(0)
 _NO_BYPASS = np.zeros((0, 0, 0), np.float32), np.zeros(0, np.int32), 0.0
@@ -37,6 +40,7 @@ class CpuBackend(Backend):
 
     def __init__(self) -> None:
         super().__init__()
+        self._panels, self._threads = products.new_scratch(), thread_count()
 
     def fill(self, target: Array, value: float) -> None:
         self.emit(target.fill, value)
@@ -54,7 +58,17 @@ class CpuBackend(Backend):
     def gemm(
         self, c: Array, a: Array, b: Array, alpha: float = 1.0, beta: float = 0.0, precise: bool = False
     ) -> None:
-        self.emit(Gemm(c, a, b, alpha, beta))
+        if products.suits(a, b, self._threads):
+            self.emit(products.ThinGemm(c, a, b, alpha, beta, c, self._panels))
+        else:
+            self.emit(Gemm(c, a, b, alpha, beta))
+
+    def affine(self, c: Array, a: Array, b: Array, column: Array) -> None:
+        if not products.suits(a, b, self._threads):
+            return super().affine(c, a, b, column)
+        row = self.empty((1, len(column)))
+        self.set_rows(row, column)
+        self.emit(products.ThinGemm(c, a, b, 1.0, 1.0, row, self._panels))
 
     def set_rows(self, target: Array, column: Array) -> None:
         self.emit(copies.set_rows, target, *span(column))
@@ -142,6 +156,10 @@ class CpuBackend(Backend):
     def set_gain(self, sandwich: Sandwich) -> None:
         for index, side in enumerate(sandwich.sides):
             self.emit(update.multiply_gain, sandwich.gain, index == 0, side.energy, side.gram, side.overlap)
+
+    def refresh(self, preconditioners: Sequence[tuple[Preconditioner, int]]) -> None:
+        for side, rows in preconditioners:
+            record_refresh(self, side, rows)
 
     def update(self, table: UpdateTable) -> None:
         velocity = self.empty((0,)) if table.velocity is None else table.velocity

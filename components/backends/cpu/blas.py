@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numba.extending import get_cython_function_address
+from threadpoolctl import threadpool_info
 
 _SGEMM = ctypes.CFUNCTYPE(None)(get_cython_function_address("scipy.linalg.cython_blas", "sgemm"))
 
@@ -19,19 +20,23 @@ def layout(matrix: Any) -> tuple[bool, int]:
     raise ValueError("a GEMM operand must be contiguous along one axis")
 
 
+def check_product(c: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
+    fits = a.shape[1] == len(b) and c.shape == (len(a), b.shape[1]) and not layout(c)[0]
+    if not fits or {a.dtype, b.dtype, c.dtype} != {np.dtype("f4")}:
+        raise ValueError(f"cannot multiply {a.shape} by {b.shape} into {c.shape}")
+
+
+def thread_count() -> int:
+    return max((pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"), default=1)
+
+
 class Gemm:
     """c = alpha a b + beta c, with the arguments converted once."""
 
     def __init__(self, c: np.ndarray, a: np.ndarray, b: np.ndarray, alpha: float, beta: float) -> None:
-        (a_transposed, lda), (b_transposed, ldb), (c_transposed, ldc) = layout(a), layout(b), layout(c)
+        check_product(c, a, b)
+        (a_transposed, lda), (b_transposed, ldb), (_, ldc) = layout(a), layout(b), layout(c)
         (m, k), n = a.shape, b.shape[1]
-        if (
-            c_transposed
-            or b.shape[0] != k
-            or c.shape != (m, n)
-            or {a.dtype, b.dtype, c.dtype} != {np.dtype("f4")}
-        ):
-            raise ValueError(f"cannot multiply {a.shape} by {b.shape} into {c.shape}")
 
         def integer(value: int) -> object:
             return ctypes.byref(ctypes.c_int(value))

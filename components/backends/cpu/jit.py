@@ -8,7 +8,9 @@ from numba.extending import intrinsic
 
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
 _FAST = {"reassoc", "contract", "nsz", "arcp"}
-kernel = numba.njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy")
+# Without inlining, a call may reach another copy of its callee in the process that compiled it than in those
+# that load the cache. The copies round differently, and a resumed run would not be byte-identical.
+kernel = numba.njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy", forceinline=True)
 f32 = np.float32
 
 
@@ -20,7 +22,7 @@ def _float_from_bits(typing_context: Any, bits: Any) -> Any:
     return numba.float32(numba.int32), generate
 
 
-@numba.njit(cache=True, fastmath={"contract"}, error_model="numpy")
+@numba.njit(cache=True, fastmath={"contract"}, error_model="numpy", forceinline=True)
 def exp(x: np.float32) -> np.float32:
     """To 2e-7, in a form that vectorises. The clamp keeps denormals, which slow BLAS, out of derivatives."""
     x = f32(-60) if x < f32(-60) else x

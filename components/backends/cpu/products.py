@@ -1,0 +1,175 @@
+"""Matrix products for one thread, tuned to the thin and the small matrices of a TDNN-F.
+
+BLAS copies both operands into panels before it multiplies, and with a thin side it then waits on memory.
+Here `a` is read where it lies, and what comes next is fetched while the arithmetic runs.
+"""
+
+import math
+
+import numpy as np
+
+from components.backends.cpu.blas import check_product, layout
+from components.backends.cpu.jit import f32, kernel
+from components.backends.cpu.tiles import (
+    MAX_VECTORS,
+    ROWS,
+    SQUARE,
+    SUPPORTED,
+    WIDTH,
+    copy_vector,
+    floats_at,
+    multiply_tile,
+    transpose_square,
+)
+
+_PANEL = WIDTH * MAX_VECTORS
+_RESIDENT = 80 * 1024  # floats that can stay in the second cache, beside what streams through it
+_MAX_DEPTH = 768
+_MAX_TRANSPOSED_DEPTH = 64  # each step of it is another cache line
+_THIN = 128
+_WORTH_THREADS = 10**7  # multiplications
+
+Matrix = tuple[int, int, int]  # address, and the bytes down and across
+
+
+@kernel
+def _transpose(target: int, target_down: int, source: int, source_down: int, rows: int, columns: int) -> None:
+    """`rows` and `columns` are the source's."""
+    for top in range(0, rows - SQUARE + 1, SQUARE):
+        for left in range(0, columns - SQUARE + 1, SQUARE):
+            transpose_square(
+                (target + left * target_down + 4 * top, target_down),
+                (source + top * source_down + 4 * left, source_down),
+            )
+    for row in range(rows):
+        for column in range(columns - columns % SQUARE if row < rows - rows % SQUARE else 0, columns):
+            floats_at(target + column * target_down)[row] = floats_at(source + row * source_down)[column]
+
+
+@kernel
+def _pack(panel: int, b: Matrix, depth: int, columns: int) -> None:
+    (source, down, across), size, vectors = b, 4 * WIDTH, -(-columns // WIDTH)
+    for step in range(depth if columns % WIDTH else 0):  # stale values could be slow denormals
+        for column in range(WIDTH):
+            floats_at(panel + size * (vectors * (step + 1) - 1))[column] = 0
+    if across != 4:
+        _transpose(panel, size * vectors, source, across, columns, depth)
+        return
+    for step in range(depth):
+        line, row = panel + size * vectors * step, source + down * step
+        for vector in range(columns // WIDTH):
+            copy_vector((line + size * vector, row + size * vector))
+        for column in range(columns - columns % WIDTH, columns):
+            floats_at(line)[column] = floats_at(row)[column]
+
+
+@kernel
+def _multiply_block(
+    c: tuple, a: Matrix, shape: tuple, panel: int, scratch: int, scales: tuple, upcoming: tuple
+) -> None:
+    """Rows of `a` by the packed panels. A tile that overhangs `c` goes by way of scratch.
+
+    `upcoming` is (address, down, bytes across) of the rows to prefetch meanwhile, one for each step of depth.
+    With no bytes, each tile prefetches the rows of `a` below its own.
+    """
+    (target, target_down, addend, addend_down), (left, down, across), (rows, columns, depth) = c, a, shape
+    packed, spare, tiles = scratch + 4 * ROWS * _PANEL, 4 * _PANEL, 0
+    tiles_a_row = max(-(-rows // ROWS) * -(-columns // panel) // depth, 1)
+    pace = -(-upcoming[2] // (tiles_a_row * depth))
+    for top in range(0, rows, ROWS):
+        height, start = min(ROWS, rows - top), left + top * down
+        ahead = (start + ROWS * down, across, down)
+        for first in range(0, columns, panel):
+            if pace:
+                line, part = divmod(tiles, tiles_a_row)
+                ahead, tiles = (upcoming[0] + line * upcoming[1] + part * pace * depth, pace, 0), tiles + 1
+            width = min(panel, columns - first)
+            b = (packed + 4 * first * depth, (width + WIDTH - 1) // WIDTH, depth)
+            to, plus = target + top * target_down + 4 * first, addend + top * addend_down + 4 * first
+            whole = height == ROWS and width % WIDTH == 0
+            where = (to, target_down, plus, addend_down) if whole else (scratch, spare, scratch, spare)
+            multiply_tile(
+                where, (start, down, across, height - 1), b, scales if whole else (scales[0], f32(0)), ahead
+            )
+            for row in range(0 if whole else height):
+                made, before = floats_at(scratch + row * spare), floats_at(plus + row * addend_down)
+                out = floats_at(to + row * target_down)
+                for column in range(width):
+                    out[column] = made[column] + scales[1] * before[column] if scales[1] else made[column]
+
+
+@kernel
+def _multiply(plan: np.ndarray, alpha: float, beta: float) -> None:
+    target, target_down, addend, addend_down, left, a_down, a_across, right, b_down, b_across = plan[:10]
+    rows, columns, inner, block_rows, block_columns, block_depth, panel, scratch = plan[10:]
+    for top in range(0, rows, block_rows):
+        for first in range(0, columns, block_columns):
+            height, width = min(block_rows, rows - top), min(block_columns, columns - first)
+            to, plus = target + top * target_down + 4 * first, addend + top * addend_down + 4 * first
+            for step in range(0, inner, block_depth):
+                depth = min(block_depth, inner - step)
+                a, b = left + top * a_down + step * a_across, right + step * b_down + first * b_across
+                for at in range(0, width, panel):
+                    into = scratch + 4 * (ROWS * _PANEL + at * depth)
+                    _pack(into, (b + at * b_across, b_down, b_across), depth, min(panel, width - at))
+                upcoming = (0, 0, 0)
+                if a_across != 4 and height > width:
+                    upcoming = (a + depth * a_across, a_across, 4 * height)
+                elif a_across != 4:
+                    upcoming = (b + depth * b_down, b_down, 4 * width)
+                c = (to, target_down, to, target_down) if step else (to, target_down, plus, addend_down)
+                scales, shape = (f32(alpha), f32(1 if step else beta)), (height, width, depth)
+                _multiply_block(c, (a, a_down, a_across), shape, panel, scratch, scales, upcoming)
+
+
+def _evenly(total: int, limit: int, unit: int = 1) -> int:
+    """The size, a multiple of `unit` up to `limit`, that cuts `total` into the fewest and most equal parts."""
+    units = -(-total // unit)
+    return unit * -(-units // -(-units // max(limit // unit, 1)))
+
+
+def _matrix(view: np.ndarray) -> Matrix:
+    transposed, distance = layout(view)
+    return (view.ctypes.data, 4, 4 * distance) if transposed else (view.ctypes.data, 4 * distance, 4)
+
+
+def new_scratch() -> np.ndarray:
+    raw = np.zeros(ROWS * _PANEL + _RESIDENT + WIDTH, np.float32)
+    return raw[-raw.ctypes.data % 64 // 4 :]
+
+
+def suits(a: np.ndarray, b: np.ndarray, threads: int) -> bool:
+    """Whether this beats BLAS, which wins on fat matrices, and on large ones if it has threads."""
+    sizes = *a.shape, b.shape[1]
+    return SUPPORTED and 0 < min(sizes) <= _THIN and (threads == 1 or math.prod(sizes) < _WORTH_THREADS)
+
+
+class ThinGemm:
+    """c = alpha a b + beta addend. The addend is c, or one contiguous row for all of its rows."""
+
+    def __init__(
+        self,
+        c: np.ndarray,
+        a: np.ndarray,
+        b: np.ndarray,
+        alpha: float,
+        beta: float,
+        addend: np.ndarray,
+        scratch: np.ndarray,
+    ) -> None:
+        check_product(c, a, b)
+        self._arrays = c, a, b, addend, scratch  # keeps their memory alive
+        left, right = _matrix(a), _matrix(b)
+        (rows, inner), columns, transposed = a.shape, b.shape[1], left[2] != 4
+        panel = _evenly(columns, _PANEL, WIDTH)
+        depth = _evenly(inner, _MAX_TRANSPOSED_DEPTH if transposed else _MAX_DEPTH, SQUARE)
+        height, width = rows, _evenly(columns, _RESIDENT // depth, panel)
+        if transposed:  # the block of c is added to at every turn, so it must stay in the cache too
+            width = _evenly(columns, min(width, max(_RESIDENT // rows, 256)), panel)
+            height = _evenly(rows, _RESIDENT // width, ROWS)
+        sums = c.ctypes.data, c.strides[0], addend.ctypes.data, c.strides[0] if addend is c else 0
+        sizes = rows, columns, inner, height, width, depth, panel, scratch.ctypes.data
+        self._arguments = np.array([*sums, *left, *right, *sizes], np.int64), float(alpha), float(beta)
+
+    def __call__(self) -> None:
+        _multiply(*self._arguments)
