@@ -13,20 +13,16 @@ import argparse
 import contextlib
 import itertools
 import os
-import signal
 import statistics
 import struct
-import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import numba
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from benchmarks.contenders import WARM_UP, KaldiTrainer, pin, shell, speed_ratio
 from components.backends.cpu import CpuBackend
 from components.formats.files import network_from_text, save_model
 from components.formats.fst import Fst, fst_bytes
@@ -39,12 +35,16 @@ from components.update import StepSettings, Trainer
 from runner import chain_records
 from runner.cegs import read_minibatches
 from runner.chain import ChainOptions, load_objective
+from runner.replica import limit_threads
 from storage.tables import read_table
 
 SHAPES = {"an4": (32, 141, 8, 7), "tdnnf-768": (16, 150, 4, 2)}  # chunks, input frames, steps a turn, turns
 STATES, ARCS, PDFS = 25_000, 500_000, 6000
-RATE, WARM_UP, MINIBATCHES = 1e-4, 11, 4
-ONE_THREAD = {name: "1" for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")}
+RATE, MINIBATCHES = 1e-4, 4
+KALDI = (
+    "nnet3-chain-train --leaky-hmm-coefficient=0.1 --xent-regularize=0.1 --apply-deriv-weights=false"
+    " start den.fst"
+)
 
 
 def large_graph() -> Fst:
@@ -66,7 +66,8 @@ def make_network(name: str, corpus: Path) -> Network:
         trunk = Path(__file__).with_name(f"{name}.xconfig").read_text().partition("output-layer")[0]
         network = network_from_text(
             f"{trunk}output-layer name=output include-log-softmax=false dim={PDFS} l2-regularize=0.015\n"
-            "prefinal-layer name=prefinal-xent input=prefinal-l small-dim=192 big-dim=768 l2-regularize=0.03\n"
+            "prefinal-layer name=prefinal-xent input=prefinal-l small-dim=192 big-dim=768"
+            " l2-regularize=0.03\n"
             f"output-layer name=output-xent dim={PDFS} learning-rate-factor=5 l2-regularize=0.015"
         )
     for output in network.outputs:  # a zero layer would pass back only zeros
@@ -80,13 +81,14 @@ def write_inputs(name: str, corpus: Path, network: Network, folder: Path) -> Non
     (chunks, width, _, _), (left, right) = SHAPES[name], network.context()
 
     def run(command: str) -> None:
-        subprocess.run(command, shell=True, cwd=corpus, check=True, capture_output=True)
+        shell(command, corpus)
 
     ivectors = "--online-ivectors=scp:train/ivector_online.scp --online-ivector-period=10"
     run(
         f"nnet3-chain-get-egs --frame-subsampling-factor=3 --num-frames={width} --compress=false"
         f" --left-context={left} --right-context={right} {ivectors * ('ivector' in network.inputs)}"
-        " chain/normalization.fst 'scp:head -200 train/feats.scp |' 'ark:gunzip -c train/supervision.ark.gz |'"
+        " chain/normalization.fst 'scp:head -200 train/feats.scp |'"
+        " 'ark:gunzip -c train/supervision.ark.gz |'"
         f" ark:- | nnet3-chain-subset-egs --n={MINIBATCHES * chunks} ark:- ark:{folder}/egs"
     )
     if name == "an4":
@@ -121,66 +123,30 @@ class Descant:
         return seconds
 
 
-class Kaldi:
-    """It reads the same minibatches for ever, and is stopped between its turns."""
-
-    def __init__(self, process: subprocess.Popen) -> None:
-        self.process = process
-
-    def _after(self, steps: int) -> float:
-        for _ in range(steps):
-            while "objective function for 'output' " not in (line := self.process.stderr.readline()):
-                assert line, "nnet3-chain-train stopped"
-                assert "setting objective function" not in line, line
-        return int(Path(f"/proc/{self.process.pid}/schedstat").read_text().split()[0]) / 1e9
-
-    def turn(self, steps: int) -> float:
-        self.process.send_signal(signal.SIGCONT)
-        began = self._after(1)
-        seconds = (self._after(steps) - began) / steps
-        self.process.send_signal(signal.SIGSTOP)
-        return seconds
-
-
-@contextlib.contextmanager
-def start_kaldi(folder: Path) -> Iterator[Kaldi]:
-    flags = "--use-gpu=no --print-interval=1 --leaky-hmm-coefficient=0.1 --xent-regularize=0.1"
-    files = "start", "den.fst", "ark:while cat merged; do :; done |", "end"
-    command = ["nnet3-chain-train", *flags.split(), "--apply-deriv-weights=false", *files]
-    environment = {**os.environ, **ONE_THREAD}
-    with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True, env=environment) as process:
-        try:
-            yield Kaldi(process)
-        finally:
-            process.kill()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("network", choices=SHAPES)
     name, corpus = parser.parse_args().network, Path(os.environ["DESCANT_CORPORA"], "an4").resolve()
     chunks, width, steps, turns = SHAPES[name]
-    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-    numba.set_num_threads(1)
+    pin()
+    limit_threads(1)
     network = make_network(name, corpus)
-    with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
+    with tempfile.TemporaryDirectory() as scratch:
         write_inputs(name, corpus, network, Path(scratch))
         descant = Descant(network, Path(scratch), chunks)
         descant.turn(WARM_UP + 4)
-        with start_kaldi(Path(scratch)) as kaldi:
-            kaldi.turn(WARM_UP - 2)  # a turn starts with a step that is not timed
-            ours, theirs = zip(*((descant.turn(steps), kaldi.turn(steps)) for _ in range(turns)), strict=True)
-    graph = descant.trainer.objective.graph
-    print(
-        f"{chunks} x {width} frames; {len(graph.initial)} states, {len(graph.pdfs)} arcs, {graph.pdf_count} pdfs"
-    )
+        kaldi = KaldiTrainer(KALDI.split(), "merged", Path(scratch))
+        try:
+            pairs = [(descant.turn(steps), kaldi.turn(steps)[0]) for _ in range(turns)]
+        finally:
+            kaldi.process.kill()
+    graph, (ours, theirs) = descant.trainer.objective.graph, zip(*pairs, strict=True)
+    print(f"{chunks} x {width} frames")
+    print(f"{len(graph.initial)} states, {len(graph.pdfs)} arcs, {graph.pdf_count} pdfs")
     for label, times in (("descant", ours), ("nnet3-chain-train", theirs)):
         middle, low, high = (1e3 * pick(times) for pick in (statistics.median, min, max))
         print(f"{label:20}{middle:8.1f} ms a step ({low:.1f} to {high:.1f})")
-    ratios = [other / own for own, other in zip(ours, theirs, strict=True)]
-    print(
-        f"descant is {statistics.median(ratios):.2f}x nnet3-chain-train ({min(ratios):.2f} to {max(ratios):.2f})"
-    )
+    print(f"descant against nnet3-chain-train: {speed_ratio(ours, theirs)}")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,6 @@ import argparse
 import importlib.util
 import os
 import shutil
-import signal
 import statistics
 import subprocess
 import sys
@@ -24,6 +23,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.contenders import ONE_THREAD, WARM_UP, KaldiTrainer, peak_resident, pin, shell, speed_ratio
 from components.formats.files import network_from_text, save_model
 from components.formats.nnet3 import Model
 from components.graph.network import Network
@@ -35,8 +35,7 @@ SHAPES = {
     "tdnnf-1536": (64, 150, 20),
 }  # chunks, frames, steps
 TORCH = [f"torch-{mode}-{layout}" for mode in ("eager", "compile") for layout in ("conv", "linear")]
-ONE_THREAD = {name: "1" for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")}
-RATE, WARM_UP, GEMM_SIZE = 1e-4, 11, {"cpu": 1536, "cuda": 8192}
+RATE, GEMM_SIZE = 1e-4, {"cpu": 1536, "cuda": 8192}
 
 
 class Work:
@@ -105,10 +104,6 @@ def torch_step(work: Work, name: str, device: str, precision: str) -> tuple[Call
     return step, torch.cuda.synchronize if device == "cuda" else lambda: None, torch.cuda.max_memory_reserved
 
 
-def peak_resident(pid: int) -> int:
-    return 1024 * int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
-
-
 def serve(arguments: argparse.Namespace) -> None:
     """Runs so many steps for each line of input, and answers with the time and the peak memory."""
     name, on_gpu = arguments.serve, arguments.device == "cuda"
@@ -125,10 +120,6 @@ def serve(arguments: argparse.Namespace) -> None:
             device_memory() if on_gpu else peak_resident(os.getpid()),
             flush=True,
         )
-
-
-def pin() -> None:
-    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
 
 
 class PythonContender:
@@ -149,63 +140,32 @@ class PythonContender:
         return float(seconds), int(memory)
 
 
-class KaldiContender:
-    """nnet3-train reads one merged, uncompressed minibatch for ever. It is stopped between its turns."""
-
-    def __init__(self, work: Work, folder: Path) -> None:
-        save_model(Model(work.network), folder / "raw")
-        with (folder / "features").open("wb") as stream:
-            for number, matrix in enumerate(work.utterances):
-                stream.write(f"u{number:03} ".encode())
-                Writer.open(stream, True).matrix(matrix)
-        (folder / "labels").write_text(
-            "".join(f"u{n:03} {' '.join(map(str, row))}\n" for n, row in enumerate(work.labels))
-        )
-        left, right = work.network.context()
-        prepare = (
-            f"nnet3-get-egs --num-pdfs={work.network.dims['output']} --num-frames={work.frames} --compress=false"
-            f" --left-context={left} --right-context={right} ark:features 'ark:ali-to-post ark:labels ark:- |' ark:-"
-            f" | nnet3-merge-egs --minibatch-size={work.chunks} ark:- ark:egs"
-            f" && nnet3-copy --learning-rate={RATE} raw start"
-        )
-        subprocess.run(prepare, shell=True, cwd=folder, check=True, capture_output=True)
-        self.process = subprocess.Popen(
-            [
-                "nnet3-train",
-                "--use-gpu=no",
-                "--print-interval=1",
-                "start",
-                "ark:while cat egs; do :; done |",
-                "end",
-            ],
-            cwd=folder,
-            stderr=subprocess.PIPE,
-            text=True,
-            env={**os.environ, **ONE_THREAD},
-            preexec_fn=pin,
-        )
-        self.turn(WARM_UP)
-
-    def _after(self, steps: int) -> float:
-        for _ in range(steps):
-            while "Average objective function" not in (line := self.process.stderr.readline()):
-                assert line, "nnet3-train stopped"
-        return int(Path(f"/proc/{self.process.pid}/schedstat").read_text().split()[0]) / 1e9
-
-    def turn(self, steps: int) -> tuple[float, int]:
-        self.process.send_signal(signal.SIGCONT)
-        began = self._after(1)
-        seconds = (self._after(steps) - began) / steps
-        self.process.send_signal(signal.SIGSTOP)
-        return seconds, peak_resident(self.process.pid)
+def start_kaldi(work: Work, folder: Path) -> KaldiTrainer:
+    save_model(Model(work.network), folder / "raw")
+    with (folder / "features").open("wb") as stream:
+        for number, matrix in enumerate(work.utterances):
+            stream.write(f"u{number:03} ".encode())
+            Writer.open(stream, True).matrix(matrix)
+    (folder / "labels").write_text(
+        "".join(f"u{n:03} {' '.join(map(str, row))}\n" for n, row in enumerate(work.labels))
+    )
+    left, right = work.network.context()
+    shell(
+        f"nnet3-get-egs --num-pdfs={work.network.dims['output']} --num-frames={work.frames}"
+        f" --left-context={left} --right-context={right} --compress=false"
+        " ark:features 'ark:ali-to-post ark:labels ark:- |' ark:-"
+        f" | nnet3-merge-egs --minibatch-size={work.chunks} ark:- ark:egs"
+        f" && nnet3-copy --learning-rate={RATE} raw start",
+        folder,
+    )
+    return KaldiTrainer(["nnet3-train", "start"], "egs", folder)
 
 
 def report(work: Work, times: dict[str, list[float]], memory: dict[str, int], device: str) -> None:
     medians = {name: statistics.median(values) for name, values in times.items()}
     rate = 2 * GEMM_SIZE[device] ** 3 / medians.pop("gemm")
-    print(
-        f"{work.chunks} x {work.frames} frames, {work.flops() / 1e9:.2f} GFLOP a step; GEMM {rate / 1e9:.1f} GFLOP/s"
-    )
+    print(f"{work.chunks} x {work.frames} frames, {work.flops() / 1e9:.2f} GFLOP a step")
+    print(f"GEMM: {rate / 1e9:.1f} GFLOP/s")
     print(f"{'':24}{'median ms':>10}{'range':>20}{'frames/s':>10}{'of GEMM':>9}{'peak MB':>9}")
     for name, median in medians.items():
         spread = f"{1e3 * min(times[name]):.1f} to {1e3 * max(times[name]):.1f}"
@@ -222,10 +182,7 @@ def report(work: Work, times: dict[str, list[float]], memory: dict[str, int], de
         if ours in medians and (
             best := min((n for n in medians if n.startswith(peers)), key=medians.get, default=None)
         ):
-            ratios = [theirs / own for theirs, own in zip(times[best], times[ours], strict=True)]
-            print(
-                f"{ours} is {statistics.median(ratios):.2f}x {best} ({min(ratios):.2f} to {max(ratios):.2f})"
-            )
+            print(f"{ours} against {best}: {speed_ratio(times[ours], times[best])}")
 
 
 def main() -> None:
@@ -245,13 +202,13 @@ def main() -> None:
     names = ["descant", "descant-plain"]
     names += ["nnet3-train"] * (bool(shutil.which("nnet3-train")) and not on_gpu)
     names += TORCH * bool(importlib.util.find_spec("torch"))
-    contenders: dict[str, PythonContender | KaldiContender] = {}
+    contenders: dict[str, PythonContender | KaldiTrainer] = {}
     with tempfile.TemporaryDirectory() as scratch:
         try:
             for name in ["gemm", *(arguments.only or names)]:
                 is_kaldi = name == "nnet3-train"
                 contenders[name] = (
-                    KaldiContender(work, Path(scratch)) if is_kaldi else PythonContender(name, on_gpu)
+                    start_kaldi(work, Path(scratch)) if is_kaldi else PythonContender(name, on_gpu)
                 )
             times, memory = {name: [] for name in contenders}, {}
             for _ in range(arguments.turns):

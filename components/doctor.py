@@ -82,6 +82,7 @@ def examine(device: str = "auto", precision: str = "tf32") -> bool:
     if device not in DEVICES or precision not in ROUNDING:
         raise InputError(f"--device takes {', '.join(DEVICES)}, and --precision {', '.join(ROUNDING)}")
     device = device if device != "auto" else "cuda" if gpu_count() else "cpu"
+    backends: dict[Backend, str]
     if device == "cuda":
         gpu = open_device()
         from components.backends.cuda import CudaBackend

@@ -1,6 +1,5 @@
 """The commands of docs/migrating.md, as written there, on recipe folders laid out from the corpora."""
 
-import os
 import re
 import shlex
 import sys
@@ -45,7 +44,7 @@ def test_a_chain_recipe_from_lattices(kaldi, corpora, tmp_path):
 
     out = folders["dir"]
     assert metrics(out)[0]["train_objective"] < -0.5 < -0.2 < metrics(out)[-1]["train_objective"] < 0
-    assert {"final.mdl", "tree", "phones.txt", "cmvn_opts", "final.ie.id"} <= set(os.listdir(out))
+    assert {"final.mdl", "tree", "phones.txt", "cmvn_opts", "final.ie.id"} <= {p.name for p in out.iterdir()}
     assert (out / "frame_subsampling_factor").read_text() == "3\n"
     scored = kaldi(
         f"nnet3-chain-compute-prob --leaky-hmm-coefficient=0.1 {out}/final.raw chain/den.fst"

@@ -159,7 +159,8 @@ def kaldi_egs(kaldi, folder, network, steps, size=6, frames=10, seed=0):
         "".join(f"u{i:05} {' '.join(map(str, row))}\n" for i, row in enumerate(labels))
     )
     kaldi(
-        f"nnet3-get-egs --num-pdfs={classes} --num-frames={frames} --left-context={left} --right-context={right}"
+        f"nnet3-get-egs --num-pdfs={classes} --num-frames={frames}"
+        f" --left-context={left} --right-context={right}"
         " --compress=false ark:feats.ark 'ark:ali-to-post ark:ali ark:- |' ark:- |"
         f" nnet3-merge-egs --minibatch-size={size} ark:- ark:egs",
         cwd=folder,

@@ -46,6 +46,7 @@ def test_products(m, k, n, a_transposed, b_transposed, beta, onto_row):
     assert (whole[frame] == 7).all()
 
 
+@needs_vectors
 @pytest.mark.skipif(tiles.WIDTH == 8, reason="the test above already runs the AVX2 tiles")
 def test_products_with_avx2_tiles():
     check = "from tests.components import test_cpu_algebra as t; assert t.tiles.WIDTH == 8; t.test_products()"

@@ -138,8 +138,10 @@ def test_evaluate_scores_chain_models(descant, corpora):
 @pytest.mark.parametrize("form", ["ark", "ark,t"])
 def test_every_form_of_labels_gives_the_same_targets(kaldi, fsdd, tmp_path, form):
     kaldi(
-        f"cp gmm/final.mdl dev/ali.1.gz {tmp_path} && copy-int-vector ark:dev/pdf.ark {form}:{tmp_path}/ids &&"
-        f" ali-to-pdf gmm/final.mdl 'ark:gunzip -c dev/ali.1.gz |' ark:- | ali-to-post ark:- {form}:{tmp_path}/post"
+        f"cp gmm/final.mdl dev/ali.1.gz {tmp_path} &&"
+        f" copy-int-vector ark:dev/pdf.ark {form}:{tmp_path}/ids &&"
+        f" ali-to-pdf gmm/final.mdl 'ark:gunzip -c dev/ali.1.gz |' ark:- |"
+        f" ali-to-post ark:- {form}:{tmp_path}/post"
     )
     ids, folder, posteriors = (dict(read_targets(str(tmp_path / n), 240, False)) for n in ("ids", "", "post"))
     assert len(ids) == 39
@@ -175,7 +177,8 @@ def test_soft_posteriors_train_and_score(tiny, tmp_path, descant):
 
 def test_dense_targets_with_the_quadratic_objective(tiny, tmp_path):
     (tmp_path / "net").write_text(
-        "input dim=24 name=input\noutput-layer name=output dim=3 include-log-softmax=false objective-type=quadratic"
+        "input dim=24 name=input\n"
+        "output-layer name=output dim=3 include-log-softmax=false objective-type=quadratic"
     )
     with TableWriter(f"ark:{tmp_path}/dense") as dense, TableWriter(f"ark:{tmp_path}/feats") as features:
         for utterance in read_utterances(tiny["train"], "mean"):
@@ -212,7 +215,8 @@ def test_real_speech_trains_to_a_model_that_kaldi_decodes(kaldi, descant, fsdd, 
     objective, _ = kaldi_scores(kaldi, tmp_path / "final.mdl")
     assert objective == pytest.approx(result["valid_objective"], abs=1e-4) and objective > -1.4
     scored = kaldi(
-        f"nnet3-latgen-faster {DECODE} {tmp_path}/final.mdl graph/HCLG.fst '{FEATURES}' ark:/dev/null ark,t:- |"
+        f"nnet3-latgen-faster {DECODE} {tmp_path}/final.mdl graph/HCLG.fst '{FEATURES}'"
+        " ark:/dev/null ark,t:- |"
         " awk 'NR==FNR{w[$2]=$1;next}{for(i=2;i<=NF;i++)$i=w[$i];print}' graph/words.txt - |"
         " compute-wer --text --mode=strict ark:dev/text ark:-"
     )

@@ -1,10 +1,11 @@
 """What the Numba kernels share."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import intrinsic
+from numba import extending
 
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
 _FAST = {"reassoc", "contract", "nsz", "arcp"}
@@ -12,6 +13,8 @@ _FAST = {"reassoc", "contract", "nsz", "arcp"}
 # that load the cache. The copies round differently, and a resumed run would not be byte-identical.
 kernel = numba.njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy", forceinline=True)
 f32 = np.float32
+# Callers leave out the typing context, which Numba's own annotation does not know.
+intrinsic: Callable[[Callable], Callable] = extending.intrinsic
 
 
 @intrinsic
@@ -31,7 +34,7 @@ def exp(x: np.float32) -> np.float32:
     r = (x - n * f32(0.693359375)) + n * f32(2.12194440e-4)  # ln 2 in two parts
     series = f32(1 / 24) + r * (f32(1 / 120) + r * (f32(1 / 720) + r * f32(1 / 5040)))
     series = f32(1) + r * (f32(1) + r * (f32(1 / 2) + r * (f32(1 / 6) + r * series)))
-    return series * _float_from_bits(np.int32((np.int32(n) + 127) << 23))  # type: ignore[call-arg]
+    return series * _float_from_bits(np.int32((np.int32(n) + 127) << 23))
 
 
 def span(view: np.ndarray) -> tuple[np.ndarray, int]:

@@ -123,7 +123,7 @@ def _multiply(plan: np.ndarray, alpha: float, beta: float) -> None:
 
 
 def _evenly(total: int, limit: int, unit: int = 1) -> int:
-    """The size, a multiple of `unit` up to `limit`, that cuts `total` into the fewest and most equal parts."""
+    """The multiple of `unit`, up to `limit`, that cuts `total` into the fewest and most equal parts."""
     units = -(-total // unit)
     return unit * -(-units // -(-units // max(limit // unit, 1)))
 

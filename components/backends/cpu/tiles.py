@@ -11,11 +11,11 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic
 
-_FEATURES = set(
-    cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-)  # those that Numba compiles for
+from components.backends.cpu.jit import intrinsic
+
+# Those that Numba compiles for.
+_FEATURES = set(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
 SUPPORTED = {"+avx2", "+fma"} <= _FEATURES
 WIDTH, MAX_VECTORS = (16, 4) if "+avx512f" in _FEATURES else (8, 2)  # floats a vector; vectors across a tile
 ROWS = 6  # of a tile; its sums then take three quarters of the registers
@@ -118,7 +118,7 @@ def transpose_square(typing_context: Any, target: Any, source: Any) -> Any:
     """Of SQUARE by SQUARE floats. Each argument is (address, down)."""
 
     def write(code: _Code, target: list, source: list) -> None:
-        rows = [code.load(code.at(*source, row)) for row in range(SQUARE)]
+        rows = [code.load(code.at(source[0], source[1], row)) for row in range(SQUARE)]
         for pairs, picks in (
             (((0, 1), (2, 3), (4, 5), (6, 7)), ([0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15])),
             (((0, 2), (1, 3), (4, 6), (5, 7)), ([0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15])),
@@ -126,7 +126,9 @@ def transpose_square(typing_context: Any, target: Any, source: Any) -> Any:
             rows = [code.shuffle(rows[i], rows[j], each) for i, j in pairs for each in picks]
         for row in range(SQUARE):
             half = [row // 4 * 4 + column for column in (0, 1, 2, 3, 8, 9, 10, 11)]
-            code.store(code.at(*target, row), code.shuffle(rows[row % 4], rows[row % 4 + 4], half))
+            code.store(
+                code.at(target[0], target[1], row), code.shuffle(rows[row % 4], rows[row % 4 + 4], half)
+            )
 
     return _inline(SQUARE, [target, source], write)
 
