@@ -37,6 +37,11 @@ class State:
     candidates: list[int] = field(default_factory=list)  # the rounds whose models may be combined
 
 
+def saved_rounds(folder: Folder) -> list[int]:
+    """For each checkpoint in the folder, how many rounds it has behind it."""
+    return sorted(int(match[1]) for name in folder.names() if (match := _ROUND_FILE.fullmatch(name)))
+
+
 class Checkpoints:
     def __init__(self, folder: Folder, tell: Listener) -> None:
         self.folder, self._tell = folder, tell
@@ -69,9 +74,6 @@ class Checkpoints:
             raise InputError(f"{self.folder.url_of(name)} belongs to another network")
         return header, arrays
 
-    def _rounds(self) -> list[int]:
-        return sorted(int(match[1]) for name in self.folder.names() if (match := _ROUND_FILE.fullmatch(name)))
-
     def save(self, state: State, slots: int, memory_of: Callable[[int], Memory | None]) -> None:
         """Memories are fetched one at a time, so the driver never holds them all."""
 
@@ -87,7 +89,7 @@ class Checkpoints:
         members += [f"{kind}-{slot}" for slot in range(slots) for kind in ("steps", "preconditioners")]
         header = {name: value for name, value in vars(state).items() if not isinstance(value, Weights)}
         self._write(f"round-{state.round:06}.zip", {**header, "slots": slots, "members": members}, arrays())
-        for old in self._rounds()[:-_KEPT]:
+        for old in saved_rounds(self.folder)[:-_KEPT]:
             self.folder.delete(f"round-{old:06}.zip")
 
     def latest(self, like: Weights) -> tuple[State, dict[int, Memory]] | None:
@@ -95,7 +97,7 @@ class Checkpoints:
         for name in self.folder.names():
             if name.endswith(".partial"):
                 self.folder.delete(name)
-        for number in reversed(self._rounds()):
+        for number in reversed(saved_rounds(self.folder)):
             name = f"round-{number:06}.zip"
             if not (found := self._read(name, like)):
                 self.folder.write(f"{name}.damaged", self.folder.read(name))
@@ -122,7 +124,7 @@ class Checkpoints:
         return Weights(**found[1]) if found else None
 
     def keep_only_latest(self) -> None:
-        latest = f"round-{self._rounds()[-1]:06}.zip"
+        latest = f"round-{saved_rounds(self.folder)[-1]:06}.zip"
         for name in self.folder.names():
             if name != latest:
                 self.folder.delete(name)

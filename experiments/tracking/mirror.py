@@ -1,6 +1,7 @@
 """What MLflow holds of a run. Every call can be repeated, since the server is asked how far it has got."""
 
 import json
+import math
 import os
 import re
 import tempfile
@@ -14,6 +15,7 @@ from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from experiments.tracking import MAX_TEXT
+from runner.checkpoint import saved_rounds
 from runner.run_folder import METRICS_FILE, RUN_FILE, Record, read_metrics, read_run
 from runner.version import code_version
 from storage.location import Folder
@@ -82,9 +84,10 @@ class TrainingMirror:
         run_id, self._run_id = self._run_id or self._open(client, run), None  # after a failure, ask again
         yield
         pending: list[Metric] = []
-        records = [
-            record for record in read_metrics(self.folder, self._logged + 1) if record["round"] > self._logged
-        ]
+        # A resume runs the rounds after the checkpoint again, perhaps differently, and MLflow cannot forget.
+        settled = math.inf if run["result"] else max(saved_rounds(self.folder / "checkpoints"), default=0)
+        unread = read_metrics(self.folder, self._logged + 1)
+        records = [record for record in unread if self._logged < record["round"] < settled]
         for record in records:
             for number, fault in enumerate(record["faults"]):
                 client.set_tag(

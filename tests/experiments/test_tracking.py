@@ -52,8 +52,7 @@ def test_one_run_goes_on_through_a_resume(tiny, tmp_path, descant):
 
     client = mlflow.MlflowClient(uri)
     run, record = only_run(client), json.loads((tmp_path / "run.json").read_text())
-    steps = [point.step for point in client.get_metric_history(run.info.run_id, "train_objective")]
-    assert len(steps) == len(set(steps)) >= len(metrics(tmp_path)) and run.info.status == "FINISHED"
+    assert_mirrors(client, run, tmp_path)
     assert (run.data.params["frames-per-round"], run.data.tags["resumed.frames-per-round"]) == (
         "6000",
         "1000000",

@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -216,7 +216,13 @@ def test_a_stopped_job_resumes_and_its_tracking_outlives_it(cluster, tiny, unbro
     job = "--working-dir", tmp_path / "work", "--", "descant", "train", "run.yaml", "--out"
     cluster.ray("submit", "--no-wait", "--submission-id=first", *job, out)
     wait_for_rounds(out, 4)
+    held = workers_of(cluster.head)
+    for worker in held:  # or the run would end while Ray's command starts
+        worker.suspend()
     cluster.ray("stop", "first")
+    for worker in held:
+        with suppress(psutil.NoSuchProcess):
+            worker.resume()
     assert not (out / "final.raw").exists()
     assert "resuming at round" in cluster.ray("submit", *job, out).stdout
     assert model_digest(out) == unbroken
