@@ -257,6 +257,7 @@ class Backend(Recorder):
 
         `labels` and `weights` are (time, batch, labels a frame), with each frame's heaviest label first.
         The float64 `totals` gains the weight, the objective, and the weight of the frames that x gets right.
+        `dx` may be `x`.
         """
         xp = self.xp
         scores = matrix.log_softmax(x) if softmax else x

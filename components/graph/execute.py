@@ -15,7 +15,7 @@ from components.backends.reference import Backend
 from components.graph.arena import Arena
 from components.graph.lowering import Lowering
 from components.graph.network import Network
-from components.graph.product import Spliced, Survey
+from components.graph.product import Multiply, Spliced, Survey
 from components.graph.site import Mode, RowSurvey, Site
 from components.graph.timing import Timing, plan_times
 from components.graph.value import Value
@@ -210,8 +210,12 @@ class Executor:
         with self.ops.record() as program:
             self._record_forward(lowering, [value for value, _ in outputs.values()], keep=bool(learner))
             heads = {}
+            # The output is often the largest buffer, and a product's backward pass does not read it.
+            products = [step.output for step in lowering.steps if isinstance(step, Multiply)]
             for name, (value, needs_softmax) in outputs.items():
                 if value.needs_derivative:
+                    if objective.works_in_place and value in products:
+                        value.derive_in_place()
                     value.derivative.claim()
                 derivative = value.derivative.data if value.needs_derivative else None
                 heads[name] = Head(value.data, derivative, needs_softmax)

@@ -80,8 +80,12 @@ class Value:
             self._derivative = Accumulator(self.arena, self.arena.take(self.shape))
         return self._derivative
 
+    def derive_in_place(self) -> None:
+        """The derivative is to overwrite the activations."""
+        self._derivative = Accumulator(self.arena, self.data)
+
     def release(self) -> None:
         self.arena.release(self.data)
-        if self._derivative:
+        if self._derivative and self._derivative.data is not self.data:
             self.arena.release(self._derivative.data)
         self.data = self._derivative = None

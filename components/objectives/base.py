@@ -34,6 +34,7 @@ class Objective(ABC):
     # Names of the sums that scoring adds to. All after the first are reported per unit of weight.
     totals: tuple[str, ...] = ("weight", "objective")
     applies_softmax = False  # whether it takes over a closing log-softmax
+    works_in_place = False  # whether a head's derivative may be the same array as its value
 
     def capacity(self, supervision: Any) -> Hashable:
         """What the size of a scorer's buffers depends on, apart from the minibatch's shape."""

@@ -20,7 +20,7 @@ class Labels:
 
 class CrossEntropy(Objective):
     totals = ("weight", "objective", "accuracy")
-    applies_softmax = True
+    applies_softmax = works_in_place = True
 
     def capacity(self, supervision: Labels) -> int:
         return supervision.ids.shape[2]

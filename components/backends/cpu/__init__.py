@@ -150,8 +150,8 @@ class CpuBackend(Backend):
         self, x: Array, labels: Array, weights: Array, softmax: bool, totals: Array, dx: Array | None
     ) -> None:
         out = self.empty((1, x.shape[-1])) if dx is None else _rows(dx)
-        matrices = map(_rows, (x, labels, weights))
-        self.emit(activations.cross_entropy, *matrices, softmax, totals, out, activations.lanes())
+        matrices, scratch = map(_rows, (x, labels, weights)), (self.empty(x.shape[-1:]), activations.lanes())
+        self.emit(activations.cross_entropy, *matrices, softmax, totals, out, scratch)
 
     def set_gain(self, sandwich: Sandwich) -> None:
         for index, side in enumerate(sandwich.sides):

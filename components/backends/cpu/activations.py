@@ -111,11 +111,14 @@ def log_softmax_backward(y: ndarray, dy: ndarray, dx: ndarray) -> None:
 
 @kernel
 def cross_entropy(
-    x: ndarray, labels: ndarray, weights: ndarray, softmax: bool, totals: ndarray, dx: ndarray, lanes: ndarray
+    x: ndarray, labels: ndarray, weights: ndarray, softmax: bool, totals: ndarray, dx: ndarray, scratch: tuple
 ) -> None:
-    """With no derivative wanted, `dx` is one row of scratch."""
+    """`dx` may be `x`. With no derivative wanted, it is one spare row."""
+    row, lanes = scratch
     for i in range(len(x)):
-        row, out, weight = x[i], dx[i % len(dx)], weights[i].sum()
+        source, out, weight = x[i], dx[i % len(dx)], weights[i].sum()
+        for j in range(len(row)):
+            row[j] = source[j]
         if weight == 0 and not weights[i].any():
             out[:] = 0
             continue

@@ -25,8 +25,8 @@ from components.backends.cpu.tiles import (
 _PANEL = WIDTH * MAX_VECTORS
 _RESIDENT = 80 * 1024  # floats that can stay in the second cache, beside what streams through it
 _MAX_DEPTH = 768
-_MAX_TRANSPOSED_DEPTH = 64  # each step of it is another cache line
-_THIN = 128
+_MAX_TRANSPOSED_DEPTH = 96  # each step of it is another cache line
+_THIN = 256
 _WORTH_THREADS = 10**7  # multiplications
 
 Matrix = tuple[int, int, int]  # address, and the bytes down and across
