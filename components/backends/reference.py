@@ -121,6 +121,21 @@ class Backend(Recorder):
         self.set_rows(c, column)
         self.gemm(c, a, b, beta=1.0)
 
+    def convolve(self, c: Array, a: Array, taps: tuple[Array, Array], column: Array | None) -> None:
+        """c = a[:-shift] taps[0] + a[shift:] taps[1], plus any `column`. `a` is longer than c by `shift`."""
+        if column is None:
+            self.gemm(c, a[: len(c)], taps[0])
+        else:
+            self.affine(c, a[: len(c)], taps[0], column)
+        self.gemm(c, a[-len(c) :], taps[1], beta=1.0)
+
+    def convolve_back(self, c: Array, a: Array, taps: tuple[Array, Array], accumulate: bool) -> None:
+        """The first rows of c get a taps[0], and the last get a taps[1]. The two overlap."""
+        if not accumulate:
+            self.fill(c[len(a) :], 0.0)
+        self.gemm(c[: len(a)], a, taps[0], beta=float(accumulate))
+        self.gemm(c[-len(a) :], a, taps[1], beta=1.0)
+
     @recorded
     def column_sums(self, column: Array, source: Array) -> None:
         """The (dim, 1) view `column` becomes the sum of the rows of `source`."""

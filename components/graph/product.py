@@ -37,16 +37,28 @@ class Spliced:
     batch: int
     ones: int | None  # the column that is all ones, for the bias
 
+    def _two_taps(self) -> slice | None:
+        """The times of the source, if X is just two overlapping stretches of it, the earlier first."""
+        if [piece.times for piece in self.pieces] != [slice(0, self.length)] * 2:
+            return None
+        first, second = self.pieces
+        overlap = first.source_times.start < second.source_times.start < first.source_times.stop
+        span = slice(first.source_times.start, second.source_times.stop)
+        return span if overlap and first.source is second.source else None
+
     def multiply(self, target: Array, matrix: Array) -> None:
         """target = X matrixᵀ."""
         ops, total = self.arena.ops, Accumulator(self.arena, target)
+        bias = None if self.ones is None else matrix[:, self.ones : self.ones + 1]
+        if span := self._two_taps():
+            first, second = (matrix[:, piece.columns].T for piece in self.pieces)
+            return ops.convolve(rows(target), rows(self.pieces[0].source.data[span]), (first, second), bias)
         products = [
             (piece.times, rows(piece.source.data[piece.source_times]), matrix[:, piece.columns].T)
             for piece in self.pieces
         ]
-        if self.ones is not None:
+        if bias is not None:
             total.claim()
-            bias = matrix[:, self.ones : self.ones + 1]
             if products and products[0][0] == slice(0, self.length):
                 ops.affine(rows(target), *products.pop(0)[1:], bias)
             else:
@@ -78,6 +90,10 @@ class Spliced:
 
     def propagate_back(self, dy: Array, matrix: Array) -> None:
         """Add dy matrix to the sources' derivatives."""
+        if (span := self._two_taps()) and (source := self.pieces[0].source).needs_derivative:
+            first, second = (matrix[:, piece.columns] for piece in self.pieces)
+            accumulate, dx = source.derivative.claim(span), rows(source.derivative.data[span])
+            return self.arena.ops.convolve_back(dx, rows(dy), (first, second), accumulate)
         for piece in self.pieces:
             if piece.source.needs_derivative:
                 beta = float(piece.source.derivative.claim(piece.source_times))

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_limits
 
-from components.backends.cpu import eigen, products, tiles
+from components.backends.cpu import CpuBackend, eigen, products, tiles, two_taps
 
 sizes = st.one_of(st.integers(1, 20), st.integers(1, 300))
 needs_vectors = pytest.mark.skipif(not tiles.SUPPORTED, reason="this processor uses BLAS for every product")
@@ -47,9 +48,42 @@ def test_products(m, k, n, a_transposed, b_transposed, beta, onto_row):
 
 
 @needs_vectors
-@pytest.mark.skipif(tiles.WIDTH == 8, reason="the test above already runs the AVX2 tiles")
+@pytest.mark.parametrize("mode", ["plain", "bias", "back", "back onto"])
+@pytest.mark.parametrize(
+    ("rows", "shift", "k", "n"), [(192, 1, 16, 16), (330, 5, 560, 96), (204, 16, 80, 720), (631, 48, 48, 112)]
+)
+def test_two_taps(rows, shift, k, n, mode):
+    rng, back = np.random.default_rng(rows), mode.startswith("back")
+    (a, _), (c, whole) = framed(rng, rows + shift, k), framed(rng, rows + 2 * shift * back, n)
+    taps = tuple(framed(rng, k, n, transposed=not back)[0] for _ in range(2))
+    column = framed(rng, n, 1)[0] if mode == "bias" else None
+    first, second = (a.astype(float) @ tap for tap in taps)
+    if back:
+        expected = np.pad(first, ((0, shift), (0, 0))) + np.pad(second, ((shift, 0), (0, 0)))
+    else:
+        expected = first[:-shift] + second[shift:] + (0 if column is None else column.T)
+    if mode == "back onto":
+        expected += c
+    else:
+        c[:] = np.nan
+    frame = np.ones(whole.shape, bool)
+    frame[1:-1, 2:-3] = False
+    whole[frame] = 7
+    with threadpool_limits(1), (ops := CpuBackend()).record() as program:
+        ops.convolve_back(c, a, taps, mode == "back onto") if back else ops.convolve(c, a, taps, column)
+    program.run()
+    assert any(isinstance(call.func, two_taps.TwoTaps) for call in program.calls)
+    np.testing.assert_allclose(c, expected, atol=1e-5 * k**0.5, rtol=1e-5)
+    assert (whole[frame] == 7).all()
+
+
+@needs_vectors
+@pytest.mark.skipif(tiles.WIDTH == 8, reason="the tests above already run the AVX2 tiles")
 def test_products_with_avx2_tiles():
-    check = "from tests.components import test_cpu_algebra as t; assert t.tiles.WIDTH == 8; t.test_products()"
+    check = (
+        "from tests.components import test_cpu_algebra as t; assert t.tiles.WIDTH == 8;"
+        " t.test_products(); t.test_two_taps(330, 5, 560, 88, 'back onto')"
+    )
     older = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
     subprocess.run(
         [sys.executable, "-c", f"import tests.conftest; {check}"], env=os.environ | older, check=True

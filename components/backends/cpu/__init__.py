@@ -16,7 +16,7 @@ from components.backends.arguments import (
     TimeMap,
     UpdateTable,
 )
-from components.backends.cpu import activations, copies, normalize, products, update
+from components.backends.cpu import activations, copies, normalize, products, two_taps, update
 from components.backends.cpu.blas import Gemm, thread_count
 from components.backends.cpu.jit import span
 from components.backends.cpu.refresh import record_refresh
@@ -66,9 +66,37 @@ class CpuBackend(Backend):
     def affine(self, c: Array, a: Array, b: Array, column: Array) -> None:
         if not products.suits(a, b, self._threads):
             return super().affine(c, a, b, column)
+        self.emit(products.ThinGemm(c, a, b, 1.0, 1.0, self._as_row(column), self._panels))
+
+    def _as_row(self, column: Array) -> Array:
         row = self.empty((1, len(column)))
         self.set_rows(row, column)
-        self.emit(products.ThinGemm(c, a, b, 1.0, 1.0, row, self._panels))
+        return row
+
+    def convolve(self, c: Array, a: Array, taps: tuple[Array, Array], column: Array | None) -> None:
+        done = self._start_convolving(c, a, taps, column is not None, column)
+        if done < len(c):
+            super().convolve(c[done:], a[done:], taps, column)
+
+    def convolve_back(self, c: Array, a: Array, taps: tuple[Array, Array], accumulate: bool) -> None:
+        shift, beta = len(c) - len(a), float(accumulate)
+        if not (done := self._start_convolving(c[shift:-shift], a, (taps[1], taps[0]), accumulate)):
+            return super().convolve_back(c, a, taps, accumulate)
+        self.gemm(c[:shift], a[:shift], taps[0], beta=beta)
+        self.gemm(c[shift + done :], a[done:], taps[1], beta=beta)
+        if shift + done < len(a):
+            self.gemm(c[shift + done : -shift], a[shift + done :], taps[0], beta=1.0)
+
+    def _start_convolving(
+        self, c: Array, a: Array, taps: tuple[Array, Array], adds: bool, column: Array | None = None
+    ) -> int:
+        """Makes as many of the first rows as suit the short method, and returns their number."""
+        shift = len(a) - len(c)
+        if rows := two_taps.suitable_rows(a, taps[0], shift, self._threads):
+            target = c[:rows]
+            addend = target if column is None else self._as_row(column)
+            self.emit(two_taps.TwoTaps(target, a[: rows + shift], taps, float(adds), addend, self._panels))
+        return rows
 
     def set_rows(self, target: Array, column: Array) -> None:
         self.emit(copies.set_rows, target, *span(column))

@@ -22,8 +22,8 @@ from components.backends.cpu.tiles import (
     transpose_square,
 )
 
-_PANEL = WIDTH * MAX_VECTORS
-_RESIDENT = 80 * 1024  # floats that can stay in the second cache, beside what streams through it
+PANEL = WIDTH * MAX_VECTORS
+RESIDENT = 80 * 1024  # floats that can stay in the second cache, beside what streams through it
 _MAX_DEPTH = 768
 _MAX_TRANSPOSED_DEPTH = 96  # each step of it is another cache line
 _THIN = 256
@@ -47,7 +47,7 @@ def _transpose(target: int, target_down: int, source: int, source_down: int, row
 
 
 @kernel
-def _pack(panel: int, b: Matrix, depth: int, columns: int) -> None:
+def pack(panel: int, b: Matrix, depth: int, columns: int) -> None:
     (source, down, across), size, vectors = b, 4 * WIDTH, -(-columns // WIDTH)
     for step in range(depth if columns % WIDTH else 0):  # stale values could be slow denormals
         for column in range(WIDTH):
@@ -73,7 +73,7 @@ def _multiply_block(
     With no bytes, each tile prefetches the rows of `a` below its own.
     """
     (target, target_down, addend, addend_down), (left, down, across), (rows, columns, depth) = c, a, shape
-    packed, spare, tiles = scratch + 4 * ROWS * _PANEL, 4 * _PANEL, 0
+    packed, spare, tiles = scratch + 4 * ROWS * PANEL, 4 * PANEL, 0
     tiles_a_row = max(-(-rows // ROWS) * -(-columns // panel) // depth, 1)
     pace = -(-upcoming[2] // (tiles_a_row * depth))
     for top in range(0, rows, ROWS):
@@ -110,8 +110,8 @@ def _multiply(plan: np.ndarray, alpha: float, beta: float) -> None:
                 depth = min(block_depth, inner - step)
                 a, b = left + top * a_down + step * a_across, right + step * b_down + first * b_across
                 for at in range(0, width, panel):
-                    into = scratch + 4 * (ROWS * _PANEL + at * depth)
-                    _pack(into, (b + at * b_across, b_down, b_across), depth, min(panel, width - at))
+                    into = scratch + 4 * (ROWS * PANEL + at * depth)
+                    pack(into, (b + at * b_across, b_down, b_across), depth, min(panel, width - at))
                 upcoming = (0, 0, 0)
                 if a_across != 4 and height > width:
                     upcoming = (a + depth * a_across, a_across, 4 * height)
@@ -122,19 +122,19 @@ def _multiply(plan: np.ndarray, alpha: float, beta: float) -> None:
                 _multiply_block(c, (a, a_down, a_across), shape, panel, scratch, scales, upcoming)
 
 
-def _evenly(total: int, limit: int, unit: int = 1) -> int:
+def evenly(total: int, limit: int, unit: int = 1) -> int:
     """The multiple of `unit`, up to `limit`, that cuts `total` into the fewest and most equal parts."""
     units = -(-total // unit)
     return unit * -(-units // -(-units // max(limit // unit, 1)))
 
 
-def _matrix(view: np.ndarray) -> Matrix:
+def matrix_of(view: np.ndarray) -> Matrix:
     transposed, distance = layout(view)
     return (view.ctypes.data, 4, 4 * distance) if transposed else (view.ctypes.data, 4 * distance, 4)
 
 
 def new_scratch() -> np.ndarray:
-    raw = np.zeros(ROWS * _PANEL + _RESIDENT + WIDTH, np.float32)
+    raw = np.zeros(ROWS * PANEL + RESIDENT + WIDTH, np.float32)
     return raw[-raw.ctypes.data % 64 // 4 :]
 
 
@@ -159,14 +159,14 @@ class ThinGemm:
     ) -> None:
         check_product(c, a, b)
         self._arrays = c, a, b, addend, scratch  # keeps their memory alive
-        left, right = _matrix(a), _matrix(b)
+        left, right = matrix_of(a), matrix_of(b)
         (rows, inner), columns, transposed = a.shape, b.shape[1], left[2] != 4
-        panel = _evenly(columns, _PANEL, WIDTH)
-        depth = _evenly(inner, _MAX_TRANSPOSED_DEPTH if transposed else _MAX_DEPTH, SQUARE)
-        height, width = rows, _evenly(columns, _RESIDENT // depth, panel)
+        panel = evenly(columns, PANEL, WIDTH)
+        depth = evenly(inner, _MAX_TRANSPOSED_DEPTH if transposed else _MAX_DEPTH, SQUARE)
+        height, width = rows, evenly(columns, RESIDENT // depth, panel)
         if transposed:  # the block of c is added to at every turn, so it must stay in the cache too
-            width = _evenly(columns, min(width, max(_RESIDENT // rows, 256)), panel)
-            height = _evenly(rows, _RESIDENT // width, ROWS)
+            width = evenly(columns, min(width, max(RESIDENT // rows, 256)), panel)
+            height = evenly(rows, RESIDENT // width, ROWS)
         sums = c.ctypes.data, c.strides[0], addend.ctypes.data, c.strides[0] if addend is c else 0
         sizes = rows, columns, inner, height, width, depth, panel, scratch.ctypes.data
         self._arguments = np.array([*sums, *left, *right, *sizes], np.int64), float(alpha), float(beta)

@@ -140,6 +140,16 @@ def copy_vector(typing_context: Any, addresses: Any) -> Any:
 
 
 @intrinsic
+def add_vectors(typing_context: Any, addresses: Any, scale: Any) -> Any:
+    """target = left + scale right, for (target, left, right) and (scale,) in float32."""
+
+    def write(code: _Code, at: list, scale: list) -> None:
+        code.store(at[0], code.multiply_add(code.spread(scale[0]), code.load(at[2]), code.load(at[1])))
+
+    return _inline(WIDTH, [addresses, scale], write)
+
+
+@intrinsic
 def floats_at(typing_context: Any, address: Any) -> Any:
     pointer = numba.types.CPointer(numba.float32)
 
