@@ -30,8 +30,8 @@ def network_for(nonlinearity, natural, output_stddev, repair=0.0, constraint=0.0
         ),
         "n1": (f"type={nonlinearity} dim=96 self-repair-scale={repair}", "a1"),
         "b1": ("type=BatchNormComponent dim=96", "n1"),
-        "l2": (f"{tdnn} input-dim=96 output-dim=24 time-offsets=-1,0 use-bias=false", "b1"),
-        "a2": (f"{tdnn} input-dim=24 output-dim=96 time-offsets=2,0 learning-rate-factor=0.5", "l2"),
+        "l2": (f"{tdnn} input-dim=96 output-dim=32 time-offsets=-1,0 use-bias=false", "b1"),
+        "a2": (f"{tdnn} input-dim=32 output-dim=96 time-offsets=2,0 learning-rate-factor=0.5", "l2"),
         "n2": (f"type={nonlinearity} dim=96 self-repair-scale={repair}", "a2"),
         "b2": ("type=BatchNormComponent dim=96 target-rms=0.5", "n2"),
         "s2": ("type=NoOpComponent dim=96", "Sum(Scale(0.66,b1),b2)"),
@@ -75,7 +75,9 @@ def kaldi_change(kaldi, folder, network, flags="", rate=RATE):
 )
 def test_updates_match(kaldi, tmp_path, backend, natural, nonlinearity, output_stddev, steps, tolerance):
     network = network_for(nonlinearity, natural, output_stddev)
-    batches = kaldi_egs(kaldi, tmp_path, network, steps, size=12, frames=16)
+    batches = kaldi_egs(
+        kaldi, tmp_path, network, steps, size=16, frames=16
+    )  # enough rows for the two-tap kernel
     expected = kaldi_train(kaldi, tmp_path, network)
     trainer = train(network, batches, backend(), StepSettings(RATE))
     error = relative_error(change(trainer), expected.weights.parameters - network.weights.parameters)
@@ -128,7 +130,7 @@ def test_self_repair_is_the_mean_of_kaldis_random_outcomes(kaldi, tmp_path, nonl
         assert np.linalg.norm(ours - np.mean(outcomes, axis=0)) < 1e-3 * np.linalg.norm(
             outcomes[0] - outcomes[1]
         )
-        assert (np.sign(network.parameters_of("a2", ours)[:20, 48]) == np.repeat([1, -1], 10)).all()
+        assert (np.sign(network.parameters_of("a2", ours)[:20, 64]) == np.repeat([1, -1], 10)).all()
 
 
 @pytest.mark.parametrize("constraint", [-1.0, 0.8])
