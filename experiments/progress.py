@@ -12,6 +12,7 @@ from runner.defaults import FRAMES_PER_HOUR
 from runner.events import Event, Notice, RoundDone, Stage, Started
 
 _SECONDS_BETWEEN_LINES = 5.0
+_SLOW_ROUNDS = 2  # they compile and plan, which says nothing of the time left
 
 
 def describe_plan(run: dict[str, Any]) -> list[str]:
@@ -50,7 +51,8 @@ class Display:
             transient=True,
         )
         self._task = self._bar.add_task("starting", total=1.0)
-        self._began, self._first_progress, self._shown, self._valid = 0.0, 0.0, 0.0, ""
+        self._shown, self._valid = 0.0, ""
+        self._rounds, self._began, self._first_progress = 0, 0.0, 0.0
 
     def __enter__(self) -> Self:
         if self._console.is_terminal:
@@ -70,7 +72,6 @@ class Display:
         elif isinstance(event, Stage):
             self._show(event.text, always=True)
         elif isinstance(event, Started):
-            self._began, self._first_progress = time.monotonic(), event.progress
             resumed = [f"resuming at round {event.first_round}, {event.progress:.0%} done"] * (
                 event.first_round > 0
             )
@@ -80,16 +81,23 @@ class Display:
 
     def _round(self, record: dict[str, Any]) -> None:
         progress, self._valid = record["progress"], describe_scores(record, "valid") or self._valid
-        left = (time.monotonic() - self._began) * (1 - progress) / (progress - self._first_progress)
         parts = [
             f"round {record['round']}",
             describe_scores(record, "train"),
             self._valid,
             f"{record['frames_per_second']:,.0f} frames/s",
-            f"{timedelta(seconds=round(left))} left",
+            self._time_left(progress),
         ]
         self._bar.update(self._task, completed=progress)
         self._show("  ".join(filter(None, parts)), always=progress == 1)
+
+    def _time_left(self, progress: float) -> str:
+        self._rounds += 1
+        if self._rounds <= _SLOW_ROUNDS:
+            self._began, self._first_progress = time.monotonic(), progress
+            return ""
+        left = (time.monotonic() - self._began) * (1 - progress) / (progress - self._first_progress)
+        return f"{timedelta(seconds=round(left))} left"
 
     def _show(self, text: str, always: bool) -> None:
         if self._console.is_terminal:

@@ -56,6 +56,6 @@ def choose(settings: Settings, frames: int, context: int, device: str, workers: 
         size,
         settings.frames_per_round or per_round,
         initial,
-        settings.final_lr or initial / 10,
+        settings.final_lr or float(f"{initial / 10:.12g}"),  # so that it prints as 0.00015
         settings.dropout_schedule or (_CHAIN_DROPOUT if chain else None),
     )

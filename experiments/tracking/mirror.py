@@ -22,6 +22,7 @@ from storage.location import Folder
 
 _BATCH = 1000  # MLflow's limit
 _ID_TAG = "descant.id"
+_TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on LLM traces
 _NOT_METRICS = ("time", "minibatches", "faults")
 _ARTIFACTS = (RUN_FILE, METRICS_FILE, "settings.yaml", "report.html")
 _MODEL_FILES = ("final.mdl", "final.raw", "cmvn_opts", "frame_subsampling_factor", "tree", "phones.txt")
@@ -43,7 +44,7 @@ def _experiment(client: MlflowClient, uri: str, name: str | None) -> str:
         Path(uri.removeprefix("sqlite:///")).resolve().with_name("mlflow-artifacts") if is_sqlite else None
     )
     try:
-        return client.create_experiment(name, artifacts.as_uri() if artifacts else None)
+        return client.create_experiment(name, artifacts.as_uri() if artifacts else None, _TRAINING_VIEW)
     except MlflowException:
         if found := client.get_experiment_by_name(name):  # another job made it first
             return found.experiment_id
