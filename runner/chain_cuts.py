@@ -106,7 +106,8 @@ class Cutter:
         if supervision.pdf_count != self.pdf_count:
             raise InputError(
                 f"{self.source}: key {key}: the supervision has {supervision.pdf_count} pdfs and the"
-                f" network's output has {self.pdf_count}: they were built from different trees"
+                f" network's output has {self.pdf_count}: they were built from different trees,"
+                " or chain-get-supervision was given --convert-to-pdfs=false"
             )
         if key not in self.store:
             self._skip("absent", key)

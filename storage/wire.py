@@ -235,6 +235,8 @@ class Reader:
         """The rest of the line, without its end; '' at the end of the file."""
         line = self.bytes(self._find(_NEWLINE, MAX_OBJECT_BYTES, "a line"))
         self.skip(b"\n")
+        if b"\r" in line.strip():
+            raise InputError("expected LF or CRLF line ends, found CR alone")
         return _text(line).removesuffix("\r")
 
     def _number(self, layouts: dict[builtins.int, str], parse: type, what: str) -> builtins.int:

@@ -96,3 +96,10 @@ def test_files_pass_through_kaldi(kaldi, tmp_path, ours, theirs):
     kaldi(f"copy-matrix --binary={theirs} m m2 && copy-vector --binary={theirs} v v2", tmp_path)
     assert np.array_equal(read_matrix_file(tmp_path / "m2"), matrix)
     assert np.array_equal(read_vector_file(tmp_path / "v2"), matrix[1])
+
+
+def test_old_mac_line_ends_are_named():
+    reader = Reader.open(io.BytesIO(b"1 2\r\n3 4\rkey 5\r"))
+    assert reader.line() == "1 2"
+    with pytest.raises(InputError, match="CR alone"):
+        reader.line()
