@@ -96,3 +96,13 @@ class UpdateTable:
     gains: Array  # float64 (blocks,): natural gradient's rescaling of the gradient
     controls: Array
     counts: Array  # float64 (blocks + 2,): max-change hits by block, then of the whole, then dropped updates
+
+
+def layout(matrix: Array) -> tuple[bool, int]:
+    """Whether a view is the transpose of a row-major matrix, and that matrix's row distance in elements."""
+    (rows, columns), (down, across) = matrix.shape, (stride // matrix.itemsize for stride in matrix.strides)
+    if across == 1 or columns == 1:
+        return False, down if rows > 1 else columns
+    if down == 1 or rows == 1:
+        return True, across
+    raise ValueError("a GEMM operand must be contiguous along one axis")

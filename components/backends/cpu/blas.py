@@ -1,23 +1,14 @@
 """sgemm on views. NumPy's matmul cannot add to its result, and SciPy's wrapper copies strided operands."""
 
 import ctypes
-from typing import Any
 
 import numpy as np
 from numba.extending import get_cython_function_address
 from threadpoolctl import threadpool_info
 
+from components.backends.arguments import layout
+
 _SGEMM = ctypes.CFUNCTYPE(None)(get_cython_function_address("scipy.linalg.cython_blas", "sgemm"))
-
-
-def layout(matrix: Any) -> tuple[bool, int]:
-    """Whether a view is the transpose of a row-major matrix, and that matrix's row distance in elements."""
-    (rows, columns), (down, across) = matrix.shape, (stride // matrix.itemsize for stride in matrix.strides)
-    if across == 1 or columns == 1:
-        return False, down if rows > 1 else columns
-    if down == 1 or rows == 1:
-        return True, across
-    raise ValueError("a GEMM operand must be contiguous along one axis")
 
 
 def check_product(c: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:

@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from components.backends.cpu.blas import check_product, layout
+from components.backends.arguments import layout
+from components.backends.cpu.blas import check_product
 from components.backends.cpu.jit import f32, kernel
 from components.backends.cpu.tiles import (
     MAX_VECTORS,

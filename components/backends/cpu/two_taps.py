@@ -8,8 +8,9 @@ x0, x1 and x2 are rows that lie `shift` apart. The rows of one tile lie twice th
 
 import numpy as np
 
+from components.backends.arguments import layout
 from components.backends.cpu import products
-from components.backends.cpu.blas import check_product, layout
+from components.backends.cpu.blas import check_product
 from components.backends.cpu.jit import f32, kernel
 from components.backends.cpu.products import PANEL, RESIDENT, evenly, matrix_of, pack
 from components.backends.cpu.tiles import ROWS, WIDTH, add_vectors, multiply_tile

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from components.backends.arguments import Array
+from components.backends.arguments import Array, layout
 from components.backends.cuda.source import BFLOAT16
 
 WORKSPACE_BYTES = 32 << 20  # what NVIDIA recommends for Hopper
@@ -29,16 +29,6 @@ _SIGNATURES: dict[str, tuple] = {
     "cublasSetWorkspace_v2": (c_void_p, c_void_p, c_size_t),
     "cublasGemmEx": (c_void_p, *[c_int] * 5, _FACTOR, *_MATRIX, *_MATRIX, _FACTOR, *_MATRIX, c_int, c_int),
 }
-
-
-def _layout(matrix: Array) -> tuple[bool, int]:
-    """Whether a view is the transpose of a row-major matrix, and that matrix's row distance in elements."""
-    (rows, columns), (down, across) = matrix.shape, (stride // matrix.itemsize for stride in matrix.strides)
-    if across == 1 or columns == 1:
-        return False, down if rows > 1 else columns
-    if down == 1 or rows == 1:
-        return True, across
-    raise ValueError("a GEMM operand must be contiguous along one axis")
 
 
 class Cublas:
@@ -66,7 +56,7 @@ class Cublas:
 
     def gemm(self, c: Array, a: Array, b: Array, alpha: float, beta: float, tf32: bool) -> Callable[[], None]:
         """The call that makes c = alpha a b + beta c, with its arguments converted."""
-        (a_transposed, lda), (b_transposed, ldb), (c_transposed, ldc) = _layout(a), _layout(b), _layout(c)
+        (a_transposed, lda), (b_transposed, ldb), (c_transposed, ldc) = layout(a), layout(b), layout(c)
         (m, k), n = a.shape, b.shape[1]
         if c_transposed or b.shape[0] != k or c.shape != (m, n):
             raise ValueError(f"cannot multiply {a.shape} by {b.shape} into {c.shape}")
