@@ -83,20 +83,20 @@ def train(folder: Path) -> None:
 
 
 def driver(folder: Path) -> None:
-    """Minibatches are tiny, so that sixteen replicas fit in one machine. Every run has four rounds."""
+    """Minibatches are tiny, so that sixteen replicas fit in one machine. It watches three rounds."""
     for workers in (2, 4, 8, 16):
         write_corpus(folder, "train", 1)
         frames = len((folder / "train.pdf").read_text().split())
         flags = f"--no-tracking --chunk-width 8 --minibatch-size 2 --epochs {4 * workers * 32 / frames}"
-        peaks = Counter(RssAnon=0, RssShmem=0)
+        peaks = Counter(RssAnon=0, VmHWM=0)
         with training(folder, "tdnnf-1536", workers, f"{flags} --frames-per-round 32") as (job, out):
             while job.poll() is None and len(read_metrics(out)) < 3:
                 rows = [line.split() for line in Path(f"/proc/{job.pid}/status").read_text().splitlines()]
                 peaks |= {row[0][:-1]: int(row[1]) * 1024 for row in rows if row[0][:-1] in peaks}
                 time.sleep(0.02)
-        own, shared = peaks["RssAnon"] / 1e6, peaks["RssShmem"] / 1e6
+        own, resident = peaks["RssAnon"] / 1e6, peaks["VmHWM"] / 1e6
         print(
-            f"{workers} workers: {own:.0f} MB its own, {shared:.0f} MB of Ray's object store mapped",
+            f"{workers} workers: {own:.0f} MB its own, {resident:.0f} MB with what it maps",
             flush=True,
         )
 
@@ -123,7 +123,7 @@ def compute(folder: Path) -> None:
         return seconds("nnet3-compute", "--use-gpu=no", f"--frames-per-chunk={chunk}")
 
     seconds(*DESCANT, "compute")  # the kernels compile once for each installation
-    trials = {chunk: round(kaldi(chunk), 1) for chunk in (150, 400, 2000)}
+    trials = {chunk: round(kaldi(chunk), 1) for chunk in (150, 250, 400)}
     best = min(trials, key=trials.get)
     ours, theirs = zip(*((seconds(*DESCANT, "compute"), kaldi(best)) for _ in range(3)), strict=True)
     print(f"nnet3-compute's seconds by --frames-per-chunk: {trials}")

@@ -18,7 +18,7 @@ from storage.data_dir import Utterance
 from storage.errors import InputError
 
 IVECTOR_CHUNK = 50  # input frames that share an i-vector, as in Kaldi's decoders
-_WINDOW_FRAMES = {"cpu": 3072, "cuda": 16384}
+_WINDOW_FRAMES = {"cpu": 1536, "cuda": 16384}
 _SHORTEST_WINDOW = 64
 
 
