@@ -1,8 +1,8 @@
 """Feature compression beside its peers. Needs Linux, Kaldi on PATH and the `bench` extra.
 
-    python benchmarks/compress.py speed      # the command, decoding, random chunks, size and lilcom
-    python benchmarks/compress.py scaling    # ten times the input
-    python benchmarks/compress.py many       # two million short utterances
+    python -m benchmarks.compress speed      # the command, decoding, random chunks, size and lilcom
+    python -m benchmarks.compress scaling    # ten times the input
+    python -m benchmarks.compress many       # two million short utterances
 
 Inputs are synthetic and are read from the page cache. Rivals take turns, and the best turn counts.
 """
