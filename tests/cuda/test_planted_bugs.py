@@ -45,7 +45,7 @@ BUGS = {
     "swapped arguments": ("backend.py", "norm.epsilon, norm.target_rms", "norm.target_rms, norm.epsilon", layers.normalize),
     "small scratch": ("backend.py", "self.scratch((3, sweep.dim),", "self.scratch((2, sweep.dim),", layers.normalize),
     "swapped transposes": ("cublas.py", "int(b_transposed), int(a_transposed)", "int(a_transposed), int(b_transposed)", layers.gemm),
-    "leading dimension": ("cublas.py", "down if rows > 1 else columns", "columns", layers.gemm),
+    "leading dimension": ("cublas.py", "[c.dtype], ldc", "[c.dtype], n", layers.gemm),
     "TF32 where precise": ("backend.py", " and not precise", "", layers.gemm),
     "struct layout": ("natural_gradient.py", '["i4"] * 4', '["i4"] * 3 + ["i8"]', updates.refresh),
     "small dynamic shared memory": ("natural_gradient.py", "size * (size + 1)", "size * size", updates.refresh),
