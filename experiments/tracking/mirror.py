@@ -15,6 +15,7 @@ from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from experiments.tracking import MAX_TEXT
+from experiments.tracking.database import database_path, ensure_database
 from runner.checkpoint import saved_rounds
 from runner.run_folder import METRICS_FILE, RUN_FILE, Record, read_metrics, read_run
 from runner.version import code_version
@@ -29,8 +30,8 @@ _MODEL_FILES = ("final.mdl", "final.raw", "cmvn_opts", "frame_subsampling_factor
 
 
 def _client(uri: str) -> MlflowClient:
-    if uri.startswith("sqlite:///"):
-        Path(uri.removeprefix("sqlite:///")).parent.mkdir(parents=True, exist_ok=True)
+    if database := database_path(uri):
+        ensure_database(database)
     return MlflowClient(uri)
 
 
@@ -39,10 +40,8 @@ def _experiment(client: MlflowClient, uri: str, name: str | None) -> str:
     if found := client.get_experiment_by_name(name):
         return found.experiment_id
     # Left to itself, MLflow puts artifacts in the current folder, which a Ray job loses.
-    is_sqlite = uri.startswith("sqlite:///")
-    artifacts = (
-        Path(uri.removeprefix("sqlite:///")).resolve().with_name("mlflow-artifacts") if is_sqlite else None
-    )
+    database = database_path(uri)
+    artifacts = database.resolve().with_name("mlflow-artifacts") if database else None
     try:
         return client.create_experiment(name, artifacts.as_uri() if artifacts else None, _TRAINING_VIEW)
     except MlflowException:

@@ -67,6 +67,40 @@ def test_one_run_goes_on_through_a_resume(tiny, tmp_path, descant):
     assert not list((tmp_path / "mlflow-artifacts").rglob("*.pkl"))
 
 
+def test_a_kill_while_the_database_is_made_loses_nothing(tiny, tmp_path, descant):
+    import mlflow
+
+    out = tmp_path / "run"
+    descant("train", *flags(tiny, out=out))
+
+    def is_half_migrated():
+        """Wherever the database is being built, this table tells that its first migration has begun."""
+        return any(b"alembic_version" in file.read_bytes() for file in tmp_path.rglob("mlflow.db"))
+
+    with running_descant("track", out, env={"TMPDIR": str(tmp_path)}):
+        wait_until(is_half_migrated)
+    assert not (out / "mlflow.db").exists()
+    descant("track", out)
+    client = mlflow.MlflowClient(f"sqlite:///{out}/mlflow.db")
+    assert_mirrors(client, only_run(client), out)
+
+
+def test_two_jobs_that_make_one_database_are_both_logged(tiny, tmp_path):
+    import mlflow
+
+    uri = f"sqlite:///{tmp_path}/new/mlflow.db?timeout=30"
+    job, env = ("compress", "--tracking", tiny["train"]), {"MLFLOW_TRACKING_URI": uri}
+    with (
+        running_descant(*job, tmp_path / "first", env=env) as first,
+        running_descant(*job, tmp_path / "second", env=env) as second,
+    ):
+        assert (first.wait(200), second.wait(200)) == (0, 0)
+    client = mlflow.MlflowClient(uri)
+    runs = client.search_runs([client.get_experiment_by_name("descant").experiment_id])
+    assert [run.info.status for run in runs] == ["FINISHED"] * 2
+    assert not list((tmp_path / "new").glob("*timeout*"))
+
+
 @contextmanager
 def mlflow_server(folder, port):
     def is_up():
