@@ -28,10 +28,10 @@ from components.formats.files import network_from_text, save_model
 from components.formats.fst import Fst, fst_bytes
 from components.formats.nnet3 import Model
 from components.formats.supervision import read_example
-from components.graph.execute import Executor
 from components.graph.network import Network
-from components.objectives.chain.numerator import Numerators, Trellis
-from components.update import StepSettings, Trainer
+from components.objectives.chain.numerator import Trellis, merge_numerators
+from components.planner.execution import Executor
+from components.training.trainer import StepSettings, Trainer
 from runner import chain_records
 from runner.cegs import read_minibatches
 from runner.chain import ChainOptions, load_objective
@@ -116,7 +116,7 @@ class Descant:
     def turn(self, steps: int) -> float:
         began = time.process_time()
         for batch, records in itertools.islice(self.work, steps):
-            numerators = Numerators.merge([chain_records.decode(r)[0] for r in records], batch.frames)
+            numerators = merge_numerators([chain_records.decode(r)[0] for r in records], batch.frames)
             self.trainer.step(replace(batch, supervision=numerators), StepSettings(RATE), self.rng)
         seconds = (time.process_time() - began) / steps
         assert not self.trainer.take_counts()[2], "an update was dropped"

@@ -62,10 +62,11 @@ class Work:
 
 def descant_step(work: Work, name: str, device: str, precision: str) -> tuple[Callable, Callable, Callable]:
     """The step, a wait for the device, and the device's peak memory."""
-    from components.backends.selection import open_backend
-    from components.graph.execute import Executor, Minibatch
+    from components.checks.startup import open_backend
     from components.objectives.cross_entropy import CrossEntropy, Labels
-    from components.update import StepSettings, Trainer
+    from components.planner.execution import Executor
+    from components.planner.minibatch import Minibatch
+    from components.training.trainer import StepSettings, Trainer
 
     ops, rng = open_backend(device, precision, work.network), np.random.default_rng(0)
     with ops.active():

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from components.options import Options, numbered_lines
+from components.layers.base.options import Options, numbered_lines
 
 
 class Spliced(nn.Linear):

@@ -11,22 +11,23 @@ from collections.abc import Callable
 
 import numpy as np
 
+from components.backends.devices import gpu_count, open_device
+from components.backends.natural_gradient import EAGER_STEPS
 from components.backends.reference import Backend
-from components.backends.selection import gpu_count, open_backend, open_device
 from components.checks import operations, updates
 from components.checks.agreement import ROUNDING, Agreement, compare
+from components.checks.startup import open_backend
 from components.checks.step import compare_steps, random_minibatch, take_step, tdnnf
-from components.graph.execute import Executor
-from components.natural_gradient import EAGER_STEPS
 from components.objectives.cross_entropy import CrossEntropy
-from components.update import StepSettings, Trainer
+from components.planner.execution import Executor
+from components.training.trainer import StepSettings, Trainer
 from storage.errors import InputError
 
 DEVICES = ("auto", "cpu", "cuda")
 
 _SHAPES = [(7, 5, 37), (19, 9, 132)]
 # dim, bottleneck, layers and outputs; then chunks and frames
-_TIMED = {"cpu": ((256, 64, 4, 512), (16, 50)), "cuda": ((1536, 160, 16, 6024), (64, 150))}
+TIMED_SIZES = {"cpu": ((256, 64, 4, 512), (16, 50)), "cuda": ((1536, 160, 16, 6024), (64, 150))}
 _TIMED_STEPS = 12
 
 
@@ -99,7 +100,7 @@ def examine(device: str = "auto", precision: str = "tf32") -> bool:
         _line(label, fact)
     verdicts = [check_backend(ops, own_precision) for ops, own_precision in backends.items()]
     if verdicts[0]:
-        sizes, minibatch = _TIMED[device]
+        sizes, minibatch = TIMED_SIZES[device]
         try:
             _line("speed", measure_speed(next(iter(backends)), sizes, *minibatch))
         except InputError as error:

@@ -10,8 +10,8 @@ from typing import Any
 import ray
 from ray.exceptions import ObjectLostError, RayError, RayTaskError
 
-from components.parameters import Weights
-from components.update import Memory
+from components.graph.weights import Weights
+from components.training.trainer import TrainerState
 from runner import averaging
 from runner.events import Listener, Notice, RunError
 from runner.placement import Placement
@@ -35,7 +35,7 @@ class _Worker:
             raise InputError(f"the worker on {socket.gethostname()} cannot start: {error}") from error
         return self.replica.describe()
 
-    def train(self, start: Weights, job: Job, held: list[ray.ObjectRef]) -> tuple[Any, Weights, Memory]:
+    def train(self, start: Weights, job: Job, held: list[ray.ObjectRef]) -> tuple[Any, Weights, TrainerState]:
         """`held` wraps the memory's reference, so that losing it with its node does not fail the job."""
         memory = _fetch(held[0]) if held else None
         report, change, after = self.replica.train(start, job, memory)
@@ -219,10 +219,10 @@ class ActorPool(Pool):
         calls = [_Call("scoring", "call", (method, shared, *each)) for each in arguments]
         return [result[0] for result in self._dispatch(calls)]
 
-    def memory(self, slot: int) -> Memory | None:
+    def memory(self, slot: int) -> TrainerState | None:
         return _fetch(self._memories[slot]) if slot in self._memories else None
 
-    def set_memory(self, slot: int, memory: Memory) -> None:
+    def set_memory(self, slot: int, memory: TrainerState) -> None:
         self._memories[slot] = ray.put(memory)
 
     def close(self) -> None:

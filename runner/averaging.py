@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from components.parameters import Weights
+from components.graph.weights import Weights
 from runner.replica import Report
 
 _OBJECTIVE_MARGIN = 1.0  # Kaldi's

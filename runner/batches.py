@@ -11,7 +11,7 @@ import numpy as np
 
 from components.backends.arguments import Chunks
 from components.backends.reference import Backend
-from components.graph.execute import Minibatch, input_span
+from components.planner.minibatch import Minibatch, input_span
 from runner.chunks import ChunkSource
 from runner.sampling import Draw, Sampler, scramble
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from components.backends.reference import Backend
 from components.formats.supervision import Example, read_example
-from components.graph.execute import Executor, Minibatch, input_span
 from components.graph.network import Network
-from components.layers.base import require
-from components.objectives.chain.numerator import Numerators, Trellis
+from components.objectives.chain.numerator import Trellis, merge_numerators
+from components.planner.execution import Executor
+from components.planner.minibatch import Minibatch, input_span
 from runner.chain import ChainOptions, load_objective
-from storage.errors import blame
+from storage.errors import blame, require
 from storage.location import Folder
 from storage.tables import read_table
 
@@ -45,7 +45,7 @@ def _inputs(example: Example, network: Network, span: range) -> dict[str, np.nda
 def _merge(chunks: Sequence[Chunk], stride: int, derivative_weights: bool) -> Minibatch:
     inputs, trellises, weights = zip(*chunks, strict=True)
     frames = trellises[0].frames
-    numerators = Numerators.merge(
+    numerators = merge_numerators(
         trellises, frames, np.stack(weights, axis=1) if derivative_weights else None
     )
     stacked = {name: np.stack([own[name] for own in inputs], axis=1) for name in inputs[0]}

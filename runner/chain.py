@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from components.backends.chain_arguments import Coefficients, Numerators
 from components.formats.fst import load_fst, read_fst
-from components.layers.base import require
-from components.objectives.chain.denominator import Denominator
-from components.objectives.chain.numerator import Numerators, Trellis
+from components.objectives.chain.denominator import denominator_from_fst
+from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.objectives.chain.objective import Chain, frame_posteriors
-from components.objectives.chain.scorer import Coefficients
 from components.objectives.cross_entropy import Labels
 from runner import chain_store
 from runner.chain_cuts import Cutter
@@ -23,7 +22,7 @@ from runner.chain_records import decode
 from runner.chain_store import FIRST, FRAMES, UTTERANCE
 from runner.chunks import ChunkSource, Cut, Group
 from storage import arrays
-from storage.errors import blame
+from storage.errors import blame, require
 from storage.location import Folder
 from storage.shards import Records
 from storage.specifiers import parse_rspecifier
@@ -46,7 +45,7 @@ class ChainOptions:
 def load_objective(den_fst: str, pdf_count: int, options: ChainOptions) -> Chain:
     fst = load_fst(den_fst)
     with blame(den_fst):
-        graph = Denominator.from_fst(fst, pdf_count)
+        graph = denominator_from_fst(fst, pdf_count)
     coefficients = options.leaky_hmm, options.xent_regularize, options.output_l2, options.out_of_range
     return Chain(graph, Coefficients(*coefficients))
 
@@ -96,7 +95,7 @@ class ChainChunks(ChunkSource):
         for index in np.flatnonzero(live):
             trellises[index], own = decode(self._records.blob(numbers[index]))
             weights[: len(own), index] = own
-        numerators = Numerators.merge(trellises, frames, weights if self.options.derivative_weights else None)
+        numerators = merge_numerators(trellises, frames, weights if self.options.derivative_weights else None)
         shift = (pass_number + self.stride // 2) % self.stride - self.stride // 2  # 0, +1, -1 for stride 3
         rows = self._chunks[numbers].astype(np.int64)
         starts = rows[:, FIRST] * self.stride + shift

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from components.backends.chain_arguments import PDF
 from components.formats.fst import Fst
 from components.objectives.chain.normalization import Normalizer
-from components.objectives.chain.numerator import PDF, Trellis
+from components.objectives.chain.numerator import Trellis
 from runner.chain_cuts import Piece
 from storage.errors import InputError, blame
 

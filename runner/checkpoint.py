@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from components.parameters import Weights
-from components.update import Memory
+from components.graph.weights import Weights
+from components.training.trainer import TrainerState
 from runner.events import Listener, Notice
 from storage.errors import InputError
 from storage.location import Folder
@@ -74,14 +74,14 @@ class Checkpoints:
             raise InputError(f"{self.folder.url_of(name)} belongs to another network")
         return header, arrays
 
-    def save(self, state: State, slots: int, memory_of: Callable[[int], Memory | None]) -> None:
+    def save(self, state: State, slots: int, memory_of: Callable[[int], TrainerState | None]) -> None:
         """Memories are fetched one at a time, so the driver never holds them all."""
 
         def arrays() -> Iterator[tuple[str, np.ndarray]]:
             yield from vars(state.model).items()
             yield "velocity", state.velocity.parameters
             for slot in range(slots):
-                memory = memory_of(slot) or Memory(0, np.zeros(0, np.uint8))
+                memory = memory_of(slot) or TrainerState(0, np.zeros(0, np.uint8))
                 yield f"steps-{slot}", np.array(memory.steps)
                 yield f"preconditioners-{slot}", memory.preconditioners
 
@@ -92,7 +92,7 @@ class Checkpoints:
         for old in saved_rounds(self.folder)[:-_KEPT]:
             self.folder.delete(f"round-{old:06}.zip")
 
-    def latest(self, like: Weights) -> tuple[State, dict[int, Memory]] | None:
+    def latest(self, like: Weights) -> tuple[State, dict[int, TrainerState]] | None:
         """The newest whole checkpoint. Damaged ones are set aside, so that they cannot outlive good ones."""
         for name in self.folder.names():
             if name.endswith(".partial"):
@@ -110,7 +110,7 @@ class Checkpoints:
                 model, velocity, **{f.name: header[f.name] for f in fields(State) if f.name in header}
             )
             memories = {
-                slot: Memory(int(arrays[f"steps-{slot}"]), arrays[f"preconditioners-{slot}"])
+                slot: TrainerState(int(arrays[f"steps-{slot}"]), arrays[f"preconditioners-{slot}"])
                 for slot in range(header["slots"])
             }
             return state, memories

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from components.parameters import Weights, dot
-from components.update import StepSettings
+from components.graph.weights import Weights, dot
+from components.training.trainer import StepSettings
 from runner import averaging, schedule
 from runner.checkpoint import Checkpoints, State
 from runner.defaults import Choices

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from components.graph.network import Network
-from components.graph.site import Mode
+from components.steps.call import Mode
 from runner.batches import Dataset
 from runner.defaults import CHAIN_WIDTHS
 from runner.features import check_features, choose_cmvn

@@ -3,8 +3,7 @@
 import re
 
 from components.graph.network import Network
-from components.layers.base import require
-from storage.errors import InputError
+from storage.errors import InputError, require
 from storage.location import Folder
 from storage.streams import is_command
 

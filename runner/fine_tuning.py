@@ -8,11 +8,11 @@ import numpy as np
 
 from components.graph.network import Network
 from components.layers.affine import TrainedProduct
-from components.layers.base import Component, require
-from components.layers.batch_norm import BatchNorm
+from components.layers.base.component import Component
+from components.layers.base.options import Options
 from components.layers.nonlinear import Nonlinear
-from components.options import Options
 from runner.settings import Settings
+from storage.errors import require
 
 
 def _matching(names: Iterable[str], pattern: str, flag: str) -> list[str]:
@@ -37,8 +37,8 @@ def with_frozen_statistics(network: Network, rates: dict[str, float]) -> Network
     """A copy to train, in which a frozen batch-norm keeps using the statistics that it came with."""
     network = copy.deepcopy(network)
     for name, component in network.components.items():
-        if isinstance(component, BatchNorm) and rates.get(name) == 0 and component.count:
-            component.test_mode = True
+        if rates.get(name) == 0:
+            component.fix_statistics()
     return network
 
 

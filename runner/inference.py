@@ -6,16 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
+from components.backends.devices import gpu_count
 from components.backends.reference import Backend
-from components.backends.selection import gpu_count, open_backend
+from components.checks.startup import open_backend
 from components.formats.files import load_model
-from components.graph.execute import Executor, Minibatch, input_span
 from components.graph.network import Network
-from components.layers.base import require
 from components.objectives.outputs import KeepOutput, Kept
+from components.planner.execution import Executor
+from components.planner.minibatch import Minibatch, input_span
 from runner.features import beside, check_features
 from storage.data_dir import Utterance
-from storage.errors import InputError
+from storage.errors import InputError, require
 
 IVECTOR_CHUNK = 50  # input frames that share an i-vector, as in Kaldi's decoders
 _WINDOW_FRAMES = {"cpu": 1536, "cuda": 16384}

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from components.parameters import Weights
-from components.update import Memory
+from components.graph.weights import Weights
+from components.training.trainer import TrainerState
 from runner import averaging
 from runner.events import Listener, Notice
 from runner.replica import Job, Replica, ReplicaSpec, Report
@@ -33,10 +33,10 @@ class Pool(ABC):
         """Call a replica's `method` with `weights` and each tuple of arguments."""
 
     @abstractmethod
-    def memory(self, slot: int) -> Memory | None: ...
+    def memory(self, slot: int) -> TrainerState | None: ...
 
     @abstractmethod
-    def set_memory(self, slot: int, memory: Memory) -> None: ...
+    def set_memory(self, slot: int, memory: TrainerState) -> None: ...
 
 
 class LocalPool(Pool):
@@ -47,8 +47,8 @@ class LocalPool(Pool):
         self.backend, warnings = self._replica.describe()
         for warning in warnings:
             tell(Notice(warning, "backend"))
-        self._memories: dict[int, Memory] = {}
-        self._results: list[tuple[Report, Weights, Memory]] = []
+        self._memories: dict[int, TrainerState] = {}
+        self._results: list[tuple[Report, Weights, TrainerState]] = []
 
     def ready(self) -> int:
         return 1
@@ -65,8 +65,8 @@ class LocalPool(Pool):
     def map(self, method: str, weights: Weights, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         return [getattr(self._replica, method)(weights, *each) for each in arguments]
 
-    def memory(self, slot: int) -> Memory | None:
+    def memory(self, slot: int) -> TrainerState | None:
         return self._memories.get(slot)
 
-    def set_memory(self, slot: int, memory: Memory) -> None:
+    def set_memory(self, slot: int, memory: TrainerState) -> None:
         self._memories[slot] = memory

@@ -10,11 +10,10 @@ from components.backends.reference import Backend
 from components.formats import config, files, xconfig
 from components.formats.nnet3 import Model
 from components.formats.transition_model import TransitionModel
-from components.graph.execute import Minibatch
 from components.graph.network import Network
-from components.layers.base import require
-from components.lda import build_network
-from components.options import numbered_lines
+from components.layers.base.options import numbered_lines
+from components.planner.minibatch import Minibatch
+from components.training.lda import build_network
 from runner import fine_tuning
 from runner.batches import Dataset
 from runner.chunks import ChunkSource
@@ -25,7 +24,7 @@ from runner.features import check_features
 from runner.frame_chunks import FrameChunks, store_targets
 from runner.settings import Settings
 from runner.targets import alignment_folder
-from storage.errors import InputError, blame
+from storage.errors import InputError, blame, require
 from storage.location import Folder
 from storage.specifiers import parse_rspecifier
 from storage.store import Store, is_store

@@ -8,14 +8,14 @@ import numba
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from components.backends.selection import open_backend
-from components.graph.execute import Executor, Minibatch
+from components.checks.startup import open_backend
 from components.graph.network import Network
-from components.graph.site import Mode
-from components.layers.nonlinear import Nonlinear
+from components.graph.weights import Weights
 from components.objectives.outputs import KeepOutput, Kept
-from components.parameters import Weights
-from components.update import Memory, StepSettings, Trainer
+from components.planner.execution import Executor
+from components.planner.minibatch import Minibatch
+from components.steps.call import Mode
+from components.training.trainer import StepSettings, Trainer, TrainerState
 from runner.batches import Dataset, ahead
 from runner.sampling import Draw
 
@@ -89,7 +89,9 @@ class Replica:
     def _minibatches(self, name: str, draws: Iterable[Draw]) -> Iterator[Minibatch]:
         return ahead(lambda draw: self._minibatch(self.spec.datasets[name], draw), draws)
 
-    def train(self, start: Weights, job: Job, memory: Memory | None) -> tuple[Report, Weights, Memory]:
+    def train(
+        self, start: Weights, job: Job, memory: TrainerState | None
+    ) -> tuple[Report, Weights, TrainerState]:
         """Returns the change to the model, so that what is frozen stays exact through averaging."""
         dataset, began = self.spec.datasets["train"], time.perf_counter()
         draws = dataset.sampler.draws(job.minibatches)
@@ -110,7 +112,7 @@ class Replica:
             totals = self.executor.take_totals(self.objective)
             busy = time.perf_counter() - began - waited
             hits, overall, dropped = self.trainer.take_counts()
-            change, memory = self.executor.weights().add(start, -1.0), self.trainer.memory()
+            change, memory = self.executor.weights().add(start, -1.0), self.trainer.state()
         squared = change.dot(change) if np.isfinite(change.statistics).all() else np.nan
         return Report(totals, len(draws), dropped, squared, hits, overall, waited, busy), change, memory
 
@@ -118,7 +120,7 @@ class Replica:
         """Self-repair should judge a unit by this job alone."""
         statistics = statistics.copy()
         for name, component in self.network.components.items():
-            if isinstance(component, Nonlinear):
+            if component.statistics_last_one_job:
                 self.network.statistics_of(name, statistics)[:] = 0
         return statistics
 

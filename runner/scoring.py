@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from components.graph.site import Mode
-from components.parameters import Weights
+from components.graph.weights import Weights
+from components.steps.call import Mode
 from runner.pool import Pool
 from runner.replica import ReplicaSpec, Totals
 
@@ -70,7 +70,7 @@ class Scoring:
         """The same model, with the statistics that it really has on the training data."""
         network, blank = self.spec.network, weights.copy()
         for name, component in network.components.items():
-            if not getattr(component, "test_mode", False):
+            if not component.has_fixed_statistics:
                 network.statistics_of(name, blank.statistics)[:] = 0
         parts = self._score(blank, "probe", min(_CALIBRATION_FRAMES, self.budget / 8), Mode.CALIBRATE)[1]
         gathered = sum(part - blank.statistics for part in parts)

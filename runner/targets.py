@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from components.formats.files import load_transition_model
-from components.layers.base import require
-from storage.errors import InputError, blame
+from storage.errors import InputError, blame, require
 from storage.location import Folder
 from storage.specifiers import is_specifier
 from storage.streams import is_command

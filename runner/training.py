@@ -7,12 +7,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from typing import Any
 
-from components.backends.selection import gpu_count
+from components.backends.devices import gpu_count
 from components.formats.files import model_bytes
 from components.formats.nnet3 import Model
 from components.graph.network import Network
-from components.layers.base import require
-from components.parameters import Weights
+from components.graph.weights import Weights
 from runner import defaults, fine_tuning, outputs, preparation
 from runner.checkpoint import Checkpoints, State
 from runner.cluster import cluster_address, connect
@@ -26,7 +25,7 @@ from runner.run_folder import MetricsWriter, Record, read_run, write_run
 from runner.schedule import DropoutSchedule
 from runner.settings import Settings
 from runner.version import code_version
-from storage.errors import InputError
+from storage.errors import InputError, require
 from storage.location import Folder
 
 # A run's position in its data means nothing if any of these changes.
@@ -250,10 +249,9 @@ class _Run:
         """The network as it is saved: with these weights, and the rates and dropout of the last round."""
         network.weights.assign(weights)
         for component in network.components.values():
-            if hasattr(component, "learning_rate_factor") and hasattr(component, "learning_rate"):
-                component.learning_rate = self.choices.final_lr * component.learning_rate_factor
-            if self.choices.dropout_schedule and hasattr(component, "dropout_proportion"):
-                component.dropout_proportion = DropoutSchedule.parse(self.choices.dropout_schedule).at(1.0)
+            component.set_learning_rate(self.choices.final_lr)
+            if self.choices.dropout_schedule:
+                component.set_dropout(DropoutSchedule.parse(self.choices.dropout_schedule).at(1.0))
         return network
 
     def _finish(self, network: Network, driver: Driver) -> Record:

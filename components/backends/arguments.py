@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-Array = Any  # of NumPy or CuPy, whichever the backend uses
+from components.matrix.arrays import Array
 
 
 class Control(IntEnum):
@@ -96,6 +96,16 @@ class UpdateTable:
     gains: Array  # float64 (blocks,): natural gradient's rescaling of the gradient
     controls: Array
     counts: Array  # float64 (blocks + 2,): max-change hits by block, then of the whole, then dropped updates
+
+
+class Workspace(Protocol):
+    """Where an operation gets large temporary buffers while it is recorded. `Arena` is one."""
+
+    def take(self, shape: Sequence[int], dtype: Any = None) -> Array: ...
+
+    def release(self, buffer: Array) -> None: ...
+
+    def constant(self, values: np.ndarray, dtype: Any = np.int32) -> Array: ...
 
 
 def layout(matrix: Array) -> tuple[bool, int]:

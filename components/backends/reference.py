@@ -1,67 +1,37 @@
 """The operations, as plain array code for NumPy or CuPy. This defines what is right.
 
 The tuned backends override these methods, and are tested against them. Activations are contiguous
-(time, batch, dim) arrays. Two-dimensional arguments may be views with any distance between rows.
+(time, batch, dim) arrays.
 """
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from components import matrix
+from components.backends.algebra import Algebra
 from components.backends.arguments import (
     Activation,
     ActivationKind,
-    Array,
     Chunks,
     Control,
     Normalization,
-    TimeMap,
     UpdateTable,
+    Workspace,
 )
-from components.backends.recording import Recorder, recorded
+from components.backends.chain_arguments import ChainProblem
+from components.backends.chain_reference import score_chain
+from components.backends.natural_gradient import PreconditionedGradient, Preconditioner
+from components.backends.recording import recorded
+from components.backends.update_reference import apply_update
+from components.matrix.arrays import Array
 
-if TYPE_CHECKING:
-    from components.natural_gradient import Preconditioner, Sandwich
 
-__all__ = ["Array", "Backend"]
-
-
-class Backend(Recorder):
+class Backend(Algebra):
     name = "reference"
 
-    def __init__(self, xp: Any = np, dtype: Any = np.float32) -> None:
-        self.xp = xp
-        self.dtype = np.dtype(dtype)  # of parameters and gradients
-        self.activation_dtype = self.dtype
-        self.notices: list[str] = []  # what the user must hear, such as a fall back to a slower tier
-
-    # Memory. These act at once, and are never recorded.
-
-    def empty(self, shape: Sequence[int], dtype: Any = None) -> Array:
-        return self.xp.empty(shape, dtype or self.dtype)
-
-    def to_device(self, host: np.ndarray) -> Array:
-        array = self.empty(host.shape, host.dtype)
-        self.upload(array, host)
-        return array
-
-    def zeros(self, shape: Sequence[int], dtype: Any = None) -> Array:
-        return self.to_device(np.zeros(shape, dtype or self.dtype))
-
-    def upload(self, target: Array, host: np.ndarray) -> None:
-        """Overwrite a contiguous array, converting the type. The caller may reuse `host` straight away."""
-        target[...] = self.xp.asarray(host)
-
-    def to_host(self, array: Array) -> np.ndarray:
-        """A copy of a contiguous array, once all earlier work is done."""
-        return array.copy() if self.xp is np else array.get()
-
-    def active(self) -> AbstractContextManager[object]:
-        """Encloses a stretch of work, for a backend that has a stream to select or errors to translate."""
-        return nullcontext()
+    # Features. These act at once, and are never recorded.
 
     def stage_chunks(self, chunks: Chunks) -> Any:
         """The part of feeding features that another thread can do ahead of the step."""
@@ -77,75 +47,6 @@ class Backend(Recorder):
     def feed(self, target: Array, staged: Any) -> None:
         """Overwrite `target` with what `stage_chunks` returned, or with a host array."""
         self.upload(target, staged)
-
-    # Copies and products
-
-    @recorded
-    def fill(self, target: Array, value: float) -> None:
-        """`target` is two-dimensional."""
-        target[...] = value
-
-    @recorded
-    def scaled_copy(self, target: Array, source: Array, scale: float = 1.0, accumulate: bool = False) -> None:
-        """Of two-dimensional arrays."""
-        matrix.accumulate(target, source, scale, float(accumulate))
-
-    @recorded
-    def copy_times(
-        self, target: Array, source: Array, times: TimeMap, scale: float, accumulate: bool
-    ) -> None:
-        """Both arrays may be column ranges of activations. Times that the map omits are left alone."""
-        xp = self.xp
-        sums = xp.zeros((len(times.targets), *source.shape[1:]), self.dtype)
-        owners = xp.searchsorted(times.starts, xp.arange(len(times.sources)), side="right") - 1
-        matrix.add_to_rows(sums, matrix.take_rows(source, times.sources), owners, scale)
-        if accumulate:
-            matrix.add_to_rows(target, sums, times.targets)
-        else:
-            target[times.targets] = sums
-
-    @recorded
-    def gemm(
-        self, c: Array, a: Array, b: Array, alpha: float = 1.0, beta: float = 0.0, precise: bool = False
-    ) -> None:
-        """c = alpha a b + beta c. a and b may be transposed views. `precise` forbids reduced precision."""
-        matrix.gemm(c, a, b, alpha, beta)
-
-    @recorded
-    def set_rows(self, target: Array, column: Array) -> None:
-        """Each row of `target` becomes the (dim, 1) view `column`."""
-        matrix.set_rows_from_vector(target, column[:, 0])
-
-    def affine(self, c: Array, a: Array, b: Array, column: Array) -> None:
-        """c = a b, with the (dim, 1) view `column` added to each row."""
-        self.set_rows(c, column)
-        self.gemm(c, a, b, beta=1.0)
-
-    def convolve(self, c: Array, a: Array, taps: tuple[Array, Array], column: Array | None) -> None:
-        """c = a[:-shift] taps[0] + a[shift:] taps[1], plus any `column`. `a` is longer than c by `shift`."""
-        if column is None:
-            self.gemm(c, a[: len(c)], taps[0])
-        else:
-            self.affine(c, a[: len(c)], taps[0], column)
-        self.gemm(c, a[-len(c) :], taps[1], beta=1.0)
-
-    def convolve_back(self, c: Array, a: Array, taps: tuple[Array, Array], accumulate: bool) -> None:
-        """The first rows of c get a taps[0], and the last get a taps[1]. The two overlap."""
-        if not accumulate:
-            self.fill(c[len(a) :], 0.0)
-        self.gemm(c[: len(a)], a, taps[0], beta=float(accumulate))
-        self.gemm(c[-len(a) :], a, taps[1], beta=1.0)
-
-    @recorded
-    def column_sums(self, column: Array, source: Array) -> None:
-        """The (dim, 1) view `column` becomes the sum of the rows of `source`."""
-        column[:, 0] = source.sum(axis=0, dtype=np.float64)
-
-    @recorded
-    def sum_squares(self, total: Array, source: Array, weights: Array, start: float | None) -> None:
-        """The float64 total[0] becomes `start` (None: itself) plus each time's weighted sum of squares."""
-        squares = self.xp.square(source, dtype=np.float64).sum(axis=(1, 2))
-        total[...] = (total if start is None else start) + (squares * weights).sum()
 
     # Layers
 
@@ -285,53 +186,36 @@ class Backend(Recorder):
             frames = xp.arange(frame_weights.size).reshape(*frame_weights.shape, 1)
             matrix.add_elements(dx.reshape(-1, x.shape[-1]), frames, labels, weights)
 
+    def chain(self, problem: ChainProblem, totals: Array, workspace: Workspace) -> None:
+        """The chain objective and its derivatives.
+
+        The float64 `totals` gains the weight, the objective, the unscaled xent term and the L2 term.
+        A minibatch with a score that is not finite adds nothing to them, and gets NaN derivatives.
+        """
+        self.emit(score_chain, self, problem, totals)
+
     # The update
 
-    def precondition(self, sandwiches: Sequence["Sandwich"]) -> None:
+    def precondition(self, layers: Sequence[PreconditionedGradient]) -> None:
         """Turn every layer's gradient into its natural gradient, and set its gain."""
-        for sandwich in sandwiches:
-            sandwich.project(self)
-            self.set_gain(sandwich)
+        for layer in layers:
+            layer.project(self)
+            self.set_gain(layer)
 
     @recorded
-    def set_gain(self, sandwich: "Sandwich") -> None:
-        sandwich.gain[...] = 1
-        for side in sandwich.sides:
-            sandwich.gain[...] *= side.gain(self.xp)
+    def set_gain(self, layer: PreconditionedGradient) -> None:
+        layer.gain[...] = 1
+        for side in layer.sides:
+            layer.gain[...] *= side.gain(self.xp)
 
-    def refresh(self, preconditioners: Sequence[tuple["Preconditioner", int]]) -> None:
+    def refresh(self, preconditioners: Sequence[tuple[Preconditioner, int]]) -> None:
         """Move each estimate toward the minibatch that it last measured, which had so many rows."""
         for preconditioner, rows in preconditioners:
             self.emit(preconditioner.refresh, self, rows)
 
-    @recorded
     def update(self, table: UpdateTable) -> None:
         """L2, momentum, max-change by block and then overall. An update that is not finite is dropped."""
-        controls, rules, gains = map(self.to_host, (table.controls, table.rules, table.gains))
-        rate, step_scale = controls[Control.LEARNING_RATE], controls[Control.STEP_SCALE]
-        blocks = [slice(*bounds) for bounds in self.to_host(table.bounds).tolist()]
-        changes, norms, counts = [], [], np.zeros(len(blocks) + 2)
-        for index, (block, (factor, l2, limit, momentum)) in enumerate(zip(blocks, rules, strict=True)):
-            decay = 2 * l2 * controls[Control.L2_COUNT] * table.parameters[block]
-            change = rate * factor * (gains[index] * table.gradient[block] - decay)
-            if table.velocity is not None:
-                change += momentum * table.velocity[block]
-                table.velocity[block] = change
-            norm = (1 - momentum) * float(self.xp.linalg.norm(change))
-            counts[index] = 0 < limit < norm
-            clip = limit / norm if counts[index] else 1
-            changes.append(change * ((1 - momentum) * clip))
-            norms.append(norm * clip)
-        total, limit = float(np.linalg.norm(norms)), controls[Control.MAX_CHANGE]
-        counts[-2] = 0 < limit < total
-        if np.isfinite(total):
-            for block, change in zip(blocks, changes, strict=True):
-                table.parameters[block] += change * (step_scale * (limit / total if counts[-2] else 1))
-        else:
-            counts[:-1], counts[-1] = 0, 1
-            if table.velocity is not None:
-                table.velocity[...] = 0
-        table.counts[...] += self.xp.asarray(counts)
+        self.emit(apply_update, self, table)
 
     @recorded
     def orthonormal_step(self, gram: Array, scale: float) -> None:

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from components.backends.arguments import Array, Control
+from components.backends.arguments import Control
 from components.backends.reference import Backend
+from components.matrix.arrays import Array
 
 Shape = tuple[int, int, int]  # times, batch, dim
 

@@ -19,7 +19,8 @@ from components.backends.arguments import (
     TimeMap,
 )
 from components.checks.agreement import ROUNDING, SINGLE, Bench, Result
-from components.graph.site import rows
+from components.checks.chain import chain
+from components.steps.call import rows
 from storage.compressed import CompressedMatrix
 
 Results = Iterator[Result]
@@ -214,4 +215,5 @@ CASES = (
     dropout,
     log_softmax,
     cross_entropy,
+    chain,
 )

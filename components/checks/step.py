@@ -7,13 +7,14 @@ import numpy as np
 from components.backends.reference import Backend
 from components.checks.agreement import Agreement, worst
 from components.formats.files import network_from_text
-from components.graph.execute import Executor, Minibatch, input_span
 from components.graph.network import Network
-from components.layers.affine import Product
+from components.graph.weights import Weights
+from components.layers.base.product import Product
 from components.layers.nonlinear import Relu
 from components.objectives.cross_entropy import CrossEntropy, Labels
-from components.parameters import Weights
-from components.update import StepSettings, Trainer
+from components.planner.execution import Executor
+from components.planner.minibatch import Minibatch, input_span
+from components.training.trainer import StepSettings, Trainer
 
 # Of the objective and of the update. They leave room for deep networks; operations are judged closely.
 TOLERANCES = {"fp32": (1e-4, 0.01), "tf32": (2e-3, 0.1), "bf16": (2e-2, 0.4)}

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from components.backends.arguments import Control, UpdateTable
+from components.backends.natural_gradient import Estimation, PreconditionedGradient, Preconditioner
 from components.checks.agreement import ROUNDING, Bench, Result
-from components.natural_gradient import Estimation, Preconditioner, Sandwich, padded
+from components.rounding import padded
 
 Results = Iterator[Result]
 
@@ -37,21 +38,23 @@ def precondition(bench: Bench) -> Results:
     ops, (first, second, third) = bench.ops, _sizes(bench)
     pairs = [(first, second), (second, first), (third, None), (None, first)]
     gains, scratch = bench.put([5] * len(pairs), np.float64), ops.empty(((sum(bench.shape) + 8) ** 2,))
-    gradients, sandwiches = [], []
+    gradients, layers = [], []
     for index, pair in enumerate(pairs):
         inputs, outputs = (preconditioner(bench, *size) if size else None for size in pair)
         columns, rows = (size[0] if size else 1 for size in pair)
         gradients.append(bench.normal(rows, padded(columns)))
-        sandwiches.append(
-            Sandwich(gradients[-1][:, :columns], inputs, outputs, gains[index : index + 1], scratch)
+        layers.append(
+            PreconditionedGradient(
+                gradients[-1][:, :columns], inputs, outputs, gains[index : index + 1], scratch
+            )
         )
-        for side in sandwiches[-1].sides:
+        for side in layers[-1].sides:
             basis = bench.rng.standard_normal(side.basis.shape) / (2 * side.estimation.dim) ** 0.5
             basis[:, side.estimation.dim :] = 0
             ops.upload(side.basis, basis)
             ops.upload(side.overlap, basis @ basis.T)
             measure(bench, side, bench.rng.standard_normal((30, side.estimation.dim)) * (index != 2))
-    ops.precondition(sandwiches)
+    ops.precondition(layers)
     yield from map(bench.result, (*gradients, gains))
 
 

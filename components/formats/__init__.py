@@ -1,0 +1,1 @@
+"""Model, network and supervision files."""

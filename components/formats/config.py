@@ -6,9 +6,9 @@ import numpy as np
 
 from components.graph.descriptor import NAME, node, parse_descriptor
 from components.graph.network import Network, Node
-from components.layers.base import TYPES, Budget, Component, require
-from components.options import Options, parse_dim, parse_int
-from storage.errors import InputError, blame
+from components.layers.base.component import TYPES, Budget, Component
+from components.layers.base.options import Options, parse_dim, parse_int
+from storage.errors import InputError, blame, require
 
 KINDS = ("component", "input-node", "component-node", "dim-range-node", "output-node")
 

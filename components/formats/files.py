@@ -9,14 +9,16 @@ from typing import BinaryIO
 
 import numpy as np
 
-from components.formats import config, nnet1, nnet1_export, nnet1_prototype, xconfig
+from components.formats import config, xconfig
+from components.formats.nnet1 import export as nnet1_export
+from components.formats.nnet1 import model as nnet1
+from components.formats.nnet1 import prototype as nnet1_prototype
 from components.formats.nnet3 import Model, read_model, write_model
 from components.formats.transition_model import TransitionModel
 from components.graph.network import Network
-from components.layers.base import require
+from components.layers.base.options import numbered_lines
 from components.layers.nonlinear import Nonlinear, Softmax, TrainedSoftmax
-from components.options import numbered_lines
-from storage.errors import InputError, blame
+from storage.errors import InputError, blame, require
 from storage.streams import open_input, open_named_input, open_output
 from storage.wire import Reader, Writer
 
@@ -61,10 +63,6 @@ def initialize_model(path: str | Path, seed: int = 0) -> Model:
     text = read_network_text(path)
     with blame(path):
         return Model(network_from_text(text, seed), nnet1=_is_prototype(text))
-
-
-def initialize_network(path: str | Path, seed: int = 0) -> Network:
-    return initialize_model(path, seed).network
 
 
 def for_cross_entropy(network: Network) -> Network:

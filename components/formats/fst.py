@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from components.layers.base import require
-from storage.errors import InputError, blame
+from storage.errors import InputError, blame, require
 from storage.streams import open_input
 from storage.wire import Reader
 

@@ -4,15 +4,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from components.fields import VECTOR
 from components.formats import stock_form
 from components.formats.config import format_node, parse_node
 from components.formats.transition_model import TransitionModel
 from components.graph.network import MAX_NODES, Network, Node
-from components.layers.base import TYPES, Budget, Component, require
+from components.layers.base.component import TYPES, Budget, Component
+from components.layers.base.fields import VECTOR
+from components.layers.base.options import Options
 from components.layers.parametric_relu import ParametricRelu
-from components.options import Options
-from storage.errors import InputError, blame
+from storage.errors import InputError, blame, require
 from storage.wire import Reader, Writer
 
 

@@ -11,11 +11,12 @@ from dataclasses import replace
 
 from components.graph.descriptor import Descriptor, node
 from components.graph.network import Node
-from components.layers.base import Component, require
+from components.layers.base.component import Component, Updatable
 from components.layers.no_op import NoOp
 from components.layers.nonlinear import Relu
 from components.layers.parametric_relu import ParametricRelu
 from components.layers.per_element import PerElementScale
+from storage.errors import require
 
 Components = dict[str, Component]
 
@@ -52,7 +53,8 @@ def _stock_components(name: str, relu: ParametricRelu) -> list[tuple[str, Compon
         "negative": Relu.build(dim=relu.dim),
     }
     for part, slopes, factor in zip(("alpha", "beta"), relu.parameters, relu.rate_factors, strict=True):
-        rate = getattr(parts.get(part), "learning_rate", 0.001 * factor)
+        old = parts.get(part)
+        rate = old.learning_rate if isinstance(old, Updatable) else 0.001 * factor
         parts[part] = PerElementScale.build(
             scales=slopes, learning_rate_factor=factor, learning_rate=rate, max_change=relu.max_change
         )
@@ -85,8 +87,14 @@ def _from_parts(sum_name: str, components: Components) -> tuple[str, ParametricR
         return None
     alpha, beta = parts["alpha"], parts["beta"]
     assert isinstance(alpha, PerElementScale) and isinstance(beta, PerElementScale)
-    extras = [getattr(part, key, 0) for part in parts.values() for key in ("repair_scale", "l2_regularize")]
-    if any(extras) or alpha.max_change != beta.max_change or (momentum or 0) >= 1:
+    repairs = any(isinstance(part, Relu) and part.repair_scale for part in parts.values())
+    if (
+        repairs
+        or alpha.l2_regularize
+        or beta.l2_regularize
+        or alpha.max_change != beta.max_change
+        or (momentum or 0) >= 1
+    ):
         return None
     if name != sum_name and name in components:
         return None

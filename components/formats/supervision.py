@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from components.formats.fst import Fst, read_fst
-from components.layers.base import require
-from storage.errors import InputError
+from storage.errors import InputError, require
 from storage.wire import Reader
 
 _FULL_INDEX = 127  # any other byte is a step in time from the index before

@@ -6,10 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from components.fields import FLOAT, INT, VECTOR
-from components.layers.base import require
-from components.options import MAX_DIM
-from storage.errors import InputError
+from components.layers.base.fields import FLOAT, INT, VECTOR
+from components.layers.base.options import MAX_DIM
+from storage.errors import InputError, require
 from storage.wire import Reader, Writer
 
 _MAX_COUNT = 1 << 24

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from components.options import parse_dim, parse_float, parse_int
+from components.layers.base.options import parse_dim, parse_float, parse_int
+from components.steps.term import Term
 from storage.errors import InputError
 
 MAX_DEPTH = 64
@@ -102,7 +103,7 @@ class Descriptor:
             return masks[times % len(self.parts), np.arange(len(times))]
         return np.asarray(masks.any(axis=0) if self.function == "Failover" else masks.all(axis=0))
 
-    def terms(self, times: np.ndarray, available: Availability, dims: Mapping[str, int]) -> list["Term"]:
+    def terms(self, times: np.ndarray, available: Availability, dims: Mapping[str, int]) -> list[Term]:
         """The value at `times`, as a flat sum."""
 
         def expand(node: Descriptor, term: Term) -> Iterator[Term]:
@@ -129,22 +130,6 @@ class Descriptor:
                         term = replace(term, column=term.column + part.dim(dims))
 
         return list(expand(self, Term(np.arange(len(times)), times)))
-
-
-@dataclass(frozen=True)
-class Term:
-    """value[positions, :, column : column + dim] += scale * node[times, :, source_column:]."""
-
-    positions: np.ndarray
-    times: np.ndarray
-    node: str | None = None  # None stands for ones
-    dim: int = 0
-    scale: float = 1.0
-    column: int = 0
-    source_column: int = 0
-
-    def where(self, mask: np.ndarray) -> "Term":
-        return replace(self, positions=self.positions[mask], times=self.times[mask])
 
 
 def node(name: str) -> Descriptor:

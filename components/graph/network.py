@@ -8,13 +8,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from components.backends.arguments import Array
 from components.graph.descriptor import MAX_CONTEXT, Descriptor
-from components.layers.base import MAX_PARAMETERS, Component, require
-from components.natural_gradient import padded
-from components.options import MAX_DIM
-from components.parameters import Weights
-from storage.errors import InputError, blame
+from components.graph.weights import Weights
+from components.layers.base.component import MAX_PARAMETERS, Component
+from components.layers.base.options import MAX_DIM
+from components.matrix.arrays import Array
+from components.rounding import padded
+from storage.errors import InputError, blame, require
 
 MAX_NODES = 10_000
 MAX_NETWORK_PARTS = 50_000  # of all descriptors, counted once for each frame of the network's modulus
@@ -120,11 +120,9 @@ class Network:
     def parameter_count(self) -> int:
         return sum(component.parameter_count for component in self.components.values())
 
-    def input_times(self, node: Node, times: np.ndarray) -> np.ndarray:
-        """The times at which a node reads its descriptor, to give `times`."""
-        if node.kind != "component":
-            return times
-        return np.unique(times[:, None] + np.array(self.components[node.component].time_offsets))
+    def input_times(self, node: Node, times: np.ndarray, optional: bool = True) -> np.ndarray:
+        """The times at which a node may read its descriptor, to give `times`."""
+        return self.components[node.component].input_times(times, optional) if node.component else times
 
     def wanted(
         self, requests: dict[str, np.ndarray], optional: bool = True, max_reads: float = math.inf
@@ -138,8 +136,8 @@ class Network:
                 times = wanted[node.name] = np.unique(np.concatenate(found.pop(node.name)))
                 require(abs(times).max(initial=0) <= limit, f"the context exceeds {MAX_CONTEXT} frames")
                 if node.input:
-                    input_times = self.input_times(node, times)
-                    splices = len(self.components[node.component].time_offsets) if node.component else 1
+                    input_times = self.input_times(node, times, optional)
+                    splices = self.components[node.component].reads_per_frame if node.component else 1
                     reads += splices * len(times) + node.input.size * len(input_times)
                     require(reads <= max_reads, f"an output frame reads over {MAX_READS} frames of nodes")
                     for source, needed in node.input.reads(input_times, optional):
@@ -151,6 +149,7 @@ class Network:
         """The network computes the same thing when shifted in time by a multiple of this."""
         parts = [part for node in self.order if node.input for part in node.input.walk()]
         periods = [int(part.numbers[0]) for part in parts if part.function == "Round"]
+        periods += [self.components[node.component].modulus for node in self.order if node.component]
         modulus = math.lcm(*periods, *(len(part.parts) for part in parts if part.function == "Switch"))
         require(modulus <= 1000, "Round and Switch repeat only after more than 1000 frames")
         require(

@@ -1,12 +1,12 @@
-"""The components that multiply their input by a matrix. `graph.product` records their operations."""
+"""The components that multiply each frame by a matrix."""
 
 from dataclasses import replace
 from typing import ClassVar
 
-import numpy as np
-
-from components.backends.reference import Array, Backend
-from components.fields import (
+from components.backends.natural_gradient import Estimation
+from components.backends.reference import Backend
+from components.layers.base.component import RATE_FIELDS, Updatable, UpdateRule
+from components.layers.base.fields import (
     BOOL,
     DOUBLE,
     FLOAT,
@@ -15,20 +15,12 @@ from components.fields import (
     VECTOR,
     Field,
     Values,
-    finite,
     legacy,
     optional,
 )
-from components.layers.base import (
-    RATE_FIELDS,
-    Component,
-    Updatable,
-    UpdateRule,
-    random_normal,
-    require,
-)
-from components.natural_gradient import Estimation, padded
-from components.options import MAX_DIM, Options, parse_dim, parse_float, parse_matrix
+from components.layers.base.product import Product
+from components.matrix.arrays import Array
+from storage.errors import require
 
 LINEAR = Field("<LinearParams>", "linear", MATRIX)
 BIAS = Field("<BiasParams>", "bias", VECTOR)
@@ -40,66 +32,6 @@ RANKS = (Field("<RankInOut>", "rank_in", INT, -1, "rank-in"), Field("", "rank_ou
 HISTORY = Field("<NumSamplesHistory>", "history", FLOAT, 2000.0, "num-samples-history")
 ALPHA = Field("<Alpha>", "alpha", FLOAT, 4.0, "alpha")
 _PERIOD = Field("<UpdatePeriod>", "update_period", INT, 4, "update-period")
-
-
-class Product(Component):
-    """`parameters` is one matrix: the weights, the bias as one more column, then zeros to align the rows."""
-
-    orthonormal = 0.0
-    biased: ClassVar[bool] = True  # whether the file form has a bias
-    columns: int  # of the weights, so all time offsets together
-    has_bias: bool
-
-    def assemble(self, values: Values) -> None:
-        linear, bias = values["linear"], values.get("bias", ())
-        require(linear.size, "the weight matrix is empty")
-        require(len(bias) in (0, len(linear)), f"{len(bias)} biases for {len(linear)} outputs")
-        self.columns, self.has_bias = linear.shape[1], len(bias) > 0
-        self.parameters = np.zeros((len(linear), padded(self.columns + self.has_bias)), np.float32)
-        self.linear[:], self.bias[:] = linear, bias
-
-    @property
-    def linear(self) -> np.ndarray:
-        return self.parameters[:, : self.columns]
-
-    @property
-    def bias(self) -> np.ndarray:
-        return self.parameters[:, self.columns] if self.has_bias else np.zeros(0, np.float32)
-
-    @property
-    def input_dim(self) -> int:
-        return self.columns // len(self.time_offsets)
-
-    @property
-    def output_dim(self) -> int:
-        return len(self.parameters)
-
-    def estimations(self) -> tuple[Estimation, Estimation] | None:
-        """Natural gradient's settings for the input side and the output side, if it is used."""
-        return None
-
-    @classmethod
-    def initialize(cls, values: Values, options: Options, rng: np.random.Generator) -> None:
-        if "matrix" not in options:
-            values.update(random_weights(options, rng, 1, cls.biased))
-            return
-        matrix = finite(options.take("matrix", parse_matrix))
-        require(matrix.size and matrix.shape[1] > cls.biased, "the matrix is empty")
-        require(max(matrix.shape) <= MAX_DIM, f"a dimension may not exceed {MAX_DIM}")
-        linear = matrix[:, :-1] if cls.biased else matrix
-        values.update(linear=linear, bias=matrix[:, -1] if cls.biased else ())
-        for key, size in zip(("output-dim", "input-dim"), linear.shape, strict=True):
-            require(options.take(key, parse_dim, size) == size, f"{key} differs from the matrix's {size}")
-
-
-def random_weights(options: Options, rng: np.random.Generator, splices: int, biased: bool) -> Values:
-    rows, columns = options.take("output-dim", parse_dim), splices * options.take("input-dim", parse_dim)
-    deviation = options.take("param-stddev", parse_float, -1.0)
-    linear = random_normal(rng, (rows, columns), deviation if deviation >= 0 else columns**-0.5)
-    if not biased:
-        return {"linear": linear, "bias": ()}
-    bias = random_normal(rng, (rows,), options.take("bias-stddev", parse_float, 1.0))
-    return {"linear": linear, "bias": bias + options.take("bias-mean", parse_float, 0.0)}
 
 
 class FixedAffine(Product):
@@ -173,7 +105,7 @@ class PreconditionedProduct(TrainedProduct):
     def alphas(self) -> tuple[float, float]:
         return self.alpha, self.alpha
 
-    def estimations(self) -> tuple[Estimation, Estimation] | None:
+    def matrix_estimations(self) -> tuple[Estimation, Estimation] | None:
         if not self.use_natural_gradient:
             return None
         alpha_in, alpha_out = self.alphas()

@@ -1,13 +1,19 @@
 """Batch normalisation as Kaldi has it: no learned scale or offset."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from components.backends.arguments import Normalization
-from components.backends.reference import Array
-from components.fields import BOOL, DIM, DOUBLE, FLOAT, VECTOR, Field, Values
-from components.graph.site import Site
-from components.layers.base import Component, require
-from components.options import Options
+from components.layers.base.component import Component
+from components.layers.base.fields import BOOL, DIM, DOUBLE, FLOAT, VECTOR, Field, Values
+from components.layers.base.options import Options
+from components.layers.fused_norm import fuse_around
+from components.matrix.arrays import Array
+from components.steps.builder import Fusion
+from components.steps.call import LayerCall
+from components.steps.wiring import TimedNode, Wiring
+from storage.errors import require
 
 
 class BatchNorm(Component):
@@ -59,19 +65,29 @@ class BatchNorm(Component):
         variance = self.variance.clip(0) if self.count else np.ones(self.block_dim)
         return {"offsets": -self.mean, "scales": self.target_rms / np.sqrt(variance + self.epsilon)}
 
-    def normalization(self, site: Site) -> Normalization:
-        from_batch = site.gathers_statistics and not self.test_mode
-        moments = site.scratch((2, self.block_dim))
+    @property
+    def has_fixed_statistics(self) -> bool:
+        return self.test_mode
+
+    def fix_statistics(self) -> None:
+        self.test_mode = self.test_mode or self.count > 0
+
+    def normalization(self, call: LayerCall) -> Normalization:
+        from_batch = call.gathers_statistics and not self.test_mode
+        moments = call.scratch((2, self.block_dim))
         return Normalization(
-            site.statistics, from_batch, self.epsilon, self.target_rms, site.controls, moments
+            call.statistics, from_batch, self.epsilon, self.target_rms, call.controls, moments
         )
+
+    def fusions(self, node: TimedNode, wiring: Wiring) -> Iterable[Fusion]:
+        return fuse_around(node, self.normalization, wiring) if self.block_dim == self.dim else ()
 
     def _blocks(self, array: Array) -> Array:
         return array.reshape(len(array), -1, self.block_dim)
 
-    def forward(self, site: Site, x: Array, y: Array) -> None:
-        site.memo = self.normalization(site)
-        site.ops.normalize_forward(site.memo, self._blocks(x), self._blocks(y))
+    def forward(self, call: LayerCall, x: Array, y: Array) -> None:
+        call.memo = self.normalization(call)
+        call.ops.normalize_forward(call.memo, self._blocks(x), self._blocks(y))
 
-    def backward(self, site: Site, x: Array, y: Array, dy: Array, dx: Array) -> None:
-        site.ops.normalize_backward(site.memo, self._blocks(x), self._blocks(dy), self._blocks(dx))
+    def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
+        call.ops.normalize_backward(call.memo, self._blocks(x), self._blocks(dy), self._blocks(dx))

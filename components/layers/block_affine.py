@@ -5,13 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from components import matrix
-from components.backends.reference import Array
-from components.fields import DIM, Field, Values
-from components.graph.site import Site, rows
 from components.layers.affine import BIAS, LINEAR
-from components.layers.base import RATE_FIELDS, Updatable, random_normal, require
-from components.natural_gradient import padded
-from components.options import Options, parse_dim, parse_float
+from components.layers.base.component import RATE_FIELDS, Updatable, random_normal
+from components.layers.base.fields import DIM, Field, Values
+from components.layers.base.options import Options, parse_dim, parse_float
+from components.matrix.arrays import Array
+from components.rounding import padded
+from components.steps.call import LayerCall, rows
+from storage.errors import require
 
 
 class BlockAffine(Updatable):
@@ -72,19 +73,19 @@ class BlockAffine(Updatable):
                 matrix.col_range(rows(outputs), block * height, height),
             )
 
-    def forward(self, site: Site, x: Array, y: Array) -> None:
-        site.memo = site.parameters
-        if x.dtype != site.parameters.dtype:  # a GEMM takes two of a kind
-            site.memo = site.scratch(site.parameters.shape, x.dtype)
-            site.ops.scaled_copy(site.memo, site.parameters)
-        site.ops.set_rows(rows(y), matrix.col_range(site.memo, self.columns, 1))
-        for inputs, weights, outputs in self._by_block(x, site.memo, y):
-            site.ops.gemm(outputs, inputs, weights.T, beta=1.0)
+    def forward(self, call: LayerCall, x: Array, y: Array) -> None:
+        call.memo = call.parameters
+        if x.dtype != call.parameters.dtype:  # a GEMM takes two of a kind
+            call.memo = call.scratch(call.parameters.shape, x.dtype)
+            call.ops.scaled_copy(call.memo, call.parameters)
+        call.ops.set_rows(rows(y), matrix.col_range(call.memo, self.columns, 1))
+        for inputs, weights, outputs in self._by_block(x, call.memo, y):
+            call.ops.gemm(outputs, inputs, weights.T, beta=1.0)
 
-    def backward(self, site: Site, x: Array, y: Array, dy: Array, dx: Array) -> None:
-        for inputs, weights, outputs in self._by_block(dx, site.memo, dy):
-            site.ops.gemm(inputs, outputs, weights)
-        if site.gradient is not None:
-            site.ops.column_sums(matrix.col_range(site.gradient, self.columns, 1), rows(dy))
-            for inputs, gradient, outputs in self._by_block(x, site.gradient, dy):
-                site.ops.gemm(gradient, outputs.T, inputs)
+    def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
+        for inputs, weights, outputs in self._by_block(dx, call.memo, dy):
+            call.ops.gemm(inputs, outputs, weights)
+        if call.gradient is not None:
+            call.ops.column_sums(matrix.col_range(call.gradient, self.columns, 1), rows(dy))
+            for inputs, gradient, outputs in self._by_block(x, call.gradient, dy):
+                call.ops.gemm(gradient, outputs.T, inputs)

@@ -1,13 +1,16 @@
 """Components without parameters that reorder columns or combine groups of them."""
 
+from typing import Any
+
 import numpy as np
 
 from components import matrix
-from components.backends.reference import Array
-from components.fields import DIM, INTS, Codec, Field, Values, finite
-from components.graph.site import Site
-from components.layers.base import Component, require
-from components.options import MAX_DIM, Options, parse_dim, parse_ints
+from components.layers.base.component import Component
+from components.layers.base.fields import DIM, INTS, Codec, Field, Values, finite
+from components.layers.base.options import MAX_DIM, Options, parse_dim, parse_ints
+from components.matrix.arrays import Array
+from components.steps.call import LayerCall
+from storage.errors import require
 from storage.wire import Reader
 
 
@@ -36,11 +39,11 @@ class Pnorm(Reduction):
 
     kind = "PnormComponent"
 
-    def forward(self, site: Site, x: Array, y: Array) -> None:
-        site.assign(y, matrix.group_pnorm, x, self.outputs)
+    def forward(self, call: LayerCall, x: Array, y: Array) -> None:
+        call.assign(y, matrix.group_pnorm, x, self.outputs)
 
-    def backward(self, site: Site, x: Array, y: Array, dy: Array, dx: Array) -> None:
-        site.assign(dx, matrix.group_pnorm_backward, x, y, dy)
+    def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
+        call.assign(dx, matrix.group_pnorm_backward, x, y, dy)
 
 
 class ElementwiseProduct(Reduction):
@@ -55,19 +58,19 @@ class ElementwiseProduct(Reduction):
     def _factors(self, x: Array) -> Array:
         return x.reshape(-1, self.inputs // self.outputs, self.outputs)
 
-    def forward(self, site: Site, x: Array, y: Array) -> None:
-        site.assign(y, lambda x: self._factors(x).prod(axis=1), x)
+    def forward(self, call: LayerCall, x: Array, y: Array) -> None:
+        call.assign(y, lambda x: self._factors(x).prod(axis=1), x)
 
-    def backward(self, site: Site, x: Array, y: Array, dy: Array, dx: Array) -> None:
+    def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
         def derivative(x: Array, dy: Array) -> Array:
             """The product of the factors before each and after it, since dividing fails at zero."""
             factors = self._factors(x)
-            others = site.ops.xp.ones_like(factors)
+            others = call.ops.xp.ones_like(factors)
             others[:, 1:] = factors[:, :-1].cumprod(axis=1)
             others[:, :-1] *= factors[:, :0:-1].cumprod(axis=1)[:, ::-1]
             return others * dy.reshape(-1, 1, self.outputs)
 
-        site.assign(dx, derivative, x, dy)
+        call.assign(dx, derivative, x, dy)
 
 
 class SumGroup(Component):
@@ -90,6 +93,9 @@ class SumGroup(Component):
         require(min(self.sizes, default=0) > 0, "the sizes must be positive")
         require(self.input_dim <= MAX_DIM, f"the sizes add up to more than {MAX_DIM}")
 
+    def structure(self) -> tuple[Any, ...]:
+        return *super().structure(), self.sizes
+
     @property
     def input_dim(self) -> int:
         return sum(self.sizes)
@@ -103,13 +109,13 @@ class SumGroup(Component):
         """The output that each input goes to."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
-    def forward(self, site: Site, x: Array, y: Array) -> None:
+    def forward(self, call: LayerCall, x: Array, y: Array) -> None:
         ends = np.cumsum(self.sizes)
-        ranges = site.arena.constant(np.stack([ends - self.sizes, ends], axis=1).ravel()).reshape(-1, 2)
-        site.assign(y, matrix.sum_col_ranges, x, ranges)
+        ranges = call.arena.constant(np.stack([ends - self.sizes, ends], axis=1).ravel()).reshape(-1, 2)
+        call.assign(y, matrix.sum_col_ranges, x, ranges)
 
-    def backward(self, site: Site, x: Array, y: Array, dy: Array, dx: Array) -> None:
-        site.assign(dx, matrix.take_cols, dy, site.arena.constant(self.groups))
+    def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
+        call.assign(dx, matrix.take_cols, dy, call.arena.constant(self.groups))
 
 
 def _read_column_map(reader: Reader) -> tuple[int, ...]:
@@ -132,8 +138,11 @@ class Permute(Component):
         is_permutation = self.dim and sorted(self.column_map) == list(range(self.dim))
         require(is_permutation, "column-map must hold each column once, counting from 0")
 
-    def forward(self, site: Site, x: Array, y: Array) -> None:
-        site.assign(y, matrix.take_cols, x, site.arena.constant(np.array(self.column_map)))
+    def structure(self) -> tuple[Any, ...]:
+        return *super().structure(), self.column_map
 
-    def backward(self, site: Site, x: Array, y: Array, dy: Array, dx: Array) -> None:
-        site.assign(dx, matrix.take_cols, dy, site.arena.constant(np.argsort(self.column_map)))
+    def forward(self, call: LayerCall, x: Array, y: Array) -> None:
+        call.assign(y, matrix.take_cols, x, call.arena.constant(np.array(self.column_map)))
+
+    def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
+        call.assign(dx, matrix.take_cols, dy, call.arena.constant(np.argsort(self.column_map)))

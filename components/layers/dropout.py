@@ -5,32 +5,33 @@ import operator
 import numpy as np
 
 from components.backends.arguments import Control
-from components.backends.reference import Array
-from components.fields import BOOL, DIM, FLAG, FLOAT, INT, Field, Values, optional
-from components.graph.site import Site, rows
-from components.layers.base import Component, require
-from components.options import REQUIRED
+from components.layers.base.component import Component
+from components.layers.base.fields import BOOL, DIM, FLAG, FLOAT, INT, Field, Values, optional
+from components.layers.base.options import REQUIRED
+from components.matrix.arrays import Array
+from components.steps.call import LayerCall, rows
+from storage.errors import require
 
 
 class Masking(Component):
     test_mode: bool
 
-    def mask(self, site: Site, batch: int) -> Array | None:
+    def mask(self, call: LayerCall, batch: int) -> Array | None:
         """Record the making of what multiplies the input. None leaves the input as it is."""
         return None
 
-    def forward(self, site: Site, x: Array, y: Array) -> None:
-        site.memo = self.mask(site, x.shape[1])
-        self._apply(site, x, y)
+    def forward(self, call: LayerCall, x: Array, y: Array) -> None:
+        call.memo = self.mask(call, x.shape[1])
+        self._apply(call, x, y)
 
-    def backward(self, site: Site, x: Array, y: Array, dy: Array, dx: Array) -> None:
-        self._apply(site, dy, dx)
+    def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
+        self._apply(call, dy, dx)
 
-    def _apply(self, site: Site, source: Array, target: Array) -> None:
-        if site.memo is None:
-            site.ops.scaled_copy(rows(target), rows(source))
+    def _apply(self, call: LayerCall, source: Array, target: Array) -> None:
+        if call.memo is None:
+            call.ops.scaled_copy(rows(target), rows(source))
         else:
-            site.assign(target, operator.mul, source, site.memo)
+            call.assign(target, operator.mul, source, call.memo)
 
 
 class Dropout(Masking):
@@ -49,19 +50,22 @@ class Dropout(Masking):
     def assemble(self, values: Values) -> None:
         require(0 <= self.dropout_proportion <= 1, "dropout-proportion must be between 0 and 1")
 
-    def mask(self, site: Site, batch: int) -> Array:
-        random = site.training and not self.test_mode
-        shape = (len(site.times), batch, 1 if self.per_frame else self.dim) if random else (1,)
+    def set_dropout(self, proportion: float) -> None:
+        self.dropout_proportion = proportion
+
+    def mask(self, call: LayerCall, batch: int) -> Array:
+        random = call.training and not self.test_mode
+        shape = (len(call.times), batch, 1 if self.per_frame else self.dim) if random else (1,)
 
         def draw() -> Array:
-            scheduled = site.controls[Control.DROPOUT : Control.DROPOUT + 1]
-            proportion = site.ops.xp.where(scheduled < 0, self.dropout_proportion, scheduled)
+            scheduled = call.controls[Control.DROPOUT : Control.DROPOUT + 1]
+            proportion = call.ops.xp.where(scheduled < 0, self.dropout_proportion, scheduled)
             return (
-                site.ops.uniform(shape, site.controls, site.salt) >= proportion if random else 1 - proportion
+                call.ops.uniform(shape, call.controls, call.salt) >= proportion if random else 1 - proportion
             )
 
-        mask = site.scratch(shape)
-        site.assign(mask, draw)
+        mask = call.scratch(shape)
+        call.assign(mask, draw)
         return mask
 
 
@@ -90,24 +94,24 @@ class SpecAugmentTimeMask(Masking):
         zeroed = np.float32(self.zeroed)
         return int(self.longest_zeroed * (1 - zeroed) / zeroed)
 
-    def mask(self, site: Site, batch: int) -> Array | None:
-        if self.test_mode or not site.training or not self.zeroed:
+    def mask(self, call: LayerCall, batch: int) -> Array | None:
+        if self.test_mode or not call.training or not self.zeroed:
             return None
-        xp, length = site.ops.xp, len(site.times)
+        xp, length = call.ops.xp, len(call.times)
         pairs = length // 2 + 1
-        longest = site.arena.constant(np.tile([self._longest_kept, self.longest_zeroed], pairs), np.float64)
+        longest = call.arena.constant(np.tile([self._longest_kept, self.longest_zeroed], pairs), np.float64)
         # Sequences are laid end to end, so that one search finds the run of every frame.
         starts = np.arange(batch) * (length + 1)
-        places = site.arena.constant((np.argsort(np.argsort(site.times))[:, None] + starts).ravel(), np.int64)
-        device_starts = site.arena.constant(starts, np.int64)
+        places = call.arena.constant((np.argsort(np.argsort(call.times))[:, None] + starts).ravel(), np.int64)
+        device_starts = call.arena.constant(starts, np.int64)
 
         def draw() -> Array:
-            draws = site.ops.uniform((batch, 2 * pairs + 1), site.controls, site.salt)
+            draws = call.ops.uniform((batch, 2 * pairs + 1), call.controls, call.salt)
             runs = xp.floor(draws[:, 1:] * longest) + 1
             runs[:, 0] *= draws[:, 0] < self.zeroed  # as in Kaldi, the others begin with a zeroed run
             ends = xp.minimum(runs.cumsum(axis=1), length).astype(np.int64) + device_starts[:, None]
             return xp.searchsorted(ends.ravel(), places, side="right") % 2 == 0
 
-        mask = site.scratch((length, batch, 1))
-        site.assign(mask, draw)
+        mask = call.scratch((length, batch, 1))
+        call.assign(mask, draw)
         return mask

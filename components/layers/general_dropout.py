@@ -3,10 +3,11 @@
 import numpy as np
 
 from components import matrix
-from components.backends.reference import Array
-from components.fields import DIM, FLAG, FLOAT, INT, Field, Values, optional
-from components.graph.site import Site, rows
-from components.layers.base import Component, require
+from components.layers.base.component import Component
+from components.layers.base.fields import DIM, FLAG, FLOAT, INT, Field, Values, optional
+from components.matrix.arrays import Array
+from components.steps.call import LayerCall, rows
+from storage.errors import require
 
 MAX_REGIONS = 100
 
@@ -44,26 +45,29 @@ class GeneralDropout(Component):
         require(0 < self.max_regions <= MAX_REGIONS, f"specaugment-max-regions must be 1 to {MAX_REGIONS}")
         require(not (self.max_masked and self.continuous), "SpecAugment cannot be continuous")
 
+    def set_dropout(self, proportion: float) -> None:
+        self.dropout_proportion = proportion
+
     @property
     def fusable(self) -> bool:
         """Whether `mask` says all that this component does."""
         return self.block_dim == self.dim and self.time_period == 0
 
-    def mask(self, site: Site, count: int) -> Array | None:
+    def mask(self, call: LayerCall, count: int) -> Array | None:
         """Record the drawing of a (count, block-dim) mask, unless dropout is off."""
-        if self.test_mode or not site.training:
+        if self.test_mode or not call.training:
             return None
-        mask = site.scratch((count, self.block_dim))
+        mask = call.scratch((count, self.block_dim))
         if self.max_masked:
-            site.assign(mask, self._frequency_masks, site, count)
+            call.assign(mask, self._frequency_masks, call, count)
         else:
-            site.ops.dropout_mask(mask, site.controls, site.salt, self.dropout_proportion, self.continuous)
+            call.ops.dropout_mask(mask, call.controls, call.salt, self.dropout_proportion, self.continuous)
         return mask
 
-    def _frequency_masks(self, site: Site, count: int) -> Array:
+    def _frequency_masks(self, call: LayerCall, count: int) -> Array:
         """A band of zeros on a circle of bins. Each further region mirrors half the circle, to split it."""
-        xp, size = site.ops.xp, self.block_dim
-        draws = site.ops.uniform((self.max_regions + 1, count, 1), site.controls, site.salt)
+        xp, size = call.ops.xp, self.block_dim
+        draws = call.ops.uniform((self.max_regions + 1, count, 1), call.controls, call.salt)
         widths = (draws[0] * (int(size * self.max_masked + 0.5) + 1)).astype(np.int32)
         band_start, *mirror_starts = (draws[1:] * size).astype(np.int32)
         bins, half = xp.arange(size), size // 2
@@ -72,23 +76,23 @@ class GeneralDropout(Component):
             bins = xp.where(along <= half, start + half - along, bins)
         return (bins - band_start) % size >= widths
 
-    def forward(self, site: Site, x: Array, y: Array) -> None:
-        periods = site.times // self.time_period if self.time_period else np.zeros_like(site.times)
+    def forward(self, call: LayerCall, x: Array, y: Array) -> None:
+        periods = call.times // self.time_period if self.time_period else np.zeros_like(call.times)
         distinct, mask_of_time = np.unique(periods, return_inverse=True)
-        site.memo = self.mask(site, len(distinct) * x.shape[1]), site.arena.constant(mask_of_time)
-        self._apply(site, x, y)
+        call.memo = self.mask(call, len(distinct) * x.shape[1]), call.arena.constant(mask_of_time)
+        self._apply(call, x, y)
 
-    def backward(self, site: Site, x: Array, y: Array, dy: Array, dx: Array) -> None:
-        self._apply(site, dy, dx)
+    def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
+        self._apply(call, dy, dx)
 
-    def _apply(self, site: Site, source: Array, target: Array) -> None:
-        mask, mask_of_time = site.memo
+    def _apply(self, call: LayerCall, source: Array, target: Array) -> None:
+        mask, mask_of_time = call.memo
         if mask is None:
-            site.ops.scaled_copy(rows(target), rows(source))
+            call.ops.scaled_copy(rows(target), rows(source))
         elif self.fusable:
-            site.ops.apply_mask(target, source, mask)
+            call.ops.apply_mask(target, source, mask)
         else:
-            site.assign(target, self._masked, source, mask, mask_of_time)
+            call.assign(target, self._masked, source, mask, mask_of_time)
 
     def _masked(self, source: Array, mask: Array, mask_of_time: Array) -> Array:
         length, batch, _ = source.shape

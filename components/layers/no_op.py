@@ -1,9 +1,12 @@
 """Gives a name to a descriptor, such as the sum with a TDNN-F layer's bypass."""
 
-from components.backends.reference import Array
-from components.fields import DIM, DOUBLE, FLOAT, VECTOR, Field, legacy
-from components.graph.site import Site, rows
-from components.layers.base import Component
+from components.layers.base.component import Component
+from components.layers.base.fields import DIM, DOUBLE, FLOAT, VECTOR, Field, legacy
+from components.matrix.arrays import Array
+from components.steps.builder import Builder
+from components.steps.call import LayerCall, rows
+from components.steps.value import Value
+from components.steps.wiring import TimedNode
 
 
 class NoOp(Component):
@@ -20,8 +23,16 @@ class NoOp(Component):
     )
     backprop_scale: float
 
-    def forward(self, site: Site, x: Array, y: Array) -> None:
-        site.ops.scaled_copy(rows(y), rows(x))
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is no more than its descriptor."""
+        return self.backprop_scale == 1
 
-    def backward(self, site: Site, x: Array, y: Array, dy: Array, dx: Array) -> None:
-        site.ops.scaled_copy(rows(dx), rows(dy), self.backprop_scale)
+    def lower_to_steps(self, node: TimedNode, builder: Builder) -> Value:
+        return builder.input(node, copy=True) if self.is_plain else super().lower_to_steps(node, builder)
+
+    def forward(self, call: LayerCall, x: Array, y: Array) -> None:
+        call.ops.scaled_copy(rows(y), rows(x))
+
+    def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
+        call.ops.scaled_copy(rows(dx), rows(dy), self.backprop_scale)

@@ -6,10 +6,11 @@ import numpy as np
 
 from components import matrix
 from components.backends.arguments import Activation, ActivationKind
-from components.backends.reference import Array
-from components.fields import DIM, DOUBLE, FLOAT, VECTOR, Field, Values, optional
-from components.graph.site import Site
-from components.layers.base import Component, require
+from components.layers.base.component import Component
+from components.layers.base.fields import DIM, DOUBLE, FLOAT, VECTOR, Field, Values, optional
+from components.matrix.arrays import Array
+from components.steps.call import LayerCall
+from storage.errors import require
 
 _UNSET = -1000.0
 _NO_VALUES = np.zeros(0, np.float32)
@@ -33,6 +34,7 @@ class Nonlinear(Component):
         optional("<SelfRepairUpperThreshold>", "upper", FLOAT, _UNSET, "self-repair-upper-threshold"),
         optional("<SelfRepairScale>", "repair_scale", FLOAT, 0.0, "self-repair-scale"),
     )
+    statistics_last_one_job = True  # self-repair should judge a unit by its recent activity
     block_dim: int | None
     lower: float
     upper: float
@@ -69,21 +71,21 @@ class SelfRepairing(Nonlinear):
     activation_kind: ClassVar[ActivationKind]
     default_lower: ClassVar[float]
 
-    def activation(self, site: Site) -> Activation:
+    def activation(self, call: LayerCall) -> Activation:
         return Activation(
             self.activation_kind,
-            site.statistics[: 2 * self.dim + 1] if site.gathers_statistics else None,
+            call.statistics[: 2 * self.dim + 1] if call.gathers_statistics else None,
             self.block_dim or self.dim,
             self.default_lower if self.lower == _UNSET else self.lower,
             0.95 if self.upper == _UNSET else self.upper,
             self.repair_scale,
         )
 
-    def forward(self, site: Site, x: Array, y: Array) -> None:
-        site.ops.activation_forward(self.activation(site), x, y)
+    def forward(self, call: LayerCall, x: Array, y: Array) -> None:
+        call.ops.activation_forward(self.activation(call), x, y)
 
-    def backward(self, site: Site, x: Array, y: Array, dy: Array, dx: Array) -> None:
-        site.ops.activation_backward(self.activation(site), y, dy, dx)
+    def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
+        call.ops.activation_backward(self.activation(call), y, dy, dx)
 
 
 class Relu(SelfRepairing):
@@ -108,21 +110,21 @@ class Softmax(Nonlinear):
     kind = "SoftmaxComponent"
     floor = 1e-20  # so that its logarithm is finite
 
-    def forward(self, site: Site, x: Array, y: Array) -> None:
-        site.assign(y, lambda x: site.ops.xp.maximum(matrix.softmax(x), self.floor), x)
+    def forward(self, call: LayerCall, x: Array, y: Array) -> None:
+        call.assign(y, lambda x: call.ops.xp.maximum(matrix.softmax(x), self.floor), x)
 
-    def backward(self, site: Site, x: Array, y: Array, dy: Array, dx: Array) -> None:
-        site.assign(dx, matrix.softmax_backward, y, dy)
+    def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
+        call.assign(dx, matrix.softmax_backward, y, dy)
 
 
 class LogSoftmax(Nonlinear):
     kind = "LogSoftmaxComponent"
 
-    def forward(self, site: Site, x: Array, y: Array) -> None:
-        site.ops.log_softmax_forward(x, y)
+    def forward(self, call: LayerCall, x: Array, y: Array) -> None:
+        call.ops.log_softmax_forward(x, y)
 
-    def backward(self, site: Site, x: Array, y: Array, dy: Array, dx: Array) -> None:
-        site.ops.log_softmax_backward(y, dy, dx)
+    def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
+        call.ops.log_softmax_backward(y, dy, dx)
 
 
 class TrainedSoftmax(LogSoftmax):

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from components.backends.reference import Array
-from components.fields import BOOL, DIM, DOUBLE, FLOAT, VECTOR, Field, Values, legacy, optional
-from components.graph.site import Site
-from components.layers.base import Component, require
-from components.options import Options, parse_dim
+from components.layers.base.component import Component
+from components.layers.base.fields import BOOL, DIM, DOUBLE, FLOAT, VECTOR, Field, Values, legacy, optional
+from components.layers.base.options import Options, parse_dim
+from components.matrix.arrays import Array
+from components.steps.call import LayerCall
+from storage.errors import require
 
 
 class Normalize(Component):
@@ -47,8 +48,8 @@ class Normalize(Component):
     def output_dim(self) -> int:
         return self.dim + self.adds_log * self.dim // self.block
 
-    def forward(self, site: Site, x: Array, y: Array) -> None:
-        xp, energy = site.ops.xp, self.block * self.target_rms**2
+    def forward(self, call: LayerCall, x: Array, y: Array) -> None:
+        xp, energy = call.ops.xp, self.block * self.target_rms**2
 
         def gains(x: Array) -> Array:
             return xp.maximum(xp.square(x).reshape(-1, self.block).sum(axis=1) / energy, self.floor) ** -0.5
@@ -57,11 +58,11 @@ class Normalize(Component):
             scaled = x.reshape(-1, self.block) * gains
             return xp.hstack([scaled, xp.log(self.target_rms / gains)]) if self.adds_log else scaled
 
-        site.memo = site.scratch((x.size // self.block, 1))
-        site.assign(site.memo, gains, x)
-        site.assign(y, output, x, site.memo)
+        call.memo = call.scratch((x.size // self.block, 1))
+        call.assign(call.memo, gains, x)
+        call.assign(y, output, x, call.memo)
 
-    def backward(self, site: Site, x: Array, y: Array, dy: Array, dx: Array) -> None:
+    def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
         energy = self.block * self.target_rms**2
 
         def derivative(x: Array, dy: Array, gains: Array) -> Array:
@@ -74,4 +75,4 @@ class Normalize(Component):
             scaled *= gains
             return scaled
 
-        site.assign(dx, derivative, x, dy, site.memo)
+        call.assign(dx, derivative, x, dy, call.memo)

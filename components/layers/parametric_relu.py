@@ -5,12 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from components import matrix
-from components.backends.reference import Array
-from components.fields import DIM, FLOAT, Field, Values
-from components.graph.site import Site
-from components.layers.base import Component, UpdateRule, require
-from components.layers.vector_gradient import record_vector_gradient
-from components.options import Options, parse_float
+from components.layers.base.component import Component, UpdateRule
+from components.layers.base.fields import DIM, FLOAT, Field, Values
+from components.layers.base.options import Options, parse_float
+from components.matrix.arrays import Array
+from components.steps.call import LayerCall
+from components.steps.vector_gradient import record_vector_gradient
+from storage.errors import require
 
 
 class ParametricRelu(Component):
@@ -65,12 +66,12 @@ class ParametricRelu(Component):
             for factor in self.rate_factors
         ]
 
-    def forward(self, site: Site, x: Array, y: Array) -> None:
-        site.assign(y, matrix.parametric_relu, x, *site.parameters)
+    def forward(self, call: LayerCall, x: Array, y: Array) -> None:
+        call.assign(y, matrix.parametric_relu, x, *call.parameters)
 
-    def backward(self, site: Site, x: Array, y: Array, dy: Array, dx: Array) -> None:
-        site.assign(dx, matrix.parametric_relu_backward, x, dy, *site.parameters)
+    def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
+        call.assign(dx, matrix.parametric_relu_backward, x, dy, *call.parameters)
         if self.alpha_rate_factor:
-            record_vector_gradient(site, 0, lambda x, dy: site.ops.xp.maximum(x, 0) * dy, x, dy)
+            record_vector_gradient(call, 0, lambda x, dy: call.ops.xp.maximum(x, 0) * dy, x, dy)
         if self.beta_rate_factor:
-            record_vector_gradient(site, 1, lambda x, dy: site.ops.xp.minimum(x, 0) * dy, x, dy)
+            record_vector_gradient(call, 1, lambda x, dy: call.ops.xp.minimum(x, 0) * dy, x, dy)

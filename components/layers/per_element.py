@@ -5,14 +5,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from components.backends.reference import Array
-from components.fields import BOOL, DIM, FLOAT, INT, VECTOR, Field, Values, finite, legacy
-from components.graph.site import Site, rows
+from components.backends.natural_gradient import Estimation
 from components.layers.affine import ALPHA, HISTORY, USE_NATURAL_GRADIENT
-from components.layers.base import RATE_FIELDS, Component, Updatable, random_normal, require
-from components.layers.vector_gradient import record_vector_gradient
-from components.natural_gradient import Estimation
-from components.options import Options, parse_dim, parse_float
+from components.layers.base.component import RATE_FIELDS, Component, Updatable, random_normal
+from components.layers.base.fields import BOOL, DIM, FLOAT, INT, VECTOR, Field, Values, finite, legacy
+from components.layers.base.options import Options, parse_dim, parse_float
+from components.matrix.arrays import Array
+from components.steps.call import LayerCall, rows
+from components.steps.vector_gradient import record_vector_gradient
+from storage.errors import require
 from storage.wire import read_vector_file
 
 
@@ -64,28 +65,28 @@ class PerElement(Component):
         estimation = Estimation(self.block_dim, rank, alpha, history, period)
         return [estimation] * len(self.vectors) if self.block_dim > 1 else []
 
-    def _scaled(self, site: Site, source: Array) -> Array:
+    def _scaled(self, call: LayerCall, source: Array) -> Array:
         source = source.reshape(-1, self.block_dim)
         return (
-            source * self.applied_scales(site.ops.xp, site.parameters[0])
+            source * self.applied_scales(call.ops.xp, call.parameters[0])
             if "scales" in self.vectors
             else source
         )
 
-    def forward(self, site: Site, x: Array, y: Array) -> None:
+    def forward(self, call: LayerCall, x: Array, y: Array) -> None:
         if "offsets" in self.vectors:
-            site.assign(y, lambda x: self._scaled(site, x) + site.parameters[-1], x)
+            call.assign(y, lambda x: self._scaled(call, x) + call.parameters[-1], x)
         else:
-            site.assign(y, self._scaled, site, x)
+            call.assign(y, self._scaled, call, x)
 
-    def backward(self, site: Site, x: Array, y: Array, dy: Array, dx: Array) -> None:
+    def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
         if "scales" in self.vectors:
-            site.assign(dx, self._scaled, site, dy)
-            record_vector_gradient(site, 0, operator.mul, x, dy)
+            call.assign(dx, self._scaled, call, dy)
+            record_vector_gradient(call, 0, operator.mul, x, dy)
         else:
-            site.ops.scaled_copy(rows(dx), rows(dy))
+            call.ops.scaled_copy(rows(dx), rows(dy))
         if "offsets" in self.vectors:
-            record_vector_gradient(site, len(self.vectors) - 1, lambda dy: dy, dy)
+            record_vector_gradient(call, len(self.vectors) - 1, lambda dy: dy, dy)
 
 
 class FixedScale(PerElement):

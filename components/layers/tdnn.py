@@ -4,10 +4,12 @@ import dataclasses
 
 import numpy as np
 
-from components.fields import FLOAT, INTS, Field, Values, legacy
 from components.layers import affine
-from components.layers.base import RATE_FIELDS, require
-from components.options import Options, parse_bool
+from components.layers.base.component import RATE_FIELDS
+from components.layers.base.fields import FLOAT, INTS, Field, Values, legacy
+from components.layers.base.options import Options, parse_bool
+from components.layers.base.product import random_weights
+from storage.errors import require
 
 MAX_OFFSETS = 256
 
@@ -33,7 +35,7 @@ class Tdnn(affine.PreconditionedProduct):
     @classmethod
     def initialize(cls, values: Values, options: Options, rng: np.random.Generator) -> None:
         biased = options.take("use-bias", parse_bool, True)
-        drawn = affine.random_weights(options, rng, len(values["time_offsets"]), biased=True)
+        drawn = random_weights(options, rng, len(values["time_offsets"]), biased=True)
         values.update(drawn if biased else {**drawn, "bias": ()})
 
     def assemble(self, values: Values) -> None:

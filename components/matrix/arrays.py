@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from components.backends.arguments import Array
+Array = Any  # of NumPy or CuPy
 
 
 def namespace(array: Array) -> Any:

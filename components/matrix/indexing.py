@@ -8,8 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from components.backends.arguments import Array
-from components.matrix.arrays import expect_shape, namespace
+from components.matrix.arrays import Array, expect_shape, namespace
 
 
 def _along(vector: Array, axis: int, ndim: int) -> Array:

@@ -6,8 +6,7 @@ with respect to the output.
 
 import math
 
-from components.backends.arguments import Array
-from components.matrix.arrays import expect_shape, namespace
+from components.matrix.arrays import Array, expect_shape, namespace
 from components.matrix.indexing import add_elements, add_to_elements
 
 

@@ -8,8 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from components.backends.arguments import Array
-from components.matrix.arrays import expect_shape, namespace
+from components.matrix.arrays import Array, expect_shape, namespace
 from components.matrix.indexing import add_elements
 
 Sparse = Any  # of scipy.sparse or cupyx.scipy.sparse

@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from components.backends.arguments import Array
-from components.matrix.arrays import namespace
+from components.matrix.arrays import Array, namespace
 
 
 def _span(start: int, count: int, size: int) -> slice:

@@ -5,8 +5,10 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from components.backends.reference import Array, Backend
-from components.graph.arena import Arena
+from components.backends.arena import Arena
+from components.backends.reference import Backend
+from components.layers.base.component import Component
+from components.matrix.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -15,7 +17,7 @@ class Head:
 
     value: Array
     derivative: Array | None  # for the objective to overwrite
-    needs_softmax: bool  # `value` is the input of a closing log-softmax
+    absorbed: bool  # `value` is the input of a closing layer that the objective has taken over
 
 
 class Scorer(ABC):
@@ -33,8 +35,11 @@ class Objective(ABC):
     outputs: tuple[str, ...] = ("output",)
     # Names of the sums that scoring adds to. All after the first are reported per unit of weight.
     totals: tuple[str, ...] = ("weight", "objective")
-    applies_softmax = False  # whether it takes over a closing log-softmax
     works_in_place = False  # whether a head's derivative may be the same array as its value
+
+    def absorbs(self, closing: Component) -> bool:
+        """Whether it applies this layer itself, where the layer is all that an output reads."""
+        return False
 
     def capacity(self, supervision: Any) -> Hashable:
         """What the size of a scorer's buffers depends on, apart from the minibatch's shape."""

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from components.backends.reference import Array, Backend
-from components.graph.arena import Arena
+from components.backends.arena import Arena
+from components.backends.reference import Backend
+from components.layers.base.component import Component
+from components.layers.nonlinear import LogSoftmax
+from components.matrix.arrays import Array
 from components.objectives.base import Head, Objective, Scorer
 
 
@@ -20,7 +23,10 @@ class Labels:
 
 class CrossEntropy(Objective):
     totals = ("weight", "objective", "accuracy")
-    applies_softmax = works_in_place = True
+    works_in_place = True
+
+    def absorbs(self, closing: Component) -> bool:
+        return isinstance(closing, LogSoftmax)
 
     def capacity(self, supervision: Labels) -> int:
         return supervision.ids.shape[2]
@@ -39,6 +45,4 @@ class _Scorer(Scorer):
 
     def record(self, arena: Arena, heads: Mapping[str, Head], totals: Array) -> None:
         head = heads["output"]
-        self.ops.cross_entropy(
-            head.value, self.ids, self.weights, head.needs_softmax, totals, head.derivative
-        )
+        self.ops.cross_entropy(head.value, self.ids, self.weights, head.absorbed, totals, head.derivative)

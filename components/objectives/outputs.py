@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from components.backends.reference import Array, Backend
-from components.graph.arena import Arena
-from components.graph.site import rows
+from components.backends.arena import Arena
+from components.backends.reference import Backend
+from components.matrix.arrays import Array
 from components.objectives.base import Head, Objective, Scorer
+from components.steps.call import rows
 
 
 class KeepOutput(Objective):

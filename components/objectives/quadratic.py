@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from components.backends.reference import Array, Backend
-from components.graph.arena import Arena
+from components.backends.arena import Arena
+from components.backends.reference import Backend
+from components.matrix.arrays import Array
 from components.objectives.base import Head, Objective, Scorer
 
 

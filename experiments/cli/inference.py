@@ -61,7 +61,7 @@ def compute(
     """Write a model's output for each utterance."""
     import numpy as np
 
-    from components.backends.selection import open_backend
+    from components.checks.startup import open_backend
     from components.formats.files import load_model
     from runner.inference import Computer, resolve_device, stride_beside
     from storage.tables import TableWriter
@@ -110,7 +110,7 @@ def evaluate(
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Print a model's objective per output frame."""
-    from components.backends.selection import open_backend
+    from components.checks.startup import open_backend
     from components.formats.files import for_cross_entropy, load_model
     from runner import evaluation
     from runner.inference import Computer, resolve_device, stride_beside

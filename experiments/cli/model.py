@@ -69,7 +69,7 @@ def average(
     wanted: FormatOption = None,
 ) -> None:
     """Average the parameters and statistics of several models."""
-    from components.average import average_models
+    from components.training.average import average_models
 
     _save(average_models(sources), target, text, wanted)
 
@@ -85,7 +85,7 @@ def onnx(
 ) -> None:
     """Export a model for ONNX, to take an utterance of any length."""
     from components.formats.files import load_model
-    from components.formats.onnx_export import export_network
+    from components.formats.onnx.export import export_network
     from storage.streams import open_output
 
     network = load_model(source).network

@@ -6,14 +6,14 @@ from itertools import pairwise
 
 import numpy as np
 
+from components.backends.arena import Arena
+from components.backends.chain_arguments import Coefficients
 from components.formats.fst import Fst
 from components.formats.supervision import Supervision
-from components.graph.arena import Arena
 from components.objectives.base import Head
-from components.objectives.chain.denominator import Denominator
-from components.objectives.chain.numerator import Numerators, Trellis
+from components.objectives.chain.denominator import denominator_from_fst
+from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.objectives.chain.objective import Chain
-from components.objectives.chain.scorer import Coefficients
 from storage.wire import Writer
 
 EVERYTHING = Coefficients(leaky_hmm=0.1, xent_regularize=0.2, output_l2=0.003, out_of_range=0.05)
@@ -31,7 +31,7 @@ def random_fst(rng, states, arcs, pdfs):
 
 
 def random_graph(rng, states, arcs, pdfs):
-    return Denominator.from_fst(random_fst(rng, states, arcs, pdfs), pdfs)
+    return denominator_from_fst(random_fst(rng, states, arcs, pdfs), pdfs)
 
 
 def random_supervision(rng, frames, pdfs, width=3, weight=1.0):
@@ -57,7 +57,7 @@ def random_numerators(rng, frames, batch, pdfs, width=3):
         length = int(rng.integers(1, frames + 1)) if index % 3 == 2 else frames
         supervision = random_supervision(rng, length, pdfs, width, rng.choice([1.0, 0.5]))
         trellises.append(None if index == 1 else Trellis.from_supervision(supervision))
-    return Numerators.merge(trellises, frames, rng.choice([1.0, 0.5], (frames, batch)))
+    return merge_numerators(trellises, frames, rng.choice([1.0, 0.5], (frames, batch)))
 
 
 def record(ops, objective, numerators, y, z=None, derivatives=True, debug=True):

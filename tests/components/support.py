@@ -2,18 +2,21 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from components.backends.cpu import CpuBackend
 from components.backends.reference import Backend
 from components.formats.files import network_from_text
-from components.graph.execute import Executor, Minibatch, input_span
-from components.graph.site import Mode, rows
 from components.objectives.base import Objective, Scorer
 from components.objectives.cross_entropy import CrossEntropy, Labels
 from components.objectives.outputs import KeepOutput
-from components.update import StepSettings, Trainer
+from components.planner.execution import Executor
+from components.planner.minibatch import Minibatch, input_span
+from components.rounding import ceil_div
+from components.steps.call import Mode, rows
+from components.training.trainer import StepSettings, Trainer
 from storage.wire import Writer
 
 TDNNF = """
@@ -65,15 +68,15 @@ def forward(network, batch, ops=None, mode=Mode.TEST):
 
 def compute_utterance(network, features, ops=None, stride=1, **others):
     """The output for a whole utterance, whose edges are repeated for context as Kaldi does."""
-    frames = -(-len(features) // stride)
+    frames = ceil_div(len(features), stride)
     picked = np.clip(input_span(network.context(), frames, stride), 0, len(features) - 1)
     inputs = {"input": features[picked, None], **others}
     return forward(network, Minibatch(1, frames, stride, inputs), ops)[:, 0]
 
 
-def train(network, batches, ops, settings=None, objective=None, debug=False, **options):
+def train(network, batches, ops, settings=None, objective=None, debug=False, fuse=True, **options):
     """The trainer after one step on each batch."""
-    trainer = Trainer(Executor(network, ops, debug), objective or CrossEntropy(), **options)
+    trainer = Trainer(Executor(network, ops, debug, fuse), objective or CrossEntropy(), **options)
     rng = np.random.default_rng(0)
     for batch in batches:
         trainer.step(batch, settings or StepSettings(0.002), rng)
@@ -116,7 +119,7 @@ def check_gradient(network, batch, objective=None, tolerance=1e-6):
         direction = rng.standard_normal((batch.frames, batch.size, network.dims["output"]))
         objective, batch = (
             Projection(),
-            Minibatch(batch.size, batch.frames, batch.stride, batch.inputs, direction),
+            replace(batch, supervision=direction),
         )
     executor = Executor(network, Backend(dtype=np.float64), debug=True)
     trainer = Trainer(executor, objective, natural_gradient=False)

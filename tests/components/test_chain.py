@@ -8,15 +8,15 @@ import numba
 import numpy as np
 import pytest
 
+from components.backends.chain_arguments import Coefficients
 from components.backends.cpu import CpuBackend
 from components.backends.reference import Backend
 from components.formats.files import network_from_text
-from components.graph.execute import Executor
-from components.objectives.chain.denominator import Denominator
-from components.objectives.chain.numerator import Numerators, Trellis
+from components.objectives.chain.denominator import denominator_from_fst
+from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.objectives.chain.objective import Chain, frame_posteriors
-from components.objectives.chain.scorer import Coefficients
-from components.update import StepSettings, Trainer
+from components.planner.execution import Executor
+from components.training.trainer import StepSettings, Trainer
 from storage.errors import InputError
 from tests.components import chain_support as chain
 from tests.components.chain_support import EVERYTHING, score
@@ -72,7 +72,7 @@ def test_objective_is_the_sum_over_paths(backend, tolerance, leak):
         objective = np.log(weights.sum() / denominator_sum(graph, leak, own))
         xents = np.average([xent[range(frames), pdfs].sum() for pdfs, _ in paths], weights=weights)
         expected += supervision.weight * np.array([frames, objective, xents, -0.005 * np.square(own).sum()])
-    numerators = Numerators.merge([Trellis.from_supervision(s) for s in supervisions], 4)
+    numerators = merge_numerators([Trellis.from_supervision(s) for s in supervisions], 4)
     totals, *_ = score(backend(), graph, Coefficients(leak, 0.1, 0.01), numerators, y, z)
     np.testing.assert_allclose(totals, expected, rtol=tolerance)
 
@@ -155,10 +155,10 @@ def test_a_real_sized_graph():
     graph = chain.random_graph(rng, 25_000, 500_000, pdfs)
     trellises = [Trellis.from_supervision(chain.random_supervision(rng, frames, pdfs)) for _ in range(batch)]
     y = 3 * rng.standard_normal((frames, batch, pdfs), np.float32)
-    totals, dy = score(CpuBackend(), graph, PLAIN, Numerators.merge(trellises, frames), y, debug=False)
+    totals, dy = score(CpuBackend(), graph, PLAIN, merge_numerators(trellises, frames), y, debug=False)
     assert totals[0] == frames * batch
     assert np.abs(dy.sum(axis=2)).max() < 1e-4  # both occupancies sum to 1
-    _, expected = score(exact(), graph, PLAIN, Numerators.merge(trellises[-1:], frames), y[:, -1:])
+    _, expected = score(exact(), graph, PLAIN, merge_numerators(trellises[-1:], frames), y[:, -1:])
     assert relative_error(dy[:, -1:], expected) < 1e-5
 
 
@@ -191,7 +191,7 @@ def test_a_bad_minibatch_is_dropped_and_training_goes_on(backend, position):
     weights = []
     for step in range(6):
         before = trainer.executor.weights().parameters
-        trainer._constraints = []  # they move the parameters on any step
+        trainer.constraints = []  # they move the parameters on any step
         trainer.step(bad if step == position else batch, StepSettings(0.002), rng)
         assert (trainer.executor.weights().parameters == before).all() == (step == position)
         weights.append(trainer.executor.take_totals(trainer.objective)["weight"])
@@ -213,6 +213,6 @@ def test_pdf_counts_must_agree():
     network, _, batch = network_case()
     fst = chain.random_fst(np.random.default_rng(0), 8, 200, 12)
     with pytest.raises(InputError, match="uses 12 pdfs and the network's output has 9"):
-        Denominator.from_fst(fst, 9)
+        denominator_from_fst(fst, 9)
     with pytest.raises(InputError, match="output has 9 pdfs, and the supervision 12"):
-        Executor(network, CpuBackend()).run(batch, Chain(Denominator.from_fst(fst, 12), PLAIN))
+        Executor(network, CpuBackend()).run(batch, Chain(denominator_from_fst(fst, 12), PLAIN))

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from components.formats.fst import fst_bytes, load_fst, read_fst
 from components.formats.supervision import read_supervision
-from components.objectives.chain.denominator import Denominator
+from components.objectives.chain.denominator import denominator_from_fst
 from components.objectives.chain.numerator import Trellis
 from storage.errors import InputError
 from storage.tables import read_table
@@ -48,7 +48,7 @@ def test_damage_is_an_input_error_or_harmless(compact, position, patch):
         if compact:
             Trellis.from_supervision(read_supervision(binary(data)))
         else:
-            Denominator.from_fst(read_fst(binary(data)), 5)
+            denominator_from_fst(read_fst(binary(data)), 5)
 
 
 def test_openfst_files(kaldi, tmp_path):
@@ -108,6 +108,6 @@ def test_bad_supervision_names_the_cause(tmp_path, old, new, cause):
 def test_a_denominator_must_go_on_for_ever():
     fst = random_supervision(np.random.default_rng(0), 4, 5).fst
     with pytest.raises(InputError, match="paths of every length"):
-        Denominator.from_fst(fst, 5)
+        denominator_from_fst(fst, 5)
     with pytest.raises(InputError, match="no epsilons"):
-        Denominator.from_fst(replace(fst, labels=0 * fst.labels), 5)
+        denominator_from_fst(replace(fst, labels=0 * fst.labels), 5)

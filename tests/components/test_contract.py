@@ -9,7 +9,7 @@ from components.backends.cpu import CpuBackend
 from components.backends.reference import Backend
 from components.formats.files import load_model, model_bytes, network_from_text, save_model
 from components.formats.nnet3 import Model, read_model
-from components.layers.base import TYPES
+from components.layers.base.component import TYPES
 from storage.errors import InputError
 from storage.wire import Reader
 from tests.components import support

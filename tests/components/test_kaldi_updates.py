@@ -9,9 +9,9 @@ from components.backends.cpu import CpuBackend
 from components.backends.reference import Backend
 from components.formats.files import load_model, network_from_text, save_model
 from components.formats.nnet3 import Model
-from components.graph.execute import Executor
 from components.objectives.cross_entropy import CrossEntropy
-from components.update import StepSettings, Trainer
+from components.planner.execution import Executor
+from components.training.trainer import StepSettings, Trainer
 from tests.components.support import change, kaldi_egs, relative_error, train
 
 RATE = 0.004

@@ -10,11 +10,12 @@ from components.backends.cpu import CpuBackend
 from components.backends.reference import Backend
 from components.formats.files import load_model, model_bytes, network_from_text, save_model
 from components.formats.nnet3 import Model
-from components.graph.execute import Executor, Minibatch
-from components.graph.site import Mode
-from components.layers.base import TYPES
+from components.layers.base.component import TYPES
 from components.objectives.outputs import KeepOutput
-from components.update import StepSettings
+from components.planner.execution import Executor
+from components.planner.minibatch import Minibatch
+from components.steps.call import Mode
+from components.training.trainer import StepSettings
 from storage.errors import InputError
 from storage.wire import Reader, Writer
 from tests.components import support

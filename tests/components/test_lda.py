@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from components.formats.files import network_from_text
-from components.graph.execute import Minibatch
-from components.lda import build_network
 from components.objectives.cross_entropy import Labels
+from components.planner.minibatch import Minibatch
+from components.training.lda import build_network
 from storage.errors import InputError
 from storage.wire import Writer, read_matrix_file
 from tests.components.support import compute_utterance, relative_error, write_ark

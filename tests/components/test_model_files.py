@@ -17,7 +17,7 @@ from components.formats.files import (
     save_model,
 )
 from components.formats.nnet3 import Model
-from components.formats.onnx_export import export_network
+from components.formats.onnx.export import export_network
 from components.formats.transition_model import State, Topology, TransitionModel
 from storage.errors import InputError
 from storage.tables import read_ints, read_table

@@ -17,9 +17,9 @@ from components.formats.files import (
     save_model,
 )
 from components.formats.nnet3 import Model
-from components.graph.execute import Minibatch
 from components.objectives.cross_entropy import Labels
-from components.update import StepSettings
+from components.planner.minibatch import Minibatch
+from components.training.trainer import StepSettings
 from storage.errors import InputError
 from tests.components import support
 from tests.components.examples import PROTOTYPE, assert_same_dump, parse, read_only_matrix

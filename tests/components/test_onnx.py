@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from components.formats.files import network_from_text
-from components.formats.onnx_export import export_network
+from components.formats.onnx.export import export_network
 from storage.errors import InputError
 from tests.components import support
 from tests.components.examples import EXAMPLES, PROTOTYPE, network_around, onnx_session

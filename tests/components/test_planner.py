@@ -9,13 +9,15 @@ from components.backends.cpu import CpuBackend
 from components.backends.reference import Backend
 from components.formats.files import network_from_text, save_model
 from components.formats.nnet3 import Model
-from components.graph import lowering, steps
 from components.graph.descriptor import parse_descriptor
-from components.graph.execute import Executor, StaleBufferError
-from components.graph.timing import plan_times
-from components.graph.value import Accumulator
+from components.layers.fused_norm import FusedNormalization
 from components.objectives.cross_entropy import CrossEntropy
-from components.update import StepSettings, Trainer
+from components.planner.execution import Executor
+from components.planner.fusion import choose_fusions
+from components.planner.passes import StaleBufferError
+from components.planner.timing import plan_times
+from components.steps.step import Step
+from components.training.trainer import StepSettings, Trainer
 from storage.errors import InputError
 from storage.wire import Reader
 from tests.components import support
@@ -84,9 +86,9 @@ def test_descriptors_match_kaldi(kaldi, tmp_path, descriptor, stride):
 
 def test_only_used_times_are_computed():
     network = network_with("Append(Offset(a, -1), a)")
-    timings = plan_times(network, ("output",), np.array([0, 3, 6]), {"input": range(-1, 7)}, 3)
-    assert {t.node.name: sorted(t.times) for t in timings}["a"] == [-1, 0, 2, 3, 5, 6]
-    assert "b" not in [timing.node.name for timing in timings]
+    nodes = plan_times(network, ("output",), np.array([0, 3, 6]), {"input": range(-1, 7)}, 3).nodes
+    assert sorted(nodes["a"].times) == [-1, 0, 2, 3, 5, 6]
+    assert "b" not in nodes
 
 
 def test_an_optional_input_is_zero_where_it_is_missing():
@@ -98,13 +100,18 @@ def test_an_optional_input_is_zero_where_it_is_missing():
     assert output.tolist() == [[0, 3], [1, 4], [2, 3], [3, 4]]
 
 
+def test_a_tdnnf_layer_is_fused_from_its_relu_to_its_bypass():
+    wiring = plan_times(support.tdnnf(dropout=0.2), ("output",), np.arange(5), {"input": range(-9, 15)}, 1)
+    fused = [[node.name for node in fusion.nodes] for fusion in choose_fusions(wiring)]
+    assert [f"tdnnf2.{part}" for part in ("relu", "batchnorm", "dropout", "noop")] in fused
+
+
 @pytest.mark.parametrize("stride", [1, 3])
-def test_fusing_changes_nothing(monkeypatch, stride):
+def test_fusing_changes_nothing(stride):
     network = support.tdnnf(dropout=0.2)
     batch = support.random_batch(network, np.random.default_rng(0), stride=stride)
     fused = support.train(network, [batch], CpuBackend(), debug=True)
-    monkeypatch.setattr(lowering.Lowering, "_fusable_chains", lambda self: {})
-    apart = support.train(network, [batch], Backend(), debug=True)
+    apart = support.train(network, [batch], Backend(), debug=True, fuse=False)
     assert support.relative_error(support.change(fused), support.change(apart)) < 1e-4
     np.testing.assert_allclose(
         *(t.executor.weights().statistics for t in (fused, apart)), rtol=1e-4, atol=1e-3
@@ -136,13 +143,17 @@ def test_debug_mode_catches_bad_reads(monkeypatch, fault):
     network = support.tdnnf()
     batch = support.random_batch(network, np.random.default_rng(0))
     if fault == "unwritten":
-        monkeypatch.setattr(Accumulator, "_clear", lambda self, cells: None)
-    else:
-        forward = steps.Normalize.forward
         monkeypatch.setattr(
-            steps.Normalize, "forward", lambda self: (self.arena.release(self.inputs[0].data), forward(self))
+            CpuBackend, "fill", lambda ops, target, value: value and ops.emit(target.fill, value)
         )
-        monkeypatch.setattr(steps.Step, "release", lambda self: None)
+    else:
+        forward = FusedNormalization.forward
+        monkeypatch.setattr(
+            FusedNormalization,
+            "forward",
+            lambda self: (self.arena.release(self.inputs[0].data), forward(self)),
+        )
+        monkeypatch.setattr(Step, "release", lambda self: None)
     with pytest.raises(StaleBufferError, match="tdnn"):
         support.train(network, [batch], CpuBackend(), debug=True)
 
@@ -182,7 +193,7 @@ def test_restored_memory_continues_bit_for_bit():
     first = support.train(network, batches[:12], CpuBackend())
     second = Trainer(Executor(network, CpuBackend()), CrossEntropy())
     second.executor.set_weights(first.executor.weights())
-    second.restore(first.memory())
+    second.restore(first.state())
     for trainer in (first, second):
         for batch in batches[12:]:
             trainer.step(batch, StepSettings(0.002), np.random.default_rng(1))

@@ -22,6 +22,7 @@ from pathlib import Path
 import numpy as np
 
 from components.backends.cuda.cublas import WORKSPACE_BYTES, Cublas
+from components.rounding import round_up
 from tests.cuda.fake_cublas import FakeCublas
 
 HERE = Path(__file__).parent
@@ -67,7 +68,7 @@ def host_library(text, kernels):
 
 def guarded(size, at_start, alignment=16):
     """Bytes of 0xff that begin, or else end, at a page which must not be touched."""
-    pages = -(-max(size, 1) // mmap.PAGESIZE) * mmap.PAGESIZE
+    pages = round_up(max(size, 1), mmap.PAGESIZE)
     memory = np.frombuffer(mmap.mmap(-1, pages + 2 * GUARD, mmap.MAP_PRIVATE), np.uint8)
     memory[GUARD:-GUARD] = 0xFF
     for guard in (memory[:GUARD], memory[-GUARD:]):

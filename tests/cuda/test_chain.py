@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
+from components.backends.chain_arguments import Coefficients
 from components.backends.cuda import CudaBackend
 from components.backends.cuda.source import BFLOAT16
 from components.backends.reference import Backend
 from components.objectives.chain.objective import Chain
-from components.objectives.chain.scorer import Coefficients
 from tests.components import chain_support as chain
 from tests.components.chain_support import EVERYTHING, score
 from tests.cuda.emulator import HostDevice

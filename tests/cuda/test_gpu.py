@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 from components import doctor
+from components.backends.devices import gpu_count, open_device
 from components.backends.reference import Backend
-from components.backends.selection import gpu_count, open_backend, open_device
 from components.checks import operations, updates
 from components.checks.agreement import compare
+from components.checks.startup import open_backend
 from components.checks.step import random_minibatch, tdnnf
 from storage.errors import InputError
 from tests.components import support

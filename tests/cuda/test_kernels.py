@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from components.backends.algebra import Algebra
 from components.backends.cuda import CudaBackend
 from components.backends.reference import Backend
 from components.checks import operations, updates
@@ -76,7 +77,9 @@ def test_the_basis_is_kept_exact_in_the_tensor_cores_format(precision, bits):
 
 
 def test_no_operation_is_left_to_array_code():
-    public = {name for name, value in vars(Backend).items() if callable(value) and name[0] != "_"}
+    public = {
+        n for kind in (Algebra, Backend) for n, value in vars(kind).items() if callable(value) and n[0] != "_"
+    }
     inherited = {name for name in public if getattr(CudaBackend, name) is getattr(Backend, name)}
     # `precondition` sets the gains itself, and the last three are made of other operations.
     assert inherited == {"to_device", "zeros", "uniform", "set_gain", "affine", "convolve", "convolve_back"}

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import components
-from components.backends.cuda.source import BFLOAT16, COMPILER_OPTIONS, Source, read_source
+from components.backends.cuda.source import BFLOAT16, COMPILER_OPTIONS, CudaSource, read_source
 
 pytestmark = pytest.mark.cuda_host
 
@@ -42,7 +42,7 @@ def test_compiles_with_no_warning_and_no_spilled_register(path, architecture):
         for activations, pack in VARIANTS[architecture]
     }
     for variant in variants:
-        source = Source(path, *variant)
+        source = CudaSource(path, *variant)
         report = compile_for(architecture, source)
         assert set(re.findall(r"entry function '(\w+)'", report)) == set(source.signatures)
         assert "warning" not in report, report

@@ -8,11 +8,11 @@ import pytest
 from components.backends.arguments import Chunks
 from components.backends.cuda import CudaBackend
 from components.backends.cuda.launcher import Launch
+from components.backends.natural_gradient import EAGER_STEPS
 from components.backends.reference import Backend
 from components.checks.step import steady_weights
 from components.formats.files import network_from_text
-from components.natural_gradient import EAGER_STEPS
-from components.update import StepSettings
+from components.training.trainer import StepSettings
 from storage.compressed import CompressedMatrix
 from storage.errors import InputError
 from tests.components import support
@@ -104,7 +104,7 @@ def test_graphs_change_no_bit_and_a_step_is_one_graph_that_never_waits():
     ]
     waits, graphs_run, allocations = graphed.waits, graphed.graphs_run, graphed.allocations
     for trainer in trainers:
-        trainer._constraints.clear()  # they are programs of their own
+        trainer.constraints.clear()  # they are programs of their own
         trainer.step(batches[3], StepSettings(0.01), np.random.default_rng(1))
     assert (graphed.waits, graphed.graphs_run, graphed.allocations) == (waits, graphs_run + 1, allocations)
     assert plain.graphs_run == 0
@@ -113,8 +113,8 @@ def test_graphs_change_no_bit_and_a_step_is_one_graph_that_never_waits():
 
 def test_natural_gradient_takes_as_many_launches_for_all_layers_as_for_one():
     ops = CudaBackend(HostDevice(), "fp32")
-    sandwiches = list(support.train(network_from_text(SMALL), [], ops).sandwiches.values())
-    for chosen in (sandwiches[:1], sandwiches):
+    layers = list(support.train(network_from_text(SMALL), [], ops).preconditioners.matrices.values())
+    for chosen in (layers[:1], layers):
         with ops.record() as program:
             ops.precondition(chosen)
             ops.refresh([(side, 100) for each in chosen for side in each.sides])
@@ -126,11 +126,11 @@ def test_a_minibatch_that_is_not_finite_changes_nothing():
     good, bad = batches_for(network, 2)
     bad.inputs["input"][3, 2, 1] = np.inf
     trainer = support.train(network, [good], CudaBackend(HostDevice(), "tf32"))
-    change, memory = support.change(trainer), trainer.memory().preconditioners
-    trainer._constraints.clear()
+    change, memory = support.change(trainer), trainer.state().preconditioners
+    trainer.constraints.clear()
     trainer.step(bad, StepSettings(0.002), np.random.default_rng(0))
     assert np.array_equal(support.change(trainer), change) and trainer.take_counts()[2] == 1
-    assert np.array_equal(trainer.memory().preconditioners, memory)
+    assert np.array_equal(trainer.state().preconditioners, memory)
     assert np.isfinite(trainer.executor.weights().statistics).all()
 
 

@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 
 from components import doctor
-from components.backends import selection
+from components.backends import devices
 from components.backends.cpu import CpuBackend
 from components.backends.cuda import CudaBackend
 from components.backends.cuda.launcher import ArrayTier
-from components.checks import tiers
+from components.checks import startup, tiers
 from components.checks.step import random_minibatch
 from components.formats.files import network_from_text
-from components.graph.execute import Executor
 from components.objectives.cross_entropy import CrossEntropy
-from components.update import StepSettings, Trainer
+from components.planner.execution import Executor
+from components.training.trainer import StepSettings, Trainer
 from storage.errors import InputError
 from tests.cuda.emulator import HostDevice
 
@@ -35,12 +35,12 @@ def gpu(monkeypatch):
     """The reference tier is array code, so the arrays must be NumPy's."""
     device = HostDevice(numpy=True)
     monkeypatch.delenv(tiers.LIMIT_VARIABLE, raising=False)
-    monkeypatch.setattr(selection, "open_device", lambda: device)
+    monkeypatch.setattr(startup, "open_device", lambda: device)
     return device
 
 
 def start(precision="tf32"):
-    return selection.open_backend("cuda", precision, network_from_text(TINY.format(dim=12)))
+    return startup.open_backend("cuda", precision, network_from_text(TINY.format(dim=12)))
 
 
 def fail(*arguments):
@@ -56,7 +56,7 @@ def test_a_sound_device_gets_graphs_and_no_notice(gpu, precision, caplog):
 
 def test_a_network_that_cannot_be_trained_is_checked_through_another(gpu):
     network = network_from_text("input-node name=input dim=4\noutput-node name=output input=input")
-    assert selection.open_backend("cuda", "fp32", network).name == "cuda-graphs"
+    assert startup.open_backend("cuda", "fp32", network).name == "cuda-graphs"
 
 
 @pytest.mark.parametrize(
@@ -115,11 +115,11 @@ def test_a_fault_that_spoils_the_context_says_how_to_avoid_it(gpu, monkeypatch):
     ],
 )
 def test_no_gpu_or_no_cupy_is_a_clear_error(monkeypatch, driver, message, caplog):
-    monkeypatch.setattr(selection, "_ask_driver", lambda: driver)
+    monkeypatch.setattr(devices, "ask_driver", lambda: driver)
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(InputError, match=message):
-        selection.open_backend("cuda")
-    assert selection.gpu_count() == 0 and ("GPU is unused" in caplog.text) == bool(driver[0])
+        startup.open_backend("cuda")
+    assert devices.gpu_count() == 0 and ("GPU is unused" in caplog.text) == bool(driver[0])
 
 
 def record_step(memory, size):
@@ -148,7 +148,7 @@ def test_running_out_of_memory_names_a_minibatch_that_fits():
 
 def test_the_doctor_examines_both_tiers_of_a_gpu(monkeypatch, capsys):
     monkeypatch.setattr(doctor, "open_device", lambda: HostDevice(numpy=True))
-    monkeypatch.setitem(doctor._TIMED, "cuda", ((8, 4, 1, 8), (2, 5)))
+    monkeypatch.setitem(doctor.TIMED_SIZES, "cuda", ((8, 4, 1, 8), (2, 5)))
     assert doctor.examine("cuda", "bf16")
     report = capsys.readouterr().out
     for expected in ("emulated", "cuda-graphs, bf16", "cuda-reference, fp32", "frames/s"):

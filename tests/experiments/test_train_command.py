@@ -199,7 +199,7 @@ def test_a_terminal_gets_a_live_line(tiny, tmp_path):
 def test_one_worker_starts_no_ray_and_the_replica_needs_few_libraries(tiny, tmp_path):
     script = f"""
 import sys
-import benchmarks.step, components.update, runner.replica
+import benchmarks.step, components.training.trainer, runner.replica
 assert not {{"ray", "zarr", "mlflow", "pydantic", "obstore", "google_crc32c", "kaldifst"}} & set(sys.modules)
 import experiments
 experiments.train(**{merged(tiny, out=str(tmp_path), epochs=0.2)!r})

@@ -14,8 +14,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from components.backends.chain_arguments import FRAME, PDF
 from components.formats.fst import Fst, fst_bytes
-from components.objectives.chain.numerator import FRAME, PDF, Trellis
+from components.objectives.chain.numerator import Trellis
 from runner import chain_records, chain_store
 from runner.chain import ChainChunks, ChainOptions, prepare_chain
 from runner.chain_cuts import chunk_sizes, cut_utterance

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from components.backends.chain_arguments import FRAME, PDF
+from components.backends.chain_reference import numerator_pass
 from components.backends.cpu import CpuBackend
 from components.backends.reference import Backend
 from components.formats.files import load_model, network_from_text, save_model
@@ -10,9 +12,8 @@ from components.formats.fst import load_fst
 from components.formats.nnet3 import Model
 from components.formats.supervision import read_example, read_supervision
 from components.objectives.chain.normalization import Normalizer
-from components.objectives.chain.numerator import FRAME, PDF, Numerators, Trellis
-from components.objectives.chain.reference import numerator_pass
-from components.update import StepSettings
+from components.objectives.chain.numerator import Trellis, merge_numerators
+from components.training.trainer import StepSettings
 from runner.cegs import evaluate_cegs, read_minibatches
 from runner.chain import ChainOptions, load_objective
 from storage.errors import InputError
@@ -148,7 +149,7 @@ def test_updates_match(kaldi, chain_dir, tmp_path, natural, nonlinearity, output
 
 def log_probabilities(trellis):
     """Under a few sets of random outputs, which tell different weighted sets of paths apart."""
-    numerators = Numerators.merge([trellis] * 3, trellis.frames)
+    numerators = merge_numerators([trellis] * 3, trellis.frames)
     outputs = 2 * np.random.default_rng(0).standard_normal((3, trellis.frames, 192))
     scores = outputs[numerators.sequence_of_arc(), numerators.arcs[:, FRAME], numerators.arcs[:, PDF]]
     return numerator_pass(np, numerators, scores)[0]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from components.formats.files import load_model
-from components.parameters import Weights
+from components.graph.weights import Weights
 from runner import averaging, driver
 from runner.events import Checkpointing, Notice, RoundDone, RunError, Started
 from runner.replica import Replica

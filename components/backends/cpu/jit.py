@@ -7,12 +7,15 @@ import numba
 import numpy as np
 from numba import extending
 
+from components import rounding
+
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
 _FAST = {"reassoc", "contract", "nsz", "arcp"}
 # Without inlining, a call may reach another copy of its callee in the process that compiled it than in those
 # that load the cache. The copies round differently, and a resumed run would not be byte-identical.
 kernel = numba.njit(cache=True, nogil=True, fastmath=_FAST, error_model="numpy", forceinline=True)
 f32 = np.float32
+ceil_div: Any = kernel(rounding.ceil_div)
 # Callers leave out the typing context, which Numba's own annotation does not know.
 intrinsic: Callable[[Callable], Callable] = extending.intrinsic
 

@@ -5,8 +5,9 @@ from numpy import ndarray
 
 from components.backends.cpu import eigen
 from components.backends.cpu.jit import f32, kernel
+from components.backends.natural_gradient import DELTA, EPSILON, ORTHOGONALITY, Preconditioner
 from components.backends.reference import Backend
-from components.natural_gradient import DELTA, EPSILON, ORTHOGONALITY, Preconditioner
+from components.rounding import round_up
 
 
 @kernel
@@ -75,7 +76,7 @@ def _is_bent(overlap: ndarray, lengths: ndarray) -> bool:
 def record_refresh(ops: Backend, side: Preconditioner, rows: int) -> None:
     estimation, rank, lengths = side.estimation, side.rank, np.empty(side.rank)
     settings = float(estimation.alpha), estimation.dim, estimation.forgetting(rows), rows
-    width = -(-rank // 32) * 32  # whole turns of a vector loop
+    width = round_up(rank, 32)  # whole turns of a vector loop
     squares = np.zeros((2 * rank + 2, width), np.float32)
     work = squares[:rank], np.empty(rank), squares[rank:-2], np.empty(rank), squares[-2:]
     with ops.record() as square:

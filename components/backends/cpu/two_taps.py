@@ -12,7 +12,7 @@ from components.backends.arguments import layout
 from components.backends.cpu import products
 from components.backends.cpu.blas import check_product
 from components.backends.cpu.jit import f32, kernel
-from components.backends.cpu.products import PANEL, RESIDENT, evenly, matrix_of, pack
+from components.backends.cpu.products import PANEL, RESIDENT, evenly, make_plan, matrix_of, pack
 from components.backends.cpu.tiles import ROWS, WIDTH, add_vectors, multiply_tile
 
 _MAX_DEPTH = 256  # both differences stay in the first cache
@@ -54,27 +54,29 @@ def _pairs(c: tuple, x: tuple, shape: tuple, panel: int, scratch: int, beta: flo
 
 
 @kernel
-def _convolve(plan: np.ndarray, beta: float) -> None:
-    target, target_down, addend, addend_down, source, down, first_tap, second_tap, b_down, b_across = plan[
-        :10
-    ]
-    rows, columns, inner, shift, block_columns, block_depth, panel, scratch = plan[10:]
-    packed = scratch + ROWS * (_SPARE + 2 * _LINE)
-    for first in range(0, columns, block_columns):
-        for step in range(0, inner, block_depth):
-            width, depth = min(block_columns, columns - first), min(block_depth, inner - step)
+def _convolve(plans: np.ndarray, second_tap: int, shift: int, beta: float) -> None:
+    """The plan's b is the first tap. The second is laid out alike."""
+    plan = plans[0]
+    c, addend, a, b, whole, block = plan.c, plan.addend, plan.a, plan.b, plan.whole, plan.block
+    packed = plan.scratch + ROWS * (_SPARE + 2 * _LINE)
+    for first in range(0, whole.columns, block.columns):
+        for step in range(0, whole.depth, block.depth):
+            width, depth = min(block.columns, whole.columns - first), min(block.depth, whole.depth - step)
             size = 4 * width * depth
-            for part, tap in enumerate((first_tap, second_tap)):
-                for at in range(0, width, panel):
-                    b = (tap + step * b_down + (first + at) * b_across, b_down, b_across)
-                    pack(packed + part * size + 4 * at * depth, b, depth, min(panel, width - at))
+            for part, tap in enumerate((b.address, second_tap)):
+                for at in range(0, width, plan.panel):
+                    right = (tap + step * b.down + (first + at) * b.across, b.down, b.across)
+                    pack(packed + part * size + 4 * at * depth, right, depth, min(plan.panel, width - at))
             _add((packed + 2 * size, 0), (packed, 0), (packed + size, 0), 1, width * depth, 1.0)
-            for top in range(0, rows, 2 * shift * ROWS):
+            for top in range(0, whole.rows, block.rows):
                 for row in range(top, top + shift):
-                    to, plus = target + row * target_down + 4 * first, addend + row * addend_down + 4 * first
-                    c = (to, target_down, to, target_down) if step else (to, target_down, plus, addend_down)
-                    x = (source + row * down + 4 * step, down)
-                    _pairs(c, x, (shift, width, depth), panel, scratch, 1.0 if step else beta)
+                    to, plus = (
+                        c.address + row * c.down + 4 * first,
+                        addend.address + row * addend.down + 4 * first,
+                    )
+                    sums = (to, c.down, to, c.down) if step else (to, c.down, plus, addend.down)
+                    x = (a.address + row * a.down + 4 * step, a.down)
+                    _pairs(sums, x, (shift, width, depth), plan.panel, plan.scratch, 1.0 if step else beta)
 
 
 def suitable_rows(a: np.ndarray, tap: np.ndarray, shift: int, threads: int) -> int:
@@ -104,10 +106,8 @@ class TwoTaps:
         self._arrays = c, a, taps, addend, scratch  # keeps their memory alive
         panel, depth = evenly(columns, PANEL, WIDTH), evenly(inner, _MAX_DEPTH, WIDTH)
         width = evenly(columns, (RESIDENT - 2 * ROWS * _MAX_DEPTH) // (3 * depth), panel)
-        sums = c.ctypes.data, c.strides[0], addend.ctypes.data, c.strides[0] if addend is c else 0
-        sizes = len(c), columns, inner, shift, width, depth, panel, scratch.ctypes.data
-        plan = [*sums, a.ctypes.data, a.strides[0], first[0], *second, *sizes]
-        self._arguments = np.array(plan, np.int64), float(beta)
+        plan = make_plan(c, a, taps[0], addend, scratch, block=(2 * shift * ROWS, width, depth), panel=panel)
+        self._arguments = plan, second[0], shift, float(beta)
 
     def __call__(self) -> None:
         _convolve(*self._arguments)

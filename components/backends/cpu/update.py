@@ -5,7 +5,7 @@ from numpy import ndarray
 
 from components.backends.arguments import Control
 from components.backends.cpu.jit import f32, kernel
-from components.natural_gradient import MIN_KEPT_ENERGY
+from components.backends.natural_gradient import MIN_KEPT_ENERGY
 
 _RATE, _L2_COUNT = int(Control.LEARNING_RATE), int(Control.L2_COUNT)
 _STEP_SCALE, _MAX_CHANGE = int(Control.STEP_SCALE), int(Control.MAX_CHANGE)

@@ -6,13 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from components.backends.arguments import Activation, Array, Chunks, Normalization, TimeMap, UpdateTable
+from components.backends.arguments import Activation, Chunks, Normalization, TimeMap, UpdateTable, Workspace
+from components.backends.chain_arguments import ChainProblem
 from components.backends.cuda import natural_gradient
+from components.backends.cuda.chain import record_chain
 from components.backends.cuda.chunks import PackedChunks, pack_chunks
 from components.backends.cuda.launcher import Launch, Launcher
 from components.backends.cuda.source import KERNELS
-from components.backends.cuda.sweep import Sweep, any_type, blocks_for, kernels_for, pitch
-from components.natural_gradient import Preconditioner, Sandwich
+from components.backends.cuda.sweep import Sweep, any_type, kernels_for, pitch
+from components.backends.natural_gradient import PreconditionedGradient, Preconditioner
+from components.matrix.arrays import Array
+from components.rounding import ceil_div
 
 _SPAN = np.dtype("i8, i4, i4")  # struct Span
 _SPAN_SIZE = 8192
@@ -49,7 +53,7 @@ class CudaBackend(Launcher):
             raise ValueError(f"cannot feed chunks of {staged.shape} to a buffer of {target.shape}")
         (packed,) = self.scratch(staged.pinned.shape, dtype=np.uint8)
         self.device.copy_in(packed, staged.pinned)
-        blocks = blocks_for(target.size, _THREADS)
+        blocks = ceil_div(target.size, _THREADS)
         self._launch("chunks.cu", "decode_chunks", blocks, packed, *target.shape, target)
 
     # Copies and products
@@ -134,7 +138,7 @@ class CudaBackend(Launcher):
         self, mask: Array, controls: Array, salt: int, proportion: float, continuous: bool
     ) -> None:
         settings = controls, salt, proportion, continuous
-        self._launch("copies.cu", "dropout_mask", blocks_for(mask.size, _THREADS), mask, mask.size, *settings)
+        self._launch("copies.cu", "dropout_mask", ceil_div(mask.size, _THREADS), mask, mask.size, *settings)
 
     def apply_mask(self, target: Array, source: Array, mask: Array) -> None:
         Sweep(self, "copies.cu", target, source, mask).launch("apply_mask", target, source, mask)
@@ -142,7 +146,7 @@ class CudaBackend(Launcher):
     def _launch_by_row(self, name: str, arrays: Sequence[Any], *arguments: Any) -> None:
         kernels, pack = kernels_for(self, "softmax.cu", arrays)
         *outer, dim = arrays[0].shape
-        threads = min(32 * blocks_for(dim, 4 * 32 * pack), _THREADS)  # four packs a thread or more
+        threads = min(32 * ceil_div(dim, 4 * 32 * pack), _THREADS)  # four packs a thread or more
         kernels.launch(name, (math.prod(outer),), (threads,), dim, *arguments)
 
     def log_softmax_forward(self, x: Array, y: Array) -> None:
@@ -161,11 +165,14 @@ class CudaBackend(Launcher):
         )
         self._launch("copies.cu", "add_partials", 3, partial, rows, totals, 0, True)
 
+    def chain(self, problem: ChainProblem, totals: Array, workspace: Workspace) -> None:
+        record_chain(self, problem, totals, workspace)
+
     # The update
 
-    def precondition(self, sandwiches: Sequence[Sandwich]) -> None:
-        if sandwiches:
-            natural_gradient.precondition(self, sandwiches)
+    def precondition(self, layers: Sequence[PreconditionedGradient]) -> None:
+        if layers:
+            natural_gradient.precondition(self, layers)
 
     def refresh(self, preconditioners: Sequence[tuple[Preconditioner, int]]) -> None:
         if preconditioners:

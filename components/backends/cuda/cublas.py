@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from components.backends.arguments import Array, layout
+from components.backends.arguments import layout
 from components.backends.cuda.source import BFLOAT16
+from components.matrix.arrays import Array
 
 WORKSPACE_BYTES = 32 << 20  # what NVIDIA recommends for Hopper
 

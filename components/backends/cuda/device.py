@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from components.backends.arguments import Array
 from components.backends.cuda.cublas import WORKSPACE_BYTES, Cublas
-from components.backends.cuda.source import COMPILER_OPTIONS, Source
+from components.backends.cuda.source import COMPILER_OPTIONS, CudaSource
+from components.matrix.arrays import Array
 
 Call = Callable[[], object]
 
@@ -82,7 +82,9 @@ class Device:
 
     # Work
 
-    def bind(self, source: Source, name: str, grid: tuple, block: tuple, values: tuple, shared: int) -> Call:
+    def bind(
+        self, source: CudaSource, name: str, grid: tuple, block: tuple, values: tuple, shared: int
+    ) -> Call:
         """The call that launches a kernel. CuPy keeps what it compiles in its cache on disk."""
         if source.text not in self._kernels:
             module = self.xp.RawModule(code=source.text, options=COMPILER_OPTIONS)

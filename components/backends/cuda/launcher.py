@@ -1,8 +1,8 @@
 """What a CUDA backend has apart from its operations: memory, launches of kernels, and graphs.
 
-To add kernels, write a header-free .cu file beside its caller, and record launches as any operation would:
+To add kernels, write a header-free .cu file in kernels/, and record launches as any operation would:
 
-    kernels = ops.kernels(Path(__file__).with_name("mine.cu"))
+    kernels = ops.kernels(KERNELS / "mine.cu")
     kernels.launch("scale", (blocks,), (256,), array, array.size, 0.5)
 
 for `extern "C" __global__ void scale(act_t* array, int size, float factor)`. kernels/prelude.cuh comes first
@@ -21,11 +21,12 @@ from typing import Any
 
 import numpy as np
 
-from components.backends.arguments import Array
 from components.backends.cuda.device import Call, Device
-from components.backends.cuda.source import BFLOAT16, Source
+from components.backends.cuda.source import BFLOAT16, CudaSource
 from components.backends.recording import Program
 from components.backends.reference import Backend
+from components.matrix.arrays import Array
+from components.rounding import round_up
 from storage.errors import InputError
 
 
@@ -67,7 +68,7 @@ class Launch:
 @dataclass(frozen=True)
 class Kernels:
     ops: "Launcher"
-    source: Source
+    source: CudaSource
 
     def launch(
         self,
@@ -125,7 +126,7 @@ class Launcher(ArrayTier):
         super().__init__(device)
         self.precision, self.graphs = precision, graphs
         self.activation_dtype = BFLOAT16 if precision == "bf16" else self.dtype
-        self._sources: dict[tuple, Source] = {}
+        self._sources: dict[tuple, CudaSource] = {}
         self._scratch = self.empty((1 << 20,), np.uint8)
 
     @property
@@ -145,7 +146,7 @@ class Launcher(ArrayTier):
         """The kernels of a .cu file, with `act_t` as `activations` (by default the backend's) and PACK."""
         key = path, np.dtype(self.activation_dtype if activations is None else activations), pack
         if key not in self._sources:
-            self._sources[key] = Source(*key)
+            self._sources[key] = CudaSource(*key)
         return Kernels(self, self._sources[key])
 
     def empty(self, shape: Sequence[int], dtype: Any = None) -> Array:
@@ -154,7 +155,7 @@ class Launcher(ArrayTier):
     def scratch(self, *shapes: Sequence[int], dtype: Any = np.float32) -> list[Array]:
         """Buffers that last for one operation: the next call hands out the same memory."""
         sizes = [math.prod(shape) * np.dtype(dtype).itemsize for shape in shapes]
-        starts = [0, *itertools.accumulate(-(-size // 256) * 256 for size in sizes)]
+        starts = [0, *itertools.accumulate(round_up(size, 256) for size in sizes)]
         if starts[-1] > len(self._scratch):
             self._scratch = self.empty((max(starts[-1], 2 * len(self._scratch)),), np.uint8)
         spans = zip(starts, sizes, shapes, strict=False)

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from components.backends.arguments import Array
 from components.backends.cuda.launcher import Launcher
 from components.backends.cuda.source import KERNELS
-from components.natural_gradient import (
+from components.backends.natural_gradient import (
     DELTA,
     EPSILON,
     MIN_KEPT_ENERGY,
     ORTHOGONALITY,
+    PreconditionedGradient,
     Preconditioner,
-    Sandwich,
 )
+from components.matrix.arrays import Array
 
 # The structs of the same names in the kernels.
 _TILE = np.dtype(",".join(["u8"] * 3 + ["i4"] * 8 + ["f4"] * 2))
@@ -57,10 +57,10 @@ def _side_row(ops: Launcher, side: Preconditioner, rows: int = 1, room: Array | 
     return *addresses, *settings, side.estimation.dim, side.basis.shape[1], side.rank, 0
 
 
-def precondition(ops: Launcher, sandwiches: Sequence[Sandwich]) -> None:
+def precondition(ops: Launcher, layers: Sequence[PreconditionedGradient]) -> None:
     # The output side is the same work as the input side, on the transposed gradient.
-    inputs = [(each.gradient, each.inputs) for each in sandwiches if each.inputs]
-    outputs = [(each.gradient.T, each.outputs) for each in sandwiches if each.outputs]
+    inputs = [(each.gradient, each.inputs) for each in layers if each.inputs]
+    outputs = [(each.gradient.T, each.outputs) for each in layers if each.outputs]
     for pairs in (inputs, outputs):
         alongs = ops.scratch(*((len(gradient), side.rank) for gradient, side in pairs))
         measure, subtract = [], []
@@ -72,13 +72,13 @@ def precondition(ops: Launcher, sandwiches: Sequence[Sandwich]) -> None:
         multiply_all(ops, subtract, -1.0, 1.0)
 
     sides: list[tuple] = []
-    layers = []
-    for sandwich in sandwiches:
-        layers.append((ops.device.address(sandwich.gain), len(sides), len(sandwich.sides)))
-        sides += [_side_row(ops, side) for side in sandwich.sides]
-    tables = ops.table(_LAYER, layers), ops.table(_SIDE, sides)
+    rows = []
+    for layer in layers:
+        rows.append((ops.device.address(layer.gain), len(sides), len(layer.sides)))
+        sides += [_side_row(ops, side) for side in layer.sides]
+    tables = ops.table(_LAYER, rows), ops.table(_SIDE, sides)
     kernels = ops.kernels(_SOURCE, np.float32)
-    kernels.launch("set_gains", (len(layers),), (256,), *tables, MIN_KEPT_ENERGY, keep=sandwiches)
+    kernels.launch("set_gains", (len(layers),), (256,), *tables, MIN_KEPT_ENERGY, keep=layers)
 
 
 def _room(rank: int) -> int:

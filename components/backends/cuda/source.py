@@ -9,7 +9,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from components.backends.arguments import Array, Control
+from components.backends.arguments import Control
+from components.matrix.arrays import Array
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 KERNELS = Path(__file__).parent / "kernels"
@@ -31,7 +32,7 @@ def read_source(path: Path) -> str:
     return path.read_text(encoding="utf-8")
 
 
-class Source:
+class CudaSource:
     """`text` is the file, with its own headers pasted in, after the prelude and the definitions."""
 
     def __init__(self, path: Path, activations: np.dtype, pack: int) -> None:

@@ -5,17 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from components.backends.arguments import Array
 from components.backends.cuda.launcher import Kernels, Launcher
 from components.backends.cuda.source import BFLOAT16, KERNELS
+from components.matrix.arrays import Array
+from components.rounding import ceil_div
 
 _LANES = 8
 _RESIDENT = 4
 _WIDE_PACK = 4
-
-
-def blocks_for(items: int, per_block: int) -> int:
-    return -(-items // per_block)
 
 
 def pitch(array: Array) -> int:
@@ -56,11 +53,11 @@ class Sweep:
         self._kernels, pack = kernels_for(ops, file, arrays)
         shape = arrays[0].shape
         times, batch, self.dim = shape[0] if times is None else times, (*shape[1:-1], 1)[0], shape[-1]
-        tiles = blocks_for(self.dim, 32 * pack)
+        tiles = ceil_div(self.dim, 32 * pack)
         # As many blocks as run at once and no more, so that no second wave runs half empty.
         lanes = ops.device.multiprocessors * _RESIDENT // max(tiles, 1) * _LANES
         groups = min(times, max(lanes // max(batch, 1), 1))
-        self.slabs = blocks_for(groups * batch, _LANES)
+        self.slabs = ceil_div(groups * batch, _LANES)
         self.blocks = self.slabs * tiles
         self.rows = times * batch
         self._extent = times, batch, self.dim, groups
@@ -70,5 +67,5 @@ class Sweep:
 
     def total(self, name: str, partial: Array | None, *arguments: Any) -> None:
         """Launch the second stage of a sum down the columns. With no `partial`, the sums are zero."""
-        slabs, grid = 0 if partial is None else self.slabs, (blocks_for(self.dim, 32),)
+        slabs, grid = 0 if partial is None else self.slabs, (ceil_div(self.dim, 32),)
         self._kernels.launch(name, grid, (32, _LANES), partial, slabs, self.dim, *arguments)

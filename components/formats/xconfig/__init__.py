@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from components.formats.xconfig import features, trained
 from components.formats.xconfig.layer import Estimator, Layer, MissingTransform, Scope
 from components.graph.network import MAX_NODES
-from components.layers.base import require
-from components.options import Options, refuse_shell_variables
-from storage.errors import InputError, blame
+from components.layers.base.options import Options, refuse_shell_variables
+from storage.errors import InputError, blame, require
 
 __all__ = ["LAYERS", "MissingTransform", "expand"]
 

@@ -6,8 +6,15 @@ import numpy as np
 
 from components.formats.xconfig.layer import Layer, MissingTransform, delayed
 from components.graph.descriptor import parse_descriptor
-from components.layers.base import require
-from components.options import MAX_DIM, format_matrix, parse_bool, parse_dim, parse_float, parse_int
+from components.layers.base.options import (
+    MAX_DIM,
+    format_matrix,
+    parse_bool,
+    parse_dim,
+    parse_float,
+    parse_int,
+)
+from storage.errors import require
 from storage.wire import read_matrix_file
 
 MAX_COMPUTED_VALUES = 1 << 20  # in all the IDCT matrices and column maps of a network

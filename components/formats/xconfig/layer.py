@@ -9,8 +9,9 @@ import numpy as np
 from components.formats.config import parse_name
 from components.graph.descriptor import Descriptor, node, parse_descriptor
 from components.graph.network import MAX_NETWORK_PARTS
-from components.layers.base import MAX_PARAMETERS, require
-from components.options import MAX_DIM, Options, parse_dim, parse_float
+from components.layers.base.component import MAX_PARAMETERS
+from components.layers.base.options import MAX_DIM, Options, parse_dim, parse_float
+from storage.errors import require
 
 
 @dataclass(frozen=True)

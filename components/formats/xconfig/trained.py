@@ -2,8 +2,8 @@
 
 from components.formats.xconfig.layer import Layer, delayed, parse_optional_dim
 from components.graph.descriptor import Descriptor
-from components.layers.base import require
-from components.options import parse_bool, parse_dim, parse_float, parse_int
+from components.layers.base.options import parse_bool, parse_dim, parse_float, parse_int
+from storage.errors import require
 
 AFFINE = "NaturalGradientAffineComponent"
 ACTIVATIONS = {

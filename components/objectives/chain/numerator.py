@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from components.backends.chain_arguments import FRAME, PDF, SOURCE, TARGET, Numerators
 from components.formats.fst import Fst
 from components.formats.supervision import Supervision
-from components.layers.base import require
-
-FRAME, SOURCE, TARGET, PDF = range(4)  # the columns of a table of arcs
+from storage.errors import require
 
 
 @dataclass(frozen=True)
@@ -78,39 +77,24 @@ def _state_times(fst: Fst) -> np.ndarray:
     return np.array(times)
 
 
-@dataclass(frozen=True)
-class Numerators:
-    """A minibatch's supervision. A sequence may be short or empty, and the rest of its frames are ignored."""
-
-    arcs: np.ndarray  # of all the sequences in turn, with states numbered through the whole minibatch
-    costs: np.ndarray
-    first_arcs: np.ndarray  # int32 (batch, frames + 1): where each frame's arcs start
-    lengths: np.ndarray  # int32 (batch,)
-    weights: np.ndarray  # float32 (batch,)
-    derivative_weights: np.ndarray  # float32 (frames, batch); 0 past a sequence's length
-
-    @classmethod
-    def merge(
-        cls, trellises: Sequence[Trellis | None], frames: int, derivative_weights: np.ndarray | None = None
-    ) -> "Numerators":
-        tables, costs = [np.zeros((0, 4), np.int32)], [np.zeros(0, np.float32)]
-        first_arcs = np.zeros((len(trellises), frames + 1), np.int32)
-        lengths, weights = np.zeros(len(trellises), np.int32), np.zeros(len(trellises), np.float32)
-        arc_count = state_count = 0
-        for index, trellis in enumerate(trellises):
-            first_arcs[index] = arc_count
-            if trellis is None:
-                continue
-            lengths[index], weights[index] = trellis.frames, trellis.weight
-            first_arcs[index] += np.searchsorted(trellis.arcs[:, FRAME], np.arange(frames + 1))
-            tables.append(trellis.arcs + np.array([0, state_count, state_count, 0], np.int32))
-            costs.append(trellis.costs)
-            arc_count, state_count = arc_count + len(trellis.arcs), tables[-1][-1, TARGET] + 1
-        if lengths.max() > frames:
-            raise ValueError(f"a sequence of {lengths.max()} frames does not fit in {frames}")
-        live = np.arange(frames)[:, None] < lengths
-        scales = np.where(live, 1 if derivative_weights is None else derivative_weights, 0).astype(np.float32)
-        return cls(np.concatenate(tables), np.concatenate(costs), first_arcs, lengths, weights, scales)
-
-    def sequence_of_arc(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.lengths)), self.first_arcs[:, -1] - self.first_arcs[:, 0])
+def merge_numerators(
+    trellises: Sequence[Trellis | None], frames: int, derivative_weights: np.ndarray | None = None
+) -> Numerators:
+    tables, costs = [np.zeros((0, 4), np.int32)], [np.zeros(0, np.float32)]
+    first_arcs = np.zeros((len(trellises), frames + 1), np.int32)
+    lengths, weights = np.zeros(len(trellises), np.int32), np.zeros(len(trellises), np.float32)
+    arc_count = state_count = 0
+    for index, trellis in enumerate(trellises):
+        first_arcs[index] = arc_count
+        if trellis is None:
+            continue
+        lengths[index], weights[index] = trellis.frames, trellis.weight
+        first_arcs[index] += np.searchsorted(trellis.arcs[:, FRAME], np.arange(frames + 1))
+        tables.append(trellis.arcs + np.array([0, state_count, state_count, 0], np.int32))
+        costs.append(trellis.costs)
+        arc_count, state_count = arc_count + len(trellis.arcs), tables[-1][-1, TARGET] + 1
+    if lengths.max() > frames:
+        raise ValueError(f"a sequence of {lengths.max()} frames does not fit in {frames}")
+    live = np.arange(frames)[:, None] < lengths
+    scales = np.where(live, 1 if derivative_weights is None else derivative_weights, 0).astype(np.float32)
+    return Numerators(np.concatenate(tables), np.concatenate(costs), first_arcs, lengths, weights, scales)

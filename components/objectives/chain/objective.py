@@ -1,14 +1,24 @@
 """The chain objective: the log-probability of the numerator graph, less that of the denominator graph."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
+from components.backends.arena import Arena
+from components.backends.chain_arguments import (
+    FRAME,
+    PDF,
+    ChainProblem,
+    Coefficients,
+    Denominator,
+    Numerators,
+)
+from components.backends.chain_reference import numerator_pass
 from components.backends.reference import Backend
-from components.objectives.base import Objective, Scorer
-from components.objectives.chain.denominator import Denominator
-from components.objectives.chain.numerator import FRAME, PDF, Numerators
-from components.objectives.chain.reference import ReferenceScorer, numerator_pass
-from components.objectives.chain.scorer import Coefficients, DeviceNumerators
+from components.matrix.arrays import Array
+from components.objectives.base import Head, Objective, Scorer
 from components.objectives.cross_entropy import Labels
+from storage.errors import require
 
 _USUAL_ARCS_A_FRAME = 32
 
@@ -30,19 +40,24 @@ class Chain(Objective):
         return room
 
     def scorer(self, ops: Backend, frames: int, batch: int, capacity: int) -> Scorer:
-        if ops.name == "cpu":
-            from components.objectives.chain.cpu import CpuScorer
+        return _Scorer(ops, self, Numerators.allocate(ops, frames, batch, capacity))
 
-            return CpuScorer(
-                ops, self.graph, self.coefficients, DeviceNumerators(ops, frames, batch, capacity)
-            )
-        if ops.name in ("cuda-graphs", "cuda-tuned"):
-            from components.objectives.chain.cuda import CudaScorer
 
-            return CudaScorer(
-                ops, self.graph, self.coefficients, DeviceNumerators(ops, frames, batch, capacity)
-            )
-        return ReferenceScorer(ops, self.graph, self.coefficients)
+class _Scorer(Scorer):
+    def __init__(self, ops: Backend, objective: Chain, buffers: Numerators) -> None:
+        self.ops, self.objective, self.buffers = ops, objective, buffers
+
+    def feed(self, supervision: Numerators) -> None:
+        supervision.upload(self.ops, self.buffers)
+
+    def record(self, arena: Arena, heads: Mapping[str, Head], totals: Array) -> None:
+        graph, coefficients = self.objective.graph, self.objective.coefficients
+        for name, head in heads.items():
+            dim, pdfs = head.value.shape[2], graph.pdf_count
+            require(dim == pdfs, f"the network's {name} has {dim} pdfs, and the supervision {pdfs}")
+        output, xent = heads["output"], heads.get("output-xent")
+        arrays = output.value, output.derivative, xent and xent.value, xent and xent.derivative
+        self.ops.chain(ChainProblem(graph, coefficients, self.buffers, *arrays), totals, arena)
 
 
 def frame_posteriors(numerators: Numerators) -> Labels:

@@ -10,12 +10,14 @@ import numpy as np
 import pytest
 
 from components import matrix
+from components.backends.arena import Arena
+from components.backends.devices import gpu_count
 from components.backends.reference import Backend
-from components.backends.selection import gpu_count
 from components.formats.files import network_from_text
-from components.graph.arena import Arena
-from components.graph.execute import Executor, Minibatch, StaleBufferError
 from components.objectives.outputs import KeepOutput
+from components.planner.execution import Executor
+from components.planner.minibatch import Minibatch
+from components.planner.passes import StaleBufferError
 from storage.compressed import CompressedMatrix
 from storage.wire import Reader, Writer
 from tests.components.matrix import loops

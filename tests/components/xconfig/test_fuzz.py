@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from components.formats.files import network_from_text
 from components.graph.descriptor import Descriptor, node, parse_descriptor
-from components.options import Options, format_matrix, parse_matrix
+from components.layers.base.options import Options, format_matrix, parse_matrix
 from storage.errors import InputError
 
 DATA = Path(__file__).parent / "data"

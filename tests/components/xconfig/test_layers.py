@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from components.formats.files import initialize_network, load_model, network_from_text, save_model
+from components.formats.files import initialize_model, load_model, network_from_text, save_model
 from components.formats.nnet3 import Model
 from components.formats.xconfig import LAYERS
 from storage.errors import InputError
@@ -14,6 +14,12 @@ from storage.wire import read_matrix_file
 from tests.components.support import compute_utterance, randomize, relative_error, write_ark
 
 DATA = Path(__file__).parent / "data"
+
+
+def initialize_network(path):
+    return initialize_model(path).network
+
+
 START = "input name=input dim=4\n"
 END = "\noutput name=output"
 

@@ -1,0 +1,117 @@
+"""The reference's memory, copies and matrix products, which the other operations are built on.
+
+Two-dimensional arguments may be views with any distance between rows.
+"""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from components import matrix
+from components.backends.arguments import TimeMap
+from components.backends.recording import Recorder, recorded
+from components.matrix.arrays import Array
+
+
+class Algebra(Recorder):
+    def __init__(self, xp: Any = np, dtype: Any = np.float32) -> None:
+        self.xp = xp
+        self.dtype = np.dtype(dtype)  # of parameters and gradients
+        self.activation_dtype = self.dtype
+        self.notices: list[str] = []  # what the user must hear, such as a fall back to a slower tier
+
+    # Memory. These act at once, and are never recorded.
+
+    def empty(self, shape: Sequence[int], dtype: Any = None) -> Array:
+        return self.xp.empty(shape, dtype or self.dtype)
+
+    def to_device(self, host: np.ndarray) -> Array:
+        array = self.empty(host.shape, host.dtype)
+        self.upload(array, host)
+        return array
+
+    def zeros(self, shape: Sequence[int], dtype: Any = None) -> Array:
+        return self.to_device(np.zeros(shape, dtype or self.dtype))
+
+    def upload(self, target: Array, host: np.ndarray) -> None:
+        """Overwrite a contiguous array, converting the type. The caller may reuse `host` straight away."""
+        target[...] = self.xp.asarray(host)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        """A copy of a contiguous array, once all earlier work is done."""
+        return array.copy() if self.xp is np else array.get()
+
+    def active(self) -> AbstractContextManager[object]:
+        """Encloses a stretch of work, for a backend that has a stream to select or errors to translate."""
+        return nullcontext()
+
+    # Copies and products
+
+    @recorded
+    def fill(self, target: Array, value: float) -> None:
+        """`target` is two-dimensional."""
+        target[...] = value
+
+    @recorded
+    def scaled_copy(self, target: Array, source: Array, scale: float = 1.0, accumulate: bool = False) -> None:
+        """Of two-dimensional arrays."""
+        matrix.accumulate(target, source, scale, float(accumulate))
+
+    @recorded
+    def copy_times(
+        self, target: Array, source: Array, times: TimeMap, scale: float, accumulate: bool
+    ) -> None:
+        """Both arrays may be column ranges of activations. Times that the map omits are left alone."""
+        xp = self.xp
+        sums = xp.zeros((len(times.targets), *source.shape[1:]), self.dtype)
+        owners = xp.searchsorted(times.starts, xp.arange(len(times.sources)), side="right") - 1
+        matrix.add_to_rows(sums, matrix.take_rows(source, times.sources), owners, scale)
+        if accumulate:
+            matrix.add_to_rows(target, sums, times.targets)
+        else:
+            target[times.targets] = sums
+
+    @recorded
+    def gemm(
+        self, c: Array, a: Array, b: Array, alpha: float = 1.0, beta: float = 0.0, precise: bool = False
+    ) -> None:
+        """c = alpha a b + beta c. a and b may be transposed views. `precise` forbids reduced precision."""
+        matrix.gemm(c, a, b, alpha, beta)
+
+    @recorded
+    def set_rows(self, target: Array, column: Array) -> None:
+        """Each row of `target` becomes the (dim, 1) view `column`."""
+        matrix.set_rows_from_vector(target, column[:, 0])
+
+    def affine(self, c: Array, a: Array, b: Array, column: Array) -> None:
+        """c = a b, with the (dim, 1) view `column` added to each row."""
+        self.set_rows(c, column)
+        self.gemm(c, a, b, beta=1.0)
+
+    def convolve(self, c: Array, a: Array, taps: tuple[Array, Array], column: Array | None) -> None:
+        """c = a[:-shift] taps[0] + a[shift:] taps[1], plus any `column`. `a` is longer than c by `shift`."""
+        if column is None:
+            self.gemm(c, a[: len(c)], taps[0])
+        else:
+            self.affine(c, a[: len(c)], taps[0], column)
+        self.gemm(c, a[-len(c) :], taps[1], beta=1.0)
+
+    def convolve_back(self, c: Array, a: Array, taps: tuple[Array, Array], accumulate: bool) -> None:
+        """The first rows of c get a taps[0], and the last get a taps[1]. The two overlap."""
+        if not accumulate:
+            self.fill(c[len(a) :], 0.0)
+        self.gemm(c[: len(a)], a, taps[0], beta=float(accumulate))
+        self.gemm(c[-len(a) :], a, taps[1], beta=1.0)
+
+    @recorded
+    def column_sums(self, column: Array, source: Array) -> None:
+        """The (dim, 1) view `column` becomes the sum of the rows of `source`."""
+        column[:, 0] = source.sum(axis=0, dtype=np.float64)
+
+    @recorded
+    def sum_squares(self, total: Array, source: Array, weights: Array, start: float | None) -> None:
+        """The float64 total[0] becomes `start` (None: itself) plus each time's weighted sum of squares."""
+        squares = self.xp.square(source, dtype=np.float64).sum(axis=(1, 2))
+        total[...] = (total if start is None else start) + (squares * weights).sum()

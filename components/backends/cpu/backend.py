@@ -1,0 +1,202 @@
+"""Each method converts its arguments and allocates its scratch once, when the operation is recorded."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from components.backends.arguments import (
+    Activation,
+    ActivationKind,
+    Control,
+    Normalization,
+    TimeMap,
+    UpdateTable,
+    Workspace,
+)
+from components.backends.chain_arguments import ChainProblem
+from components.backends.cpu import activations, copies, normalize, products, two_taps, update
+from components.backends.cpu.blas import Gemm, thread_count
+from components.backends.cpu.chain.forward_backward import record_chain
+from components.backends.cpu.jit import span
+from components.backends.cpu.refresh import record_refresh
+from components.backends.natural_gradient import PreconditionedGradient, Preconditioner
+from components.backends.reference import Backend
+from components.matrix.arrays import Array
+
+_NO_STATISTICS = np.zeros(0)
+_NO_BYPASS = np.zeros((0, 0, 0), np.float32), np.zeros(0, np.int32), 0.0
+
+
+def _rows(activations: Array) -> Array:
+    return activations.reshape(-1, activations.shape[-1], copy=False)
+
+
+def _control(controls: Array, slot: Control) -> Array:
+    return controls[slot : slot + 1]
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._panels, self._threads = products.new_scratch(), thread_count()
+
+    def fill(self, target: Array, value: float) -> None:
+        self.emit(target.fill, value)
+
+    def scaled_copy(self, target: Array, source: Array, scale: float = 1.0, accumulate: bool = False) -> None:
+        self.emit(copies.scaled_copy, *span(target), *span(source), *target.shape, float(scale), accumulate)
+
+    def copy_times(
+        self, target: Array, source: Array, times: TimeMap, scale: float, accumulate: bool
+    ) -> None:
+        indexes = times.targets, times.starts, times.sources
+        views = *span(target), *span(source), *target.shape[1:]
+        self.emit(copies.copy_times, *views, *indexes, float(scale), accumulate)
+
+    def gemm(
+        self, c: Array, a: Array, b: Array, alpha: float = 1.0, beta: float = 0.0, precise: bool = False
+    ) -> None:
+        if products.suits(a, b, self._threads):
+            self.emit(products.ThinGemm(c, a, b, alpha, beta, c, self._panels))
+        else:
+            self.emit(Gemm(c, a, b, alpha, beta))
+
+    def affine(self, c: Array, a: Array, b: Array, column: Array) -> None:
+        if not products.suits(a, b, self._threads):
+            return super().affine(c, a, b, column)
+        self.emit(products.ThinGemm(c, a, b, 1.0, 1.0, self._as_row(column), self._panels))
+
+    def _as_row(self, column: Array) -> Array:
+        row = self.empty((1, len(column)))
+        self.set_rows(row, column)
+        return row
+
+    def convolve(self, c: Array, a: Array, taps: tuple[Array, Array], column: Array | None) -> None:
+        done = self._start_convolving(c, a, taps, column is not None, column)
+        if done < len(c):
+            super().convolve(c[done:], a[done:], taps, column)
+
+    def convolve_back(self, c: Array, a: Array, taps: tuple[Array, Array], accumulate: bool) -> None:
+        shift, beta = len(c) - len(a), float(accumulate)
+        if not (done := self._start_convolving(c[shift:-shift], a, (taps[1], taps[0]), accumulate)):
+            return super().convolve_back(c, a, taps, accumulate)
+        self.gemm(c[:shift], a[:shift], taps[0], beta=beta)
+        self.gemm(c[shift + done :], a[done:], taps[1], beta=beta)
+        if shift + done < len(a):
+            self.gemm(c[shift + done : -shift], a[shift + done :], taps[0], beta=1.0)
+
+    def _start_convolving(
+        self, c: Array, a: Array, taps: tuple[Array, Array], adds: bool, column: Array | None = None
+    ) -> int:
+        """Makes as many of the first rows as suit the short method, and returns their number."""
+        shift = len(a) - len(c)
+        if rows := two_taps.suitable_rows(a, taps[0], shift, self._threads):
+            target = c[:rows]
+            addend = target if column is None else self._as_row(column)
+            self.emit(two_taps.TwoTaps(target, a[: rows + shift], taps, float(adds), addend, self._panels))
+        return rows
+
+    def set_rows(self, target: Array, column: Array) -> None:
+        self.emit(copies.set_rows, target, *span(column))
+
+    def column_sums(self, column: Array, source: Array) -> None:
+        self.emit(copies.column_sums, *span(column), source, self.empty(source.shape[1:]))
+
+    def sum_squares(self, total: Array, source: Array, weights: Array, start: float | None) -> None:
+        self.emit(copies.sum_squares, total, source, weights, start or 0.0, start is None)
+
+    def activation_forward(self, activation: Activation, x: Array, y: Array) -> None:
+        statistics = _NO_STATISTICS if activation.statistics is None else activation.statistics
+        sums = np.empty(2 * x.shape[-1])
+        self.emit(activations.activation_forward, int(activation.kind), _rows(x), _rows(y), statistics, sums)
+
+    def activation_backward(self, activation: Activation, y: Array, dy: Array, dx: Array) -> None:
+        if activation.block_dim != y.shape[-1]:
+            return super().activation_backward(activation, y, dy, dx)
+        repair = self.zeros(y.shape[-1:])
+        self._record_repair(activation, repair)
+        self.emit(activations.activation_backward, int(activation.kind), *map(_rows, (y, dy, dx)), repair)
+
+    def _record_repair(self, activation: Activation | None, repair: Array) -> None:
+        if not activation or activation.statistics is None or not activation.repair_scale:
+            return
+        arguments = repair, activation.statistics, activation.lower
+        if activation.kind == ActivationKind.RELU:
+            self.emit(normalize.relu_repair, *arguments, activation.upper, activation.repair_scale)
+        else:
+            self.emit(activations.saturation_repair, *arguments, activation.repair_scale)
+
+    def _floor_and_mask(self, norm: Normalization) -> tuple[float, Array]:
+        ones = np.ones((1, norm.moments.shape[1]), np.float32)
+        return 0.0 if norm.relu else -np.inf, ones if norm.mask is None else norm.mask
+
+    def normalize_forward(self, norm: Normalization, x: Array, y: Array) -> None:
+        floor, mask = self._floor_and_mask(norm)
+        relu = norm.relu.statistics if norm.relu and norm.relu.statistics is not None else _NO_STATISTICS
+        sums = np.empty((3, x.shape[-1]))
+        if norm.from_batch or len(relu):
+            own = norm.statistics if norm.from_batch else _NO_STATISTICS
+            decay = _control(norm.controls, Control.STATISTICS_DECAY)
+            self.emit(
+                normalize.gather_moments, _rows(x), floor, relu, own, decay, self.empty(sums.shape), sums
+            )
+        source = sums.reshape(-1) if norm.from_batch else norm.statistics
+        self.emit(normalize.set_moments, norm.moments, source, norm.epsilon, norm.target_rms)
+        bypass = (norm.bypass.source, norm.bypass.positions, norm.bypass.scale) if norm.bypass else _NO_BYPASS
+        self.emit(normalize.forward, x, y, floor, norm.moments, mask, *bypass)
+
+    def normalize_backward(self, norm: Normalization, x: Array, dy: Array, dx: Array) -> None:
+        floor, mask = self._floor_and_mask(norm)
+        terms = self.zeros((3, x.shape[-1]))
+        if norm.from_batch:
+            sums = np.empty(terms.shape)
+            self.emit(normalize.backward_sums, x, dy, floor, norm.moments, mask, norm.target_rms, terms, sums)
+        self._record_repair(norm.relu, terms[2])
+        bypass = (norm.bypass.source, norm.bypass.positions, norm.bypass.scale) if norm.bypass else _NO_BYPASS
+        accumulate = bool(norm.bypass and norm.bypass.accumulate)
+        self.emit(normalize.backward, x, dy, dx, floor, norm.moments, mask, terms, *bypass, accumulate)
+
+    def dropout_mask(
+        self, mask: Array, controls: Array, salt: int, proportion: float, continuous: bool
+    ) -> None:
+        slots = _control(controls, Control.SEED), _control(controls, Control.DROPOUT)
+        self.emit(copies.dropout_mask, mask.reshape(-1), *slots, salt, proportion, continuous)
+
+    def apply_mask(self, target: Array, source: Array, mask: Array) -> None:
+        by_time = (array.reshape(len(array), -1) for array in (target, source))
+        self.emit(copies.apply_mask, *by_time, mask.reshape(-1))
+
+    def log_softmax_forward(self, x: Array, y: Array) -> None:
+        self.emit(activations.log_softmax_forward, _rows(x), _rows(y), activations.lanes())
+
+    def log_softmax_backward(self, y: Array, dy: Array, dx: Array) -> None:
+        self.emit(activations.log_softmax_backward, *map(_rows, (y, dy, dx)))
+
+    def cross_entropy(
+        self, x: Array, labels: Array, weights: Array, softmax: bool, totals: Array, dx: Array | None
+    ) -> None:
+        out = self.empty((1, x.shape[-1])) if dx is None else _rows(dx)
+        matrices, scratch = map(_rows, (x, labels, weights)), (self.empty(x.shape[-1:]), activations.lanes())
+        self.emit(activations.cross_entropy, *matrices, softmax, totals, out, scratch)
+
+    def chain(self, problem: ChainProblem, totals: Array, workspace: Workspace) -> None:
+        record_chain(self, problem, totals, workspace)
+
+    def set_gain(self, layer: PreconditionedGradient) -> None:
+        for index, side in enumerate(layer.sides):
+            self.emit(update.multiply_gain, layer.gain, index == 0, side.energy, side.gram, side.overlap)
+
+    def refresh(self, preconditioners: Sequence[tuple[Preconditioner, int]]) -> None:
+        for side, rows in preconditioners:
+            record_refresh(self, side, rows)
+
+    def update(self, table: UpdateTable) -> None:
+        velocity = self.empty((0,)) if table.velocity is None else table.velocity
+        settings = table.bounds, table.rules, table.gains, table.controls, table.counts
+        factors = np.empty((len(table.bounds), 3))
+        self.emit(update.update, table.parameters, table.gradient, velocity, *settings, factors)
+
+    def orthonormal_step(self, gram: Array, scale: float) -> None:
+        self.emit(update.orthonormal_step, gram, scale)

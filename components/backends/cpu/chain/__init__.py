@@ -1,0 +1,1 @@
+"""The chain objective on the CPU."""

@@ -1,0 +1,155 @@
+"""Online natural gradient (Povey, Zhang and Khudanpur, 2015), without preconditioned copies.
+
+Each side of a layer tracks its Fisher matrix as a low-rank part plus a multiple of the identity,
+F = Rᵀ diag(d) R + rho I. A smoothed inverse of F is proportional to I - WᵀW, where W = diag(√e) R.
+Both sides use the W from before the step, so the update is (I - WoᵀWo) G (I - WiᵀWi) for the plain
+gradient G, and the minibatch is needed only for H = X Wᵀ.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from components.backends.algebra import Algebra
+from components.matrix.arrays import Array
+from components.rounding import padded
+
+EPSILON = 1e-10  # floor of the eigenvalues
+DELTA = 5e-4  # and their floor as a share of the largest
+MIN_KEPT_ENERGY = 1e-6  # float32 cannot resolve a smaller share of |X|² by subtraction
+ORTHOGONALITY = 1e-3
+EAGER_STEPS = 10  # the estimate is refreshed at every step up to this one
+
+
+@dataclass(frozen=True)
+class Estimation:
+    dim: int
+    rank: int
+    alpha: float  # smoothing toward the identity
+    history: float  # in rows
+    period: int  # steps between refreshes
+
+    def is_due(self, step: int) -> bool:
+        return step <= EAGER_STEPS or (step - EAGER_STEPS) % self.period == 0
+
+    def forgetting(self, rows: int) -> float:
+        return min(0.9, 1 - math.exp(-rows / self.history))
+
+    def damping(self, spectrum: np.ndarray) -> np.ndarray:
+        """e, from d and rho."""
+        d, rho = spectrum[:-1], spectrum[-1]
+        return d / (d + rho * (1 + self.alpha) + self.alpha * d.sum() / self.dim)
+
+
+class Preconditioner:
+    """One side of one layer. All its arrays are contiguous and on the device."""
+
+    def __init__(self, ops: Algebra, estimation: Estimation) -> None:
+        self.estimation = estimation
+        self.rank = rank = min(estimation.rank, estimation.dim - 1)
+        self.basis = ops.zeros((rank, padded(estimation.dim)))  # W
+        self.spectrum = ops.zeros((rank + 1,), np.float64)  # d, then rho
+        self.overlap = ops.zeros((rank, rank))  # W Wᵀ
+        # Measured on the current minibatch:
+        self.energy = ops.zeros((1,), np.float64)  # |X|²
+        self.gram = ops.zeros((rank, rank))  # HᵀH
+        self.product = ops.zeros(self.basis.shape)  # HᵀX, on the steps that refresh
+
+    @property
+    def state(self) -> tuple[Array, ...]:
+        return self.basis, self.spectrum, self.overlap
+
+    def initial_state(self) -> tuple[np.ndarray, ...]:
+        """Kaldi's start: rows with disjoint support, uneven so that they do not sum to a constant."""
+        columns = np.arange(self.estimation.dim)
+        basis = np.zeros(self.basis.shape)
+        basis[columns % self.rank, columns] = np.where(columns < self.rank, 1.1, 1.0)
+        spectrum = np.full(self.rank + 1, EPSILON)
+        damping = self.estimation.damping(spectrum)
+        basis *= np.sqrt(damping / np.square(basis).sum(axis=1))[:, None]
+        return basis, spectrum, np.diag(damping)
+
+    def gain(self, xp: Any) -> Array:
+        """What restores the norm of X, by |X(I - WᵀW)|² = |X|² - 2|H|² + <HᵀH, W Wᵀ>."""
+        gram = self.gram.astype(np.float64)
+        kept = self.energy - 2 * gram.trace() + (gram * self.overlap).sum()
+        share = xp.maximum(kept / xp.maximum(self.energy, 1e-300), MIN_KEPT_ENERGY)
+        return xp.where(self.energy > 0, share**-0.5, 1.0)
+
+    def refresh(self, ops: Algebra, rows: int) -> None:
+        """One step of subspace iteration on T = eta XᵀX / rows + (1 - eta) F.
+
+        The rows of Y = R T span the new subspace, and the eigenvectors of Y Yᵀ make them orthonormal.
+        `product` and `gram` serve as scratch. A minibatch that is not finite changes nothing.
+        """
+        xp, estimation, rank = ops.xp, self.estimation, self.rank
+        spectrum, energy = ops.to_host(self.spectrum), float(self.energy[0])
+        if not energy < 1e30:
+            return
+        eta, d, rho = estimation.forgetting(rows), spectrum[:-1], spectrum[-1]
+        trace = eta * energy / rows + (1 - eta) * (d.sum() + estimation.dim * rho)
+        # Y is divided by the trace of T, so that its square stays within float32's range.
+        to_unit = 1 / (np.sqrt(estimation.damping(spectrum)) * trace)
+        self.product *= xp.asarray(to_unit * eta / rows, ops.dtype)[:, None]
+        self.basis *= xp.asarray(to_unit * (1 - eta) * (d + rho), ops.dtype)[:, None]
+        self.product += self.basis
+        ops.gemm(self.gram, self.product, self.product.T, precise=True)
+
+        squares, vectors = _descending_eigenpairs(ops.to_host(self.gram))
+        values = np.maximum(trace * np.sqrt(squares.clip(0)), (1 - eta) * rho)
+        rho = (trace - values.sum()) / (estimation.dim - rank)
+        spectrum[:-1], spectrum[-1] = values - rho, rho
+        np.maximum(spectrum, max(EPSILON, DELTA * values[0]), out=spectrum)
+        lengths = np.sqrt(estimation.damping(spectrum))
+        ops.upload(self.spectrum, spectrum)
+        ops.upload(self.gram, vectors * (lengths * trace / np.maximum(values, 1e-15 * trace))[:, None])
+        ops.gemm(self.basis, self.gram, self.product, precise=True)
+        ops.gemm(self.overlap, self.basis, self.basis.T, precise=True)
+
+        bend = abs(ops.to_host(self.overlap) / np.outer(lengths, lengths) - np.eye(rank)).max()
+        if not bend <= ORTHOGONALITY:
+            self.straighten(ops, lengths)
+
+    def straighten(self, ops: Algebra, lengths: np.ndarray) -> None:
+        """Rounding bends the weakest directions when the spectrum is steep."""
+        basis, dim = ops.to_host(self.basis), self.estimation.dim
+        basis[:, :dim] = np.linalg.qr(basis[:, :dim].T.astype(np.float64))[0].T * lengths[:, None]
+        ops.upload(self.basis, basis)
+        ops.gemm(self.overlap, self.basis, self.basis.T, precise=True)
+
+
+def _descending_eigenpairs(symmetric: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues, and the eigenvectors as rows."""
+    values, vectors, _ = lapack.dsyevd(symmetric, lower=True)
+    return values[::-1], vectors.T[::-1]
+
+
+@dataclass(frozen=True)
+class PreconditionedGradient:
+    """A layer's gradient between its two preconditioners. A side of dimension 1 has none."""
+
+    gradient: Array  # (outputs, inputs): a view that leaves out the padding
+    inputs: Preconditioner | None
+    outputs: Preconditioner | None
+    gain: Array  # this layer's element of UpdateTable.gains
+    scratch: Array  # flat, shared by all layers, and large enough for either projection of any
+
+    @property
+    def sides(self) -> list[Preconditioner]:
+        return [side for side in (self.inputs, self.outputs) if side]
+
+    def project(self, ops: Algebra) -> None:
+        rows, columns = self.gradient.shape
+        if self.inputs:
+            basis = self.inputs.basis[:, :columns]
+            along = self.scratch[: rows * len(basis)].reshape(rows, len(basis))
+            ops.gemm(along, self.gradient, basis.T, precise=True)
+            ops.gemm(self.gradient, along, basis, -1.0, 1.0, precise=True)
+        if self.outputs:
+            basis = self.outputs.basis[:, :rows]
+            along = self.scratch[: len(basis) * columns].reshape(len(basis), columns)
+            ops.gemm(along, basis, self.gradient, precise=True)
+            ops.gemm(self.gradient, basis.T, along, -1.0, 1.0, precise=True)

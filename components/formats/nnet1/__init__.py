@@ -1,0 +1,1 @@
+"""Models and prototypes of Kaldi's nnet1."""

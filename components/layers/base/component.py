@@ -1,0 +1,268 @@
+"""What every component has in common."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from components.backends.arena import Arena
+from components.backends.natural_gradient import Estimation
+from components.backends.reference import Backend
+from components.layers.base.fields import (
+    BOOL,
+    FLOAT,
+    Field,
+    Values,
+    configure_fields,
+    default_fields,
+    optional,
+    read_fields,
+    write_fields,
+)
+from components.layers.base.options import Options
+from components.matrix.arrays import Array
+from components.steps.builder import Builder, Fusion
+from components.steps.call import LayerCall
+from components.steps.step import FrameWise
+from components.steps.value import Value
+from components.steps.wiring import TimedNode, Wiring
+from storage.errors import require
+from storage.wire import Reader, Writer
+
+MAX_PARAMETERS = 1 << 30
+MAX_STATISTICS = 1 << 24
+
+TYPES: dict[str, type["Component"]] = {}
+
+
+# Given some times, at which of them the component's input exists.
+Presence = Callable[[np.ndarray], np.ndarray]
+
+
+def random_normal(rng: np.random.Generator, shape: tuple[int, ...], deviation: float) -> np.ndarray:
+    require(np.prod(shape, dtype=float) <= MAX_PARAMETERS, f"more than {MAX_PARAMETERS} parameters")
+    require(deviation >= 0, "a standard deviation cannot be negative")
+    return rng.standard_normal(shape, np.float32) * np.float32(deviation)
+
+
+@dataclass(frozen=True)
+class UpdateRule:
+    """How the next `size` parameters of a component are trained."""
+
+    size: int
+    rate_factor: float
+    l2: float = 0.0
+    max_change: float = 0.0
+    momentum: float | None = None  # None follows the trainer's setting
+
+
+class Component:
+    """A layer's description, its initial numbers, and the operations that it records into a plan.
+
+    A field becomes an attribute, unless the class has a property of that name. Such a field lives in
+    `parameters` or `statistics`: `assemble` puts it there and the property gives it back in file form.
+    In a network, those two arrays are views of the flat buffers.
+
+    One that works frame by frame defines `forward` and `backward`. One that reads other frames defines
+    `input_times` and `lower_to_steps`, and `computable` if it can do without some of them.
+    """
+
+    kind: ClassVar[str]  # Kaldi's name for the type. Setting it registers the class.
+    fields: ClassVar[tuple[Field, ...]]
+    statistics_last_one_job = False  # whether each job starts them from zero
+    modulus = 1  # it computes the same thing when shifted in time by a multiple of this
+    reads_per_frame = 1  # at most, of its input; the limit on a network's work counts them
+    dim: int
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            TYPES[cls.kind] = cls
+
+    def __init__(self, values: Values) -> None:
+        self.parameters: np.ndarray = np.zeros(0, np.float32)
+        self.statistics: np.ndarray = np.zeros(0)
+        for name, value in values.items():
+            if not isinstance(getattr(type(self), name, None), property):
+                setattr(self, name, value)
+        self.assemble(values)
+
+    def assemble(self, values: Values) -> None:
+        """Check the fields, and build `parameters` and `statistics`."""
+
+    @classmethod
+    def initialize(cls, values: Values, options: Options, rng: np.random.Generator) -> None:
+        """Add to `values` the fields that a config line does not give directly."""
+
+    @classmethod
+    def from_config(cls, options: Options, rng: np.random.Generator) -> Self:
+        values = configure_fields(options, cls.fields)
+        cls.initialize(values, options, rng)
+        options.refuse_unused()
+        return cls(values)
+
+    @classmethod
+    def build(cls, **values: Any) -> Self:
+        """From these fields, and the defaults of the rest."""
+        return cls({**default_fields(cls.fields), **values})
+
+    @classmethod
+    def read(cls, reader: Reader) -> Self:
+        """Read what follows the opening token. Some old models close with that token again."""
+        return cls(read_fields(reader, cls.fields, (f"</{cls.kind}>", f"<{cls.kind}>")))
+
+    def write(self, writer: Writer) -> None:
+        writer.token(f"<{self.kind}>")
+        write_fields(writer, self.fields, self)
+        writer.token(f"</{self.kind}>")
+
+    def info(self) -> dict[str, Any]:
+        settings = {field.key: getattr(self, field.name) for field in self.fields if field.key}
+        shape = {"type": self.kind, "input-dim": self.input_dim, "output-dim": self.output_dim}
+        return {**shape, "parameters": self.parameter_count, **settings}
+
+    @property
+    def input_dim(self) -> int:
+        return self.dim
+
+    @property
+    def output_dim(self) -> int:
+        return self.dim
+
+    @property
+    def parameter_count(self) -> int:
+        """The trainable ones."""
+        return 0
+
+    def structure(self) -> tuple[Any, ...]:
+        """All that two components must share for their average to mean something."""
+        return self.kind, self.input_dim, self.output_dim, self.parameters.shape, self.statistics.shape
+
+    # Training
+
+    def update_rules(self) -> list[UpdateRule]:
+        """Rules that cover `parameters` in order. None, for a component that is never trained."""
+        return []
+
+    def matrix_estimations(self) -> tuple[Estimation, Estimation] | None:
+        """Natural gradient's settings for the input side and the output side, if a matrix uses it."""
+        return None
+
+    def row_estimations(self) -> list[Estimation]:
+        """Natural gradient's settings for each row, if `parameters` is vectors that use it."""
+        return []
+
+    def before_update(self, ops: Backend, gradient: Array) -> None:
+        """Record any change to the finished gradient."""
+
+    def after_update(self, ops: Backend, parameters: Array) -> None:
+        """Record any constraint on the updated parameters."""
+
+    @property
+    def is_constrained(self) -> bool:
+        return False
+
+    def constrain(self, arena: Arena, parameters: Array) -> None:
+        """Record a step toward a constraint that is too costly to follow every update."""
+
+    def set_learning_rate(self, rate: float) -> None:
+        """For its file, if that has a place for one. Training does not read it."""
+
+    def set_dropout(self, proportion: float) -> None:
+        """As a schedule does. Only dropout layers follow."""
+
+    @property
+    def has_fixed_statistics(self) -> bool:
+        """Whether it applies its statistics even in training, and gathers none."""
+        return False
+
+    def fix_statistics(self) -> None:
+        """Go on with the statistics as they are, if it applies any."""
+
+    # Time, as nnet3's GetInputIndexes and IsComputable have it
+
+    def input_times(self, times: np.ndarray, optional: bool = True) -> np.ndarray:
+        """The distinct times that it reads to give `times`; without `optional`, only those it must have."""
+        return times
+
+    def computable(self, times: np.ndarray, present: Presence) -> np.ndarray:
+        """Which of `times` it can give, as a mask."""
+        return present(times)
+
+    # Lowering
+
+    def lower_to_steps(self, node: TimedNode, builder: Builder) -> Value:
+        """Add the steps that compute the node, and return its value."""
+        return builder.add(Apply(builder.output(node), builder.input(node), self, builder.call(node)))
+
+    def fusions(self, node: TimedNode, wiring: Wiring) -> Iterable[Fusion]:
+        """Ways to lower the node together with its neighbours, the best first."""
+        return ()
+
+    def forward(self, call: LayerCall, x: Array, y: Array) -> None:
+        """Record the operations that overwrite y. Both arrays are contiguous, and (time, batch, dim)."""
+        raise TypeError(f"{self.kind} is not applied frame by frame")
+
+    def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
+        """Record the operations that overwrite dx, and `call.gradient` if there is one."""
+        raise TypeError(f"{self.kind} is not applied frame by frame")
+
+
+class Apply(FrameWise):
+    def __init__(self, output: Value, source: Value, component: Component, call: LayerCall) -> None:
+        super().__init__(output, [source], [call])
+        self.component = component
+
+    def forward(self) -> None:
+        self.component.forward(self.calls[0], self.inputs[0].data, self.output.data)
+
+    def differentiate(self, dy: Array, dx: Array) -> None:
+        self.component.backward(self.calls[0], self.inputs[0].data, self.output.data, dy, dx)
+
+
+class Budget:
+    """Stops a short description of a vast network before it fills the memory."""
+
+    def __init__(self) -> None:
+        self._parameters = self._statistics = 0
+
+    def admit(self, component: Component) -> Component:
+        self._parameters += component.parameters.size
+        self._statistics += component.statistics.size
+        require(self._parameters <= MAX_PARAMETERS, f"the network has more than {MAX_PARAMETERS} parameters")
+        require(self._statistics <= MAX_STATISTICS, f"the network has more than {MAX_STATISTICS} statistics")
+        return component
+
+
+RATE_FIELDS = (
+    optional("<LearningRateFactor>", "learning_rate_factor", FLOAT, 1.0, "learning-rate-factor"),
+    optional("<IsGradient>", "is_gradient", BOOL, False),
+    optional("<MaxChange>", "max_change", FLOAT, 0.0, "max-change"),
+    optional("<L2Regularize>", "l2_regularize", FLOAT, 0.0, "l2-regularize"),
+    Field("<LearningRate>", "learning_rate", FLOAT, 0.001, "learning-rate"),
+)
+
+
+class Updatable(Component):
+    """A component whose fields begin with RATE_FIELDS."""
+
+    learning_rate_factor: float
+    max_change: float
+    l2_regularize: float
+    learning_rate: float
+
+    def __init__(self, values: Values) -> None:
+        super().__init__(values)
+        for field in RATE_FIELDS:
+            require(getattr(self, field.name) >= 0, f"{field.key} cannot be negative")
+
+    @property
+    def parameter_count(self) -> int:
+        return self.parameters.size
+
+    def update_rules(self) -> list[UpdateRule]:
+        size = self.parameters.size
+        return [UpdateRule(size, self.learning_rate_factor, self.l2_regularize, self.max_change)]
+
+    def set_learning_rate(self, rate: float) -> None:
+        self.learning_rate = rate * self.learning_rate_factor

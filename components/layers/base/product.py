@@ -1,0 +1,199 @@
+"""What affine and TDNN layers share: a matrix times the input at some time offsets, read in place."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from components.backends.arena import Arena
+from components.backends.natural_gradient import Preconditioner
+from components.layers.base.component import Component, Presence, random_normal
+from components.layers.base.fields import Values, finite
+from components.layers.base.options import MAX_DIM, Options, parse_dim, parse_float, parse_matrix
+from components.matrix.arrays import Array
+from components.rounding import padded
+from components.steps.builder import Builder
+from components.steps.call import LayerCall, Preconditioning, rows
+from components.steps.spliced import InputView, Spliced
+from components.steps.step import Step
+from components.steps.term import Term
+from components.steps.value import Value, runs
+from components.steps.wiring import TimedNode, by_phase
+from storage.errors import require
+
+# A GEMM over fewer columns than this is slower than copying them next to their neighbours.
+MIN_VIEW_COLUMNS = 64
+
+
+class Product(Component):
+    """`parameters` is one matrix: the weights, the bias as one more column, then zeros to align the rows."""
+
+    orthonormal = 0.0
+    time_offsets: tuple[int, ...] = (0,)
+    biased: ClassVar[bool] = True  # whether the file form has a bias
+    columns: int  # of the weights, so all time offsets together
+    has_bias: bool
+
+    def assemble(self, values: Values) -> None:
+        linear, bias = values["linear"], values.get("bias", ())
+        require(linear.size, "the weight matrix is empty")
+        require(len(bias) in (0, len(linear)), f"{len(bias)} biases for {len(linear)} outputs")
+        self.columns, self.has_bias = linear.shape[1], len(bias) > 0
+        self.parameters = np.zeros((len(linear), padded(self.columns + self.has_bias)), np.float32)
+        self.linear[:], self.bias[:] = linear, bias
+        self.reads_per_frame = len(self.time_offsets)
+
+    @property
+    def linear(self) -> np.ndarray:
+        return self.parameters[:, : self.columns]
+
+    @property
+    def bias(self) -> np.ndarray:
+        return self.parameters[:, self.columns] if self.has_bias else np.zeros(0, np.float32)
+
+    @property
+    def input_dim(self) -> int:
+        return self.columns // len(self.time_offsets)
+
+    @property
+    def output_dim(self) -> int:
+        return len(self.parameters)
+
+    def structure(self) -> tuple[Any, ...]:
+        return *super().structure(), self.time_offsets
+
+    @classmethod
+    def initialize(cls, values: Values, options: Options, rng: np.random.Generator) -> None:
+        if "matrix" not in options:
+            values.update(random_weights(options, rng, 1, cls.biased))
+            return
+        matrix = finite(options.take("matrix", parse_matrix))
+        require(matrix.size and matrix.shape[1] > cls.biased, "the matrix is empty")
+        require(max(matrix.shape) <= MAX_DIM, f"a dimension may not exceed {MAX_DIM}")
+        linear = matrix[:, :-1] if cls.biased else matrix
+        values.update(linear=linear, bias=matrix[:, -1] if cls.biased else ())
+        for key, size in zip(("output-dim", "input-dim"), linear.shape, strict=True):
+            require(options.take(key, parse_dim, size) == size, f"{key} differs from the matrix's {size}")
+
+    @property
+    def is_constrained(self) -> bool:
+        return bool(self.orthonormal)
+
+    def constrain(self, arena: Arena, parameters: Array) -> None:
+        ops, matrix = arena.ops, parameters[:, : self.columns]
+        before, gram = arena.take(matrix.shape, ops.dtype), arena.take((min(matrix.shape),) * 2, ops.dtype)
+        wide = len(matrix) <= self.columns
+        ops.scaled_copy(before, matrix)
+        ops.gemm(gram, *((before, before.T) if wide else (before.T, before)), precise=True)
+        ops.orthonormal_step(gram, self.orthonormal)
+        ops.gemm(matrix, *((gram, before) if wide else (before, gram)), beta=1.0, precise=True)
+
+    def input_times(self, times: np.ndarray, optional: bool = True) -> np.ndarray:
+        return np.unique(times[:, None] + np.array(self.time_offsets))
+
+    def computable(self, times: np.ndarray, present: Presence) -> np.ndarray:
+        return np.asarray(np.all([present(times + offset) for offset in self.time_offsets], axis=0))
+
+    def lower_to_steps(self, node: TimedNode, builder: Builder) -> Value:
+        sources = _sources(node, builder)
+        # Kaldi's TdnnComponent fills gaps in its times with rows that only natural gradient notices.
+        grid = _without_gaps(node.times) if len(self.time_offsets) > 1 else node.times
+        spliced, measured = (
+            self._spliced(node, builder, sources, times)
+            for times in (node.times, by_phase(grid, builder.stride))
+        )
+        return builder.add(Multiply(builder.output(node), spliced, measured, builder.call(node)))
+
+    def _spliced(
+        self, node: TimedNode, builder: Builder, sources: list[tuple[Term, Value]], times: np.ndarray
+    ) -> Spliced:
+        order, views = np.argsort(node.input_times), []
+        for index, offset in enumerate(self.time_offsets):
+            present = np.flatnonzero(np.isin(times + offset, node.input_times))
+            read = order[np.searchsorted(node.input_times, times[present] + offset, sorter=order)]
+            for term, source in sources:
+                for own, theirs in runs(present, source.positions(term.times[read])):
+                    views.append(InputView(own, index * self.input_dim + term.column, source, theirs))
+        return Spliced(
+            builder.arena, views, len(times), builder.batch, self.columns if self.has_bias else None
+        )
+
+
+def random_weights(options: Options, rng: np.random.Generator, splices: int, biased: bool) -> Values:
+    rows, columns = options.take("output-dim", parse_dim), splices * options.take("input-dim", parse_dim)
+    deviation = options.take("param-stddev", parse_float, -1.0)
+    linear = random_normal(rng, (rows, columns), deviation if deviation >= 0 else columns**-0.5)
+    if not biased:
+        return {"linear": linear, "bias": ()}
+    bias = random_normal(rng, (rows,), options.take("bias-stddev", parse_float, 1.0))
+    return {"linear": linear, "bias": bias + options.take("bias-mean", parse_float, 0.0)}
+
+
+def _without_gaps(times: np.ndarray) -> np.ndarray:
+    return np.arange(times.min(), times.max() + 1, np.gcd.reduce(times - times.min()) or 1)
+
+
+def _sources(node: TimedNode, builder: Builder) -> list[tuple[Term, Value]]:
+    """The node's input as values that lie side by side: its terms if they allow it, or else one copy."""
+    terms = node.terms
+    in_place = (
+        all(builder.wiring.is_whole(term, node) and term.scale == 1 for term in terms)
+        and sum(term.dim for term in terms) == node.input_dim
+        and len({term.column for term in terms}) == len(terms)
+        and (len(terms) == 1 or min(term.dim for term in terms) >= MIN_VIEW_COLUMNS)
+        and all(len(np.unique(term.times)) == len(term.times) for term in terms)
+    )
+    if in_place:
+        return [(term, builder.source(term)) for term in terms]
+    return [(Term(np.arange(len(node.input_times)), node.input_times), builder.input(node))]
+
+
+class Multiply(Step):
+    """`measured` is the input as natural gradient sees it."""
+
+    backward_reads_output = False
+
+    def __init__(self, output: Value, spliced: Spliced, measured: Spliced, call: LayerCall) -> None:
+        super().__init__(output, [view.source for view in spliced.views], [call])
+        self.spliced, self.measured, self.call = spliced, measured, call
+        if call.preconditioning:
+            call.measured_rows = measured.length * measured.batch
+
+    def _operand(self, matrix: Array) -> Array:
+        """`matrix` in the activations' type, since a GEMM takes two of a kind."""
+        if matrix.dtype == self.ops.activation_dtype:
+            return matrix
+        rounded = self.call.scratch(matrix.shape, self.ops.activation_dtype)
+        self.ops.scaled_copy(rounded, matrix)
+        return rounded
+
+    def forward(self) -> None:
+        self.call.memo = self._operand(self.call.parameters)
+        self.spliced.multiply(self.output.data, self.call.memo)
+
+    def backward(self, dy: Array) -> None:
+        if self.call.gradient is not None:
+            self.spliced.correlate(self.call.gradient, dy)
+        if plan := self.call.preconditioning:
+            length, batch, dim = dy.shape
+            derivative = Value(self.arena, "", self.output.times, batch, dim, needs_derivative=False)
+            derivative.data, everything = dy, slice(0, length)
+            outputs = Spliced(
+                self.arena, [InputView(everything, 0, derivative, everything)], length, batch, None
+            )
+            for side, spliced in zip(plan.sides, (self.measured, outputs), strict=True):
+                if side:
+                    self._measure(plan, side, spliced)
+        self.spliced.propagate_back(dy, self.call.memo)
+
+    def _measure(self, plan: Preconditioning, side: Preconditioner, spliced: Spliced) -> None:
+        along = self.arena.take((spliced.length, spliced.batch, side.rank))
+        spliced.sum_squares(side.energy)
+        for _ in range(plan.starting * (3 if self.call.measured_rows > side.rank else 1)):
+            spliced.multiply(along, self._operand(side.basis))
+            spliced.correlate(side.product, along)
+            self.ops.refresh([(side, self.call.measured_rows)])
+        spliced.multiply(along, self._operand(side.basis))
+        self.ops.gemm(side.gram, rows(along).T, rows(along), precise=True)
+        if plan.refreshing:
+            spliced.correlate(side.product, along)
+        self.arena.release(along)

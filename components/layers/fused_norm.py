@@ -1,0 +1,103 @@
+"""ReLU, batch-norm, dropout and a bypass in two passes over memory, with nothing stored between them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from components.backends.arguments import Bypass, Normalization
+from components.layers.general_dropout import GeneralDropout
+from components.layers.no_op import NoOp
+from components.layers.nonlinear import Relu
+from components.matrix.arrays import Array
+from components.steps.builder import Builder, Fusion
+from components.steps.call import LayerCall
+from components.steps.step import FrameWise
+from components.steps.term import Term
+from components.steps.value import Value
+from components.steps.wiring import TimedNode, Wiring
+
+
+@dataclass(frozen=True)
+class _Block:
+    """The nodes that one fused step stands for."""
+
+    norm: TimedNode
+    normalization: Callable[[LayerCall], Normalization]
+    relu: tuple[TimedNode, Relu] | None = None
+    dropout: tuple[TimedNode, GeneralDropout] | None = None
+    bypass: tuple[TimedNode, Term] | None = None  # the sum, and its other term
+
+    @property
+    def nodes(self) -> list[TimedNode]:
+        after = [part[0] for part in (self.dropout, self.bypass) if part]
+        return [self.relu[0], self.norm, *after] if self.relu else [self.norm, *after]
+
+    def lower(self, builder: Builder) -> Value:
+        return builder.add(FusedNormalization(self, builder))
+
+
+def fuse_around(
+    norm: TimedNode, normalization: Callable[[LayerCall], Normalization], wiring: Wiring
+) -> Iterator[Fusion]:
+    """[ReLU,] batch-norm [, dropout] [, sum with a bypass]. Another block may have taken the sum."""
+    block = _Block(norm, normalization)
+    before, after = wiring.sole_source(norm), wiring.sole_reader(norm)
+    if before and isinstance(before.component, Relu) and before.component.block_dim is None:
+        block = replace(block, relu=(before, before.component))
+    if after and isinstance(after.component, GeneralDropout) and after.component.fusable:
+        block = replace(block, dropout=(after, after.component))
+    if bypass := _bypass(block, wiring):
+        summed = replace(block, bypass=bypass)
+        yield Fusion(summed.nodes, summed.lower)
+    yield Fusion(block.nodes, block.lower)
+
+
+def _bypass(block: _Block, wiring: Wiring) -> tuple[TimedNode, Term] | None:
+    first, last = block.nodes[0], block.nodes[-1]
+    total = wiring.sole_reader(last, terms=2)
+    if not total or not isinstance(total.component, NoOp) or not total.component.is_plain:
+        return None
+    (term,) = (term for term in total.terms if term.node != last.name)
+    # The fused backward pass writes the input's and the bypass's derivatives at once: they must differ.
+    apart = all(term.node != other.node for other in first.terms)
+    distinct = len(np.unique(term.times)) == len(term.times)
+    return (
+        (total, term)
+        if wiring.is_whole(term, total) and term.dim == total.dim and distinct and apart
+        else None
+    )
+
+
+class FusedNormalization(FrameWise):
+    def __init__(self, block: _Block, builder: Builder) -> None:
+        parts = block.nodes[:-1] if block.bypass else block.nodes
+        self.block, self.call_of = block, {node: builder.call(node) for node in parts}
+        self.bypass = (block.bypass[1], builder.source(block.bypass[1])) if block.bypass else None
+        inputs = [builder.input(block.nodes[0]), *(self.bypass[1:] if self.bypass else ())]
+        super().__init__(builder.output(block.nodes[-1]), inputs, list(self.call_of.values()))
+        self.norm: Normalization | None = None  # the forward pass leaves it for the backward one
+
+    def forward(self) -> None:
+        norm = self.block.normalization(self.call_of[self.block.norm])
+        if self.block.relu:
+            node, relu = self.block.relu
+            norm = replace(norm, relu=relu.activation(self.call_of[node]))
+        if self.block.dropout:
+            node, dropout = self.block.dropout
+            norm = replace(norm, mask=dropout.mask(self.call_of[node], self.output.shape[1]))
+        self.norm, bypass = norm, None
+        if self.bypass:
+            term, source = self.bypass
+            bypass = Bypass(source.data, self.arena.constant(source.positions(term.times)), term.scale)
+        self.ops.normalize_forward(replace(norm, bypass=bypass), self.inputs[0].data, self.output.data)
+
+    def differentiate(self, dy: Array, dx: Array) -> None:
+        assert self.norm
+        bypass = None
+        if self.bypass and self.bypass[1].needs_derivative:
+            term, source = self.bypass
+            positions = source.positions(term.times)
+            accumulate = source.derivative.claim(positions)
+            bypass = Bypass(source.derivative.data, self.arena.constant(positions), term.scale, accumulate)
+        self.ops.normalize_backward(replace(self.norm, bypass=bypass), self.inputs[0].data, dy, dx)

@@ -1,0 +1,57 @@
+"""The planner's third pass: from nodes with their times to steps. Each component lowers its own node."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from components.layers.base.component import Component
+from components.objectives.base import Objective
+from components.steps.builder import Builder, Fusion
+from components.steps.step import Gather
+from components.steps.term import Term
+from components.steps.value import Value
+from components.steps.wiring import TimedNode
+
+
+@dataclass(frozen=True)
+class Output:
+    value: Value
+    absorbed: bool = False  # it is the input of a closing layer, which is left to the objective
+
+
+def lower(
+    builder: Builder, fusions: Sequence[Fusion], fed: Mapping[str, Value], objective: Objective
+) -> dict[str, Output]:
+    """Fill `builder.steps`, and return the outputs."""
+    fusion_of = {node: fusion for fusion in fusions for node in fusion.nodes}
+    outputs: dict[str, Output] = {}
+    for name, node in builder.wiring.nodes.items():
+        if fusion := fusion_of.get(node):
+            if node is fusion.nodes[-1]:
+                builder.values[name] = fusion.lower(builder)
+        elif isinstance(node.component, Component):
+            reader = builder.wiring.sole_reader(node)
+            if reader and reader.kind == "output" and objective.absorbs(node.component):
+                outputs[reader.name] = Output(_own_input(builder, node), absorbed=True)
+            else:
+                builder.values[name] = node.component.lower_to_steps(node, builder)
+        elif node.kind == "input":
+            builder.values[name] = _feed(builder, node, fed[name])
+        elif name not in outputs:
+            outputs[name] = Output(_own_input(builder, node))
+    return outputs
+
+
+def _own_input(builder: Builder, node: TimedNode) -> Value:
+    """An objective overwrites its derivative, so no other node may add to that."""
+    return builder.input(node, copy=builder.wiring.is_shared(node.terms[0]))
+
+
+def _feed(builder: Builder, node: TimedNode, fed: Value) -> Value:
+    """A single fed row, such as an i-vector, holds for all times."""
+    if np.array_equal(node.times, fed.times) and fed.data.dtype == builder.arena.ops.activation_dtype:
+        return fed
+    times = node.times if len(fed.times) > 1 else np.repeat(fed.times, len(node.times))
+    term = Term(np.arange(len(times)), times, fed.name, fed.dim)
+    return builder.add(Gather(builder.output(node), [(term, fed)]))

@@ -1,0 +1,33 @@
+"""The data of one step."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Minibatch:
+    """`size` chunks, each with outputs at the times 0, stride, ..., (frames - 1) * stride.
+
+    inputs["input"] spans `input_span`, as a (time, batch, dim) host array or as `Backend.stage_chunks`
+    left it. Any other input is a host array of that length too, or of length 1 to hold for all times.
+    """
+
+    size: int
+    frames: int
+    stride: int
+    inputs: Mapping[str, Any]
+    supervision: Any = None
+    l2_count: float = 0.0  # the N that L2 is multiplied by
+    extra_context: tuple[int, int] = (
+        0,
+        0,
+    )  # frames of input beyond the network's context, for optional reads
+
+    @property
+    def constant_inputs(self) -> tuple[str, ...]:
+        return tuple(name for name, data in self.inputs.items() if name != "input" and len(data) == 1)
+
+
+def input_span(context: tuple[int, int], frames: int, stride: int, extra: tuple[int, int] = (0, 0)) -> range:
+    return range(-context[0] - extra[0], (frames - 1) * stride + context[1] + extra[1] + 1)

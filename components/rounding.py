@@ -1,0 +1,21 @@
+"""Whole-number arithmetic on sizes."""
+
+from typing import TypeVar
+
+import numpy as np
+
+Count = TypeVar("Count", int, np.ndarray)
+
+
+def ceil_div(total: Count, part: int) -> Count:
+    """How many parts it takes to cover the total."""
+    return (total + part - 1) // part
+
+
+def round_up(size: int, unit: int) -> int:
+    return ceil_div(size, unit) * unit
+
+
+def padded(size: int) -> int:
+    """Rows of this length start at addresses that tensor cores accept."""
+    return round_up(size, 8)

@@ -1,0 +1,1 @@
+"""What layers are lowered to: values, the steps that make them, and the wiring between nodes."""

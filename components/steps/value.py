@@ -1,0 +1,92 @@
+"""A node's activations and their derivative, as a program being recorded sees them."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from components.backends.arena import Arena
+from components.backends.arguments import TimeMap
+from components.matrix.arrays import Array
+from components.steps.call import rows
+
+
+def runs(targets: np.ndarray, sources: np.ndarray) -> Iterator[tuple[slice, slice]]:
+    """Cut paired positions into the stretches over which both count up by one."""
+    breaks = np.flatnonzero((np.diff(targets) != 1) | (np.diff(sources) != 1)) + 1
+    edges = [0, *breaks.tolist(), len(targets)] if len(targets) else []
+    for start, stop in itertools.pairwise(edges):
+        target, source = int(targets[start]), int(sources[start])
+        yield slice(target, target + stop - start), slice(source, source + stop - start)
+
+
+def time_map(arena: Arena, targets: np.ndarray, sources: np.ndarray) -> TimeMap:
+    order = np.argsort(targets, kind="stable")
+    distinct, starts = np.unique(targets[order], return_index=True)
+    return TimeMap(*map(arena.constant, (distinct, np.append(starts, len(order)), sources[order])))
+
+
+class Accumulator:
+    """A buffer that several operations add to. It is cleared only where nothing overwrites it first."""
+
+    def __init__(self, arena: Arena, data: Array) -> None:
+        self.data, self._ops = data, arena.ops
+        self._written = np.zeros((len(data), data.shape[-1]), bool)
+
+    def claim(self, times: np.ndarray | slice = slice(None), columns: slice = slice(None)) -> bool:
+        """Announce a write. True if it must add to what is there, false if it must overwrite."""
+        wanted = np.zeros_like(self._written)
+        wanted[times, columns] = True
+        accumulate = bool((wanted & self._written).any())
+        if accumulate:
+            self._clear(wanted & ~self._written)
+        self._written |= wanted
+        return accumulate
+
+    def finish(self) -> Array:
+        self._clear(~self._written)
+        self._written[:] = True
+        return self.data
+
+    def _clear(self, cells: np.ndarray) -> None:
+        if not cells.any():
+            return
+        edges = np.flatnonzero((cells[:, 1:] != cells[:, :-1]).any(axis=0)) + 1
+        for start, stop in zip([0, *edges.tolist()], [*edges.tolist(), cells.shape[1]], strict=True):
+            positions = np.flatnonzero(cells[:, start])
+            for times, _ in runs(positions, positions):
+                self._ops.fill(rows(self.data[times])[:, start:stop], 0.0)
+
+
+class Value:
+    def __init__(
+        self, arena: Arena, name: str, times: np.ndarray, batch: int, dim: int, needs_derivative: bool
+    ) -> None:
+        self.arena, self.name, self.times, self.dim = arena, name, times, dim
+        self.shape = (len(times), batch, dim)
+        self.needs_derivative = needs_derivative
+        self.data: Array = None
+        self._derivative: Accumulator | None = None
+
+    def positions(self, times: np.ndarray) -> np.ndarray:
+        order = np.argsort(self.times)
+        return order[np.searchsorted(self.times, times, sorter=order)]
+
+    def allocate(self) -> None:
+        self.data = self.arena.take(self.shape)
+
+    @property
+    def derivative(self) -> Accumulator:
+        if self._derivative is None:
+            self._derivative = Accumulator(self.arena, self.arena.take(self.shape))
+        return self._derivative
+
+    def derive_in_place(self) -> None:
+        """The derivative is to overwrite the activations."""
+        self._derivative = Accumulator(self.arena, self.data)
+
+    def release(self) -> None:
+        self.arena.release(self.data)
+        if self._derivative and self._derivative.data is not self.data:
+            self.arena.release(self._derivative.data)
+        self.data = self._derivative = None

@@ -1,0 +1,1 @@
+"""Changing a network's weights: the update, the LDA transform and averaging."""

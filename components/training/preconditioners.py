@@ -1,0 +1,75 @@
+"""A trainer's natural-gradient estimates, for all of its layers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from components.backends.arguments import UpdateTable
+from components.backends.natural_gradient import PreconditionedGradient, Preconditioner
+from components.matrix.arrays import Array
+from components.planner.execution import Executor
+from components.steps.call import Preconditioning
+
+
+class Preconditioners:
+    """Of the components in `names`. `blocks` names the component of each block of the table."""
+
+    def __init__(
+        self, executor: Executor, table: UpdateTable, blocks: list[str], names: Sequence[str]
+    ) -> None:
+        self.ops = ops = executor.ops
+        network = executor.network
+        pairs = {name: pair for name in names if (pair := network.components[name].matrix_estimations())}
+        sizes = [
+            max(network.components[n].parameters.shape) * min(e.rank, e.dim) for n in pairs for e in pairs[n]
+        ]
+        scratch = ops.empty((max(sizes, default=1),))
+        self.matrices: dict[str, PreconditionedGradient] = {}
+        self.sides: dict[str, Sequence[Preconditioner | None]] = {}
+        for name, pair in pairs.items():
+            inputs, outputs = (Preconditioner(ops, side) if side.dim > 1 else None for side in pair)
+            block = blocks.index(name)
+            gradient = network.parameters_of(name, table.gradient)[:, : pair[0].dim]
+            gain = table.gains[block : block + 1]
+            self.matrices[name] = PreconditionedGradient(gradient, inputs, outputs, gain, scratch)
+            self.sides[name] = inputs, outputs
+        for name in names:
+            if estimations := network.components[name].row_estimations():
+                self.sides[name] = [Preconditioner(ops, each) for each in estimations]
+        self.all = [
+            side for sides in self.sides.values() for side in sides if side
+        ]  # as checkpoints have them
+        self._by_period = {side.estimation.period: side.estimation for side in self.all}
+
+    def periods_due(self, step: int) -> frozenset[int]:
+        return frozenset(period for period, estimation in self._by_period.items() if estimation.is_due(step))
+
+    def plan(self, name: str, starting: bool, periods_due: frozenset[int]) -> Preconditioning | None:
+        first = next(filter(None, self.sides.get(name, ())), None)
+        return (
+            Preconditioning(self.sides[name], starting, first.estimation.period in periods_due)
+            if first
+            else None
+        )
+
+    def _arrays(self) -> list[Array]:
+        return [array for side in self.all for array in side.state]
+
+    @property
+    def byte_count(self) -> int:
+        return sum(array.nbytes for array in self._arrays())
+
+    def to_bytes(self) -> np.ndarray:
+        parts = [self.ops.to_host(array).reshape(-1).view(np.uint8) for array in self._arrays()]
+        return np.concatenate([np.zeros(0, np.uint8), *parts])
+
+    def restore(self, saved: np.ndarray) -> None:
+        start = 0
+        for array in self._arrays():
+            self.ops.upload(array, saved[start : start + array.nbytes].view(array.dtype).reshape(array.shape))
+            start += array.nbytes
+
+    def reset(self) -> None:
+        for side in self.all:
+            for array, initial in zip(side.state, side.initial_state(), strict=True):
+                self.ops.upload(array, initial)
