@@ -36,7 +36,7 @@ from runner import chain_records
 from runner.cegs import read_minibatches
 from runner.chain import ChainOptions, load_objective
 from runner.replica import limit_threads
-from storage.tables import read_table
+from storage.kaldi.tables import read_table
 
 SHAPES = {"an4": (32, 141, 8, 7), "tdnnf-768": (16, 150, 4, 2)}  # chunks, input frames, steps a turn, turns
 STATES, ARCS, PDFS = 25_000, 500_000, 6000

@@ -23,8 +23,9 @@ from benchmarks.contenders import ONE_THREAD, pin, speed_ratio
 from components.formats.files import network_from_text, save_model
 from components.formats.nnet3 import Model
 from runner.run_folder import read_metrics
-from storage.location import Folder
-from storage.tables import TableWriter
+from storage.io.folder import Folder
+from storage.io.locations import open_folder
+from storage.kaldi.tables import TableWriter
 
 DESCANT = [sys.executable, "-m", "experiments"]
 HERE = Path(__file__).resolve().parent
@@ -51,7 +52,7 @@ def training(
     command = [*DESCANT, "train", "--network", HERE / f"{network}.xconfig", "--out", out, *flags.split()]
     with (folder / "log").open("w") as log, subprocess.Popen(command, cwd=folder, stderr=log) as process:
         try:
-            yield process, Folder(str(out))
+            yield process, open_folder(str(out))
             if process.poll():
                 raise SystemExit((folder / "log").read_text())
         finally:

@@ -21,8 +21,8 @@ import numpy as np
 from scipy.signal import lfilter
 
 from storage import CompressedMatrix, Store
-from storage.compressed import decode_rows
-from storage.tables import TableWriter
+from storage.codec.compressed import decode_rows
+from storage.kaldi.tables import TableWriter
 
 DIM, CHUNK = 40, 150
 CORES = sorted(os.sched_getaffinity(0))

@@ -27,7 +27,7 @@ from benchmarks.contenders import ONE_THREAD, WARM_UP, KaldiTrainer, peak_reside
 from components.formats.files import network_from_text, save_model
 from components.formats.nnet3 import Model
 from components.graph.network import Network
-from storage.wire import Writer
+from storage.kaldi.wire import Writer
 
 SHAPES = {
     "small": (8, 16, 40),

@@ -8,7 +8,7 @@ import yaml
 
 from runner.settings import Settings
 from storage.errors import InputError, blame
-from storage.streams import open_input
+from storage.io.streams import open_input
 
 MAX_BYTES = 1 << 20
 _MAX_DEPTH = 2

@@ -14,8 +14,9 @@ from scipy.ndimage import gaussian_filter1d
 from experiments.config import load_settings, settings_yaml
 from runner.settings import Settings
 from storage.errors import InputError
-from storage.location import Folder
-from storage.tables import TableWriter
+from storage.io.local_folder import LocalFolder
+from storage.io.locations import open_folder
+from storage.kaldi.tables import TableWriter
 
 PHONES, STATES, DIM = 24, 3, 24
 
@@ -67,8 +68,9 @@ def write_data_folder(folder: Path, name: str, speakers: int, utterances: int, s
 
 
 def make_demo(out: str, tracking: bool) -> Settings:
-    if not (root := Folder(out).local) or "," in str(root):
+    if not isinstance(folder := open_folder(out), LocalFolder) or "," in folder.url:
         raise InputError("the demo needs a local folder with no comma in its path")
+    root = folder.path
     corpus, experiment = root / "synthetic-corpus", root / "experiment.yaml"
     if not (corpus / "README").exists():
         if experiment.exists():

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from experiments.progress import describe_plan
 from runner.run_folder import Record, read_metrics, read_run
-from storage.location import Folder
+from storage.io.folder import Folder
 
 _MAX_POINTS = 600
 _MAX_FAULTS = 200

@@ -9,11 +9,12 @@ from runner.events import Event, Started
 from runner.run_folder import Record
 from runner.settings import Settings
 from runner.training import train
-from storage.location import Folder
+from storage.io.folder import Folder
+from storage.io.locations import open_folder
 
 
 def run_experiment(settings: Settings) -> Record:
-    folder = Folder(settings.out)
+    folder = open_folder(settings.out)
     with ExitStack() as stack:
         display = stack.enter_context(Display())
         tracker = stack.enter_context(Tracker(folder, display.say)) if settings.tracking else None

@@ -16,7 +16,7 @@ from runner.chunks import ChunkSource
 from runner.sampling import Draw, Sampler, scramble
 
 if TYPE_CHECKING:
-    from storage.store import Store
+    from storage.store.reader import Store
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -71,7 +71,7 @@ class Dataset:
 
     def _ivectors(self, utterances: np.ndarray, starts: np.ndarray, luck: np.ndarray) -> np.ndarray:
         """One for each chunk, drawn from its start onward, as a decoder might have it."""
-        from storage.compressed import decode_rows
+        from storage.codec.compressed import decode_rows
 
         ivectors, period = self.store.ivectors, self.store.ivector_period
         assert ivectors is not None and period

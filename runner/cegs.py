@@ -13,8 +13,8 @@ from components.planner.execution import Executor
 from components.planner.minibatch import Minibatch, input_span
 from runner.chain import ChainOptions, load_objective
 from storage.errors import blame, require
-from storage.location import Folder
-from storage.tables import read_table
+from storage.io.locations import open_folder
+from storage.kaldi.tables import read_table
 
 _BATCH = 32
 
@@ -84,7 +84,7 @@ def evaluate_cegs(
     if "output-xent" not in network.outputs:
         options = replace(options, xent_regularize=0.0)
     require("output" in network.outputs, "the network has no output named output")
-    objective = load_objective(Folder(chain_dir).url_of("den.fst"), network.dims["output"], options)
+    objective = load_objective(open_folder(chain_dir).url_of("den.fst"), network.dims["output"], options)
     with ops.active():
         executor, expected = Executor(network, ops), 0.0
         for batch in read_minibatches(str(path), network, objective.outputs, _BATCH):

@@ -21,14 +21,15 @@ from runner.chain_cuts import Cutter
 from runner.chain_records import decode
 from runner.chain_store import FIRST, FRAMES, UTTERANCE
 from runner.chunks import ChunkSource, Cut, Group
-from storage import arrays
 from storage.errors import blame, require
-from storage.location import Folder
-from storage.shards import Records
-from storage.specifiers import parse_rspecifier
-from storage.store import Store
-from storage.streams import is_command, is_s3, open_input
-from storage.wire import Reader
+from storage.io.folder import Folder
+from storage.io.locations import open_folder
+from storage.io.streams import is_command, is_s3, open_input
+from storage.kaldi.specifiers import parse_rspecifier
+from storage.kaldi.wire import Reader
+from storage.store import arrays
+from storage.store.reader import Store
+from storage.store.shards import Records
 
 MAX_WIDTHS = 16
 
@@ -106,7 +107,7 @@ class ChainChunks(ChunkSource):
 
 
 def _read_graph(chain_dir: str, name: str, pdf_count: int) -> bytes:
-    path = Folder(chain_dir).url_of(name)
+    path = open_folder(chain_dir).url_of(name)
     with open_input(path) as stream, blame(path):
         data = stream.read()
         fst = read_fst(Reader(io.BytesIO(data), True))
@@ -125,7 +126,7 @@ def _stamp(source: str, *others: object) -> str | None:
     if is_script or is_command(name):
         return None
     if is_s3(name):
-        from storage.s3 import stat
+        from storage.io.s3 import stat
 
         content: object = stat(name)
     elif name != "-" and Path(name).is_file():
@@ -163,7 +164,9 @@ def prepare_chain(
     stamp = _stamp(source, graphs, store.digest, frames, stride, pdf_count)
     manifest = chain_store.read_manifest(folder)
     if not (manifest and stamp and manifest.get("stamp") == stamp):
-        load_objective(Folder(chain_dir).url_of("den.fst"), pdf_count, options)  # a bad graph stops it now
+        load_objective(
+            open_folder(chain_dir).url_of("den.fst"), pdf_count, options
+        )  # a bad graph stops it now
         cutter = Cutter(store, source, frames, stride, pdf_count)
         with folder.lock():
             manifest = chain_store.build(folder, cutter, denominator, normalization, stamp, address)

@@ -12,8 +12,8 @@ import numpy as np
 
 from components.formats.supervision import Supervision, read_supervision
 from storage.errors import InputError
-from storage.store import Store
-from storage.tables import read_table
+from storage.kaldi.tables import read_table
+from storage.store.reader import Store
 
 LENGTH_TOLERANCE = 2  # input frames, beyond the rounding that subsampling needs
 _MISMATCHES_TO_STOP = 20

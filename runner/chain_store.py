@@ -22,10 +22,11 @@ from components.formats.fst import Fst, read_fst
 from runner.chain_cuts import Cutter, Piece, fingerprint
 from runner.chain_records import make_records
 from runner.cluster import connect
-from storage import arrays, shards
 from storage.errors import InputError
-from storage.location import Folder
-from storage.wire import Reader
+from storage.io.folder import Folder
+from storage.io.json_files import read_json, write_json
+from storage.kaldi.wire import Reader
+from storage.store import arrays, shards
 
 FORMAT = 1
 MANIFEST = "chain.json"
@@ -40,7 +41,7 @@ Pool = tuple[Callable[[list[Piece]], Callable[[], Any]], int]  # starts a task; 
 def read_manifest(folder: Folder) -> dict[str, Any] | None:
     if not folder.exists(MANIFEST):
         return None
-    manifest = arrays.read_json(folder, MANIFEST)
+    manifest = read_json(folder, MANIFEST)
     if manifest.get("format") != FORMAT:
         raise InputError(
             f"{folder} has format {manifest.get('format')}, and this Descant reads format {FORMAT}"
@@ -82,7 +83,7 @@ def _ray_tasks(normalization: Fst, address: str) -> Iterator[Pool]:
 
 def _kept_receipt(folder: Folder, number: int, made_from: str) -> dict[str, Any] | None:
     with suppress(FileNotFoundError, InputError):
-        receipt = arrays.read_json(folder, f"receipts/{number}.json")
+        receipt = read_json(folder, f"receipts/{number}.json")
         if receipt.get("made_from") == made_from and receipt.get("bytes") == folder.size(
             shards.shard_name(number)
         ):
@@ -107,7 +108,7 @@ def _write_shard(
         ],
         "rejected": [piece.key for piece, record in zip(pieces, records, strict=True) if not record],
     }
-    arrays.write_json(folder, f"receipts/{number}.json", receipt)
+    write_json(folder, f"receipts/{number}.json", receipt)
     return receipt
 
 
@@ -173,5 +174,5 @@ def build(
         "pdf_count": cutter.pdf_count,
         "notes": notes,
     }
-    arrays.write_json(folder, MANIFEST, manifest)
+    write_json(folder, MANIFEST, manifest)
     return manifest

@@ -15,7 +15,7 @@ from components.graph.weights import Weights
 from components.training.trainer import TrainerState
 from runner.events import Listener, Notice
 from storage.errors import InputError
-from storage.location import Folder
+from storage.io.folder import Folder
 
 FORMAT_VERSION = 1
 _KEPT = 2

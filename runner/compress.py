@@ -12,15 +12,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from runner.cluster import cluster_address
-from storage import arrays
-from storage.batches import Batch, Encoding, Receipt, encode_batch, fingerprint, plan
-from storage.catalogue import Catalogue
-from storage.compressed import parse_method
-from storage.data_dir import Source, file_stamp
+from storage.codec.compressed import parse_method
 from storage.errors import InputError
-from storage.index import Manifest, content_digest, read_manifest
-from storage.location import Folder
-from storage.writer import Transaction, keep_receipt
+from storage.ingest.batches import Batch, Encoding, Receipt, encode_batch, fingerprint, plan
+from storage.ingest.catalogue import Catalogue
+from storage.ingest.sources import FeatureSource
+from storage.ingest.writer import Transaction, keep_receipt
+from storage.io.folder import Folder
+from storage.io.locations import open_folder
+from storage.io.streams import file_stamp
+from storage.store import arrays
+from storage.store.index import Manifest, content_digest, read_manifest
 
 MAX_WORKERS = 4096
 DEFAULT_THREADS = 8  # Beyond this, the disk and the GIL are the limit, and each thread holds a batch.
@@ -91,7 +93,7 @@ def _pool(address: str | None, workers: int | None) -> AbstractContextManager[Po
 
 
 def _receipts(
-    source: Source, encoding: Encoding, pool: Pool, transaction: Transaction | None, summary: Summary
+    source: FeatureSource, encoding: Encoding, pool: Pool, transaction: Transaction | None, summary: Summary
 ) -> Iterator[tuple[Batch, Receipt]]:
     """Each batch with its receipt, in the source's order, so that timing never shapes the store."""
     waiting: deque[tuple[Batch, Receipt | Callable[[], Receipt]]] = deque()
@@ -144,7 +146,7 @@ def _conclude(summary: Summary, manifest: Manifest, before: Manifest | None) -> 
 
 def _is_unchanged(folder: Folder, manifest: Manifest, job: dict[str, Any]) -> bool:
     """Whether the store came from these very files, going by their sizes and times."""
-    made = arrays.read_json(folder / manifest.index, arrays.METADATA).get("attributes", {})
+    made = arrays.read_attributes(folder / manifest.index) or {}
     return made.get("job") == job and all(
         stamp == (file_stamp(path) or "absent") for path, stamp in made["files"].items()
     )
@@ -174,7 +176,7 @@ def compress(
     """
     if workers is not None and not 1 <= workers <= MAX_WORKERS:
         raise InputError(f"--workers must be 1 to {MAX_WORKERS}, not {workers}")
-    folder, inputs = Folder(store), Source(source, allow_commands=allow_commands)
+    folder, inputs = open_folder(store), FeatureSource(source, allow_commands=allow_commands)
     period = inputs.companions.ivector_period
     encoding = Encoding(folder, parse_method(method), skip_bad, period, inputs.base)
     job = {"sources": inputs.names, "method": int(encoding.method), "folder": inputs.base}

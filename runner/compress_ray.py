@@ -6,8 +6,8 @@ from typing import Any
 
 from runner.cluster import connect
 from runner.compress import Pool, write_batch
-from storage.batches import Batch, Encoding, Receipt, check_visible
 from storage.errors import InputError
+from storage.ingest.batches import Batch, Encoding, Receipt, check_visible
 
 RETRIES = 5
 

@@ -16,9 +16,9 @@ from runner.placement import local_cores
 from runner.replica import Replica, ReplicaSpec
 from runner.scoring import per_frame
 from runner.targets import Pairing, read_targets
-from storage.data_dir import Utterance
-from storage.location import Folder
-from storage.store import Store, is_store
+from storage.ingest.sources import Utterance
+from storage.io.locations import open_folder
+from storage.store.reader import Store, is_store
 
 if TYPE_CHECKING:
     from runner.chain import ChainOptions
@@ -91,7 +91,7 @@ def evaluate_chain(
         chunks = prepare_chain(
             store,
             source,
-            Folder(scratch) / "targets",
+            open_folder(scratch) / "targets",
             chain_dir=chain_dir,
             widths=CHAIN_WIDTHS,
             stride=stride,

@@ -4,8 +4,9 @@ import re
 
 from components.graph.network import Network
 from storage.errors import InputError, require
-from storage.location import Folder
-from storage.streams import is_command
+from storage.io.folder import Folder
+from storage.io.locations import open_folder
+from storage.io.streams import is_command
 
 CMVN_OPTIONS = {
     "none": "--norm-means=false --norm-vars=false",
@@ -15,7 +16,7 @@ CMVN_OPTIONS = {
 
 
 def beside(model: str) -> Folder | None:
-    return None if model == "-" or is_command(model) else Folder(model.rpartition("/")[0] or ".")
+    return None if model == "-" or is_command(model) else open_folder(model.rpartition("/")[0] or ".")
 
 
 def choose_cmvn(asked: str | None, model: str | None, has_statistics: bool, data: str) -> tuple[str, str]:

@@ -14,9 +14,9 @@ from runner.chunks import ChunkSource, Cut, Group
 from runner.sampling import scramble
 from runner.targets import FrameTargets, Pairing, read_targets
 from storage.errors import InputError
-from storage.location import Folder
-from storage.shards import Records, write_records
-from storage.store import Store
+from storage.io.folder import Folder
+from storage.store.reader import Store
+from storage.store.shards import Records, write_records
 
 _IDS, _VALUES = 1, 2  # bits of a record's first word: the arrays that follow
 

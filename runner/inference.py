@@ -15,8 +15,8 @@ from components.objectives.outputs import KeepOutput, Kept
 from components.planner.execution import Executor
 from components.planner.minibatch import Minibatch, input_span
 from runner.features import beside, check_features
-from storage.data_dir import Utterance
 from storage.errors import InputError, require
+from storage.ingest.sources import Utterance
 
 IVECTOR_CHUNK = 50  # input frames that share an i-vector, as in Kaldi's decoders
 _WINDOW_FRAMES = {"cpu": 1536, "cuda": 16384}

@@ -9,11 +9,11 @@ from components.formats.nnet3 import Model
 from runner.defaults import subsampling
 from runner.features import CMVN_OPTIONS, beside
 from runner.settings import Settings
-from runner.targets import alignment_folder
-from storage.location import Folder
-from storage.specifiers import is_specifier
-from storage.streams import is_command
-from storage.wire import Writer
+from storage.io.folder import Folder
+from storage.io.locations import open_folder
+from storage.io.streams import is_command
+from storage.kaldi.specifiers import existing_folder, is_specifier
+from storage.kaldi.wire import Writer
 
 
 def write_matrix(folder: Folder, name: str, matrix: np.ndarray) -> None:
@@ -29,15 +29,15 @@ def write_model(folder: Folder, model: Model, settings: Settings, cmvn: str) -> 
         folder.write("frame_subsampling_factor", f"{stride}\n".encode())
     # The tree must be the one that goes with the transition model, so only that folder is asked.
     origins = [
-        Folder(settings.chain_dir) if settings.chain_dir else None,
+        open_folder(settings.chain_dir) if settings.chain_dir else None,
         beside(settings.transition_model) if settings.transition_model else None,
-        alignment_folder(settings.train_targets),
+        existing_folder(settings.train_targets),
         beside(settings.init) if settings.init and not settings.new_output_dim else None,
     ]
     origin = next(filter(None, origins), None)
     _copy(origin if model.transitions else None, folder, "tree", "phones.txt")
     if "ivector" in model.network.inputs and not (is_specifier(settings.train) or is_command(settings.train)):
-        _copy(Folder(settings.train), folder, "final.ie.id")
+        _copy(open_folder(settings.train), folder, "final.ie.id")
     folder.write("final.raw", model_bytes(Model(model.network)))
     if not model.transitions:
         return "final.raw"

@@ -23,12 +23,12 @@ from runner.events import Listener, Notice, Stage
 from runner.features import check_features
 from runner.frame_chunks import FrameChunks, store_targets
 from runner.settings import Settings
-from runner.targets import alignment_folder
 from storage.errors import InputError, blame, require
-from storage.location import Folder
-from storage.specifiers import parse_rspecifier
-from storage.store import Store, is_store
-from storage.streams import is_command, open_input
+from storage.io.folder import Folder
+from storage.io.locations import open_folder
+from storage.io.streams import check_readable
+from storage.kaldi.specifiers import existing_folder, parse_rspecifier
+from storage.store.reader import Store, is_store
 
 _SCORING_WIDTHS = (150, 100, 60)  # a forward pass gives the same at any width, so little is spent on context
 _SCORING_FRAMES = {"cpu": 2400, "cuda": 9600}
@@ -82,10 +82,10 @@ def _transitions(
 ) -> TransitionModel | None:
     path = settings.transition_model
     if not path and settings.chain_dir:
-        path = Folder(settings.chain_dir).url_of("0.trans_mdl")
+        path = open_folder(settings.chain_dir).url_of("0.trans_mdl")
     if (
         not path
-        and (alignments := alignment_folder(settings.train_targets))
+        and (alignments := existing_folder(settings.train_targets))
         and alignments.exists("final.mdl")
     ):
         path = alignments.url_of("final.mdl")
@@ -119,10 +119,8 @@ def check_output(settings: Settings, network: Network) -> None:
 def check_targets_exist(settings: Settings) -> None:
     """Compressing may take hours, so a mistyped name is caught first."""
     for source in filter(None, (settings.train_targets, settings.valid_targets)):
-        name = parse_rspecifier(source).name
-        folder = None if name == "-" or is_command(name) else Folder(name)
-        if folder and not alignment_folder(source) and not (folder.local and folder.local.is_fifo()):
-            open_input(name).close()
+        if not existing_folder(source):
+            check_readable(parse_rspecifier(source).name)
 
 
 def open_features(

@@ -2,12 +2,11 @@
 
 import json
 import math
-import os
 from typing import Any
 
 from runner.events import Checkpointing, Event, RoundDone, Started
 from storage.errors import InputError
-from storage.location import Folder
+from storage.io.folder import Folder, Log
 
 FORMAT_VERSION = 1
 RUN_FILE = "run.json"
@@ -64,24 +63,17 @@ class MetricsWriter:
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
-        self._lines: list[bytes] = []  # S3 cannot append, so there the whole file is written at checkpoints
+        self._log: Log | None = None  # until the run has started
 
     def __call__(self, event: Event) -> None:
-        path = self.folder.local / METRICS_FILE if self.folder.local else None
         if isinstance(event, Started):
             kept = [record for record in read_metrics(self.folder) if record["round"] < event.first_round]
-            self._lines = [f"{to_json(record)}\n".encode() for record in kept]
-            self.folder.write(METRICS_FILE, self._lines)
-        elif isinstance(event, RoundDone):
-            line = f"{to_json(event.record)}\n".encode()
-            if path:
-                with path.open("ab") as stream:
-                    stream.write(line)
-            else:
-                self._lines.append(line)
-        elif isinstance(event, Checkpointing):
-            if path:
-                with path.open("ab") as stream:
-                    os.fsync(stream.fileno())
-            else:
-                self.folder.write(METRICS_FILE, self._lines)
+            self._log = self.folder.start_log(METRICS_FILE, [_line(record) for record in kept])
+        elif isinstance(event, RoundDone) and self._log:
+            self._log.append(_line(event.record))
+        elif isinstance(event, Checkpointing) and self._log:
+            self._log.sync()
+
+
+def _line(record: Record) -> bytes:
+    return f"{to_json(record)}\n".encode()

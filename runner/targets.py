@@ -8,11 +8,10 @@ import numpy as np
 
 from components.formats.files import load_transition_model
 from storage.errors import InputError, blame, require
-from storage.location import Folder
-from storage.specifiers import is_specifier
-from storage.streams import is_command
-from storage.tables import read_ints, read_posterior, read_table
-from storage.wire import Reader
+from storage.io.folder import Folder
+from storage.kaldi.specifiers import existing_folder
+from storage.kaldi.tables import read_ints, read_posterior, read_table
+from storage.kaldi.wire import Reader
 
 LENGTH_TOLERANCE = 2  # frames, as in Kaldi
 MAX_LABELS_PER_FRAME = 4096
@@ -30,14 +29,6 @@ class FrameTargets:
         return len(self.values if self.ids is None else self.ids)  # type: ignore[arg-type]
 
 
-def alignment_folder(source: str) -> Folder | None:
-    if is_specifier(source) or is_command(source) or source == "-":
-        return None
-    folder = Folder(source)
-    is_folder = folder.local.is_dir() if folder.local else folder.names()
-    return folder if is_folder else None
-
-
 def read_targets(
     source: str, output_dim: int, dense: bool, allow_commands: bool = False
 ) -> Iterator[tuple[str, FrameTargets]]:
@@ -52,7 +43,7 @@ def read_targets(
                 require(np.isfinite(matrix).all(), "a target is not finite")
             yield key, FrameTargets(None, matrix.astype(np.float32))
         return
-    folder = alignment_folder(source)
+    folder = existing_folder(source)
     table = _alignments(folder) if folder else read_table(source, _read_labels, allow_commands=allow_commands)
     for key, targets in table:
         assert targets.ids is not None

@@ -26,7 +26,9 @@ from runner.schedule import DropoutSchedule
 from runner.settings import Settings
 from runner.version import code_version
 from storage.errors import InputError, require
-from storage.location import Folder
+from storage.io.folder import Folder
+from storage.io.local_folder import LocalFolder
+from storage.io.locations import open_folder
 
 # A run's position in its data means nothing if any of these changes.
 _FIXED_SETTINGS = ("objective", "epochs", "seed", "freeze", "natural-gradient")
@@ -34,9 +36,9 @@ _FIXED_SETTINGS = ("objective", "epochs", "seed", "freeze", "natural-gradient")
 
 def train(settings: Settings, listener: Listener) -> Record:
     """Returns the run's record, as in run.json."""
-    folder = Folder(settings.out)
+    folder = open_folder(settings.out)
     require(
-        not (folder.local and "runtime_resources" in folder.local.parts),
+        not (isinstance(folder, LocalFolder) and "runtime_resources" in folder.path.parts),
         f"--out {settings.out} is inside the Ray job's temporary folder, which is deleted when the job ends;"
         " give an absolute path on a shared disk, or s3://",
     )

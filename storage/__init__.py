@@ -4,18 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from storage.compressed import CompressedMatrix
+    from storage.codec.compressed import CompressedMatrix
     from storage.errors import InputError
-    from storage.store import Store
-    from storage.writer import StoreWriter
+    from storage.ingest.writer import StoreWriter
+    from storage.store.reader import Store
 
 __all__ = ["CompressedMatrix", "InputError", "Store", "StoreWriter"]
 
 _MODULES = {
-    "CompressedMatrix": "compressed",
+    "CompressedMatrix": "codec.compressed",
     "InputError": "errors",
-    "Store": "store",
-    "StoreWriter": "writer",
+    "Store": "store.reader",
+    "StoreWriter": "ingest.writer",
 }
 
 

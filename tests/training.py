@@ -17,7 +17,7 @@ from runner import training
 from runner.pool import LocalPool
 from runner.run_folder import read_metrics
 from runner.settings import Settings
-from storage.location import Folder
+from storage.io.locations import open_folder
 
 PDFS = PHONES * STATES
 NETWORK = f"""
@@ -88,11 +88,11 @@ def train_in_turn(settings, out, listener=lambda event: None, **changes):
 
 def model_digest(out):
     """To compare in place of the bytes, which pytest would take minutes to diff."""
-    return hashlib.sha256(Folder(out).read("final.raw")).hexdigest()
+    return hashlib.sha256(open_folder(out).read("final.raw")).hexdigest()
 
 
 def metrics(out):
-    return read_metrics(Folder(out))
+    return read_metrics(open_folder(out))
 
 
 def faults(out):
@@ -104,7 +104,7 @@ def assert_data_used_once(out):
     assert [record["round"] for record in records] == list(range(len(records)))
     edges = [record["minibatches"] for record in records]
     assert [start for start, _ in edges] == [0, *(stop for _, stop in edges[:-1])]
-    assert edges[-1][1] == json.loads(Folder(out).read("run.json"))["facts"]["minibatches"]
+    assert edges[-1][1] == json.loads(open_folder(out).read("run.json"))["facts"]["minibatches"]
 
 
 def wait_until(condition, seconds=120):

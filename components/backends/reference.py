@@ -35,7 +35,7 @@ class Backend(Algebra):
 
     def stage_chunks(self, chunks: Chunks) -> Any:
         """The part of feeding features that another thread can do ahead of the step."""
-        from storage.compressed import decode_rows
+        from storage.codec.compressed import decode_rows
 
         features = np.empty((chunks.length, *chunks.scale.shape), np.float32)
         for index, (blob, first_row) in enumerate(zip(chunks.blobs, chunks.first_rows.tolist(), strict=True)):

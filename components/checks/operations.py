@@ -21,7 +21,7 @@ from components.backends.arguments import (
 from components.checks.agreement import ROUNDING, SINGLE, Bench, Result
 from components.checks.chain import chain
 from components.steps.call import rows
-from storage.compressed import CompressedMatrix
+from storage.codec.compressed import CompressedMatrix
 
 Results = Iterator[Result]
 

@@ -19,8 +19,8 @@ from components.graph.network import Network
 from components.layers.base.options import numbered_lines
 from components.layers.nonlinear import Nonlinear, Softmax, TrainedSoftmax
 from storage.errors import InputError, blame, require
-from storage.streams import open_input, open_named_input, open_output
-from storage.wire import Reader, Writer
+from storage.io.streams import open_input, open_named_input, open_output
+from storage.kaldi.wire import Reader, Writer
 
 MAX_CONFIG_BYTES = 1 << 22
 _HEAD_BYTES = 1 << 12

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from storage.errors import InputError, blame, require
-from storage.streams import open_input
-from storage.wire import Reader
+from storage.io.streams import open_input
+from storage.kaldi.wire import Reader
 
 MAX_STATES = 1 << 24
 MAX_ARCS = 1 << 26

@@ -13,7 +13,7 @@ from components.layers.base.fields import VECTOR
 from components.layers.base.options import Options
 from components.layers.parametric_relu import ParametricRelu
 from storage.errors import InputError, blame, require
-from storage.wire import Reader, Writer
+from storage.kaldi.wire import Reader, Writer
 
 
 @dataclass

@@ -6,7 +6,7 @@ import numpy as np
 
 from components.formats.fst import Fst, read_fst
 from storage.errors import InputError, require
-from storage.wire import Reader
+from storage.kaldi.wire import Reader
 
 _FULL_INDEX = 127  # any other byte is a step in time from the index before
 

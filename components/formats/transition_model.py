@@ -9,7 +9,7 @@ import numpy as np
 from components.layers.base.fields import FLOAT, INT, VECTOR
 from components.layers.base.options import MAX_DIM
 from storage.errors import InputError, require
-from storage.wire import Reader, Writer
+from storage.kaldi.wire import Reader, Writer
 
 _MAX_COUNT = 1 << 24
 _MAX_PHONE = 1 << 20

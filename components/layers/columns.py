@@ -11,7 +11,7 @@ from components.layers.base.options import MAX_DIM, Options, parse_dim, parse_in
 from components.matrix.arrays import Array
 from components.steps.call import LayerCall
 from storage.errors import require
-from storage.wire import Reader
+from storage.kaldi.wire import Reader
 
 
 class Reduction(Component):

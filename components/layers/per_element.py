@@ -14,7 +14,7 @@ from components.matrix.arrays import Array
 from components.steps.call import LayerCall, rows
 from components.steps.vector_gradient import record_vector_gradient
 from storage.errors import require
-from storage.wire import read_vector_file
+from storage.kaldi.wire import read_vector_file
 
 
 def _initial_vector(

@@ -108,10 +108,10 @@ def export(
     compressed: Annotated[bool, Option("--compressed", help="Write the stored bytes, not floats.")] = False,
 ) -> None:
     """Write a store's features as a Kaldi table."""
-    from storage.compressed import CompressedMatrix
-    from storage.specifiers import parse_wspecifier
-    from storage.store import Store
-    from storage.tables import TableWriter
+    from storage.codec.compressed import CompressedMatrix
+    from storage.kaldi.specifiers import parse_wspecifier
+    from storage.kaldi.tables import TableWriter
+    from storage.store.reader import Store
 
     if compressed and not parse_wspecifier(wspecifier).binary:
         raise InputError("--compressed needs a binary ark: text cannot hold compressed matrices")
@@ -125,7 +125,7 @@ def export(
 
 def verify(store: StoreArgument) -> None:
     """Check every checksum of a store, and name the damaged utterances."""
-    from storage.store import Store
+    from storage.store.reader import Store
 
     features = Store(store)
     damaged: set[str | None] = set()

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from runner.inference import Block
-    from storage.data_dir import Utterance
+    from storage.ingest.sources import Utterance
 
 ModelArgument = Annotated[str, Argument(metavar="MODEL", help="A raw, .mdl or nnet1 model.")]
 CmvnOption = Annotated[
@@ -35,9 +35,9 @@ ChunkOption = Annotated[int, Option(min=1, max=10_000, help="Input frames that s
 
 def _utterances(model: str, data: str, cmvn: str | None, allow_commands: bool) -> Iterator["Utterance"]:
     from runner.features import choose_cmvn
-    from storage.data_dir import Source, read_utterances
+    from storage.ingest.sources import FeatureSource, read_utterances
 
-    source = Source(data, allow_commands=allow_commands)
+    source = FeatureSource(data, allow_commands=allow_commands)
     mode, reason = choose_cmvn(cmvn, model, source.companions.cmvn, data)
     print(f"cmvn {mode} ({reason})", file=sys.stderr)
     return read_utterances(source, mode)
@@ -64,7 +64,7 @@ def compute(
     from components.checks.startup import open_backend
     from components.formats.files import load_model
     from runner.inference import Computer, resolve_device, stride_beside
-    from storage.tables import TableWriter
+    from storage.kaldi.tables import TableWriter
 
     loaded = load_model(model)
     ops = open_backend(resolve_device(device), precision)

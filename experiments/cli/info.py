@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from storage.errors import InputError
+from storage.io.locations import open_folder
 
 if TYPE_CHECKING:
-    from storage.location import Folder
+    from storage.io.folder import Folder
 
 
 def info(
@@ -19,11 +20,10 @@ def info(
 ) -> None:
     """Describe a store, a model or a run."""
     from runner.run_folder import read_run
-    from storage.location import Folder
-    from storage.store import Store
+    from storage.store.reader import Store
 
-    folder = Folder(path)
-    if not (folder.local.is_dir() if folder.local else folder.names()):
+    folder = open_folder(path)
+    if not folder.is_folder():
         facts = _model(path)
     elif run := read_run(folder):
         facts = _run(folder, run)

@@ -86,7 +86,7 @@ def onnx(
     """Export a model for ONNX, to take an utterance of any length."""
     from components.formats.files import load_model
     from components.formats.onnx.export import export_network
-    from storage.streams import open_output
+    from storage.io.streams import open_output
 
     network = load_model(source).network
     with blame(source):

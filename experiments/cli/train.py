@@ -8,7 +8,8 @@ from typer import Argument, Exit, Option
 
 from runner.settings import Settings
 from storage.errors import InputError
-from storage.location import Folder
+from storage.io.folder import Folder
+from storage.io.locations import open_folder
 
 if TYPE_CHECKING:
     from runner.run_folder import Record
@@ -59,7 +60,7 @@ def train(
     settings = load_settings(experiment_file, flags)
     from experiments.session import run_experiment
 
-    print_result(Folder(settings.out), run_experiment(settings))
+    print_result(open_folder(settings.out), run_experiment(settings))
 
 
 train.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
@@ -77,7 +78,7 @@ def demo(
     from experiments.session import run_experiment
 
     settings = make_demo(out, tracking)
-    print_result(Folder(settings.out), run_experiment(settings))
+    print_result(open_folder(settings.out), run_experiment(settings))
 
 
 def track(run: Annotated[str, Argument(metavar="DIR", help="A run folder.")]) -> None:
@@ -86,7 +87,7 @@ def track(run: Annotated[str, Argument(metavar="DIR", help="A run folder.")]) ->
     from experiments.tracking import Tracker
     from runner.run_folder import read_run
 
-    if not read_run(folder := Folder(run)):
+    if not read_run(folder := open_folder(run)):
         raise InputError(f"{run} is not a run folder")
     write_report(folder)
     with Tracker(folder, lambda text: print(text, file=sys.stderr)) as tracker:

@@ -17,7 +17,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from runner.compress import Summary
-from storage.location import Folder
+from storage.io.folder import Folder
+from storage.io.local_folder import LocalFolder
+from storage.io.locations import open_folder
 
 # The lines that the forwarding process prints.
 ALIVE, DOWN, DONE = "alive", "down", "done"
@@ -28,7 +30,7 @@ _SERVER_SILENCE_SECONDS = 45.0
 
 def tracking_uri(folder: Folder | None) -> str:
     """A database in the run folder outlives a Ray job. SQLite cannot live on S3, so then it goes home."""
-    home = folder.local if folder and folder.local else Path.home() / ".descant"
+    home = folder.path if isinstance(folder, LocalFolder) else Path.home() / ".descant"
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home / 'mlflow.db'}"
 
 
@@ -110,5 +112,5 @@ def log_compression(
     figures |= {"ratio": summary.ratio, "skipped": len(summary.skipped), "seconds": time.time() - started}
     texts = {name: str(value)[:MAX_TEXT] for name, value in settings.items()}
     job = {"started": started, "digest": summary.digest, "metrics": figures, "settings": texts}
-    with Tracker(Folder(summary.store), say, "compression", json.dumps(job)) as tracker:
+    with Tracker(open_folder(summary.store), say, "compression", json.dumps(job)) as tracker:
         tracker.start()

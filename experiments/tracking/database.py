@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mlflow import MlflowClient
 
-from storage.streams import publish
+from storage.io.streams import publish
 
 _SCHEME = "sqlite:///"
 

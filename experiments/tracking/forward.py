@@ -10,7 +10,8 @@ import sys
 import threading
 
 from experiments.tracking import ALIVE, DONE, DOWN
-from storage.location import Folder
+from storage.io.local_folder import LocalFolder
+from storage.io.locations import open_folder
 
 _POLL_SECONDS = 5.0
 _REMOTE_POLL_SECONDS = 30.0
@@ -42,7 +43,7 @@ def main(uri: str, job: str, url: str, payload: str) -> None:
     logging.captureWarnings(True)
     from experiments.tracking.mirror import CompressionMirror, TrainingMirror
 
-    folder = Folder(url)
+    folder = open_folder(url)
     mirror = TrainingMirror(uri, folder) if job == "training" else CompressionMirror(uri, json.loads(payload))
     while True:
         is_last = ending.is_set()
@@ -54,7 +55,7 @@ def main(uri: str, job: str, url: str, payload: str) -> None:
             print(DOWN, " ".join(str(error).split())[:300], flush=True)
         if is_last:
             os._exit(0)  # the other thread holds standard input, which would abort a normal exit
-        ending.wait(_POLL_SECONDS if folder.local else _REMOTE_POLL_SECONDS)
+        ending.wait(_POLL_SECONDS if isinstance(folder, LocalFolder) else _REMOTE_POLL_SECONDS)
 
 
 if __name__ == "__main__":

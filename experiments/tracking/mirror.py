@@ -19,7 +19,7 @@ from experiments.tracking.database import database_path, ensure_database
 from runner.checkpoint import saved_rounds
 from runner.run_folder import METRICS_FILE, RUN_FILE, Record, read_metrics, read_run
 from runner.version import code_version
-from storage.location import Folder
+from storage.io.folder import Folder
 
 _BATCH = 1000  # MLflow's limit
 _ID_TAG = "descant.id"

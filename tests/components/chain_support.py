@@ -14,7 +14,7 @@ from components.objectives.base import Head
 from components.objectives.chain.denominator import denominator_from_fst
 from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.objectives.chain.objective import Chain
-from storage.wire import Writer
+from storage.kaldi.wire import Writer
 
 EVERYTHING = Coefficients(leaky_hmm=0.1, xent_regularize=0.2, output_l2=0.003, out_of_range=0.05)
 

@@ -8,8 +8,8 @@ import numpy as np
 from components.formats.files import network_from_text, parse_model
 from components.layers.base.component import TYPES
 from components.layers.base.options import Options
-from storage.tables import read_table
-from storage.wire import Reader
+from storage.kaldi.tables import read_table
+from storage.kaldi.wire import Reader
 from tests.components.support import randomize
 
 EXAMPLES = [

@@ -17,7 +17,7 @@ from components.planner.minibatch import Minibatch, input_span
 from components.rounding import ceil_div
 from components.steps.call import Mode, rows
 from components.training.trainer import StepSettings, Trainer
-from storage.wire import Writer
+from storage.kaldi.wire import Writer
 
 TDNNF = """
 input dim=13 name=input

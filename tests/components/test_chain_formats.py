@@ -14,8 +14,8 @@ from components.formats.supervision import read_supervision
 from components.objectives.chain.denominator import denominator_from_fst
 from components.objectives.chain.numerator import Trellis
 from storage.errors import InputError
-from storage.tables import read_table
-from storage.wire import Reader
+from storage.kaldi.tables import read_table
+from storage.kaldi.wire import Reader
 from tests.components.chain_support import random_fst, random_supervision, supervision_bytes
 
 TEXT = (

@@ -11,7 +11,7 @@ from components.formats.files import load_model, model_bytes, network_from_text,
 from components.formats.nnet3 import Model, read_model
 from components.layers.base.component import TYPES
 from storage.errors import InputError
-from storage.wire import Reader
+from storage.kaldi.wire import Reader
 from tests.components import support
 from tests.components.examples import EXAMPLES, assert_same_dump, config_around, network_around
 

@@ -17,7 +17,7 @@ from components.planner.minibatch import Minibatch
 from components.steps.call import Mode
 from components.training.trainer import StepSettings
 from storage.errors import InputError
-from storage.wire import Reader, Writer
+from storage.kaldi.wire import Reader, Writer
 from tests.components import support
 from tests.components.examples import (
     EXAMPLES,

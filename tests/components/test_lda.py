@@ -6,7 +6,7 @@ from components.objectives.cross_entropy import Labels
 from components.planner.minibatch import Minibatch
 from components.training.lda import build_network
 from storage.errors import InputError
-from storage.wire import Writer, read_matrix_file
+from storage.kaldi.wire import Writer, read_matrix_file
 from tests.components.support import compute_utterance, relative_error, write_ark
 
 CLASSES, FRAMES, SIZE = 30, 21, 40

@@ -20,7 +20,7 @@ from components.formats.nnet3 import Model
 from components.formats.onnx.export import export_network
 from components.formats.transition_model import State, Topology, TransitionModel
 from storage.errors import InputError
-from storage.tables import read_ints, read_table
+from storage.kaldi.tables import read_ints, read_table
 from tests.components import support
 from tests.components.examples import (
     EXAMPLES,

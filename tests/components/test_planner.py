@@ -19,7 +19,7 @@ from components.planner.timing import plan_times
 from components.steps.step import Step
 from components.training.trainer import StepSettings, Trainer
 from storage.errors import InputError
-from storage.wire import Reader
+from storage.kaldi.wire import Reader
 from tests.components import support
 
 DESCRIPTORS = [

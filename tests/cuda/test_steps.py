@@ -13,7 +13,7 @@ from components.backends.reference import Backend
 from components.checks.step import steady_weights
 from components.formats.files import network_from_text
 from components.training.trainer import StepSettings
-from storage.compressed import CompressedMatrix
+from storage.codec.compressed import CompressedMatrix
 from storage.errors import InputError
 from tests.components import support
 from tests.components.examples import EXAMPLES, network_around

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from storage import Store
-from storage.shards import SHARD_SLOTS
-from storage.tables import TableWriter
+from storage.kaldi.tables import TableWriter
+from storage.store.shards import SHARD_SLOTS
 
 
 def write_ark(path, count, rows):

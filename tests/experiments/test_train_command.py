@@ -16,7 +16,7 @@ from experiments.cli import main
 from experiments.config import load_settings
 from runner.settings import Settings
 from storage.errors import InputError
-from storage.location import Folder
+from storage.io.locations import open_folder
 from tests.s3 import s3  # noqa: F401
 from tests.training import (
     NETWORK,
@@ -228,7 +228,7 @@ def test_a_killed_driver_resumes_to_the_same_bytes(tiny, tmp_path, descant, requ
     out, settings = tmp_path / "run", merged(tiny, epochs=15, frames_per_round=1500)
     train(settings, tmp_path / "unbroken")
     if place == "s3":
-        bucket = Folder(request.getfixturevalue("s3"))
+        bucket = open_folder(request.getfixturevalue("s3"))
         descant("compress", tiny["train"], bucket / "features")
         bucket.write("pdf.ark.gz", gzip.compress(Path(tiny["train-targets"]).read_bytes()))
         out, settings = (
@@ -244,7 +244,7 @@ def test_a_killed_driver_resumes_to_the_same_bytes(tiny, tmp_path, descant, requ
     descant(*arguments)
     assert model_digest(out) == model_digest(tmp_path / "unbroken")
     assert_data_used_once(out)
-    assert len((Folder(out) / "checkpoints").names()) == 1
+    assert len((open_folder(out) / "checkpoints").names()) == 1
 
 
 def test_the_demo(tmp_path, descant):

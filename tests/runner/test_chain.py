@@ -23,8 +23,8 @@ from runner.chain_cuts import chunk_sizes, cut_utterance
 from runner.chunks import Group
 from runner.compress import compress
 from storage.errors import InputError
-from storage.location import Folder
-from storage.store import Store
+from storage.io.locations import open_folder
+from storage.store.reader import Store
 from tests.components.chain_support import random_supervision, supervision_bytes
 from tests.components.support import write_ark
 from tests.s3 import s3  # noqa: F401
@@ -64,7 +64,7 @@ def corpus(tmp_path_factory):
 def prepare(corpus, out, source=None, **changes):
     settings = {"widths": (20, 15), "stride": 3, "pdf_count": PDFS, "options": ChainOptions(), **changes}
     source = str(source or corpus / "supervision.ark")
-    return prepare_chain(Store(corpus / "store"), source, Folder(out), chain_dir=str(corpus), **settings)
+    return prepare_chain(Store(corpus / "store"), source, open_folder(out), chain_dir=str(corpus), **settings)
 
 
 def cut_all(chunks, group, pass_number=0):
@@ -249,7 +249,7 @@ with cluster.connect(None, cpus=2):
 
 
 def test_on_s3(corpus, tmp_path, s3, tasks):  # noqa: F811
-    Folder(s3).write("supervision.ark", (corpus / "supervision.ark").read_bytes())
+    open_folder(s3).write("supervision.ark", (corpus / "supervision.ark").read_bytes())
     remote = prepare(corpus, f"{s3}/chain", f"{s3}/supervision.ark")
     done = len(tasks)
     assert (
@@ -273,7 +273,9 @@ def test_damage_is_named(corpus, tmp_path):
 
 def test_format_1_stays_readable(tmp_path):
     shutil.unpack_archive(Path(__file__).with_name("chain-store-format-1.zip"), tmp_path)
-    chunks = ChainChunks(Folder(tmp_path), chain_store.read_manifest(Folder(tmp_path)), ChainOptions())
+    chunks = ChainChunks(
+        open_folder(tmp_path), chain_store.read_manifest(open_folder(tmp_path)), ChainOptions()
+    )
     assert chunks.groups == (Group(5, 10), Group(7, 12))
     numerators = cut_all(chunks, 1).supervision
     assert numerators.arcs.sum(axis=0).tolist() == [886, 23136, 23705, 609]

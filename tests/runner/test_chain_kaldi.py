@@ -17,7 +17,7 @@ from components.training.trainer import StepSettings
 from runner.cegs import evaluate_cegs, read_minibatches
 from runner.chain import ChainOptions, load_objective
 from storage.errors import InputError
-from storage.tables import read_table
+from storage.kaldi.tables import read_table
 from tests.components.support import change, relative_error, train
 
 RATE, SIZE = 0.002, 8

@@ -9,10 +9,10 @@ import pytest
 
 from runner.compress import compress
 from storage import CompressedMatrix, InputError, Store
-from storage.data_dir import read_utterances
-from storage.location import Folder
-from storage.tables import TableWriter, read_table
-from storage.wire import Reader
+from storage.ingest.sources import read_utterances
+from storage.io.locations import open_folder
+from storage.kaldi.tables import TableWriter, read_table
+from storage.kaldi.wire import Reader
 from tests.s3 import s3  # noqa: F401
 
 RANDOM = np.random.default_rng(0)
@@ -34,7 +34,7 @@ def blobs(store):
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
-    monkeypatch.setattr("storage.batches.SHARD_VALUES", 250)
+    monkeypatch.setattr("storage.ingest.batches.SHARD_VALUES", 250)
     write("ark,scp:in.ark,in.scp", FEATURES.items())
 
 
@@ -144,7 +144,7 @@ def test_reuse_goes_by_content():
 
 
 def test_source_and_store_on_s3(s3):  # noqa: F811
-    data = Folder(s3) / "data"
+    data = open_folder(s3) / "data"
     data.write("in.ark", Path("in.ark").read_bytes())
     data.write("feats.scp", Path("in.scp").read_text().replace("in.ark", data.url_of("in.ark")).encode())
     with pytest.raises(KeyboardInterrupt):
@@ -156,7 +156,7 @@ def test_source_and_store_on_s3(s3):  # noqa: F811
 
 @pytest.mark.parametrize("mode", ["mean", "mean-var"])
 def test_a_data_folder_brings_its_companions(kaldi, corpora, tmp_path, monkeypatch, mode):
-    monkeypatch.setattr("storage.batches.SHARD_VALUES", 300_000)
+    monkeypatch.setattr("storage.ingest.batches.SHARD_VALUES", 300_000)
     monkeypatch.chdir(corpora / "an4")
     compress("dev", tmp_path / "store")
     options = f"--norm-vars={str(mode == 'mean-var').lower()} --utt2spk=ark:dev/utt2spk"

@@ -15,10 +15,10 @@ from experiments.cli import main
 from runner import AcousticModel
 from runner.inference import Computer
 from runner.targets import read_targets
-from storage.data_dir import Utterance, read_utterances
 from storage.errors import InputError
-from storage.tables import TableWriter, read_table
-from storage.wire import Reader
+from storage.ingest.sources import Utterance, read_utterances
+from storage.kaldi.tables import TableWriter, read_table
+from storage.kaldi.wire import Reader
 from tests.components import support
 from tests.training import metrics, train
 

@@ -12,7 +12,7 @@ from runner.frame_chunks import FrameChunks, store_targets
 from runner.sampling import Sampler, permute
 from runner.settings import Settings
 from storage import Store
-from storage.location import Folder
+from storage.io.locations import open_folder
 from tests.components.support import write_ark
 
 
@@ -66,7 +66,7 @@ def test_each_frame_is_trained_once_a_pass_with_its_own_features(tmp_path, width
     compress(tmp_path / "feats.ark", tmp_path / "store", method=6, local=True)  # exact for small integers
     store = Store(tmp_path / "store")
     targets = store_targets(
-        store, str(tmp_path / "labels"), Folder(tmp_path / "t"), len(frames), stride, False, False
+        store, str(tmp_path / "labels"), open_folder(tmp_path / "t"), len(frames), stride, False, False
     )
     dataset = Dataset(store, "none", FrameChunks(targets, widths, 0), 4, 0)
     per_pass = dataset.sampler.per_pass

@@ -14,9 +14,9 @@ from components.graph.weights import Weights
 from runner import averaging, driver
 from runner.events import Checkpointing, Notice, RoundDone, RunError, Started
 from runner.replica import Replica
-from storage.data_dir import read_utterances
 from storage.errors import InputError
-from storage.location import Folder
+from storage.ingest.sources import read_utterances
+from storage.io.locations import open_folder
 from tests.training import NETWORK, assert_data_used_once, faults, metrics, model_digest, train, train_in_turn
 
 
@@ -117,7 +117,7 @@ def test_a_resumed_run_is_byte_identical(tiny, unbroken, tmp_path, eager_checkpo
 
 
 def test_checkpoints_are_pruned(interrupted):
-    assert Folder(interrupted / "checkpoints").names() == ["round-000008.zip", "round-000009.zip"]
+    assert open_folder(interrupted / "checkpoints").names() == ["round-000008.zip", "round-000009.zip"]
 
 
 @pytest.mark.parametrize("damage", ["flipped", "cut", "empty"])

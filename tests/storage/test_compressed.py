@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from storage import CompressedMatrix, InputError
-from storage.compressed import decode_rows
-from storage.tables import TableWriter, read_table
-from storage.wire import Reader, Writer
+from storage.codec.compressed import decode_rows
+from storage.kaldi.tables import TableWriter, read_table
+from storage.kaldi.wire import Reader, Writer
 
 KINDS = {
     "normal": lambda random, shape: random.normal(0, 10, shape),
@@ -132,7 +132,7 @@ def test_misuse_never_reads_outside_the_blob():
 def test_cached_kernels_load_without_numba_or_the_stores_dependencies():
     CompressedMatrix.encode([[1.0]])
     program = (
-        "import sys, storage.tables, storage.location, storage;"
+        "import sys, storage.kaldi.tables, storage.io.locations, storage;"
         "assert storage.CompressedMatrix.encode([[1, 2]]).decode().tolist() == [[1, 2]];"
         "print(*{'numba', 'zarr', 'obstore', 'google_crc32c'} & set(sys.modules))"
     )

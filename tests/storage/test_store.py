@@ -13,9 +13,10 @@ from zarr.codecs import Crc32cCodec
 from zarr.dtype import VariableLengthBytes
 
 from storage import CompressedMatrix, InputError, Store, StoreWriter
-from storage.location import Folder
-from storage.shards import SHARD_SLOTS, Records, write_records
-from storage.store import is_store
+from storage.io.locations import open_folder
+from storage.store.arrays import read_array, write_array
+from storage.store.reader import is_store
+from storage.store.shards import SHARD_SLOTS, Records, write_records
 from tests.s3 import s3  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
@@ -88,13 +89,13 @@ def test_a_change_is_all_or_nothing(url):
     assert contents(write(url, {"new": FEATURES["a"]}, append=True)) == DECODED | {"new": DECODED["a"]}
     assert contents(pickle.loads(pickle.dumps(before))) == DECODED
     assert contents(write(url, {"only": FEATURES["b"]}, overwrite=True)) == {"only": DECODED["b"]}
-    assert Folder(url).names() == ["features", "index-3", "zarr.json"]
-    assert (Folder(url) / "features").names() == ["c.2", "zarr.json"]
+    assert open_folder(url).names() == ["features", "index-3", "zarr.json"]
+    assert (open_folder(url) / "features").names() == ["c.2", "zarr.json"]
 
 
 @pytest.mark.parametrize("harm", ["missing", "cut", "flipped", "foreign"])
 def test_a_harmed_shard_is_never_read_as_data(url, tmp_path, harm):
-    store, folder = write(url), Folder(url)
+    store, folder = write(url), open_folder(url)
     shard = folder.read("features/c.0")
     if harm == "missing":
         folder.delete("features/c.0")
@@ -120,10 +121,32 @@ def test_damage_to_the_index_or_a_footer_is_found(tmp_path):
         path.write_bytes(good)
 
 
+@pytest.mark.parametrize("value", [0, 7])
+def test_an_array_that_lost_its_chunk_or_its_shape_is_never_read_as_zeros(tmp_path, value):
+    folder = open_folder(tmp_path)
+    write_array(folder, np.full((3, 2), value, np.int32))
+    assert read_array(folder).tolist() == [[value] * 2] * 3
+    good = json.loads(folder.read("zarr.json"))
+    for harmed in (
+        {**good, "shape": [4, 2]},
+        {**good, "shape": [2, 2]},
+        {**good, "data_type": "int64"},
+        {},
+        [],
+    ):
+        folder.write("zarr.json", json.dumps(harmed).encode())
+        with pytest.raises(InputError, match="damaged"):
+            read_array(folder)
+    folder.write("zarr.json", json.dumps(good).encode())
+    folder.delete("c.0.0")
+    with pytest.raises(InputError, match=r"c\.0\.0 is missing"):
+        read_array(folder)
+
+
 def test_records_are_the_bytes_that_zarr_writes(tmp_path):
     blobs = [b"%d\0" % i for i in range(SHARD_SLOTS + 3)]
-    write_records(Folder(tmp_path / "ours"), blobs)
-    assert list(pickle.loads(pickle.dumps(Records.open(Folder(tmp_path / "ours")))).scan()) == blobs
+    write_records(open_folder(tmp_path / "ours"), blobs)
+    assert list(pickle.loads(pickle.dumps(Records.open(open_folder(tmp_path / "ours")))).scan()) == blobs
     layout = {"chunks": (1,), "shards": (SHARD_SLOTS,), "compressors": [Crc32cCodec()]}
     theirs = zarr.create_array(
         tmp_path / "theirs", shape=(SHARD_SLOTS,), dtype=VariableLengthBytes(), **layout

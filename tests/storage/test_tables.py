@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from storage import CompressedMatrix, InputError
-from storage.tables import TableWriter, read_ints, read_posterior, read_table
-from storage.wire import Reader
+from storage.kaldi.tables import TableWriter, read_ints, read_posterior, read_table
+from storage.kaldi.wire import Reader
 
 MATRIX = np.arange(200, dtype=np.float32).reshape(10, 20)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from components.backends.arguments import Chunks
-from storage.compressed import BY_COLUMN, COLUMN_HEADER_BYTES, HEADER, TOKENS, CompressedMatrix
+from storage.codec.compressed import BY_COLUMN, COLUMN_HEADER_BYTES, HEADER, TOKENS, CompressedMatrix
 from storage.errors import InputError
 
 _CHUNK = np.dtype("i4, i4, i4, i4, f4, f4")  # struct Chunk

@@ -14,7 +14,7 @@ from components.layers.nonlinear import Sigmoid, Softmax, Tanh
 from components.layers.parametric_relu import ParametricRelu
 from components.layers.per_element import PerElementOffset, PerElementScale
 from storage.errors import blame, require
-from storage.wire import Reader, Writer
+from storage.kaldi.wire import Reader, Writer
 
 _RATE = {"<LearnRateCoef>": 1.0}
 

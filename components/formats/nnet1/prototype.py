@@ -12,7 +12,7 @@ from components.layers.base.component import random_normal
 from components.layers.base.fields import Values, finite
 from components.layers.base.options import Options, parse_dim, parse_float, parse_int
 from storage.errors import blame, require
-from storage.wire import read_matrix_file
+from storage.kaldi.wire import read_matrix_file
 
 _SETTING = re.compile(r"(?<!\S)<(\w+)>(?!\S)")
 

@@ -15,7 +15,7 @@ from components.layers.base.options import (
     parse_int,
 )
 from storage.errors import require
-from storage.wire import read_matrix_file
+from storage.kaldi.wire import read_matrix_file
 
 MAX_COMPUTED_VALUES = 1 << 20  # in all the IDCT matrices and column maps of a network
 

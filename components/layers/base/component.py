@@ -28,7 +28,7 @@ from components.steps.step import FrameWise
 from components.steps.value import Value
 from components.steps.wiring import TimedNode, Wiring
 from storage.errors import require
-from storage.wire import Reader, Writer
+from storage.kaldi.wire import Reader, Writer
 
 MAX_PARAMETERS = 1 << 30
 MAX_STATISTICS = 1 << 24

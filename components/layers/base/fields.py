@@ -16,7 +16,7 @@ from components.layers.base.options import (
     parse_ints,
 )
 from storage.errors import InputError, blame
-from storage.wire import Reader, Writer
+from storage.kaldi.wire import Reader, Writer
 
 Values = dict[str, Any]
 

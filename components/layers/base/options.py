@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from storage.errors import InputError
-from storage.wire import read_matrix_file
+from storage.kaldi.wire import read_matrix_file
 
 T = TypeVar("T")
 REQUIRED: Any = object()

@@ -18,8 +18,8 @@ from components.objectives.outputs import KeepOutput
 from components.planner.execution import Executor
 from components.planner.minibatch import Minibatch
 from components.planner.passes import StaleBufferError
-from storage.compressed import CompressedMatrix
-from storage.wire import Reader, Writer
+from storage.codec.compressed import CompressedMatrix
+from storage.kaldi.wire import Reader, Writer
 from tests.components.matrix import loops
 from tests.components.matrix.loops import D, K, N
 

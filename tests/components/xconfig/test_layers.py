@@ -10,7 +10,7 @@ from components.formats.files import initialize_model, load_model, network_from_
 from components.formats.nnet3 import Model
 from components.formats.xconfig import LAYERS
 from storage.errors import InputError
-from storage.wire import read_matrix_file
+from storage.kaldi.wire import read_matrix_file
 from tests.components.support import compute_utterance, randomize, relative_error, write_ark
 
 DATA = Path(__file__).parent / "data"

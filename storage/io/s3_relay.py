@@ -16,8 +16,8 @@ from typing import Any
 
 class _Relay:
     def __init__(self) -> None:
-        start = f"import sys; sys.path.insert(0, sys.argv[1]); import {__name__} as relay; relay.serve()"
-        command = [sys.executable, "-c", start, str(Path(__file__).parents[1])]
+        start = f"import sys; sys.path.insert(0, sys.argv[1]); import {__name__}_server as s; s.serve()"
+        command = [sys.executable, "-c", start, str(Path(__file__).parents[2])]
         # In its own session, a Ctrl-C meant for the worker does not reach it.
         self.process: Any = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
@@ -31,7 +31,7 @@ def _relay(_process: int) -> _Relay:
 
 
 def call(function: str, url: str, *arguments: int) -> Any:
-    """Run one of the reading functions of `storage.s3`."""
+    """Run one of the reading functions of `s3`."""
     relay = _relay(os.getpid())
     with relay.lock:
         relay.process.stdin.write(json.dumps([function, url, *arguments]).encode() + b"\n")
@@ -44,21 +44,3 @@ def call(function: str, url: str, *arguments: int) -> Any:
     if "error" in reply:
         raise (FileNotFoundError(2, reply["error"], url) if reply["absent"] else OSError(reply["error"]))
     return reply["value"]
-
-
-def serve() -> None:
-    from storage import s3
-
-    for line in sys.stdin.buffer:
-        function, *arguments = json.loads(line)
-        reply: dict[str, Any]
-        try:
-            value = getattr(s3, function)(*arguments)
-            reply, data = (
-                ({"size": len(value)}, value) if isinstance(value, bytes) else ({"value": value}, b"")
-            )
-        except OSError as error:
-            absent = isinstance(error, FileNotFoundError)
-            reply, data = {"error": error.strerror or str(error), "absent": absent}, b""
-        sys.stdout.buffer.write(json.dumps(reply).encode() + b"\n" + data)
-        sys.stdout.buffer.flush()

@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import stat
 import subprocess
 import sys
 import uuid
@@ -102,7 +103,7 @@ def open_input(path: str | Path) -> BinaryIO:
     """Open a local file or an s3:// object. One whose name ends in .gz is unpacked."""
     with name_os_errors("read", path):
         if is_s3(path):
-            from storage.s3 import open_object
+            from storage.io.s3 import open_object
 
             stream = open_object(str(path))
         elif "\0" in str(path):
@@ -119,6 +120,26 @@ def open_named_input(name: str, folder: str | None = None) -> BinaryIO:
     if is_command(name):
         return cast(BinaryIO, _CommandOutput(name.rstrip()[:-1], folder))
     return open_input(name)
+
+
+def check_readable(name: str) -> None:
+    """Opening a pipe or running a command would use it up, so those pass unchecked."""
+    if name != "-" and not is_command(name) and (is_s3(name) or not Path(name).is_fifo()):
+        open_input(name).close()
+
+
+def file_stamp(path: str) -> str | None:
+    """Changes when the file does. None for whatever is absent, or is not a plain file."""
+    if is_s3(path):
+        from storage.io import s3
+
+        return str(found) if (found := s3.stat(path)) else None
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except (OSError, ValueError):
+        return None
+    is_plain = stat.S_ISREG(status.st_mode) and not path.startswith(("/dev/std", "/dev/fd/", "/proc/self/"))
+    return f"{status.st_size} {status.st_mtime_ns}" if is_plain else None
 
 
 @contextmanager
@@ -172,7 +193,7 @@ def _open_raw_output(name: str) -> Iterator[IO[bytes]]:
         with _command_input(name[1:]) as stream:
             yield stream
     elif is_s3(name):
-        from storage import s3
+        from storage.io import s3
 
         with s3.publish(name) as stream:
             yield stream

@@ -7,21 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from storage import arrays
-from storage.cmvn import offset_and_scale
-from storage.compressed import CompressedMatrix, decode_rows
+from storage.codec.compressed import CompressedMatrix, decode_rows
 from storage.errors import InputError
-from storage.index import FEATURES, IVECTORS, UNFINISHED, Keys, Manifest, content_digest, read_manifest
-from storage.location import Folder
-from storage.shards import Records
-from storage.specifiers import is_specifier
-from storage.streams import is_command
+from storage.io.folder import Folder
+from storage.io.locations import open_folder
+from storage.io.streams import is_command
+from storage.kaldi.cmvn import offset_and_scale
+from storage.kaldi.specifiers import is_specifier
+from storage.store import arrays
+from storage.store.index import FEATURES, IVECTORS, UNFINISHED, Keys, Manifest, content_digest, read_manifest
+from storage.store.shards import Records
 
 
 def is_store(url: str | Path) -> bool:
     """Whether `url` is a finished store, as opposed to any other kind of source."""
     text = str(url)
-    return not (is_specifier(text) or is_command(text)) and read_manifest(Folder(url)) is not None
+    return not (is_specifier(text) or is_command(text)) and read_manifest(open_folder(url)) is not None
 
 
 class Matrices:
@@ -44,7 +45,7 @@ class Store(Mapping[str, np.ndarray]):
     """
 
     def __init__(self, url: str | Path | Folder, manifest: Manifest | None = None) -> None:
-        self.folder = Folder(url)
+        self.folder = open_folder(url)
         self.url = self.folder.url
         if not (manifest := manifest or read_manifest(self.folder)):
             if self.folder.exists(UNFINISHED):
@@ -111,16 +112,10 @@ class Store(Mapping[str, np.ndarray]):
         """`self[key][start:stop]`, decoding those rows alone."""
         i = self.index(key)
         wanted = range(self.rows[i])[start:stop]
-        return self._decode(self.blob(i), wanted.start, len(wanted))
+        return _decode(self.blob(i), wanted.start, len(wanted), self.dim)
 
     def compressed(self, key: str) -> CompressedMatrix:
         return CompressedMatrix(self.blob(self.index(key)))
-
-    def _decode(self, blob: bytes, first_row: int, rows: int) -> np.ndarray:
-        out = np.empty((rows, self.dim), np.float32)
-        if rows:
-            decode_rows(blob, first_row, out)
-        return out
 
     def array(self, name: str) -> np.ndarray:
         """An array of the index."""
@@ -178,9 +173,18 @@ class Store(Mapping[str, np.ndarray]):
 
 
 class _Items(ItemsView[str, np.ndarray]):
+    """In the order of the shards, which on S3 saves a request for each utterance."""
+
     _mapping: Store
 
     def __iter__(self) -> Iterator[tuple[str, np.ndarray]]:
         store = self._mapping
         for (key, blob), rows in zip(store.blobs(), store.rows, strict=True):
-            yield key, store._decode(blob, 0, rows)
+            yield key, _decode(blob, 0, rows, store.dim)
+
+
+def _decode(blob: bytes, first_row: int, rows: int, dim: int) -> np.ndarray:
+    out = np.empty((rows, dim), np.float32)
+    if rows:
+        decode_rows(blob, first_row, out)
+    return out

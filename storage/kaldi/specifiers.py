@@ -5,7 +5,9 @@ import re
 from typing import NamedTuple
 
 from storage.errors import InputError
-from storage.streams import absolute, is_command
+from storage.io.folder import Folder
+from storage.io.locations import open_folder
+from storage.io.streams import absolute, is_command
 
 ROW_OVERRUN = 3  # Segment times are rounded, so Kaldi lets a range end this far past the last row.
 
@@ -115,3 +117,10 @@ def block_of(place: Place, shape: tuple[int, ...]) -> tuple[int, int, int, int]:
     if bottom >= rows:
         log.warning("%s: the range ends past the last row, %d, so it is cut there", place, rows - 1)
     return top, min(bottom + 1, rows) - top, left, right + 1 - left
+
+
+def existing_folder(source: str) -> Folder | None:
+    """The folder that `source` names, as opposed to a table, a file or a command."""
+    if is_specifier(source) or is_command(source) or source == "-":
+        return None
+    return folder if (folder := open_folder(source)).is_folder() else None

@@ -16,8 +16,8 @@ import obstore
 from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 from obstore.store import S3Store
 
-from storage import s3_relay
 from storage.errors import InputError
+from storage.io import s3_relay
 
 _READ_AHEAD = 1 << 18
 _lost_leases: set[str] = set()

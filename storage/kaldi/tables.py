@@ -13,11 +13,11 @@ from typing import Any, BinaryIO, Self, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from storage.compressed import CompressedMatrix
+from storage.codec.compressed import CompressedMatrix
 from storage.errors import InputError, blame
-from storage.specifiers import Place, block_of, parse_place, parse_rspecifier, parse_wspecifier
-from storage.streams import is_command, name_os_errors, open_named_input, open_output
-from storage.wire import BINARY_MARKER, MAX_TOKEN_BYTES, Reader, Writer, parse_numbers
+from storage.io.streams import is_command, name_os_errors, open_named_input, open_output
+from storage.kaldi.specifiers import Place, block_of, parse_place, parse_rspecifier, parse_wspecifier
+from storage.kaldi.wire import BINARY_MARKER, MAX_TOKEN_BYTES, Reader, Writer, parse_numbers
 
 T = TypeVar("T")
 MAX_LINE_BYTES = 1 << 20

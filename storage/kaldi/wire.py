@@ -14,9 +14,9 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from storage.compressed import EMPTY, HEADER, TOKENS, CompressedMatrix, payload_size
+from storage.codec.compressed import EMPTY, HEADER, TOKENS, CompressedMatrix, payload_size
 from storage.errors import InputError, blame
-from storage.streams import open_input
+from storage.io.streams import open_input
 
 BINARY_MARKER = b"\0B"
 MAX_TOKEN_BYTES = 1 << 16

@@ -1,5 +1,6 @@
 """A sharded, checksummed Zarr array of byte records, which is read and written directly.
 
+Through zarr, a record costs about a millisecond, and a missing shard reads as empty bytes.
 Each shard has one writer. A table of locations, one row a record, says where each record is and what
 its checksum must be, so a shard that is missing, cut, damaged or someone else's is never read as data.
 
@@ -8,40 +9,40 @@ its checksum must be, so a shard that is missing, cut, damaged or someone else's
     Records.open(folder).blob(i)
 """
 
-import os
 import struct
-import tempfile
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain, islice, pairwise
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import google_crc32c
 import numpy as np
 
-from storage import arrays
 from storage.errors import InputError
-from storage.location import Folder
-from storage.streams import open_input
+from storage.io.folder import Folder
+from storage.io.streams import open_input
+from storage.store import arrays
 
 SHARD_SLOTS = 4096
 SLOT, OFFSET, SIZE, CHECKSUM = range(4)  # the columns of a table of locations
 FOOTER_BYTES = 16 * SHARD_SLOTS + 4
 
 _PREFIX = struct.Struct("<II")  # Zarr's vlen-bytes codec: one item, and its length
-_MAX_OPEN_SHARDS = 128
-_READS_BEFORE_DOWNLOAD = 4
 
 
 def shard_name(number: int) -> str:
     return f"c.{number}"
 
 
+def _is_intact(data: bytes) -> bool:
+    """Whether `data` ends with the crc32c of the rest. The crc32c of all such data is one constant."""
+    return google_crc32c.value(data) == 0x48674BC7
+
+
 def _footer(locations: np.ndarray) -> bytes:
     table = np.full((SHARD_SLOTS, 2), 2**64 - 1, "<u8")
     table[: len(locations)] = locations[:, [OFFSET, SIZE]]
-    return table.tobytes() + arrays.checksum_bytes(table.tobytes())
+    return table.tobytes() + arrays.crc32c_suffix(table.tobytes())
 
 
 class ShardWriter:
@@ -91,15 +92,7 @@ def write_shard(folder: Folder, number: int, blobs: Iterable[bytes]) -> np.ndarr
 
 def describe_shards(folder: Folder, shards: int) -> None:
     """Write the metadata by which stock Zarr reads the shards."""
-    sharding = {
-        "chunk_shape": [1],
-        "codecs": [{"name": "vlen-bytes", "configuration": {}}, arrays.CRC32C],
-        "index_codecs": [arrays.LITTLE_ENDIAN, arrays.CRC32C],
-        "index_location": "end",
-    }
-    codecs = [{"name": "sharding_indexed", "configuration": sharding}]
-    shape = (shards * SHARD_SLOTS,)
-    arrays.write_array_metadata(folder, shape, [SHARD_SLOTS], "variable_length_bytes", "", codecs)
+    arrays.describe_byte_records(folder, shards * SHARD_SLOTS, SHARD_SLOTS)
 
 
 def commit_records(folder: Folder, tables: Sequence[np.ndarray]) -> None:
@@ -119,25 +112,13 @@ def write_records(folder: Folder, blobs: Iterable[bytes]) -> "Records":
     return Records.open(folder)
 
 
-class _OpenFile:
-    """Closes with its last reference, so one thread may drop it while another still reads."""
-
-    def __init__(self, handle: int) -> None:
-        self.handle = handle
-
-    def __del__(self, close: Any = os.close) -> None:
-        close(self.handle)
-
-
 class Records:
     """Reads records by number. It may be pickled, and used from threads and after a fork."""
 
     def __init__(self, folder: Folder, locations: np.ndarray) -> None:
         self.folder = folder
         self.locations = locations
-        self._files: dict[int, _OpenFile] = {}
-        self._remote_reads: Counter[int] = Counter()
-        self._cache_left = int(float(os.environ.get("DESCANT_S3_CACHE_MB", 2048)) * 2**20)
+        self._ranges = folder.range_reader()
 
     @classmethod
     def open(cls, folder: Folder) -> "Records":
@@ -153,12 +134,7 @@ class Records:
         slot, offset, size, checksum = self.locations[i].tolist()
         shard = slot // SHARD_SLOTS
         try:
-            if file := self._files.get(shard) or self._open(shard):
-                record = os.pread(file.handle, size, offset)
-            else:
-                from storage.s3 import read_range
-
-                record = read_range(self._url(shard), offset, size)
+            record = self._ranges.read(shard_name(shard), offset, size)
         except OSError as error:
             raise self._unreadable(shard, error) from None
         return self._unwrap(record, shard, size, checksum)
@@ -166,19 +142,17 @@ class Records:
     def scan(self) -> Iterator[bytes | InputError]:
         """Every record in order, or why it cannot be read. From S3, it takes one request a shard."""
         for shard, first, end in self._runs():
+            unread = end - first
             try:
-                data = b"" if self.folder.local else self._read_shard(shard)
-            except InputError as error:
-                yield from (InputError(*error.args) for _ in range(first, end))
-                continue
-            for i, (_, offset, size, checksum) in enumerate(self.locations[first:end].tolist(), first):
-                try:
-                    if self.folder.local:
-                        yield self.blob(i)
-                    else:
-                        yield self._unwrap(data[offset : offset + size], shard, size, checksum)
-                except InputError as error:
-                    yield error
+                read = self._ranges.reader_of_all(shard_name(shard))
+                for _, offset, size, checksum in self.locations[first:end].tolist():
+                    try:
+                        yield self._unwrap(read(offset, size), shard, size, checksum)
+                    except InputError as error:
+                        yield error
+                    unread -= 1
+            except OSError as error:
+                yield from (self._unreadable(shard, error) for _ in range(unread))
 
     def damaged_footers(self) -> Iterator[str]:
         """The shards whose own table of contents, which only stock Zarr reads, is damaged."""
@@ -186,7 +160,7 @@ class Records:
             if (size := self.folder.size(shard_name(shard))) is not None:
                 with open_input(self._url(shard)) as stream:
                     stream.seek(max(size - FOOTER_BYTES, 0))
-                    if not arrays.is_intact(stream.read()):
+                    if not _is_intact(stream.read()):
                         yield self._url(shard)
 
     def _runs(self) -> Iterator[tuple[int, int, int]]:
@@ -201,41 +175,9 @@ class Records:
         why = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read: {error}"
         return InputError(f"the shard {self._url(shard)} {why}")
 
-    def _read_shard(self, shard: int) -> bytes:
-        try:
-            return self.folder.read(shard_name(shard))
-        except OSError as error:
-            raise self._unreadable(shard, error) from None
-
     def _unwrap(self, record: bytes, shard: int, size: int, checksum: int) -> bytes:
         if len(record) != size:
             raise InputError(f"the shard {self._url(shard)} is cut short")
-        if not arrays.is_intact(record) or int.from_bytes(record[-4:], "little") != checksum:
+        if not _is_intact(record) or int.from_bytes(record[-4:], "little") != checksum:
             raise InputError(f"the shard {self._url(shard)} is damaged: a checksum does not match")
         return record[_PREFIX.size : -4]
-
-    def _open(self, shard: int) -> _OpenFile | None:
-        if not self.folder.local:
-            return self._download(shard)
-        if len(self._files) >= _MAX_OPEN_SHARDS:
-            self._files = {}
-        file = self._files[shard] = _OpenFile(os.open(self._url(shard), os.O_RDONLY))
-        return file
-
-    def _download(self, shard: int) -> _OpenFile | None:
-        """Keep a local copy of a shard in use. None is evicted: under shuffled reads that gains nothing."""
-        self._remote_reads[shard] += 1
-        has_room = self._cache_left > 0 and len(self._files) < 2 * _MAX_OPEN_SHARDS
-        if self._remote_reads[shard] != _READS_BEFORE_DOWNLOAD or not has_room:
-            return None
-        data = self._read_shard(shard)
-        self._cache_left -= len(data)
-        try:
-            with tempfile.TemporaryFile() as copy:
-                copy.write(data)
-                copy.flush()
-                file = self._files[shard] = _OpenFile(os.dup(copy.fileno()))
-        except OSError:  # With no room on the disk, ranged reads still work.
-            self._cache_left = 0
-            return None
-        return file

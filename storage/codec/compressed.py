@@ -36,7 +36,7 @@ class Method(IntEnum):
 @cache
 def _codec() -> ModuleType:
     """Copying or checking blobs needs no kernels, so they load on first use."""
-    from storage import codec
+    from storage.codec import binding as codec
 
     return codec
 

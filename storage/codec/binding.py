@@ -1,13 +1,13 @@
-"""The safe face of `storage.kernels`: arrays and bytes in, with the sizes that the kernels rely on."""
+"""The safe face of `kernels`: arrays and bytes in, with the sizes that the kernels rely on."""
 
 from ctypes import c_int64, c_void_p
 
 import numpy as np
 
-from storage.native import load
+from storage.codec.native import load
 
-_encode = load("storage.kernels", "encode", c_void_p, c_int64, c_int64, c_int64, c_void_p, c_void_p)
-_decode = load("storage.kernels", "decode", c_void_p, *[c_int64] * 4, c_void_p, *[c_int64] * 4)
+_encode = load("storage.codec.kernels", "encode", c_void_p, c_int64, c_int64, c_int64, c_void_p, c_void_p)
+_decode = load("storage.codec.kernels", "decode", c_void_p, *[c_int64] * 4, c_void_p, *[c_int64] * 4)
 
 # glibc returns freed memory to the system until it has seen one large block freed (see M_MMAP_THRESHOLD
 # in mallopt(3)). Faulting in fresh pages for every matrix costs more than decoding it does.

@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from storage.compressed import CompressedMatrix, Method, as_float32, encode_blob
-from storage.data_dir import Source, file_stamp
-from storage.entries import Entry, Matrix, check_ivectors, load
+from storage.codec.compressed import CompressedMatrix, Method, as_float32, encode_blob
 from storage.errors import InputError
-from storage.index import FEATURES, IVECTORS, UNFINISHED
-from storage.location import Folder
-from storage.shards import SHARD_SLOTS, open_shard
-from storage.specifiers import Place
-from storage.tables import PlaceReader, check_key
+from storage.ingest.entries import Entry, Matrix, check_ivectors, load
+from storage.ingest.sources import FeatureSource
+from storage.io.folder import Folder
+from storage.io.streams import file_stamp
+from storage.kaldi.specifiers import Place
+from storage.kaldi.tables import PlaceReader, check_key
+from storage.store.index import FEATURES, IVECTORS, UNFINISHED
+from storage.store.shards import SHARD_SLOTS, open_shard
 
 SHARD_VALUES = 1 << 24  # numbers a shard, so about 16 MB
 _PROBE_EVERY = 64  # Of an scp file's entries, this share is read to learn how large they are.
@@ -57,7 +58,7 @@ class Receipt:
     largest_error: float = 0.0
 
 
-def plan(source: Source, first_number: int) -> Iterator[Batch]:
+def plan(source: FeatureSource, first_number: int) -> Iterator[Batch]:
     """The same source always gives the same batches, whoever runs them."""
     entries: list[Entry] = []
     number, values, typical = first_number, 0, 0
@@ -83,7 +84,7 @@ def plan(source: Source, first_number: int) -> Iterator[Batch]:
         yield batch()
 
 
-def _probe(place: Place, source: Source, probe: PlaceReader) -> int:
+def _probe(place: Place, source: FeatureSource, probe: PlaceReader) -> int:
     if source.stamps[place.path]:  # A command must run only once.
         with suppress(InputError):  # The worker reports it.
             return math.prod(load(place._replace(part=None), probe).shape)

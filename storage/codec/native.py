@@ -17,7 +17,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from storage.streams import publish
+from storage.io.streams import publish
 
 _CHECKSUM_BYTES = 32
 _engines: list[llvm.ExecutionEngine] = []  # The code lives only as long as its engine.

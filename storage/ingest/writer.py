@@ -10,14 +10,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from storage import arrays
-from storage.batches import SHARD_VALUES, Batch, Encoding, Receipt, compress_matrix, encode_batch
-from storage.catalogue import Catalogue
-from storage.compressed import CompressedMatrix, as_float32, parse_method
-from storage.data_dir import Companions
-from storage.entries import Entry
+from storage.codec.compressed import CompressedMatrix, as_float32, parse_method
 from storage.errors import InputError, blame
-from storage.index import (
+from storage.ingest.batches import SHARD_VALUES, Batch, Encoding, Receipt, compress_matrix, encode_batch
+from storage.ingest.catalogue import Catalogue
+from storage.ingest.entries import Entry
+from storage.ingest.sources import Companions
+from storage.io.folder import Folder
+from storage.io.json_files import read_json, write_json
+from storage.io.locations import open_folder
+from storage.kaldi.tables import check_key
+from storage.store import arrays
+from storage.store.index import (
     FEATURES,
     FORMAT_VERSION,
     IVECTORS,
@@ -26,10 +30,8 @@ from storage.index import (
     content_digest,
     read_manifest,
 )
-from storage.location import Folder
-from storage.shards import FOOTER_BYTES, OFFSET, SHARD_SLOTS, SIZE, SLOT, describe_shards, shard_name
-from storage.store import Store
-from storage.tables import check_key
+from storage.store.reader import Store
+from storage.store.shards import FOOTER_BYTES, OFFSET, SHARD_SLOTS, SIZE, SLOT, describe_shards, shard_name
 
 _JOB = "job.json"
 
@@ -46,7 +48,7 @@ class Transaction:
         self._generation = self._old.generation + 1 if self._old else 1
         job = {**job, "append": self.base is not None, "generation": self._generation}
         self._receipts = {name for name in self._work.names() if name.removesuffix(".json").isdecimal()}
-        earlier = arrays.read_json(self._work, _JOB) if self._work.exists(_JOB) else {}
+        earlier = read_json(self._work, _JOB) if self._work.exists(_JOB) else {}
         if earlier != job:
             if self._receipts and earlier.get("generation") == self._generation and not overwrite:
                 raise InputError(
@@ -67,14 +69,14 @@ class Transaction:
             yield cls(folder, job, append, overwrite)
 
     def start(self) -> None:
-        arrays.write_json(self._work, _JOB, self._job)
+        write_json(self._work, _JOB, self._job)
 
     def finished(self, batch: Batch, fingerprint: str, skip_bad: bool) -> Receipt | None:
         """The receipt of an earlier run for this batch, if its shards are still good."""
         if (name := f"{batch.number}.json") not in self._receipts:
             return None
         with suppress(InputError, TypeError):
-            receipt = Receipt(**arrays.read_json(self._work, name))
+            receipt = Receipt(**read_json(self._work, name))
             same = receipt.fingerprint == fingerprint and (skip_bad or not receipt.skipped)
             if same and self._has_shards(batch.number, receipt):
                 return receipt
@@ -140,7 +142,7 @@ def keep_receipt(store: Folder, number: int, receipt: Receipt) -> None:
 
 
 def _check_is_ours(folder: Folder) -> None:
-    if folder.local and folder.local.exists() and not folder.local.is_dir():
+    if folder.is_obstructed():
         raise InputError(f"{folder} is a file, and a store is a folder")
     names = set(folder.names()) - {"lost+found"}
     has_index = any(name.startswith("index-") for name in names) and FEATURES in names
@@ -170,7 +172,7 @@ class StoreWriter:
     def __init__(
         self, url: str | Path, *, method: str | int = "auto", append: bool = False, overwrite: bool = False
     ) -> None:
-        self._folder = Folder(url)
+        self._folder = open_folder(url)
         self._encoding = Encoding(self._folder, parse_method(method), False, 0, ".")
         self._mode = append, overwrite
         self._entries: list[Entry] = []

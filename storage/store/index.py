@@ -7,10 +7,10 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from storage import arrays
 from storage.errors import InputError
-from storage.location import Folder
-from storage.shards import SIZE
+from storage.io.folder import Folder
+from storage.store import arrays
+from storage.store.shards import SIZE
 
 FORMAT_VERSION = 1
 FEATURES, IVECTORS, UNFINISHED = "features", "ivectors", "unfinished"
@@ -51,11 +51,7 @@ def array_names(speakers: bool, cmvn: bool, ivectors: bool) -> list[str]:
 
 def read_manifest(folder: Folder) -> Manifest | None:
     """None if the folder holds no finished store."""
-    try:
-        attributes = arrays.read_json(folder, arrays.METADATA).get("attributes")
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    if not isinstance(attributes, dict) or not isinstance(found := attributes.get("descant"), dict):
+    if not isinstance(found := (arrays.read_attributes(folder) or {}).get("descant"), dict):
         return None
     if found.get("format") != FORMAT_VERSION:
         raise InputError(

@@ -6,7 +6,8 @@ import time
 import pytest
 
 from storage import InputError
-from storage.location import LOCK_NAME, Folder
+from storage.io.folder import LOCK_NAME
+from storage.io.locations import open_folder
 from tests.s3 import s3  # noqa: F401
 
 
@@ -14,7 +15,7 @@ from tests.s3 import s3  # noqa: F401
 def folder(request, tmp_path, monkeypatch):
     root = tmp_path if request.param == "disk" else request.getfixturevalue("s3")
     monkeypatch.setenv("DESCANT_LEASE_SECONDS", "1")
-    return Folder(root) / tmp_path.name
+    return open_folder(root) / tmp_path.name
 
 
 def test_files_and_folders(folder):
@@ -34,9 +35,26 @@ def test_files_and_folders(folder):
         folder.read("a/b é")
 
 
+def test_ranges_and_logs(folder):
+    assert not folder.is_folder()
+    log = folder.start_log("log", [b"one\n"])
+    log.append(b"two\n")
+    log.sync()
+    assert folder.is_folder() and not (folder / "log").is_folder()
+    ranges = folder.range_reader()
+    assert (
+        [ranges.read("log", 2, 3) for _ in range(6)]
+        == [ranges.reader_of_all("log")(2, 3)] * 6
+        == [b"e\nt"] * 6
+    )
+    with pytest.raises(FileNotFoundError):
+        ranges.read("absent", 0, 1)
+
+
 def test_the_lock_has_one_holder_and_outlives_no_process(folder):
     program = (
-        "import sys, storage.location as s\nwith s.Folder(sys.argv[1]).lock(): print(flush=True); input()"
+        "import sys, storage.io.locations as s\n"
+        "with s.open_folder(sys.argv[1]).lock(): print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", program, folder.url], **pipes) as holder:
@@ -51,7 +69,7 @@ def test_the_lock_has_one_holder_and_outlives_no_process(folder):
 
 def test_a_job_that_lost_its_lease_cannot_write(s3, monkeypatch):  # noqa: F811
     monkeypatch.setenv("DESCANT_LEASE_SECONDS", "0.3")
-    folder = Folder(s3) / "lost"
+    folder = open_folder(s3) / "lost"
     with folder.lock(), pytest.raises(InputError, match="lost its lock"):
         folder.write(LOCK_NAME, b"another job")
         for _ in range(100):

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import stat
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -12,18 +11,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from storage import arrays
-from storage.cmvn import checked_statistics, offset_and_scale
-from storage.compressed import CompressedMatrix, as_float32, why_not_encodable
-from storage.entries import Entry, Matrix, check_ivectors, load, read_npy
+from storage.codec.compressed import CompressedMatrix, as_float32, why_not_encodable
 from storage.errors import InputError, blame
-from storage.index import UNFINISHED
-from storage.location import Folder
-from storage.specifiers import Place, is_specifier, parse_place, parse_rspecifier
-from storage.store import Store, is_store
-from storage.streams import absolute, is_command, is_s3, open_input, open_named_input
-from storage.tables import PlaceReader, check_key, next_key, read_lines
-from storage.wire import BadRow, Reader
+from storage.ingest.entries import Entry, Matrix, check_ivectors, load, read_npy
+from storage.io.folder import Folder
+from storage.io.streams import (
+    absolute,
+    check_readable,
+    file_stamp,
+    is_command,
+    is_s3,
+    open_input,
+    open_named_input,
+)
+from storage.kaldi.cmvn import checked_statistics, offset_and_scale
+from storage.kaldi.specifiers import Place, existing_folder, parse_place, parse_rspecifier
+from storage.kaldi.tables import PlaceReader, check_key, next_key, read_lines
+from storage.kaldi.wire import BadRow, Reader
+from storage.store import arrays
+from storage.store.index import UNFINISHED
+from storage.store.reader import Store, is_store
 
 log = logging.getLogger(__name__)
 
@@ -44,20 +51,6 @@ class Companions(NamedTuple):
     @classmethod
     def of(cls, store: Store) -> "Companions":
         return cls(store.manifest.speakers > 0, store.has_cmvn, store.manifest.ivector_period)
-
-
-def file_stamp(path: str) -> str | None:
-    """Changes when the file does. None for whatever is absent, or is not a plain file."""
-    if is_s3(path):
-        from storage import s3
-
-        return str(found) if (found := s3.stat(path)) else None
-    try:
-        status = os.stat(path)  # noqa: PTH116
-    except (OSError, ValueError):
-        return None
-    is_plain = stat.S_ISREG(status.st_mode) and not path.startswith(("/dev/std", "/dev/fd/", "/proc/self/"))
-    return f"{status.st_size} {status.st_mtime_ns}" if is_plain else None
 
 
 class _Lookup:
@@ -84,7 +77,7 @@ class _Lookup:
         return self._ahead.pop(key, None)
 
 
-class Source:
+class FeatureSource:
     """One or more sources. Relative paths, those in scp files too, start from the current folder."""
 
     def __init__(self, sources: str | Path | Sequence[str | Path], *, allow_commands: bool = False) -> None:
@@ -109,19 +102,9 @@ class Source:
         tidy = path if is_s3(path) or is_command(path) else os.path.normpath(path)
         return ("scp" if is_script else "ark") + ",p" * permissive + ":" + tidy
 
-    def _folder(self, source: str) -> Folder | None:
-        if is_specifier(source) or is_command(source) or source == "-":
-            return None
-        folder = Folder(source)
-        if folder.local.is_dir() if folder.local else not file_stamp(source) and folder.names():
-            return folder
-        return None
-
     def _companions(self, source: str) -> Companions:
-        if not (folder := self._folder(source)):
-            name = parse_rspecifier(source).name
-            if name != "-" and not is_command(name) and (is_s3(name) or not Path(name).is_fifo()):
-                open_input(name).close()
+        if not (folder := existing_folder(source)):
+            check_readable(parse_rspecifier(source).name)
             return Companions()
         if is_store(source) or folder.exists(UNFINISHED):
             return Companions.of(Store(folder))
@@ -151,7 +134,7 @@ class Source:
             yield from entries
 
     def _entries(self, source: str) -> Iterator[Entry]:
-        if not (folder := self._folder(source)):
+        if not (folder := existing_folder(source)):
             yield from self._table(source)
         elif is_store(source):
             yield from self._store(Store(folder))
@@ -300,15 +283,18 @@ def _finite(matrix: Matrix) -> np.ndarray:
 
 
 def read_utterances(
-    source: str | Path | Sequence[str | Path] | Source, cmvn: str | None, *, allow_commands: bool = False
+    source: str | Path | Sequence[str | Path] | FeatureSource,
+    cmvn: str | None,
+    *,
+    allow_commands: bool = False,
 ) -> Iterator[Utterance]:
     """Stream a source or a store as float32, with no compression on the way.
 
     `cmvn` is `mean`, `mean-var`, or `none` or None for features as they are. To choose by what the source
-    has, make a `Source`, look at its `companions` (`cmvn`, `ivector_period`), and pass it here.
+    has, make a `FeatureSource`, look at its `companions` (`cmvn`, `ivector_period`), and pass it here.
     """
-    if not isinstance(source, Source):
-        source = Source(source, allow_commands=allow_commands)
+    if not isinstance(source, FeatureSource):
+        source = FeatureSource(source, allow_commands=allow_commands)
     mode, period = None if cmvn == "none" else cmvn, source.companions.ivector_period
     if mode and not source.companions.cmvn:
         raise InputError(f"{source.names[0]} has no cmvn.scp, so CMVN ({mode}) cannot be applied")

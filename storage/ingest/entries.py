@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from storage.compressed import CompressedMatrix, as_float32
+from storage.codec.compressed import CompressedMatrix, as_float32
 from storage.errors import InputError
-from storage.specifiers import Place
-from storage.tables import PlaceReader
-from storage.wire import Reader
+from storage.kaldi.specifiers import Place
+from storage.kaldi.tables import PlaceReader
+from storage.kaldi.wire import Reader
 
 Matrix = np.ndarray | CompressedMatrix
 

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from storage import arrays
-from storage.batches import Receipt
-from storage.data_dir import Companions
-from storage.entries import Entry
 from storage.errors import InputError
-from storage.index import Keys, array_names, key_hashes
-from storage.store import Store
+from storage.ingest.batches import Receipt
+from storage.ingest.entries import Entry
+from storage.ingest.sources import Companions
+from storage.store import arrays
+from storage.store.index import Keys, array_names, key_hashes
+from storage.store.reader import Store
 
 _BY_SPEAKER = ("speaker_names", "cmvn")
 
@@ -34,14 +34,14 @@ class Catalogue:
         self.count = len(base) if base else 0
         self.skipped: list[str] = []
         self._skip_bad, self._names, self._statistics = skip_bad, names, statistics
-        self._pieces: dict[str, list[np.ndarray]] = defaultdict(list)
+        self._parts: dict[str, list[np.ndarray]] = defaultdict(list)
         self._origins: list[tuple[int, str]] = []  # each origin, with its first utterance's number
         self._first_speaker = 0
         self._next_check = 0
         if base:
             if companions != (has := Companions.of(base)):
                 raise InputError(f"{base.url} has {has}, so it cannot take a source with {companions}")
-            self._pieces.update({name: [base.array(name)] for name in base.manifest.array_names})
+            self._parts.update({name: [base.array(name)] for name in base.manifest.array_names})
             self._origins.append((0, base.url))
             self._first_speaker = base.manifest.speakers
 
@@ -76,24 +76,24 @@ class Catalogue:
             good.append(i)
             kept.append(entry)
         keys = [entry.key for entry in kept]
-        self._pieces["keys"].append(arrays.pack_lines(keys))
-        self._pieces["key_hashes"].append(key_hashes(keys))
+        self._parts["keys"].append(arrays.pack_lines(keys))
+        self._parts["key_hashes"].append(key_hashes(keys))
         if self.companions.speakers:
             speakers = np.array([entry.speaker for entry in kept], np.int32)
-            self._pieces["speakers"].append(speakers + self._first_speaker)
+            self._parts["speakers"].append(speakers + self._first_speaker)
         for prefix, rows in (("", receipt.features), ("ivector_", receipt.ivectors)):
             if rows:
                 table = np.array(rows, np.int64)[good]
-                self._pieces[f"{prefix}rows"].append(table[:, 0].astype(np.int32))
-                self._pieces[f"{prefix}locations"].append(table[:, 2:].copy())
+                self._parts[f"{prefix}rows"].append(table[:, 0].astype(np.int32))
+                self._parts[f"{prefix}locations"].append(table[:, 2:].copy())
         self.count += len(kept)
         if not self._skip_bad and self.count > self._next_check:  # Stop early, at little cost in all.
             self._repeats()
             self._next_check = 2 * self.count
 
     def _joined(self, name: str) -> np.ndarray:
-        self._pieces[name] = [np.concatenate(self._pieces[name])]
-        return self._pieces[name][0]
+        self._parts[name] = [np.concatenate(self._parts[name])]
+        return self._parts[name][0]
 
     def _origin(self, i: int) -> str:
         return self._origins[bisect_right(self._origins, i, key=lambda origin: origin[0]) - 1][1]
@@ -111,11 +111,11 @@ class Catalogue:
             why = f"; the first skipped was {self.skipped[0]}" if self.skipped else ""
             raise InputError(f"there are no features to store{why}")
         repeats = self._repeats()
-        self._pieces["speaker_names"].append(arrays.pack_lines(list(self._names)))
+        self._parts["speaker_names"].append(arrays.pack_lines(list(self._names)))
         # Statistics of another dimension are left only by speakers whose utterances were all skipped.
         unused = np.ones((2, self.dim + 1))
         fitting = [found if found.shape == unused.shape else unused for found in self._statistics]
-        self._pieces["cmvn"].append(np.array(fitting).reshape(-1, *unused.shape))
+        self._parts["cmvn"].append(np.array(fitting).reshape(-1, *unused.shape))
         speakers, cmvn, period = self.companions
         index = {name: self._joined(name) for name in array_names(speakers, cmvn, period > 0)}
         if repeats:

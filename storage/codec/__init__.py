@@ -1,0 +1,1 @@
+"""Kaldi's CompressedMatrix, and its kernels."""

@@ -1,0 +1,1 @@
+"""From sources of features to a store."""

@@ -1,0 +1,1 @@
+"""Streams, and folders on a disk or at s3:// behind one interface."""

@@ -1,0 +1,123 @@
+"""What the rest of Descant may ask of a folder, wherever it is. `locations.open_folder` makes one."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, BinaryIO, Self
+
+from storage.io.streams import name_os_errors
+
+Bytes = bytes | bytearray | memoryview
+LOCK_NAME = ".lock"
+
+
+class OpenFile:
+    """Closes with its last reference, so one thread may drop it while another still reads."""
+
+    def __init__(self, handle: int) -> None:
+        self.handle = handle
+
+    def __del__(self, close: Any = os.close) -> None:
+        close(self.handle)
+
+
+class RangeReader(ABC):
+    """Reads many small parts of a folder's large files, from any thread. Failures are OSErrors."""
+
+    @abstractmethod
+    def read(self, name: str, offset: int, size: int) -> bytes: ...
+
+    @abstractmethod
+    def reader_of_all(self, name: str) -> Callable[[int, int], bytes]:
+        """`read` for one file, most of which is about to be read."""
+
+
+class Log(ABC):
+    """A file that grows by lines."""
+
+    @abstractmethod
+    def append(self, line: bytes) -> None: ...
+
+    @abstractmethod
+    def sync(self) -> None:
+        """Make the lines so far outlast a crash."""
+
+
+class Folder(ABC):
+    """Names may contain `/`. A write that fails raises an InputError that names the file."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+
+    def __str__(self) -> str:
+        return self.url
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.url!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Folder) and self.url == other.url
+
+    def __hash__(self) -> int:
+        return hash(self.url)
+
+    def __truediv__(self, child: str) -> Self:
+        return type(self)(self.url_of(child))
+
+    def url_of(self, name: str) -> str:
+        return f"{self.url}/{name}"
+
+    @abstractmethod
+    def is_folder(self) -> bool:
+        """Whether it exists, as a folder."""
+
+    @abstractmethod
+    def is_obstructed(self) -> bool:
+        """Whether a file of its name keeps it from being made."""
+
+    @abstractmethod
+    def read(self, name: str) -> bytes:
+        """Raises FileNotFoundError if the file is absent."""
+
+    @abstractmethod
+    def range_reader(self) -> RangeReader: ...
+
+    @abstractmethod
+    def _publish(self, name: str) -> AbstractContextManager[BinaryIO]: ...
+
+    @contextmanager
+    def create(self, name: str) -> Iterator[BinaryIO]:
+        """A stream whose bytes replace the file, all at once, if the block ends without an error."""
+        with name_os_errors("write", self.url_of(name)), self._publish(name) as stream:
+            yield stream
+
+    def write(self, name: str, data: Bytes | Sequence[Bytes]) -> None:
+        with self.create(name) as stream:
+            stream.writelines([data] if isinstance(data, Bytes) else data)
+
+    @abstractmethod
+    def start_log(self, name: str, lines: Sequence[bytes]) -> Log:
+        """Replace the file by these lines, for more to follow."""
+
+    @abstractmethod
+    def size(self, name: str) -> int | None:
+        """The file's size, or None if there is no such file."""
+
+    @abstractmethod
+    def exists(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def _list(self) -> list[str]: ...
+
+    def names(self) -> list[str]:
+        """The files and folders directly inside, sorted. The lock is not among them."""
+        return sorted(name for name in self._list() if name != LOCK_NAME)
+
+    @abstractmethod
+    def delete(self, name: str) -> None:
+        """Delete a file, or a folder with all that it holds. An absent name is no error."""
+
+    @abstractmethod
+    def lock(self) -> AbstractContextManager[None]:
+        """Be the folder's only writer, or raise an InputError. A dead holder does not keep the lock."""

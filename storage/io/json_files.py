@@ -1,0 +1,21 @@
+"""Small JSON files in a folder."""
+
+import json
+from typing import Any
+
+from storage.errors import InputError
+from storage.io.folder import Folder
+
+
+def write_json(folder: Folder, name: str, value: Any) -> None:
+    folder.write(name, json.dumps(value, indent=1).encode())
+
+
+def read_json(folder: Folder, name: str) -> dict[str, Any]:
+    try:
+        value = json.loads(folder.read(name))
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, dict):
+        raise InputError(f"{folder.url_of(name)} is damaged")
+    return value

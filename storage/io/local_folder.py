@@ -1,0 +1,104 @@
+"""A folder on a disk."""
+
+import fcntl
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+from storage.errors import InputError
+from storage.io.folder import LOCK_NAME, Folder, Log, OpenFile, RangeReader
+from storage.io.streams import name_os_errors, publish
+
+_MAX_OPEN_FILES = 128
+
+
+class LocalFolder(Folder):
+    def __init__(self, url: str) -> None:
+        self.path = Path(url).expanduser().resolve()
+        super().__init__(str(self.path))
+
+    def is_folder(self) -> bool:
+        return self.path.is_dir()
+
+    def is_obstructed(self) -> bool:
+        return self.path.exists() and not self.path.is_dir()
+
+    def read(self, name: str) -> bytes:
+        return (self.path / name).read_bytes()
+
+    def range_reader(self) -> RangeReader:
+        return _Ranges(self)
+
+    def _publish(self, name: str) -> AbstractContextManager[BinaryIO]:
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        return publish(self.path / name)
+
+    def start_log(self, name: str, lines: Sequence[bytes]) -> Log:
+        self.write(name, lines)
+        return _Log(self.path / name)
+
+    def size(self, name: str) -> int | None:
+        return (self.path / name).stat().st_size if (self.path / name).is_file() else None
+
+    def exists(self, name: str) -> bool:
+        return (self.path / name).exists()
+
+    def _list(self) -> list[str]:
+        return [path.name for path in self.path.iterdir()] if self.is_folder() else []
+
+    def delete(self, name: str) -> None:
+        path = self.path / name
+        if path.is_dir() and not path.is_symlink():
+            for child in path.iterdir():
+                self.delete(f"{name}/{child.name}")
+            with suppress(FileNotFoundError):
+                path.rmdir()
+        else:
+            path.unlink(missing_ok=True)
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        with name_os_errors("write", self.url):
+            self.path.mkdir(parents=True, exist_ok=True)
+            # The file stays: deleting it would let two jobs lock two different files.
+            handle = os.open(self.path / LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            try:
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"{self.url} is locked: another job is writing to it") from None
+            yield
+        finally:
+            os.close(handle)
+
+
+class _Ranges(RangeReader):
+    def __init__(self, folder: LocalFolder) -> None:
+        self._folder = folder
+        self._files: dict[str, OpenFile] = {}
+
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        if not (file := self._files.get(name)):
+            if len(self._files) >= _MAX_OPEN_FILES:
+                self._files = {}
+            file = self._files[name] = OpenFile(os.open(self._folder.url_of(name), os.O_RDONLY))
+        return os.pread(file.handle, size, offset)
+
+    def reader_of_all(self, name: str) -> Callable[[int, int], bytes]:
+        return partial(self.read, name)
+
+
+class _Log(Log):
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def append(self, line: bytes) -> None:
+        with self._path.open("ab") as stream:
+            stream.write(line)
+
+    def sync(self) -> None:
+        with self._path.open("ab") as stream:
+            os.fsync(stream.fileno())

@@ -1,0 +1,103 @@
+"""A prefix at s3://, as a folder."""
+
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import BinaryIO
+
+from storage.io import s3
+from storage.io.folder import LOCK_NAME, Folder, Log, OpenFile, RangeReader
+
+_MAX_COPIES = 256
+_READS_BEFORE_DOWNLOAD = 4
+
+
+class S3Folder(Folder):
+    def __init__(self, url: str) -> None:
+        super().__init__(url.rstrip("/"))
+
+    def is_folder(self) -> bool:
+        return not s3.stat(self.url) and bool(self.names())
+
+    def is_obstructed(self) -> bool:
+        return False  # an object and a prefix may share a name
+
+    def read(self, name: str) -> bytes:
+        return s3.read(self.url_of(name))
+
+    def range_reader(self) -> RangeReader:
+        return _Ranges(self)
+
+    def _publish(self, name: str) -> AbstractContextManager[BinaryIO]:
+        return s3.publish(self.url_of(name))
+
+    def start_log(self, name: str, lines: Sequence[bytes]) -> Log:
+        self.write(name, lines)
+        return _Log(self, name, list(lines))
+
+    def size(self, name: str) -> int | None:
+        found = s3.stat(self.url_of(name))
+        return found and found[0]
+
+    def exists(self, name: str) -> bool:
+        return self.size(name) is not None or bool((self / name).names())
+
+    def _list(self) -> list[str]:
+        return s3.names(self.url)
+
+    def delete(self, name: str) -> None:
+        s3.delete(self.url_of(name))
+
+    def lock(self) -> AbstractContextManager[None]:
+        return s3.lease(self.url, LOCK_NAME)
+
+
+class _Ranges(RangeReader):
+    """It keeps local copies of objects in use. None is evicted: under shuffled reads that gains nothing."""
+
+    def __init__(self, folder: S3Folder) -> None:
+        self._folder = folder
+        self._copies: dict[str, OpenFile] = {}
+        self._remote_reads: Counter[str] = Counter()
+        self._bytes_left = int(float(os.environ.get("DESCANT_S3_CACHE_MB", 2048)) * 2**20)
+
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        if copy := self._copies.get(name) or self._download(name):
+            return os.pread(copy.handle, size, offset)
+        return s3.read_range(self._folder.url_of(name), offset, size)
+
+    def reader_of_all(self, name: str) -> Callable[[int, int], bytes]:
+        data = self._folder.read(name)
+        return lambda offset, size: data[offset : offset + size]
+
+    def _download(self, name: str) -> OpenFile | None:
+        self._remote_reads[name] += 1
+        has_room = self._bytes_left > 0 and len(self._copies) < _MAX_COPIES
+        if self._remote_reads[name] != _READS_BEFORE_DOWNLOAD or not has_room:
+            return None
+        data = self._folder.read(name)
+        self._bytes_left -= len(data)
+        try:
+            with tempfile.TemporaryFile() as stream:
+                stream.write(data)
+                stream.flush()
+                copy = self._copies[name] = OpenFile(os.dup(stream.fileno()))
+        except OSError:  # With no room on the disk, ranged reads still work.
+            self._bytes_left = 0
+            return None
+        return copy
+
+
+class _Log(Log):
+    """S3 cannot append, so the whole object is written at each sync."""
+
+    def __init__(self, folder: S3Folder, name: str, lines: list[bytes]) -> None:
+        self._folder, self._name, self._lines = folder, name, lines
+
+    def append(self, line: bytes) -> None:
+        self._lines.append(line)
+
+    def sync(self) -> None:
+        self._folder.write(self._name, self._lines)

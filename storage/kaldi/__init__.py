@@ -1,0 +1,1 @@
+"""Kaldi's wire format, specifiers, tables and CMVN statistics."""

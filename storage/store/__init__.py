@@ -1,0 +1,1 @@
+"""The Zarr store: its arrays, shards and index, and the reader."""

@@ -1,0 +1,118 @@
+"""Groups and one-chunk arrays. zarr reads them, from files that a Folder hands it.
+
+They are written directly, because importing zarr would add a tenth to a half to a compression job
+(docs/store-format.md). zarr's own stores are not used, since they read a lost chunk as zeros.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import google_crc32c
+import numpy as np
+
+from storage.errors import InputError, require
+from storage.io.folder import Folder
+from storage.io.json_files import write_json
+
+METADATA = "zarr.json"
+_LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
+_CRC32C = {"name": "crc32c"}
+
+
+def crc32c_suffix(data: bytes) -> bytes:
+    return google_crc32c.value(data).to_bytes(4, "little")
+
+
+def _write_metadata(folder: Folder, node_type: str, **members: Any) -> None:
+    write_json(folder, METADATA, {"zarr_format": 3, "node_type": node_type, **members})
+
+
+def _describe_array(
+    folder: Folder, shape: tuple[int, ...], chunk: list[int], data_type: str, fill: Any, codecs: list[Any]
+) -> None:
+    _write_metadata(
+        folder,
+        "array",
+        shape=shape,
+        data_type=data_type,
+        chunk_grid={"name": "regular", "configuration": {"chunk_shape": chunk}},
+        chunk_key_encoding={"name": "default", "configuration": {"separator": "."}},
+        fill_value=fill,
+        codecs=codecs,
+    )
+
+
+def write_group(folder: Folder, attributes: dict[str, Any]) -> None:
+    _write_metadata(folder, "group", attributes=attributes)
+
+
+def write_array(folder: Folder, array: np.ndarray) -> None:
+    data = array.tobytes()
+    folder.write("c" + ".0" * array.ndim, [data, crc32c_suffix(data)])
+    chunk = [max(length, 1) for length in array.shape]
+    _describe_array(folder, array.shape, chunk, array.dtype.name, 0, [_LITTLE_ENDIAN, _CRC32C])
+
+
+def describe_byte_records(folder: Folder, count: int, per_shard: int) -> None:
+    """The metadata alone of a sharded array with one checksummed byte string a chunk."""
+    sharding = {
+        "chunk_shape": [1],
+        "codecs": [{"name": "vlen-bytes", "configuration": {}}, _CRC32C],
+        "index_codecs": [_LITTLE_ENDIAN, _CRC32C],
+        "index_location": "end",
+    }
+    codecs = [{"name": "sharding_indexed", "configuration": sharding}]
+    _describe_array(folder, (count,), [per_shard], "variable_length_bytes", "", codecs)
+
+
+def _load(folder: Folder, name: str) -> Any:
+    from zarr.buffer import cpu
+
+    return cpu.Buffer.from_bytes(folder.read(name))
+
+
+@contextmanager
+def _name_damage(place: object) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, ArithmeticError):
+        raise InputError(f"{place} is damaged") from None
+
+
+def read_attributes(folder: Folder) -> dict[str, Any] | None:
+    """Of the group or array that the folder is. None if it is neither."""
+    if not folder.exists(METADATA):
+        return None
+    import zarr
+
+    files = {METADATA: _load(folder, METADATA)}
+    with _name_damage(folder.url_of(METADATA)):
+        return dict(zarr.open(files, mode="r", zarr_format=3).attrs)
+
+
+def read_array(folder: Folder) -> np.ndarray:
+    """A read-only array, with its checksum verified."""
+    import zarr
+
+    try:
+        files = {METADATA: _load(folder, METADATA)}
+        with _name_damage(folder):
+            stored = zarr.open_array(files, mode="r", zarr_format=3)
+            if stored.size:
+                require(stored.chunks == stored.shape, f"{folder} is damaged")
+                chunk = stored.metadata.encode_chunk_key((0,) * stored.ndim)
+                files[chunk] = _load(folder, chunk)
+            array = np.asarray(stored[...])
+    except FileNotFoundError as error:
+        raise InputError(f"{error.filename} is missing") from None
+    array.flags.writeable = False
+    return array
+
+
+def pack_lines(lines: list[str]) -> np.ndarray:
+    return np.frombuffer("".join(f"{line}\n" for line in lines).encode(), np.uint8)
+
+
+def unpack_lines(packed: np.ndarray) -> list[str]:
+    return packed.tobytes().decode().split("\n")[:-1]
