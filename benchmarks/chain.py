@@ -23,6 +23,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.contenders import WARM_UP, KaldiTrainer, pin, shell, speed_ratio
+from components.backends.chain_arguments import Coefficients
 from components.backends.cpu import CpuBackend
 from components.formats.files import network_from_text, save_model
 from components.formats.fst import Fst, fst_bytes
@@ -30,12 +31,14 @@ from components.formats.nnet3 import Model
 from components.formats.supervision import read_example
 from components.graph.network import Network
 from components.objectives.chain.numerator import Trellis, merge_numerators
+from components.objectives.chain.objective import Chain
 from components.planner.execution import Executor
 from components.training.trainer import StepSettings, Trainer
-from runner import chain_records
-from runner.cegs import read_minibatches
-from runner.chain import ChainOptions, load_objective
-from runner.replica import limit_threads
+from runner.data.cegs import read_minibatches
+from runner.jobs import chain_records
+from runner.jobs.chain_store import load_denominator
+from runner.workers.replica import limit_threads
+from storage.io.locations import open_folder
 from storage.kaldi.tables import read_table
 
 SHAPES = {"an4": (32, 141, 8, 7), "tdnnf-768": (16, 150, 4, 2)}  # chunks, input frames, steps a turn, turns
@@ -104,7 +107,7 @@ def write_inputs(name: str, corpus: Path, network: Network, folder: Path) -> Non
 
 class Descant:
     def __init__(self, network: Network, folder: Path, chunks: int) -> None:
-        objective = load_objective(str(folder / "den.fst"), network.dims["output"], ChainOptions())
+        objective = Chain(load_denominator(open_folder(folder), network.dims["output"]), Coefficients())
         self.trainer, self.rng = Trainer(Executor(network, CpuBackend()), objective), np.random.default_rng(0)
         records = [
             chain_records.encode(Trellis.from_supervision(example.supervision), example.derivative_weights)

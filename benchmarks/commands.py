@@ -22,7 +22,7 @@ import numpy as np
 from benchmarks.contenders import ONE_THREAD, pin, speed_ratio
 from components.formats.files import network_from_text, save_model
 from components.formats.nnet3 import Model
-from runner.run_folder import read_metrics
+from runner.training.run_folder import read_metrics
 from storage.io.folder import Folder
 from storage.io.locations import open_folder
 from storage.kaldi.tables import TableWriter

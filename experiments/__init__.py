@@ -1,4 +1,4 @@
-"""What a person touches. The public API is the `descant` command and `train`; all else may change."""
+"""What a person touches. The `descant` command and `train` are public; all else may change."""
 
 from pathlib import Path
 from typing import Any

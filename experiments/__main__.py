@@ -1,5 +1,9 @@
 """`python -m experiments` is the `descant` command, for a checkout that is not installed."""
 
-from experiments.cli import main
+from experiments.shadowing import exit_if_shadowed
+
+exit_if_shadowed()
+
+from experiments.cli import main  # noqa: E402
 
 main()

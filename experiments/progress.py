@@ -8,8 +8,8 @@ from typing import Any, Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from runner.defaults import FRAMES_PER_HOUR
 from runner.events import Event, Notice, RoundDone, Stage, Started
+from runner.objectives.base import FRAMES_PER_HOUR
 
 _SECONDS_BETWEEN_LINES = 5.0
 _SLOW_ROUNDS = 2  # they compile and plan, which says nothing of the time left

@@ -12,8 +12,9 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from components.rounding import ceil_div
 from experiments.progress import describe_plan
-from runner.run_folder import Record, read_metrics, read_run
+from runner.training.run_folder import Record, read_metrics, read_run
 from storage.io.folder import Folder
 
 _MAX_POINTS = 600
@@ -30,7 +31,7 @@ _STYLE: dict[Any, Any] = {
 
 
 def _thin(records: Sequence[Record]) -> Sequence[Record]:
-    return records[::-1][:: -(-len(records) // _MAX_POINTS) or 1][::-1]
+    return records[::-1][:: ceil_div(len(records), _MAX_POINTS) or 1][::-1]
 
 
 def _lines(axes: Axes, records: Sequence[Record], names: dict[str, str], log: bool = False) -> bool:
@@ -89,7 +90,7 @@ def _by_layer(name: str, log: bool) -> Callable[[Axes, Sequence[Record]], bool]:
             cmap="Blues",
             interpolation="nearest",
         )
-        ticks = range(0, len(layers), -(-len(layers) // 12))
+        ticks = range(0, len(layers), ceil_div(len(layers), 12))
         axes.set_yticks(ticks, [layers[tick] for tick in ticks], fontsize=7)
         bar = axes.figure.colorbar(image, format="{x:g}")
         bar.minorticks_off()

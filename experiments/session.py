@@ -1,23 +1,24 @@
 """One `descant train`: the run, with its display, tracking and report around it."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 
 from experiments.config import settings_yaml
 from experiments.progress import Display
 from experiments.tracking import Tracker
 from runner.events import Event, Started
-from runner.run_folder import Record
 from runner.settings import Settings
-from runner.training import train
+from runner.training.run import train
+from runner.training.run_folder import Record
 from storage.io.folder import Folder
 from storage.io.locations import open_folder
 
 
-def run_experiment(settings: Settings) -> Record:
+def run_experiment(settings: Settings, make_tracker: Callable[..., Tracker] = Tracker) -> Record:
     folder = open_folder(settings.out)
     with ExitStack() as stack:
         display = stack.enter_context(Display())
-        tracker = stack.enter_context(Tracker(folder, display.say)) if settings.tracking else None
+        tracker = stack.enter_context(make_tracker(folder, display.say)) if settings.tracking else None
 
         def listen(event: Event) -> None:
             display(event)

@@ -1,165 +1,36 @@
-"""Every training setting, declared once. Each is a flag and a key of the experiment file."""
+"""All the settings of a run. Each is a flag and a key of the experiment file."""
 
-import difflib
-import re
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Self
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    field_validator,
-    model_validator,
+from pydantic import model_validator
+
+from runner.objectives.base import TrainingObjective
+from runner.objectives.chain import ChainSettings
+from runner.objectives.registry import OBJECTIVES
+from runner.sections import (
+    DataSettings,
+    ModelSettings,
+    Section,
+    TrackingSettings,
+    TrainingSettings,
+    WorkerSettings,
 )
 
-from runner.schedule import DropoutSchedule
-from storage.errors import InputError
 
-MAX_WORKERS = 4096
+class Settings(
+    TrackingSettings, WorkerSettings, ChainSettings, TrainingSettings, ModelSettings, DataSettings
+):
+    """The bases are in reverse, since the last one's fields come first."""
 
-
-def _split(value: Any) -> Any:
-    if isinstance(value, str):
-        return [part.strip() for part in value.split(",") if part.strip()]
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _pairs(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return value
-    if not all("=" in str(part) for part in _split(value)):
-        raise ValueError("expected PATTERN=FACTOR")
-    return dict(str(part).rsplit("=", 1) for part in _split(value))
-
-
-Widths = Annotated[
-    tuple[Annotated[int, Field(gt=0, le=10_000)], ...], BeforeValidator(_split), Field(min_length=1)
-]
-Patterns = Annotated[tuple[str, ...], BeforeValidator(_split)]
-Factors = Annotated[dict[str, Annotated[float, Field(ge=0)]], BeforeValidator(_pairs)]
-
-
-def setting(default: Any, section: str, description: str, **limits: Any) -> Any:
-    return Field(default, description=description, json_schema_extra={"section": section}, **limits)
-
-
-class Settings(BaseModel):
-    """None means that Descant chooses, from the data and the device."""
-
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        allow_inf_nan=False,
-        coerce_numbers_to_str=True,
-        alias_generator=lambda name: name.replace("_", "-"),
-    )
-
-    train: str = setting(..., "Data", "Training features: a data folder, a store or an rspecifier.")
-    train_targets: str = setting(
-        ..., "Data", "Pdf ids, posteriors, dense targets or chain supervision, or an alignment folder."
-    )
-    valid: str | None = setting(None, "Data", "Validation features.")
-    valid_targets: str | None = setting(None, "Data", "Validation targets.")
-    out: str = setting(..., "Data", "The run folder, on a disk or at s3://. The same command resumes it.")
-    cmvn: Literal["none", "mean", "mean-var"] | None = setting(
-        None, "Data", "Default: the cmvn_opts beside --init, else mean where the data has statistics."
-    )
-    allow_commands: bool = setting(False, "Data", "Run the shell commands that scp files name.")
-
-    network: str | None = setting(None, "Model", "An xconfig, an nnet3 config or an nnet1 prototype.")
-    init: str | None = setting(None, "Model", "A trained model to fine-tune, in place of --network.")
-    transition_model: str | None = setting(
-        None, "Model", "Any model that holds one. Default: that of --chain-dir, the alignments or --init."
-    )
-    freeze: Patterns = setting(
-        (), "Model", "Components to leave as they are, such as 'tdnn1.*,tdnnf[2-5].*'."
-    )
-    rate_scale: Factors = setting({}, "Model", "Factors for components' rates, such as 'tdnn*=0.25'.")
-    new_output_dim: int | None = setting(
-        None, "Model", "Replace the output layer of --init with one for this many pdfs.", gt=0, le=1 << 20
-    )
-
-    objective: Literal["cross-entropy", "chain", "quadratic"] = setting("cross-entropy", "Training", "")
-    epochs: float = setting(
-        4.0, "Training", "Passes over the data; for chain, one a frame shift.", gt=0, le=1e4
-    )
-    chunk_width: Widths | None = setting(None, "Training", "Input frames a chunk: one width, or W,W,...")
-    minibatch_size: int | None = setting(None, "Training", "Chunks a minibatch.", gt=0, le=1 << 16)
-    frame_subsampling_factor: int | None = setting(
-        None, "Training", "Input frames an output frame. Default: 3 for chain, else 1.", gt=0, le=100
-    )
-    initial_lr: float | None = setting(None, "Training", "Kaldi's effective rate, at the start.", gt=0)
-    final_lr: float | None = setting(None, "Training", "Default: a tenth of the initial rate.", gt=0)
-    max_change: float = setting(2.0, "Training", "Limit on the norm of a whole update; 0 for none.", ge=0)
-    momentum: float = setting(0.0, "Training", "Momentum within a job.", ge=0, lt=1)
-    natural_gradient: bool = setting(True, "Training", "Use it where the components ask for it.")
-    backstitch: float = setting(0.0, "Training", "Size of the backward step, such as 0.3.", ge=0, le=1)
-    backstitch_interval: int = setting(1, "Training", "Backstitch one minibatch in this many.", gt=0)
-    proportional_shrink: float = setting(0.0, "Training", "Scale by 1 - this x rate each round.", ge=0)
-    dropout_schedule: str | None = setting(
-        None, "Training", "Proportions over the run, as in Kaldi. Default for chain: 0,0@0.20,0.3@0.50,0."
-    )
-    combine: int = setting(20, "Training", "The most models to average into the final one.", gt=0, le=1000)
-    seed: int = setting(0, "Training", "", ge=0, lt=1 << 32)
-
-    chain_dir: str | None = setting(None, "Chain", "Holds den.fst, normalization.fst, 0.trans_mdl and tree.")
-    leaky_hmm: float = setting(0.1, "Chain", "The leaky HMM's coefficient.", gt=0, lt=1)
-    xent_regularize: float = setting(0.1, "Chain", "Weight of the output-xent branch.", ge=0)
-    output_l2: float = setting(0.0, "Chain", "L2 penalty on the output.", ge=0)
-    out_of_range: float = setting(0.01, "Chain", "Penalty on outputs beyond ±30.", ge=0)
-    derivative_weights: bool = setting(False, "Chain", "Weigh down frames where chunks overlap.")
-
-    workers: str | None = setting(
-        None, "Workers", "N, or MIN-MAX to follow the cluster. Default: its GPUs, or 1."
-    )
-    initial_workers: int | None = setting(
-        None, "Workers", "Start with this many, and ramp to --workers.", gt=0
-    )
-    frames_per_round: int | None = setting(None, "Workers", "Input frames a worker between averagings.", gt=0)
-    averaging: Literal["block-momentum", "plain"] = setting("block-momentum", "Workers", "Kaldi's is plain.")
-    block_momentum: float | None = setting(None, "Workers", "Default: 1 - 1/workers.", ge=0, lt=1)
-    device: Literal["auto", "cpu", "cuda"] = setting("auto", "Workers", "auto takes GPUs if there are any.")
-    precision: Literal["fp32", "tf32", "bf16"] = setting("tf32", "Workers", "Of matrix products on a GPU.")
-    gpus_per_worker: float | None = setting(
-        None, "Workers", "A fraction lets workers share a GPU.", gt=0, le=1
-    )
-    threads: int | None = setting(None, "Workers", "CPU threads a worker.", gt=0, le=1024)
-    address: str | None = setting(None, "Workers", "A Ray cluster to join. Default: RAY_ADDRESS, if set.")
-    job_timeout: float | None = setting(
-        None,
-        "Workers",
-        "Seconds before a job counts as hung. Default: ten times the slowest, and 300 or more.",
-        gt=0,
-    )
-    worker_wait: float = setting(900.0, "Workers", "Seconds to wait while there is no worker.", gt=0)
-
-    tracking: bool = setting(True, "Tracking", "Log to MLflow: MLFLOW_TRACKING_URI, or a database in --out.")
-    experiment: str | None = setting(None, "Tracking", "The MLflow experiment. Default: descant.")
-
-    @field_validator("workers")
     @classmethod
-    def _check_workers(cls, text: str | None) -> str | None:
-        if text is not None:
-            _worker_range(text)
-        return text
-
-    @field_validator("dropout_schedule")
-    @classmethod
-    def _check_schedule(cls, text: str | None) -> str | None:
-        if text is not None:
-            DropoutSchedule.parse(text)
-        return text
+    def sections(cls) -> list[type[Section]]:
+        return [base for base in reversed(cls.__bases__) if issubclass(base, Section)]
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         complaints = {
             "give either --network or --init": (self.network is None) == (self.init is None),
             "--valid and --valid-targets go together": (self.valid is None) != (self.valid_targets is None),
-            "--objective chain and --chain-dir go together": (self.objective == "chain")
-            == (not self.chain_dir),
             "--new-output-dim needs --init": self.new_output_dim and not self.init,
             "--backstitch cannot be combined with --momentum": self.backstitch and self.momentum,
             "--block-momentum has no meaning with plain averaging": self.block_momentum
@@ -168,38 +39,18 @@ class Settings(BaseModel):
         for complaint, applies in complaints.items():
             if applies:
                 raise ValueError(complaint)
+        for objective in OBJECTIVES.values():
+            objective(self).check_settings(chosen=objective.name == self.objective)
         return self
 
     @property
-    def worker_range(self) -> tuple[int, int] | None:
-        return None if self.workers is None else _worker_range(self.workers)
+    def training_objective(self) -> TrainingObjective:
+        return OBJECTIVES[self.objective](self)
 
-    @classmethod
-    def parse(cls, values: Mapping[str, Any]) -> Self:
-        """Keys may use - or _. A mistake becomes an InputError that names the setting."""
-        try:
-            return cls.model_validate({str(key).replace("_", "-"): value for key, value in values.items()})
-        except ValidationError as error:
-            raise InputError("; ".join(map(_explain, error.errors()))) from None
+    @property
+    def stride(self) -> int:
+        """Input frames for each output frame."""
+        return self.frame_subsampling_factor or self.training_objective.default_stride
 
     def as_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)
-
-
-def _worker_range(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"\s*(\d{1,9})(?:\s*[-:]\s*(\d{1,9}))?\s*", text)
-    if not match or not 0 < int(match[1]) <= int(match[2] or match[1]) <= MAX_WORKERS:
-        raise ValueError(f"expected a number from 1 to {MAX_WORKERS}, or a range such as 2-8")
-    return int(match[1]), int(match[2] or match[1])
-
-
-def _explain(error: Any) -> str:
-    name, message = error["loc"][0] if error["loc"] else "", error["msg"].removeprefix("Value error, ")
-    if error["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(
-            name, [str(field.alias) for field in Settings.model_fields.values()], 1
-        )
-        return f"unknown setting '{name}'" + (f" (did you mean '{close[0]}'?)" if close else "")
-    if error["type"] == "missing":
-        return f"--{name} is required"
-    return f"--{name} {str(error['input'])[:80]}: {message}" if name else message

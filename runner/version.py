@@ -4,6 +4,9 @@ import hashlib
 import importlib.metadata
 from pathlib import Path
 
+_PACKAGES = ("components", "experiments", "runner", "storage")
+_SOURCE_SUFFIXES = (".py", ".cu", ".cuh", ".jinja")
+
 
 def code_version() -> str:
     """The release, and a digest of the source, which tells apart working copies shipped with a job."""
@@ -12,7 +15,11 @@ def code_version() -> str:
     except importlib.metadata.PackageNotFoundError:
         release = "uninstalled"
     root, digest = Path(__file__).parents[1], hashlib.sha256()
-    for package in ("components", "experiments", "runner", "storage"):
-        for path in sorted([*(root / package).rglob("*.py"), *(root / package).rglob("*.cu")]):
-            digest.update(path.read_bytes())
+    for path in source_files(root):
+        digest.update(path.read_bytes())
     return f"{release}+{digest.hexdigest()[:12]}"
+
+
+def source_files(root: Path) -> list[Path]:
+    files = [path for package in _PACKAGES for path in (root / package).rglob("*")]
+    return sorted(path for path in [*files, *root.glob("descant.py")] if path.suffix in _SOURCE_SUFFIXES)

@@ -7,16 +7,19 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 import psutil
 import pytest
 
 from experiments.demo import DIM, PHONES, STATES, write_data_folder
-from runner import training
-from runner.pool import LocalPool
-from runner.run_folder import read_metrics
 from runner.settings import Settings
+from runner.training import run
+from runner.training.checkpoint import checkpoint_gap
+from runner.training.run_folder import read_metrics
+from runner.workers.opening import open_pool
+from runner.workers.pool import LocalPool
+from runner.workers.replica import Replica
 from storage.io.locations import open_folder
 
 PDFS = PHONES * STATES
@@ -70,20 +73,22 @@ def flags(settings, **changes):
     return words
 
 
-def train(settings, out, listener=lambda event: None, **changes):
-    return training.train(Settings.parse(merged(settings, out=str(out), **changes)), listener)
+def train(settings, out, listener=lambda event: None, pool_opener=open_pool, pace=checkpoint_gap, **changes):
+    return run.train(Settings.parse(merged(settings, out=str(out), **changes)), listener, pool_opener, pace)
 
 
-def train_in_turn(settings, out, listener=lambda event: None, **changes):
+def every_round(saving_seconds):
+    """A pace of checkpoints."""
+    return 0
+
+
+def train_in_turn(settings, out, listener=lambda event: None, replica=Replica, **changes):
     """Any number of workers, run one after another in this process."""
 
-    @contextmanager
-    def pool(self, spec):
-        yield LocalPool(spec, self.tell)
+    def local_pool(spec, placement, settings, tell):
+        return nullcontext(LocalPool(replica(spec), tell))
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(training._Run, "_pool", pool)
-        return train(settings, out, listener, **changes)
+    return train(settings, out, listener, local_pool, **changes)
 
 
 def model_digest(out):

@@ -3,9 +3,11 @@
 import importlib
 import logging
 import sys
+from typing import Annotated
 
 import typer
 
+from experiments.cli.sectioned_help import SectionedCommand
 from runner.events import RunError
 from storage.errors import InputError
 
@@ -25,12 +27,26 @@ COMMANDS = {
 }
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from runner.version import code_version
+
+        print(f"descant {code_version()}")
+        raise typer.Exit
+
+
 def build_app(wanted: str | None = None) -> typer.Typer:
     """The application with the command `wanted` alone, or with all of them if it names none."""
-    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
 
     @app.callback()
-    def descant() -> None:
+    def descant(
+        version: Annotated[
+            bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+        ] = False,
+    ) -> None:
         """Train Kaldi-style speech models, and compress their features."""
 
     for name in [wanted] if wanted in COMMANDS else COMMANDS:
@@ -39,7 +55,7 @@ def build_app(wanted: str | None = None) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name)(command)
+            app.command(name, cls=SectionedCommand)(command)
     return app
 
 

@@ -9,7 +9,7 @@ def doctor(
     device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
     precision: Annotated[str, Option(help="fp32, tf32 or bf16. It applies to a GPU only.")] = "tf32",
 ) -> None:
-    """Check each kernel against its reference on this machine, and time a training step."""
+    """Check this machine. Each kernel is compared with its reference, and a training step is timed."""
     from components.doctor import examine
 
     if not examine(device, precision):

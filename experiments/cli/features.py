@@ -11,7 +11,7 @@ from typer import Argument, Option
 from storage.errors import InputError
 
 if TYPE_CHECKING:
-    from runner.compress import Summary
+    from runner.jobs.compress import Summary
 
 StoreArgument = Annotated[str, Argument(metavar="STORE", help="A folder, or s3://BUCKET/PATH.")]
 SOURCE_HELP = "Kaldi data folders, rspecifiers, .ark, .ark.gz, .scp, .npy or .npz files, or stores."
@@ -78,7 +78,7 @@ def compress(
     tracking: Annotated[bool, Option("--tracking", help="Log the job to MLflow.")] = False,
 ) -> None:
     """Compress features into a store. After an interruption, the same command goes on."""
-    from runner.compress import compress as run
+    from runner.jobs.compress import compress as run
 
     started = time.time()
     with _progress() as show:
@@ -124,7 +124,7 @@ def export(
 
 
 def verify(store: StoreArgument) -> None:
-    """Check every checksum of a store, and name the damaged utterances."""
+    """Check a store's checksums, and name the damaged utterances."""
     from storage.store.reader import Store
 
     features = Store(store)

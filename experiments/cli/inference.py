@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from components.backends.chain_arguments import Coefficients
 from storage.errors import InputError
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from runner.inference import Block
-    from storage.ingest.sources import Utterance
+    from runner.inference.windows import Block
 
 ModelArgument = Annotated[str, Argument(metavar="MODEL", help="A raw, .mdl or nnet1 model.")]
 CmvnOption = Annotated[
@@ -33,14 +33,8 @@ CommandsOption = Annotated[
 ChunkOption = Annotated[int, Option(min=1, max=10_000, help="Input frames that share an i-vector.")]
 
 
-def _utterances(model: str, data: str, cmvn: str | None, allow_commands: bool) -> Iterator["Utterance"]:
-    from runner.features import choose_cmvn
-    from storage.ingest.sources import FeatureSource, read_utterances
-
-    source = FeatureSource(data, allow_commands=allow_commands)
-    mode, reason = choose_cmvn(cmvn, model, source.companions.cmvn, data)
-    print(f"cmvn {mode} ({reason})", file=sys.stderr)
-    return read_utterances(source, mode)
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)
 
 
 def compute(
@@ -63,17 +57,20 @@ def compute(
 
     from components.checks.startup import open_backend
     from components.formats.files import load_model
-    from runner.inference import Computer, resolve_device, stride_beside
+    from runner.inference.feeding import read_features, resolve_device, stride_beside
+    from runner.inference.windows import WindowedInference
     from storage.kaldi.tables import TableWriter
 
     loaded = load_model(model)
     ops = open_backend(resolve_device(device), precision)
-    computer = Computer(loaded.network, ops, stride or stride_beside(model) or 1, output, frames_per_chunk)
+    inference = WindowedInference(
+        loaded.network, ops, stride or stride_beside(model) or 1, output, frames_per_chunk
+    )
     dim = loaded.network.dims[output]
     if use_priors and (len(loaded.priors) != dim or not (loaded.priors > 0).all()):
         raise InputError(f"{model} has no priors: raw and chain models are decoded without --use-priors")
     log_priors = np.log(loaded.priors) if use_priors else None
-    blocks = computer.blocks(_utterances(model, data, cmvn, allow_commands))
+    blocks = inference.blocks(read_features(model, data, cmvn, allow_commands, _say))
 
     def rows_of(block: "Block") -> Iterator["np.ndarray"]:
         """Takes the rest of the utterance's blocks as they are written, so that it is never held whole."""
@@ -102,48 +99,34 @@ def evaluate(
     chain_dir: Annotated[
         str | None, Option(help="Score the chain objective, with this folder's FSTs.")
     ] = None,
-    leaky_hmm: Annotated[float, Option(min=1e-10, max=0.99)] = 0.1,
-    xent_regularize: Annotated[float, Option(min=0)] = 0.1,
+    leaky_hmm: Annotated[float, Option(min=1e-10, max=0.99)] = Coefficients.leaky_hmm,
+    xent_regularize: Annotated[float, Option(min=0)] = Coefficients.xent_regularize,
     frames_per_chunk: ChunkOption = 50,
     device: DeviceOption = "auto",
     allow_commands: CommandsOption = False,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Print a model's objective per output frame."""
-    from components.checks.startup import open_backend
-    from components.formats.files import for_cross_entropy, load_model
-    from runner import evaluation
-    from runner.inference import Computer, resolve_device, stride_beside
+    from components.formats.files import load_model
+    from runner.inference.feeding import resolve_device, stride_beside
+    from runner.objectives import registry
+    from runner.objectives.base import Evaluation
+    from runner.objectives.chain import ChainSettings
 
-    network, device, stride = (
-        load_model(model).network,
-        resolve_device(device),
-        stride or stride_beside(model),
+    own = {"chain-dir": chain_dir, "leaky-hmm": leaky_hmm, "xent-regularize": xent_regularize}
+    request = Evaluation(
+        model=model,
+        network=load_model(model).network,
+        data=data,
+        targets=targets,
+        cmvn=cmvn,
+        stride=stride or stride_beside(model),
+        device=resolve_device(device),
+        ivector_chunk=frames_per_chunk,
+        allow_commands=allow_commands,
+        say=_say,
     )
-    notes: list[str] = []
-    if chain_dir:
-        from runner.cegs import evaluate_cegs
-        from runner.chain import ChainOptions
-
-        options = ChainOptions(
-            leaky_hmm=leaky_hmm, xent_regularize=xent_regularize * ("output-xent" in network.outputs)
-        )
-        if targets:
-            scores, notes = evaluation.evaluate_chain(
-                network, model, data, targets, chain_dir, options, stride or 3, cmvn, device, allow_commands
-            )
-        else:
-            scores = evaluate_cegs(network, open_backend(device, "fp32"), data, chain_dir, options)
-    elif targets:
-        computer = Computer(
-            for_cross_entropy(network), open_backend(device, "fp32"), stride or 1, "output", frames_per_chunk
-        )
-        utterances = _utterances(model, data, cmvn, allow_commands)
-        scores, notes = evaluation.evaluate_frames(computer, utterances, targets, allow_commands)
-    else:
-        raise InputError("give --targets, or --chain-dir with a file of Kaldi's chain egs")
-    for note in notes:
-        print(f"note: {note}", file=sys.stderr)
+    scores = registry.evaluate(request, ChainSettings.parse(own))
     print(
         json.dumps(scores) if as_json else "\n".join(f"{name}: {value:.7g}" for name, value in scores.items())
     )

@@ -19,7 +19,7 @@ def info(
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Describe a store, a model or a run."""
-    from runner.run_folder import read_run
+    from runner.training.run_folder import read_run
     from storage.store.reader import Store
 
     folder = open_folder(path)
@@ -81,7 +81,7 @@ def _model(path: str) -> dict[str, Any]:
 
 
 def _run(folder: "Folder", run: dict[str, Any]) -> dict[str, Any]:
-    from runner.run_folder import read_metrics
+    from runner.training.run_folder import read_metrics
 
     records = read_metrics(folder)
     last = records[-1] if records else {}

@@ -19,8 +19,8 @@ class Format(StrEnum):
 
 
 MODEL_HELP = "An nnet3 .mdl or raw model, or an nnet1 model, in binary or text."
-Source = Annotated[str, Argument(metavar="IN", help=MODEL_HELP)]
-Target = Annotated[str, Argument(metavar="OUT", help="The file to write, or - for standard output.")]
+InputModel = Annotated[str, Argument(metavar="IN", help=MODEL_HELP)]
+OutputModel = Annotated[str, Argument(metavar="OUT", help="The file to write, or - for standard output.")]
 Text = Annotated[bool, Option("--text", help="Write Kaldi's text form.")]
 FormatOption = Annotated[
     Format | None,
@@ -42,7 +42,7 @@ def init(
     network: Annotated[
         str, Argument(metavar="NETWORK", help="An xconfig, an nnet3 config or an nnet1 prototype.")
     ],
-    target: Target,
+    target: OutputModel,
     seed: Annotated[int, Option(min=0, help="Of the random parameters.")] = 0,
     text: Text = False,
     wanted: FormatOption = None,
@@ -54,7 +54,7 @@ def init(
 
 
 @model.command()
-def copy(source: Source, target: Target, text: Text = False, wanted: FormatOption = None) -> None:
+def copy(source: InputModel, target: OutputModel, text: Text = False, wanted: FormatOption = None) -> None:
     """Copy a model, to or from text or another format."""
     from components.formats.files import load_model
 
@@ -64,7 +64,7 @@ def copy(source: Source, target: Target, text: Text = False, wanted: FormatOptio
 @model.command()
 def average(
     sources: Annotated[list[str], Argument(metavar="IN...", help="Models of the same network.")],
-    target: Target,
+    target: OutputModel,
     text: Text = False,
     wanted: FormatOption = None,
 ) -> None:
@@ -76,8 +76,8 @@ def average(
 
 @model.command()
 def onnx(
-    source: Source,
-    target: Target,
+    source: InputModel,
+    target: OutputModel,
     frame_subsampling_factor: Annotated[
         int, Option(min=1, max=1000, help="Give one output for so many frames: 3 for most chain models.")
     ] = 1,

@@ -12,13 +12,12 @@ from storage.io.folder import Folder
 from storage.io.locations import open_folder
 
 if TYPE_CHECKING:
-    from runner.run_folder import Record
+    from runner.training.run_folder import Record
 
 
-def _flag(name: str) -> inspect.Parameter:
+def _flag(name: str, heading: str) -> inspect.Parameter:
     """Values go to the settings as text, so that a flag and a key of the file are parsed alike."""
     field = Settings.model_fields[name]
-    details: Any = field.json_schema_extra
     is_switch, flag = field.annotation is bool, f"--{field.alias}"
     kinds = getattr(field.annotation, "__args__", (field.annotation,))
     choices = [word for kind in kinds for word in getattr(kind, "__args__", (kind,)) if isinstance(word, str)]
@@ -31,7 +30,7 @@ def _flag(name: str) -> inspect.Parameter:
         metavar=None
         if is_switch
         else "|".join(choices) or ("N" if int in kinds else "X" if float in kinds else "TEXT"),
-        rich_help_panel=details["section"],
+        rich_help_panel=heading,
         show_default=False,
     )
     annotation = Annotated[bool | None if is_switch else str | None, option]  # type: ignore[valid-type]
@@ -50,7 +49,7 @@ def print_result(folder: Folder, run: "Record") -> None:
 
 def train(
     experiment_file: Annotated[
-        str | None, Argument(metavar="[EXPERIMENT.yaml]", help="Settings as `flag: value` lines. Flags win.")
+        str | None, Argument(metavar="EXPERIMENT.yaml", help="Settings as `flag: value` lines. Flags win.")
     ] = None,
     **flags: Any,
 ) -> None:
@@ -64,7 +63,10 @@ def train(
 
 
 train.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-    [inspect.signature(train).parameters["experiment_file"], *map(_flag, Settings.model_fields)]
+    [
+        inspect.signature(train).parameters["experiment_file"],
+        *(_flag(name, section.heading) for section in Settings.sections() for name in section.model_fields),
+    ]
 )
 train.__annotations__ = {name: each.annotation for name, each in inspect.signature(train).parameters.items()}
 
@@ -73,7 +75,7 @@ def demo(
     out: Annotated[str, Option(help="Where the corpus and the run go.")] = "exp/demo",
     tracking: Annotated[bool, Option(help="Log to MLflow.")] = True,
 ) -> None:
-    """Make a small synthetic corpus, and train a TDNN-F on it with two workers."""
+    """Train a TDNN-F with two workers, on a small synthetic corpus."""
     from experiments.demo import make_demo
     from experiments.session import run_experiment
 
@@ -82,10 +84,10 @@ def demo(
 
 
 def track(run: Annotated[str, Argument(metavar="DIR", help="A run folder.")]) -> None:
-    """Bring MLflow up to date with a run, and write its report again."""
+    """Bring MLflow up to date with a run, and rewrite its report."""
     from experiments.report import write_report
     from experiments.tracking import Tracker
-    from runner.run_folder import read_run
+    from runner.training.run_folder import read_run
 
     if not read_run(folder := open_folder(run)):
         raise InputError(f"{run} is not a run folder")

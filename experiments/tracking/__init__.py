@@ -16,7 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
-from runner.compress import Summary
+from runner.jobs.compress import Summary
 from storage.io.folder import Folder
 from storage.io.local_folder import LocalFolder
 from storage.io.locations import open_folder
@@ -42,10 +42,19 @@ class Tracker:
     """Leaving the `with` block tells the process that no more is coming, and waits for it within reason."""
 
     def __init__(
-        self, folder: Folder, say: Callable[[str], None], job: str = "training", payload: str = ""
+        self,
+        folder: Folder,
+        say: Callable[[str], None],
+        job: str = "training",
+        payload: str = "",
+        patience: float | None = None,
     ) -> None:
+        """`patience` is how many seconds of silence to wait through at the end."""
         self.folder, self._say, self._arguments = folder, say, [job, folder.url, payload]
         self.uri = tracking_uri(folder if job == "training" else None)
+        self._patience = patience or (
+            _SERVER_SILENCE_SECONDS if self.uri.startswith("http") else _SILENCE_SECONDS
+        )
         self.caught_up = False
         self._process: subprocess.Popen[str] | None = None
         self._lines: queue.Queue[str] = queue.Queue()
@@ -86,11 +95,10 @@ class Tracker:
             return
         assert process.stdin
         interrupted = kind is not None and not issubclass(kind, Exception)
-        patience = _SERVER_SILENCE_SECONDS if self.uri.startswith("http") else _SILENCE_SECONDS
         try:
             process.stdin.write("KILLED\n" if interrupted else "FAILED\n" if kind else "FINISHED\n")
             process.stdin.flush()
-            while (word := self._lines.get(timeout=2 if interrupted else patience)) not in (DONE, ""):
+            while (word := self._lines.get(timeout=2 if interrupted else self._patience)) not in (DONE, ""):
                 pass
             self.caught_up = word == DONE
         except (queue.Empty, BrokenPipeError):

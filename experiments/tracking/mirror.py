@@ -16,8 +16,8 @@ from mlflow.exceptions import MlflowException
 
 from experiments.tracking import MAX_TEXT
 from experiments.tracking.database import database_path, ensure_database
-from runner.checkpoint import saved_rounds
-from runner.run_folder import METRICS_FILE, RUN_FILE, Record, read_metrics, read_run
+from runner.training.checkpoint import saved_rounds
+from runner.training.run_folder import METRICS_FILE, RUN_FILE, Record, read_metrics, read_run
 from runner.version import code_version
 from storage.io.folder import Folder
 

@@ -61,8 +61,10 @@ def test_pinned_memory_is_held_until_its_copy_is_done(cuda):
     def copy():
         pinned = np.zeros(8, np.uint8)
         held.append(weakref.ref(pinned))
-        device.copy_in(target, pinned)
-        return device._pending[-1][0]
+        event = mock.Mock(done=False)
+        with mock.patch.object(cuda, "Event", return_value=event):
+            device.copy_in(target, pinned)
+        return event
 
     events = [copy() for _ in range(64)]
     assert all(each() is not None for each in held) and not any(each.synchronize.called for each in events)

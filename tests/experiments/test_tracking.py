@@ -8,6 +8,7 @@ import sys
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import numpy as np
 
@@ -137,10 +138,10 @@ def test_a_hung_server_costs_nothing_and_catches_up_later(tiny, tmp_path, descan
         port = hung.getsockname()[1]
         monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := f"http://127.0.0.1:{port}")
         monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "10000")
-        monkeypatch.setattr(tracking, "_SERVER_SILENCE_SECONDS", 1.0)
         began = time.time()
         run = run_experiment(
-            Settings.parse(merged(tiny, out=str(out), tracking=True, experiment="it's ours"))
+            Settings.parse(merged(tiny, out=str(out), tracking=True, experiment="it's ours")),
+            partial(tracking.Tracker, patience=1.0),
         )
     assert run["result"]["finished"] > began and "descant track" in capfd.readouterr().err
     assert "cannot be reached" in descant("track", out, status=1).stderr  # now nothing listens

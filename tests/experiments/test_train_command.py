@@ -199,7 +199,7 @@ def test_a_terminal_gets_a_live_line(tiny, tmp_path):
 def test_one_worker_starts_no_ray_and_the_replica_needs_few_libraries(tiny, tmp_path):
     script = f"""
 import sys
-import benchmarks.step, components.training.trainer, runner.replica
+import benchmarks.step, components.training.trainer, runner.workers.replica
 assert not {{"ray", "zarr", "mlflow", "pydantic", "obstore", "google_crc32c", "kaldifst"}} & set(sys.modules)
 import experiments
 experiments.train(**{merged(tiny, out=str(tmp_path), epochs=0.2)!r})
@@ -209,17 +209,16 @@ assert "ray" not in sys.modules
 
 
 KILL_IN_CHECKPOINT = """
-import os, signal, sys, zipfile
-from experiments.cli import main
-from runner import driver
-driver._TRAINING_PER_CHECKPOINT, close, calls = 0, zipfile.ZipFile.close, []
+import json, os, signal, sys, zipfile
+from tests.training import every_round, train
+close, calls = zipfile.ZipFile.close, []
 def die(self):
     if self.fp and self.mode == "w" and not calls.append(1) and len(calls) == 4:
         self.fp.flush()
         os.kill(os.getpid(), signal.SIGKILL)
     close(self)
 zipfile.ZipFile.close = die
-main(sys.argv[1:])
+train(json.loads(sys.argv[1]), sys.argv[2], pace=every_round)
 """
 
 
@@ -236,7 +235,8 @@ def test_a_killed_driver_resumes_to_the_same_bytes(tiny, tmp_path, descant, requ
             merged(settings, train=bucket / "features", train_targets=bucket / "pdf.ark.gz"),
         )
     arguments = ["train", *flags(settings, out=out)]
-    assert subprocess.run([sys.executable, "-c", KILL_IN_CHECKPOINT, *arguments]).returncode == -9
+    killed = [sys.executable, "-c", KILL_IN_CHECKPOINT, json.dumps(settings, default=str), str(out)]
+    assert subprocess.run(killed, cwd=Path(__file__).parents[2]).returncode == -9
     reached = len(metrics(out))
     with running_descant(*arguments) as driver:
         wait_until(lambda: len(metrics(out)) > reached or driver.poll() is not None)

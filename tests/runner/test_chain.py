@@ -3,25 +3,24 @@
 import json
 import pickle
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
-import loky
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from components.backends.chain_arguments import FRAME, PDF
+from components.backends.chain_arguments import FRAME, PDF, Coefficients
 from components.formats.fst import Fst, fst_bytes
 from components.objectives.chain.numerator import Trellis
-from runner import chain_records, chain_store
-from runner.chain import ChainChunks, ChainOptions, prepare_chain
-from runner.chain_cuts import chunk_sizes, cut_utterance
-from runner.chunks import Group
-from runner.compress import compress
+from runner.cluster.tasks import Processes
+from runner.data.chain_chunks import ChainChunks
+from runner.data.chunks import Group
+from runner.jobs import chain_records, chain_shards, chain_store
+from runner.jobs.chain_cuts import chunk_sizes, cut_utterance
+from runner.jobs.compress import compress
+from runner.jobs.matching import TargetTable
 from storage.errors import InputError
 from storage.io.locations import open_folder
 from storage.store.reader import Store
@@ -61,10 +60,13 @@ def corpus(tmp_path_factory):
     return make_corpus(tmp_path_factory.mktemp("corpus"))
 
 
-def prepare(corpus, out, source=None, **changes):
-    settings = {"widths": (20, 15), "stride": 3, "pdf_count": PDFS, "options": ChainOptions(), **changes}
-    source = str(source or corpus / "supervision.ark")
-    return prepare_chain(Store(corpus / "store"), source, open_folder(out), chain_dir=str(corpus), **settings)
+def prepare(corpus, out, source=None, widths=(20, 15), runner=None, derivative_weights=False, **changes):
+    table = replace(TargetTable(str(source or corpus / "supervision.ark"), PDFS, stride=3), **changes)
+    store, folder = Store(corpus / "store"), open_folder(out)
+    manifest = chain_store.store_supervision(
+        store, table, folder, open_folder(corpus), widths, runner or Processes(1)
+    )
+    return ChainChunks(folder, manifest, Coefficients(), derivative_weights)
 
 
 def cut_all(chunks, group, pass_number=0):
@@ -86,13 +88,12 @@ def tasks(monkeypatch):
     """Makes shards of five chunks, in this process, and lists the size of each task."""
     sizes = []
 
-    def counted(pieces, normalization):
-        sizes.append(len(pieces))
-        return chain_records.make_records(pieces, normalization)
+    def counted(chunks, normalization):
+        sizes.append(len(chunks))
+        return chain_records.make_records(chunks, normalization)
 
-    monkeypatch.setattr(chain_store, "CHUNKS_A_SHARD", 5)
-    monkeypatch.setattr(chain_store, "make_records", counted)
-    monkeypatch.setattr(loky, "cpu_count", lambda: 1)
+    monkeypatch.setattr(chain_shards, "CHUNKS_A_SHARD", 5)
+    monkeypatch.setattr(chain_shards, "make_records", counted)
     return sizes
 
 
@@ -147,9 +148,7 @@ def test_chunks_hold_their_own_frames_of_the_supervision(corpus, tmp_path):
 
 
 def test_fillers_get_no_weight_and_derivative_weights_are_a_choice(corpus, tmp_path):
-    plain, weighted = (
-        prepare(corpus, tmp_path, options=ChainOptions(derivative_weights=on)) for on in (False, True)
-    )
+    plain, weighted = (prepare(corpus, tmp_path, derivative_weights=on) for on in (False, True))
     cut = plain.cut(1, np.array([2, 2, 0]), np.array([True, False, True]), 0)
     assert cut.l2_count == 2 and cut.supervision.weights.tolist() == [1, 0, 1]
     assert plain.frame_labels(cut.supervision).weights.sum(axis=(0, 2)) == pytest.approx([7, 0, 7])
@@ -173,10 +172,10 @@ def test_what_is_skipped_is_counted(corpus, tmp_path):
     chunks = prepare(corpus, tmp_path / "out", tmp_path / "ark")
     kept = sum(group.count for group in chunks.groups)
     assert chunks.notes == (
-        "skipped 1 utterances with no supervision, such as u01",
-        "skipped 1 utterances with no features, such as stranger",
-        "skipped 1 utterances whose lengths differ: u03 has 22 frames of features and 11 of supervision,"
-        " a factor of 2.0",
+        f"{tmp_path}/ark: skipped 1 utterances whose lengths do not match:"
+        " key u03 has 22 frames of features and 11 of targets",
+        f"{tmp_path}/ark: skipped 1 of 10 utterances that have no targets, such as u01",
+        f"{tmp_path}/ark: ignored the targets of 1 utterances that have no features, such as stranger",
         "padded 1 utterances that are shorter than every chunk width",
         f"dropped 2 of {kept + 2} chunks that the phone language model rejects, such as one of u06",
     )
@@ -186,10 +185,18 @@ def test_what_is_skipped_is_counted(corpus, tmp_path):
     ("written", "changes", "cause"),
     [
         ({"pdfs": 9}, {}, "key u00: the supervision has 9 pdfs and the network's output has 6"),
-        ({}, {"pdf_count": 4}, "den.fst: the graph uses 5 pdfs and the network's output has 4"),
-        ({}, {"stride": 1}, "wrong frame rate for --frame-subsampling-factor 1: u00 .* factor of 3.0"),
-        ({"lengths": [(key, 3 * n) for key, n in LENGTHS.items()]}, {}, "wrong frame rate .* factor of 1.0"),
-        ({"lengths": [("other", 5)]}, {}, "no key in common with the features: its first key is other"),
+        ({}, {"output_dim": 4}, "den.fst: the graph uses 5 pdfs and the network's output has 4"),
+        ({}, {"stride": 1}, "at a subsampling factor of 1; key u00 .* --frame-subsampling-factor 3"),
+        (
+            {"lengths": [(key, 3 * n) for key, n in LENGTHS.items()]},
+            {},
+            "factor of 3; .*-factor 1, or give chain-get-supervision",
+        ),
+        (
+            {"lengths": [("other", 5)]},
+            {},
+            "none of its keys is among the features' keys: its first key is other",
+        ),
         ({"lengths": []}, {}, "it is empty"),
         ({"lengths": [("u00", 3)] * 2}, {}, "u00 appears twice"),
         ({"banned": LENGTHS}, {}, "rejects all"),
@@ -231,21 +238,13 @@ def test_a_changed_source_is_noticed(corpus, tmp_path):
     assert second.digest != first.digest and "dropped 2" in second.notes[-1]
 
 
-def test_processes_and_ray_write_the_same_files(corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr(chain_store, "CHUNKS_A_SHARD", 5)
-    for workers in (1, 2):
-        monkeypatch.setattr(loky, "cpu_count", lambda workers=workers: workers)
-        prepare(corpus, tmp_path / str(workers))
-    program = f"""
-from pathlib import Path
-from runner import chain_store, cluster
-from tests.runner.test_chain import prepare
-chain_store.CHUNKS_A_SHARD, chain_store._processes = 5, None
-with cluster.connect(None, cpus=2):
-    prepare(Path({str(corpus)!r}), {str(tmp_path / "ray")!r}, address="auto")
-"""
-    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2], check=True, timeout=300)
-    assert files(tmp_path / "1") == files(tmp_path / "2") == files(tmp_path / "ray")
+def test_commands_in_an_scp_file_run_only_if_allowed(corpus, tmp_path):
+    write_supervision(tmp_path / "ark", [("u09", LENGTHS["u09"])])
+    (tmp_path / "scp").write_text(f"u09 tail -c +5 {tmp_path}/ark |\n")
+    with pytest.raises(InputError, match="--allow-commands"):
+        prepare(corpus, tmp_path / "out", f"scp:{tmp_path}/scp")
+    allowed = prepare(corpus, tmp_path / "out", f"scp:{tmp_path}/scp", allow_commands=True)
+    assert contents(allowed) == contents(prepare(corpus, tmp_path / "direct", tmp_path / "ark"))
 
 
 def test_on_s3(corpus, tmp_path, s3, tasks):  # noqa: F811
@@ -274,7 +273,7 @@ def test_damage_is_named(corpus, tmp_path):
 def test_format_1_stays_readable(tmp_path):
     shutil.unpack_archive(Path(__file__).with_name("chain-store-format-1.zip"), tmp_path)
     chunks = ChainChunks(
-        open_folder(tmp_path), chain_store.read_manifest(open_folder(tmp_path)), ChainOptions()
+        open_folder(tmp_path), chain_store.read_manifest(open_folder(tmp_path)), Coefficients()
     )
     assert chunks.groups == (Group(5, 10), Group(7, 12))
     numerators = cut_all(chunks, 1).supervision

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from components.backends.chain_arguments import FRAME, PDF
+from components.backends.chain_arguments import FRAME, PDF, Coefficients
 from components.backends.chain_reference import numerator_pass
 from components.backends.cpu import CpuBackend
 from components.backends.reference import Backend
@@ -13,10 +13,13 @@ from components.formats.nnet3 import Model
 from components.formats.supervision import read_example, read_supervision
 from components.objectives.chain.normalization import Normalizer
 from components.objectives.chain.numerator import Trellis, merge_numerators
+from components.objectives.chain.objective import Chain
 from components.training.trainer import StepSettings
-from runner.cegs import evaluate_cegs, read_minibatches
-from runner.chain import ChainOptions, load_objective
+from runner.data.cegs import read_minibatches
+from runner.jobs.chain_store import load_denominator
+from runner.objectives.chain import ChainSettings, ChainTraining
 from storage.errors import InputError
+from storage.io.locations import open_folder
 from storage.kaldi.tables import read_table
 from tests.components.support import change, relative_error, train
 
@@ -30,9 +33,8 @@ def chain_dir(corpora):
 
 def evaluate(chain_dir, network=None, egs=None, backend=CpuBackend):
     network = network or load_model(chain_dir / "final.mdl").network
-    return evaluate_cegs(
-        network, backend(), str(egs or chain_dir / "dev.cegs"), str(chain_dir), ChainOptions()
-    )
+    objective = ChainTraining(ChainSettings.parse({"chain-dir": str(chain_dir)}))
+    return objective.evaluate_cegs(network, backend(), str(egs or chain_dir / "dev.cegs"))
 
 
 @pytest.mark.parametrize("backend", [Backend, CpuBackend])
@@ -133,7 +135,7 @@ def test_updates_match(kaldi, chain_dir, tmp_path, natural, nonlinearity, output
         cwd=tmp_path,
     )
     expected = load_model(tmp_path / "1.raw").network.weights.parameters - network.weights.parameters
-    objective = load_objective(str(chain_dir / "den.fst"), 192, ChainOptions(output_l2=0.0005))
+    objective = Chain(load_denominator(open_folder(chain_dir), 192), Coefficients(output_l2=0.0005))
     batches = read_minibatches(
         str(tmp_path / "egs"), network, objective.outputs, SIZE, derivative_weights=True
     )

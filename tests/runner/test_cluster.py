@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from runner.placement import place_locally, place_on_cluster
+from runner.cluster.placement import place_locally, place_on_cluster
 from runner.settings import Settings
 from storage import Store
 from storage.errors import InputError
@@ -134,7 +134,7 @@ def workers_of(node):
     found = []
     for process in psutil.Process(node.pid).children(recursive=True):
         try:
-            found += [process] * "".join(process.cmdline()).startswith("ray::_Worker")
+            found += [process] * "".join(process.cmdline()).startswith("ray::ReplicaActor")
         except psutil.Error:
             continue
     return found
@@ -188,18 +188,19 @@ def test_each_actor_gets_its_own_gpu(cluster, tmp_path):
     """The node only declares its GPUs, so the actors report what they are given and start no replica."""
     script = f"""
 import os, ray
-from runner import actors, cluster, placement, settings
+from runner import settings
+from runner.cluster import connection, placement
+from runner.workers import actors
 class Probe:
-    def start(self, spec): return "probe", []
-    def call(self, *arguments): return os.environ["CUDA_VISIBLE_DEVICES"]
-actors._Worker = Probe
-with cluster.connect({cluster.address!r}):
+    def describe(self): return "probe", []
+    def devices(self, weights): return os.environ["CUDA_VISIBLE_DEVICES"]
+with connection.connect({cluster.address!r}):
     for share in (None, 0.5):
         values = dict(network="n", train="t", train_targets="a", out="o", gpus_per_worker=share)
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         place = placement.place_on_cluster(settings.Settings.parse(values), nodes, ray.cluster_resources())
-        pool = actors.ActorPool(None, place, print, None, 100)
-        print(place.device, "".join(sorted(pool.map("", None, [()] * place.most))))
+        pool = actors.ActorPool(Probe, place, print, None, 100)
+        print(place.device, "".join(sorted(pool.map(Probe.devices, None, [()] * place.most))))
         pool.close()
 """
     with cluster.extra_node("--num-cpus=1", "--num-gpus=4"):
@@ -239,8 +240,8 @@ def test_descant_can_be_shipped_with_the_job(cluster, tiny, tmp_path):
         shutil.copytree(
             ROOT / package, tmp_path / "work" / package, ignore=shutil.ignore_patterns("__pycache__")
         )
-    with (tmp_path / "work/runner/compress.py").open("a") as source:  # shows which copy the tasks run
-        source.write(f"\nopen({str(tmp_path / 'pids')!r}, 'a').write(f'{{os.getpid()}} ')\n")
+    with (tmp_path / "work/runner/jobs/compress.py").open("a") as source:  # shows which copy the tasks run
+        source.write(f"\nimport os\nopen({str(tmp_path / 'pids')!r}, 'a').write(f'{{os.getpid()}} ')\n")
     command = "python", "-m", "experiments", "compress", tiny["train"], tmp_path / "store"
     cluster.ray("submit", "--working-dir", tmp_path / "work", "--", *command)
     assert len(Store(tmp_path / "store")) == 36

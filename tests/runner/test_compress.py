@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from runner.compress import compress
+from runner.jobs.compress import compress
 from storage import CompressedMatrix, InputError, Store
 from storage.ingest.sources import read_utterances
 from storage.io.locations import open_folder
@@ -186,24 +186,3 @@ def test_utt2spk_may_be_untidy_but_not_incomplete():
         Path("data/utt2spk").write_bytes("".join(kept).encode())
         with pytest.raises(InputError, match=message):
             compress("data", "store", overwrite=True)
-
-
-def test_ray_tasks_retry_and_give_the_same_store():
-    from runner.cluster import connect
-
-    # The first time that it runs, this command kills the worker that started it.
-    command = "if mkdir crashed; then kill -9 $PPID; fi; tail -c +5 in.ark |"
-    lines = Path("in.scp").read_text().splitlines()
-    Path("crash.scp").write_text("\n".join([f"u00 {command}", *lines[1:]]))
-    with connect(None, cpus=1):
-        compress("crash.scp", "cluster", address="auto", allow_commands=True)
-        write("ark:nan.ark", [BAD["NaN"][0]])
-        with pytest.raises(InputError, match=r"^nan\.ark: key bad: NaN"):
-            compress("nan.ark", "failed", address="auto")
-    assert Path("crashed").exists()
-    compress("crash.scp", "threads", allow_commands=True)
-
-    def files(root):
-        return {path.relative_to(root): path.read_bytes() for path in Path(root).rglob("*") if path.is_file()}
-
-    assert files("cluster") == files("threads") and blobs("cluster") == BLOBS

@@ -11,10 +11,12 @@ import pytest
 from components.backends.cpu import CpuBackend
 from components.formats.files import load_model, network_from_text, save_model
 from components.formats.nnet3 import Model
+from components.rounding import ceil_div
 from experiments.cli import main
 from runner import AcousticModel
-from runner.inference import Computer
-from runner.targets import read_targets
+from runner.inference.windows import WindowedInference
+from runner.jobs.frame_targets import read_labels
+from runner.jobs.matching import TargetTable
 from storage.errors import InputError
 from storage.ingest.sources import Utterance, read_utterances
 from storage.kaldi.tables import TableWriter, read_table
@@ -53,10 +55,10 @@ def test_windows_give_what_whole_utterances_do(stride):
     network, rng = support.randomize(support.tdnnf()), np.random.default_rng(0)
     lengths = [1, 40, 0, 7000, 2, 3061, 5]
     utterances = [Utterance(f"u{n}", rng.standard_normal((n, 13), np.float32), None, None) for n in lengths]
-    blocks = list(Computer(network, CpuBackend(), stride).blocks(utterances))
+    blocks = list(WindowedInference(network, CpuBackend(), stride).blocks(utterances))
     for utterance in utterances:
         rows = np.concatenate([block.rows for block in blocks if block.key == utterance.key])
-        assert len(rows) == -(-len(utterance.features) // stride)
+        assert len(rows) == ceil_div(len(utterance.features), stride)
         if len(rows):
             np.testing.assert_allclose(
                 rows, support.compute_utterance(network, utterance.features, stride=stride), atol=1e-4
@@ -143,7 +145,9 @@ def test_every_form_of_labels_gives_the_same_targets(kaldi, fsdd, tmp_path, form
         f" ali-to-pdf gmm/final.mdl 'ark:gunzip -c dev/ali.1.gz |' ark:- |"
         f" ali-to-post ark:- {form}:{tmp_path}/post"
     )
-    ids, folder, posteriors = (dict(read_targets(str(tmp_path / n), 240, False)) for n in ("ids", "", "post"))
+    ids, folder, posteriors = (
+        dict(read_labels(TargetTable(str(tmp_path / n), 240))) for n in ("ids", "", "post")
+    )
     assert len(ids) == 39
     for key, targets in ids.items():
         assert (folder[key].ids == targets.ids).all() and (posteriors[key].ids == targets.ids).all()
@@ -152,7 +156,7 @@ def test_every_form_of_labels_gives_the_same_targets(kaldi, fsdd, tmp_path, form
 
 def test_soft_posteriors_train_and_score(tiny, tmp_path, descant):
     def soften(source, path):
-        rows = ((key, own.ids[:, 0]) for key, own in read_targets(source, 72, False))
+        rows = ((key, own.ids[:, 0]) for key, own in read_labels(TargetTable(source, 72)))
         path.write_text(
             "".join(f"{k} {' '.join(f'[ {(i + 1) % 72} 0.25 {i} 0.75 ]' for i in ids)}\n" for k, ids in rows)
         )

@@ -4,13 +4,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from components.backends.reference import Backend
-from runner import defaults, schedule
-from runner.batches import Dataset
-from runner.chunks import Group
-from runner.compress import compress
-from runner.frame_chunks import FrameChunks, store_targets
-from runner.sampling import Sampler, permute
+from runner import schedule
+from runner.data.chunks import Group
+from runner.data.dataset import Dataset
+from runner.data.frame_chunks import LabelChunks
+from runner.data.sampling import Sampler, permute
+from runner.jobs.compress import compress
+from runner.jobs.frame_store import store_targets
+from runner.jobs.frame_targets import read_labels
+from runner.jobs.matching import TargetTable
+from runner.objectives.base import FRAMES_PER_HOUR
 from runner.settings import Settings
+from runner.training import defaults
 from storage import Store
 from storage.io.locations import open_folder
 from tests.components.support import write_ark
@@ -65,10 +70,9 @@ def test_each_frame_is_trained_once_a_pass_with_its_own_features(tmp_path, width
     (tmp_path / "labels").write_text("\n".join(reversed(lines)))
     compress(tmp_path / "feats.ark", tmp_path / "store", method=6, local=True)  # exact for small integers
     store = Store(tmp_path / "store")
-    targets = store_targets(
-        store, str(tmp_path / "labels"), open_folder(tmp_path / "t"), len(frames), stride, False, False
-    )
-    dataset = Dataset(store, "none", FrameChunks(targets, widths, 0), 4, 0)
+    table = TargetTable(str(tmp_path / "labels"), len(frames), stride)
+    targets = store_targets(store, table, read_labels(table), open_folder(tmp_path / "t"))
+    dataset = Dataset(store, "none", LabelChunks(targets, widths, 0), 4, 0)
     per_pass = dataset.sampler.per_pass
     for number in range(3):
         seen = []
@@ -98,7 +102,7 @@ def test_schedules():
 def test_defaults_suit_minutes_and_a_thousand_hours(objective):
     settings = Settings.parse({"network": "n", "train": "t", "train-targets": "a", "out": "o", **objective})
     small = defaults.choose(settings, 72_000, 18, "cuda", 2)
-    large = defaults.choose(settings, 1000 * defaults.FRAMES_PER_HOUR, 80, "cuda", 8)
+    large = defaults.choose(settings, 1000 * FRAMES_PER_HOUR, 80, "cuda", 8)
     assert 4 * 72_000 / (small.minibatch_size * max(small.chunk_width)) > 200  # updates
     assert 4 * 72_000 / (2 * small.frames_per_round) > 25  # rounds
     assert (large.minibatch_size, large.chunk_width[0] >= 140) == (64, True)

@@ -11,13 +11,23 @@ import pytest
 
 from components.formats.files import load_model
 from components.graph.weights import Weights
-from runner import averaging, driver
 from runner.events import Checkpointing, Notice, RoundDone, RunError, Started
-from runner.replica import Replica
+from runner.training import driver
+from runner.workers import averaging
+from runner.workers.replica import Replica
 from storage.errors import InputError
 from storage.ingest.sources import read_utterances
 from storage.io.locations import open_folder
-from tests.training import NETWORK, assert_data_used_once, faults, metrics, model_digest, train, train_in_turn
+from tests.training import (
+    NETWORK,
+    assert_data_used_once,
+    every_round,
+    faults,
+    metrics,
+    model_digest,
+    train,
+    train_in_turn,
+)
 
 
 class Interruption(BaseException):
@@ -32,11 +42,6 @@ def interrupt_at(round_number):
     return listen
 
 
-@pytest.fixture
-def eager_checkpoints(monkeypatch):
-    monkeypatch.setattr(driver, "_TRAINING_PER_CHECKPOINT", 0)
-
-
 @pytest.fixture(scope="module")
 def unbroken(tiny, tmp_path_factory):
     out = tmp_path_factory.mktemp("unbroken")
@@ -45,9 +50,9 @@ def unbroken(tiny, tmp_path_factory):
 
 
 @pytest.fixture
-def interrupted(tiny, tmp_path, eager_checkpoints):
+def interrupted(tiny, tmp_path):
     with pytest.raises(Interruption):
-        train_in_turn(tiny, tmp_path / "run", interrupt_at(9), workers=2)
+        train_in_turn(tiny, tmp_path / "run", interrupt_at(9), pace=every_round, workers=2)
     return tmp_path / "run"
 
 
@@ -87,10 +92,15 @@ def test_block_momentum_is_nesterovs_method():
 
 
 @pytest.mark.parametrize(("method", "factor"), [("plain", 3), ("block-momentum", 1)])
-def test_only_plain_averaging_multiplies_the_rate(tiny, tmp_path, monkeypatch, method, factor):
-    steps, original = [], Replica.train
-    monkeypatch.setattr(Replica, "train", lambda self, *a: steps.append(a[1]) or original(self, *a))
-    train_in_turn(tiny, tmp_path, workers=3, averaging=method, epochs=0.5)
+def test_only_plain_averaging_multiplies_the_rate(tiny, tmp_path, method, factor):
+    steps = []
+
+    class Watched(Replica):
+        def train(self, start, job, trainer_state):
+            steps.append(job)
+            return super().train(start, job, trainer_state)
+
+    train_in_turn(tiny, tmp_path, replica=Watched, workers=3, averaging=method, epochs=0.5)
     assert steps[0].step.learning_rate == pytest.approx(0.006 * factor)
     assert steps[0].step.l2_scale == pytest.approx(1 / factor)
     assert (steps[0].halved, steps[0].step.max_change) == (True, pytest.approx(2**0.5))
@@ -105,10 +115,10 @@ def test_workers_ramp_up(tiny, tmp_path):
 
 
 @pytest.mark.parametrize("late", [False, True])
-def test_a_resumed_run_is_byte_identical(tiny, unbroken, tmp_path, eager_checkpoints, late):
+def test_a_resumed_run_is_byte_identical(tiny, unbroken, tmp_path, late):
     stop = len(metrics(unbroken)) - 2 if late else 3  # the late one is among the models to combine
     with pytest.raises(Interruption):
-        train_in_turn(tiny, tmp_path, interrupt_at(stop), workers=2)
+        train_in_turn(tiny, tmp_path, interrupt_at(stop), pace=every_round, workers=2)
     events = []
     train_in_turn(tiny, tmp_path, events.append, workers=2)
     assert [event.first_round for event in events if isinstance(event, Started)] == [stop]
@@ -174,13 +184,12 @@ def test_a_second_run_on_a_live_folder_is_refused(tiny, tmp_path):
         train(tiny, tmp_path, intrude)
 
 
-def sabotage(monkeypatch, is_victim, spoil):
-    original = Replica.train
+def sabotaged(is_victim, spoil):
+    class Sabotaged(Replica):
+        def train(self, start, job, trainer_state):
+            return super().train(*(spoil(start, job) if is_victim(job) else (start, job)), trainer_state)
 
-    def train(self, start, job, memory):
-        return original(self, *(spoil(start, job) if is_victim(job) else (start, job)), memory)
-
-    monkeypatch.setattr(Replica, "train", train)
+    return Sabotaged
 
 
 def with_nan(start, job):
@@ -194,9 +203,9 @@ def with_huge_steps(start, job):
 
 
 @pytest.mark.parametrize("spoil", [with_nan, with_huge_steps])
-def test_a_diverged_replica_is_left_out(tiny, tmp_path, monkeypatch, spoil):
-    sabotage(monkeypatch, lambda job: (job.round, job.slot) == (5, 1), spoil)
-    result = train_in_turn(tiny, tmp_path, workers=2)["result"]
+def test_a_diverged_replica_is_left_out(tiny, tmp_path, spoil):
+    replica = sabotaged(lambda job: (job.round, job.slot) == (5, 1), spoil)
+    result = train_in_turn(tiny, tmp_path, replica=replica, workers=2)["result"]
     assert (
         faults(tmp_path) == ["diverged"] and "job 1 of round 5" in metrics(tmp_path)[5]["faults"][0]["text"]
     )
@@ -204,20 +213,20 @@ def test_a_diverged_replica_is_left_out(tiny, tmp_path, monkeypatch, spoil):
     assert_data_used_once(tmp_path)
 
 
-def test_when_all_diverge_the_round_runs_again_at_a_lower_rate(tiny, unbroken, tmp_path, monkeypatch):
+def test_when_all_diverge_the_round_runs_again_at_a_lower_rate(tiny, unbroken, tmp_path):
     usual = metrics(unbroken)[5]["learning_rate"]
-    sabotage(monkeypatch, lambda job: job.round == 5 and job.step.learning_rate > 0.9 * usual, with_nan)
-    train_in_turn(tiny, tmp_path, workers=2)
+    replica = sabotaged(lambda job: job.round == 5 and job.step.learning_rate > 0.9 * usual, with_nan)
+    train_in_turn(tiny, tmp_path, replica=replica, workers=2)
     assert faults(tmp_path) == ["diverged", "diverged", "retreat"]
     assert metrics(tmp_path)[5]["learning_rate"] == usual / 2
     assert_data_used_once(tmp_path)
 
 
-def test_retreats_are_bounded_and_keep_the_last_good_model(tiny, tmp_path, monkeypatch):
+def test_retreats_are_bounded_and_keep_the_last_good_model(tiny, tmp_path):
     tries = []
-    sabotage(monkeypatch, lambda job: job.round == 5 and not tries.append(job), with_nan)
+    replica = sabotaged(lambda job: job.round == 5 and not tries.append(job), with_nan)
     with pytest.raises(RunError, match="every replica diverged in round 5"):
-        train(tiny, tmp_path)
+        train_in_turn(tiny, tmp_path, replica=replica)
     assert len(tries) == driver.MAX_RETREATS + 1
     good = load_model(tmp_path / "last-good.raw").network
     assert np.isfinite(good.weights.parameters).all() and good.components["output.affine"].linear.any()

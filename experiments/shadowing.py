@@ -1,0 +1,33 @@
+"""Our packages have common names, which a user's own module may take. This file imports none of them."""
+
+import importlib.util
+import sys
+from pathlib import Path
+
+# A file that tells each package from a stranger, even in a copy that is shipped with a job.
+_LANDMARKS = {
+    "components": "doctor.py",
+    "experiments": "session.py",
+    "runner": "events.py",
+    "storage": "errors.py",
+}
+
+
+def check_packages() -> None:
+    for name, landmark in _LANDMARKS.items():
+        spec = importlib.util.find_spec(name)
+        if spec and not any(
+            Path(folder, landmark).exists() for folder in spec.submodule_search_locations or ()
+        ):
+            raise ImportError(
+                f"{spec.origin} hides Descant's package `{name}`: rename it, or move it off Python's path",
+                name=name,
+            )
+
+
+def exit_if_shadowed() -> None:
+    try:
+        check_packages()
+    except ImportError as error:
+        print(f"descant: error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""Where work runs: joining Ray, placing workers, and the map over tasks."""

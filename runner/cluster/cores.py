@@ -1,0 +1,7 @@
+"""How much of this machine a process may use."""
+
+import os
+
+
+def local_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,1 @@
+"""From stored features and supervision to minibatches."""

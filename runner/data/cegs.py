@@ -1,0 +1,75 @@
+"""Minibatches from Kaldi's own chain examples."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from components.formats.supervision import Example, read_example
+from components.graph.network import Network
+from components.objectives.chain.numerator import Trellis, merge_numerators
+from components.planner.minibatch import Minibatch, input_span
+from storage.errors import blame, require
+from storage.kaldi.tables import read_table
+
+Chunk = tuple[dict[str, np.ndarray], Trellis, np.ndarray]  # inputs, numerator, derivative weights
+
+
+def _inputs(example: Example, network: Network, span: range) -> dict[str, np.ndarray]:
+    inputs = {}
+    for name in network.inputs:
+        require(name in example.inputs, f"the network has an input named {name}, and the example has none")
+        times, rows = example.inputs[name]
+        dim = network.dims[name]
+        require(
+            rows.shape[1] == dim, f"its {name} has dimension {rows.shape[1]}, and the network takes {dim}"
+        )
+        if name == "input" or len(rows) > 1:
+            first, times = span.start - (times[0] - example.times[0]), times - example.times[0]
+            require(
+                (np.diff(times) == 1).all() and first >= 0 and first + len(span) <= len(rows),
+                f"its {name} covers frames {times[0]} to {times[-1]},"
+                f" and the network needs {span[0]} to {span[-1]}",
+            )
+            rows = rows[first : first + len(span)]
+        inputs[name] = rows
+    return inputs
+
+
+def _merge(chunks: Sequence[Chunk], stride: int, derivative_weights: bool) -> Minibatch:
+    inputs, trellises, weights = zip(*chunks, strict=True)
+    frames = trellises[0].frames
+    numerators = merge_numerators(
+        trellises, frames, np.stack(weights, axis=1) if derivative_weights else None
+    )
+    stacked = {name: np.stack([own[name] for own in inputs], axis=1) for name in inputs[0]}
+    return Minibatch(len(chunks), frames, stride, stacked, numerators, len(chunks))
+
+
+def read_minibatches(
+    path: str,
+    network: Network,
+    outputs: tuple[str, ...],
+    size: int,
+    derivative_weights: bool = False,
+    allow_commands: bool = False,
+) -> Iterator[Minibatch]:
+    """Examples of one shape, `size` at a time, and then those left over."""
+    context, pdfs = network.context(outputs), network.dims["output"]
+    waiting: dict[tuple[int, ...], list[Chunk]] = {}
+    for key, example in read_table(path, read_example, allow_commands=allow_commands):
+        supervision, steps = example.supervision, np.diff(example.times)
+        with blame(f"{path}: key {key}"):
+            require(
+                supervision.pdf_count == pdfs,
+                f"the supervision has {supervision.pdf_count} pdfs and the network's output has {pdfs}",
+            )
+            stride = int(steps[0]) if len(steps) else 1
+            require(stride > 0 and (steps == stride).all(), "its output frames are not evenly spaced")
+            inputs = _inputs(example, network, input_span(context, supervision.frames, stride))
+            trellis = Trellis.from_supervision(supervision)
+        shape = stride, supervision.frames, *map(len, inputs.values())
+        waiting.setdefault(shape, []).append((inputs, trellis, example.derivative_weights))
+        if len(waiting[shape]) == size:
+            yield _merge(waiting.pop(shape), stride, derivative_weights)
+    for shape, chunks in waiting.items():
+        yield _merge(chunks, shape[0], derivative_weights)

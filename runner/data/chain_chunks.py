@@ -1,0 +1,79 @@
+"""Chunks with chain supervision. Numerators are made once, and features are never copied."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from components.backends.chain_arguments import Coefficients, Numerators
+from components.objectives.chain.numerator import Trellis, merge_numerators
+from components.objectives.chain.objective import Chain, frame_posteriors
+from components.objectives.cross_entropy import Labels
+from runner.data.chunks import ChunkSet, Cut, Group
+from runner.jobs.chain_records import decode
+from runner.jobs.chain_store import FIRST, FRAMES, UTTERANCE, load_denominator
+from storage.io.folder import Folder
+from storage.store import arrays
+from storage.store.shards import Records
+
+
+class ChainChunks(ChunkSet):
+    """Utterances shorter than every width are padded to the narrowest, and the padding gets no weight."""
+
+    def __init__(
+        self,
+        folder: Folder,
+        manifest: dict[str, Any],
+        coefficients: Coefficients,
+        derivative_weights: bool = False,
+    ) -> None:
+        self.folder, self.manifest = folder, manifest
+        self.coefficients, self.derivative_weights = coefficients, derivative_weights
+        self.stride = self.passes_per_epoch = manifest["stride"]
+        self.digest, self.notes = manifest["digest"], tuple(manifest["notes"])
+
+    def __reduce__(self) -> tuple:
+        return ChainChunks, (self.folder, self.manifest, self.coefficients, self.derivative_weights)
+
+    @cached_property
+    def _chunks(self) -> np.ndarray:
+        return arrays.read_array(self.folder / "chunks")
+
+    @cached_property
+    def _records(self) -> Records:
+        return Records.open(self.folder)
+
+    @cached_property
+    def _members(self) -> dict[int, np.ndarray]:
+        """The record numbers of each width in use."""
+        widths = np.array(self.manifest["widths"])
+        padded = widths[np.searchsorted(widths, self._chunks[:, FRAMES])]
+        return {int(width): np.flatnonzero(padded == width) for width in np.unique(padded)}
+
+    @cached_property
+    def groups(self) -> tuple[Group, ...]:  # type: ignore[override]
+        return tuple(Group(width, len(members)) for width, members in self._members.items())
+
+    @cached_property
+    def _objective(self) -> Chain:
+        return Chain(load_denominator(self.folder, self.manifest["pdf_count"]), self.coefficients)
+
+    def objective(self) -> Chain:
+        return self._objective
+
+    def cut(self, group: int, chunks: np.ndarray, live: np.ndarray, pass_number: int) -> Cut:
+        frames = self.groups[group].frames
+        numbers = self._members[frames][chunks]
+        trellises: list[Trellis | None] = [None] * len(numbers)
+        weights = np.zeros((frames, len(numbers)), np.float32)
+        for index in np.flatnonzero(live):
+            trellises[index], own = decode(self._records.blob(numbers[index]))
+            weights[: len(own), index] = own
+        numerators = merge_numerators(trellises, frames, weights if self.derivative_weights else None)
+        shift = (pass_number + self.stride // 2) % self.stride - self.stride // 2  # 0, +1, -1 for stride 3
+        rows = self._chunks[numbers].astype(np.int64)
+        starts = rows[:, FIRST] * self.stride + shift
+        return Cut(rows[:, UTTERANCE], starts, numerators, float(np.count_nonzero(live)))
+
+    def frame_labels(self, supervision: Numerators) -> Labels:
+        return frame_posteriors(supervision)

@@ -1,0 +1,52 @@
+"""What the trainer needs to know of supervision, whatever the objective: chunks that can be cut by number."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from components.objectives.base import Objective
+from components.objectives.cross_entropy import Labels
+
+
+@dataclass(frozen=True)
+class Group:
+    """The chunks of one width, numbered from 0. A minibatch is drawn from one group."""
+
+    frames: int  # of output
+    count: int
+
+
+@dataclass(frozen=True)
+class Cut:
+    """One minibatch of chunks."""
+
+    utterances: np.ndarray  # their numbers in the feature store
+    starts: np.ndarray  # the input row of each chunk's first output; it may lie outside the utterance
+    supervision: Any  # as the objective takes it
+    l2_count: float
+
+
+class ChunkSet(ABC):
+    """It travels to the workers, so it pickles small, and opens the files beside the run when first used."""
+
+    groups: tuple[Group, ...]
+    stride: int = 1  # input frames for each output frame
+    passes_per_epoch: int = 1
+    digest: str  # of the supervision, for refusing to resume on other data
+    notes: tuple[str, ...] = ()  # for the user: what was skipped or dropped, and why
+
+    @abstractmethod
+    def objective(self) -> Objective: ...
+
+    @abstractmethod
+    def cut(self, group: int, chunks: np.ndarray, live: np.ndarray, pass_number: int) -> Cut:
+        """Chunks that are not `live` only fill the minibatch up, and must get no weight.
+
+        It runs on the thread that prepares batches, and depends on its arguments alone.
+        """
+
+    @abstractmethod
+    def frame_labels(self, supervision: Any) -> Labels:
+        """A minibatch's supervision as frame posteriors, for estimating LDA."""

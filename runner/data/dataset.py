@@ -1,0 +1,96 @@
+"""Minibatches, cut from the store on the fly and prepared ahead of the step."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from components.backends.arguments import Chunks
+from components.backends.reference import Backend
+from components.planner.minibatch import Minibatch, input_span
+from runner.data.chunks import ChunkSet
+from runner.data.sampling import Draw, Sampler, scramble
+
+if TYPE_CHECKING:
+    from storage.store.reader import Store
+
+T = TypeVar("T")
+U = TypeVar("U")
+_AHEAD = 3
+
+
+@dataclass
+class Dataset:
+    """Features with their supervision, in an order. It pickles small."""
+
+    store: "Store"
+    cmvn: str
+    chunks: ChunkSet
+    minibatch_size: int
+    seed: int
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        return Sampler(self.chunks.groups, self.minibatch_size, self.seed)
+
+    @property
+    def frames_per_minibatch(self) -> float:
+        """Input frames, on average, not counting context."""
+        return self.sampler.frames_per_minibatch * self.chunks.stride
+
+    def minibatches_in(self, epochs: float) -> int:
+        return max(1, round(epochs * self.chunks.passes_per_epoch * self.sampler.per_pass))
+
+    def subset(self, frames: float) -> range:
+        """The first minibatches, up to about so many input frames and no more than one pass."""
+        return range(min(self.sampler.per_pass, max(1, round(frames / self.frames_per_minibatch))))
+
+    @cached_property
+    def _normalisers(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.store.cmvn(self.cmvn)
+
+    def minibatch(self, ops: Backend, draw: Draw, context: tuple[int, int], ivectors: bool) -> Minibatch:
+        store, stride, frames = self.store, self.chunks.stride, self.chunks.groups[draw.group].frames
+        cut = self.chunks.cut(draw.group, draw.chunks, draw.live, draw.pass_number)
+        span, size = input_span(context, frames, stride), len(draw.chunks)
+        if self.cmvn == "none":
+            offset, scale = np.zeros((size, store.dim), np.float32), np.ones((size, store.dim), np.float32)
+        else:
+            assert store.speakers is not None
+            offset, scale = (table[store.speakers[cut.utterances]] for table in self._normalisers)
+        blobs = [store.blob(utterance) for utterance in cut.utterances.tolist()]
+        inputs = {"input": ops.stage_chunks(Chunks(blobs, cut.starts + span.start, len(span), scale, offset))}
+        if ivectors:
+            luck = scramble(draw.chunks, self.seed << 32 | draw.number)
+            inputs["ivector"] = self._ivectors(cut.utterances, cut.starts, luck)
+        return Minibatch(size, frames, stride, inputs, cut.supervision, cut.l2_count)
+
+    def _ivectors(self, utterances: np.ndarray, starts: np.ndarray, luck: np.ndarray) -> np.ndarray:
+        """One for each chunk, drawn from its start onward, as a decoder might have it."""
+        from storage.codec.compressed import decode_rows
+
+        ivectors, period = self.store.ivectors, self.store.ivector_period
+        assert ivectors is not None and period
+        counts = ivectors.rows[utterances].astype(np.int64)
+        firsts = np.clip(starts // period, 0, counts - 1)
+        picks = firsts + (luck >> 1).astype(np.int64) % (counts - firsts)
+        chosen = np.empty((1, len(utterances), ivectors.dim), np.float32)
+        for index, (utterance, row) in enumerate(zip(utterances.tolist(), picks.tolist(), strict=True)):
+            decode_rows(ivectors.blob(utterance), row, chosen[:, index])
+        return chosen
+
+
+def ahead(prepare: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+    """`map`, with the next few results made on another thread while the caller works."""
+    with ThreadPoolExecutor(1, "batches") as thread:
+        coming: deque[Future[U]] = deque()
+        for item in items:
+            coming.append(thread.submit(prepare, item))
+            if len(coming) > _AHEAD:
+                yield coming.popleft().result()
+        while coming:
+            yield coming.popleft().result()

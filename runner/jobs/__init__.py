@@ -1,0 +1,1 @@
+"""Bulk work that is done once, before training: compression, and storing supervision."""

@@ -1,0 +1,110 @@
+"""Reading chain supervision, and where its utterances are cut into chunks. Lengths are in output frames."""
+
+import hashlib
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from components.formats.supervision import Supervision, read_supervision
+from runner.jobs.matching import LengthRule, Matcher, TargetTable
+from storage.errors import InputError
+from storage.kaldi.tables import read_table
+from storage.store.reader import Store
+
+LENGTH_TOLERANCE = 2  # input frames, beyond the rounding that subsampling needs
+
+
+@lru_cache(maxsize=1 << 12)
+def chunk_sizes(length: int, widths: tuple[int, ...]) -> tuple[int, ...]:
+    """Any number of the first width and at most two others. A frame left out is as bad as two repeated."""
+    fitting = [width for width in widths if width <= length]
+    if not fitting:
+        return (length,)
+    choices = []
+    for count in range(3):
+        for others in combinations_with_replacement(fitting, count):
+            fewest = max(length - sum(others), 0) // widths[0]
+            repeats = (fewest, fewest + 1) if widths[0] <= length else (0,)
+            choices += [(widths[0],) * repeat + others for repeat in repeats if repeat or others]
+    return min(choices, key=lambda sizes: max(sum(sizes) - length, 2 * (length - sum(sizes))))
+
+
+def cut_utterance(key: str, length: int, widths: tuple[int, ...]) -> list[tuple[int, np.ndarray]]:
+    """Each chunk's first frame, and its frames' derivative weights: 1 over how many chunks hold each."""
+    sizes = np.roll(chunk_sizes(length, widths), zlib.crc32(key.encode()) % 64)
+    spare, places = length - sizes.sum(), np.arange(len(sizes))
+    # Gaps go around the chunks, and overlaps only between them.
+    shifts = spare * (places + 1) // (len(sizes) + 1) if spare >= 0 else spare * places // (len(sizes) - 1)
+    firsts = np.clip(np.cumsum(sizes) - sizes + shifts, 0, length - sizes)
+    coverage = np.zeros(length, np.float32)
+    for first, size in zip(firsts, sizes, strict=True):
+        coverage[first : first + size] += 1
+    return [
+        (int(first), 1 / coverage[first : first + size]) for first, size in zip(firsts, sizes, strict=True)
+    ]
+
+
+@dataclass(frozen=True)
+class PendingChunk:
+    """A chunk whose numerator is still to be made."""
+
+    key: str
+    utterance: int
+    supervision: Supervision  # of the whole utterance
+    first: int
+    derivative_weights: np.ndarray
+
+
+def fingerprint(chunks: Sequence[PendingChunk], salt: bytes) -> str:
+    """Of all that the chunks' records depend on."""
+    digest, last = hashlib.sha256(salt), None
+    for chunk in chunks:
+        digest.update(np.array([chunk.utterance, chunk.first, len(chunk.derivative_weights)]).tobytes())
+        digest.update(chunk.derivative_weights.tobytes())
+        if (supervision := chunk.supervision) is not last:
+            for value in (supervision.weight, *vars(supervision.fst).values()):
+                digest.update(np.asarray(value).tobytes())
+        last = supervision
+    return digest.hexdigest()
+
+
+def _lengths_fit(rows: int, frames: int, stride: int) -> bool:
+    return abs(frames * stride - rows) < stride + LENGTH_TOLERANCE
+
+
+_CHAIN_LENGTHS = LengthRule(
+    _lengths_fit, ", or give chain-get-supervision the factor to train at", patience=20
+)
+
+
+def _read_supervision(table: TargetTable) -> Iterator[tuple[str, Supervision]]:
+    for key, supervision in read_table(table.name, read_supervision, allow_commands=table.allow_commands):
+        if supervision.pdf_count != table.output_dim:
+            raise InputError(
+                f"{table.name}: key {key}: the supervision has {supervision.pdf_count} pdfs and the"
+                f" network's output has {table.output_dim}: they were built from different trees,"
+                " or chain-get-supervision was given --convert-to-pdfs=false"
+            )
+        yield key, supervision
+
+
+class Cutter:
+    """Cuts the utterances that have both supervision and features."""
+
+    def __init__(self, store: Store, table: TargetTable, widths: tuple[int, ...]) -> None:
+        self.store, self.table, self.widths = store, table, widths
+        self.notes: list[str] = []  # once `chunks` has ended
+
+    def chunks(self) -> Iterator[PendingChunk]:
+        matcher, short = Matcher(self.table, _CHAIN_LENGTHS), 0
+        for key, utterance, supervision in matcher.with_store(self.store, _read_supervision(self.table)):
+            short += supervision.frames < min(self.widths)
+            for first, weights in cut_utterance(key, supervision.frames, self.widths):
+                yield PendingChunk(key, utterance, supervision, first, weights)
+        self.notes = matcher.conclude()
+        if short:
+            self.notes.append(f"padded {short} utterances that are shorter than every chunk width")

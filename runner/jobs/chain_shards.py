@@ -1,0 +1,74 @@
+"""The shards of a chain store. Tasks return their records, so a cluster needs no access to any file."""
+
+import hashlib
+import io
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+from components.formats.fst import Fst, read_fst
+from runner.cluster.tasks import TaskRunner, map_tasks
+from runner.jobs.chain_cuts import Cutter, PendingChunk, fingerprint
+from runner.jobs.chain_records import make_records
+from storage.errors import InputError, blame
+from storage.io.folder import Folder
+from storage.io.json_files import read_json, write_json
+from storage.kaldi.wire import Reader
+from storage.store import shards
+
+CHUNKS_A_SHARD = shards.SHARD_SLOTS
+
+ShardReceipt = dict[str, Any]
+
+
+class _Task(NamedTuple):
+    number: int
+    chunks: list[PendingChunk]
+    made_from: str
+
+    @property
+    def receipt_name(self) -> str:
+        return f"receipts/{self.number}.json"
+
+
+def _make(source: str, normalization: Fst, task: _Task) -> list[bytes | None]:
+    with blame(source):
+        return make_records(task.chunks, normalization)
+
+
+def _kept_receipt(folder: Folder, task: _Task) -> ShardReceipt | None:
+    with suppress(FileNotFoundError, InputError):
+        receipt, size = read_json(folder, task.receipt_name), folder.size(shards.shard_name(task.number))
+        if receipt.get("made_from") == task.made_from and receipt.get("bytes") == size:
+            return receipt
+    return None
+
+
+def _write_shard(folder: Folder, task: _Task, records: list[bytes | None]) -> ShardReceipt:
+    folder.delete(task.receipt_name)
+    locations = shards.write_shard(folder, task.number, filter(None, records))
+    kept = [chunk for chunk, record in zip(task.chunks, records, strict=True) if record]
+    receipt = {
+        "made_from": task.made_from,
+        "bytes": folder.size(shards.shard_name(task.number)),
+        "locations": locations.ravel().tolist(),
+        "chunks": [
+            n for chunk in kept for n in (chunk.utterance, chunk.first, len(chunk.derivative_weights))
+        ],
+        "rejected": [chunk.key for chunk, record in zip(task.chunks, records, strict=True) if not record],
+    }
+    write_json(folder, task.receipt_name, receipt)
+    return receipt
+
+
+def make_shards(
+    folder: Folder, cutter: Cutter, normalization: bytes, runner: TaskRunner
+) -> AbstractContextManager[Iterator[tuple[Any, ShardReceipt]]]:
+    """Make those that are missing or out of date. Every shard's receipt comes, in order."""
+    salt, remaining = hashlib.sha256(normalization).digest(), cutter.chunks()
+    groups = iter(lambda: list(islice(remaining, CHUNKS_A_SHARD)), [])
+    tasks = (_Task(number, chunks, fingerprint(chunks, salt)) for number, chunks in enumerate(groups))
+    work = partial(_make, cutter.table.name, read_fst(Reader(io.BytesIO(normalization), True)))
+    return map_tasks(runner, work, tasks, partial(_kept_receipt, folder), partial(_write_shard, folder))

@@ -1,0 +1,158 @@
+"""Building the store of chunk numerators. It is the same however the work is spread.
+
+c.N, locations, zarr.json   the records (storage/store/shards.py)
+receipts/N.json             what shard N was made from, so that an unfinished job can keep it
+chunks/                     a row for each record: utterance, first output frame, frames
+den.fst                     a copy, for workers that cannot see the chain folder
+chain.json                  the manifest, written last
+"""
+
+import hashlib
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from components.backends.chain_arguments import Denominator
+from components.formats.fst import load_fst, read_fst
+from components.objectives.chain.denominator import denominator_from_fst
+from components.rounding import ceil_div
+from runner.cluster.tasks import TaskRunner
+from runner.jobs.chain_cuts import Cutter
+from runner.jobs.chain_shards import make_shards
+from runner.jobs.matching import TargetTable
+from storage.errors import InputError, blame, require
+from storage.io.folder import Folder
+from storage.io.json_files import read_json, write_json
+from storage.io.streams import is_command, is_s3, open_input
+from storage.kaldi.specifiers import parse_rspecifier
+from storage.kaldi.wire import Reader
+from storage.store import arrays, shards
+from storage.store.reader import Store
+
+FORMAT = 1
+MANIFEST = "chain.json"
+UTTERANCE, FIRST, FRAMES = range(3)  # the columns of `chunks`
+
+MAX_WIDTHS = 16
+
+
+def read_manifest(folder: Folder) -> dict[str, Any] | None:
+    if not folder.exists(MANIFEST):
+        return None
+    manifest = read_json(folder, MANIFEST)
+    if manifest.get("format") != FORMAT:
+        raise InputError(
+            f"{folder} has format {manifest.get('format')}, and this Descant reads format {FORMAT}"
+        )
+    return manifest
+
+
+def load_denominator(folder: Folder, pdf_count: int) -> Denominator:
+    fst = load_fst(path := folder.url_of("den.fst"))
+    with blame(path):
+        return denominator_from_fst(fst, pdf_count)
+
+
+def store_supervision(
+    store: Store,
+    table: TargetTable,
+    folder: Folder,
+    graphs: Folder,
+    widths: Sequence[int],
+    runner: TaskRunner,
+) -> dict[str, Any]:
+    """Cut and normalise the supervision into `folder`, unless that is already done. Returns the manifest.
+
+    `graphs` holds den.fst and normalization.fst. `widths` count input frames, and the first is preferred.
+    """
+    frames = tuple(dict.fromkeys(ceil_div(int(width), table.stride) for width in widths))
+    require(
+        0 < len(frames) <= MAX_WIDTHS and min(frames) > 0, f"give 1 to {MAX_WIDTHS} positive chunk widths"
+    )
+    denominator = _read_graph(graphs.url_of("den.fst"), table.output_dim)
+    normalization = _read_graph(graphs.url_of("normalization.fst"), table.output_dim)
+    both = hashlib.sha256(denominator + normalization).hexdigest()
+    stamp = _stamp(table.name, both, store.digest, frames, table.stride, table.output_dim)
+    if (manifest := read_manifest(folder)) and stamp and manifest.get("stamp") == stamp:
+        return manifest
+    load_denominator(graphs, table.output_dim)  # a bad graph stops it now
+    with folder.lock():
+        return _build(folder, Cutter(store, table, frames), denominator, normalization, stamp, runner)
+
+
+def _read_graph(path: str, pdf_count: int) -> bytes:
+    with open_input(path) as stream, blame(path):
+        data = stream.read()
+        fst = read_fst(Reader(io.BytesIO(data), True))
+        require(len(fst.labels) and fst.labels.min() > 0, "expected arcs, and no epsilons")
+        require(
+            fst.labels.max() <= pdf_count,
+            f"the graph uses {fst.labels.max()} pdfs and the network's output has {pdf_count}:"
+            " they were built from different trees",
+        )
+    return data
+
+
+def _stamp(source: str, *others: object) -> str | None:
+    """Names all the inputs without parsing them. None if only reading the table can tell what it holds."""
+    is_script, name, permissive = parse_rspecifier(source)
+    if is_script or is_command(name):
+        return None
+    if is_s3(name):
+        from storage.io.s3 import stat
+
+        content: object = stat(name)
+    elif name != "-" and Path(name).is_file():
+        with Path(name).open("rb") as stream:
+            content = hashlib.file_digest(stream, "sha256").hexdigest()
+    else:
+        return None
+    return hashlib.sha256(repr((content, permissive, others)).encode()).hexdigest()
+
+
+def _build(
+    folder: Folder,
+    cutter: Cutter,
+    denominator: bytes,
+    normalization: bytes,
+    stamp: str | None,
+    runner: TaskRunner,
+) -> dict[str, Any]:
+    """Returns the manifest. The caller holds the lock."""
+    folder.delete(MANIFEST)
+    digest = hashlib.sha256(denominator + repr((cutter.widths, cutter.table.stride)).encode())
+    locations, chunks, rejected = [], [], []
+    with make_shards(folder, cutter, normalization, runner) as receipts:
+        for _, receipt in receipts:
+            digest.update(receipt["made_from"].encode())
+            locations.append(np.array(receipt["locations"], np.int64).reshape(-1, 4))
+            chunks.append(np.array(receipt["chunks"], np.int32).reshape(-1, 3))
+            rejected += receipt["rejected"]
+    table, notes = np.concatenate(chunks), cutter.notes
+    if not len(table):
+        raise InputError(
+            f"{cutter.table.name}: normalization.fst rejects all {len(rejected)} chunks:"
+            " it and the supervision were built from different trees"
+        )
+    if rejected:
+        notes.append(
+            f"dropped {len(rejected)} of {len(table) + len(rejected)} chunks that the phone language model"
+            f" rejects, such as one of {rejected[0]}"
+        )
+    shards.commit_records(folder, locations)
+    arrays.write_array(folder / "chunks", table)
+    folder.write("den.fst", denominator)
+    manifest = {
+        "format": FORMAT,
+        "stamp": stamp,
+        "digest": digest.hexdigest(),
+        "widths": sorted(cutter.widths),
+        "stride": cutter.table.stride,
+        "pdf_count": cutter.table.output_dim,
+        "notes": notes,
+    }
+    write_json(folder, MANIFEST, manifest)
+    return manifest

@@ -1,0 +1,1 @@
+"""One object for each objective, with its settings, defaults, checks, targets and finishing."""

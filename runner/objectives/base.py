@@ -1,0 +1,117 @@
+"""All that a run asks of its objective. The arithmetic of each is in `components.objectives`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from components.formats.nnet3 import Model
+from components.graph.network import Network
+from components.graph.weights import Weights
+from runner.data.chunks import ChunkSet
+from runner.jobs.matching import TargetTable
+from runner.workers.scoring import Scoring
+from storage.errors import require
+from storage.io.folder import Folder
+from storage.store.reader import Store
+
+FRAMES_PER_HOUR = 360_000
+FULL_WIDTH = 150  # input frames; beyond it, a wider chunk saves little context
+
+Scores = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What defaults are derived from. Frames are those of the input."""
+
+    frames: int  # in the corpus
+    frames_trained: float  # in the whole run
+    stride: int
+    context: int  # left and right together
+    device: str
+
+
+@dataclass(frozen=True)
+class ChunkRequest:
+    store: Store
+    table: TargetTable
+    network: Network
+    folder: Folder  # for what the objective stores
+    widths: tuple[int, ...]
+    seed: int = 0
+    address: str | None = None  # of a cluster that may do the work
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What `descant evaluate` is asked."""
+
+    model: str
+    network: Network
+    data: str
+    targets: str | None
+    cmvn: str | None
+    stride: int | None
+    device: str
+    ivector_chunk: int
+    allow_commands: bool
+    say: Callable[[str], None]
+
+
+class TrainingObjective(ABC):
+    name: ClassVar[str]  # as --objective takes it
+    output_objective: ClassVar[str] = "linear"  # what the network's output node must say
+    default_stride: ClassVar[int] = 1
+    default_dropout_schedule: ClassVar[str | None] = None
+
+    def __init__(self, settings: Any) -> None:
+        """`settings` has the objective's own section, if there is one."""
+        self.settings = settings
+
+    def check_settings(self, chosen: bool) -> None:  # noqa: B027
+        """Raise a ValueError for own settings that are missing, or that are given to another objective."""
+
+    def passes_per_epoch(self, stride: int) -> int:
+        return 1
+
+    @abstractmethod
+    def default_widths(self, workload: Workload) -> tuple[int, ...]: ...
+
+    @abstractmethod
+    def default_minibatch_size(self, workload: Workload, widths: tuple[int, ...]) -> int: ...
+
+    @abstractmethod
+    def default_rate(self, workload: Workload) -> float: ...
+
+    def trainable(self, network: Network) -> Network:
+        """The form that is trained. Its weights are laid out like those of the form that is saved."""
+        return network
+
+    def check_output(self, network: Network) -> None:
+        """The objective must suit the output, or training would run off to infinity."""
+        found = network.nodes["output"].objective
+        require(
+            found == self.output_objective,
+            f"the network's output has objective={found}, unfit for --objective {self.name}",
+        )
+
+    def transition_model(self) -> str | None:
+        """A file that holds the one that its targets were made with, if its settings name it."""
+        return None
+
+    @abstractmethod
+    def chunks(self, request: ChunkRequest) -> tuple[ChunkSet, ChunkSet]:
+        """The chunks to train on, and those to score."""
+
+    def finish(self, model: Model, weights: Weights, scoring: Scoring) -> Model:
+        """The model with whatever else a decoder needs."""
+        return model
+
+    @abstractmethod
+    def is_implied(self, network: Network) -> bool:
+        """Whether a trained network is to be evaluated by this objective, when none is named."""
+
+    @abstractmethod
+    def evaluate(self, request: Evaluation) -> Scores:
+        """The scores per output frame, and the frames' `weight`."""

@@ -1,0 +1,136 @@
+"""The objectives that have a target for each frame: cross-entropy and quadratic."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from components.checks.startup import open_backend
+from components.formats.files import for_cross_entropy
+from components.formats.nnet3 import Model
+from components.graph.network import Network
+from components.graph.weights import Weights
+from components.layers.nonlinear import LogSoftmax
+from runner.data.chunks import ChunkSet
+from runner.data.frame_chunks import DenseChunks, FrameChunks, LabelChunks
+from runner.inference.feeding import read_features
+from runner.inference.windows import WindowedInference
+from runner.jobs.frame_store import store_targets
+from runner.jobs.frame_targets import FRAME_LENGTHS, FrameTargets, read_dense_targets, read_labels
+from runner.jobs.matching import Matcher, TargetTable
+from runner.objectives.base import FULL_WIDTH, ChunkRequest, Evaluation, Scores, TrainingObjective, Workload
+from runner.workers.scoring import Scoring, per_frame
+from storage.errors import InputError, require
+
+_MIN_UPDATES = 2000  # a small corpus needs small minibatches to get this many
+_MIN_MINIBATCH_FRAMES = 128
+_MAX_MINIBATCH_FRAMES = {"cpu": 16 * FULL_WIDTH, "cuda": 64 * FULL_WIDTH}
+_RATE = 0.0015
+_SCORING_WIDTHS = (150, 100, 60)  # a forward pass gives the same at any width, so little is spent on context
+
+
+def _minibatch_frames(workload: Workload) -> float:
+    least, most = _MIN_MINIBATCH_FRAMES * workload.stride, _MAX_MINIBATCH_FRAMES[workload.device]
+    return min(max(workload.frames_trained / _MIN_UPDATES, least), most)
+
+
+class FrameObjective(TrainingObjective):
+    chunk_set: ClassVar[type[FrameChunks]]
+
+    @abstractmethod
+    def read_targets(self, table: TargetTable) -> Iterator[tuple[str, FrameTargets]]: ...
+
+    @abstractmethod
+    def score(self, rows: np.ndarray, targets: Any, span: slice) -> Scores:
+        """The sums for the output `rows`, which are the frames `span` of an utterance."""
+
+    def default_widths(self, workload: Workload) -> tuple[int, ...]:
+        """Many narrow chunks make a better gradient, but each pays for its context again."""
+        return (min(FULL_WIDTH, max(8, workload.context // 2, int(_minibatch_frames(workload) / 16))),)
+
+    def default_minibatch_size(self, workload: Workload, widths: tuple[int, ...]) -> int:
+        return max(4, 2 * round(_minibatch_frames(workload) / max(widths) / 2))
+
+    def default_rate(self, workload: Workload) -> float:
+        return _RATE
+
+    def chunks(self, request: ChunkRequest) -> tuple[ChunkSet, ChunkSet]:
+        stored = store_targets(request.store, request.table, self.read_targets(request.table), request.folder)
+        return self.chunk_set(stored, request.widths, request.seed), self.chunk_set(
+            stored, _SCORING_WIDTHS, 0
+        )
+
+    def is_implied(self, network: Network) -> bool:
+        return network.nodes["output"].objective == self.output_objective
+
+    def evaluate(self, request: Evaluation) -> Scores:
+        if not request.targets:
+            raise InputError("give --targets, or --chain-dir with a file of Kaldi's chain egs")
+        network, stride = self.trainable(request.network), request.stride or self.default_stride
+        ops = open_backend(request.device, "fp32")
+        inference = WindowedInference(network, ops, stride, "output", request.ivector_chunk)
+        utterances = read_features(
+            request.model, request.data, request.cmvn, request.allow_commands, request.say
+        )
+        table = TargetTable(request.targets, network.dims["output"], stride, request.allow_commands)
+        targets, matcher = dict(self.read_targets(table)), Matcher(table, FRAME_LENGTHS)
+        sums: Counter[str] = Counter()
+        for block in inference.blocks(matcher.with_stream(utterances, targets)):
+            own = targets[block.key]
+            rows = block.rows[: max(0, own.frames - block.first)]
+            sums.update(self.score(rows, own, slice(block.first, block.first + len(rows))))
+        for note in matcher.conclude():
+            request.say(f"note: {note}")
+        return {
+            name: float(value) for name, value in {**per_frame(dict(sums)), "weight": sums["weight"]}.items()
+        }
+
+
+class CrossEntropyTraining(FrameObjective):
+    name = "cross-entropy"
+    chunk_set = LabelChunks
+
+    def read_targets(self, table: TargetTable) -> Iterator[tuple[str, FrameTargets]]:
+        return read_labels(table)
+
+    def score(self, rows: np.ndarray, targets: Any, span: slice) -> Scores:
+        ids = targets.ids[span]
+        shares = np.ones(ids.shape) if targets.values is None else targets.values[span].astype(float)
+        return {
+            "objective": (np.take_along_axis(rows, ids, axis=1) * shares).sum(),
+            "accuracy": shares.sum(axis=1) @ (rows.argmax(axis=1) == ids[:, 0]),
+            "weight": shares.sum(),
+        }
+
+    def trainable(self, network: Network) -> Network:
+        return for_cross_entropy(network)
+
+    def check_output(self, network: Network) -> None:
+        super().check_output(network)
+        read = network.nodes["output"].input
+        assert read
+        closing = [network.components.get(network.nodes[name].component) for name in read.nodes()]
+        require(
+            closing and all(isinstance(component, LogSoftmax) for component in closing),
+            "cross-entropy needs an output with a log-softmax; did you mean --objective chain?",
+        )
+
+    def finish(self, model: Model, weights: Weights, scoring: Scoring) -> Model:
+        return replace(model, priors=scoring.priors(weights)) if model.transitions else model
+
+
+class QuadraticTraining(FrameObjective):
+    name = output_objective = "quadratic"
+    chunk_set = DenseChunks
+
+    def read_targets(self, table: TargetTable) -> Iterator[tuple[str, FrameTargets]]:
+        return read_dense_targets(table)
+
+    def score(self, rows: np.ndarray, targets: Any, span: slice) -> Scores:
+        return {
+            "objective": -0.5 * np.square(rows - targets.values[span], dtype=float).sum(),
+            "weight": len(rows),
+        }

@@ -1,0 +1,19 @@
+"""The objectives by name."""
+
+from runner.objectives.base import Evaluation, Scores, TrainingObjective
+from runner.objectives.chain import ChainTraining
+from runner.objectives.frames import CrossEntropyTraining, QuadraticTraining
+from runner.sections import Section
+from storage.errors import require
+
+# A trained model is evaluated by the first that it implies.
+OBJECTIVES: dict[str, type[TrainingObjective]] = {
+    objective.name: objective for objective in (ChainTraining, QuadraticTraining, CrossEntropyTraining)
+}
+
+
+def evaluate(request: Evaluation, settings: Section) -> Scores:
+    """`settings` has the objectives' own sections."""
+    require("output" in request.network.outputs, "the network has no output named output")
+    objectives = (objective(settings) for objective in OBJECTIVES.values())
+    return next(each for each in objectives if each.is_implied(request.network)).evaluate(request)

@@ -1,0 +1,181 @@
+"""The settings that every objective shares, in sections. Each is declared once, for flag and file alike."""
+
+import difflib
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+
+from runner.schedule import DropoutSchedule
+from storage.errors import InputError
+
+MAX_WORKERS = 4096
+
+
+def _split(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _pairs(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return value
+    if not all("=" in str(part) for part in _split(value)):
+        raise ValueError("expected PATTERN=FACTOR")
+    return dict(str(part).rsplit("=", 1) for part in _split(value))
+
+
+Widths = Annotated[
+    tuple[Annotated[int, Field(gt=0, le=10_000)], ...], BeforeValidator(_split), Field(min_length=1)
+]
+Patterns = Annotated[tuple[str, ...], BeforeValidator(_split)]
+Factors = Annotated[dict[str, Annotated[float, Field(ge=0)]], BeforeValidator(_pairs)]
+
+
+def setting(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+class Section(BaseModel):
+    """Settings that `--help` shows together. None leaves the choice to Descant."""
+
+    heading: ClassVar[str] = ""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        alias_generator=lambda name: name.replace("_", "-"),
+    )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Keys may use - or _. A mistake becomes an InputError that names the setting."""
+        try:
+            return cls.model_validate({str(key).replace("_", "-"): value for key, value in values.items()})
+        except ValidationError as error:
+            raise InputError("; ".join(_explain(each, cls) for each in error.errors())) from None
+
+
+def _explain(error: Any, section: type[Section]) -> str:
+    name, message = error["loc"][0] if error["loc"] else "", error["msg"].removeprefix("Value error, ")
+    if error["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(
+            name, [str(field.alias) for field in section.model_fields.values()], 1
+        )
+        return f"unknown setting '{name}'" + (f" (did you mean '{close[0]}'?)" if close else "")
+    if error["type"] == "missing":
+        return f"--{name} is required"
+    return f"--{name} {str(error['input'])[:80]}: {message}" if name else message
+
+
+class DataSettings(Section):
+    heading: ClassVar[str] = "Data"
+
+    train: str = setting(..., "Training features: a data folder, a store or an rspecifier.")
+    train_targets: str = setting(
+        ..., "Pdf ids, posteriors, dense targets or chain supervision, or an alignment folder."
+    )
+    valid: str | None = setting(None, "Validation features.")
+    valid_targets: str | None = setting(None, "Validation targets.")
+    out: str = setting(..., "The run folder, on a disk or at s3://. The same command resumes it.")
+    cmvn: Literal["none", "mean", "mean-var"] | None = setting(
+        None, "Default: the cmvn_opts beside --init, else mean where the data has statistics."
+    )
+    allow_commands: bool = setting(False, "Run the shell commands that scp files name.")
+
+
+class ModelSettings(Section):
+    heading: ClassVar[str] = "Model"
+
+    network: str | None = setting(None, "An xconfig, an nnet3 config or an nnet1 prototype.")
+    init: str | None = setting(None, "A trained model to fine-tune, in place of --network.")
+    transition_model: str | None = setting(
+        None, "Any model that holds one. Default: that of --chain-dir, the alignments or --init."
+    )
+    freeze: Patterns = setting((), "Components to leave as they are, such as 'tdnn1.*,tdnnf[2-5].*'.")
+    rate_scale: Factors = setting({}, "Factors for components' rates, such as 'tdnn*=0.25'.")
+    new_output_dim: int | None = setting(
+        None, "Replace the output layer of --init with one for this many pdfs.", gt=0, le=1 << 20
+    )
+
+
+class TrainingSettings(Section):
+    heading: ClassVar[str] = "Training"
+
+    objective: Literal["cross-entropy", "chain", "quadratic"] = setting("cross-entropy", "")
+    epochs: float = setting(4.0, "Passes over the data; for chain, one a frame shift.", gt=0, le=1e4)
+    chunk_width: Widths | None = setting(None, "Input frames a chunk: one width, or W,W,...")
+    minibatch_size: int | None = setting(None, "Chunks a minibatch.", gt=0, le=1 << 16)
+    frame_subsampling_factor: int | None = setting(
+        None, "Input frames an output frame. Default: 3 for chain, else 1.", gt=0, le=100
+    )
+    initial_lr: float | None = setting(None, "Kaldi's effective rate, at the start.", gt=0)
+    final_lr: float | None = setting(None, "Default: a tenth of the initial rate.", gt=0)
+    max_change: float = setting(2.0, "Limit on the norm of a whole update; 0 for none.", ge=0)
+    momentum: float = setting(0.0, "Momentum within a job.", ge=0, lt=1)
+    natural_gradient: bool = setting(True, "Use it where the components ask for it.")
+    backstitch: float = setting(0.0, "Size of the backward step, such as 0.3.", ge=0, le=1)
+    backstitch_interval: int = setting(1, "Backstitch one minibatch in this many.", gt=0)
+    proportional_shrink: float = setting(0.0, "Scale by 1 - this x rate each round.", ge=0)
+    dropout_schedule: str | None = setting(
+        None, "Proportions over the run, as in Kaldi. Default for chain: 0,0@0.20,0.3@0.50,0."
+    )
+    combine: int = setting(20, "The most models to average into the final one.", gt=0, le=1000)
+    seed: int = setting(0, "", ge=0, lt=1 << 32)
+
+    @field_validator("dropout_schedule")
+    @classmethod
+    def _check_schedule(cls, text: str | None) -> str | None:
+        if text is not None:
+            DropoutSchedule.parse(text)
+        return text
+
+
+class WorkerSettings(Section):
+    heading: ClassVar[str] = "Workers"
+
+    workers: str | None = setting(None, "N, or MIN-MAX to follow the cluster. Default: its GPUs, or 1.")
+    initial_workers: int | None = setting(None, "Start with this many, and ramp to --workers.", gt=0)
+    frames_per_round: int | None = setting(None, "Input frames a worker between averagings.", gt=0)
+    averaging: Literal["block-momentum", "plain"] = setting("block-momentum", "Kaldi's is plain.")
+    block_momentum: float | None = setting(None, "Default: 1 - 1/workers.", ge=0, lt=1)
+    device: Literal["auto", "cpu", "cuda"] = setting("auto", "auto takes GPUs if there are any.")
+    precision: Literal["fp32", "tf32", "bf16"] = setting("tf32", "Of matrix products on a GPU.")
+    gpus_per_worker: float | None = setting(None, "A fraction lets workers share a GPU.", gt=0, le=1)
+    threads: int | None = setting(None, "CPU threads a worker.", gt=0, le=1024)
+    address: str | None = setting(None, "A Ray cluster to join. Default: RAY_ADDRESS, if set.")
+    job_timeout: float | None = setting(
+        None,
+        "Seconds before a job counts as hung. Default: ten times the slowest, and 300 or more.",
+        gt=0,
+    )
+    worker_wait: float = setting(900.0, "Seconds to wait while there is no worker.", gt=0)
+
+    @field_validator("workers")
+    @classmethod
+    def _check_workers(cls, text: str | None) -> str | None:
+        if text is not None:
+            _worker_range(text)
+        return text
+
+    @property
+    def worker_range(self) -> tuple[int, int] | None:
+        return None if self.workers is None else _worker_range(self.workers)
+
+
+def _worker_range(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d{1,9})(?:\s*[-:]\s*(\d{1,9}))?\s*", text)
+    if not match or not 0 < int(match[1]) <= int(match[2] or match[1]) <= MAX_WORKERS:
+        raise ValueError(f"expected a number from 1 to {MAX_WORKERS}, or a range such as 2-8")
+    return int(match[1]), int(match[2] or match[1])
+
+
+class TrackingSettings(Section):
+    heading: ClassVar[str] = "Tracking"
+
+    tracking: bool = setting(True, "Log to MLflow: MLFLOW_TRACKING_URI, or a database in --out.")
+    experiment: str | None = setting(None, "The MLflow experiment. Default: descant.")

@@ -1,0 +1,1 @@
+"""A run: its preparation, its rounds, its checkpoints and its folder."""

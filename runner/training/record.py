@@ -1,0 +1,46 @@
+"""What run.json says of a run that is starting."""
+
+import time
+import uuid
+from dataclasses import asdict
+
+from components.graph.network import Network
+from runner.training.preparation import PreparedRun
+from runner.training.run_folder import Record
+from runner.version import code_version
+
+
+def describe_run(run: PreparedRun, network: Network, backend: str) -> Record:
+    settings, placement, earlier = run.settings, run.placement, run.earlier
+    chosen = {
+        **{name.replace("_", "-"): value for name, value in asdict(run.choices).items()},
+        "frame-subsampling-factor": settings.stride,
+        "cmvn": run.cmvn,
+        "workers": str(placement.most) if placement.least == placement.most else settings.workers,
+        "device": placement.device,
+        "threads": placement.threads,
+    }
+    given = {name: run.datasets[name] for name in ("train", "valid") if name in run.datasets}
+    digests: dict[str, str] = {}
+    for name, dataset in given.items():
+        digests |= {name: dataset.store.digest, f"{name}-targets": dataset.chunks.digest}
+    return {
+        "id": earlier["id"] if earlier else uuid.uuid4().hex,
+        "started": earlier["started"] if earlier else time.time(),
+        "version": code_version(),
+        "settings": {**settings.as_dict(), **chosen},
+        "chosen": chosen,
+        "identity": dict(run.identity),
+        "digests": digests,
+        "facts": {
+            "frames": int(given["train"].store.rows.sum()),
+            "utterances": len(given["train"].store),
+            "parameters": network.parameter_count,
+            "context": network.context(),
+            "minibatches": run.minibatches,
+            "backend": backend,
+            "cmvn-reason": run.cmvn_reason,
+        },
+        "notes": [note for dataset in given.values() for note in dataset.chunks.notes],
+        "result": None,
+    }

@@ -1,0 +1,1 @@
+"""The replicas, and the pools through which the driver reaches them."""

@@ -1,0 +1,35 @@
+"""The pool that a run's placement calls for."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from functools import partial
+
+from components.backends.devices import gpu_count
+from runner.cluster.connection import cluster_address, connect
+from runner.cluster.placement import Placement
+from runner.events import Listener, Notice, Stage
+from runner.sections import WorkerSettings
+from runner.workers.pool import LocalPool, ReplicaPool
+from runner.workers.replica import Replica, ReplicaSpec
+
+PoolOpener = Callable[[ReplicaSpec, Placement, WorkerSettings, Listener], AbstractContextManager[ReplicaPool]]
+
+
+@contextmanager
+def open_pool(
+    spec: ReplicaSpec, placement: Placement, settings: WorkerSettings, tell: Listener
+) -> Iterator[ReplicaPool]:
+    """One worker on this machine needs no Ray."""
+    address = cluster_address(settings.address)
+    if not address and placement.most == 1:
+        yield LocalPool(Replica(spec), tell)
+        return
+    if placement.expected < placement.most:
+        tell(Notice(f"{placement.expected} of up to {placement.most} workers fit now; more join as they can"))
+    tell(Stage(f"starting {placement.expected} workers"))
+    with connect(address, cpus=placement.most, gpus=gpu_count() if placement.gpus and not address else 0):
+        from runner.workers.actors import ActorPool
+
+        pool = ActorPool(partial(Replica, spec), placement, tell, settings.job_timeout, settings.worker_wait)
+        with closing(pool):
+            yield pool

@@ -1,0 +1,76 @@
+"""The workers, as the driver sees them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from components.graph.weights import Weights
+from components.training.trainer import TrainerState
+from runner.events import Listener, Notice
+from runner.workers import averaging
+from runner.workers.replica import Job, Replica, Report
+
+
+class ReplicaPool(ABC):
+    """Preconditioners belong to a job's slot and not to a worker, so any worker can run any job."""
+
+    backend = ""  # the name of what the replicas compute with
+
+    @abstractmethod
+    def ready(self) -> int:
+        """How many workers could start a job now."""
+
+    @abstractmethod
+    def train(self, start: Weights, jobs: Sequence[Job]) -> list[Report]:
+        """Run a round. Its changes and trainer states wait for `accept`."""
+
+    @abstractmethod
+    def accept(self, slots: Sequence[int]) -> Weights:
+        """Keep these slots' trainer states, and return the sum of their changes."""
+
+    @abstractmethod
+    def map(
+        self, function: Callable[..., Any], weights: Weights, arguments: Sequence[tuple[Any, ...]]
+    ) -> list[Any]:
+        """Call `function` with a replica, `weights` and each tuple of arguments."""
+
+    @abstractmethod
+    def trainer_state(self, slot: int) -> TrainerState | None: ...
+
+    @abstractmethod
+    def set_trainer_state(self, slot: int, trainer_state: TrainerState) -> None: ...
+
+
+class LocalPool(ReplicaPool):
+    """One replica in this process, which runs the jobs in turn."""
+
+    def __init__(self, replica: Replica, tell: Listener) -> None:
+        self._replica = replica
+        self.backend, warnings = self._replica.describe()
+        for warning in warnings:
+            tell(Notice(warning, "backend"))
+        self._trainer_states: dict[int, TrainerState] = {}
+        self._results: list[tuple[Report, Weights, TrainerState]] = []
+
+    def ready(self) -> int:
+        return 1
+
+    def train(self, start: Weights, jobs: Sequence[Job]) -> list[Report]:
+        self._results = [self._replica.train(start, job, self._trainer_states.get(job.slot)) for job in jobs]
+        return [report for report, _, _ in self._results]
+
+    def accept(self, slots: Sequence[int]) -> Weights:
+        results, self._results = self._results, []
+        self._trainer_states.update({slot: results[slot][2] for slot in slots})
+        return averaging.total(results[slot][1] for slot in slots)
+
+    def map(
+        self, function: Callable[..., Any], weights: Weights, arguments: Sequence[tuple[Any, ...]]
+    ) -> list[Any]:
+        return [function(self._replica, weights, *each) for each in arguments]
+
+    def trainer_state(self, slot: int) -> TrainerState | None:
+        return self._trainer_states.get(slot)
+
+    def set_trainer_state(self, slot: int, trainer_state: TrainerState) -> None:
+        self._trainer_states[slot] = trainer_state

@@ -1,0 +1,151 @@
+"""One copy of the model on one device. It knows nothing of Ray."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import numba
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from components.checks.startup import open_backend
+from components.graph.network import Network
+from components.graph.weights import Weights
+from components.objectives.outputs import KeepOutput, Kept
+from components.planner.execution import Executor
+from components.planner.minibatch import Minibatch
+from components.steps.call import Mode
+from components.training.trainer import StepSettings, Trainer, TrainerState
+from runner.data.dataset import Dataset, ahead
+from runner.data.sampling import Draw
+
+Totals = dict[str, float]
+
+
+@dataclass(frozen=True)
+class ReplicaSpec:
+    network: Network
+    datasets: Mapping[str, Dataset]  # "train"; "probe", the same data cut for scoring; and perhaps "valid"
+    device: str = "cpu"
+    precision: str = "tf32"
+    threads: int = 1
+    momentum: float = 0.0
+    natural_gradient: bool = True
+    rates: Mapping[str, float] = field(default_factory=dict)
+    backstitch_interval: int = 1
+
+
+@dataclass(frozen=True)
+class Job:
+    """One worker's part of a round. Its data and its randomness follow from the seed and `minibatches`."""
+
+    round: int
+    slot: int
+    minibatches: range
+    step: StepSettings
+    halved: bool = False  # split each minibatch in two
+
+
+@dataclass(frozen=True)
+class Report:
+    totals: Totals
+    steps: int
+    dropped: int  # updates that were not finite
+    squared_change: float  # of the parameters; not finite if anything in the model is not
+    max_change_hits: dict[str, int]
+    overall_hits: int
+    data_seconds: float
+    step_seconds: float
+
+
+def limit_threads(threads: int) -> None:
+    threadpool_limits(threads)
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+
+
+class Replica:
+    def __init__(self, spec: ReplicaSpec) -> None:
+        self.spec, self.network = spec, spec.network
+        limit_threads(spec.threads)
+        self.ops = open_backend(spec.device, spec.precision, spec.network)
+        self.objective = spec.datasets["train"].chunks.objective()
+        self._context = self.network.context(self.objective.outputs)
+        self._keep_output = KeepOutput()
+        with self.ops.active():
+            self.executor = Executor(self.network, self.ops)
+            self.trainer = Trainer(
+                self.executor, self.objective, spec.momentum, spec.natural_gradient, spec.rates
+            )
+        for dataset in spec.datasets.values():  # fails here if this machine cannot see the data
+            self._minibatch(dataset, dataset.sampler.draws(range(1))[0])
+
+    def describe(self) -> tuple[str, list[str]]:
+        """The backend's name, and what it has to warn of."""
+        return self.ops.name, self.ops.notices
+
+    def _minibatch(self, dataset: Dataset, draw: Draw) -> Minibatch:
+        return dataset.minibatch(self.ops, draw, self._context, "ivector" in self.network.inputs)
+
+    def _minibatches(self, name: str, draws: Iterable[Draw]) -> Iterator[Minibatch]:
+        return ahead(lambda draw: self._minibatch(self.spec.datasets[name], draw), draws)
+
+    def train(
+        self, start: Weights, job: Job, trainer_state: TrainerState | None
+    ) -> tuple[Report, Weights, TrainerState]:
+        """Returns the change to the model, so that what is frozen stays exact through averaging."""
+        dataset, began = self.spec.datasets["train"], time.perf_counter()
+        draws = dataset.sampler.draws(job.minibatches)
+        if job.halved:
+            draws = [half for draw in draws for half in draw.halves()]
+        rng = np.random.default_rng([dataset.seed, job.minibatches.start])
+        plain_step = replace(job.step, backstitch=0.0)
+        waited = time.perf_counter() - began
+        with self.ops.active():
+            self.executor.set_weights(Weights(start.parameters, self._without_activity(start.statistics)))
+            self.trainer.restore(trainer_state)
+            began = asked = time.perf_counter()
+            for draw, batch in zip(draws, self._minibatches("train", draws), strict=True):
+                waited += time.perf_counter() - asked
+                stitched = draw.number % self.spec.backstitch_interval == 0
+                self.trainer.step(batch, job.step if stitched else plain_step, rng)
+                asked = time.perf_counter()
+            totals = self.executor.take_totals(self.objective)
+            busy = time.perf_counter() - began - waited
+            hits, overall, dropped = self.trainer.take_counts()
+            change, trainer_state = self.executor.weights().add(start, -1.0), self.trainer.state()
+        squared = change.dot(change) if np.isfinite(change.statistics).all() else np.nan
+        return (
+            Report(totals, len(draws), dropped, squared, hits, overall, waited, busy),
+            change,
+            trainer_state,
+        )
+
+    def _without_activity(self, statistics: np.ndarray) -> np.ndarray:
+        """Self-repair should judge a unit by this job alone."""
+        statistics = statistics.copy()
+        for name, component in self.network.components.items():
+            if component.statistics_last_one_job:
+                self.network.statistics_of(name, statistics)[:] = 0
+        return statistics
+
+    def _scoring_batches(self, name: str, numbers: range) -> Iterator[Minibatch]:
+        return self._minibatches(name, self.spec.datasets[name].sampler.draws(numbers))
+
+    def score(self, weights: Weights, name: str, numbers: range, mode: Mode) -> tuple[Totals, np.ndarray]:
+        """The objective's sums, and the statistics afterwards, which CALIBRATE adds to."""
+        with self.ops.active():
+            self.executor.set_weights(weights)
+            self.executor.set_controls({})
+            for batch in self._scoring_batches(name, numbers):
+                self.executor.run(batch, self.objective, mode)
+            return self.executor.take_totals(self.objective), self.ops.to_host(self.executor.statistics)
+
+    def posterior_sums(self, weights: Weights, name: str, numbers: range) -> np.ndarray:
+        sums = np.zeros(self.network.dims["output"])
+        with self.ops.active():
+            self.executor.set_weights(weights)
+            for batch in self._scoring_batches(name, numbers):
+                kept = self.executor.run(batch, self._keep_output)
+                assert isinstance(kept, Kept)
+                sums += np.einsum("tb,tbp->p", batch.supervision.weights.sum(axis=2), np.exp(kept.fetch()))
+        return sums

@@ -1,0 +1,108 @@
+"""The map over tasks, and the jobs on it, with each way of running them. They share one Ray."""
+
+import os
+import time
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from runner.cluster.connection import connect
+from runner.cluster.tasks import Processes, RayTasks, Threads, map_tasks
+from runner.events import RunError
+from runner.jobs import chain_shards
+from runner.jobs.compress import compress
+from storage.errors import InputError, require
+from tests.runner import test_chain, test_compress
+
+
+@pytest.fixture(scope="module")
+def ray_tasks():
+    with mock.patch.dict(os.environ, PYTHONPATH=str(Path(__file__).parents[2])), connect(None, cpus=2):
+        yield RayTasks("auto")
+
+
+@pytest.fixture(params=["threads", "processes", "ray"])
+def runner(request):
+    local = {"threads": Threads(3), "processes": Processes(2)}
+    return local.get(request.param) or request.getfixturevalue("ray_tasks")
+
+
+def test_results_keep_their_order_and_finished_tasks_do_not_run(runner, tmp_path):
+    def work(number):
+        time.sleep(0.2 * (number == 1))
+        (tmp_path / str(number)).touch()
+        return number * number
+
+    with map_tasks(runner, work, range(12), {4: "earlier", 7: 0}.get, lambda task, made: -made) as results:
+        assert list(results) == [(n, {4: "earlier", 7: 0}.get(n, -n * n)) for n in range(12)]
+    assert {int(path.name) for path in tmp_path.iterdir()} == set(range(12)) - {4, 7}
+
+
+def test_only_a_window_of_tasks_is_taken(runner):
+    tasks = iter(range(1000))
+    with map_tasks(runner, abs, tasks, {}.get) as results:
+        assert next(results) == (0, 0)
+    assert next(tasks) < 10
+
+
+def test_bad_input_keeps_its_message_runs_once_and_leaves_no_task_behind(runner, tmp_path):
+    def work(number):
+        with (tmp_path / str(number)).open("a") as log:
+            log.write("began ")
+        require(number != 1, "key u1 is bad")
+        time.sleep(0.5 * (number > 1))
+        with (tmp_path / str(number)).open("a") as log:
+            log.write("ended")
+
+    with (
+        pytest.raises(InputError, match=r"^key u1 is bad$"),
+        map_tasks(runner, work, range(50), {}.get) as results,
+    ):
+        list(results)
+    left = test_chain.files(tmp_path)
+    time.sleep(0.8)
+    assert test_chain.files(tmp_path) == left and left[Path("1")] == b"began "
+
+
+def test_a_ray_task_that_keeps_failing_is_explained(ray_tasks):
+    with (
+        pytest.raises(InputError, match=r"a task failed 6 times: .*division by zero"),
+        map_tasks(ray_tasks, lambda number: 1 // number, [0], {}.get) as results,
+    ):
+        list(results)
+
+
+def test_a_process_that_dies_is_explained():
+    with (
+        pytest.raises(RunError, match="process died"),
+        map_tasks(Processes(2), lambda number: number and os.kill(os.getpid(), 9), [0, 1], {}.get) as results,
+    ):
+        list(results)
+
+
+def test_compression_retries_on_ray_and_gives_the_same_store(ray_tasks, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("storage.ingest.batches.SHARD_VALUES", 250)
+    test_compress.write("ark,scp:in.ark,in.scp", test_compress.FEATURES.items())
+    # The first time that it runs, this command kills the worker that started it.
+    command = "if mkdir crashed; then kill -9 $PPID; fi; tail -c +5 in.ark |"
+    lines = Path("in.scp").read_text().splitlines()
+    Path("crash.scp").write_text("\n".join([f"u00 {command}", *lines[1:]]))
+    compress("crash.scp", "cluster", address=ray_tasks.address, allow_commands=True)
+    test_compress.write("ark:nan.ark", [test_compress.BAD["NaN"][0]])
+    with pytest.raises(InputError, match=r"^nan\.ark: key bad: NaN"):
+        compress("nan.ark", "failed", address=ray_tasks.address)
+    assert Path("crashed").exists()
+    compress("crash.scp", "threads", allow_commands=True, local=True)
+    assert test_chain.files(Path("cluster")) == test_chain.files(Path("threads"))
+    assert test_compress.blobs("cluster") == test_compress.BLOBS
+
+
+def test_every_runner_writes_the_same_chain_store(ray_tasks, tmp_path, monkeypatch):
+    monkeypatch.setattr(chain_shards, "CHUNKS_A_SHARD", 5)
+    corpus, written = test_chain.make_corpus(tmp_path), []
+    for number, runner in enumerate([Processes(1), Processes(2), ray_tasks]):
+        test_chain.prepare(corpus, tmp_path / str(number), runner=runner)
+        written.append(test_chain.files(tmp_path / str(number)))
+    assert written[0] == written[1] == written[2]

@@ -1,0 +1,91 @@
+"""The names that programs use: today's, and those of earlier releases."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from experiments.cli import COMMANDS, main
+from runner.settings import Settings
+from runner.version import source_files
+
+ROOT = Path(__file__).parents[1]
+
+
+def python(*arguments, cwd=ROOT):
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    return subprocess.run(
+        [sys.executable, *arguments], cwd=cwd, env=environment, capture_output=True, text=True
+    )
+
+
+def printed(capsys, *arguments):
+    with pytest.raises(SystemExit) as stop:
+        main(list(arguments))
+    assert stop.value.code == 0
+    return capsys.readouterr().out
+
+
+def test_the_public_names_are_the_released_ones_and_load_on_first_use():
+    script = """
+import sys, descant
+assert "numpy" not in sys.modules
+from descant import train, AcousticModel, Store, StoreWriter, CompressedMatrix, InputError, matrix
+import components.matrix, experiments, runner, storage
+assert (train, AcousticModel, matrix) == (experiments.train, runner.AcousticModel, components.matrix)
+assert all(getattr(storage, name) is getattr(descant, name) for name in storage.__all__)
+assert not hasattr(descant, "Settings")
+"""
+    done = python("-c", script)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("own", ["storage.py", "runner/__init__.py", "components.py", "experiments.py"])
+def test_a_users_module_that_hides_ours_is_named(tmp_path, own):
+    (tmp_path / own).parent.mkdir(exist_ok=True)
+    (tmp_path / own).write_text("print('theirs')")
+    message = f"{tmp_path / own} hides Descant's package"
+    assert f"ImportError: {message}" in python("-c", "from descant import Store", cwd=tmp_path).stderr
+    for module in {"descant", "experiments"} - {own.removesuffix(".py")}:
+        done = python("-m", module, "--version", cwd=tmp_path)
+        assert (done.returncode, done.stdout) == (2, "") and done.stderr.startswith(
+            f"descant: error: {message}"
+        )
+
+
+def test_a_folder_of_data_or_a_shipped_copy_hides_nothing(tmp_path):
+    (tmp_path / "experiments").mkdir()
+    shutil.copytree(ROOT / "storage", tmp_path / "storage")
+    assert re.fullmatch(
+        r"descant \S+\+[0-9a-f]{12}\n", python("-m", "descant", "--version", cwd=tmp_path).stdout
+    )
+
+
+def test_the_version_covers_every_source_file():
+    packages = ("components", "experiments", "runner", "storage")
+    files = {
+        path for name in packages for path in (ROOT / name).rglob("*.*") if "__pycache__" not in path.parts
+    }
+    assert set(source_files(ROOT)) == {*files, ROOT / "descant.py"}
+
+
+@pytest.mark.parametrize("command", ["", *COMMANDS, "model copy"])
+def test_help_fits_80_columns(capsys, monkeypatch, command):
+    monkeypatch.setenv("COLUMNS", "80")
+    text = printed(capsys, *command.split(), "--help")
+    assert max(map(len, text.splitlines())) <= 80
+    assert not re.search(r"…|<bool|BOOL|\w-$|[a-z]\.\.\.$", text, re.MULTILINE)
+
+
+def test_help_names_every_flag_whole_under_its_heading(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    text = printed(capsys, "train", "--help")
+    for section in Settings.sections():
+        block = text.split(f"\n{section.heading}:\n")[1].split("\n\n")[0]
+        assert re.findall(r"^  --(\S+)", block, re.MULTILINE) == [
+            f.alias for f in section.model_fields.values()
+        ]
