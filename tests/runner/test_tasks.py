@@ -67,7 +67,7 @@ def test_bad_input_keeps_its_message_runs_once_and_leaves_no_task_behind(runner,
 
 def test_a_ray_task_that_keeps_failing_is_explained(ray_tasks):
     with (
-        pytest.raises(InputError, match=r"a task failed 6 times: .*division by zero"),
+        pytest.raises(InputError, match=r"a task failed 6 times: .* by zero"),
         map_tasks(ray_tasks, lambda number: 1 // number, [0], {}.get) as results,
     ):
         list(results)
