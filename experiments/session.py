@@ -20,16 +20,20 @@ def run_experiment(settings: Settings, make_tracker: Callable[..., Tracker] = Tr
         display = stack.enter_context(Display())
         tracker = stack.enter_context(make_tracker(folder, display.say)) if settings.tracking else None
 
+        started = False
+
         def listen(event: Event) -> None:
+            nonlocal started
             display(event)
             if isinstance(event, Started):
+                started = True
                 folder.write("settings.yaml", settings_yaml(event.run["settings"]))
                 stack.callback(_write_report, folder)  # also of a run that fails
                 if tracker:
                     tracker.start()
 
         run = train(settings, listen)
-        if not folder.exists("report.html"):
+        if not started and not folder.exists("report.html"):
             stack.callback(_write_report, folder)
         if tracker:
             tracker.start()  # a finished run may still have to catch up

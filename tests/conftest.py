@@ -2,10 +2,15 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from components.backends.devices import ask_driver
+from experiments.cli import main
 
 pytest_plugins = ["tests.training"]
 
@@ -13,6 +18,8 @@ settings.register_profile(
     "quick", derandomize=True, max_examples=50, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+PATH_WITHOUT_KALDI = os.pathsep.join([str(Path(sys.executable).parent), os.defpath])
 
 
 def unavailable(reason):
@@ -55,10 +62,9 @@ def descant():
     """Runs the command in a process of its own, with no Kaldi on PATH, and checks its exit status."""
 
     def run(*arguments, status=0, env=None, **options):
-        path = os.pathsep.join([str(Path(sys.executable).parent), os.defpath])
         done = subprocess.run(
             [sys.executable, "-m", "experiments", *map(str, arguments)],
-            env={**os.environ, "PATH": path, **(env or {})},
+            env={**os.environ, "PATH": PATH_WITHOUT_KALDI, **(env or {})},
             **{"capture_output": True, "text": True, "timeout": 600, **options},
         )
         assert done.returncode == status, done.stderr
@@ -66,3 +72,33 @@ def descant():
         return done
 
     return run
+
+
+@pytest.fixture
+def descant_inline(capfd):
+    """The same in this process, which saves seconds of start-up."""
+
+    def run(*arguments, status=0, cwd="."):
+        capfd.readouterr()
+        with (
+            chdir(cwd),
+            mock.patch.dict(os.environ, PATH=PATH_WITHOUT_KALDI),
+            pytest.raises(SystemExit) as stop,
+        ):
+            main([str(word) for word in arguments])
+        done = subprocess.CompletedProcess(arguments, stop.value.code, *capfd.readouterr())
+        assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="module", autouse=True)
+def children_without_cupy(request, tmp_path_factory):
+    """As in a plain install. zarr imports CuPy wherever it is found, which costs each process a second."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name != "cuda" and not ask_driver()[0]:
+            folder = tmp_path_factory.mktemp("hidden")
+            (folder / "cupy.py").write_text("raise ModuleNotFoundError('No module named cupy')")
+            patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+        yield

@@ -1,4 +1,4 @@
-"""The components. Importing a module registers its types in `base.TYPES`, so all are imported here."""
+"""The components. Importing a module registers its types in `TYPES`, so all are imported here."""
 
 import importlib
 import pkgutil

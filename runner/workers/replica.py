@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-import numba
 import numpy as np
 from threadpoolctl import threadpool_limits
 
@@ -59,6 +58,8 @@ class Report:
 
 
 def limit_threads(threads: int) -> None:
+    import numba  # here, since the settings import this module, and `--help` should be quick
+
     threadpool_limits(threads)
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
 

@@ -36,7 +36,7 @@ def assert_mirrors(client, run, out):
     assert run.info.status == "FINISHED"
 
 
-def test_one_run_goes_on_through_a_resume(tiny, tmp_path, descant):
+def test_one_run_goes_on_through_a_resume(tiny, tmp_path, descant_inline):
     import mlflow
 
     uri, long = f"sqlite:///{tmp_path}/mlflow.db", {"frames_per_round": 6000, "epochs": 20}
@@ -46,9 +46,11 @@ def test_one_run_goes_on_through_a_resume(tiny, tmp_path, descant):
         database = tmp_path / "mlflow.db"
         wait_until(lambda: database.exists() and b"layer_change" in database.read_bytes())
         end_tree(driver.pid)
-    assert json.loads(descant("info", tmp_path, "--json").stdout)["status"] == "unfinished"
+    assert json.loads(descant_inline("info", tmp_path, "--json").stdout)["status"] == "unfinished"
     # Few and large rounds make the rest quick to log.
-    done = descant("train", *flags(tiny, out=tmp_path, tracking=True, **{**long, "frames_per_round": 10**6}))
+    done = descant_inline(
+        "train", *flags(tiny, out=tmp_path, tracking=True, **{**long, "frames_per_round": 10**6})
+    )
     assert f"mlflow ui --backend-store-uri {uri}" in done.stderr and "arning" not in done.stderr
 
     client = mlflow.MlflowClient(uri)
@@ -68,11 +70,11 @@ def test_one_run_goes_on_through_a_resume(tiny, tmp_path, descant):
     assert not list((tmp_path / "mlflow-artifacts").rglob("*.pkl"))
 
 
-def test_a_kill_while_the_database_is_made_loses_nothing(tiny, tmp_path, descant):
+def test_a_kill_while_the_database_is_made_loses_nothing(tiny, tmp_path, descant_inline):
     import mlflow
 
     out = tmp_path / "run"
-    descant("train", *flags(tiny, out=out))
+    descant_inline("train", *flags(tiny, out=out))
 
     def is_half_migrated():
         """Wherever the database is being built, this table tells that its first migration has begun."""
@@ -81,7 +83,7 @@ def test_a_kill_while_the_database_is_made_loses_nothing(tiny, tmp_path, descant
     with running_descant("track", out, env={"TMPDIR": str(tmp_path)}):
         wait_until(is_half_migrated)
     assert not (out / "mlflow.db").exists()
-    descant("track", out)
+    descant_inline("track", out)
     client = mlflow.MlflowClient(f"sqlite:///{out}/mlflow.db")
     assert_mirrors(client, only_run(client), out)
 
@@ -130,7 +132,7 @@ def mlflow_server(folder, port):
         yield
 
 
-def test_a_hung_server_costs_nothing_and_catches_up_later(tiny, tmp_path, descant, monkeypatch, capfd):
+def test_a_hung_server_costs_nothing_and_catches_up_later(tiny, tmp_path, descant_inline, monkeypatch, capfd):
     import mlflow
 
     out = tmp_path / "run"
@@ -144,16 +146,16 @@ def test_a_hung_server_costs_nothing_and_catches_up_later(tiny, tmp_path, descan
             partial(tracking.Tracker, patience=1.0),
         )
     assert run["result"]["finished"] > began and "descant track" in capfd.readouterr().err
-    assert "cannot be reached" in descant("track", out, status=1).stderr  # now nothing listens
+    assert "cannot be reached" in descant_inline("track", out, status=1).stderr  # now nothing listens
 
     with mlflow_server(tmp_path, port):
-        descant("track", out)
-        descant("track", out)
+        descant_inline("track", out)
+        descant_inline("track", out)
         client = mlflow.MlflowClient(uri)
         assert_mirrors(client, logged := only_run(client, "it's ours"), out)
         assert {"model", "report.html", "metrics.jsonl"} <= {
             a.path for a in client.list_artifacts(logged.info.run_id)
         }
 
-        descant("compress", tiny["train"], tmp_path / "store", "--tracking")
+        descant_inline("compress", tiny["train"], tmp_path / "store", "--tracking")
         assert only_run(client).data.metrics["utterances"] == 36

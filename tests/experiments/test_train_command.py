@@ -162,7 +162,7 @@ def test_bad_experiment_files(tmp_path, text, message):
         load_settings(written(tmp_path / "e.yaml", text), REQUIRED)
 
 
-def test_the_run_folder_and_what_is_printed(tiny, tmp_path, descant):
+def test_the_run_folder_and_what_is_printed(tiny, tmp_path, descant, descant_inline):
     out = tmp_path / "<b>run & 1"
     done = descant("train", *flags(tiny, out=out, chunk_width=None, minibatch_size=None, epochs=1))
     assert "cmvn mean (the data has cmvn.scp)" in done.stderr and "\x1b" not in done.stderr
@@ -178,10 +178,24 @@ def test_the_run_folder_and_what_is_printed(tiny, tmp_path, descant):
     report = (out / "report.html").read_text()
     assert report.count("<svg") >= 6 and "&lt;b&gt;run &amp; 1" in report and "<b>" not in report
     assert not re.search(r"<script|<link|(src|href)=\"(?!#|data:)", report)
-    info = json.loads(descant("info", out, "--json").stdout)
+    info = json.loads(descant_inline("info", out, "--json").stdout)
     assert (info["status"], info["rounds"]) == ("finished", len(metrics(out)))
-    assert json.loads(descant("info", out / "final.raw", "--json").stdout)["left_context"] == 2
-    assert "utterances: 36" in descant("info", out / "data/train").stdout
+    assert json.loads(descant_inline("info", out / "final.raw", "--json").stdout)["left_context"] == 2
+    assert "utterances: 36" in descant_inline("info", out / "data/train").stdout
+
+
+def test_the_report_is_drawn_once_and_again_only_if_it_is_lost(tiny, tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(
+        "experiments.report.write_report", lambda out: drawn.append(out.write("report.html", b""))
+    )
+    settings = merged(tiny, out=tmp_path, epochs=0.2)
+    for _ in range(2):
+        experiments.train(**settings)
+        assert len(drawn) == 1
+    (tmp_path / "report.html").unlink()
+    experiments.train(**settings)
+    assert len(drawn) == 2
 
 
 def test_a_terminal_gets_a_live_line(tiny, tmp_path):
@@ -223,12 +237,12 @@ train(json.loads(sys.argv[1]), sys.argv[2], pace=every_round)
 
 
 @pytest.mark.parametrize("place", ["disk", "s3"])
-def test_a_killed_driver_resumes_to_the_same_bytes(tiny, tmp_path, descant, request, place):
+def test_a_killed_driver_resumes_to_the_same_bytes(tiny, tmp_path, descant_inline, request, place):
     out, settings = tmp_path / "run", merged(tiny, epochs=15, frames_per_round=1500)
     train(settings, tmp_path / "unbroken")
     if place == "s3":
         bucket = open_folder(request.getfixturevalue("s3"))
-        descant("compress", tiny["train"], bucket / "features")
+        descant_inline("compress", tiny["train"], bucket / "features")
         bucket.write("pdf.ark.gz", gzip.compress(Path(tiny["train-targets"]).read_bytes()))
         out, settings = (
             bucket / "run",
@@ -241,7 +255,7 @@ def test_a_killed_driver_resumes_to_the_same_bytes(tiny, tmp_path, descant, requ
     with running_descant(*arguments) as driver:
         wait_until(lambda: len(metrics(out)) > reached or driver.poll() is not None)
         end_tree(driver.pid)
-    descant(*arguments)
+    descant_inline(*arguments)
     assert model_digest(out) == model_digest(tmp_path / "unbroken")
     assert_data_used_once(out)
     assert len((open_folder(out) / "checkpoints").names()) == 1

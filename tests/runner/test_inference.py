@@ -81,8 +81,8 @@ def test_an_hour_long_utterance_is_never_held_whole(tmp_path):
     )
 
 
-def test_compute_matches_kaldi_and_pipes_into_its_decoder(kaldi, descant, fsdd, tmp_path):
-    descant("compute", "nnet/final.mdl", "dev", f"ark:{tmp_path}/ours", "--use-priors")
+def test_compute_matches_kaldi_and_pipes_into_its_decoder(kaldi, descant_inline, fsdd, tmp_path):
+    descant_inline("compute", "nnet/final.mdl", "dev", f"ark:{tmp_path}/ours", "--use-priors")
     kaldi(f"nnet3-compute --use-gpu=no --use-priors=true nnet/final.mdl '{FEATURES}' ark:{tmp_path}/theirs")
     assert_same_matrices(tmp_path / "ours", tmp_path / "theirs")
     piped = kaldi(
@@ -95,9 +95,9 @@ def test_compute_matches_kaldi_and_pipes_into_its_decoder(kaldi, descant, fsdd, 
     assert piped.stdout == own.stdout != ""
 
 
-def test_compute_with_ivectors_and_subsampling_matches_kaldi(kaldi, descant, corpora, tmp_path):
+def test_compute_with_ivectors_and_subsampling_matches_kaldi(kaldi, descant_inline, corpora, tmp_path):
     options = "--frame-subsampling-factor=3", "--frames-per-chunk=51"
-    descant(
+    descant_inline(
         "compute",
         "chain/final.mdl",
         "dev",
@@ -114,18 +114,18 @@ def test_compute_with_ivectors_and_subsampling_matches_kaldi(kaldi, descant, cor
     assert_same_matrices(tmp_path / "ours", tmp_path / "theirs")
 
 
-def test_evaluate_matches_kaldi(kaldi, descant, fsdd):
+def test_evaluate_matches_kaldi(kaldi, descant_inline, fsdd):
     scores = json.loads(
-        descant("evaluate", "nnet/final.mdl", "dev", "--targets", "dev/pdf.ark", "--json").stdout
+        descant_inline("evaluate", "nnet/final.mdl", "dev", "--targets", "dev/pdf.ark", "--json").stdout
     )
     assert [scores["objective"], scores["accuracy"]] == pytest.approx(
         kaldi_scores(kaldi, "nnet/final.mdl"), abs=1e-5
     )
 
 
-def test_evaluate_scores_chain_models(descant, corpora):
+def test_evaluate_scores_chain_models(descant_inline, corpora):
     def score(*arguments):
-        done = descant(
+        done = descant_inline(
             "evaluate", "chain/final.mdl", *arguments, "--chain-dir", "chain", "--json", cwd=corpora / "an4"
         )
         return json.loads(done.stdout)
@@ -154,7 +154,7 @@ def test_every_form_of_labels_gives_the_same_targets(kaldi, fsdd, tmp_path, form
         assert (posteriors[key].values == 1).all() and targets.values is None
 
 
-def test_soft_posteriors_train_and_score(tiny, tmp_path, descant):
+def test_soft_posteriors_train_and_score(tiny, tmp_path, descant_inline):
     def soften(source, path):
         rows = ((key, own.ids[:, 0]) for key, own in read_labels(TargetTable(source, 72)))
         path.write_text(
@@ -166,7 +166,7 @@ def test_soft_posteriors_train_and_score(tiny, tmp_path, descant):
         f"{split}_targets": soften(tiny[f"{split}-targets"], tmp_path / split) for split in ("train", "valid")
     }
     result = train(tiny, tmp_path / "run", **soft)["result"]
-    evaluated = descant(
+    evaluated = descant_inline(
         "evaluate",
         tmp_path / "run/final.raw",
         tmp_path / "run/data/valid",
@@ -201,8 +201,8 @@ def test_dense_targets_with_the_quadratic_objective(tiny, tmp_path):
     assert -0.01 < result["result"]["valid_objective"] <= 0
 
 
-def test_real_speech_trains_to_a_model_that_kaldi_decodes(kaldi, descant, fsdd, tmp_path):
-    descant(
+def test_real_speech_trains_to_a_model_that_kaldi_decodes(kaldi, descant_inline, fsdd, tmp_path):
+    descant_inline(
         *(
             "train",
             "--network",

@@ -18,7 +18,7 @@ from tests.runner import test_chain, test_compress
 
 @pytest.fixture(scope="module")
 def ray_tasks():
-    with mock.patch.dict(os.environ, PYTHONPATH=str(Path(__file__).parents[2])), connect(None, cpus=2):
+    with mock.patch.dict(os.environ), connect(None, cpus=2):
         yield RayTasks("auto")
 
 

@@ -1,4 +1,4 @@
-// Natural gradient for all layers at once. components/natural_gradient.py has the mathematics and the names.
+// Natural gradient for all layers at once. components/backends/natural_gradient.py has the mathematics and the names.
 #include "jacobi.cuh"
 
 // A preconditioner.
