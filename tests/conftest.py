@@ -9,7 +9,6 @@ from unittest import mock
 import pytest
 from hypothesis import HealthCheck, settings
 
-from components.backends.devices import ask_driver
 from experiments.cli import main
 
 pytest_plugins = ["tests.training"]
@@ -91,14 +90,3 @@ def descant_inline(capfd):
         return done
 
     return run
-
-
-@pytest.fixture(scope="module", autouse=True)
-def children_without_cupy(request, tmp_path_factory):
-    """As in a plain install. zarr imports CuPy wherever it is found, which costs each process a second."""
-    with pytest.MonkeyPatch.context() as patch:
-        if request.path.parent.name != "cuda" and not ask_driver()[0]:
-            folder = tmp_path_factory.mktemp("hidden")
-            (folder / "cupy.py").write_text("raise ModuleNotFoundError('No module named cupy')")
-            patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
-        yield

@@ -1,6 +1,6 @@
 """Groups and one-chunk arrays. zarr reads them, from files that a Folder hands it.
 
-They are written directly, because importing zarr would add a tenth to a half to a compression job
+They are written directly, because importing zarr would add a tenth to a compression job
 (docs/store-format.md). zarr's own stores are not used, since they read a lost chunk as zeros.
 """
 
@@ -14,6 +14,7 @@ import numpy as np
 from storage.errors import InputError, require
 from storage.io.folder import Folder
 from storage.io.json_files import write_json
+from storage.store.zarr_import import import_zarr
 
 METADATA = "zarr.json"
 _LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
@@ -67,9 +68,7 @@ def describe_byte_records(folder: Folder, count: int, per_shard: int) -> None:
 
 
 def _load(folder: Folder, name: str) -> Any:
-    from zarr.buffer import cpu
-
-    return cpu.Buffer.from_bytes(folder.read(name))
+    return import_zarr().buffer.cpu.Buffer.from_bytes(folder.read(name))
 
 
 @contextmanager
@@ -84,21 +83,17 @@ def read_attributes(folder: Folder) -> dict[str, Any] | None:
     """Of the group or array that the folder is. None if it is neither."""
     if not folder.exists(METADATA):
         return None
-    import zarr
-
     files = {METADATA: _load(folder, METADATA)}
     with _name_damage(folder.url_of(METADATA)):
-        return dict(zarr.open(files, mode="r", zarr_format=3).attrs)
+        return dict(import_zarr().open(files, mode="r", zarr_format=3).attrs)
 
 
 def read_array(folder: Folder) -> np.ndarray:
     """A read-only array, with its checksum verified."""
-    import zarr
-
     try:
         files = {METADATA: _load(folder, METADATA)}
         with _name_damage(folder):
-            stored = zarr.open_array(files, mode="r", zarr_format=3)
+            stored = import_zarr().open_array(files, mode="r", zarr_format=3)
             if stored.size:
                 require(stored.chunks == stored.shape, f"{folder} is damaged")
                 chunk = stored.metadata.encode_chunk_key((0,) * stored.ndim)

@@ -3,6 +3,8 @@ import multiprocessing
 import pickle
 import re
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -177,3 +179,17 @@ def test_a_store_of_format_1_still_opens_and_a_later_format_is_refused(tmp_path)
     (tmp_path / "zarr.json").write_text(json.dumps(manifest))
     with pytest.raises(InputError, match="upgrade"):
         Store(tmp_path)
+
+
+def test_opening_a_store_loads_no_cupy_and_zarr_can_still_reach_it(tmp_path):
+    (tmp_path / "cupy.py").write_text("from numpy import array, asarray, ndarray")
+    script = f"""
+import sys
+sys.path.insert(0, {str(tmp_path)!r})
+from storage import Store
+Store({write(str(tmp_path / "store")).url!r})
+assert "zarr" in sys.modules and "cupy" not in sys.modules
+from zarr.buffer import gpu
+assert len(gpu.Buffer.create_zero_length()) == 0 and sys.modules["cupy"].__file__.startswith(sys.path[0])
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)

@@ -1,0 +1,34 @@
+"""Importing zarr without CuPy, which it would load wherever it is installed, at four times its own cost."""
+
+import importlib
+import importlib.util
+import sys
+import threading
+from types import ModuleType
+from typing import Any
+
+_importing = threading.Lock()
+
+
+class _DeferredCupy(ModuleType):
+    """What zarr is given. A program that does use zarr on a GPU reaches the real CuPy through it."""
+
+    def __getattr__(self, name: str) -> Any:
+        self.withdraw()
+        return getattr(importlib.import_module("cupy"), name)
+
+    def withdraw(self) -> None:
+        if sys.modules.get("cupy") is self:
+            del sys.modules["cupy"]
+
+
+def import_zarr() -> Any:
+    deferred = _DeferredCupy("cupy")
+    with _importing:
+        if "zarr" not in sys.modules and "cupy" not in sys.modules and importlib.util.find_spec("cupy"):
+            sys.modules["cupy"] = deferred
+        try:
+            import zarr.buffer
+        finally:
+            deferred.withdraw()
+    return zarr
