@@ -75,7 +75,7 @@ def descant():
 
 @pytest.fixture
 def descant_inline(capfd):
-    """The same in this process, which saves seconds of start-up."""
+    """The same in this process, which is quicker. pytest keeps warnings and logs out of its stderr."""
 
     def run(*arguments, status=0, cwd="."):
         capfd.readouterr()

@@ -74,10 +74,7 @@ class BlockAffine(Updatable):
             )
 
     def forward(self, call: LayerCall, x: Array, y: Array) -> None:
-        call.memo = call.parameters
-        if x.dtype != call.parameters.dtype:  # a GEMM takes two of a kind
-            call.memo = call.scratch(call.parameters.shape, x.dtype)
-            call.ops.scaled_copy(call.memo, call.parameters)
+        call.memo = call.operand(call.parameters)
         call.ops.set_rows(rows(y), matrix.col_range(call.memo, self.columns, 1))
         for inputs, weights, outputs in self._by_block(x, call.memo, y):
             call.ops.gemm(outputs, inputs, weights.T, beta=1.0)

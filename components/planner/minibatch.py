@@ -19,10 +19,7 @@ class Minibatch:
     inputs: Mapping[str, Any]
     supervision: Any = None
     l2_count: float = 0.0  # the N that L2 is multiplied by
-    extra_context: tuple[int, int] = (
-        0,
-        0,
-    )  # frames of input beyond the network's context, for optional reads
+    extra_context: tuple[int, int] = (0, 0)  # input frames beyond the context, for optional reads
 
     @property
     def constant_inputs(self) -> tuple[str, ...]:

@@ -68,6 +68,14 @@ class LayerCall:
         self._held.append(self.arena.take(shape, dtype or self.ops.dtype))
         return self._held[-1]
 
+    def operand(self, matrix: Array) -> Array:
+        """`matrix` in the activations' type, since a GEMM takes two of a kind."""
+        if matrix.dtype == self.ops.activation_dtype:
+            return matrix
+        rounded = self.scratch(matrix.shape, self.ops.activation_dtype)
+        self.ops.scaled_copy(rounded, matrix)
+        return rounded
+
     def assign(self, target: Array, function: Callable[..., Array], *arguments: Any) -> None:
         """Record target = function(*arguments), which is plain array code that never waits for the device.
 

@@ -36,9 +36,8 @@ class Preconditioners:
         for name in names:
             if estimations := network.components[name].row_estimations():
                 self.sides[name] = [Preconditioner(ops, each) for each in estimations]
-        self.all = [
-            side for sides in self.sides.values() for side in sides if side
-        ]  # as checkpoints have them
+        # In the order that checkpoints have them.
+        self.all = [side for sides in self.sides.values() for side in sides if side]
         self._by_period = {side.estimation.period: side.estimation for side in self.all}
 
     def periods_due(self, step: int) -> frozenset[int]:

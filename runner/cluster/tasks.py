@@ -91,11 +91,13 @@ class Processes(TaskRunner):
         import loky
 
         processes, started = self.processes or loky.cpu_count(), count()
-        executor = loky.ProcessPoolExecutor(processes)
+        executor = None  # making one already starts a helper process
 
         def start(task: Any) -> Callable[[], Any]:
+            nonlocal executor
             if processes == 1 or not next(started):
                 return partial(work, task)
+            executor = executor or loky.ProcessPoolExecutor(processes)
             return executor.submit(work, task).result
 
         try:
@@ -103,7 +105,8 @@ class Processes(TaskRunner):
         except BrokenExecutor as error:
             raise RunError(f"a task's process died: {error}") from None
         finally:
-            executor.shutdown(kill_workers=True)
+            if executor:
+                executor.shutdown(kill_workers=True)
 
 
 @dataclass(frozen=True)

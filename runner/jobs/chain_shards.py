@@ -1,21 +1,18 @@
 """The shards of a chain store. Tasks return their records, so a cluster needs no access to any file."""
 
-import hashlib
-import io
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from components.formats.fst import Fst, read_fst
+from components.formats.fst import Fst
 from runner.cluster.tasks import TaskRunner, map_tasks
 from runner.jobs.chain_cuts import Cutter, PendingChunk, fingerprint
 from runner.jobs.chain_records import make_records
 from storage.errors import InputError, blame
 from storage.io.folder import Folder
 from storage.io.json_files import read_json, write_json
-from storage.kaldi.wire import Reader
 from storage.store import shards
 
 CHUNKS_A_SHARD = shards.SHARD_SLOTS
@@ -64,11 +61,14 @@ def _write_shard(folder: Folder, task: _Task, records: list[bytes | None]) -> Sh
 
 
 def make_shards(
-    folder: Folder, cutter: Cutter, normalization: bytes, runner: TaskRunner
+    folder: Folder, cutter: Cutter, normalization: Fst, salt: bytes, runner: TaskRunner
 ) -> AbstractContextManager[Iterator[tuple[Any, ShardReceipt]]]:
-    """Make those that are missing or out of date. Every shard's receipt comes, in order."""
-    salt, remaining = hashlib.sha256(normalization).digest(), cutter.chunks()
+    """Make those that are missing or out of date. Every shard's receipt comes, in order.
+
+    `salt` is a digest of `normalization`, so that another graph outdates every shard.
+    """
+    remaining = cutter.chunks()
     groups = iter(lambda: list(islice(remaining, CHUNKS_A_SHARD)), [])
     tasks = (_Task(number, chunks, fingerprint(chunks, salt)) for number, chunks in enumerate(groups))
-    work = partial(_make, cutter.table.name, read_fst(Reader(io.BytesIO(normalization), True)))
+    work = partial(_make, cutter.table.name, normalization)
     return map_tasks(runner, work, tasks, partial(_kept_receipt, folder), partial(_write_shard, folder))

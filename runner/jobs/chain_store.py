@@ -11,13 +11,13 @@ import hashlib
 import io
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from components.backends.chain_arguments import Denominator
-from components.formats.fst import load_fst, read_fst
-from components.objectives.chain.denominator import denominator_from_fst
+from components.formats.fst import Fst, load_fst, read_fst
+from components.objectives.chain.denominator import check_pdf_labels, denominator_from_fst
 from components.rounding import ceil_div
 from runner.cluster.tasks import TaskRunner
 from runner.jobs.chain_cuts import Cutter
@@ -37,6 +37,11 @@ MANIFEST = "chain.json"
 UTTERANCE, FIRST, FRAMES = range(3)  # the columns of `chunks`
 
 MAX_WIDTHS = 16
+
+
+class _Graph(NamedTuple):
+    data: bytes
+    fst: Fst
 
 
 def read_manifest(folder: Folder) -> dict[str, Any] | None:
@@ -74,26 +79,22 @@ def store_supervision(
     )
     denominator = _read_graph(graphs.url_of("den.fst"), table.output_dim)
     normalization = _read_graph(graphs.url_of("normalization.fst"), table.output_dim)
-    both = hashlib.sha256(denominator + normalization).hexdigest()
+    both = hashlib.sha256(denominator.data + normalization.data).hexdigest()
     stamp = _stamp(table.name, both, store.digest, frames, table.stride, table.output_dim)
     if (manifest := read_manifest(folder)) and stamp and manifest.get("stamp") == stamp:
         return manifest
-    load_denominator(graphs, table.output_dim)  # a bad graph stops it now
+    with blame(graphs.url_of("den.fst")):
+        denominator_from_fst(denominator.fst, table.output_dim)  # a bad graph stops it now
     with folder.lock():
-        return _build(folder, Cutter(store, table, frames), denominator, normalization, stamp, runner)
+        return _build(folder, Cutter(store, table, frames), denominator.data, normalization, stamp, runner)
 
 
-def _read_graph(path: str, pdf_count: int) -> bytes:
+def _read_graph(path: str, pdf_count: int) -> _Graph:
     with open_input(path) as stream, blame(path):
         data = stream.read()
         fst = read_fst(Reader(io.BytesIO(data), True))
-        require(len(fst.labels) and fst.labels.min() > 0, "expected arcs, and no epsilons")
-        require(
-            fst.labels.max() <= pdf_count,
-            f"the graph uses {fst.labels.max()} pdfs and the network's output has {pdf_count}:"
-            " they were built from different trees",
-        )
-    return data
+        check_pdf_labels(fst, pdf_count)
+    return _Graph(data, fst)
 
 
 def _stamp(source: str, *others: object) -> str | None:
@@ -117,7 +118,7 @@ def _build(
     folder: Folder,
     cutter: Cutter,
     denominator: bytes,
-    normalization: bytes,
+    normalization: _Graph,
     stamp: str | None,
     runner: TaskRunner,
 ) -> dict[str, Any]:
@@ -125,7 +126,8 @@ def _build(
     folder.delete(MANIFEST)
     digest = hashlib.sha256(denominator + repr((cutter.widths, cutter.table.stride)).encode())
     locations, chunks, rejected = [], [], []
-    with make_shards(folder, cutter, normalization, runner) as receipts:
+    salt = hashlib.sha256(normalization.data).digest()
+    with make_shards(folder, cutter, normalization.fst, salt, runner) as receipts:
         for _, receipt in receipts:
             digest.update(receipt["made_from"].encode())
             locations.append(np.array(receipt["locations"], np.int64).reshape(-1, 4))

@@ -10,7 +10,8 @@ from components.graph.network import Network
 from components.graph.weights import Weights
 from runner.data.chunks import ChunkSet
 from runner.jobs.matching import TargetTable
-from runner.workers.scoring import Scoring
+from runner.workers.replica import Totals
+from runner.workers.scoring import Scoring, per_frame
 from storage.errors import require
 from storage.io.folder import Folder
 from storage.store.reader import Store
@@ -19,6 +20,11 @@ FRAMES_PER_HOUR = 360_000
 FULL_WIDTH = 150  # input frames; beyond it, a wider chunk saves little context
 
 Scores = dict[str, float]
+
+
+def reported(totals: Totals) -> Scores:
+    """Each sum per frame, and then the frames' weight."""
+    return {name: float(value) for name, value in {**per_frame(totals), "weight": totals["weight"]}.items()}
 
 
 @dataclass(frozen=True)

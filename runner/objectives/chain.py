@@ -31,10 +31,10 @@ from runner.objectives.base import (
     Scores,
     TrainingObjective,
     Workload,
+    reported,
 )
 from runner.sections import Section, setting
 from runner.workers.replica import Replica, ReplicaSpec
-from runner.workers.scoring import per_frame
 from storage.errors import require
 from storage.io.folder import Folder
 from storage.io.locations import open_folder
@@ -135,7 +135,7 @@ class ChainTraining(TrainingObjective):
         totals, _ = replica.score(network.weights, "train", range(dataset.sampler.per_pass), Mode.TEST)
         for note in chunks.notes:
             request.say(f"note: {note}")
-        return {**per_frame(totals), "weight": totals["weight"]}
+        return reported(totals)
 
     def evaluate_cegs(
         self, network: Network, ops: Backend, path: str, allow_commands: bool = False

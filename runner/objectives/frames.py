@@ -21,8 +21,16 @@ from runner.inference.windows import WindowedInference
 from runner.jobs.frame_store import store_targets
 from runner.jobs.frame_targets import FRAME_LENGTHS, FrameTargets, read_dense_targets, read_labels
 from runner.jobs.matching import Matcher, TargetTable
-from runner.objectives.base import FULL_WIDTH, ChunkRequest, Evaluation, Scores, TrainingObjective, Workload
-from runner.workers.scoring import Scoring, per_frame
+from runner.objectives.base import (
+    FULL_WIDTH,
+    ChunkRequest,
+    Evaluation,
+    Scores,
+    TrainingObjective,
+    Workload,
+    reported,
+)
+from runner.workers.scoring import Scoring
 from storage.errors import InputError, require
 
 _MIN_UPDATES = 2000  # a small corpus needs small minibatches to get this many
@@ -84,9 +92,7 @@ class FrameObjective(TrainingObjective):
             sums.update(self.score(rows, own, slice(block.first, block.first + len(rows))))
         for note in matcher.conclude():
             request.say(f"note: {note}")
-        return {
-            name: float(value) for name, value in {**per_frame(dict(sums)), "weight": sums["weight"]}.items()
-        }
+        return reported(dict(sums))
 
 
 class CrossEntropyTraining(FrameObjective):

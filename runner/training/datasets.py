@@ -30,7 +30,7 @@ def open_features(
     source: str, folder: Folder, network: Network, settings: Settings, resuming: bool, tell: Listener
 ) -> Store:
     """The store that `source` is, or that it is compressed into once."""
-    if not is_store(source):
+    if not (is_stored := is_store(source)):
         tell(Stage(f"compressing {source}"))
         options = {"allow_commands": settings.allow_commands, "address": settings.address}
         had_store = is_store(folder.url)
@@ -40,7 +40,7 @@ def open_features(
             if resuming or not had_store:
                 raise
             compress(source, folder.url, overwrite=True, **options)  # type: ignore[arg-type]
-    store = Store(source if is_store(source) else folder)
+    store = Store(source if is_stored else folder)
     check_features(network, source, store.dim, store.ivectors.dim if store.ivectors else None)
     return store
 

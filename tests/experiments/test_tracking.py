@@ -36,7 +36,7 @@ def assert_mirrors(client, run, out):
     assert run.info.status == "FINISHED"
 
 
-def test_one_run_goes_on_through_a_resume(tiny, tmp_path, descant_inline):
+def test_one_run_goes_on_through_a_resume(tiny, tmp_path, descant, descant_inline):
     import mlflow
 
     uri, long = f"sqlite:///{tmp_path}/mlflow.db", {"frames_per_round": 6000, "epochs": 20}
@@ -48,9 +48,7 @@ def test_one_run_goes_on_through_a_resume(tiny, tmp_path, descant_inline):
         end_tree(driver.pid)
     assert json.loads(descant_inline("info", tmp_path, "--json").stdout)["status"] == "unfinished"
     # Few and large rounds make the rest quick to log.
-    done = descant_inline(
-        "train", *flags(tiny, out=tmp_path, tracking=True, **{**long, "frames_per_round": 10**6})
-    )
+    done = descant("train", *flags(tiny, out=tmp_path, tracking=True, **{**long, "frames_per_round": 10**6}))
     assert f"mlflow ui --backend-store-uri {uri}" in done.stderr and "arning" not in done.stderr
 
     client = mlflow.MlflowClient(uri)

@@ -81,6 +81,12 @@ def test_a_process_that_dies_is_explained():
         list(results)
 
 
+def test_a_lone_task_makes_no_process_pool(monkeypatch):
+    monkeypatch.delattr("loky.ProcessPoolExecutor")
+    with map_tasks(Processes(2), lambda _: os.getpid(), [0], {}.get) as results:
+        assert list(results) == [(0, os.getpid())]
+
+
 def test_compression_retries_on_ray_and_gives_the_same_store(ray_tasks, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("storage.ingest.batches.SHARD_VALUES", 250)

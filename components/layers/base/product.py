@@ -158,16 +158,8 @@ class Multiply(Step):
         if call.preconditioning:
             call.measured_rows = measured.length * measured.batch
 
-    def _operand(self, matrix: Array) -> Array:
-        """`matrix` in the activations' type, since a GEMM takes two of a kind."""
-        if matrix.dtype == self.ops.activation_dtype:
-            return matrix
-        rounded = self.call.scratch(matrix.shape, self.ops.activation_dtype)
-        self.ops.scaled_copy(rounded, matrix)
-        return rounded
-
     def forward(self) -> None:
-        self.call.memo = self._operand(self.call.parameters)
+        self.call.memo = self.call.operand(self.call.parameters)
         self.spliced.multiply(self.output.data, self.call.memo)
 
     def backward(self, dy: Array) -> None:
@@ -189,10 +181,10 @@ class Multiply(Step):
         along = self.arena.take((spliced.length, spliced.batch, side.rank))
         spliced.sum_squares(side.energy)
         for _ in range(plan.starting * (3 if self.call.measured_rows > side.rank else 1)):
-            spliced.multiply(along, self._operand(side.basis))
+            spliced.multiply(along, self.call.operand(side.basis))
             spliced.correlate(side.product, along)
             self.ops.refresh([(side, self.call.measured_rows)])
-        spliced.multiply(along, self._operand(side.basis))
+        spliced.multiply(along, self.call.operand(side.basis))
         self.ops.gemm(side.gram, rows(along).T, rows(along), precise=True)
         if plan.refreshing:
             spliced.correlate(side.product, along)

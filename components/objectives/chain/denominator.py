@@ -9,13 +9,18 @@ from storage.errors import require
 _MIXING_STEPS = 100
 
 
-def denominator_from_fst(fst: Fst, pdf_count: int) -> Denominator:
-    require(len(fst.labels) and fst.labels.min() > 0, "a denominator graph must have arcs, and no epsilons")
+def check_pdf_labels(fst: Fst, pdf_count: int) -> None:
+    """Of den.fst or normalization.fst, whose labels are pdf ids plus one."""
+    require(len(fst.labels) and fst.labels.min() > 0, "expected arcs, and no epsilons")
     require(
         fst.labels.max() <= pdf_count,
         f"the graph uses {fst.labels.max()} pdfs and the network's output has {pdf_count}:"
         " they were built from different trees",
     )
+
+
+def denominator_from_fst(fst: Fst, pdf_count: int) -> Denominator:
+    check_pdf_labels(fst, pdf_count)
     require(min(fst.costs.min(), fst.finals.min()) > -30, "the graph's weights are not probabilities")
     probabilities = np.exp(-fst.costs.astype(np.float64))
     indexes = (np.ascontiguousarray(a, np.int32) for a in (fst.sources, fst.targets, fst.labels - 1))
