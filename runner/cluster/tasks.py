@@ -142,7 +142,8 @@ class RayTasks(TaskRunner):
                 # More tasks than CPUs keeps the cluster busy, and lets one that scales itself grow.
                 yield Launcher(start, self.at_once or 2 * int(ray.cluster_resources().get("CPU", 0)) + 2)
             finally:
-                for reference in running:
+                # Ray can abort this process if a task is cancelled just as its outcome arrives.
+                for reference in ray.wait(list(running), num_returns=len(running), timeout=0)[1]:
                     ray.cancel(reference)
                 if running:
                     ray.wait(list(running), num_returns=len(running), timeout=_CANCEL_SECONDS)

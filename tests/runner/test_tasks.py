@@ -73,6 +73,23 @@ def test_a_ray_task_that_keeps_failing_is_explained(ray_tasks):
         list(results)
 
 
+def test_only_ray_tasks_that_have_not_ended_are_cancelled(ray_tasks):
+    import ray
+
+    def work(number):
+        for _ in range(600 * number):
+            time.sleep(0.1)
+        raise OSError("no disk")
+
+    with (
+        mock.patch.object(ray, "cancel", wraps=ray.cancel) as cancel,
+        pytest.raises(InputError, match="no disk"),
+        map_tasks(ray_tasks, work, [0, 1], {}.get) as results,
+    ):
+        list(results)
+    assert cancel.call_count == 1
+
+
 def test_a_process_that_dies_is_explained():
     with (
         pytest.raises(RunError, match="process died"),
