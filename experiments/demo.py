@@ -11,9 +11,10 @@ import numpy as np
 from scipy.fft import dct
 from scipy.ndimage import gaussian_filter1d
 
-from experiments.config import load_settings, settings_yaml
+from experiments.config import load_settings, settings_yaml, write_settings
 from runner.settings import Settings
 from storage.errors import InputError
+from storage.io.folder import SCRATCH_MARK
 from storage.io.local_folder import LocalFolder
 from storage.io.locations import open_folder
 from storage.kaldi.tables import TableWriter
@@ -63,8 +64,8 @@ def write_data_folder(folder: Path, name: str, speakers: int, utterances: int, s
                 utt2spk.append(f"{key} {speaker}\n")
                 labels.append(f"{key} {' '.join(map(str, ids))}\n")
             cmvn.write(speaker, statistics)
-    (folder / "utt2spk").write_text("".join(utt2spk))
-    (folder / "pdf.ark").write_text("".join(labels))
+    open_folder(folder).write("utt2spk", "".join(utt2spk).encode())
+    open_folder(folder).write("pdf.ark", "".join(labels).encode())
 
 
 def make_demo(out: str, tracking: bool) -> Settings:
@@ -72,14 +73,18 @@ def make_demo(out: str, tracking: bool) -> Settings:
         raise InputError("the demo needs a local folder with no comma in its path")
     root = folder.path
     corpus, experiment = root / "synthetic-corpus", root / "experiment.yaml"
-    if not (corpus / "README").exists():
-        if experiment.exists():
-            raise InputError(f"{experiment} is not the demo's; choose another --out")
+    own = folder / corpus.name
+    if not own.exists("README") or own.read("README") != _ABOUT.encode():
+        if experiment.exists() or (own.names() and not own.exists(SCRATCH_MARK)):
+            raise InputError(
+                f"{experiment if experiment.exists() else corpus} is not the demo's; choose another --out"
+            )
+        own.write(SCRATCH_MARK, b"")
         print(f"making a synthetic corpus in {corpus}", file=sys.stderr)
         write_data_folder(corpus / "train", "train", speakers=16, utterances=25, seed=1)
         write_data_folder(corpus / "dev", "dev", speakers=4, utterances=8, seed=2)
-        (corpus / "network.xconfig").write_text(NETWORK)
-        (corpus / "README").write_text(_ABOUT)
+        own.write("network.xconfig", NETWORK.encode())
+        own.write("README", _ABOUT.encode())
     settings = {
         "network": corpus / "network.xconfig",
         "train": corpus / "train",
@@ -88,8 +93,7 @@ def make_demo(out: str, tracking: bool) -> Settings:
         "valid-targets": corpus / "dev/pdf.ark",
         "out": root,
     }
-    experiment.write_bytes(
-        settings_yaml({**{n: str(path) for n, path in settings.items()}, "workers": 2, "epochs": 3})
-    )
+    values = {**{name: str(path) for name, path in settings.items()}, "workers": 2, "epochs": 3}
+    write_settings(folder, experiment.name, values, replaces=settings_yaml(values))
     print(f"running: descant train {experiment}", file=sys.stderr)
     return load_settings(experiment, {"tracking": tracking})

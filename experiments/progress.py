@@ -8,7 +8,7 @@ from typing import Any, Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from runner.events import Event, Notice, RoundDone, Stage, Started
+from runner.events import Event, Notice, RoundDone, Stage, Started, Working
 from runner.objectives.base import FRAMES_PER_HOUR
 
 _SECONDS_BETWEEN_LINES = 5.0
@@ -37,6 +37,15 @@ def describe_scores(record: dict[str, Any], split: str) -> str:
         return ""
     accuracy = record.get(f"{split}_accuracy")
     return f"{split} {objective:.4f}" + ("" if accuracy is None else f" ({accuracy:.1%})")
+
+
+def _describe_work(work: Working) -> str:
+    if not work.total:
+        return f"{work.text}: {work.done:,} utterances"
+    left = timedelta(seconds=round(work.seconds * max(work.total / max(work.done, 1) - 1, 0)))
+    return f"{work.text}: {work.done:,} of {work.total:,} utterances" + f", {left} left" * (
+        work.seconds > 1 and work.done > 1
+    )
 
 
 class Display:
@@ -71,7 +80,10 @@ class Display:
             self.say(f"{'warning' if event.fault else 'note'}: {event.text}")
         elif isinstance(event, Stage):
             self._show(event.text, always=True)
+        elif isinstance(event, Working):
+            self._show(_describe_work(event), always=False)
         elif isinstance(event, Started):
+            self._rounds, self._shown = 0, 0.0
             resumed = [f"resuming at round {event.first_round}, {event.progress:.0%} done"] * (
                 event.first_round > 0
             )

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from experiments.config import settings_yaml
+from experiments.config import settings_yaml, write_settings
+from experiments.pages import may_replace
 from experiments.progress import Display
 from experiments.tracking import Tracker
-from runner.events import Event, Started
+from runner.events import Event, Listener, Notice, Started
 from runner.settings import Settings
 from runner.training.run import train
-from runner.training.run_folder import Record
+from runner.training.run_folder import Record, read_run
 from storage.io.folder import Folder
 from storage.io.locations import open_folder
 
@@ -20,27 +21,34 @@ def run_experiment(settings: Settings, make_tracker: Callable[..., Tracker] = Tr
         display = stack.enter_context(Display())
         tracker = stack.enter_context(make_tracker(folder, display.say)) if settings.tracking else None
 
-        started = False
+        started, earlier = False, read_run(folder)
+        unsigned = settings_yaml(earlier["settings"]) if earlier else b""  # as format 1 wrote it
 
         def listen(event: Event) -> None:
             nonlocal started
             display(event)
-            if isinstance(event, Started):
+            if isinstance(event, Started) and not started:
                 started = True
-                folder.write("settings.yaml", settings_yaml(event.run["settings"]))
-                stack.callback(_write_report, folder)  # also of a run that fails
+                if not write_settings(folder, "settings.yaml", event.run["settings"], unsigned):
+                    display(Notice("settings.yaml is yours, and is left as it is; run.json has the settings"))
+                stack.callback(_write_report, folder, display)  # also of a run that fails
                 if tracker:
                     tracker.start()
 
         run = train(settings, listen)
-        if not started and not folder.exists("report.html"):
-            stack.callback(_write_report, folder)
+        if not folder.exists("settings.yaml"):
+            write_settings(folder, "settings.yaml", run["settings"])
+        if not started and not (earlier and earlier["result"] and folder.exists("report.html")):
+            stack.callback(_write_report, folder, display)
         if tracker:
             tracker.start()  # a finished run may still have to catch up
     return run
 
 
-def _write_report(folder: Folder) -> None:
-    from experiments.report import write_report
+def _write_report(folder: Folder, tell: Listener) -> None:
+    from experiments.pages.report import write_report
 
-    write_report(folder)
+    if not may_replace(folder, "report.html"):
+        tell(Notice("report.html is yours, and is left as it is"))
+    else:
+        write_report(folder)

@@ -1,5 +1,6 @@
 """What the driver announces. The display, metrics.jsonl and MLflow are listeners."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,16 @@ class Stage:
     """Work outside the rounds has begun."""
 
     text: str
+
+
+@dataclass(frozen=True)
+class Working:
+    """How far a stage has got."""
+
+    text: str
+    done: int  # utterances
+    total: int | None
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -37,8 +48,28 @@ class Checkpointing:
     """The rounds so far are about to become permanent, so their records must be too."""
 
 
-Event = Stage | Notice | Started | RoundDone | Checkpointing
+Event = Stage | Working | Notice | Started | RoundDone | Checkpointing
 Listener = Callable[[Event], None]
+Meter = Callable[[int], None]  # takes the utterances done so far
+
+_SECONDS_BETWEEN_READINGS = 0.5
+
+
+def no_meter(done: int) -> None:
+    pass
+
+
+def begin_stage(tell: Listener, text: str, total: int | None = None) -> Meter:
+    tell(Stage(text))
+    began, due = time.monotonic(), 0.0
+
+    def meter(done: int) -> None:
+        nonlocal due
+        if (now := time.monotonic()) >= due:
+            due = now + _SECONDS_BETWEEN_READINGS
+            tell(Working(text, done, total, now - began))
+
+    return meter
 
 
 class RunError(Exception):

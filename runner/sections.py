@@ -11,6 +11,9 @@ from runner.schedule import DropoutSchedule
 from storage.errors import InputError
 
 MAX_WORKERS = 4096
+LARGEST = 1e30  # well inside float32
+_LARGEST_COUNT = 10**18
+_RATE = {"ge": 1 / LARGEST, "le": LARGEST}
 
 
 def _split(value: Any) -> Any:
@@ -31,7 +34,7 @@ Widths = Annotated[
     tuple[Annotated[int, Field(gt=0, le=10_000)], ...], BeforeValidator(_split), Field(min_length=1)
 ]
 Patterns = Annotated[tuple[str, ...], BeforeValidator(_split)]
-Factors = Annotated[dict[str, Annotated[float, Field(ge=0)]], BeforeValidator(_pairs)]
+Factors = Annotated[dict[str, Annotated[float, Field(ge=0, le=LARGEST)]], BeforeValidator(_pairs)]
 
 
 def setting(default: Any, description: str, **limits: Any) -> Any:
@@ -69,6 +72,8 @@ def _explain(error: Any, section: type[Section]) -> str:
         return f"unknown setting '{name}'" + (f" (did you mean '{close[0]}'?)" if close else "")
     if error["type"] == "missing":
         return f"--{name} is required"
+    if limit := next((v for k, v in error.get("ctx", {}).items() if k in ("ge", "gt", "le", "lt")), None):
+        message = re.sub(r"\S+$", f"{limit:.10g}", message)
     return f"--{name} {str(error['input'])[:80]}: {message}" if name else message
 
 
@@ -83,16 +88,25 @@ class DataSettings(Section):
     valid_targets: str | None = setting(None, "Validation targets.")
     out: str = setting(..., "The run folder, on a disk or at s3://. The same command resumes it.")
     cmvn: Literal["none", "mean", "mean-var"] | None = setting(
-        None, "Default: the cmvn_opts beside --init, else mean where the data has statistics."
+        None, "Default: as the folder of --init says, else mean where the data has statistics."
     )
     allow_commands: bool = setting(False, "Run the shell commands that scp files name.")
+    allow_other_ivectors: bool = setting(False, "Go on although final.ie.id differs between the inputs.")
+    allow_wild_values: bool = setting(False, "Go on although some features are far larger than the rest.")
+
+    @field_validator("train", "train_targets", "out")
+    @classmethod
+    def _check_named(cls, text: str) -> str:
+        if not text.strip():
+            raise ValueError("it is empty; is a shell variable unset?")
+        return text
 
 
 class ModelSettings(Section):
     heading: ClassVar[str] = "Model"
 
     network: str | None = setting(None, "An xconfig, an nnet3 config or an nnet1 prototype.")
-    init: str | None = setting(None, "A trained model to fine-tune, in place of --network.")
+    init: str | None = setting(None, "A trained model or its folder, to fine-tune in place of --network.")
     transition_model: str | None = setting(
         None, "Any model that holds one. Default: that of --chain-dir, the alignments or --init."
     )
@@ -111,20 +125,23 @@ class TrainingSettings(Section):
     chunk_width: Widths | None = setting(None, "Input frames a chunk: one width, or W,W,...")
     minibatch_size: int | None = setting(None, "Chunks a minibatch.", gt=0, le=1 << 16)
     frame_subsampling_factor: int | None = setting(
-        None, "Input frames an output frame. Default: 3 for chain, else 1.", gt=0, le=100
+        None, "Input frames an output frame. Default: as --init says, else 3 for chain, else 1.", gt=0, le=100
     )
-    initial_lr: float | None = setting(None, "Kaldi's effective rate, at the start.", gt=0)
-    final_lr: float | None = setting(None, "Default: a tenth of the initial rate.", gt=0)
-    max_change: float = setting(2.0, "Limit on the norm of a whole update; 0 for none.", ge=0)
+    initial_lr: float | None = setting(None, "Kaldi's effective rate, at the start.", **_RATE)
+    final_lr: float | None = setting(None, "Default: a tenth of the initial rate.", **_RATE)
+    max_change: float = setting(2.0, "Limit on the norm of a whole update; 0 for none.", ge=0, le=LARGEST)
     momentum: float = setting(0.0, "Momentum within a job.", ge=0, lt=1)
     natural_gradient: bool = setting(True, "Use it where the components ask for it.")
     backstitch: float = setting(0.0, "Size of the backward step, such as 0.3.", ge=0, le=1)
-    backstitch_interval: int = setting(1, "Backstitch one minibatch in this many.", gt=0)
+    backstitch_interval: int = setting(1, "Backstitch one minibatch in this many.", gt=0, le=_LARGEST_COUNT)
     proportional_shrink: float = setting(0.0, "Scale by 1 - this x rate each round.", ge=0)
     dropout_schedule: str | None = setting(
         None, "Proportions over the run, as in Kaldi. Default for chain: 0,0@0.20,0.3@0.50,0."
     )
     combine: int = setting(20, "The most models to average into the final one.", gt=0, le=1000)
+    allow_worse: bool = setting(
+        False, "Save the final model even if it is worse than the start or the last rounds."
+    )
     seed: int = setting(0, "", ge=0, lt=1 << 32)
 
     @field_validator("dropout_schedule")
@@ -139,13 +156,17 @@ class WorkerSettings(Section):
     heading: ClassVar[str] = "Workers"
 
     workers: str | None = setting(None, "N, or MIN-MAX to follow the cluster. Default: its GPUs, or 1.")
-    initial_workers: int | None = setting(None, "Start with this many, and ramp to --workers.", gt=0)
-    frames_per_round: int | None = setting(None, "Input frames a worker between averagings.", gt=0)
+    initial_workers: int | None = setting(
+        None, "Start with this many, and ramp to --workers.", gt=0, le=_LARGEST_COUNT
+    )
+    frames_per_round: int | None = setting(
+        None, "Input frames a worker between averagings.", gt=0, le=_LARGEST_COUNT
+    )
     averaging: Literal["block-momentum", "plain"] = setting("block-momentum", "Kaldi's is plain.")
     block_momentum: float | None = setting(None, "Default: 1 - 1/workers.", ge=0, lt=1)
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "auto takes GPUs if there are any.")
     precision: Literal["fp32", "tf32", "bf16"] = setting("tf32", "Of matrix products on a GPU.")
-    gpus_per_worker: float | None = setting(None, "A fraction lets workers share a GPU.", gt=0, le=1)
+    gpus_per_worker: float | None = setting(None, "A fraction lets workers share a GPU.", ge=1e-4, le=1)
     threads: int | None = setting(None, "CPU threads a worker.", gt=0, le=1024)
     address: str | None = setting(None, "A Ray cluster to join. Default: RAY_ADDRESS, if set.")
     job_timeout: float | None = setting(

@@ -29,8 +29,8 @@ class Settings(
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         complaints = {
-            "give either --network or --init": (self.network is None) == (self.init is None),
-            "--valid and --valid-targets go together": (self.valid is None) != (self.valid_targets is None),
+            "give either --network or --init": bool(self.network) == bool(self.init),
+            "--valid and --valid-targets go together": bool(self.valid) != bool(self.valid_targets),
             "--new-output-dim needs --init": self.new_output_dim and not self.init,
             "--backstitch cannot be combined with --momentum": self.backstitch and self.momentum,
             "--block-momentum has no meaning with plain averaging": self.block_momentum

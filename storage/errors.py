@@ -1,11 +1,16 @@
-"""The one exception that means "fix your input", as opposed to a bug in Descant."""
+"""The exception that means "fix your input", as opposed to a bug in Descant."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 
 class InputError(Exception):
     """A bad file, setting or request. The command line prints the message and exits 2."""
+
+
+class DamageError(InputError):
+    """What Descant stored is missing or fails its check. A disk or a server that fails is not damage."""
 
 
 def require(condition: object, complaint: str) -> None:
@@ -21,3 +26,14 @@ def blame(place: object) -> Iterator[None]:
     except InputError as error:
         error.args = (f"{place}: {error}",)
         raise
+
+
+@contextmanager
+def name_full_disk(place: object) -> Iterator[None]:
+    """For scratch files, whose disk is not that of the file that they are for."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise InputError(f"cannot write in {place}: {error.strerror}; TMPDIR moves it") from error

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from components.backends.memory import host_memory
 from components.backends.reference import Backend
 from components.matrix.arrays import Array
 from components.rounding import round_up
@@ -25,6 +26,7 @@ class Arena:
     def __init__(self, ops: Backend, debug: bool = False) -> None:
         self.ops, self.debug = ops, debug
         self._slabs: list[Array] = []
+        self._used: dict[int, int] = {}  # of each slab, the most that was ever taken
         self._free: list[tuple[int, int, int]] = []  # slab, start, stop; sorted
         self._taken: dict[int, tuple[Array, tuple[int, int, int]]] = {}
         self._constants: dict[tuple[str, bytes], Array] = {}
@@ -46,6 +48,7 @@ class Arena:
             fits = [(len(self._slabs) - 1, 0, len(self._slabs[-1]))]
             self._free += fits
         slab, start, stop = min(fits, key=lambda span: span[2] - span[1])
+        self._note_use(slab, start + rounded)
         self._free.remove((slab, start, stop))
         if start + rounded < stop:
             bisect.insort(self._free, (slab, start + rounded, stop))
@@ -53,6 +56,12 @@ class Arena:
         self._taken[id(buffer)] = buffer, (slab, start, start + rounded)
         self._poison(buffer)
         return buffer
+
+    def _note_use(self, slab: int, stop: int) -> None:
+        if stop > self._used.get(slab, 0):
+            self._used[slab] = stop
+            if self.ops.xp is np and sum(self._used.values()) > host_memory():
+                raise MemoryError
 
     def release(self, buffer: Array) -> None:
         """No operation recorded after this may use the buffer."""

@@ -3,7 +3,9 @@
 import ctypes
 import importlib.util
 import logging
+import os
 import sys
+import tempfile
 from typing import TYPE_CHECKING
 
 from storage.errors import InputError
@@ -44,6 +46,12 @@ def gpu_count() -> int:
     return count
 
 
+def _find_kernel_cache() -> None:
+    """CuPy cannot be imported unless it can make its cache, which is in the home folder by default."""
+    if "CUPY_CACHE_DIR" not in os.environ and not os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111
+        os.environ["CUPY_CACHE_DIR"] = tempfile.mkdtemp(prefix="descant-kernels-")
+
+
 def open_device() -> "Device":
     count, cuda = ask_driver()
     if not count:
@@ -55,6 +63,7 @@ def open_device() -> "Device":
         raise InputError(f"--device cuda needs CuPy; {_remedy(cuda)}")
     from components.backends.cuda.device import Device
 
+    _find_kernel_cache()
     try:
         return Device()
     except (ImportError, RuntimeError) as error:

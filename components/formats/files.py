@@ -10,6 +10,7 @@ from typing import BinaryIO
 import numpy as np
 
 from components.formats import config, xconfig
+from components.formats.model_folder import model_file
 from components.formats.nnet1 import export as nnet1_export
 from components.formats.nnet1 import model as nnet1
 from components.formats.nnet1 import prototype as nnet1_prototype
@@ -45,7 +46,7 @@ def _head(data: bytes) -> str:
 
 
 def read_network_text(path: str | Path) -> str:
-    with open_input(path) as stream, blame(path):
+    with open_input(path, "an xconfig, an nnet3 config or an nnet1 prototype") as stream, blame(path):
         data = stream.read(MAX_CONFIG_BYTES + 1)
         head = _head(data)
         is_model = data.startswith(b"\0B") or (head.startswith("<") and not _is_prototype(head))
@@ -117,13 +118,18 @@ def _write(model: Model, stream: BinaryIO, binary: bool) -> None:
 
 
 def load_model(path: str | Path) -> Model:
-    with open_named_input(str(path)) as stream, blame(path):
+    """From a file, or from a folder that holds one."""
+    path = model_file(str(path))
+    with open_named_input(path, expected="a model") as stream, blame(path):
         return parse_model(stream)
 
 
 def load_transition_model(path: str | Path) -> TransitionModel:
     """From any file that begins with one: a GMM, an nnet3 .mdl, or 0.trans_mdl."""
-    with open_named_input(str(path)) as stream, blame(path):
+    with (
+        open_named_input(str(path), expected="a file such as final.mdl or 0.trans_mdl") as stream,
+        blame(path),
+    ):
         return TransitionModel.read(Reader.open(stream))
 
 

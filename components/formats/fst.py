@@ -40,7 +40,7 @@ class Fst:
 
 
 def load_fst(path: str | Path) -> Fst:
-    with open_input(path) as stream, blame(path):
+    with open_input(path, "an FST") as stream, blame(path):
         return read_fst(Reader(stream, True))
 
 

@@ -20,6 +20,7 @@ from storage.kaldi.wire import Reader, Writer
 class Model:
     network: Network
     transitions: TransitionModel | None = None  # None for a raw model
+    # An edit of the network can leave priors that no longer fit its output. Kaldi keeps them too.
     priors: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
     nnet1: bool = False  # whether its file is nnet1's, which holds neither of the two above
 
@@ -40,8 +41,6 @@ def read_model(reader: Reader) -> Model:
     reader.expect("<Priors>")
     with blame("<Priors>"):
         priors = VECTOR.read(reader)
-        outputs = network.dims.get("output")
-        require(len(priors) in (0, outputs), f"there are {len(priors)}, for {outputs} outputs")
         require(priors.min(initial=0) >= 0, "one is negative")
     network.context()  # refuses a model that could not be written again
     return Model(network, transitions, priors)

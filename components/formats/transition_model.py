@@ -1,5 +1,6 @@
 """Kaldi's transition model: carried into final.mdl unchanged, and used to turn alignments into pdf ids."""
 
+import hashlib
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -49,8 +50,20 @@ class TransitionModel:
             require(len(pdfs) <= len(self.log_probs), "the transition model is inconsistent")
         return np.array(pdfs, np.int32)
 
+    def structure(self) -> str:
+        """A digest of what the transition ids mean. Training changes only their probabilities."""
+        shapes = {
+            phone: [
+                (state.forward_class, state.self_loop_class, [to for to, _ in state.transitions])
+                for state in topology.states
+            ]
+            for topology in self.topologies
+            for phone in topology.phones
+        }
+        return hashlib.sha256(repr((sorted(shapes.items()), self.tuples.tolist())).encode()).hexdigest()
+
     @property
-    def _is_hmm(self) -> bool:
+    def is_hmm(self) -> bool:
         return all(s.forward_class == s.self_loop_class for t in self.topologies for s in t.states)
 
     @classmethod
@@ -77,7 +90,7 @@ class TransitionModel:
         writer.token("<Topology>")
         (self._write_binary_topologies if writer.binary else self._write_text_topologies)(writer)
         writer.token("</Topology>")
-        name, width = ("Triples", 3) if self._is_hmm else ("Tuples", 4)
+        name, width = ("Triples", 3) if self.is_hmm else ("Tuples", 4)
         writer.token(f"<{name}>")
         writer.int(len(self.tuples))
         for row in self.tuples[:, :width].tolist():
@@ -98,7 +111,7 @@ class TransitionModel:
             owners[list(topology.phones)] = index
         writer.int_vector(np.array(phones, np.int32))
         writer.int_vector(owners)
-        is_hmm = self._is_hmm
+        is_hmm = self.is_hmm
         if not is_hmm:
             writer.int(-1)
         writer.int(len(self.topologies))
@@ -114,7 +127,7 @@ class TransitionModel:
                     writer.float(probability)
 
     def _write_text_topologies(self, writer: Writer) -> None:
-        classes = "<PdfClass> {0}" if self._is_hmm else "<ForwardPdfClass> {0} <SelfLoopPdfClass> {1}"
+        classes = "<PdfClass> {0}" if self.is_hmm else "<ForwardPdfClass> {0} <SelfLoopPdfClass> {1}"
         lines = [""]
         for topology in self.topologies:
             lines += ["<TopologyEntry>", "<ForPhones>", " ".join(map(str, topology.phones)), "</ForPhones>"]

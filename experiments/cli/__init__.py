@@ -9,6 +9,7 @@ import typer
 
 from experiments.cli.sectioned_help import SectionedCommand
 from runner.events import RunError
+from runner.termination import Terminated, stop_on_sigterm
 from storage.errors import InputError
 
 # Command name -> "module:attribute" in this package. The attribute is a function or a Typer group.
@@ -16,6 +17,7 @@ COMMANDS = {
     "demo": "train:demo",
     "train": "train:train",
     "track": "train:track",
+    "compare": "compare:compare",
     "compute": "inference:compute",
     "evaluate": "inference:evaluate",
     "model": "model:model",
@@ -63,7 +65,15 @@ def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     logging.basicConfig(format="descant: %(message)s")
     try:
-        build_app(arguments[0] if arguments else None)(arguments, prog_name="descant")
+        with stop_on_sigterm():
+            build_app(arguments[0] if arguments else None)(arguments, prog_name="descant")
+    except Terminated:
+        print("descant: stopped by SIGTERM", file=sys.stderr)
+        raise
+    except MemoryError as error:
+        detail = f" ({error})" if str(error) else ""
+        print(f"descant: error: out of memory{detail}; use a smaller network or minibatch", file=sys.stderr)
+        sys.exit(2)
     except (InputError, OSError) as error:
         print(f"descant: error: {error}", file=sys.stderr)
         sys.exit(2)

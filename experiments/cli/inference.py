@@ -15,26 +15,25 @@ if TYPE_CHECKING:
 
     from runner.inference.windows import Block
 
-ModelArgument = Annotated[str, Argument(metavar="MODEL", help="A raw, .mdl or nnet1 model.")]
+ModelArgument = Annotated[str, Argument(metavar="MODEL", help="A model, or a Vosk, Kaldi or run folder.")]
 CmvnOption = Annotated[
     str | None,
-    Option(
-        metavar="none|mean|mean-var", help="Default: the cmvn_opts beside the model, else mean if possible."
-    ),
+    Option(metavar="none|mean|mean-var", help="Default: as the model's folder says, else mean if possible."),
 ]
 StrideOption = Annotated[
     int | None,
-    Option("--frame-subsampling-factor", min=1, max=100, help="Default: as stated beside the model."),
+    Option("--frame-subsampling-factor", min=1, max=100, help="Default: as the model's folder says."),
 ]
 DeviceOption = Annotated[str, Option(metavar="auto|cpu|cuda")]
 CommandsOption = Annotated[
     bool, Option("--allow-commands", help="Run the shell commands that scp files hold.")
 ]
+IvectorsOption = Annotated[bool, Option("--allow-other-ivectors", help="Go on although final.ie.id differs.")]
 ChunkOption = Annotated[int, Option(min=1, max=10_000, help="Input frames that share an i-vector.")]
 
 
-def _say(text: str) -> None:
-    print(text, file=sys.stderr)
+def _note(text: str) -> None:
+    print(f"note: {text}", file=sys.stderr)
 
 
 def compute(
@@ -51,26 +50,35 @@ def compute(
     device: DeviceOption = "auto",
     precision: Annotated[str, Option(metavar="fp32|tf32|bf16", help="On a GPU.")] = "fp32",
     allow_commands: CommandsOption = False,
+    allow_other_ivectors: IvectorsOption = False,
 ) -> None:
     """Write a model's output for each utterance."""
     import numpy as np
 
     from components.checks.startup import open_backend
     from components.formats.files import load_model
-    from runner.inference.feeding import read_features, resolve_device, stride_beside
+    from components.formats.model_folder import ModelFolder
+    from runner.inference.feeding import Feeding, choose_stride, resolve_device
     from runner.inference.windows import WindowedInference
     from storage.kaldi.tables import TableWriter
 
-    loaded = load_model(model)
+    loaded = load_model((folder := ModelFolder(model)).path)
     ops = open_backend(resolve_device(device), precision)
     inference = WindowedInference(
-        loaded.network, ops, stride or stride_beside(model) or 1, output, frames_per_chunk
+        loaded.network, ops, choose_stride(stride, folder, loaded, _note), output, frames_per_chunk
     )
     dim = loaded.network.dims[output]
-    if use_priors and (len(loaded.priors) != dim or not (loaded.priors > 0).all()):
+    if use_priors and len(loaded.priors) not in (0, dim):
+        raise InputError(f"{model} has {len(loaded.priors)} priors, which do not fit its {dim} outputs")
+    if use_priors and not (len(loaded.priors) and (loaded.priors > 0).all()):
         raise InputError(f"{model} has no priors: raw and chain models are decoded without --use-priors")
     log_priors = np.log(loaded.priors) if use_priors else None
-    blocks = inference.blocks(read_features(model, data, cmvn, allow_commands, _say))
+    feeding = Feeding(loaded.network, folder, cmvn, allow_commands, allow_other_ivectors, _note)
+    source = (features := feeding.features(data)).source()
+    print(
+        f"cmvn {features.cmvn.mode} ({features.cmvn.reason}), subsampling {inference.stride}", file=sys.stderr
+    )
+    blocks = inference.blocks(feeding.utterances(features, source))
 
     def rows_of(block: "Block") -> Iterator["np.ndarray"]:
         """Takes the rest of the utterance's blocks as they are written, so that it is never held whole."""
@@ -85,6 +93,7 @@ def compute(
         for block in blocks:
             writer.write_rows(block.key, (block.frames, dim), rows_of(block))
             utterances, frames = utterances + 1, frames + block.frames
+        writer.check_keeps([folder.path, *source.stamps])  # only now are they all known
     print(f"computed {frames:,} frames of {utterances:,} utterances", file=sys.stderr)
 
 
@@ -104,27 +113,28 @@ def evaluate(
     frames_per_chunk: ChunkOption = 50,
     device: DeviceOption = "auto",
     allow_commands: CommandsOption = False,
+    allow_other_ivectors: IvectorsOption = False,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Print a model's objective per output frame."""
     from components.formats.files import load_model
-    from runner.inference.feeding import resolve_device, stride_beside
+    from components.formats.model_folder import ModelFolder
+    from runner.inference.feeding import Feeding, resolve_device
+    from runner.inference.trees import Numbering
     from runner.objectives import registry
     from runner.objectives.base import Evaluation
     from runner.objectives.chain import ChainSettings
 
     own = {"chain-dir": chain_dir, "leaky-hmm": leaky_hmm, "xent-regularize": xent_regularize}
+    loaded = load_model((folder := ModelFolder(model)).path)
     request = Evaluation(
-        model=model,
-        network=load_model(model).network,
+        feeding=Feeding(loaded.network, folder, cmvn, allow_commands, allow_other_ivectors, _note),
+        numbering=Numbering.of_model(folder, loaded.transitions),
         data=data,
         targets=targets,
-        cmvn=cmvn,
-        stride=stride or stride_beside(model),
+        stride=stride or folder.stride,
         device=resolve_device(device),
         ivector_chunk=frames_per_chunk,
-        allow_commands=allow_commands,
-        say=_say,
     )
     scores = registry.evaluate(request, ChainSettings.parse(own))
     print(

@@ -11,27 +11,30 @@ from storage.errors import InputError
 from storage.io.locations import open_folder
 
 if TYPE_CHECKING:
+    from components.formats.model_folder import ModelFolder
     from storage.io.folder import Folder
 
 
 def info(
     path: Annotated[str, Argument(metavar="PATH", help="A store, a model, or a live or finished run.")],
+    full: Annotated[bool, Option("--all", help="List a model's components too.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Describe a store, a model or a run."""
+    from components.formats.model_folder import holds_model
     from runner.training.run_folder import read_run
     from storage.store.reader import Store
 
     folder = open_folder(path)
-    if not folder.is_folder():
-        facts = _model(path)
-    elif run := read_run(folder):
+    if folder.is_folder() and (run := read_run(folder)):
         facts = _run(folder, run)
+    elif not folder.is_folder() or holds_model(folder):
+        facts = _model(path, full or as_json)
     else:
         try:
             facts = {"kind": "store", **Store(folder).summary()}
         except InputError as error:
-            raise InputError(f"{error}; nor is it a run folder") from error
+            raise InputError(f"{error}; nor is it a run folder, or a model's") from error
     print(json.dumps(facts) if as_json else "\n".join(_lines(facts)))
 
 
@@ -61,10 +64,11 @@ def _lines(facts: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _model(path: str) -> dict[str, Any]:
+def _model(path: str, full: bool) -> dict[str, Any]:
     from components.formats.files import load_model
+    from components.formats.model_folder import ModelFolder
 
-    model = load_model(path)
+    model = load_model((folder := ModelFolder(path)).path)
     network = model.network
     left, right = network.context(("output",) if "output" in network.outputs else tuple(network.outputs))
     return {
@@ -74,14 +78,25 @@ def _model(path: str) -> dict[str, Any]:
         "right_context": right,
         "pdfs": model.transitions.pdf_count if model.transitions else None,
         "priors": len(model.priors) > 0,
+        **_feeding(folder),
         "inputs": {name: network.dims[name] for name in network.inputs},
         "outputs": {name: network.dims[name] for name in network.outputs},
-        "components": {name: component.info() for name, component in network.components.items()},
+        "components": {name: component.info() for name, component in network.components.items()}
+        if full
+        else f"{len(network.components)}; --all lists them",
     }
 
 
+def _feeding(folder: "ModelFolder") -> dict[str, Any]:
+    try:
+        cmvn, stride = folder.cmvn and folder.cmvn.mode, folder.stride
+    except InputError as error:
+        return {"warning": str(error)}
+    return {"cmvn": cmvn, "frame_subsampling_factor": stride, "extractor_id": folder.extractor_id}
+
+
 def _run(folder: "Folder", run: dict[str, Any]) -> dict[str, Any]:
-    from runner.training.run_folder import read_metrics
+    from runner.training.run_folder import read_metrics, status_of
 
     records = read_metrics(folder)
     last = records[-1] if records else {}
@@ -93,9 +108,9 @@ def _run(folder: "Folder", run: dict[str, Any]) -> dict[str, Any]:
     }
     recent = records[-20:]
     seconds = sum(sum(record["seconds"].values()) for record in recent)
-    speed = sum(record["frames"] for record in recent) / seconds if recent else None
+    speed = sum(record["frames"] for record in recent) / seconds if seconds else None
     unfinished = {}
-    if speed and not run["result"]:
+    if speed and status_of(run) == "unfinished":
         left = sum(record["frames"] for record in records) * (1 / last["progress"] - 1) / speed
         unfinished = {
             "last_round_ago": str(timedelta(seconds=round(time.time() - last["time"]))),
@@ -103,7 +118,8 @@ def _run(folder: "Folder", run: dict[str, Any]) -> dict[str, Any]:
         }
     return {
         "kind": "run",
-        "status": "finished" if run["result"] else "unfinished",
+        "status": status_of(run),
+        "failure": run.get("failure"),
         "rounds": len(records),
         "progress": last.get("progress", 0.0),
         **unfinished,

@@ -1,11 +1,13 @@
 """The commands for model files: init, copy, average and onnx."""
 
+import sys
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
 from storage.errors import blame
+from storage.io.streams import check_not_input, open_output
 
 if TYPE_CHECKING:
     from components.formats.nnet3 import Model
@@ -18,7 +20,7 @@ class Format(StrEnum):
     NNET1 = "nnet1"
 
 
-MODEL_HELP = "An nnet3 .mdl or raw model, or an nnet1 model, in binary or text."
+MODEL_HELP = "An nnet3 .mdl or raw model, or an nnet1 model, in binary or text, or its folder."
 InputModel = Annotated[str, Argument(metavar="IN", help=MODEL_HELP)]
 OutputModel = Annotated[str, Argument(metavar="OUT", help="The file to write, or - for standard output.")]
 Text = Annotated[bool, Option("--text", help="Write Kaldi's text form.")]
@@ -50,6 +52,7 @@ def init(
     """Make a model with random parameters."""
     from components.formats.files import initialize_model
 
+    check_not_input(target, [network])
     _save(initialize_model(network, seed), target, text, wanted)
 
 
@@ -79,17 +82,23 @@ def onnx(
     source: InputModel,
     target: OutputModel,
     frame_subsampling_factor: Annotated[
-        int, Option(min=1, max=1000, help="Give one output for so many frames: 3 for most chain models.")
-    ] = 1,
+        int | None,
+        Option(min=1, max=1000, help="Input frames an output frame. Default: as the model's folder says."),
+    ] = None,
     output: Annotated[str, Option(help="The output node to export.")] = "output",
 ) -> None:
     """Export a model for ONNX, to take an utterance of any length."""
     from components.formats.files import load_model
+    from components.formats.model_folder import ModelFolder
     from components.formats.onnx.export import export_network
-    from storage.io.streams import open_output
+    from runner.inference.feeding import choose_stride
 
-    network = load_model(source).network
+    loaded = load_model((folder := ModelFolder(source)).path)
+    check_not_input(target, [folder.path])
+    stride = choose_stride(
+        frame_subsampling_factor, folder, loaded, lambda text: print(f"note: {text}", file=sys.stderr)
+    )
     with blame(source):
-        exported = export_network(network, output, frame_subsampling_factor)
+        exported = export_network(loaded.network, output, stride)
     with open_output(target) as stream:
         stream.write(exported.SerializeToString())

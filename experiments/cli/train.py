@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from experiments.pages import may_replace
 from runner.settings import Settings
 from storage.errors import InputError
 from storage.io.folder import Folder
@@ -44,7 +45,8 @@ def print_result(folder: Folder, run: "Record") -> None:
     print(f"model: {folder.url_of(result['model'])} (the average of the last {result['combined']})")
     if scores := describe_scores(result, "valid"):
         print(scores)
-    print(f"report: {folder.url_of('report.html')}")
+    if folder.exists("report.html") and may_replace(folder, "report.html"):
+        print(f"report: {folder.url_of('report.html')}")
 
 
 def train(
@@ -85,13 +87,14 @@ def demo(
 
 def track(run: Annotated[str, Argument(metavar="DIR", help="A run folder.")]) -> None:
     """Bring MLflow up to date with a run, and rewrite its report."""
-    from experiments.report import write_report
+    from experiments.pages.report import write_report
     from experiments.tracking import Tracker
     from runner.training.run_folder import read_run
 
     if not read_run(folder := open_folder(run)):
         raise InputError(f"{run} is not a run folder")
-    write_report(folder)
+    if may_replace(folder, "report.html"):
+        write_report(folder)
     with Tracker(folder, lambda text: print(text, file=sys.stderr)) as tracker:
         tracker.start()
     if not tracker.caught_up:

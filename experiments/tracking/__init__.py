@@ -7,6 +7,7 @@ and the copy can catch up at any later time.
 import json
 import os
 import queue
+import re
 import shlex
 import subprocess
 import sys
@@ -22,20 +23,36 @@ from storage.io.local_folder import LocalFolder
 from storage.io.locations import open_folder
 
 # The lines that the forwarding process prints.
-ALIVE, DOWN, DONE = "alive", "down", "done"
+ALIVE, UPLOADING, DOWN, REFUSED, DONE = "alive", "uploading", "down", "refused", "done"
 MAX_TEXT = 5000  # MLflow's tags and parameters hold little more
 _SILENCE_SECONDS = 120.0  # creating a database on a busy machine takes a good part of this
 _SERVER_SILENCE_SECONDS = 45.0
+_SLOWEST_UPLOAD = 50_000  # bytes a second. An upload that stalls is ended sooner, by its own timeout
+_WARNINGS = {
+    DOWN: "MLflow cannot be reached, and will catch up when it can",
+    REFUSED: "MLflow refuses this run",
+}
 
 
-def tracking_uri(folder: Folder | None) -> str:
-    """A database in the run folder outlives a Ray job. SQLite cannot live on S3, so then it goes home."""
+def tracking_place(folder: Folder | None) -> tuple[str, str]:
+    """The URI, and the folder that it must be used from, if any.
+
+    A database in the run folder outlives a Ray job. SQLite cannot live on S3, so then it goes home.
+    """
+    if uri := os.environ.get("MLFLOW_TRACKING_URI"):
+        return uri, ""
     home = folder.path if isinstance(folder, LocalFolder) else Path.home() / ".descant"
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home / 'mlflow.db'}"
+    # No way of writing these in a URI works in every release of SQLAlchemy and MLflow.
+    return (
+        ("sqlite:///mlflow.db", str(home))
+        if re.search("[%?#]", str(home))
+        else (f"sqlite:///{home}/mlflow.db", "")
+    )
 
 
-def ui_hint(uri: str) -> str:
-    return uri if uri.startswith("http") else f"mlflow ui --backend-store-uri {shlex.quote(uri)}"
+def _ui_hint(uri: str, home: str) -> str:
+    go_there = f"cd {shlex.quote(home)} && " if home else ""
+    return uri if uri.startswith("http") else f"{go_there}mlflow ui --backend-store-uri {shlex.quote(uri)}"
 
 
 class Tracker:
@@ -51,13 +68,13 @@ class Tracker:
     ) -> None:
         """`patience` is how many seconds of silence to wait through at the end."""
         self.folder, self._say, self._arguments = folder, say, [job, folder.url, payload]
-        self.uri = tracking_uri(folder if job == "training" else None)
+        self.uri, self._home = tracking_place(folder if job == "training" else None)
         self._patience = patience or (
             _SERVER_SILENCE_SECONDS if self.uri.startswith("http") else _SILENCE_SECONDS
         )
         self.caught_up = False
         self._process: subprocess.Popen[str] | None = None
-        self._lines: queue.Queue[str] = queue.Queue()
+        self._lines: queue.Queue[tuple[str, str]] = queue.Queue()
 
     def __enter__(self) -> Self:
         return self
@@ -67,7 +84,15 @@ class Tracker:
             return
         root = str(Path(__file__).parents[2])  # the code may be shipped with a job, and not installed
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "experiments.tracking.forward", self.uri, *self._arguments],
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                "experiments.tracking.forward",
+                self.uri,
+                self._home,
+                *self._arguments,
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -77,18 +102,28 @@ class Tracker:
             },
         )
         threading.Thread(target=self._listen, daemon=True).start()
-        self._say(f"MLflow: {ui_hint(self.uri)}")
+        self._say(f"MLflow: {_ui_hint(self.uri, self._home)}")
 
     def _listen(self) -> None:
         assert self._process and self._process.stdout
-        warned = False
+        warned = ""
         for line in self._process.stdout:
             word, _, reason = line.strip().partition(" ")
-            if word == DOWN and not warned:
-                self._say(f"warning: MLflow cannot be reached, and will catch up when it can: {reason}")
-            warned = word == DOWN
-            self._lines.put(word)
-        self._lines.put("")
+            if word in _WARNINGS and word != warned:
+                self._say(f"warning: {_WARNINGS[word]}: {reason}")
+            warned = word
+            self._lines.put((word, reason))
+        self._lines.put(("", ""))
+
+    def _await_end(self, patience: float, allows_uploads: bool) -> bool:
+        """Whether MLflow has it all."""
+        word, size = ALIVE, 0
+        while word not in (DONE, ""):
+            word, detail = self._lines.get(timeout=patience + size / _SLOWEST_UPLOAD)
+            size = int(detail) if word == UPLOADING and allows_uploads else 0
+            if size > 1e7:
+                self._say(f"sending {size / 1e6:,.0f} MB to MLflow")
+        return word == DONE
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         if not (process := self._process):
@@ -98,9 +133,7 @@ class Tracker:
         try:
             process.stdin.write("KILLED\n" if interrupted else "FAILED\n" if kind else "FINISHED\n")
             process.stdin.flush()
-            while (word := self._lines.get(timeout=2 if interrupted else self._patience)) not in (DONE, ""):
-                pass
-            self.caught_up = word == DONE
+            self.caught_up = self._await_end(2 if interrupted else self._patience, not interrupted)
         except (queue.Empty, BrokenPipeError):
             pass
         finally:

@@ -1,18 +1,21 @@
 """MLflow's SQLite file, made so that a kill cannot leave half of one."""
 
-import fcntl
 import tempfile
+import uuid
+from contextlib import chdir
 from pathlib import Path
 
 from mlflow import MlflowClient
+from sqlalchemy import make_url
 
+from storage.io.local_folder import take_lock
 from storage.io.streams import publish
 
 _SCHEME = "sqlite:///"
 
 
 def database_path(uri: str) -> Path | None:
-    return Path(uri.removeprefix(_SCHEME).partition("?")[0]) if uri.startswith(_SCHEME) else None
+    return Path(make_url(uri).database or "") if uri.startswith(_SCHEME) else None
 
 
 def ensure_database(path: Path) -> None:
@@ -21,9 +24,10 @@ def ensure_database(path: Path) -> None:
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch, path.with_name(f".{path.name}.lock").open("a") as lock:
-        fresh = Path(scratch, path.name)
-        MlflowClient(f"{_SCHEME}{fresh}").search_experiments()
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        fresh = Path(scratch, f"{uuid.uuid4().hex}-mlflow.db")  # MLflow keeps a connection for each URI
+        with chdir(scratch):  # whose name may not suit a URI
+            MlflowClient(f"{_SCHEME}{fresh.name}").search_experiments()
+        take_lock(lock.fileno(), path, wait=True)
         if not path.exists():  # another job, or `mlflow ui`, may have made it meanwhile
             with publish(path) as stream:
                 stream.write(fresh.read_bytes())

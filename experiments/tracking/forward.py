@@ -1,4 +1,4 @@
-"""The process that copies a run to MLflow: `python -m experiments.tracking.forward URI JOB URL PAYLOAD`.
+"""The process that copies a run to MLflow: `python -m experiments.tracking.forward URI HOME JOB URL PAYLOAD`.
 
 Its parent ends it by writing the run's status to its standard input. It ends at once if the parent dies.
 """
@@ -8,8 +8,9 @@ import logging
 import os
 import sys
 import threading
+from pathlib import Path
 
-from experiments.tracking import ALIVE, DONE, DOWN
+from experiments.tracking import ALIVE, DONE, DOWN, REFUSED, UPLOADING
 from storage.io.local_folder import LocalFolder
 from storage.io.locations import open_folder
 
@@ -26,7 +27,7 @@ _ENVIRONMENT = {
 }
 
 
-def main(uri: str, job: str, url: str, payload: str) -> None:
+def main(uri: str, home: str, job: str, url: str, payload: str) -> None:
     os.nice(10)
     ending, status = threading.Event(), []
 
@@ -41,18 +42,22 @@ def main(uri: str, job: str, url: str, payload: str) -> None:
         os.environ.setdefault(name, value)
     logging.disable(logging.WARNING)
     logging.captureWarnings(True)
-    from experiments.tracking.mirror import CompressionMirror, TrainingMirror
+    from experiments.tracking.mirror import CompressionMirror, TrainingMirror, refusal
 
     folder = open_folder(url)
     mirror = TrainingMirror(uri, folder) if job == "training" else CompressionMirror(uri, json.loads(payload))
     while True:
         is_last = ending.is_set()
         try:
-            for _ in mirror.catch_up(status[0] if is_last else None):
-                print(ALIVE, flush=True)
+            if home:
+                Path(home).mkdir(parents=True, exist_ok=True)
+                os.chdir(home)
+            for size in mirror.catch_up(status[0] if is_last else None):
+                print(f"{UPLOADING} {size}" if size else ALIVE, flush=True)
             print(DONE if is_last else ALIVE, flush=True)
         except Exception as error:  # MLflow passes on whatever its database or HTTP library raises
-            print(DOWN, " ".join(str(error).split())[:300], flush=True)
+            reason = refusal(error)
+            print(REFUSED if reason else DOWN, " ".join((reason or str(error)).split())[:400], flush=True)
         if is_last:
             os._exit(0)  # the other thread holds standard input, which would abort a normal exit
         ending.wait(_POLL_SECONDS if isinstance(folder, LocalFolder) else _REMOTE_POLL_SECONDS)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
@@ -19,14 +20,49 @@ from experiments.tracking.database import database_path, ensure_database
 from runner.training.checkpoint import saved_rounds
 from runner.training.run_folder import METRICS_FILE, RUN_FILE, Record, read_metrics, read_run
 from runner.version import code_version
+from storage.errors import InputError
 from storage.io.folder import Folder
 
 _BATCH = 1000  # MLflow's limit
+_REFUSALS = (400, 401, 403, 404, 409)
+_TIMEOUT_VARIABLE, _UPLOAD_TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT", 180
 _ID_TAG = "descant.id"
 _TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on LLM traces
 _NOT_METRICS = ("time", "minibatches", "faults")
 _ARTIFACTS = (RUN_FILE, METRICS_FILE, "settings.yaml", "report.html")
-_MODEL_FILES = ("final.mdl", "final.raw", "cmvn_opts", "frame_subsampling_factor", "tree", "phones.txt")
+_MODEL_FILES = (
+    "final.mdl",
+    "final.raw",
+    "cmvn_opts",
+    "frame_subsampling_factor",
+    "tree",
+    "phones.txt",
+    "final.ie.id",
+    "online_cmvn",
+    "global_cmvn.stats",
+)
+
+
+def refusal(error: Exception) -> str | None:
+    """Why MLflow said no, as opposed to saying nothing. Waiting will not mend that."""
+    if isinstance(error, InputError | PermissionError):
+        return str(error)
+    if not isinstance(error, MlflowException) or error.get_http_status_code() not in _REFUSALS:
+        return None
+    return (
+        f"the server's --allowed-hosts must name it as it is called here: {error}"
+        if "Host header" in str(error)
+        else str(error)
+    )
+
+
+def _upload(client: MlflowClient, run_id: str, source: Path, target: str | None = None) -> Iterator[int]:
+    """A server may pass a file on to slower storage before it answers, so an upload gets a longer timeout."""
+    yield sum(path.stat().st_size for path in source.rglob("*") if path.is_file())
+    timeout = max(_UPLOAD_TIMEOUT, int(os.environ.get(_TIMEOUT_VARIABLE, 0)))
+    with mock.patch.dict(os.environ, {_TIMEOUT_VARIABLE: str(timeout)}):
+        client.log_artifacts(run_id, str(source), target)
+    yield 0
 
 
 def _client(uri: str) -> MlflowClient:
@@ -38,6 +74,12 @@ def _client(uri: str) -> MlflowClient:
 def _experiment(client: MlflowClient, uri: str, name: str | None) -> str:
     name = name or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "descant"
     if found := client.get_experiment_by_name(name):
+        if found.lifecycle_stage == "deleted":
+            raise InputError(
+                f"its experiment {name!r} is deleted; `mlflow experiments restore -x"
+                f" {found.experiment_id}` brings"
+                " it back, or name another with --experiment"
+            )
         return found.experiment_id
     # Left to itself, MLflow puts artifacts in the current folder, which a Ray job loses.
     database = database_path(uri)
@@ -76,13 +118,13 @@ class TrainingMirror:
         self._run_id: str | None = None
         self._logged = -1  # the last round that the server has
 
-    def catch_up(self, status: str | None) -> Iterator[None]:
-        """Yields at each sign of life. With a `status`, it closes the run."""
+    def catch_up(self, status: str | None) -> Iterator[int]:
+        """With a `status`, it closes the run. Yields 0 as a sign of life, or the size of an upload."""
         if not (run := read_run(self.folder)):
             return
         client = _client(self.uri)
         run_id, self._run_id = self._run_id or self._open(client, run), None  # after a failure, ask again
-        yield
+        yield 0
         pending: list[Metric] = []
         # A resume runs the rounds after the checkpoint again, perhaps differently, and MLflow cannot forget.
         settled = math.inf if run["result"] else max(saved_rounds(self.folder / "checkpoints"), default=0)
@@ -97,7 +139,7 @@ class TrainingMirror:
             while len(pending) >= _BATCH or (pending and record is records[-1]):
                 client.log_batch(run_id, pending[:_BATCH])
                 del pending[:_BATCH]
-                yield
+                yield 0
         self._run_id, self._logged = run_id, records[-1]["round"] if records else self._logged
         if status:
             yield from self._close(client, run_id, run, status)
@@ -132,16 +174,14 @@ class TrainingMirror:
         self._logged = int(entry.data.metrics.get("round", -1))
         return entry.info.run_id
 
-    def _close(self, client: MlflowClient, run_id: str, run: Record, status: str) -> Iterator[None]:
+    def _close(self, client: MlflowClient, run_id: str, run: Record, status: str) -> Iterator[int]:
         result = run["result"]
         with tempfile.TemporaryDirectory() as scratch:
             files = self._download(Path(scratch, "files"), _ARTIFACTS)
-            client.log_artifacts(run_id, str(files))
-            yield
+            yield from _upload(client, run_id, files)
             if result and "descant.model" not in client.get_run(run_id).data.tags:
                 _save_pyfunc(self._download(Path(scratch, "kaldi"), _MODEL_FILES), Path(scratch, "model"))
-                yield
-                client.log_artifacts(run_id, str(Path(scratch, "model")), "model")
+                yield from _upload(client, run_id, Path(scratch, "model"), "model")
                 scores = {
                     name: value for name, value in result.items() if name.startswith("valid_") and value
                 }
@@ -176,14 +216,14 @@ class CompressionMirror:
     def __init__(self, uri: str, job: Record) -> None:
         self.uri, self.job = uri, job
 
-    def catch_up(self, status: str | None) -> Iterator[None]:
+    def catch_up(self, status: str | None) -> Iterator[int]:
         if not status:
             return
         client, job = _client(self.uri), self.job
         tags = {"descant.version": code_version(), "digest.store": job["digest"]}
         experiment = _experiment(client, self.uri, None)
         run_id = client.create_run(experiment, int(1000 * job["started"]), tags, "compress").info.run_id
-        yield
+        yield 0
         metrics = [Metric(name, value, int(1000 * time.time()), 0) for name, value in job["metrics"].items()]
         client.log_batch(
             run_id, metrics, [Param(name, _text(value)) for name, value in job["settings"].items()]

@@ -1,5 +1,8 @@
 """One ordered, resumable map over tasks, in threads, in processes or on Ray."""
 
+import os
+import threading
+import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -13,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 from runner.cluster.connection import connect
 from runner.events import RunError
 from storage.errors import InputError
+from storage.io.retries import note_reached
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -20,6 +24,7 @@ Work = Callable[[Any], Any]
 
 RAY_RETRIES = 5
 _CANCEL_SECONDS = 60
+_WATCH_SECONDS = 0.5
 
 
 class Launcher(NamedTuple):
@@ -80,6 +85,17 @@ class Threads(TaskRunner):
             executor.shutdown(cancel_futures=True)
 
 
+def _end_with(parent: int) -> None:
+    """A parent that is killed cannot end its processes, and they would wait for work for ever."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_WATCH_SECONDS)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 @dataclass(frozen=True)
 class Processes(TaskRunner):
     """For work that holds the interpreter's lock. The first task runs here, so a small job starts none."""
@@ -97,7 +113,9 @@ class Processes(TaskRunner):
             nonlocal executor
             if processes == 1 or not next(started):
                 return partial(work, task)
-            executor = executor or loky.ProcessPoolExecutor(processes)
+            executor = executor or loky.ProcessPoolExecutor(
+                processes, initializer=_end_with, initargs=(os.getpid(),)
+            )
             return executor.submit(work, task).result
 
         try:
@@ -151,6 +169,7 @@ class RayTasks(TaskRunner):
 
 def _attempt(work: Work, task: Any) -> Any:
     """Bad input is returned and not raised: trying again cannot mend it."""
+    note_reached()
     try:
         return work(task)
     except InputError as error:

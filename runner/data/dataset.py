@@ -16,7 +16,8 @@ from runner.data.chunks import ChunkSet
 from runner.data.sampling import Draw, Sampler, scramble
 
 if TYPE_CHECKING:
-    from storage.store.reader import Store
+    from runner.jobs.pieces import Pieces
+    from storage.store.reader import Matrices, Store
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -32,6 +33,8 @@ class Dataset:
     chunks: ChunkSet
     minibatch_size: int
     seed: int
+    pieces: "Pieces | None" = None
+    ivector_pieces: "Pieces | None" = None
 
     @cached_property
     def sampler(self) -> Sampler:
@@ -62,8 +65,8 @@ class Dataset:
         else:
             assert store.speakers is not None
             offset, scale = (table[store.speakers[cut.utterances]] for table in self._normalisers)
-        blobs = [store.blob(utterance) for utterance in cut.utterances.tolist()]
-        inputs = {"input": ops.stage_chunks(Chunks(blobs, cut.starts + span.start, len(span), scale, offset))}
+        blobs, firsts = _excerpts(store, self.pieces, cut.utterances, cut.starts + span.start, len(span))
+        inputs = {"input": ops.stage_chunks(Chunks(blobs, firsts, len(span), scale, offset))}
         if ivectors:
             luck = scramble(draw.chunks, self.seed << 32 | draw.number)
             inputs["ivector"] = self._ivectors(cut.utterances, cut.starts, luck)
@@ -79,9 +82,23 @@ class Dataset:
         firsts = np.clip(starts // period, 0, counts - 1)
         picks = firsts + (luck >> 1).astype(np.int64) % (counts - firsts)
         chosen = np.empty((1, len(utterances), ivectors.dim), np.float32)
-        for index, (utterance, row) in enumerate(zip(utterances.tolist(), picks.tolist(), strict=True)):
-            decode_rows(ivectors.blob(utterance), row, chosen[:, index])
+        blobs, rows = _excerpts(ivectors, self.ivector_pieces, utterances, picks, 1)
+        for index, (blob, row) in enumerate(zip(blobs, rows.tolist(), strict=True)):
+            decode_rows(blob, row, chosen[:, index])
         return chosen
+
+
+def _excerpts(
+    whole: "Store | Matrices", pieces: "Pieces | None", utterances: np.ndarray, firsts: np.ndarray, count: int
+) -> tuple[list[bytes], np.ndarray]:
+    """For each utterance, a compressed matrix that holds the rows, and where the first lies in it."""
+    found = [
+        pieces.excerpt(utterance, first, count)
+        if pieces and utterance in pieces.places
+        else (whole.blob(utterance), first)
+        for utterance, first in zip(utterances.tolist(), firsts.tolist(), strict=True)
+    ]
+    return [blob for blob, _ in found], np.array([first for _, first in found])
 
 
 def ahead(prepare: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:

@@ -42,13 +42,13 @@ class FrameChunks(ChunkSet):
         starts = np.clip(owned, 0, np.maximum(lengths - frames, 0))
         times = starts + np.arange(frames)[:, None]
         weights = (live & (times >= owned) & (times < np.minimum(owned + frames, lengths))).astype(np.float32)
-        parts = [self.targets.read(record) for record in records.tolist()]
-        supervision = self._supervision(parts, np.minimum(times, lengths - 1), weights[:, :, None])
+        parts = [self.targets.read(*at, frames) for at in zip(records.tolist(), starts.tolist(), strict=True)]
+        supervision = self._supervision(parts, np.minimum(times, lengths - 1) - starts, weights[:, :, None])
         return Cut(self.targets.utterances[records], starts * self.stride, supervision, float(weights.sum()))
 
     @abstractmethod
     def _supervision(self, parts: list[Any], times: np.ndarray, weights: np.ndarray) -> Any:
-        """From each chunk's whole utterance, the rows `times`, which is (time, batch)."""
+        """From each chunk's targets, the rows `times`, which is (time, batch)."""
 
 
 class LabelChunks(FrameChunks):

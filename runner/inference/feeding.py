@@ -1,11 +1,17 @@
-"""How a trained model is run: its device, its frame rate, and its features."""
+"""How a model is fed: from the flags, from its folder, or by a guess that is tested against it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
 
 from components.backends.devices import gpu_count
-from runner.data.features import beside, choose_cmvn
-from storage.errors import InputError, require
-from storage.ingest.sources import FeatureSource, Utterance, read_utterances
+from components.formats.model_folder import CMVN_OPTIONS, ONLINE, CmvnChoice, ModelFolder
+from components.formats.nnet3 import Model
+from components.graph.network import Network
+from runner.inference.input_statistics import InputTest, take_sample
+from storage.errors import InputError, blame, require
+from storage.ingest.sources import FeatureSource
+from storage.ingest.utterances import NormalisedSource, Utterance, normalised, read_utterances
 
 
 def resolve_device(device: str) -> str:
@@ -13,22 +19,106 @@ def resolve_device(device: str) -> str:
     return device if device != "auto" else "cuda" if gpu_count() else "cpu"
 
 
-def stride_beside(model: str) -> int | None:
-    """The frame subsampling factor that a decode folder states."""
-    folder = beside(model)
-    if not folder or not folder.exists("frame_subsampling_factor"):
-        return None
-    text = folder.read("frame_subsampling_factor").decode("utf-8-sig", "replace").strip()
-    if not text.isdecimal() or not 0 < int(text[:9]) <= 100:
-        raise InputError(f"{folder.url_of('frame_subsampling_factor')}: expected a small positive integer")
-    return int(text)
+def choose_stride(asked: int | None, folder: ModelFolder, model: Model, note: Callable[[str], None]) -> int:
+    """The frame subsampling factor. No model holds its own, and Kaldi's tools take 1."""
+    if stride := asked or folder.stride:
+        return stride
+    if "output-xent" in model.network.outputs or (model.transitions and not model.transitions.is_hmm):
+        note(f"{folder.path} looks like a chain model, and most of those need --frame-subsampling-factor 3")
+    return 1
 
 
-def read_features(
-    model: str, data: str, cmvn: str | None, allow_commands: bool, say: Callable[[str], None]
-) -> Iterator[Utterance]:
-    """Normalised as `cmvn` asks, or else as the model's folder says."""
-    source = FeatureSource(data, allow_commands=allow_commands)
-    mode, reason = choose_cmvn(cmvn, model, source.companions.cmvn, data)
-    say(f"cmvn {mode} ({reason})")
-    return read_utterances(source, mode)
+@dataclass(frozen=True)
+class Features:
+    """A source that the user names, with its normalisation."""
+
+    name: str
+    cmvn: CmvnChoice
+    extractor_id: str | None
+    reads_statistics: bool
+    allow_commands: bool
+
+    def source(self, normalised_first: bool = False) -> FeatureSource:
+        """Each can be read once."""
+        kind = NormalisedSource if normalised_first else FeatureSource
+        return kind(self.name, allow_commands=self.allow_commands, cmvn=self.reads_statistics)
+
+
+@dataclass(frozen=True)
+class Feeding:
+    network: Network
+    folder: ModelFolder | None  # None for a network that is not yet trained
+    cmvn: str | None  # as --cmvn has it
+    allow_commands: bool
+    allow_other_ivectors: bool
+    note: Callable[[str], None]
+
+    def _stated_cmvn(self) -> CmvnChoice | None:
+        if self.cmvn:
+            require(self.cmvn in CMVN_OPTIONS, f"--cmvn must be none, mean or mean-var, not {self.cmvn}")
+            if self.cmvn != "none" and self.folder and self.folder.is_vosk:
+                self.note(f"Vosk never applies speakers' statistics, so --cmvn {self.cmvn} will not suit it")
+            return CmvnChoice(self.cmvn, "--cmvn")
+        stated = self.folder.cmvn if self.folder else None
+        if stated and stated.mode == ONLINE:
+            raise InputError(
+                f"{stated.reason} wants online CMVN, which Descant does not apply: run Kaldi's"
+                " apply-cmvn-online on the features, and pass --cmvn none"
+            )
+        return stated
+
+    def features(self, data: str, keep_statistics: bool = False) -> Features:
+        """Statistics that are not used are not read, unless `keep_statistics`."""
+        choice = self._stated_cmvn()
+        reads = keep_statistics or not choice or choice.mode != "none"
+        source = FeatureSource(data, allow_commands=self.allow_commands, cmvn=reads)
+        has_statistics = source.companions.cmvn
+        guess = ("mean", "the data has cmvn.scp") if has_statistics else ("none", "the data has no cmvn.scp")
+        choice = choice or CmvnChoice(*guess, is_certain=False)
+        require(
+            choice.mode == "none" or has_statistics,
+            f"{choice.reason} asks for CMVN ({choice.mode}), but {data} has no cmvn.scp;"
+            " if it is applied, use --cmvn none",
+        )
+        if self.folder and source.extractor_id and "ivector" in self.network.inputs:
+            self.check_extractors({self.folder.path: self.folder.extractor_id, data: source.extractor_id})
+        return Features(data, choice, source.extractor_id, reads, self.allow_commands)
+
+    def check_extractors(self, ids: Mapping[str, str | None]) -> None:
+        """As in Kaldi, an input that has no final.ie.id passes."""
+        if len(set(filter(None, ids.values()))) < 2 or "ivector" not in self.network.inputs:
+            return
+        listed = ", and ".join(f"{name} has {str(own)[:40]}" for name, own in ids.items())
+        complaint = f"the i-vector extractors differ: as final.ie.id, {listed}"
+        require(self.allow_other_ivectors, f"{complaint}. Use one extractor, or pass --allow-other-ivectors")
+        self.note(complaint)
+
+    def test_guess(self, features: Features, utterances: Iterator[Utterance]) -> Sequence[Utterance]:
+        """Stop if a guess at CMVN is clearly wrong. Returns the raw utterances that the test used up."""
+        guess = features.cmvn
+        if guess.is_certain or not self.folder:
+            return []
+        if not (test := InputTest(self.network)).is_possible:
+            self.note(
+                f"cmvn {guess.mode} is a guess, and {self.folder.path} keeps no statistics to test it by"
+            )
+            return []
+        sample = take_sample(utterances)
+        with blame(features.name):
+            better = test.better_mode(guess.mode, sample)
+        if better:
+            raise InputError(
+                f"{self.folder.path} does not say how it is fed, and cmvn {guess.mode}"
+                f" ({guess.reason}) does not fit"
+                f" the statistics that it keeps of its input. They fit --cmvn {better}"
+                + (", which needs a data folder with cmvn.scp" if guess.mode == "none" else "")
+                + f". Pass that, or --cmvn {guess.mode} to go on as it is"
+            )
+        return sample
+
+    def utterances(self, features: Features, source: FeatureSource | None = None) -> Iterator[Utterance]:
+        raw = read_utterances(source or features.source(), None)
+        for utterance in chain(self.test_guess(features, raw), raw):
+            with blame(f"{features.name}: key {utterance.key}"):
+                ready = normalised(utterance, features.cmvn.mode)
+            yield ready

@@ -12,7 +12,7 @@ from components.planner.execution import Executor
 from components.planner.minibatch import Minibatch, input_span
 from components.rounding import ceil_div, round_up
 from runner.data.features import check_features
-from storage.ingest.sources import Utterance
+from storage.ingest.utterances import Utterance
 
 IVECTOR_CHUNK = 50  # input frames that share an i-vector, as in Kaldi's decoders
 _WINDOW_FRAMES = {"cpu": 1536, "cuda": 16384}

@@ -10,7 +10,7 @@ from components.formats.fst import Fst
 from runner.cluster.tasks import TaskRunner, map_tasks
 from runner.jobs.chain_cuts import Cutter, PendingChunk, fingerprint
 from runner.jobs.chain_records import make_records
-from storage.errors import InputError, blame
+from storage.errors import DamageError, blame
 from storage.io.folder import Folder
 from storage.io.json_files import read_json, write_json
 from storage.store import shards
@@ -36,7 +36,7 @@ def _make(source: str, normalization: Fst, task: _Task) -> list[bytes | None]:
 
 
 def _kept_receipt(folder: Folder, task: _Task) -> ShardReceipt | None:
-    with suppress(FileNotFoundError, InputError):
+    with suppress(FileNotFoundError, DamageError):
         receipt, size = read_json(folder, task.receipt_name), folder.size(shards.shard_name(task.number))
         if receipt.get("made_from") == task.made_from and receipt.get("bytes") == size:
             return receipt

@@ -10,7 +10,6 @@ chain.json                  the manifest, written last
 import hashlib
 import io
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,14 +19,15 @@ from components.formats.fst import Fst, load_fst, read_fst
 from components.objectives.chain.denominator import check_pdf_labels, denominator_from_fst
 from components.rounding import ceil_div
 from runner.cluster.tasks import TaskRunner
+from runner.events import Meter, no_meter
 from runner.jobs.chain_cuts import Cutter
 from runner.jobs.chain_shards import make_shards
 from runner.jobs.matching import TargetTable
-from storage.errors import InputError, blame, require
+from runner.jobs.stamps import table_stamp
+from storage.errors import DamageError, InputError, blame, require
 from storage.io.folder import Folder
 from storage.io.json_files import read_json, write_json
-from storage.io.streams import is_command, is_s3, open_input
-from storage.kaldi.specifiers import parse_rspecifier
+from storage.io.streams import open_input
 from storage.kaldi.wire import Reader
 from storage.store import arrays, shards
 from storage.store.reader import Store
@@ -45,9 +45,10 @@ class _Graph(NamedTuple):
 
 
 def read_manifest(folder: Folder) -> dict[str, Any] | None:
-    if not folder.exists(MANIFEST):
+    try:
+        manifest = read_json(folder, MANIFEST)
+    except (FileNotFoundError, DamageError):
         return None
-    manifest = read_json(folder, MANIFEST)
     if manifest.get("format") != FORMAT:
         raise InputError(
             f"{folder} has format {manifest.get('format')}, and this Descant reads format {FORMAT}"
@@ -68,6 +69,7 @@ def store_supervision(
     graphs: Folder,
     widths: Sequence[int],
     runner: TaskRunner,
+    meter: Meter = no_meter,
 ) -> dict[str, Any]:
     """Cut and normalise the supervision into `folder`, unless that is already done. Returns the manifest.
 
@@ -80,38 +82,25 @@ def store_supervision(
     denominator = _read_graph(graphs.url_of("den.fst"), table.output_dim)
     normalization = _read_graph(graphs.url_of("normalization.fst"), table.output_dim)
     both = hashlib.sha256(denominator.data + normalization.data).hexdigest()
-    stamp = _stamp(table.name, both, store.digest, frames, table.stride, table.output_dim)
+    stamp = table_stamp(table.name, both, store.digest, frames, table.stride, table.output_dim)
     if (manifest := read_manifest(folder)) and stamp and manifest.get("stamp") == stamp:
+        if not folder.exists("den.fst") or folder.read("den.fst") != denominator.data:
+            folder.write("den.fst", denominator.data)
         return manifest
     with blame(graphs.url_of("den.fst")):
         denominator_from_fst(denominator.fst, table.output_dim)  # a bad graph stops it now
     with folder.lock():
-        return _build(folder, Cutter(store, table, frames), denominator.data, normalization, stamp, runner)
+        return _build(
+            folder, Cutter(store, table, frames), denominator.data, normalization, stamp, runner, meter
+        )
 
 
 def _read_graph(path: str, pdf_count: int) -> _Graph:
-    with open_input(path) as stream, blame(path):
+    with open_input(path, "an FST") as stream, blame(path):
         data = stream.read()
         fst = read_fst(Reader(io.BytesIO(data), True))
         check_pdf_labels(fst, pdf_count)
     return _Graph(data, fst)
-
-
-def _stamp(source: str, *others: object) -> str | None:
-    """Names all the inputs without parsing them. None if only reading the table can tell what it holds."""
-    is_script, name, permissive = parse_rspecifier(source)
-    if is_script or is_command(name):
-        return None
-    if is_s3(name):
-        from storage.io.s3 import stat
-
-        content: object = stat(name)
-    elif name != "-" and Path(name).is_file():
-        with Path(name).open("rb") as stream:
-            content = hashlib.file_digest(stream, "sha256").hexdigest()
-    else:
-        return None
-    return hashlib.sha256(repr((content, permissive, others)).encode()).hexdigest()
 
 
 def _build(
@@ -121,11 +110,12 @@ def _build(
     normalization: _Graph,
     stamp: str | None,
     runner: TaskRunner,
+    meter: Meter,
 ) -> dict[str, Any]:
     """Returns the manifest. The caller holds the lock."""
     folder.delete(MANIFEST)
     digest = hashlib.sha256(denominator + repr((cutter.widths, cutter.table.stride)).encode())
-    locations, chunks, rejected = [], [], []
+    locations, chunks, rejected, done = [], [], [], 0
     salt = hashlib.sha256(normalization.data).digest()
     with make_shards(folder, cutter, normalization.fst, salt, runner) as receipts:
         for _, receipt in receipts:
@@ -133,6 +123,7 @@ def _build(
             locations.append(np.array(receipt["locations"], np.int64).reshape(-1, 4))
             chunks.append(np.array(receipt["chunks"], np.int32).reshape(-1, 3))
             rejected += receipt["rejected"]
+            meter(done := done + len(np.unique(chunks[-1][:, UTTERANCE])))
     table, notes = np.concatenate(chunks), cutter.notes
     if not len(table):
         raise InputError(

@@ -13,7 +13,7 @@ from runner.cluster.connection import cluster_address
 from runner.cluster.cores import local_cores
 from runner.cluster.tasks import RayTasks, TaskRunner, Threads, Work, map_tasks
 from storage.codec.compressed import parse_method
-from storage.errors import InputError
+from storage.errors import InputError, require
 from storage.ingest.batches import Batch, Encoding, Receipt, check_visible, encode_batch, fingerprint, plan
 from storage.ingest.catalogue import Catalogue
 from storage.ingest.sources import FeatureSource
@@ -22,7 +22,8 @@ from storage.io.folder import Folder
 from storage.io.locations import open_folder
 from storage.io.streams import file_stamp
 from storage.store import arrays
-from storage.store.index import Manifest, content_digest, read_manifest
+from storage.store.index import EXTRACTOR_ID, Manifest, content_digest, read_manifest
+from storage.store.reader import Store
 
 MAX_WORKERS = 4096
 DEFAULT_THREADS = 8  # Beyond this, the disk and the GIL are the limit, and each thread holds a batch.
@@ -52,6 +53,10 @@ class Summary:
     def ratio(self) -> float:
         """How many times smaller than float32."""
         return 4 * self.frames * self.dim / self.stored_bytes if self.stored_bytes else 0.0
+
+
+class SourceChangedError(InputError):
+    """A store that was to be reused holds other content."""
 
 
 class _Task(NamedTuple):
@@ -119,8 +124,16 @@ def _is_unchanged(folder: Folder, manifest: Manifest, job: dict[str, Any]) -> bo
     )
 
 
+def _extractor_attribute(inputs: FeatureSource, base: Store | None) -> dict[str, str]:
+    old, new = base.extractor_id if base else None, inputs.extractor_id
+    require(
+        not old or new in (old, None), "the store's i-vectors and the new ones come from different extractors"
+    )
+    return {EXTRACTOR_ID: found} if (found := old or new) else {}
+
+
 def compress(
-    source: str | Path | Sequence[str | Path],
+    source: str | Path | Sequence[str | Path] | FeatureSource,
     store: str | Path,
     *,
     method: str | int = "auto",
@@ -137,16 +150,20 @@ def compress(
     """Compress `source` into `store`, going on from the finished shards of an interrupted run.
 
     It runs on the cluster at `address`, or that of a submitted job, unless `local`; otherwise in threads.
-    With `reuse`, a finished store of the same content is left as it is, and one of other content is an
-    InputError. That takes one `stat` a file, or a pass over the source if it is a pipe or was touched.
+    With `reuse`, a finished store of the same content is left as it is, and one of other content is a
+    SourceChangedError. That takes one `stat` a file, or a pass over a pipe or a touched source.
     `progress` is called after each shard.
     """
     if workers is not None and not 1 <= workers <= MAX_WORKERS:
         raise InputError(f"--workers must be 1 to {MAX_WORKERS}, not {workers}")
-    folder, inputs = open_folder(store), FeatureSource(source, allow_commands=allow_commands)
+    folder = open_folder(store)
+    inputs = (
+        source if isinstance(source, FeatureSource) else FeatureSource(source, allow_commands=allow_commands)
+    )
     period = inputs.companions.ivector_period
     encoding = Encoding(folder, parse_method(method), skip_bad, period, inputs.base)
     job = {"sources": inputs.names, "method": int(encoding.method), "folder": inputs.base}
+    job |= inputs.changes
     address, summary = None if local else cluster_address(address), Summary(folder.url)
     speakers = inputs.speaker_names, inputs.cmvn_statistics
 
@@ -166,7 +183,7 @@ def compress(
             catalogue = Catalogue(None, inputs.companions, skip_bad, *speakers)
             encode(encoding._replace(store=None), catalogue, None)
             if content_digest(catalogue.finish(), period) != manifest.digest:
-                raise InputError(
+                raise SourceChangedError(
                     f"{' '.join(inputs.names)} has changed since it was compressed into {folder}"
                 )
         summary.reused = True
@@ -175,8 +192,11 @@ def compress(
     with Transaction.begin(folder, {"sources": inputs.names}, append, overwrite) as transaction:
         base = transaction.base
         catalogue = Catalogue(base, inputs.companions, skip_bad, *speakers)
+        extractor = _extractor_attribute(inputs, base)
         transaction.start()
         encode(encoding, catalogue, transaction)
         provenance = {} if base else {"job": job, "files": inputs.stamps}
-        manifest = transaction.commit(catalogue, transaction.first_shard + summary.shards, provenance)
+        manifest = transaction.commit(
+            catalogue, transaction.first_shard + summary.shards, provenance | extractor
+        )
     return _conclude(summary, manifest, base.manifest if base else None)

@@ -1,7 +1,7 @@
 """Reading frame-level targets: pdf ids, posteriors, alignment folders, and dense matrices."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -68,11 +68,27 @@ def read_labels(table: TargetTable) -> Iterator[tuple[str, FrameTargets]]:
         yield key, targets
 
 
-def _alignments(folder: Folder) -> Iterator[tuple[str, FrameTargets]]:
-    jobs = sorted(
-        int(match[1]) for name in folder.names() if (match := re.fullmatch(r"ali\.(\d+)\.gz", name))
+def _jobs(folder: Folder) -> Sequence[int]:
+    """An earlier run with more jobs leaves files behind, so num_jobs says which count."""
+    found = {int(match[1]) for name in folder.names() if (match := re.fullmatch(r"ali\.([0-9]+)\.gz", name))}
+    require(
+        found, f"{folder} is a folder with no ali.*.gz; expected an alignment folder, or a table of labels"
     )
-    require(jobs, f"{folder} is a folder, but has no ali.*.gz")
+    if not folder.exists("num_jobs"):
+        return sorted(found)
+    text = folder.read("num_jobs").decode("utf-8-sig", "replace").strip()
+    require(
+        re.fullmatch(r"0*[1-9][0-9]{0,8}", text),
+        f"{folder.url_of('num_jobs')}: expected one positive integer",
+    )
+    jobs = range(1, int(text) + 1)
+    missing = next((job for job in jobs if job not in found), None)
+    require(not missing, f"{folder} has no ali.{missing}.gz, and its num_jobs is {len(jobs)}")
+    return jobs
+
+
+def _alignments(folder: Folder) -> Iterator[tuple[str, FrameTargets]]:
+    jobs = _jobs(folder)
     require(folder.exists("final.mdl"), f"{folder} has no final.mdl to turn its transition ids into pdf ids")
     pdfs = load_transition_model(folder.url_of("final.mdl")).pdf_of_id
     for job in jobs:

@@ -11,7 +11,7 @@ import numpy as np
 from storage.errors import InputError, require
 
 if TYPE_CHECKING:
-    from storage.ingest.sources import Utterance
+    from storage.ingest.utterances import Utterance
     from storage.store.reader import Store
 
 
@@ -53,17 +53,29 @@ class Matcher:
         self, store: "Store", targets: Iterable[tuple[str, Targets]]
     ) -> Iterator[tuple[str, int, Targets]]:
         """In the targets' order: each key, its utterance's number in the store, and its targets."""
-        seen = np.zeros(len(store), bool)
+        seen, strays = np.zeros(len(store), bool), set()
         for key, own in targets:
             if key not in store:
+                self._check_new(key, key in strays)
+                strays.add(key)
                 self._count("no features", key)
                 continue
-            require(not seen[utterance := store.index(key)], f"{self._table.name}: key {key} appears twice")
+            self._check_new(key, seen[utterance := store.index(key)])
             seen[utterance] = True
             if self._fits(key, int(store.rows[utterance]), own.frames):
                 yield key, utterance, own
         if len(unseen := np.flatnonzero(~seen)):
             self._count("no targets", store.key(unseen[0]), len(unseen))
+
+    def by_key(self, targets: Iterable[tuple[str, Targets]]) -> dict[str, Targets]:
+        found: dict[str, Targets] = {}
+        for key, own in targets:
+            self._check_new(key, key in found)
+            found[key] = own
+        return found
+
+    def _check_new(self, key: str, is_seen: bool) -> None:
+        require(not is_seen, f"{self._table.name}: key {key} appears twice")
 
     def with_stream(
         self, utterances: Iterable["Utterance"], targets: Mapping[str, HasFrames]

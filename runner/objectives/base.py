@@ -1,7 +1,6 @@
 """All that a run asks of its objective. The arithmetic of each is in `components.objectives`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -9,6 +8,9 @@ from components.formats.nnet3 import Model
 from components.graph.network import Network
 from components.graph.weights import Weights
 from runner.data.chunks import ChunkSet
+from runner.events import Meter, no_meter
+from runner.inference.feeding import Features, Feeding
+from runner.inference.trees import Numbering
 from runner.jobs.matching import TargetTable
 from runner.workers.replica import Totals
 from runner.workers.scoring import Scoring, per_frame
@@ -47,22 +49,33 @@ class ChunkRequest:
     widths: tuple[int, ...]
     seed: int = 0
     address: str | None = None  # of a cluster that may do the work
+    meter: Meter = no_meter
 
 
 @dataclass(frozen=True)
 class Evaluation:
     """What `descant evaluate` is asked."""
 
-    model: str
-    network: Network
+    feeding: Feeding
+    numbering: Numbering  # the model's
     data: str
     targets: str | None
-    cmvn: str | None
     stride: int | None
     device: str
     ivector_chunk: int
-    allow_commands: bool
-    say: Callable[[str], None]
+
+    @property
+    def network(self) -> Network:
+        return self.feeding.network
+
+    def features(self) -> Features:
+        features = self.feeding.features(self.data)
+        self.feeding.note(f"cmvn {features.cmvn.mode} ({features.cmvn.reason})")
+        return features
+
+    def table(self, stride: int) -> TargetTable:
+        assert self.targets
+        return TargetTable(self.targets, self.network.dims["output"], stride, self.feeding.allow_commands)
 
 
 class TrainingObjective(ABC):

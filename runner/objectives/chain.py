@@ -19,10 +19,11 @@ from runner.data.cegs import read_minibatches
 from runner.data.chain_chunks import ChainChunks
 from runner.data.chunks import ChunkSet
 from runner.data.dataset import Dataset
-from runner.data.features import check_features, choose_cmvn
+from runner.data.features import check_features
 from runner.jobs.chain_store import load_denominator, store_supervision
 from runner.jobs.compress import compress
-from runner.jobs.matching import TargetTable
+from runner.jobs.pieces import cut_long
+from runner.jobs.survey import Survey
 from runner.objectives.base import (
     FRAMES_PER_HOUR,
     FULL_WIDTH,
@@ -33,9 +34,10 @@ from runner.objectives.base import (
     Workload,
     reported,
 )
-from runner.sections import Section, setting
+from runner.sections import LARGEST, Section, setting
 from runner.workers.replica import Replica, ReplicaSpec
 from storage.errors import require
+from storage.ingest.utterances import read_utterances
 from storage.io.folder import Folder
 from storage.io.locations import open_folder
 from storage.store.reader import Store, is_store
@@ -51,9 +53,13 @@ class ChainSettings(Section):
 
     chain_dir: str | None = setting(None, "Holds den.fst, normalization.fst, 0.trans_mdl and tree.")
     leaky_hmm: float = setting(Coefficients.leaky_hmm, "The leaky HMM's coefficient.", gt=0, lt=1)
-    xent_regularize: float = setting(Coefficients.xent_regularize, "Weight of the output-xent branch.", ge=0)
-    output_l2: float = setting(Coefficients.output_l2, "L2 penalty on the output.", ge=0)
-    out_of_range: float = setting(Coefficients.out_of_range, "Penalty on outputs beyond ±30.", ge=0)
+    xent_regularize: float = setting(
+        Coefficients.xent_regularize, "Weight of the output-xent branch.", ge=0, le=LARGEST
+    )
+    output_l2: float = setting(Coefficients.output_l2, "L2 penalty on the output.", ge=0, le=LARGEST)
+    out_of_range: float = setting(
+        Coefficients.out_of_range, "Penalty on outputs beyond ±30.", ge=0, le=LARGEST
+    )
     derivative_weights: bool = setting(False, "Weigh down frames where chunks overlap.")
 
 
@@ -70,7 +76,12 @@ class ChainTraining(TrainingObjective):
     @property
     def _folder(self) -> Folder:
         assert self.settings.chain_dir
-        return open_folder(self.settings.chain_dir)
+        folder = open_folder(self.settings.chain_dir)
+        require(
+            not folder.is_obstructed(),
+            f"--chain-dir {folder} is a file; expected the folder that holds den.fst",
+        )
+        return folder
 
     def _coefficients(self, network: Network) -> Coefficients:
         own = self.settings
@@ -97,7 +108,7 @@ class ChainTraining(TrainingObjective):
     def chunks(self, request: ChunkRequest) -> tuple[ChunkSet, ChunkSet]:
         runner = RayTasks(request.address) if request.address else Processes()  # kaldifst holds the GIL
         manifest = store_supervision(
-            request.store, request.table, request.folder, self._folder, request.widths, runner
+            request.store, request.table, request.folder, self._folder, request.widths, runner, request.meter
         )
         coefficients = self._coefficients(request.network)
         chunks = ChainChunks(request.folder, manifest, coefficients, self.settings.derivative_weights)
@@ -109,32 +120,30 @@ class ChainTraining(TrainingObjective):
     def evaluate(self, request: Evaluation) -> Scores:
         if request.targets:
             with tempfile.TemporaryDirectory() as scratch:
-                return self._evaluate_chunks(request, request.targets, open_folder(scratch))
+                return self._evaluate_chunks(request, open_folder(scratch))
         ops = open_backend(request.device, "fp32")
-        return self.evaluate_cegs(request.network, ops, request.data, request.allow_commands)
+        return self.evaluate_cegs(request.network, ops, request.data, request.feeding.allow_commands)
 
-    def _evaluate_chunks(self, request: Evaluation, targets: str, scratch: Folder) -> Scores:
+    def _evaluate_chunks(self, request: Evaluation, scratch: Folder) -> Scores:
         """They are cut as for training."""
-        network, data = request.network, request.data
-        if not is_store(features := data):
-            compress(
-                data,
-                features := scratch.url_of("features"),
-                allow_commands=request.allow_commands,
-                local=True,
-            )
-        store = Store(features)
-        check_features(network, data, store.dim, store.ivectors.dim if store.ivectors else None)
-        table = TargetTable(
-            targets, network.dims["output"], request.stride or self.default_stride, request.allow_commands
-        )
+        network, features = request.network, request.features()
+
+        def stored(name: str, normalised_first: bool) -> Store:
+            return Store(compress(features.source(normalised_first), scratch.url_of(name), local=True).store)
+
+        store = Store(request.data) if is_store(request.data) else stored("features", False)
+        check_features(network, request.data, store.dim, store.ivectors.dim if store.ivectors else None)
+        request.feeding.test_guess(features, read_utterances(store.url, None))
+        if features.cmvn.mode == "mean-var" and Survey.of(store).blurs_a_column():
+            store = stored("normalised", True)
+        table = request.table(request.stride or self.default_stride)
         _, chunks = self.chunks(ChunkRequest(store, table, network, scratch / "targets", _WIDTHS))
-        cmvn, _ = choose_cmvn(request.cmvn, request.model, store.has_cmvn, data)
-        dataset = Dataset(store, cmvn, chunks, _SCORED_CHUNKS, seed=0)
+        pieces = cut_long(store, store.digest, lambda: scratch / "pieces")
+        dataset = Dataset(store, features.cmvn.mode, chunks, _SCORED_CHUNKS, 0, pieces)
         replica = Replica(ReplicaSpec(network, {"train": dataset}, request.device, "fp32", local_cores()))
         totals, _ = replica.score(network.weights, "train", range(dataset.sampler.per_pass), Mode.TEST)
         for note in chunks.notes:
-            request.say(f"note: {note}")
+            request.feeding.note(note)
         return reported(totals)
 
     def evaluate_cegs(

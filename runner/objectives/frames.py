@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -16,7 +16,6 @@ from components.graph.weights import Weights
 from components.layers.nonlinear import LogSoftmax
 from runner.data.chunks import ChunkSet
 from runner.data.frame_chunks import DenseChunks, FrameChunks, LabelChunks
-from runner.inference.feeding import read_features
 from runner.inference.windows import WindowedInference
 from runner.jobs.frame_store import store_targets
 from runner.jobs.frame_targets import FRAME_LENGTHS, FrameTargets, read_dense_targets, read_labels
@@ -48,8 +47,7 @@ def _minibatch_frames(workload: Workload) -> float:
 class FrameObjective(TrainingObjective):
     chunk_set: ClassVar[type[FrameChunks]]
 
-    @abstractmethod
-    def read_targets(self, table: TargetTable) -> Iterator[tuple[str, FrameTargets]]: ...
+    read_targets: Callable[[TargetTable], Iterator[tuple[str, FrameTargets]]]
 
     @abstractmethod
     def score(self, rows: np.ndarray, targets: Any, span: slice) -> Scores:
@@ -66,7 +64,7 @@ class FrameObjective(TrainingObjective):
         return _RATE
 
     def chunks(self, request: ChunkRequest) -> tuple[ChunkSet, ChunkSet]:
-        stored = store_targets(request.store, request.table, self.read_targets(request.table), request.folder)
+        stored = store_targets(request.store, request.table, self.read_targets, request.folder, request.meter)
         return self.chunk_set(stored, request.widths, request.seed), self.chunk_set(
             stored, _SCORING_WIDTHS, 0
         )
@@ -80,27 +78,23 @@ class FrameObjective(TrainingObjective):
         network, stride = self.trainable(request.network), request.stride or self.default_stride
         ops = open_backend(request.device, "fp32")
         inference = WindowedInference(network, ops, stride, "output", request.ivector_chunk)
-        utterances = read_features(
-            request.model, request.data, request.cmvn, request.allow_commands, request.say
-        )
-        table = TargetTable(request.targets, network.dims["output"], stride, request.allow_commands)
-        targets, matcher = dict(self.read_targets(table)), Matcher(table, FRAME_LENGTHS)
+        utterances = request.feeding.utterances(request.features())
+        matcher = Matcher(table := request.table(stride), FRAME_LENGTHS)
+        targets = matcher.by_key(self.read_targets(table))
         sums: Counter[str] = Counter()
         for block in inference.blocks(matcher.with_stream(utterances, targets)):
             own = targets[block.key]
             rows = block.rows[: max(0, own.frames - block.first)]
             sums.update(self.score(rows, own, slice(block.first, block.first + len(rows))))
         for note in matcher.conclude():
-            request.say(f"note: {note}")
+            request.feeding.note(note)
         return reported(dict(sums))
 
 
 class CrossEntropyTraining(FrameObjective):
     name = "cross-entropy"
     chunk_set = LabelChunks
-
-    def read_targets(self, table: TargetTable) -> Iterator[tuple[str, FrameTargets]]:
-        return read_labels(table)
+    read_targets = staticmethod(read_labels)
 
     def score(self, rows: np.ndarray, targets: Any, span: slice) -> Scores:
         ids = targets.ids[span]
@@ -131,9 +125,7 @@ class CrossEntropyTraining(FrameObjective):
 class QuadraticTraining(FrameObjective):
     name = output_objective = "quadratic"
     chunk_set = DenseChunks
-
-    def read_targets(self, table: TargetTable) -> Iterator[tuple[str, FrameTargets]]:
-        return read_dense_targets(table)
+    read_targets = staticmethod(read_dense_targets)
 
     def score(self, rows: np.ndarray, targets: Any, span: slice) -> Scores:
         return {

@@ -15,7 +15,7 @@ from runner.training.preparation import PreparedRun
 from runner.workers import averaging
 from runner.workers.pool import ReplicaPool
 from runner.workers.replica import Job, ReplicaSpec, Report
-from runner.workers.scoring import Scoring, add_totals, per_frame
+from runner.workers.scoring import add_totals, per_frame
 
 MAX_RETREATS = 4
 _CANDIDATE_SPAN = 0.25  # the last share of the run, from which models are combined
@@ -60,7 +60,7 @@ class Driver:
         )
         self.pool, self.checkpoints, self.state, self.tell = pool, checkpoints, state, tell
         self.data, self.total, self._pace = spec.datasets["train"], run.minibatches, pace
-        self.scoring = Scoring(pool, spec, run.placement.least, self.total * self.data.frames_per_minibatch)
+        self.scoring = run.scoring(pool, spec)
         self.dropout = (
             schedule.DropoutSchedule.parse(text) if (text := run.choices.dropout_schedule) else None
         )

@@ -8,6 +8,7 @@ import numpy as np
 
 from components.backends.reference import Backend
 from components.formats import config, files, xconfig
+from components.formats.model_folder import ModelFolder
 from components.formats.nnet3 import Model
 from components.formats.transition_model import TransitionModel
 from components.graph.network import Network
@@ -15,10 +16,11 @@ from components.layers.base.options import numbered_lines
 from components.planner.minibatch import Minibatch
 from components.training.lda import build_network
 from runner.data.dataset import Dataset
+from runner.inference.trees import Numbering, check_same_tree
 from runner.settings import Settings
 from runner.training import fine_tuning
 from storage.errors import InputError, blame
-from storage.kaldi.specifiers import existing_folder
+from storage.io.folder import Folder
 
 _LDA_FRAMES = 4_000_000
 
@@ -31,28 +33,36 @@ class InitialModel:
     transitions: TransitionModel | None
     digest: str
     text: str | None  # the description, unless the model is a trained one
+    folder: ModelFolder | None  # of a trained one
+    tree_folders: list[Folder]  # where its tree may be, the likeliest first
 
 
 def read_initial_model(settings: Settings) -> InitialModel:
+    folder, text, inherited = None, None, None
     if settings.init:
-        model = files.load_model(settings.init)
-        network, text = model.network, None
+        folder = ModelFolder(settings.init)
+        model = files.load_model(folder.path)
+        network = model.network
         if settings.new_output_dim:
             network = fine_tuning.with_new_output(network, settings.new_output_dim)
-        inherited = None if settings.new_output_dim else model.transitions
+        else:
+            inherited = model.transitions
         digest = hashlib.sha256(files.model_bytes(Model(network))).hexdigest()
     else:
         assert settings.network
-        text, inherited = files.read_network_text(settings.network), None
+        text = files.read_network_text(settings.network)
         with blame(settings.network):
             network = _outline(text, settings.seed)
         # Not of the text, so that a comment may change, nor of the random start, which NumPy may draw anew.
         outline = [*map(str, network.nodes.values()), *(str(c.info()) for c in network.components.values())]
         digest = hashlib.sha256("\n".join(outline).encode()).hexdigest()
     network.context()
-    transitions, objective = _transitions(settings, network, inherited), settings.training_objective
+    own = Numbering.of_model(folder, inherited) if folder and not settings.new_output_dim else None
+    numberings, objective = _numberings(settings, own, network.dims["output"]), settings.training_objective
     objective.check_output(objective.trainable(network))
-    return InitialModel(network, transitions, digest, text)
+    transitions = numberings[0].transitions if numberings and numberings[0] is not own else inherited
+    trees = [numbering.folder for numbering in numberings if numbering.folder] if transitions else []
+    return InitialModel(network, transitions, digest, text, folder, trees)
 
 
 def _outline(text: str, seed: int) -> Network:
@@ -62,23 +72,19 @@ def _outline(text: str, seed: int) -> Network:
     return config.build_network(xconfig.expand(lines, lambda missing: None), np.random.default_rng(seed))
 
 
-def _transitions(
-    settings: Settings, network: Network, inherited: TransitionModel | None
-) -> TransitionModel | None:
-    path = settings.transition_model or settings.training_objective.transition_model()
-    if (
-        not path
-        and (alignments := existing_folder(settings.train_targets))
-        and alignments.exists("final.mdl")
-    ):
-        path = alignments.url_of("final.mdl")
-    transitions = files.load_transition_model(path) if path else inherited
-    if transitions and transitions.pdf_count != network.dims["output"]:
+def _numberings(settings: Settings, own: Numbering | None, outputs: int) -> list[Numbering]:
+    """Of all the inputs, which must agree. The first is the one to save the model with."""
+    paths = filter(None, (settings.transition_model, settings.training_objective.transition_model()))
+    found = list(
+        filter(None, [*map(Numbering.of_file, paths), Numbering.of_targets(settings.train_targets), own])
+    )
+    advice = ". For another tree, give the model a new output layer with --new-output-dim" if own else ""
+    if found and (transitions := found[0].transitions) and transitions.pdf_count != outputs:
         raise InputError(
-            f"{path or settings.init} has {transitions.pdf_count} pdfs, but the network has"
-            f" {network.dims['output']} outputs" + "; see --new-output-dim" * bool(settings.init)
+            f"{found[0].name} has {transitions.pdf_count} pdfs, but the network has {outputs} outputs{advice}"
         )
-    return transitions
+    check_same_tree([*found, Numbering.of_targets(settings.valid_targets)], advice)
+    return found
 
 
 def estimate_transforms(

@@ -1,27 +1,28 @@
 """All that is read, checked and chosen before the first round."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from components.graph.network import Network
 from runner.cluster.placement import Placement
 from runner.data.dataset import Dataset
-from runner.data.features import choose_cmvn
-from runner.events import Listener
+from runner.events import Listener, Notice
+from runner.inference.feeding import Features, Feeding
 from runner.settings import Settings
-from runner.training import defaults, fine_tuning
-from runner.training.datasets import open_chunks, open_features, scoring_size
+from runner.training import defaults, fine_tuning, resuming
+from runner.training.datasets import Split
 from runner.training.defaults import Choices
 from runner.training.initial_model import InitialModel
-from runner.training.run_folder import Record, read_run
+from runner.training.outputs import Files, check_room, decoding_files
+from runner.training.run_folder import Record
+from runner.training.scratch import Scratch
+from runner.workers.pool import ReplicaPool
 from runner.workers.replica import ReplicaSpec
-from storage.errors import InputError
+from runner.workers.scoring import Scoring
+from storage.ingest.utterances import read_utterances
 from storage.io.folder import Folder
-from storage.store.reader import Store
-
-# A run's position in its data means nothing if any of these changes.
-_FIXED_SETTINGS = ("objective", "epochs", "seed", "freeze", "natural-gradient")
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,9 @@ class PreparedRun:
     placement: Placement
     initial: InitialModel
     choices: Choices
-    cmvn: str
-    cmvn_reason: str
+    features: Features  # for training
+    normalises_first: bool  # whether CMVN came before compression
+    decoding_files: Files
     datasets: Mapping[str, Dataset]  # as a ReplicaSpec takes them
     rates: dict[str, float]  # factors, by component
     identity: Mapping[str, Any]  # what a resumed run may not change
@@ -56,81 +58,94 @@ class PreparedRun:
             settings.backstitch_interval,
         )
 
+    def scoring(self, pool: ReplicaPool, spec: ReplicaSpec) -> Scoring:
+        return Scoring(
+            pool, spec, self.placement.least, self.minibatches * self.datasets["train"].frames_per_minibatch
+        )
+
+
+def _splits(
+    settings: Settings, initial: InitialModel, earlier: Record | None, scratch: Scratch, tell: Listener
+) -> tuple[Feeding, Split, Split | None]:
+    feeding = Feeding(
+        initial.network,
+        initial.folder,
+        settings.cmvn,
+        settings.allow_commands,
+        settings.allow_other_ivectors,
+        lambda text: tell(Notice(text)),
+    )
+    split = partial(Split, network=initial.network, settings=settings, scratch=scratch, tell=tell)
+    # Format 1 always stored the statistics, and they are part of its features' digest.
+    features = feeding.features(
+        settings.train, bool(earlier and earlier["facts"].get("reads-statistics", True))
+    )
+    train = split("train", features, settings.train_targets)
+    if not settings.valid:
+        return feeding, train, None
+    alike = replace(feeding, cmvn=features.cmvn.mode, note=lambda text: None)
+    held_out = alike.features(settings.valid, bool(earlier) and features.reads_statistics)
+    feeding.check_extractors({features.name: features.extractor_id, held_out.name: held_out.extractor_id})
+    return feeding, train, split("valid", held_out, str(settings.valid_targets))
+
 
 def prepare(
-    settings: Settings, folder: Folder, initial: InitialModel, placement: Placement, tell: Listener
+    settings: Settings,
+    folder: Folder,
+    initial: InitialModel,
+    placement: Placement,
+    earlier: Record | None,
+    scratch: Scratch,
+    tell: Listener,
 ) -> PreparedRun:
     """The caller holds the folder's lock. Each check comes as early as it can, since the steps are long."""
-    network, data, earlier = initial.network, folder / "data", _earlier_run(folder)
-    rates = fine_tuning.rate_factors(network, settings)
-    identity: dict[str, Any] = {"the network": initial.digest}
-    _check_unchanged(folder, earlier, identity)
-
-    train = open_features(settings.train, data / "train", network, settings, bool(earlier), tell)
-    valid = (
-        open_features(settings.valid, data / "valid", network, settings, False, tell)
-        if settings.valid
-        else None
-    )
-    cmvn, cmvn_reason = choose_cmvn(settings.cmvn, settings.init, train.has_cmvn, settings.train)
-    if valid is not None:
-        choose_cmvn(cmvn, None, valid.has_cmvn, str(settings.valid))
-    frames, context = int(train.rows.sum()), sum(network.context())
-    choices = defaults.choose(
-        _cut_as_before(settings, earlier), frames, context, placement.device, placement.expected
-    )
-    identity |= {
-        "the training features": train.digest,
-        **{f"--{name}": settings.as_dict()[name] for name in _FIXED_SETTINGS},
-        "--cmvn": cmvn,
-        "--chunk-width": list(choices.chunk_width),
-        "--minibatch-size": choices.minibatch_size,
+    network, rates = initial.network, fine_tuning.rate_factors(initial.network, settings)
+    feeding, train, valid = _splits(settings, initial, earlier, scratch, tell)
+    identity: dict[str, Any] = {
+        "the network": initial.digest,
+        **{f"--{name}": settings.as_dict()[name] for name in resuming.FIXED_SETTINGS},
+        "--cmvn": train.features.cmvn.mode,
         "--frame-subsampling-factor": settings.stride,
     }
-    _check_unchanged(folder, earlier, identity)
+    resuming.check_unchanged(folder, earlier, identity)
+    files = decoding_files(initial, train.features, settings.stride)
+    if not (earlier and (earlier["result"] or earlier["format"] == 1)):
+        check_room(folder, files)
 
-    def open_sets(name: str, store: Store, targets: str) -> tuple[Dataset, Dataset]:
-        training, scoring = open_chunks(
-            targets, store, data / f"{name}-targets", network, settings, choices.chunk_width, tell
-        )
-        return (
-            Dataset(store, cmvn, training, choices.minibatch_size, settings.seed),
-            Dataset(store, cmvn, scoring, scoring_size(scoring, placement.device), settings.seed),
-        )
+    store, valid_store = train.store(must_stay=bool(earlier)), valid.store() if valid else None
+    frames, context = int(store.rows.sum()), sum(network.context())
+    choices = defaults.choose(
+        resuming.as_before(settings, earlier), frames, context, placement.device, placement.expected
+    )
+    identity |= {
+        "the training features": store.digest,
+        "--chunk-width": list(choices.chunk_width),
+        "--minibatch-size": choices.minibatch_size,
+    }
+    resuming.check_unchanged(folder, earlier, identity)
+    # A resume has the same features, so they need no second look.
+    if (normalises_first := earlier["facts"].get("normalises-first") if earlier else None) is None:
+        normalises_first = train.survey(store)
+        feeding.test_guess(train.features, read_utterances(store.url, None))
+    valid_normalises_first = bool(valid and valid_store and valid.survey(valid_store))
 
     datasets = {}
-    datasets["train"], datasets["probe"] = open_sets("train", train, settings.train_targets)
-    if valid is not None:
-        _, datasets["valid"] = open_sets("valid", valid, str(settings.valid_targets))
+    datasets["train"], datasets["probe"] = train.datasets(store, normalises_first, choices, placement.device)
+    if valid and valid_store:
+        _, datasets["valid"] = valid.datasets(valid_store, valid_normalises_first, choices, placement.device)
     identity["the training targets"] = datasets["train"].chunks.digest
-    _check_unchanged(folder, earlier, identity)
+    resuming.check_unchanged(folder, earlier, identity)
     return PreparedRun(
-        settings, folder, placement, initial, choices, cmvn, cmvn_reason, datasets, rates, identity, earlier
+        settings,
+        folder,
+        placement,
+        initial,
+        choices,
+        train.features,
+        normalises_first,
+        files,
+        datasets,
+        rates,
+        identity,
+        earlier,
     )
-
-
-def _earlier_run(folder: Folder) -> Record | None:
-    earlier = read_run(folder)
-    if not earlier and (existing := [name for name in folder.names() if name.startswith("final.")]):
-        raise InputError(
-            f"{folder} already holds {existing[0]}, and is not a Descant run; choose another --out"
-        )
-    if earlier and not earlier["result"] and not (folder / "checkpoints").names():
-        return None  # it never finished a round, so there is nothing to keep to
-    return earlier
-
-
-def _cut_as_before(settings: Settings, earlier: Record | None) -> Settings:
-    """The cut of the data was perhaps derived from a device or a release that has since changed."""
-    if not earlier:
-        return settings
-    widths = settings.chunk_width or tuple(earlier["chosen"]["chunk-width"])
-    size = settings.minibatch_size or earlier["chosen"]["minibatch-size"]
-    return settings.model_copy(update={"chunk_width": widths, "minibatch_size": size})
-
-
-def _check_unchanged(folder: Folder, earlier: Record | None, identity: Mapping[str, Any]) -> None:
-    for name, value in identity.items():
-        if earlier and (old := earlier["identity"].get(name, value)) != value:
-            change = f"{name} {old}, not {value}" if name.startswith("--") else f"something else as {name}"
-            raise InputError(f"{folder} was started with {change}; restore it, or choose another --out")

@@ -10,12 +10,13 @@ from runner.training.run_folder import Record
 from runner.version import code_version
 
 
-def describe_run(run: PreparedRun, network: Network, backend: str) -> Record:
+def describe_run(run: PreparedRun, network: Network) -> Record:
     settings, placement, earlier = run.settings, run.placement, run.earlier
     chosen = {
         **{name.replace("_", "-"): value for name, value in asdict(run.choices).items()},
+        "chunk-width": list(run.choices.chunk_width),
         "frame-subsampling-factor": settings.stride,
-        "cmvn": run.cmvn,
+        "cmvn": run.features.cmvn.mode,
         "workers": str(placement.most) if placement.least == placement.most else settings.workers,
         "device": placement.device,
         "threads": placement.threads,
@@ -24,6 +25,8 @@ def describe_run(run: PreparedRun, network: Network, backend: str) -> Record:
     digests: dict[str, str] = {}
     for name, dataset in given.items():
         digests |= {name: dataset.store.digest, f"{name}-targets": dataset.chunks.digest}
+    if run.initial.transitions:
+        digests["transition-model"] = run.initial.transitions.structure()
     return {
         "id": earlier["id"] if earlier else uuid.uuid4().hex,
         "started": earlier["started"] if earlier else time.time(),
@@ -36,11 +39,14 @@ def describe_run(run: PreparedRun, network: Network, backend: str) -> Record:
             "frames": int(given["train"].store.rows.sum()),
             "utterances": len(given["train"].store),
             "parameters": network.parameter_count,
-            "context": network.context(),
+            "context": list(network.context()),
             "minibatches": run.minibatches,
-            "backend": backend,
-            "cmvn-reason": run.cmvn_reason,
+            "backend": earlier["facts"]["backend"] if earlier else "",  # until the workers say
+            "cmvn-reason": run.features.cmvn.reason,
+            "reads-statistics": run.features.reads_statistics,
+            "normalises-first": run.normalises_first,
         },
         "notes": [note for dataset in given.values() for note in dataset.chunks.notes],
+        "changes": earlier.get("changes", []) if earlier else [],
         "result": None,
     }

@@ -2,17 +2,50 @@
 
 import json
 import math
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from runner.events import Checkpointing, Event, RoundDone, Started
 from storage.errors import InputError
 from storage.io.folder import Folder, Log
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUN_FILE = "run.json"
 METRICS_FILE = "metrics.jsonl"
 
 Record = dict[str, Any]
+
+# What the readers of each record rely on.
+_NUMBER = int | float
+_RUN = {
+    "id": str,
+    "started": _NUMBER,
+    "version": str,
+    "settings": {"averaging": str, "experiment": str | None},
+    "chosen": {
+        **dict.fromkeys(("minibatch-size", "frames-per-round", "threads"), int),
+        **dict.fromkeys(("initial-lr", "final-lr"), _NUMBER),
+        **dict.fromkeys(("cmvn", "workers"), str),
+        "chunk-width": list,
+    },
+    "identity": dict,
+    "digests": dict,
+    "facts": {
+        **dict.fromkeys(("frames", "utterances", "parameters", "minibatches"), int),
+        **dict.fromkeys(("backend", "cmvn-reason"), str),
+        "context": list,
+    },
+    "notes": list,
+    "result": dict | None,
+}
+_RESULT = {"model": str, "finished": _NUMBER, "rounds": int, "combined": int}
+_ROUND = {
+    **dict.fromkeys(("round", "workers", "frames"), int),
+    **dict.fromkeys(("progress", "epoch", "time"), _NUMBER),
+    **dict.fromkeys(("seconds", "layer_change", "max_change"), dict),
+    "faults": list,
+}
 
 
 def to_json(value: Any, **options: Any) -> str:
@@ -26,16 +59,32 @@ def to_json(value: Any, **options: Any) -> str:
     return json.dumps(finite(value), **options)
 
 
+def _fits(value: Any, shape: Any) -> bool:
+    if not isinstance(shape, dict):
+        return isinstance(value, shape)
+    return isinstance(value, dict) and all(
+        name in value and _fits(value[name], own) for name, own in shape.items()
+    )
+
+
+def is_run(value: Any) -> bool:
+    return _fits(value, _RUN) and (value["result"] is None or _fits(value["result"], _RESULT))
+
+
 def read_run(folder: Folder) -> Record | None:
     try:
         run = json.loads(folder.read(RUN_FILE))
-        version = int(run["format"])
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{folder.url_of(RUN_FILE)} is damaged, or is not Descant's: {error}") from error
-    if version > FORMAT_VERSION:
-        raise InputError(f"{folder} was written by a newer Descant (format {version})")
+    except (ValueError, RecursionError):
+        run = None
+    if _fits(run, {"format": int}) and run["format"] > FORMAT_VERSION:
+        raise InputError(f"{folder} was written by a newer Descant (format {run['format']})")
+    if not (is_run(run) and _fits(run, {"format": int})):
+        raise InputError(
+            f"{folder.url_of(RUN_FILE)} is damaged, or is not Descant's. Restore it or move it away:"
+            " an unfinished run can go on from its checkpoints without it"
+        )
     return run
 
 
@@ -51,11 +100,21 @@ def read_metrics(folder: Folder, skip: int = 0) -> list[Record]:
         return []
     records = []
     for line in lines:
-        try:
-            records.append(json.loads(line))
-        except ValueError:
-            continue
+        with suppress(ValueError, RecursionError):
+            if _fits(record := json.loads(line), _ROUND):
+                records.append(record)
     return records
+
+
+def check_no_foreign_files(folder: Folder, has_metrics: bool) -> None:
+    """For a folder with no run to go on with. It `has_metrics` of its own if one began there."""
+    names = [name for name in ("final.mdl", "final.raw") if folder.exists(name)]
+    if not has_metrics and folder.size(METRICS_FILE) and not read_metrics(folder):
+        names.append(METRICS_FILE)
+    if names:
+        raise InputError(
+            f"{folder} already holds {names[0]}, which this run did not write; choose another --out"
+        )
 
 
 class MetricsWriter:
@@ -77,3 +136,11 @@ class MetricsWriter:
 
 def _line(record: Record) -> bytes:
     return f"{to_json(record)}\n".encode()
+
+
+def training_seconds(records: Sequence[Record]) -> float:
+    return sum(sum(record["seconds"].values()) for record in records)
+
+
+def status_of(run: Record) -> str:
+    return "finished" if run["result"] else "failed" if run.get("failure") else "unfinished"

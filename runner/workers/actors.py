@@ -17,7 +17,8 @@ from runner.events import Listener, Notice, RunError
 from runner.workers import averaging
 from runner.workers.pool import ReplicaPool
 from runner.workers.replica import Job, Replica, Report
-from storage.errors import InputError
+from storage.errors import InputError, blame
+from storage.io.retries import note_reached
 
 _FAN_IN = 4
 _MAX_ATTEMPTS = 5
@@ -29,12 +30,14 @@ _POLL_SECONDS = 0.5
 
 class ReplicaActor:
     def __init__(self) -> None:
+        note_reached()
         self._replica: Replica | None = None  # made in `start`, whose errors reach the driver whole
 
     def start(self, make_replica: Callable[[], Replica]) -> tuple[str, list[str]]:
         try:
-            self._replica = make_replica()
-        except (InputError, OSError) as error:
+            with blame(f"the worker on {socket.gethostname()} cannot start"):
+                self._replica = make_replica()
+        except OSError as error:
             raise InputError(f"the worker on {socket.gethostname()} cannot start: {error}") from error
         return self._replica.describe()
 
@@ -252,7 +255,7 @@ def _result(reference: ray.ObjectRef) -> Any:
     try:
         return ray.get(reference, timeout=_FETCH_TIMEOUT)
     except RayTaskError as error:
-        if isinstance(error.cause, InputError | ObjectLostError):
+        if isinstance(error.cause, InputError | MemoryError | ObjectLostError):
             raise error.cause from None
         # A failing GPU shows as an exception. A bug comes back on every attempt, and ends the run.
         raise _LostCallError(f"its worker failed:\n{error.traceback_str.strip()}") from error

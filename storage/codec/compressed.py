@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Sequence
 from enum import IntEnum
 from functools import cache
 from types import ModuleType
@@ -71,6 +72,23 @@ def decode_rows(blob: Blob, first_row: int, out: np.ndarray) -> None:
     """
     if not _codec().decode(bytes(blob), first_row, 0, True, out):
         raise InputError(f"the bytes are not a compressed matrix with rows of {out.shape[1]} values")
+
+
+def value_range(blob: Blob) -> tuple[float, float]:
+    """The lowest and the highest value that the blob can hold, from its header alone."""
+    lowest, span, _, _ = HEADER.unpack_from(blob, 3 if blob[2:3] == b" " else 4)
+    return lowest, lowest + span
+
+
+def join_rows(blobs: Sequence[bytes]) -> bytes:
+    """The inverse of cutting one matrix by rows with `submatrix`. Nothing is quantised again."""
+    token = next(token for token in TOKENS if blobs[0].startswith(token))
+    lowest, span, _, columns = HEADER.unpack_from(blobs[0], len(token))
+    start = len(token) + HEADER.size + columns * COLUMN_HEADER_BYTES * (token == BY_COLUMN)
+    runs = columns if token == BY_COLUMN else 1
+    codes = np.hstack([np.frombuffer(blob, np.uint8, offset=start).reshape(runs, -1) for blob in blobs])
+    header = HEADER.pack(lowest, span, codes.size // columns // (2 if token == TWO_BYTE else 1), columns)
+    return b"".join([token, header, blobs[0][len(token) + HEADER.size : start], codes.tobytes()])
 
 
 class CompressedMatrix:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from storage.codec.compressed import CompressedMatrix, as_float32
-from storage.errors import InputError
+from storage.errors import DamageError, InputError
 from storage.kaldi.specifiers import Place
 from storage.kaldi.tables import PlaceReader
 from storage.kaldi.wire import Reader
@@ -57,7 +57,7 @@ def _read_matrix(reader: Reader) -> Matrix:
 
 def load(value: Matrix | Place | InputError, places: PlaceReader) -> Matrix:
     if isinstance(value, InputError):
-        raise InputError(*value.args)
+        raise (DamageError if isinstance(value, DamageError) else InputError)(*value.args)
     return places.read(value, _read_matrix) if isinstance(value, Place) else value
 
 

@@ -1,6 +1,5 @@
 """Sources of features: Kaldi data folders, rspecifiers, NumPy files and stores, all read as a stream."""
 
-import logging
 import os
 import zipfile
 import zlib
@@ -11,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from storage.codec.compressed import CompressedMatrix, as_float32, why_not_encodable
-from storage.errors import InputError, blame
-from storage.ingest.entries import Entry, Matrix, check_ivectors, load, read_npy
+from storage.codec.compressed import CompressedMatrix, as_float32
+from storage.errors import InputError
+from storage.ingest.entries import Entry, read_npy
 from storage.io.folder import Folder
 from storage.io.streams import (
     absolute,
@@ -24,15 +23,15 @@ from storage.io.streams import (
     open_input,
     open_named_input,
 )
-from storage.kaldi.cmvn import checked_statistics, offset_and_scale
+from storage.kaldi.cmvn import checked_statistics
+from storage.kaldi.extractor_id import read_extractor_id
+from storage.kaldi.lookup import Lookup
 from storage.kaldi.specifiers import Place, existing_folder, parse_place, parse_rspecifier
-from storage.kaldi.tables import PlaceReader, check_key, next_key, read_lines
+from storage.kaldi.tables import PlaceReader, next_key, read_lines
 from storage.kaldi.wire import BadRow, Reader
 from storage.store import arrays
 from storage.store.index import UNFINISHED
 from storage.store.reader import Store, is_store
-
-log = logging.getLogger(__name__)
 
 
 class Companions(NamedTuple):
@@ -53,39 +52,19 @@ class Companions(NamedTuple):
         return cls(store.manifest.speakers > 0, store.has_cmvn, store.manifest.ivector_period)
 
 
-class _Lookup:
-    """A text table, read only as far as the key that is wanted. In the features' order, it holds nothing."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self._lines = read_lines(name)
-        self._ahead: dict[str, tuple[int, str]] = {}
-
-    def _advance(self) -> bool:
-        if not (line := next(self._lines, None)):
-            return False
-        number, key, rest = line
-        if key in self._ahead:
-            raise InputError(f"{self.name} line {number}: the key {key} appears twice")
-        self._ahead[key] = number, rest
-        return True
-
-    def pop(self, key: str) -> tuple[int, str] | None:
-        # Reading one line past the key shows whether that line repeats it.
-        while (key not in self._ahead or len(self._ahead) == 1) and self._advance():
-            pass
-        return self._ahead.pop(key, None)
-
-
 class FeatureSource:
     """One or more sources. Relative paths, those in scp files too, start from the current folder."""
 
-    def __init__(self, sources: str | Path | Sequence[str | Path], *, allow_commands: bool = False) -> None:
+    def __init__(
+        self, sources: str | Path | Sequence[str | Path], *, allow_commands: bool = False, cmvn: bool = True
+    ) -> None:
+        """Without `cmvn`, the statistics are never read, so a fault in them stops nothing."""
         self.base = str(Path.cwd())
         self.stamps: dict[str, str | None] = {}  # every file read so far, by absolute path
         self.speaker_names: list[str] = []
         self.cmvn_statistics: list[np.ndarray] = []
-        self._allow_commands = allow_commands
+        self._allow_commands, self._wants_cmvn = allow_commands, cmvn
+        self._extractor_ids: dict[str, str] = {}  # each with a source that has it
         self._given = [str(sources)] if isinstance(sources, str | Path) else [str(name) for name in sources]
         if not self._given:
             raise InputError("no source was given")
@@ -95,6 +74,22 @@ class FeatureSource:
         for name, kind in zip(self._given, kinds, strict=True):
             if kind != self.companions:
                 raise InputError(f"{self._given[0]} has {self.companions}, but {name} has {kind}")
+
+    @property
+    def changes(self) -> dict[str, str]:
+        """How what it gives differs from its files."""
+        return {} if self._wants_cmvn else {"cmvn": "left out"}
+
+    @property
+    def extractor_id(self) -> str | None:
+        """The `final.ie.id` that comes with the i-vectors."""
+        if len(ids := self._extractor_ids) > 1:
+            raise InputError(f"the i-vectors of {' and '.join(ids.values())} come from different extractors")
+        return next(iter(ids), None)
+
+    def _note_extractor(self, source: str, extractor_id: str | None) -> None:
+        if extractor_id:
+            self._extractor_ids[extractor_id] = source
 
     def _resolve(self, source: str) -> str:
         is_script, name, permissive = parse_rspecifier(source)
@@ -107,7 +102,8 @@ class FeatureSource:
             check_readable(parse_rspecifier(source).name)
             return Companions()
         if is_store(source) or folder.exists(UNFINISHED):
-            return Companions.of(Store(folder))
+            self._note_extractor(source, (store := Store(folder)).extractor_id)
+            return Companions.of(store)._replace(cmvn=store.has_cmvn and self._wants_cmvn)
         if not folder.exists("feats.scp"):
             if not any(name.endswith((".npy", ".npz")) for name in folder.names()):
                 raise InputError(f"{source} has no feats.scp and no .npy files, and is not a store")
@@ -119,7 +115,8 @@ class FeatureSource:
             words = [f"{key} {rest}".strip() for _, key, rest in read_lines(folder.url_of("ivector_period"))]
             if len(words) != 1 or not words[0].isdecimal() or not 0 < (period := int(words[0][:10])) < 1e9:
                 raise InputError(f"{folder.url_of('ivector_period')}: expected one positive integer")
-        cmvn = folder.exists("cmvn.scp")
+            self._note_extractor(source, read_extractor_id(folder))
+        cmvn = self._wants_cmvn and folder.exists("cmvn.scp")
         return Companions(cmvn or folder.exists("utt2spk"), cmvn, period)
 
     def _note(self, path: str, otherwise: str | None = None) -> None:
@@ -174,17 +171,21 @@ class FeatureSource:
                 yield Entry(key, name, number, error)
 
     def _data_folder(self, folder: Folder) -> Iterator[Entry]:
-        utt2spk, cmvn, ivectors = (
-            _Lookup(folder.url_of(name)) if folder.exists(name) else None
-            for name in ("utt2spk", "cmvn.scp", "ivector_online.scp")
-        )
+        wanted = {"utt2spk": True, "cmvn.scp": self._wants_cmvn, "ivector_online.scp": True}
+        tables = [
+            Lookup(folder.url_of(n)) if used and folder.exists(n) else None for n, used in wanted.items()
+        ]
+        utt2spk, cmvn, ivectors = tables
         numbers: dict[str, int | InputError] = {}
         with closing(PlaceReader(self.base)) as places:
             for entry in self._script(folder.url_of("feats.scp")):
                 # A fault in one of these files as a whole is raised here, and so is never skipped.
                 speaker_line = utt2spk.pop(entry.key) if utt2spk else (0, entry.key)
                 ivector_line = ivectors.pop(entry.key) if ivectors else None
-                name = speaker_line[1] if speaker_line and len(speaker_line[1].split()) == 1 else None
+                # As bytes, since to Kaldi only ASCII is a space.
+                name = (
+                    speaker_line[1] if speaker_line and len(speaker_line[1].encode().split()) == 1 else None
+                )
                 if self.companions.speakers and name and name not in numbers:
                     numbers[name] = self._add_speaker(name, cmvn, places)
                 try:
@@ -198,8 +199,10 @@ class FeatureSource:
                     yield entry._replace(speaker=speaker, ivectors=place)
                 except InputError as error:
                     yield entry._replace(features=error)
+        for table in filter(None, tables):
+            table.check_rest()
 
-    def _add_speaker(self, name: str, cmvn: _Lookup | None, places: PlaceReader) -> int | InputError:
+    def _add_speaker(self, name: str, cmvn: Lookup | None, places: PlaceReader) -> int | InputError:
         if cmvn:
             if not (line := cmvn.pop(name)):
                 return InputError(f"{cmvn.name} has no line for the speaker {name}")
@@ -216,7 +219,7 @@ class FeatureSource:
         first_speaker = len(self.speaker_names)
         if store.speakers is not None:
             self.speaker_names += arrays.unpack_lines(store.array("speaker_names"))
-        if store.has_cmvn:
+        if self.companions.cmvn:
             self.cmvn_statistics += list(store.array("cmvn"))
         for i, key in enumerate(store):
             speaker = -1 if store.speakers is None else first_speaker + int(store.speakers[i])
@@ -225,7 +228,7 @@ class FeatureSource:
                 ivectors = CompressedMatrix(store.ivectors.blob(i)) if store.ivectors else None
                 yield Entry(key, store.url, 0, features, len(features) * store.dim, speaker, ivectors)
             except InputError as error:
-                yield Entry(key, store.url, 0, InputError(str(error).removeprefix(f"key {key}: ")))
+                yield Entry(key, store.url, 0, type(error)(str(error).removeprefix(f"key {key}: ")))
 
 
 def _ark(name: str, path: str | None) -> Iterator[Entry]:
@@ -266,57 +269,3 @@ def _npz(name: str) -> Iterator[Entry]:
                 yield Entry(key, name, 0, matrix, matrix.size)
             except (InputError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
                 yield Entry(key, name, 0, InputError(str(error)))
-
-
-class Utterance(NamedTuple):
-    key: str
-    features: np.ndarray
-    ivectors: np.ndarray | None
-    ivector_period: int | None
-
-
-def _finite(matrix: Matrix) -> np.ndarray:
-    array = np.require(as_float32(matrix), None, "W")
-    if not np.isfinite(array).all():
-        raise why_not_encodable(array)
-    return array
-
-
-def read_utterances(
-    source: str | Path | Sequence[str | Path] | FeatureSource,
-    cmvn: str | None,
-    *,
-    allow_commands: bool = False,
-) -> Iterator[Utterance]:
-    """Stream a source or a store as float32, with no compression on the way.
-
-    `cmvn` is `mean`, `mean-var`, or `none` or None for features as they are. To choose by what the source
-    has, make a `FeatureSource`, look at its `companions` (`cmvn`, `ivector_period`), and pass it here.
-    """
-    if not isinstance(source, FeatureSource):
-        source = FeatureSource(source, allow_commands=allow_commands)
-    mode, period = None if cmvn == "none" else cmvn, source.companions.ivector_period
-    if mode and not source.companions.cmvn:
-        raise InputError(f"{source.names[0]} has no cmvn.scp, so CMVN ({mode}) cannot be applied")
-    with closing(PlaceReader(source.base)) as places, closing(PlaceReader(source.base)) as ivector_places:
-        for entry in source.entries():
-            try:
-                with blame(entry.label):
-                    matrix = load(entry.features, places)
-            except InputError as error:
-                if not entry.permissive:
-                    raise
-                log.warning("skipping %s", error)
-                continue
-            with blame(entry.label):
-                check_key(entry.key)
-                features, ivectors = _finite(matrix), None
-                if entry.ivectors is not None:
-                    ivectors = _finite(load(entry.ivectors, ivector_places))
-                    check_ivectors(len(features), len(ivectors), period)
-                if mode and len(features):
-                    offset, scale = offset_and_scale(source.cmvn_statistics[entry.speaker], mode)
-                    if len(offset) != (dim := features.shape[1]):
-                        raise InputError(f"has dimension {dim}, but its CMVN statistics have {len(offset)}")
-                    features = features * scale + offset
-            yield Utterance(entry.key, features, ivectors, period or None)

@@ -1,6 +1,7 @@
 """Writing a store. New shards never replace live ones, and writing the manifest is the commit."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
@@ -11,14 +12,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from storage.codec.compressed import CompressedMatrix, as_float32, parse_method
-from storage.errors import InputError, blame
+from storage.errors import DamageError, InputError, blame
 from storage.ingest.batches import SHARD_VALUES, Batch, Encoding, Receipt, compress_matrix, encode_batch
 from storage.ingest.catalogue import Catalogue
 from storage.ingest.entries import Entry
 from storage.ingest.sources import Companions
-from storage.io.folder import Folder
+from storage.io.folder import SCRATCH_MARK, Folder
 from storage.io.json_files import read_json, write_json
 from storage.io.locations import open_folder
+from storage.io.streams import is_partial
 from storage.kaldi.tables import check_key
 from storage.store import arrays
 from storage.store.index import (
@@ -31,9 +33,20 @@ from storage.store.index import (
     read_manifest,
 )
 from storage.store.reader import Store
-from storage.store.shards import FOOTER_BYTES, OFFSET, SHARD_SLOTS, SIZE, SLOT, describe_shards, shard_name
+from storage.store.shards import (
+    FOOTER_BYTES,
+    OFFSET,
+    SHARD_NAMES,
+    SHARD_SLOTS,
+    SIZE,
+    SLOT,
+    describe_shards,
+    shard_name,
+)
 
 _JOB = "job.json"
+_WORK_NAMES = r"(job|\d+)\.json"
+_INDEX_NAMES = r"index-\d+"
 
 
 class Transaction:
@@ -48,14 +61,16 @@ class Transaction:
         self._generation = self._old.generation + 1 if self._old else 1
         job = {**job, "append": self.base is not None, "generation": self._generation}
         self._receipts = {name for name in self._work.names() if name.removesuffix(".json").isdecimal()}
-        earlier = read_json(self._work, _JOB) if self._work.exists(_JOB) else {}
+        earlier: dict[str, Any] = {}
+        with suppress(FileNotFoundError, DamageError):
+            earlier = read_json(self._work, _JOB)
         if earlier != job:
             if self._receipts and earlier.get("generation") == self._generation and not overwrite:
                 raise InputError(
                     f"{folder} holds unfinished work on {' '.join(earlier.get('sources', []))}. Run that "
                     f"command again to finish it, or delete {self._work} to discard it"
                 )
-            folder.delete(UNFINISHED)
+            self._work.delete_own(_WORK_NAMES, keep=[_JOB])
             self._receipts.clear()
         self._job = job
 
@@ -125,16 +140,15 @@ class Transaction:
 
     def _sweep(self, manifest: Manifest, used: dict[str, list[int]]) -> None:
         """Delete what the store no longer needs. After an append, readers may still use the last index."""
-        keep = {manifest.index, *used, *([self.base.manifest.index] if self.base else [])}
-        for name in self.folder.names():
-            if name not in keep and (
-                name.startswith("index-") or name.endswith(".partial") or name == IVECTORS
-            ):
-                self.folder.delete(name)
-        for name, numbers in used.items():
-            for unused in set((self.folder / name).names()) - {arrays.METADATA, *map(shard_name, numbers)}:
-                self.folder.delete(f"{name}/{unused}")
-        self.folder.delete(UNFINISHED)
+        self.folder.delete_own(
+            _INDEX_NAMES, [manifest.index, *([self.base.manifest.index] if self.base else [])]
+        )
+        for name in (FEATURES, IVECTORS):
+            live = {arrays.METADATA, *map(shard_name, used[name])} if name in used else set()
+            (self.folder / name).delete_own(f"{SHARD_NAMES}|{re.escape(arrays.METADATA)}", live)
+            (self.folder / name).remove_if_empty()
+        self._work.delete_own(_WORK_NAMES)
+        self._work.remove_if_empty()
 
 
 def keep_receipt(store: Folder, number: int, receipt: Receipt) -> None:
@@ -145,8 +159,14 @@ def _check_is_ours(folder: Folder) -> None:
     if folder.is_obstructed():
         raise InputError(f"{folder} is a file, and a store is a folder")
     names = set(folder.names()) - {"lost+found"}
-    has_index = any(name.startswith("index-") for name in names) and FEATURES in names
-    if names and UNFINISHED not in names and not has_index:
+    indexes = (folder / name for name in names if re.fullmatch(_INDEX_NAMES, name))
+    has_index = any({"key_hashes", "locations"} & set(index.names()) for index in indexes)
+    if not names or has_index or folder.exists(SCRATCH_MARK):
+        return
+    work = folder / UNFINISHED
+    is_work = work.is_folder() and all(re.fullmatch(_WORK_NAMES, n) or is_partial(n) for n in work.names())
+    was_killed_at_once = names == {UNFINISHED} and all(map(is_partial, work.names()))
+    if not (is_work and (work.exists(_JOB) or was_killed_at_once)):
         raise InputError(f"{folder} holds other files and is not a store: name a new or empty folder")
 
 

@@ -1,15 +1,17 @@
 """What the rest of Descant may ask of a folder, wherever it is. `locations.open_folder` makes one."""
 
 import os
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, BinaryIO, Self
 
-from storage.io.streams import name_os_errors
+from storage.io.streams import is_partial, name_os_errors
 
 Bytes = bytes | bytearray | memoryview
 LOCK_NAME = ".lock"
+SCRATCH_MARK = ".descant-scratch"  # in a folder that a run made for itself, and may make again
 
 
 class OpenFile:
@@ -111,12 +113,21 @@ class Folder(ABC):
     def _list(self) -> list[str]: ...
 
     def names(self) -> list[str]:
-        """The files and folders directly inside, sorted. The lock is not among them."""
-        return sorted(name for name in self._list() if name != LOCK_NAME)
+        """The files and folders directly inside, sorted. The lock and the mark are not among them."""
+        return sorted(name for name in self._list() if name not in (LOCK_NAME, SCRATCH_MARK))
 
     @abstractmethod
     def delete(self, name: str) -> None:
         """Delete a file, or a folder with all that it holds. An absent name is no error."""
+
+    def delete_own(self, pattern: str, keep: Collection[str] = ()) -> None:
+        """Delete the names that match, and files left half-written. What else is here is someone else's."""
+        for name in self.names():
+            if name not in keep and (re.fullmatch(pattern, name) or is_partial(name)):
+                self.delete(name)
+
+    @abstractmethod
+    def remove_if_empty(self) -> None: ...
 
     @abstractmethod
     def lock(self) -> AbstractContextManager[None]:

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from storage.errors import InputError
+from storage.errors import DamageError
 from storage.io.folder import Folder
 
 
@@ -17,5 +17,5 @@ def read_json(folder: Folder, name: str) -> dict[str, Any]:
     except (ValueError, RecursionError):
         value = None
     if not isinstance(value, dict):
-        raise InputError(f"{folder.url_of(name)} is damaged")
+        raise DamageError(f"{folder.url_of(name)} is damaged")
     return value

@@ -8,11 +8,23 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from storage.errors import InputError
+from storage.errors import InputError, require
 from storage.io.folder import LOCK_NAME, Folder, Log, OpenFile, RangeReader
 from storage.io.streams import name_os_errors, publish
 
 _MAX_OPEN_FILES = 128
+
+
+def take_lock(handle: int, place: object, wait: bool = False) -> None:
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        raise InputError(f"{place} is locked: another job is writing to it") from None
+    except OSError as error:
+        raise InputError(
+            f"cannot lock {place}: its file system has no flock ({error.strerror}). Mount it with locking"
+            " (Lustre: -o flock; NFS: without nolock), or write to another disk or to s3://"
+        ) from None
 
 
 class LocalFolder(Folder):
@@ -59,17 +71,19 @@ class LocalFolder(Folder):
         else:
             path.unlink(missing_ok=True)
 
+    def remove_if_empty(self) -> None:
+        with suppress(OSError):
+            self.path.rmdir()
+
     @contextmanager
     def lock(self) -> Iterator[None]:
+        require(not self.is_obstructed(), f"{self.url} is a file; expected a folder")
         with name_os_errors("write", self.url):
             self.path.mkdir(parents=True, exist_ok=True)
             # The file stays: deleting it would let two jobs lock two different files.
             handle = os.open(self.path / LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o666)
         try:
-            try:
-                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"{self.url} is locked: another job is writing to it") from None
+            take_lock(handle, self.url)
             yield
         finally:
             os.close(handle)
@@ -96,9 +110,9 @@ class _Log(Log):
         self._path = path
 
     def append(self, line: bytes) -> None:
-        with self._path.open("ab") as stream:
+        with name_os_errors("write", self._path), self._path.open("ab") as stream:
             stream.write(line)
 
     def sync(self) -> None:
-        with self._path.open("ab") as stream:
+        with name_os_errors("write", self._path), self._path.open("ab") as stream:
             os.fsync(stream.fileno())

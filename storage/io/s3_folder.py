@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import BinaryIO
 
-from storage.io import s3
+from storage.io.environment import number_from_environment
 from storage.io.folder import LOCK_NAME, Folder, Log, OpenFile, RangeReader
+from storage.io.s3 import objects
+from storage.io.s3.lease import lease
 
 _MAX_COPIES = 256
 _READS_BEFORE_DOWNLOAD = 4
@@ -19,39 +21,42 @@ class S3Folder(Folder):
         super().__init__(url.rstrip("/"))
 
     def is_folder(self) -> bool:
-        return not s3.stat(self.url) and bool(self.names())
+        return not objects.stat(self.url) and bool(self.names())
 
     def is_obstructed(self) -> bool:
         return False  # an object and a prefix may share a name
 
     def read(self, name: str) -> bytes:
-        return s3.read(self.url_of(name))
+        return objects.read(self.url_of(name))
 
     def range_reader(self) -> RangeReader:
         return _Ranges(self)
 
     def _publish(self, name: str) -> AbstractContextManager[BinaryIO]:
-        return s3.publish(self.url_of(name))
+        return objects.publish(self.url_of(name))
 
     def start_log(self, name: str, lines: Sequence[bytes]) -> Log:
         self.write(name, lines)
         return _Log(self, name, list(lines))
 
     def size(self, name: str) -> int | None:
-        found = s3.stat(self.url_of(name))
+        found = objects.stat(self.url_of(name))
         return found and found[0]
 
     def exists(self, name: str) -> bool:
         return self.size(name) is not None or bool((self / name).names())
 
     def _list(self) -> list[str]:
-        return s3.names(self.url)
+        return objects.names(self.url)
 
     def delete(self, name: str) -> None:
-        s3.delete(self.url_of(name))
+        objects.delete(self.url_of(name))
+
+    def remove_if_empty(self) -> None:
+        """A prefix goes with its last object."""
 
     def lock(self) -> AbstractContextManager[None]:
-        return s3.lease(self.url, LOCK_NAME)
+        return lease(self.url, LOCK_NAME)
 
 
 class _Ranges(RangeReader):
@@ -61,12 +66,12 @@ class _Ranges(RangeReader):
         self._folder = folder
         self._copies: dict[str, OpenFile] = {}
         self._remote_reads: Counter[str] = Counter()
-        self._bytes_left = int(float(os.environ.get("DESCANT_S3_CACHE_MB", 2048)) * 2**20)
+        self._bytes_left = int(number_from_environment("DESCANT_S3_CACHE_MB", 2048) * 2**20)
 
     def read(self, name: str, offset: int, size: int) -> bytes:
         if copy := self._copies.get(name) or self._download(name):
             return os.pread(copy.handle, size, offset)
-        return s3.read_range(self._folder.url_of(name), offset, size)
+        return objects.read_range(self._folder.url_of(name), offset, size)
 
     def reader_of_all(self, name: str) -> Callable[[int, int], bytes]:
         data = self._folder.read(name)

@@ -3,17 +3,18 @@
 import gzip
 import io
 import os
+import re
 import stat
 import subprocess
 import sys
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, BinaryIO, cast
 
-from storage.errors import InputError
+from storage.errors import InputError, require
 
 
 def is_s3(path: str | Path) -> bool:
@@ -99,47 +100,55 @@ def _shell(command: str, **options: Any) -> subprocess.Popen:
     return subprocess.Popen(["bash", "-o", "pipefail", "-c", command], **options)
 
 
-def open_input(path: str | Path) -> BinaryIO:
+def open_input(path: str | Path, expected: str = "a file") -> BinaryIO:
     """Open a local file or an s3:// object. One whose name ends in .gz is unpacked."""
+    require(str(path), f"expected {expected}, and the name is empty: is a shell variable unset?")
     with name_os_errors("read", path):
         if is_s3(path):
-            from storage.io.s3 import open_object
+            from storage.io.s3.objects import open_object
 
             stream = open_object(str(path))
         elif "\0" in str(path):
             raise InputError(f"cannot read {str(path)[:80]!r}: it is not a file name")
+        elif Path(path).is_dir():
+            raise InputError(f"{path} is a folder; expected {expected}")
         else:
             stream = Path(path).open("rb")  # noqa: SIM115
     return cast(BinaryIO, _Gunzip(stream)) if str(path).endswith(".gz") else stream
 
 
-def open_named_input(name: str, folder: str | None = None) -> BinaryIO:
+def open_named_input(name: str, folder: str | None = None, expected: str = "a file") -> BinaryIO:
     """Like open_input, but `-` is standard input, and `command |` is run in `folder`."""
     if name == "-":
         return open(sys.stdin.fileno(), "rb", closefd=False)
     if is_command(name):
         return cast(BinaryIO, _CommandOutput(name.rstrip()[:-1], folder))
-    return open_input(name)
+    return open_input(name, expected)
 
 
-def check_readable(name: str) -> None:
+def check_readable(name: str, expected: str = "a file") -> None:
     """Opening a pipe or running a command would use it up, so those pass unchecked."""
     if name != "-" and not is_command(name) and (is_s3(name) or not Path(name).is_fifo()):
-        open_input(name).close()
+        open_input(name, expected).close()
 
 
 def file_stamp(path: str) -> str | None:
     """Changes when the file does. None for whatever is absent, or is not a plain file."""
     if is_s3(path):
-        from storage.io import s3
+        from storage.io.s3 import objects
 
-        return str(found) if (found := s3.stat(path)) else None
+        return str(found) if (found := objects.stat(path)) else None
     try:
         status = os.stat(path)  # noqa: PTH116
     except (OSError, ValueError):
         return None
     is_plain = stat.S_ISREG(status.st_mode) and not path.startswith(("/dev/std", "/dev/fd/", "/proc/self/"))
     return f"{status.st_size} {status.st_mtime_ns}" if is_plain else None
+
+
+def is_partial(name: str) -> bool:
+    """Whether `publish` would leave a file of this name, if its process were killed."""
+    return re.fullmatch(r"\..+\.[0-9a-f]{12}\.partial", name) is not None
 
 
 @contextmanager
@@ -193,10 +202,12 @@ def _open_raw_output(name: str) -> Iterator[IO[bytes]]:
         with _command_input(name[1:]) as stream:
             yield stream
     elif is_s3(name):
-        from storage.io import s3
+        from storage.io.s3 import objects
 
-        with s3.publish(name) as stream:
+        with objects.publish(name) as stream:
             yield stream
+    elif Path(name).is_dir():
+        raise InputError(f"{name or 'an empty name'} is a folder; expected the name of a file to write")
     elif name.startswith(("/dev/std", "/dev/fd/")) or (Path(name).exists() and not Path(name).is_file()):
         with Path(name).open("ab") as stream:  # A device or a named pipe must not be replaced.
             yield stream
@@ -214,3 +225,13 @@ def open_output(name: str) -> Iterator[BinaryIO]:
                 yield cast(BinaryIO, packed)
         else:
             yield cast(BinaryIO, stream)
+
+
+def check_not_input(output: str, inputs: Iterable[str]) -> None:
+    """An output that is named is replaced, but never one that the command reads."""
+    if not file_stamp(output):
+        return
+    for name in inputs:
+        is_local = not (is_s3(name) or is_s3(output)) and file_stamp(name)
+        if name == output or (is_local and Path(name).samefile(output)):
+            raise InputError(f"{output} is an input of this command, and would be lost: name another output")

@@ -24,12 +24,22 @@ def offset_and_scale(statistics: np.ndarray, mode: str) -> tuple[np.ndarray, np.
     """For statistics of (..., 2, dim + 1): float32 (..., dim), with normalised = x * scale + offset."""
     if mode not in ("mean", "mean-var"):
         raise InputError(f"the CMVN mode must be mean or mean-var, not {mode!r}")
-    count = statistics[..., 0, -1:]
-    mean = statistics[..., 0, :-1] / count
+    mean, deviation = mean_and_deviation(statistics)
     scale = np.ones_like(mean)
     if mode == "mean-var":
-        variance = statistics[..., 1, :-1] / count - mean**2
-        if np.isnan(variance).any():
+        if np.isnan(deviation).any():
             raise InputError("the CMVN statistics have no variances, so mean-var cannot be applied")
-        scale = 1 / np.sqrt(np.maximum(variance, VARIANCE_FLOOR))
+        scale = 1 / deviation
     return (-mean * scale).astype(np.float32), scale.astype(np.float32)
+
+
+def mean_and_deviation(statistics: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For statistics of (..., 2, dim + 1). The deviation is NaN if they have no variances."""
+    count = statistics[..., 0, -1:]
+    mean = statistics[..., 0, :-1] / count
+    return mean, np.sqrt(np.maximum(statistics[..., 1, :-1] / count - mean**2, VARIANCE_FLOOR))
+
+
+def statistics_of(features: np.ndarray) -> np.ndarray:
+    values = features.astype(np.float64)
+    return np.array([[*values.sum(axis=0), len(values)], [*np.square(values).sum(axis=0), 0]])

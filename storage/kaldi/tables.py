@@ -4,7 +4,7 @@ import io
 import logging
 import struct
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,13 +15,14 @@ from numpy.typing import ArrayLike
 
 from storage.codec.compressed import CompressedMatrix
 from storage.errors import InputError, blame
-from storage.io.streams import is_command, name_os_errors, open_named_input, open_output
+from storage.io.streams import check_not_input, is_command, name_os_errors, open_named_input, open_output
 from storage.kaldi.specifiers import Place, block_of, parse_place, parse_rspecifier, parse_wspecifier
 from storage.kaldi.wire import BINARY_MARKER, MAX_TOKEN_BYTES, Reader, Writer, parse_numbers
 
 T = TypeVar("T")
 MAX_LINE_BYTES = 1 << 20
 
+_LEADING_BYTES = 8  # a BOM and spaces, around a file's first word
 _TAGGED_INT = np.dtype([("size", "u1"), ("value", "<i4")])
 
 log = logging.getLogger(__name__)
@@ -39,7 +40,7 @@ def _is_word(key: str) -> bool:
 
 def read_lines(name: str) -> Iterator[tuple[int, str, str]]:
     """Line number, key and the rest, for each line of a text table such as an scp file or utt2spk."""
-    with open_named_input(name) as stream, blame(name):
+    with open_named_input(name, expected="a text table") as stream, blame(name):
         for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES), b""), 1):
             if not (fields := line.removeprefix(BOM_UTF8).split(None, 1)):
                 continue
@@ -59,6 +60,12 @@ def next_key(reader: Reader) -> str | None:
     reader.binary = False
     if not (word := reader.word()):
         return None
+    is_value = word.startswith(BINARY_MARKER) or word.removeprefix(BOM_UTF8) == b"["
+    if is_value and reader.tell() <= len(word) + _LEADING_BYTES:
+        raise InputError(
+            "this is a lone matrix or other object with no key, such as global"
+            " CMVN statistics, and not an ark"
+        )
     try:
         key = word.removeprefix(BOM_UTF8).decode()
         if not key:
@@ -124,7 +131,7 @@ def _cut(value: Any, place: Place) -> Any:
 
 
 def _read_ark(name: str, read_value: Callable[[Reader], T], permissive: bool) -> Iterator[tuple[str, T]]:
-    with open_named_input(name) as stream:
+    with open_named_input(name, expected="a Kaldi table, as an ark or scp file") as stream:
         reader = Reader(stream, False)
         try:
             with blame(name):
@@ -223,6 +230,11 @@ class TableWriter:
 
     def __exit__(self, *error: Any) -> None:
         self._files.__exit__(*error)
+
+    def check_keeps(self, inputs: Collection[str]) -> None:
+        """Refuse to replace any of these files."""
+        for output in filter(None, (self._target.ark, self._target.script)):
+            check_not_input(output, inputs)
 
     def write(self, key: str, matrix: ArrayLike | CompressedMatrix) -> None:
         self._begin(key).matrix(matrix)

@@ -11,7 +11,7 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
-from storage.errors import InputError, require
+from storage.errors import DamageError
 from storage.io.folder import Folder
 from storage.io.json_files import write_json
 from storage.store.zarr_import import import_zarr
@@ -25,17 +25,16 @@ def crc32c_suffix(data: bytes) -> bytes:
     return google_crc32c.value(data).to_bytes(4, "little")
 
 
-def _write_metadata(folder: Folder, node_type: str, **members: Any) -> None:
-    write_json(folder, METADATA, {"zarr_format": 3, "node_type": node_type, **members})
+def _metadata(node_type: str, **members: Any) -> dict[str, Any]:
+    return {"zarr_format": 3, "node_type": node_type, **members}
 
 
-def _describe_array(
-    folder: Folder, shape: tuple[int, ...], chunk: list[int], data_type: str, fill: Any, codecs: list[Any]
-) -> None:
-    _write_metadata(
-        folder,
+def _array_metadata(
+    shape: tuple[int, ...], chunk: list[int], data_type: str, fill: Any, codecs: list[Any]
+) -> dict[str, Any]:
+    return _metadata(
         "array",
-        shape=shape,
+        shape=list(shape),
         data_type=data_type,
         chunk_grid={"name": "regular", "configuration": {"chunk_shape": chunk}},
         chunk_key_encoding={"name": "default", "configuration": {"separator": "."}},
@@ -45,18 +44,20 @@ def _describe_array(
 
 
 def write_group(folder: Folder, attributes: dict[str, Any]) -> None:
-    _write_metadata(folder, "group", attributes=attributes)
+    write_json(folder, METADATA, _metadata("group", attributes=attributes))
 
 
 def write_array(folder: Folder, array: np.ndarray) -> None:
     data = array.tobytes()
     folder.write("c" + ".0" * array.ndim, [data, crc32c_suffix(data)])
     chunk = [max(length, 1) for length in array.shape]
-    _describe_array(folder, array.shape, chunk, array.dtype.name, 0, [_LITTLE_ENDIAN, _CRC32C])
+    write_json(
+        folder, METADATA, _array_metadata(array.shape, chunk, array.dtype.name, 0, [_LITTLE_ENDIAN, _CRC32C])
+    )
 
 
-def describe_byte_records(folder: Folder, count: int, per_shard: int) -> None:
-    """The metadata alone of a sharded array with one checksummed byte string a chunk."""
+def byte_records_metadata(count: int, per_shard: int) -> dict[str, Any]:
+    """Of a sharded array with one checksummed byte string a chunk."""
     sharding = {
         "chunk_shape": [1],
         "codecs": [{"name": "vlen-bytes", "configuration": {}}, _CRC32C],
@@ -64,7 +65,7 @@ def describe_byte_records(folder: Folder, count: int, per_shard: int) -> None:
         "index_location": "end",
     }
     codecs = [{"name": "sharding_indexed", "configuration": sharding}]
-    _describe_array(folder, (count,), [per_shard], "variable_length_bytes", "", codecs)
+    return _array_metadata((count,), [per_shard], "variable_length_bytes", "", codecs)
 
 
 def _load(folder: Folder, name: str) -> Any:
@@ -76,7 +77,7 @@ def _name_damage(place: object) -> Iterator[None]:
     try:
         yield
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError, ArithmeticError):
-        raise InputError(f"{place} is damaged") from None
+        raise DamageError(f"{place} is damaged") from None
 
 
 def read_attributes(folder: Folder) -> dict[str, Any] | None:
@@ -95,12 +96,13 @@ def read_array(folder: Folder) -> np.ndarray:
         with _name_damage(folder):
             stored = import_zarr().open_array(files, mode="r", zarr_format=3)
             if stored.size:
-                require(stored.chunks == stored.shape, f"{folder} is damaged")
+                if stored.chunks != stored.shape:
+                    raise DamageError(f"{folder} is damaged")
                 chunk = stored.metadata.encode_chunk_key((0,) * stored.ndim)
                 files[chunk] = _load(folder, chunk)
             array = np.asarray(stored[...])
     except FileNotFoundError as error:
-        raise InputError(f"{error.filename} is missing") from None
+        raise DamageError(f"{error.filename} is missing") from None
     array.flags.writeable = False
     return array
 

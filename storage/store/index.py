@@ -7,13 +7,14 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from storage.errors import InputError
+from storage.errors import DamageError, InputError
 from storage.io.folder import Folder
 from storage.store import arrays
 from storage.store.shards import SIZE
 
 FORMAT_VERSION = 1
 FEATURES, IVECTORS, UNFINISHED = "features", "ivectors", "unfinished"
+EXTRACTOR_ID = "extractor_id"  # among the attributes of the index
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def read_manifest(folder: Folder) -> Manifest | None:
             f"{FORMAT_VERSION}: upgrade Descant"
         )
     if any(type(found.get(field.name)) is not field.type for field in fields(Manifest)):
-        raise InputError(f"{folder.url_of(arrays.METADATA)} is damaged")
+        raise DamageError(f"{folder.url_of(arrays.METADATA)} is damaged")
     return Manifest(**{field.name: found[field.name] for field in fields(Manifest)})
 
 

@@ -15,7 +15,16 @@ from storage.io.streams import is_command
 from storage.kaldi.cmvn import offset_and_scale
 from storage.kaldi.specifiers import is_specifier
 from storage.store import arrays
-from storage.store.index import FEATURES, IVECTORS, UNFINISHED, Keys, Manifest, content_digest, read_manifest
+from storage.store.index import (
+    EXTRACTOR_ID,
+    FEATURES,
+    IVECTORS,
+    UNFINISHED,
+    Keys,
+    Manifest,
+    content_digest,
+    read_manifest,
+)
 from storage.store.shards import Records
 
 
@@ -99,13 +108,13 @@ class Store(Mapping[str, np.ndarray]):
         try:
             return self._records.blob(i)
         except InputError as error:
-            raise InputError(f"key {self.key(i)}: {error}") from None
+            raise type(error)(f"key {self.key(i)}: {error}") from None
 
     def blobs(self) -> Iterator[tuple[str, bytes]]:
         """Every key and blob, in order."""
         for key, blob in zip(self, self._records.scan(), strict=True):
             if isinstance(blob, InputError):
-                raise InputError(f"key {key}: {blob}")
+                raise type(blob)(f"key {key}: {blob}")
             yield key, blob
 
     def read(self, key: str, start: int | None = None, stop: int | None = None) -> np.ndarray:
@@ -139,6 +148,14 @@ class Store(Mapping[str, np.ndarray]):
         records = Records(self.folder / IVECTORS, self.array("ivector_locations"))
         return Matrices(records, self.array("ivector_rows"), self.manifest.ivector_dim)
 
+    @cached_property
+    def extractor_id(self) -> str | None:
+        """The `final.ie.id` that came with the i-vectors."""
+        attributes = (
+            arrays.read_attributes(self.folder / self.manifest.index) if self.ivector_period else None
+        )
+        return (attributes or {}).get(EXTRACTOR_ID)
+
     def summary(self) -> dict[str, Any]:
         manifest = self.manifest
         return {
@@ -164,10 +181,15 @@ class Store(Mapping[str, np.ndarray]):
         whole = content_digest(index, manifest.ivector_period) == self.digest
         if not whole or (manifest.utterances, manifest.frames) != (len(self), self.rows.sum()):
             yield None, f"{self.folder.url_of(arrays.METADATA)} does not match the index"
+        index_folder = self.folder / manifest.index
+        if arrays.read_attributes(index_folder) is None:
+            yield None, f"{index_folder.url_of(arrays.METADATA)} is missing"
         for records in [self._records, *([self.ivectors.records] if self.ivectors else [])]:
             for i, blob in enumerate(records.scan()):
                 if isinstance(blob, InputError):
                     yield self.key(i), str(blob)
+            if not records.is_described():
+                yield None, f"{records.folder.url_of(arrays.METADATA)} is damaged or missing"
             for shard in records.damaged_footers():
                 yield None, f"the shard {shard} has a damaged footer"
 

@@ -11,19 +11,21 @@ its checksum must be, so a shard that is missing, cut, damaged or someone else's
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, islice, pairwise
 from typing import BinaryIO
 
 import google_crc32c
 import numpy as np
 
-from storage.errors import InputError
+from storage.errors import DamageError, InputError
 from storage.io.folder import Folder
+from storage.io.json_files import read_json, write_json
 from storage.io.streams import open_input
 from storage.store import arrays
 
 SHARD_SLOTS = 4096
+SHARD_NAMES = r"c\.\d+"
 SLOT, OFFSET, SIZE, CHECKSUM = range(4)  # the columns of a table of locations
 FOOTER_BYTES = 16 * SHARD_SLOTS + 4
 
@@ -92,7 +94,7 @@ def write_shard(folder: Folder, number: int, blobs: Iterable[bytes]) -> np.ndarr
 
 def describe_shards(folder: Folder, shards: int) -> None:
     """Write the metadata by which stock Zarr reads the shards."""
-    arrays.describe_byte_records(folder, shards * SHARD_SLOTS, SHARD_SLOTS)
+    write_json(folder, arrays.METADATA, arrays.byte_records_metadata(shards * SHARD_SLOTS, SHARD_SLOTS))
 
 
 def commit_records(folder: Folder, tables: Sequence[np.ndarray]) -> None:
@@ -154,6 +156,11 @@ class Records:
             except OSError as error:
                 yield from (self._unreadable(shard, error) for _ in range(unread))
 
+    def damaged_shards(self) -> set[str]:
+        """It reads every record."""
+        slots = zip(self.locations[:, SLOT].tolist(), self.scan(), strict=True)
+        return {shard_name(slot // SHARD_SLOTS) for slot, blob in slots if isinstance(blob, DamageError)}
+
     def damaged_footers(self) -> Iterator[str]:
         """The shards whose own table of contents, which only stock Zarr reads, is damaged."""
         for shard, _, _ in self._runs():
@@ -162,6 +169,16 @@ class Records:
                     stream.seek(max(size - FOOTER_BYTES, 0))
                     if not _is_intact(stream.read()):
                         yield self._url(shard)
+
+    def is_described(self) -> bool:
+        """Whether the metadata, which only stock Zarr reads, is whole and covers every record."""
+        with suppress(FileNotFoundError, DamageError, KeyError, TypeError, ValueError):
+            found = read_json(self.folder, arrays.METADATA)
+            (slots,) = found["shape"]
+            expected = arrays.byte_records_metadata(slots, SHARD_SLOTS)
+            is_same = all(found[name] == value for name, value in expected.items())
+            return is_same and slots > self.locations[:, SLOT].max(initial=-1)
+        return False
 
     def _runs(self) -> Iterator[tuple[int, int, int]]:
         shards = self.locations[:, SLOT] // SHARD_SLOTS
@@ -172,12 +189,13 @@ class Records:
         return self.folder.url_of(shard_name(shard))
 
     def _unreadable(self, shard: int, error: OSError) -> InputError:
-        why = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read: {error}"
-        return InputError(f"the shard {self._url(shard)} {why}")
+        if isinstance(error, FileNotFoundError):
+            return DamageError(f"the shard {self._url(shard)} is missing")
+        return InputError(f"the shard {self._url(shard)} cannot be read: {error}")
 
     def _unwrap(self, record: bytes, shard: int, size: int, checksum: int) -> bytes:
         if len(record) != size:
-            raise InputError(f"the shard {self._url(shard)} is cut short")
+            raise DamageError(f"the shard {self._url(shard)} is cut short")
         if not _is_intact(record) or int.from_bytes(record[-4:], "little") != checksum:
-            raise InputError(f"the shard {self._url(shard)} is damaged: a checksum does not match")
+            raise DamageError(f"the shard {self._url(shard)} is damaged: a checksum does not match")
         return record[_PREFIX.size : -4]

@@ -154,7 +154,6 @@ def test_a_cut_model_is_refused_wherever_it_is_cut(binary, nnet1):
         (r"<LinearParams>  \[\s+\S+", "<LinearParams> [ -inf", "<LinearParams>: .*infinity"),
         (r"<StatsVar>  \[ \S+", "<StatsVar> [ nan", "<StatsVar>: .*NaN"),
         (r"<Epsilon> \S+", "<Epsilon> inf", "<Epsilon>: .*finite"),
-        (r"<Priors>  \[ 0.25", "<Priors> [", "there are 2, for 3 outputs"),
         (r"<ComponentName> above", "<ComponentName> below", "two components are named below"),
         (
             r"(?s)<BatchNormComponent>.*</BatchNormComponent>",

@@ -76,7 +76,7 @@ def test_a_kill_while_the_database_is_made_loses_nothing(tiny, tmp_path, descant
 
     def is_half_migrated():
         """Wherever the database is being built, this table tells that its first migration has begun."""
-        return any(b"alembic_version" in file.read_bytes() for file in tmp_path.rglob("mlflow.db"))
+        return any(b"alembic_version" in file.read_bytes() for file in tmp_path.rglob("*mlflow.db"))
 
     with running_descant("track", out, env={"TMPDIR": str(tmp_path)}):
         wait_until(is_half_migrated)

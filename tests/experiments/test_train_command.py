@@ -187,7 +187,7 @@ def test_the_run_folder_and_what_is_printed(tiny, tmp_path, descant, descant_inl
 def test_the_report_is_drawn_once_and_again_only_if_it_is_lost(tiny, tmp_path, monkeypatch):
     drawn = []
     monkeypatch.setattr(
-        "experiments.report.write_report", lambda out: drawn.append(out.write("report.html", b""))
+        "experiments.pages.report.write_report", lambda out: drawn.append(out.write("report.html", b""))
     )
     settings = merged(tiny, out=tmp_path, epochs=0.2)
     for _ in range(2):

@@ -9,7 +9,7 @@ import pytest
 
 from runner.jobs.compress import compress
 from storage import CompressedMatrix, InputError, Store
-from storage.ingest.sources import read_utterances
+from storage.ingest.utterances import read_utterances
 from storage.io.locations import open_folder
 from storage.kaldi.tables import TableWriter, read_table
 from storage.kaldi.wire import Reader

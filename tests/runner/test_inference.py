@@ -18,7 +18,7 @@ from runner.inference.windows import WindowedInference
 from runner.jobs.frame_targets import read_labels
 from runner.jobs.matching import TargetTable
 from storage.errors import InputError
-from storage.ingest.sources import Utterance, read_utterances
+from storage.ingest.utterances import Utterance, read_utterances
 from storage.kaldi.tables import TableWriter, read_table
 from storage.kaldi.wire import Reader
 from tests.components import support

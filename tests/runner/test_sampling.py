@@ -71,7 +71,7 @@ def test_each_frame_is_trained_once_a_pass_with_its_own_features(tmp_path, width
     compress(tmp_path / "feats.ark", tmp_path / "store", method=6, local=True)  # exact for small integers
     store = Store(tmp_path / "store")
     table = TargetTable(str(tmp_path / "labels"), len(frames), stride)
-    targets = store_targets(store, table, read_labels(table), open_folder(tmp_path / "t"))
+    targets = store_targets(store, table, read_labels, open_folder(tmp_path / "t"))
     dataset = Dataset(store, "none", LabelChunks(targets, widths, 0), 4, 0)
     per_pass = dataset.sampler.per_pass
     for number in range(3):

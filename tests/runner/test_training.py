@@ -16,7 +16,7 @@ from runner.training import driver
 from runner.workers import averaging
 from runner.workers.replica import Replica
 from storage.errors import InputError
-from storage.ingest.sources import read_utterances
+from storage.ingest.utterances import read_utterances
 from storage.io.locations import open_folder
 from tests.training import (
     NETWORK,

@@ -6,6 +6,7 @@ from typing import Any
 from components.formats.fst import Fst, fst_bytes, load_fst
 from components.formats.supervision import Supervision
 from components.objectives.chain.numerator import Trellis
+from storage.errors import name_full_disk
 
 MAX_CHUNK_STATES = 200_000
 
@@ -22,7 +23,8 @@ class Normalizer:
 
     def _to_library(self, fst: Fst) -> Any:
         self._scratch.unlink(missing_ok=True)  # overwriting makes some file systems flush to the disk
-        self._scratch.write_bytes(fst_bytes(fst))
+        with name_full_disk(self._scratch.parent):
+            self._scratch.write_bytes(fst_bytes(fst))
         return self._library.StdVectorFst.read(str(self._scratch))
 
     def _from_library(self, fst: Any) -> Fst:

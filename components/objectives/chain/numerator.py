@@ -1,5 +1,6 @@
 """Numerator graphs: the pdf sequences that a chunk's transcript allows, and minibatches of them."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -55,7 +56,8 @@ class Trellis:
 
     def excerpt(self, first: int, frames: int) -> Fst:
         """These frames alone, entered and left at any state. It is not deterministic."""
-        start, stop = np.searchsorted(self.arcs[:, FRAME], [first, first + frames])
+        # np.searchsorted would copy the whole column, for each chunk of a long utterance.
+        start, stop = (bisect_left(self.arcs[:, FRAME], time) for time in (first, first + frames))
         arcs = self.arcs[start:stop]
         opening = arcs[arcs[:, FRAME] == first, SOURCE].max()
         final = arcs[-1, SOURCE] + 1 - opening

@@ -1,21 +1,23 @@
-"""The process that reads S3 for a forked one. See `s3_relay`."""
+"""The process that reads S3 for a forked one. See `relay`."""
 
 import json
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from storage.io import s3
+from storage.io.retries import note_reached
+from storage.io.s3 import objects
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "read": s3.read,
-    "read_range": s3.read_range,
-    "stat": s3.stat,
-    "names": s3.names,
+    "read": objects.read,
+    "read_range": objects.read_range,
+    "stat": objects.stat,
+    "names": objects.names,
 }
 
 
 def serve() -> None:
+    note_reached()
     for line in sys.stdin.buffer:
         function, *arguments = json.loads(line)
         reply: dict[str, Any]

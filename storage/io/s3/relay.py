@@ -17,7 +17,7 @@ from typing import Any
 class _Relay:
     def __init__(self) -> None:
         start = f"import sys; sys.path.insert(0, sys.argv[1]); import {__name__}_server as s; s.serve()"
-        command = [sys.executable, "-c", start, str(Path(__file__).parents[2])]
+        command = [sys.executable, "-c", start, str(Path(__file__).parents[3])]
         # In its own session, a Ctrl-C meant for the worker does not reach it.
         self.process: Any = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
@@ -31,7 +31,7 @@ def _relay(_process: int) -> _Relay:
 
 
 def call(function: str, url: str, *arguments: int) -> Any:
-    """Run one of the reading functions of `s3`."""
+    """Run one of the reading functions of `objects`."""
     relay = _relay(os.getpid())
     with relay.lock:
         relay.process.stdin.write(json.dumps([function, url, *arguments]).encode() + b"\n")

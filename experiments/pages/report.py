@@ -1,42 +1,24 @@
 """report.html: one file with a run's curves, faults and settings, which needs nothing else to open."""
 
-import io
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
-from importlib import resources
-from typing import Any
+from functools import partial
 
-import jinja2
 import numpy as np
-from matplotlib import rc_context
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from components.rounding import ceil_div
+from experiments.pages.drawing import chart, frame_later_values, later_values, render, thin
 from experiments.progress import describe_plan
-from runner.training.run_folder import Record, read_metrics, read_run
+from runner.training.run_folder import Record, read_metrics, read_run, training_seconds
 from storage.io.folder import Folder
 
-_MAX_POINTS = 600
 _MAX_FAULTS = 200
-_STYLE: dict[Any, Any] = {
-    "svg.fonttype": "none",
-    "text.parse_math": False,
-    "font.family": "sans-serif",
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-}
-
-
-def _thin(records: Sequence[Record]) -> Sequence[Record]:
-    return records[::-1][:: ceil_div(len(records), _MAX_POINTS) or 1][::-1]
 
 
 def _lines(axes: Axes, records: Sequence[Record], names: dict[str, str], log: bool = False) -> bool:
     for name, label in names.items():
-        points = _thin([record for record in records if record.get(name) is not None])
+        points = thin([record for record in records if record.get(name) is not None])
         if any(record[name] for record in points):
             marker = "o" if len(points) < 30 else None
             axes.plot(
@@ -53,21 +35,12 @@ def _lines(axes: Axes, records: Sequence[Record], names: dict[str, str], log: bo
 
 def _objective(axes: Axes, records: Sequence[Record]) -> bool:
     drawn = _lines(axes, records, {"train_objective": "train", "valid_objective": "valid"})
-    # The first rounds are so much worse that they would flatten the rest.
-    later = [
-        r[name]
-        for r in records[len(records) // 16 :]
-        for name in ("train_objective", "valid_objective")
-        if r.get(name)
-    ]
-    if len(set(later)) > 1:
-        margin = 0.08 * (max(later) - min(later))
-        axes.set_ylim(min(later) - margin, max(later) + margin)
+    frame_later_values(axes, later_values(records, "train_objective", "valid_objective"))
     return drawn
 
 
 def _time_split(axes: Axes, records: Sequence[Record]) -> bool:
-    points, names = _thin(records), list(records[0]["seconds"])
+    points, names = thin(records), list(records[0]["seconds"])
     names.sort(key=lambda name: name != "step")
     seconds = np.array([[record["seconds"][name] for record in points] for name in names])
     axes.stackplot([record["epoch"] for record in points], 100 * seconds / seconds.sum(axis=0), labels=names)
@@ -77,7 +50,7 @@ def _time_split(axes: Axes, records: Sequence[Record]) -> bool:
 
 def _by_layer(name: str, log: bool) -> Callable[[Axes, Sequence[Record]], bool]:
     def draw(axes: Axes, records: Sequence[Record]) -> bool:
-        points, layers = _thin(records), list(records[0][name])
+        points, layers = thin(records), list(records[0][name])
         values = np.array([[record[name].get(layer) or 0 for record in points] for layer in layers], float)
         if not values.any():
             return False
@@ -103,7 +76,7 @@ def _named(log: bool = False, **names: str) -> Callable[[Axes, Sequence[Record]]
     return lambda axes, records: _lines(axes, records, names, log)
 
 
-_CHARTS = {
+_CHARTS: dict[str, Callable[..., bool]] = {
     "Objective per frame": _objective,
     "Frame accuracy": _named(train_accuracy="train", valid_accuracy="valid"),
     "Cross-entropy branch": _named(train_xent="train", valid_xent="valid"),
@@ -121,17 +94,8 @@ _CHARTS = {
 
 def _charts(records: Sequence[Record]) -> Iterator[tuple[str, str]]:
     for title, draw in _CHARTS.items():
-        with rc_context(_STYLE):
-            figure = Figure((4.6, 2.7), layout="constrained")
-            axes = figure.subplots()
-            if draw(axes, records):
-                axes.set_xlabel("epoch")
-                figure.savefig(svg := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None})
-                yield title, svg.getvalue()[svg.getvalue().index("<svg") :]
-
-
-def training_seconds(records: Sequence[Record]) -> float:
-    return sum(sum(record["seconds"].values()) for record in records)
+        if svg := chart(partial(draw, records=records)):
+            yield title, svg
 
 
 def write_report(folder: Folder) -> None:
@@ -147,8 +111,8 @@ def write_report(folder: Folder) -> None:
         "training time": str(timedelta(seconds=round(seconds))),
     }
     faults = [(record["round"], fault) for record in records for fault in record["faults"]]
-    source = resources.files("experiments").joinpath("report.html.jinja").read_text()
-    page = jinja2.Template(source, autoescape=True).render(
+    page = render(
+        "report.html.jinja",
         name=folder.url.rpartition("/")[2],
         run=run,
         progress=records[-1]["progress"],
@@ -158,4 +122,4 @@ def write_report(folder: Folder) -> None:
         faults=faults[-_MAX_FAULTS:],
         fault_count=len(faults),
     )
-    folder.write("report.html", page.encode())
+    folder.write("report.html", page)

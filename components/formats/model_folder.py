@@ -1,0 +1,156 @@
+"""The folder around a model, which says how the model is fed. Every command asks here.
+
+Vosk        am/final.mdl and conf/model.conf
+older Vosk  final.mdl and mfcc.conf, side by side
+Kaldi       final.mdl or final.raw, with cmvn_opts and frame_subsampling_factor. A run folder is one too
+"""
+
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from storage.errors import InputError, require
+from storage.io.folder import Folder
+from storage.io.locations import open_folder
+from storage.io.streams import absolute, is_command, is_s3, open_input
+from storage.kaldi.extractor_id import read_extractor_id
+from storage.kaldi.specifiers import existing_folder
+
+CMVN_OPTIONS = {
+    "none": "--norm-means=false --norm-vars=false",
+    "mean": "--norm-means=true --norm-vars=false",
+    "mean-var": "--norm-means=true --norm-vars=true",
+}
+ONLINE = "online"  # a running mean, which starts from global_cmvn.stats
+MAX_STRIDE = 100
+
+_MODEL_FILES = ("am/final.mdl", "final.mdl", "final.raw", "final.nnet")
+_OLDER_VOSK_STRIDE = 3
+_MAX_TEXT_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class CmvnChoice:
+    mode: str
+    reason: str
+    is_certain: bool = True  # or else it is a guess, to be tested against the model
+
+
+def holds_model(folder: Folder) -> bool:
+    return any(map(folder.exists, _MODEL_FILES))
+
+
+def model_file(name: str) -> str:
+    """The file that `name` is, or the model in the folder that it is."""
+    if not (folder := existing_folder(name)):
+        return name
+    if found := next(filter(folder.exists, _MODEL_FILES), None):
+        return f"{name.rstrip('/')}/{found}"
+    require(not folder.exists("run.json"), f"{name} is a run with no final model: run its command again")
+    raise InputError(f"{name} is a folder with no model in it; expected one of {', '.join(_MODEL_FILES)}")
+
+
+def _text(folder: Folder, name: str) -> str:
+    with open_input(path := folder.url_of(name)) as stream:
+        data = stream.read(_MAX_TEXT_BYTES + 1)
+    require(len(data) <= _MAX_TEXT_BYTES, f"{path} is larger than {_MAX_TEXT_BYTES} bytes")
+    return data.decode("utf-8-sig", "replace")
+
+
+def _stride(text: str, path: str) -> int:
+    is_valid = re.fullmatch(r"\s*\+?[0-9]{1,9}\s*", text) and 0 < int(text) <= MAX_STRIDE
+    require(is_valid, f"{path}: expected a frame subsampling factor from 1 to {MAX_STRIDE}")
+    return int(text)
+
+
+def read_stride(folder: Folder) -> int | None:
+    name = "frame_subsampling_factor"
+    return _stride(_text(folder, name), folder.url_of(name)) if folder.exists(name) else None
+
+
+def read_cmvn_options(folder: Folder) -> str | None:
+    if not folder.exists("cmvn_opts"):
+        return None
+    options = {"means": True, "vars": False}
+    for word in _text(folder, "cmvn_opts").split():
+        match = re.fullmatch(r"--norm[-_](means|vars)(?:=(true|t|1|false|f|0))?", word, re.IGNORECASE)
+        if not match:
+            raise InputError(
+                f"{folder.url_of('cmvn_opts')}: cannot follow the option {word[:80]}; pass --cmvn"
+            )
+        options[match[1].lower()] = (match[2] or "t").lower()[0] in "t1"
+    return "mean-var" if options["vars"] else "mean" if options["means"] else "none"
+
+
+class ModelFolder:
+    """What a folder does not say is None. Files are read on demand, so a flag can stand in for one."""
+
+    def __init__(self, name: str) -> None:
+        """`name` is a model file, or its folder."""
+        self.path = model_file(name)
+        self.beside: Folder | None = None  # the folder that holds the file
+        self._vosk: Folder | None = None
+        if self.path == "-" or is_command(self.path):
+            return
+        # Links are not followed: final.mdl is often one, to a file in another folder.
+        whole = self.path if is_s3(self.path) else os.path.normpath(absolute(self.path))
+        home = whole.rpartition("/")[0]
+        self.beside = open_folder(home or "/")
+        if home.endswith("/am") and home != "s3://am":
+            root = open_folder(home.removesuffix("/am") or "/")
+            self._vosk = root if root.exists("conf/model.conf") or root.exists("conf/mfcc.conf") else None
+        if not self._vosk and self._is_older_vosk(self.beside):
+            self._vosk = self.beside
+
+    @staticmethod
+    def _is_older_vosk(folder: Folder) -> bool:
+        """Kaldi's folders may hold an mfcc.conf too, but with cmvn_opts, and with the graph elsewhere."""
+        if not (folder.exists("mfcc.conf") and folder.exists("final.mdl")):
+            return False
+        return any(map(folder.exists, ("HCLG.fst", "HCLr.fst", "ivector"))) or not folder.exists("cmvn_opts")
+
+    @property
+    def is_vosk(self) -> bool:
+        return self._vosk is not None
+
+    @cached_property
+    def has_online_cmvn(self) -> bool:
+        return bool(self.beside and self.beside.exists("global_cmvn.stats" if self._vosk else "online_cmvn"))
+
+    @cached_property
+    def cmvn(self) -> CmvnChoice | None:
+        if not self.beside:
+            return None
+        if self.has_online_cmvn:
+            return CmvnChoice(ONLINE, str(self._vosk or self.beside))
+        if self._vosk:
+            # Side by side, the files may only happen to look like Vosk's.
+            return CmvnChoice("none", f"{self._vosk} is a Vosk model", self._vosk != self.beside)
+        mode = read_cmvn_options(self.beside)
+        return CmvnChoice(mode, self.beside.url_of("cmvn_opts")) if mode else None
+
+    @cached_property
+    def stride(self) -> int | None:
+        """The frame subsampling factor."""
+        if self._vosk and self._vosk == self.beside:
+            has_graph = any(map(self._vosk.exists, ("HCLG.fst", "HCLr.fst")))
+            return _OLDER_VOSK_STRIDE if has_graph else read_stride(self._vosk) or _OLDER_VOSK_STRIDE
+        if self._vosk and self._vosk.exists(name := "conf/model.conf"):
+            option = r"^\s*--frame[-_]subsampling[-_]factor=([^#\n]*)"
+            if values := re.findall(option, _text(self._vosk, name), re.MULTILINE):
+                return _stride(values[-1], self._vosk.url_of(name))
+        return read_stride(self.beside) if self.beside else None
+
+    @cached_property
+    def extractor_id(self) -> str | None:
+        """Kaldi's id is the MD5 of final.ie, so a Vosk folder, which holds that file, need not state it."""
+        if self.beside and (stated := read_extractor_id(self.beside)):
+            return stated
+        if not self._vosk or not (extractor := self._vosk / "ivector").exists("final.ie"):
+            return None
+        return (
+            read_extractor_id(extractor)
+            or hashlib.md5(extractor.read("final.ie"), usedforsecurity=False).hexdigest()
+        )

@@ -1,0 +1,69 @@
+"""Whether a cluster adds nodes on demand, and whether they have GPUs. Ray tells neither directly."""
+
+import json
+import time
+from typing import NamedTuple
+
+from runner.events import Listener, RunError, Stage
+
+_FIRST_REPORT_SECONDS = 10.0
+_REACTION_SECONDS = 16.0  # an autoscaler looks at the demand every five seconds
+_POLL_SECONDS = 0.25
+
+
+class _Report(NamedTuple):
+    can_grow: bool
+    is_growing: bool
+
+
+def _report() -> _Report | None:
+    """From either version of the autoscaler. A cluster of fixed size runs one too, which only reports."""
+    import ray
+    from ray.autoscaler.v2.sdk import get_cluster_status
+    from ray.experimental import internal_kv
+
+    if text := internal_kv._internal_kv_get("__autoscaling_status"):  # noqa: SLF001
+        if not (report := json.loads(text).get("autoscaler_report")):
+            return None
+        kinds = [*report["active_nodes"], *(report.get("idle_nodes") or ())]
+        is_managed = any(not kind.startswith("node_") for kind in kinds)
+        return (
+            _Report(is_managed, bool(report["pending_nodes"] or report["pending_launches"]))
+            if kinds
+            else None
+        )
+    status = get_cluster_status(ray.get_runtime_context().gcs_address)
+    if str(status.stats.autoscaler_version) == "0":
+        return None
+    is_managed = any(node.instance_id for node in (*status.active_nodes, *status.idle_nodes))
+    return _Report(is_managed, bool(status.pending_nodes or status.pending_launches))
+
+
+def can_grow() -> bool:
+    deadline = time.monotonic() + _FIRST_REPORT_SECONDS
+    while not (report := _report()) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    return bool(report and report.can_grow)
+
+
+def summon_gpu(patience: float, tell: Listener) -> bool:
+    """Ask for one GPU. False if the autoscaler starts no node for it."""
+    import ray
+
+    tell(Stage("asking the autoscaler for a GPU (--device cpu or cuda skips this)"))
+    request = ray.util.placement_group([{"GPU": 1}])
+    began = stirred = time.monotonic()
+    try:
+        while not ray.cluster_resources().get("GPU"):
+            if (report := _report()) and report.is_growing:
+                stirred = time.monotonic()
+            if time.monotonic() - stirred > _REACTION_SECONDS:
+                return False
+            if time.monotonic() - began > patience:
+                raise RunError(
+                    f"after {patience:g} s the cluster's new nodes had not started (see --worker-wait)"
+                )
+            time.sleep(_POLL_SECONDS)
+        return True
+    finally:
+        ray.util.remove_placement_group(request)

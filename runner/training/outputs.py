@@ -1,0 +1,82 @@
+"""A finished run's files. None ever replaces a file that is already there."""
+
+from collections.abc import Mapping
+from itertools import count
+
+from components.formats.model_folder import CMVN_OPTIONS, read_cmvn_options, read_stride
+from runner.events import Listener, Notice
+from runner.inference.feeding import Features
+from runner.training.initial_model import InitialModel
+from storage.errors import InputError
+from storage.io.folder import Folder
+from storage.kaldi.extractor_id import EXTRACTOR_ID_FILE
+
+Files = dict[str, bytes]
+MODEL_FILES = ("final.mdl", "final.raw")
+
+_STRIDE_FILE = "frame_subsampling_factor"
+
+
+def decoding_files(initial: InitialModel, features: Features, stride: int) -> Files:
+    """What Kaldi's mkgraph.sh and decode.sh expect beside the model."""
+    files = {"cmvn_opts": f"{CMVN_OPTIONS[features.cmvn.mode]}\n".encode()}
+    if stride > 1:
+        files[_STRIDE_FILE] = f"{stride}\n".encode()
+    if origin := next((folder for folder in initial.tree_folders if folder.size("tree")), None):
+        files |= _read(origin, "tree", "phones.txt")
+    model = initial.folder
+    if "ivector" in initial.network.inputs and (
+        own := features.extractor_id or (model and model.extractor_id)
+    ):
+        files[EXTRACTOR_ID_FILE] = f"{own}\n".encode()
+    if model and model.beside and model.has_online_cmvn and features.cmvn.mode == "none":
+        # The features came with it applied, and a decoder must go on applying it.
+        files |= {"online_cmvn": b"", "cmvn_opts": f"{CMVN_OPTIONS['mean']}\n".encode()}
+        files |= _read(model.beside, "global_cmvn.stats", *["cmvn_opts"] * (not model.is_vosk))
+    return files
+
+
+def _read(folder: Folder, *names: str) -> Files:
+    return {name: folder.read(name) for name in names if folder.exists(name)}
+
+
+def _agrees(folder: Folder, name: str, data: bytes) -> bool:
+    if folder.size(name) is None:
+        return False
+    if (found := folder.read(name)) == data:
+        return True
+    if name == "cmvn_opts":
+        return CMVN_OPTIONS[read_cmvn_options(folder) or "none"].encode() == data.strip()
+    return name not in MODEL_FILES and found.split() == data.split()
+
+
+def check_room(folder: Folder, files: Mapping[str, bytes]) -> None:
+    """A recipe may have put these files there already. They can stay if they say the same."""
+    clashes = [
+        name for name, data in files.items() if folder.exists(name) and not _agrees(folder, name, data)
+    ]
+    clashes += [_STRIDE_FILE] * (_STRIDE_FILE not in files and (read_stride(folder) or 1) > 1)
+    clashes += ["online_cmvn"] * ("online_cmvn" not in files and folder.exists("online_cmvn"))
+    if clashes:
+        raise InputError(
+            f"{folder} already holds {clashes[0]}, which this run did not write and"
+            " which does not suit its model;"
+            " move it away, or choose another --out"
+        )
+
+
+def deliver(folder: Folder, files: Mapping[str, bytes], tell: Listener | None = None) -> None:
+    """Write those that are missing. The model comes last, so that it is never there without the rest."""
+    for name in sorted(files, key=lambda name: (name in MODEL_FILES, name == "final.mdl")):
+        if not folder.exists(name):
+            folder.write(name, files[name])
+            if tell:
+                tell(Notice(f"{folder.url_of(name)} was missing, and is written again"))
+
+
+def keep_last_good(folder: Folder, model: bytes) -> str:
+    """Returns the file's place."""
+    names = (f"last-good{f'-{number}' if number > 1 else ''}.raw" for number in count(1))
+    name = next(name for name in names if not folder.exists(name) or _agrees(folder, name, model))
+    deliver(folder, {name: model})
+    return folder.url_of(name)

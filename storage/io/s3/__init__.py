@@ -1,0 +1,1 @@
+"""S3: requests, objects and leases."""

@@ -1,0 +1,11 @@
+"""final.ie.id, by which Kaldi ties i-vectors and models to the extractor that they go with."""
+
+from storage.io.folder import Folder
+
+EXTRACTOR_ID_FILE = "final.ie.id"
+
+
+def read_extractor_id(folder: Folder) -> str | None:
+    if not folder.exists(EXTRACTOR_ID_FILE):
+        return None
+    return folder.read(EXTRACTOR_ID_FILE).decode("utf-8-sig", "replace").strip() or None
