@@ -61,7 +61,8 @@ def no_meter(done: int) -> None:
 
 def begin_stage(tell: Listener, text: str, total: int | None = None) -> Meter:
     tell(Stage(text))
-    began, due = time.monotonic(), 0.0
+    began = time.monotonic()
+    due = began + _SECONDS_BETWEEN_READINGS
 
     def meter(done: int) -> None:
         nonlocal due

@@ -7,6 +7,8 @@ import uuid
 
 import pytest
 
+from tests.faulty_proxy import faulty_proxy
+
 
 @pytest.fixture(scope="session")
 def s3():
@@ -41,3 +43,11 @@ def s3():
         yield f"s3://{bucket}"
     if server:
         server.stop()
+
+
+@pytest.fixture
+def proxy(s3, monkeypatch):
+    """Stands between Descant and the server."""
+    with faulty_proxy(os.environ["DESCANT_TEST_S3"]) as running:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", running.url)
+        yield running

@@ -3,16 +3,20 @@
 import hashlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
 
 import psutil
 import pytest
 
 from experiments.demo import DIM, PHONES, STATES, write_data_folder
+from runner.events import Notice, RoundDone, Started
 from runner.settings import Settings
 from runner.training import run
 from runner.training.checkpoint import checkpoint_gap
@@ -20,7 +24,10 @@ from runner.training.run_folder import read_metrics
 from runner.workers.opening import open_pool
 from runner.workers.pool import LocalPool
 from runner.workers.replica import Replica
+from storage.ingest.utterances import read_utterances
 from storage.io.locations import open_folder
+from storage.kaldi.cmvn import statistics_of
+from storage.kaldi.tables import TableWriter
 
 PDFS = PHONES * STATES
 NETWORK = f"""
@@ -144,3 +151,53 @@ def running_descant(*arguments, env=None, **options):
     return running(
         sys.executable, "-m", "experiments", *arguments, env={**os.environ, **(env or {})}, **options
     )
+
+
+class Interruption(BaseException):
+    pass
+
+
+def interrupt_at(round_number):
+    def listen(event):
+        if isinstance(event, RoundDone) and event.record["round"] == round_number:
+            raise Interruption
+
+    return listen
+
+
+def interrupt(settings, out, round_number=9, **changes):
+    """Leaves an unfinished run, with a checkpoint before that round."""
+    with pytest.raises(Interruption):
+        train_in_turn(settings, out, interrupt_at(round_number), pace=every_round, **changes)
+    return out
+
+
+def notices(events):
+    return "\n".join(event.text for event in events if isinstance(event, Notice))
+
+
+def first_rounds(events):
+    return [event.first_round for event in events if isinstance(event, Started)]
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def edited_data(source, target, edit, statistics_from=None):
+    """A float data folder, each of whose matrices has been through `edit(number, matrix)`."""
+    target.mkdir()
+    speakers = dict(line.split() for line in Path(source, "utt2spk").read_text().splitlines())
+    shutil.copy(Path(source, "utt2spk"), target)
+    sums = defaultdict(float)
+    with TableWriter(f"ark,scp:{target}/feats.ark,{target}/feats.scp") as features:
+        for number, utterance in enumerate(read_utterances(source, None)):
+            edit(number, utterance.features)
+            features.write(utterance.key, utterance.features)
+            sums[speakers[utterance.key]] += statistics_of(utterance.features)
+    with TableWriter(f"ark,scp:{target}/cmvn.ark,{target}/cmvn.scp") as cmvn:
+        for speaker, statistics in sums.items():
+            cmvn.write(speaker, statistics)
+    if statistics_from:
+        shutil.copy(Path(statistics_from, "cmvn.scp"), target)
+    return str(target)

@@ -10,7 +10,7 @@ from components.formats.model_folder import CMVN_OPTIONS
 from components.graph.descriptor import node as descriptor_of
 from components.graph.network import Network, Node
 from components.layers.batch_norm import BatchNorm
-from components.layers.nonlinear import SelfRepairing
+from components.layers.nonlinear import Relu, SelfRepairing
 from runner.inference.windows import WindowedInference
 from storage.ingest.utterances import Utterance, normalised
 from storage.kaldi.cmvn import statistics_of
@@ -62,16 +62,19 @@ def _up_to(network: Network, witness: Node) -> Network:
 
 
 def _misfit(component: object, rows: np.ndarray) -> float:
-    """How far the mean is off, in standard deviations; or the logarithm of how far the deviation is."""
-    tiny = np.finfo(np.float32).tiny
+    """How far the mean is off, in standard deviations, or else the logarithm of how far the scale is."""
     if isinstance(component, BatchNorm):
         rows = rows.reshape(-1, component.block_dim)
-        mean, variance = component.mean, max(component.variance.sum(), tiny)
+        mean, variance = component.mean, component.variance.sum()
+        squared_scale = rows.var(axis=0).sum() / variance
     else:
         assert isinstance(component, SelfRepairing)
-        mean, variance = component.mean_value, max(rows.var(axis=0).sum(), tiny)
+        mean, variance = component.mean_value, rows.var(axis=0).sum()  # it keeps no variance
+        squared_scale = (
+            np.square(rows.mean(axis=0)).sum() / np.square(mean).sum() if isinstance(component, Relu) else 1
+        )
     shift = np.sqrt(np.square(rows.mean(axis=0) - mean).sum() / variance)
-    misfit = max(shift, abs(np.log(max(rows.var(axis=0).sum(), tiny) / variance)) / 2)
+    misfit = max(shift, abs(np.log(squared_scale)) / 2)
     return float(misfit) if np.isfinite(misfit) else np.inf
 
 

@@ -68,5 +68,5 @@ def finish(
         "combined": combined,
         **{f"valid_{name}": value for name, value in scores.items()},
     }
-    judge(run, scoring, network.weights, weights, result, state.objective, tell)
+    result |= judge(run, scoring, network.weights, weights, scores, tell)
     return result, model_files(run, network, weights, scoring)

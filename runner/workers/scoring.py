@@ -52,9 +52,9 @@ class Scoring:
     def validate(self, weights: Weights, frames: float = 1e18) -> Totals:
         return self._score(weights, "valid", frames, Mode.TEST)[0]
 
-    def on_training_data(self, weights: Weights, frames: float) -> float:
-        """The objective, with the model as a decoder would run it."""
-        return self._score(weights, "probe", frames, Mode.TEST)[0]["objective"]
+    def on_training_data(self, weights: Weights, frames: float) -> Totals:
+        """With the model as a decoder would run it."""
+        return self._score(weights, "probe", frames, Mode.TEST)[0]
 
     def combine(self, last: Weights, earlier: Iterable[Weights]) -> tuple[Weights, int]:
         """The best uniform average of the last n models, on some training data, and n."""

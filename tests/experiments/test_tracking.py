@@ -16,6 +16,8 @@ from experiments import tracking
 from experiments.session import run_experiment
 from runner import AcousticModel
 from runner.settings import Settings
+from storage.io.locations import open_folder
+from tests.faulty_proxy import faulty_proxy
 from tests.training import end_tree, flags, merged, metrics, running, running_descant, wait_until
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -71,7 +73,7 @@ def test_one_run_goes_on_through_a_resume(tiny, tmp_path, descant, descant_inlin
 def test_a_kill_while_the_database_is_made_loses_nothing(tiny, tmp_path, descant_inline):
     import mlflow
 
-    out = tmp_path / "run"
+    out = tmp_path / "run 5%41?a=b#c"  # each of these means something in a URI
     descant_inline("train", *flags(tiny, out=out))
 
     def is_half_migrated():
@@ -81,9 +83,16 @@ def test_a_kill_while_the_database_is_made_loses_nothing(tiny, tmp_path, descant
     with running_descant("track", out, env={"TMPDIR": str(tmp_path)}):
         wait_until(is_half_migrated)
     assert not (out / "mlflow.db").exists()
-    descant_inline("track", out)
-    client = mlflow.MlflowClient(f"sqlite:///{out}/mlflow.db")
-    assert_mirrors(client, only_run(client), out)
+    assert f"cd '{out}' && mlflow ui" in descant_inline("track", out).stderr
+    assert [path for path in tmp_path.iterdir() if path.name.startswith("run")] == [out]
+    assert list(out.glob("mlflow-artifacts/*/artifacts/model/MLmodel"))
+    (tmp_path / "link").symlink_to(out)
+    client = mlflow.MlflowClient(f"sqlite:///{tmp_path}/link/mlflow.db")
+    assert_mirrors(client, run := only_run(client), out)
+
+    client.delete_experiment(run.info.experiment_id)
+    complaint = descant_inline("track", out, status=1).stderr
+    assert "'descant' is deleted" in complaint and "cannot be reached" not in complaint
 
 
 def test_two_jobs_that_make_one_database_are_both_logged(tiny, tmp_path):
@@ -147,7 +156,15 @@ def test_a_hung_server_costs_nothing_and_catches_up_later(tiny, tmp_path, descan
     assert "cannot be reached" in descant_inline("track", out, status=1).stderr  # now nothing listens
 
     with mlflow_server(tmp_path, port):
-        descant_inline("track", out)
+        with faulty_proxy(uri) as slow, monkeypatch.context() as patch:
+            patch.setenv("MLFLOW_TRACKING_URI", slow.url)
+            slow.fault = lambda method, path: time.sleep(3 * path.endswith("final.raw"))
+            patch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "2")
+            patch.setattr(tracking, "_SLOWEST_UPLOAD", 1000)
+            with tracking.Tracker(open_folder(out), print, patience=2.0) as tracker:
+                tracker.start()
+                wait_until(lambda: any("log-batch" in request[1] for request in slow.seen))
+            assert tracker.caught_up  # though the upload outlasted both its patience and the timeout
         descant_inline("track", out)
         client = mlflow.MlflowClient(uri)
         assert_mirrors(client, logged := only_run(client, "it's ours"), out)

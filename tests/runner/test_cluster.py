@@ -2,23 +2,26 @@
 
 import json
 import os
-import secrets
 import shutil
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack, contextmanager, suppress
+import time
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
 from runner.cluster.placement import place_locally, place_on_cluster
+from runner.jobs.compress import compress
 from runner.settings import Settings
 from storage import Store
 from storage.errors import InputError
+from tests.cluster import Cluster, free_port
+from tests.s3 import proxy, s3  # noqa: F401
 from tests.training import (
     assert_data_used_once,
     end_tree,
@@ -27,83 +30,13 @@ from tests.training import (
     merged,
     metrics,
     model_digest,
-    running,
     running_descant,
     train_in_turn,
     wait_until,
 )
 
-# The switch that keeps Ray on loopback also makes `ray start` refuse a second node, so that check is lifted.
-RAY_COMMAND = """
-from ray._private import ray_constants, services
-from ray.scripts.scripts import main
-ray_constants.ENABLE_RAY_CLUSTER, services.get_node_ip_address = True, lambda *_: "127.0.0.1"
-main()
-"""
-RAY = [sys.executable, "-c", RAY_COMMAND]
 ROOT = Path(__file__).parents[2]
 LONG = {"epochs": 15, "frames_per_round": 1500}  # some seconds of training, for a fault to land in
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
-class Cluster:
-    def __init__(self, home):
-        (home / "ray_bootstrap_config.yaml").write_text("{}")  # or the head asks cloud metadata addresses
-        self.home, self.port, self.api = home, free_port(), f"http://127.0.0.1:{free_port()}"
-        self.address = f"127.0.0.1:{self.port}"
-        self.env = {
-            "HOME": str(home),
-            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.defpath]),
-            "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": secrets.token_hex(16),
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_USAGE_STATS_REPORT_URL": f"{self.api}/unused",
-            "RAY_worker_niceness": "0",
-            "RAY_health_check_initial_delay_ms": "1000",
-            "RAY_health_check_period_ms": "1000",
-            "RAY_health_check_failure_threshold": "3",
-        }
-
-    @contextmanager
-    def node(self, *options):
-        log = self.home / f"node-{secrets.token_hex(4)}.log"
-        ports = f"--dashboard-agent-listen-port={free_port()}", "--min-worker-port=0", "--max-worker-port=0"
-        command = *RAY, "start", "--block", "--object-store-memory=200000000", *ports, *options
-        with (
-            log.open("w") as stream,
-            running(
-                *command,
-                env={**os.environ, **self.env, "PYTHONUNBUFFERED": "1"},
-                stdout=stream,
-                stderr=stream,
-            ) as node,
-        ):
-            wait_until(lambda: "Ray runtime started" in log.read_text() or node.poll() is not None)
-            assert node.poll() is None, log.read_text()
-            yield node
-
-    def extra_node(self, *options):
-        return self.node(f"--address={self.address}", *options)
-
-    def ray(self, *arguments, check=True, env=None):
-        command = [*RAY, "job", arguments[0], f"--address={self.api}", *map(str, arguments[1:])]
-        done = subprocess.run(
-            command,
-            env={**os.environ, **self.env, **(env or {})},
-            capture_output=True,
-            text=True,
-            timeout=300,
-        )
-        assert not check or done.returncode == 0, done.stdout + done.stderr
-        return done
-
-    def train(self, *arguments):
-        return running_descant("train", *arguments, "--address", self.address, env=self.env)
 
 
 @pytest.fixture(scope="module")
@@ -182,6 +115,18 @@ def test_asking_for_more_than_there_is_says_so(cluster, tiny, tmp_path, descant)
         "asks for 50, and the cluster has room for"
         in descant("train", *arguments, env=cluster.env, status=2).stderr
     )
+
+
+def test_sigterm_is_reported_even_inside_one_of_rays_waits(cluster, tiny, tmp_path):
+    arguments = *flags(tiny, out=tmp_path, workers=2, epochs=10_000), "--address", cluster.address
+    with running_descant("train", *arguments, env=cluster.env, stderr=subprocess.PIPE, text=True) as driver:
+        wait_for_rounds(tmp_path)
+        for worker in workers_of(cluster.head):
+            worker.suspend()  # so that the driver is sure to be waiting
+        time.sleep(0.3)
+        driver.terminate()
+        assert driver.communicate(timeout=60)[1].endswith("descant: stopped by SIGTERM\n")
+    assert driver.returncode == 128 + signal.SIGTERM
 
 
 def test_each_actor_gets_its_own_gpu(cluster, tmp_path):
@@ -279,6 +224,9 @@ def test_embedded_ray_stays_on_loopback_and_takes_more_workers_than_cores(tiny, 
             "no_proxy": "127.0.0.1,localhost",
             "NO_PROXY": "",
         }
+        # Ray can put neither its sockets in so long a folder, nor its token in this home.
+        (scratch := tmp_path / ("long" * 20)).mkdir()
+        env |= {"TMPDIR": str(scratch), "HOME": "/proc/absent"}
         arguments = flags(tiny, out=tmp_path, workers=5, **LONG)
         driver = stack.enter_context(running_descant("train", *arguments, env=env))
         wait_for_rounds(tmp_path)
@@ -311,5 +259,25 @@ def test_placement():
     assert place_locally(settings_with(workers=3), gpus=1).gpus == 0.3333
     with pytest.raises(InputError, match="the cluster has none"):
         place_on_cluster(settings_with(device="cuda"), nodes[:1], free)
+    cold = place_on_cluster(settings_with(device="cuda", workers="4-16"), [{}], {}, can_grow=lambda: True)
+    assert (cold.device, cold.expected, cold.most, cold.gpus) == ("cuda", 4, 16, 1)
     with pytest.raises(InputError, match="needs a GPU"):
         place_locally(settings_with(device="cuda"), gpus=0)
+
+
+def test_workers_ride_out_an_outage_of_s3(tiny, tmp_path, s3, proxy, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("DESCANT_S3_CACHE_MB", "0")
+    compress(tiny["valid"], store := f"{s3}/features")
+    settings = {
+        **tiny,
+        "train": store,
+        "train-targets": tiny["valid-targets"],
+        "valid": None,
+        "valid-targets": None,
+    }
+    with running_descant("train", *flags(settings, out=tmp_path, workers=2, epochs=4)) as driver:
+        wait_for_rounds(tmp_path, 1)
+        proxy.fail_for(4)  # only workers read from it by now
+        assert driver.wait(200) == 0
+    assert proxy.faults > 3 and not faults(tmp_path)
+    assert_data_used_once(tmp_path)

@@ -168,7 +168,9 @@ def test_a_data_folder_brings_its_companions(kaldi, corpora, tmp_path, monkeypat
     for (key, matrix), speaker in zip(store.items(), store.speakers, strict=True):
         np.testing.assert_allclose(matrix * scale[speaker] + offset[speaker], theirs[key], atol=1e-5)
     for source in ("dev", store.url):
-        for (key, matrix, online, period), wanted in zip(read_utterances(source, mode), theirs, strict=True):
+        for (key, matrix, online, period, *_), wanted in zip(
+            read_utterances(source, mode), theirs, strict=True
+        ):
             np.testing.assert_allclose(matrix, theirs[wanted], atol=1e-5)
             assert np.array_equal(online, ivectors[key]) and period == 10
     with pytest.raises(InputError, match="features alone"):

@@ -1,10 +1,13 @@
 """The map over tasks, and the jobs on it, with each way of running them. They share one Ray."""
 
 import os
+import subprocess
+import sys
 import time
 from pathlib import Path
 from unittest import mock
 
+import psutil
 import pytest
 
 from runner.cluster.connection import connect
@@ -14,6 +17,7 @@ from runner.jobs import chain_shards
 from runner.jobs.compress import compress
 from storage.errors import InputError, require
 from tests.runner import test_chain, test_compress
+from tests.training import end_tree, running, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -129,3 +133,23 @@ def test_every_runner_writes_the_same_chain_store(ray_tasks, tmp_path, monkeypat
         test_chain.prepare(corpus, tmp_path / str(number), runner=runner)
         written.append(test_chain.files(tmp_path / str(number)))
     assert written[0] == written[1] == written[2]
+
+
+def test_no_process_outlives_a_parent_that_is_killed():
+    script = """
+import time
+from runner.cluster.tasks import Processes, map_tasks
+with map_tasks(Processes(2), time.sleep, [0, 0, 100, 100], lambda task: None) as results:
+    for _ in results:
+        print(flush=True)
+"""
+    with running(sys.executable, "-c", script, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as parent:
+        parent.stdout.readline(), parent.stdout.readline()
+        family = psutil.Process(parent.pid).children(recursive=True)
+        parent.kill()
+    try:
+        assert len(family) >= 2
+        wait_until(lambda: not any(each.is_running() and each.status() != "zombie" for each in family), 20)
+    finally:
+        for each in family:
+            end_tree(each.pid)

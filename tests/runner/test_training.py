@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import shutil
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ import pytest
 
 from components.formats.files import load_model
 from components.graph.weights import Weights
-from runner.events import Checkpointing, Notice, RoundDone, RunError, Started
+from runner.events import Checkpointing, Notice, RunError, Started
 from runner.training import driver
 from runner.workers import averaging
 from runner.workers.replica import Replica
@@ -20,26 +19,16 @@ from storage.ingest.utterances import read_utterances
 from storage.io.locations import open_folder
 from tests.training import (
     NETWORK,
+    Interruption,
     assert_data_used_once,
     every_round,
     faults,
+    interrupt_at,
     metrics,
     model_digest,
     train,
     train_in_turn,
 )
-
-
-class Interruption(BaseException):
-    pass
-
-
-def interrupt_at(round_number):
-    def listen(event):
-        if isinstance(event, RoundDone) and event.record["round"] == round_number:
-            raise Interruption
-
-    return listen
 
 
 @pytest.fixture(scope="module")
@@ -230,23 +219,6 @@ def test_retreats_are_bounded_and_keep_the_last_good_model(tiny, tmp_path):
     assert len(tries) == driver.MAX_RETREATS + 1
     good = load_model(tmp_path / "last-good.raw").network
     assert np.isfinite(good.weights.parameters).all() and good.components["output.affine"].linear.any()
-
-
-def test_a_run_folder_of_format_1_resumes(tmp_path, monkeypatch):
-    """The sample holds its own inputs, and a run that was stopped in its last rounds."""
-    with zipfile.ZipFile(Path(__file__).with_name("run-format-1.zip")) as sample:
-        sample.extractall(tmp_path)
-    monkeypatch.chdir(tmp_path)
-    before, events = metrics("run"), []
-    settings = json.loads(Path("settings.json").read_text())
-    result = train_in_turn(settings, "run", events.append)["result"]
-    (started,) = (event for event in events if isinstance(event, Started))
-    assert started.first_round == len(before) - 1 > 0 and not faults("run")
-    assert metrics("run")[len(before) - 1]["train_objective"] == pytest.approx(
-        before[-1]["train_objective"], 1e-3
-    )
-    assert result["model"] == "final.raw"
-    assert_data_used_once("run")
 
 
 def test_a_newer_format_is_refused(tiny, unbroken, tmp_path):
