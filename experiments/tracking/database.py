@@ -6,7 +6,7 @@ from contextlib import chdir
 from pathlib import Path
 
 from mlflow import MlflowClient
-from sqlalchemy import make_url
+from sqlalchemy.engine import make_url
 
 from storage.io.local_folder import take_lock
 from storage.io.streams import publish

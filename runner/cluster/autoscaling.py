@@ -32,6 +32,8 @@ def _report() -> _Report | None:
             if kinds
             else None
         )
+    if ray.util.client.ray.is_connected():  # at ray://, where version 2 cannot be asked
+        return _Report(False, False)
     status = get_cluster_status(ray.get_runtime_context().gcs_address)
     if str(status.stats.autoscaler_version) == "0":
         return None

@@ -8,7 +8,7 @@ from typing import Self
 from components.formats.files import load_transition_model
 from components.formats.model_folder import ModelFolder
 from components.formats.transition_model import TransitionModel
-from components.formats.tree import tree_digest
+from components.formats.tree import are_same_tree
 from storage.errors import InputError
 from storage.io.folder import Folder
 from storage.kaldi.specifiers import existing_folder
@@ -54,12 +54,7 @@ def check_same_tree(numberings: Iterable[Numbering | None], advice: str = "") ->
             and one.transitions.structure() != other.transitions.structure()
         ):
             differing = f"the transition models of {one.name} and {other.name}"
-        elif (
-            one.tree
-            and other.tree
-            and one.tree != other.tree
-            and tree_digest(one.tree) != tree_digest(other.tree)
-        ):
+        elif one.tree and other.tree and not are_same_tree(one.tree, other.tree):
             differing = f"the trees {one.tree} and {other.tree}"
         else:
             continue

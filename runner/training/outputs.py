@@ -22,8 +22,8 @@ def decoding_files(initial: InitialModel, features: Features, stride: int) -> Fi
     files = {"cmvn_opts": f"{CMVN_OPTIONS[features.cmvn.mode]}\n".encode()}
     if stride > 1:
         files[_STRIDE_FILE] = f"{stride}\n".encode()
-    if origin := next((folder for folder in initial.tree_folders if folder.size("tree")), None):
-        files |= _read(origin, "tree", "phones.txt")
+    for folder in reversed(initial.tree_folders):
+        files |= _read(folder, "tree", "phones.txt")
     model = initial.folder
     if "ivector" in initial.network.inputs and (
         own := features.extractor_id or (model and model.extractor_id)

@@ -84,7 +84,7 @@ def _splits(
     if not settings.valid:
         return feeding, train, None
     alike = replace(feeding, cmvn=features.cmvn.mode, note=lambda text: None)
-    held_out = alike.features(settings.valid, bool(earlier) and features.reads_statistics)
+    held_out = alike.features(settings.valid, features.reads_statistics)
     feeding.check_extractors({features.name: features.extractor_id, held_out.name: held_out.extractor_id})
     return feeding, train, split("valid", held_out, str(settings.valid_targets))
 

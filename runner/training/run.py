@@ -95,6 +95,9 @@ class _Attempt:
         if earlier["result"]:
             self.tell(Notice(f"{self.folder} is already finished"))
             self._restore(earlier)
+            if (experiment := self.run.settings.experiment) not in (None, earlier["settings"]["experiment"]):
+                earlier["settings"]["experiment"] = experiment  # so that MLflow gets it there
+                write_run(self.folder, earlier)
             return earlier
         final = self.checkpoints.final(earlier)
         return self._hand_over(*final) if final else self._train()

@@ -68,6 +68,7 @@ MISTAKES = {
         "pass --frame-subsampling-factor 3",
     ),
     "other keys": (lambda tiny, tmp: {"train_targets": tiny["valid-targets"]}, "none of its keys"),
+    "no targets at all": (lambda tiny, tmp: {"train_targets": written(tmp / "a", "")}, "it is empty"),
     "a repeated key": (
         lambda tiny, tmp: {"train_targets": written(tmp / "a", Path(tiny["train-targets"]).read_text() * 2)},
         "synthetic-train00-0000 appears twice",

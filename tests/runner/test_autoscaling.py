@@ -12,6 +12,13 @@ from tests.cluster import Cluster
 from tests.training import flags, metrics
 
 HEAD_ID = "f" * 51 + "00000"
+# Version 2 looks for a file of defaults that Ray's wheel leaves out.
+_NO_DEFAULTS = """
+import sys
+if any(word.endswith("v2/monitor.py") for word in sys.orig_argv):
+    from ray.autoscaler._private import util
+    util._get_default_config = lambda provider: {}
+"""
 _UNUSED_LISTS = (
     *("initialization_commands", "setup_commands", "head_setup_commands", "worker_setup_commands"),
     *("head_start_ray_commands", "worker_start_ray_commands", "cluster_synced_files"),
@@ -50,6 +57,8 @@ def bare_head(version, resources):
         cluster.env |= {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
         cluster.env |= {"RAY_enable_autoscaler_v2": str(version - 1)}
         if version == 2:
+            Path(home, "sitecustomize.py").write_text(_NO_DEFAULTS)
+            cluster.env |= {"PYTHONPATH": home}
             cluster.env |= {"RAY_CLOUD_INSTANCE_ID": HEAD_ID, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": HEAD_ID}
         options = f"--port={cluster.port}", f"--temp-dir={home}", f"--autoscaling-config={home}/config.json"
         with cluster.node("--head", "--num-cpus=0", "--include-dashboard=false", *options):
@@ -78,7 +87,7 @@ for values in ({"device": "cuda"}, {"workers": "1-4"}):
 """
     with bare_head(2, {"CPU": 2, "GPU": 1}) as cluster:
         command, env = [sys.executable, "-c", script, cluster.address], {**os.environ, **cluster.env}
-        done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=200)
+        done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
     assert [line for line in done.stderr.splitlines() if line.startswith("placed")] == [
         "placed cuda 1 1",
         "placed cuda 1 4",

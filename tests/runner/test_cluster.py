@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -152,7 +153,7 @@ with connection.connect({cluster.address!r}):
         done = subprocess.run(
             [sys.executable, "-c", script], env={**os.environ, **cluster.env}, capture_output=True, text=True
         )
-    assert done.stdout.split("\n")[-3:] == ["cuda 0123", "cuda 00112233", ""], done.stderr
+    assert re.findall("^cuda .*", done.stdout, re.MULTILINE) == ["cuda 0123", "cuda 00112233"], done.stderr
 
 
 def test_a_stopped_job_resumes_and_its_tracking_outlives_it(cluster, tiny, unbroken, tmp_path):

@@ -13,7 +13,7 @@ import pytest
 from components.formats.files import load_model, network_from_text, save_model
 from components.formats.model_folder import ModelFolder
 from components.formats.nnet3 import Model
-from components.formats.tree import tree_digest
+from components.formats.tree import are_same_tree
 from runner import AcousticModel
 from runner.jobs.compress import compress
 from storage import InputError, Store
@@ -276,7 +276,7 @@ def test_a_chain_folder_of_another_tree_is_refused(kaldi, an4, tmp_path):
         {n: c for n, c in contents(open_folder("chain").path).items() if "." in n or n == "tree"},
     )
     kaldi(f"copy-tree --binary=false chain/tree {other}/tree")
-    assert tree_digest(f"{other}/tree") == tree_digest("chain/tree")
+    assert are_same_tree(f"{other}/tree", "chain/tree")
     text = (other / "tree").read_text()
     (other / "tree").write_text(
         text.replace("CE 7 ", "CE x ").replace("CE 9 ", "CE 7 ").replace("CE x ", "CE 9 ")

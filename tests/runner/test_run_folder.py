@@ -181,6 +181,13 @@ def test_lost_outputs_are_written_again(tiny, finished):
     assert contents(finished) == before and "final.raw was missing" in notices(events)
 
 
+def test_a_finished_run_may_move_to_another_experiment_and_its_guess_still_holds(tiny, tmp_path):
+    settings = merged(tiny, train=f"{tiny['train']}/feats.scp", epochs=0.2)  # only --valid has cmvn.scp
+    train(settings, tmp_path)
+    train(settings, tmp_path, experiment="other")
+    assert json.loads((tmp_path / "run.json").read_text())["settings"]["experiment"] == "other"
+
+
 def unpack_sample(version, tmp_path, monkeypatch):
     with zipfile.ZipFile(Path(__file__).with_name(f"run-format-{version}.zip")) as sample:
         sample.extractall(tmp_path)
