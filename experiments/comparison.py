@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Self
 
+from experiments.wording import brief
 from runner.training.run_folder import Record, read_metrics, read_run, status_of, training_seconds
 from storage.errors import InputError, require
 from storage.io.locations import open_folder
@@ -41,17 +42,7 @@ def _results(run: Record, rounds: Sequence[Record]) -> Record:
 def _cell(name: str, value: Any) -> str:
     if value in (None, [], {}):
         return "-"
-    if name == "training_seconds":
-        return str(timedelta(seconds=round(value)))
-    if isinstance(value, list | dict):
-        return ",".join(f"{each}={value[each]}" if isinstance(value, dict) else str(each) for each in value)
-    return (
-        f"{value:.6g}"
-        if isinstance(value, float)
-        else str(value).lower()
-        if isinstance(value, bool)
-        else str(value)
-    )
+    return str(timedelta(seconds=round(value))) if name == "training_seconds" else brief(value)
 
 
 @dataclass(frozen=True)

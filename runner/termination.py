@@ -6,13 +6,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_STATUS = 128 + signal.SIGTERM
+TERMINATED_STATUS = 128 + signal.SIGTERM
 _GRACE_SECONDS = 30.0
 
 
 class Terminated(SystemExit):
     def __init__(self) -> None:
-        super().__init__(int(_STATUS))
+        super().__init__(int(TERMINATED_STATUS))
 
 
 @contextmanager
@@ -23,7 +23,7 @@ def stop_on_sigterm() -> Iterator[None]:
         yield
         return
     # An exception that is raised in a finaliser or a callback is lost, and the process would go on.
-    last_resort = threading.Timer(_GRACE_SECONDS, os._exit, [_STATUS])
+    last_resort = threading.Timer(_GRACE_SECONDS, os._exit, [TERMINATED_STATUS])
     last_resort.daemon, is_asked = True, False
 
     def stop(number: int, frame: object) -> None:
@@ -41,3 +41,20 @@ def stop_on_sigterm() -> Iterator[None]:
         last_resort.cancel()
         if is_asked:  # Ray turns an exit that is raised inside one of its waits into status 1
             raise Terminated
+
+
+@contextmanager
+def sigterm_deferred() -> Iterator[None]:
+    """For short work that cannot be undone from the middle. A SIGTERM takes effect at its end."""
+    handler = signal.getsignal(signal.SIGTERM)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    received = []
+    signal.signal(signal.SIGTERM, lambda number, frame: received.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+        if received:
+            handler(signal.SIGTERM, None)

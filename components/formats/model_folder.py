@@ -139,7 +139,7 @@ class ModelFolder:
             return _OLDER_VOSK_STRIDE if has_graph else read_stride(self._vosk) or _OLDER_VOSK_STRIDE
         if self._vosk and self._vosk.exists(name := "conf/model.conf"):
             option = r"^\s*--frame[-_]subsampling[-_]factor=([^#\n]*)"
-            if values := re.findall(option, _text(self._vosk, name), re.MULTILINE):
+            if values := re.findall(option, "\n".join(_text(self._vosk, name).splitlines()), re.MULTILINE):
                 return _stride(values[-1], self._vosk.url_of(name))
         return read_stride(self.beside) if self.beside else None
 

@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import os
 import sys
 from typing import Annotated
 
@@ -9,7 +10,7 @@ import typer
 
 from experiments.cli.sectioned_help import SectionedCommand
 from runner.events import RunError
-from runner.termination import Terminated, stop_on_sigterm
+from runner.termination import TERMINATED_STATUS, Terminated, stop_on_sigterm
 from storage.errors import InputError
 
 # Command name -> "module:attribute" in this package. The attribute is a function or a Typer group.
@@ -68,8 +69,8 @@ def main(arguments: list[str] | None = None) -> None:
         with stop_on_sigterm():
             build_app(arguments[0] if arguments else None)(arguments, prog_name="descant")
     except Terminated:
-        print("descant: stopped by SIGTERM", file=sys.stderr)
-        raise
+        print("descant: stopped by SIGTERM", file=sys.stderr, flush=True)
+        os._exit(TERMINATED_STATUS)  # all is closed, and an interrupted Ray can crash as Python exits
     except MemoryError as error:
         detail = f" ({error})" if str(error) else ""
         print(f"descant: error: out of memory{detail}; use a smaller network or minibatch", file=sys.stderr)

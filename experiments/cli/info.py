@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from experiments.wording import brief
 from storage.errors import InputError
 from storage.io.locations import open_folder
 
@@ -39,19 +40,6 @@ def info(
 
 
 def _lines(facts: dict[str, Any]) -> list[str]:
-    def brief(value: Any) -> str:
-        if isinstance(value, dict):
-            return " ".join(f"{key}={brief(each)}" for key, each in value.items() if each is not None)
-        if isinstance(value, list | tuple):
-            return ",".join(map(brief, value))
-        return (
-            f"{value:.6g}"
-            if isinstance(value, float)
-            else str(value).lower()
-            if isinstance(value, bool)
-            else str(value)
-        )
-
     lines = []
     for name, value in facts.items():
         if isinstance(value, dict) and value:

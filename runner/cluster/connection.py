@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from runner.termination import stop_on_sigterm
+from runner.termination import sigterm_deferred, stop_on_sigterm
 from storage.errors import InputError
 
 # Ray reads these when it is imported.
@@ -33,6 +33,8 @@ def cluster_address(explicit: str | None = None) -> str | None:
 def connect(address: str | None, *, cpus: int = 1, gpus: int = 0) -> Iterator[None]:
     """Join the cluster at `address`, or with None run an embedded Ray that declares `cpus` and `gpus`."""
     os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+    # Ray's handler would print a stack at SIGTERM, and abort three seconds later.
+    os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")
     if address is None:
         os.environ.update(_EMBEDDED_ENVIRONMENT)
     import ray
@@ -87,6 +89,7 @@ def _start_embedded(cpus: int, gpus: int, options: dict[str, Any]) -> None:
     # Ray has no switch for that, and actors and tasks do not need the server.
     # The node agent is made to run as in a minimal install: in full, it starts slowly and serves HTTP.
     with (
+        sigterm_deferred(),  # Ray leaves its agents behind if it is stopped as it starts
         mock.patch.object(Node, "start_api_server", lambda *args, **kwargs: None),
         mock.patch.object(utils, "get_dashboard_dependency_error", ImportError, create=True),
     ):

@@ -126,7 +126,8 @@ def test_sigterm_is_reported_even_inside_one_of_rays_waits(cluster, tiny, tmp_pa
             worker.suspend()  # so that the driver is sure to be waiting
         time.sleep(0.3)
         driver.terminate()
-        assert driver.communicate(timeout=60)[1].endswith("descant: stopped by SIGTERM\n")
+        said = driver.communicate(timeout=60)[1]
+    assert said.endswith("descant: stopped by SIGTERM\n") and said.count("SIGTERM") == 1
     assert driver.returncode == 128 + signal.SIGTERM
 
 
