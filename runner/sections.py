@@ -129,11 +129,11 @@ class TrainingSettings(Section):
     )
     initial_lr: float | None = setting(None, "Kaldi's effective rate, at the start.", **_RATE)
     final_lr: float | None = setting(None, "Default: a tenth of the initial rate.", **_RATE)
-    max_change: float = setting(2.0, "Limit on the norm of a whole update; 0 for none.", ge=0, le=LARGEST)
+    max_change: float = setting(2.0, "Limit on the norm of a whole update; 0 for none.", ge=0)
     momentum: float = setting(0.0, "Momentum within a job.", ge=0, lt=1)
     natural_gradient: bool = setting(True, "Use it where the components ask for it.")
     backstitch: float = setting(0.0, "Size of the backward step, such as 0.3.", ge=0, le=1)
-    backstitch_interval: int = setting(1, "Backstitch one minibatch in this many.", gt=0, le=_LARGEST_COUNT)
+    backstitch_interval: int = setting(1, "Backstitch one minibatch in this many.", gt=0)
     proportional_shrink: float = setting(0.0, "Scale by 1 - this x rate each round.", ge=0)
     dropout_schedule: str | None = setting(
         None, "Proportions over the run, as in Kaldi. Default for chain: 0,0@0.20,0.3@0.50,0."

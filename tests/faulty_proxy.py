@@ -38,7 +38,7 @@ class _Handler(BaseHTTPRequestHandler):
             text = f"<Error><Code>{code}</Code></Error>".encode()
             return self._reply(status, [("Content-Length", len(text))], text)
         upstream = http.client.HTTPConnection(self.server.upstream)
-        upstream.request(self.command, self.path, body, dict(self.headers))
+        upstream.request(self.command, self.path, body, {**self.headers, **self.server.headers})
         reply = upstream.getresponse()
         if fault != LOSE_REPLY:
             headers = [each for each in reply.getheaders() if each[0].lower() != "transfer-encoding"]
@@ -54,6 +54,7 @@ class Proxy(ThreadingHTTPServer):
     def __init__(self, upstream):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.upstream, self.url = upstream.removeprefix("http://"), f"http://127.0.0.1:{self.server_port}"
+        self.headers = {}  # to send in place of the client's
         self.fault, self.seen, self.bytes_a_second = lambda method, path: None, [], float("inf")
 
     def fail_for(self, seconds, matching=""):

@@ -24,7 +24,7 @@ CMVN_OPTIONS = {
     "mean-var": "--norm-means=true --norm-vars=true",
 }
 ONLINE = "online"  # a running mean, which starts from global_cmvn.stats
-MAX_STRIDE = 100
+_MAX_STRIDE = 100
 
 _MODEL_FILES = ("am/final.mdl", "final.mdl", "final.raw", "final.nnet")
 _OLDER_VOSK_STRIDE = 3
@@ -60,8 +60,8 @@ def _text(folder: Folder, name: str) -> str:
 
 
 def _stride(text: str, path: str) -> int:
-    is_valid = re.fullmatch(r"\s*\+?[0-9]{1,9}\s*", text) and 0 < int(text) <= MAX_STRIDE
-    require(is_valid, f"{path}: expected a frame subsampling factor from 1 to {MAX_STRIDE}")
+    is_valid = re.fullmatch(r"\s*\+?[0-9]{1,9}\s*", text) and 0 < int(text) <= _MAX_STRIDE
+    require(is_valid, f"{path}: expected a frame subsampling factor from 1 to {_MAX_STRIDE}")
     return int(text)
 
 

@@ -7,11 +7,13 @@ import numpy as np
 
 from components.checks.startup import open_backend
 from components.formats.files import load_model
-from components.formats.model_folder import MAX_STRIDE, ModelFolder
+from components.formats.model_folder import ModelFolder
 from runner.inference.feeding import resolve_device
 from runner.inference.windows import WindowedInference
 from storage.errors import require
 from storage.ingest.utterances import Utterance
+
+_MAX_STRIDE = 10_000
 
 
 class AcousticModel:
@@ -21,7 +23,7 @@ class AcousticModel:
         """`path` is a model or its folder. The subsampling factor defaults to the folder's, or else to 1."""
         folder = ModelFolder(str(path))
         stride = frame_subsampling_factor or folder.stride or 1
-        require(0 < stride <= MAX_STRIDE, f"frame_subsampling_factor must be 1 to {MAX_STRIDE}")
+        require(0 < stride <= _MAX_STRIDE, f"frame_subsampling_factor must be 1 to {_MAX_STRIDE}")
         self._inference = WindowedInference(
             load_model(folder.path).network, open_backend(resolve_device(device), "fp32"), stride
         )

@@ -60,8 +60,7 @@ def check_room(folder: Folder, files: Mapping[str, bytes]) -> None:
     if clashes:
         raise InputError(
             f"{folder} already holds {clashes[0]}, which this run did not write and"
-            " which does not suit its model;"
-            " move it away, or choose another --out"
+            " which does not suit its model; move it away, or choose another --out"
         )
 
 

@@ -1,28 +1,22 @@
 """A training run from its settings to its final model. The same settings and folder resume it."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable
 
-from components.formats.files import load_model, model_bytes
-from components.formats.nnet3 import Model
 from runner.cluster.placement import place
-from runner.events import Event, Listener, Notice, RunError, Stage, Started
+from runner.events import Event, Listener, Notice
 from runner.settings import Settings
-from runner.training.checkpoint import Checkpoints, RunState, checkpoint_gap
+from runner.training.attempt import Attempt
+from runner.training.checkpoint import Checkpoints, checkpoint_gap
 from runner.training.datasets import check_targets_exist
-from runner.training.driver import Driver, FaultLog
-from runner.training.finishing import as_saved, finish, matrix_bytes, model_files
-from runner.training.initial_model import estimate_transforms, read_initial_model
+from runner.training.driver import FaultLog
+from runner.training.initial_model import read_initial_model
 from runner.training.memory import check_memory
-from runner.training.outputs import MODEL_FILES, Files, check_room, deliver, keep_last_good
-from runner.training.preparation import PreparedRun, prepare
-from runner.training.record import describe_run
-from runner.training.resuming import earlier_run, review_changes
-from runner.training.run_folder import MetricsWriter, Record, read_run, write_run
+from runner.training.preparation import prepare
+from runner.training.resuming import earlier_run
+from runner.training.run_folder import MetricsWriter, Record, read_run
 from runner.training.scratch import Scratch
 from runner.workers.opening import PoolOpener, open_pool
-from storage.errors import DamageError, InputError, require
+from storage.errors import DamageError, require
 from storage.io.folder import Folder
 from storage.io.local_folder import LocalFolder
 from storage.io.locations import open_folder
@@ -62,7 +56,7 @@ def train(
             scratch = Scratch(folder / "data", is_unmarked=_format_of(folder) == 1)
             try:
                 run = prepare(settings, folder, initial, placement, earlier, scratch, tell)
-                return _Attempt(run, checkpoints, tell, pool_opener, checkpoint_pace).complete()
+                return Attempt(run, checkpoints, tell, pool_opener, checkpoint_pace).complete()
             except DamageError as error:
                 if (rebuilds := rebuilds + 1) > _MAX_REBUILDS or not (damaged := scratch.discard_damaged()):
                     raise
@@ -71,127 +65,3 @@ def train(
 
 def _format_of(folder: Folder) -> int | None:
     return run["format"] if (run := read_run(folder)) else None
-
-
-class _Attempt:
-    """Whatever is left to do of a prepared run."""
-
-    def __init__(
-        self,
-        run: PreparedRun,
-        checkpoints: Checkpoints,
-        tell: FaultLog,
-        pool_opener: PoolOpener,
-        pace: Callable[[float], float],
-    ) -> None:
-        self.run, self.folder, self.checkpoints, self.tell = run, run.folder, checkpoints, tell
-        self._pool_opener, self._pace = pool_opener, pace
-        self.record = checkpoints.run = describe_run(run, run.initial.network)
-
-    def complete(self) -> Record:
-        if not (earlier := self.run.earlier):
-            return self._train()
-        self.record["changes"] += review_changes(self.folder, earlier, self.record, self.tell)
-        if earlier["result"]:
-            self.tell(Notice(f"{self.folder} is already finished"))
-            self._restore(earlier)
-            if (experiment := self.run.settings.experiment) not in (None, earlier["settings"]["experiment"]):
-                earlier["settings"]["experiment"] = experiment  # so that MLflow gets it there
-                write_run(self.folder, earlier)
-            return earlier
-        final = self.checkpoints.final(earlier)
-        return self._hand_over(*final) if final else self._train()
-
-    def _train(self) -> Record:
-        run, record, tell = self.run, self.record, self.tell
-        network, matrices = estimate_transforms(run.initial, run.settings, run.datasets["probe"])
-        spec = run.replica_spec(network)
-        if frozen := [name for name, each in network.components.items() if each.has_fixed_statistics]:
-            tell(
-                Notice(
-                    f"{len(frozen)} batch-norms, such as {frozen[0]}, are in test mode; that needs a low rate"
-                )
-            )
-        fresh = RunState(network.weights.copy(), network.weights.copy().scale(0))
-        state, trainer_states = self.checkpoints.latest(record, network.weights) or (fresh, {})
-        with self._pool_opener(spec, run.placement, run.settings, tell) as pool:
-            while trainer_states:
-                pool.set_trainer_state(*trainer_states.popitem())
-            driver = Driver(run, spec, pool, self.checkpoints, state, tell, self._pace)
-            record["facts"]["backend"] = pool.backend
-            write_run(self.folder, record)
-            tell(Started(record, state.round, state.position / run.minibatches))
-            with self._recording_failure():
-                try:
-                    driver.run()
-                except RunError as error:
-                    last_good = model_bytes(Model(as_saved(network, state.model, run.choices)))
-                    raise RunError(
-                        f"{error}\nThe last good model is {keep_last_good(self.folder, last_good)}"
-                    ) from error
-                tell(Stage("combining the last models"))
-                record["result"], files = finish(run, network, state, self.checkpoints, driver.scoring, tell)
-        files |= run.decoding_files | {f"{name}.mat": matrix_bytes(each) for name, each in matrices.items()}
-        record["outputs"] = list(files)
-        self.checkpoints.save_final(files)
-        return self._hand_over(record, files)
-
-    @contextmanager
-    def _recording_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except RunError as error:
-            write_run(self.folder, {**self.record, "failure": str(error)})
-            raise
-
-    def _hand_over(self, record: Record, files: Files) -> Record:
-        """An estimated matrix is inside the model too, so a recipe's own lda.mat may stay."""
-        check_room(self.folder, {name: data for name, data in files.items() if not name.endswith(".mat")})
-        deliver(self.folder, files)
-        write_run(self.folder, record)
-        self.checkpoints.keep_only_final()
-        return record
-
-    def _restore(self, finished: Record) -> None:
-        """Write again the outputs that are lost."""
-        names = finished.get("outputs") or [
-            *self.run.decoding_files,
-            "final.raw",
-            finished["result"]["model"],
-        ]
-        if all(map(self.folder.exists, names)):
-            return
-        if final := self.checkpoints.final(finished):
-            files = final[1]
-        else:
-            has_models = all(self.folder.exists(name) for name in names if name in MODEL_FILES)
-            files = self.run.decoding_files | ({} if has_models else self._remake_model(finished))
-        deliver(self.folder, files, self.tell)
-
-    def _remake_model(self, finished: Record) -> Files:
-        """Without final.zip, as in format 1: from the model's other file, or else from the last round."""
-        run, state = self.run, None
-        if twin := next(filter(self.folder.exists, MODEL_FILES), None):
-            network = load_model(self.folder.url_of(twin)).network
-        else:
-            network, _ = estimate_transforms(run.initial, run.settings, run.datasets["probe"])
-            if not (found := self.checkpoints.latest(finished, network.weights)):
-                raise InputError(
-                    f"{self.folder} has lost its model and its checkpoints; choose another --out"
-                )
-            state = replace(found[0], candidates=[])
-            self.tell(
-                Notice(
-                    "the models that were averaged are gone, so the last round's takes their place",
-                    "checkpoint",
-                )
-            )
-        with self._pool_opener(
-            spec := run.replica_spec(network), run.placement, run.settings, self.tell
-        ) as pool:
-            scoring = run.scoring(pool, spec)
-            if not state:
-                return model_files(run, network, network.weights, scoring)
-            finished["result"], files = finish(run, network, state, self.checkpoints, scoring, self.tell)
-        write_run(self.folder, finished)
-        return files

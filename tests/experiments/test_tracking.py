@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 import numpy as np
+import pytest
 
 from experiments import tracking
 from experiments.session import run_experiment
@@ -142,6 +143,8 @@ def mlflow_server(folder, port):
 def test_a_hung_server_costs_nothing_and_catches_up_later(tiny, tmp_path, descant_inline, monkeypatch, capfd):
     import mlflow
 
+    from experiments.tracking.mirror import refusal
+
     out = tmp_path / "run"
     with socket.create_server(("127.0.0.1", 0)) as hung:  # it accepts, and never answers
         port = hung.getsockname()[1]
@@ -165,6 +168,10 @@ def test_a_hung_server_costs_nothing_and_catches_up_later(tiny, tmp_path, descan
                 tracker.start()
                 wait_until(lambda: any("log-batch" in request[1] for request in slow.seen))
             assert tracker.caught_up  # though the upload outlasted both its patience and the timeout
+            slow.headers = {"Host": "mlflow:5000"}
+            with pytest.raises(mlflow.MlflowException) as refused:
+                mlflow.MlflowClient(slow.url).search_experiments()
+            assert "--allowed-hosts" in refusal(refused.value)
         descant_inline("track", out)
         client = mlflow.MlflowClient(uri)
         assert_mirrors(client, logged := only_run(client, "it's ours"), out)

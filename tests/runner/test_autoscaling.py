@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.cluster import Cluster
-from tests.training import flags, metrics
+from tests.s3 import proxy, s3  # noqa: F401
+from tests.training import faults, flags, metrics, wait_until
 
 HEAD_ID = "f" * 51 + "00000"
 # Version 2 looks for a file of defaults that Ray's wheel leaves out.
@@ -66,12 +67,18 @@ def bare_head(version, resources):
             yield cluster
 
 
-def test_a_run_starts_on_a_bare_head(tiny, tmp_path):
-    with (
-        bare_head(1, {"CPU": 2}) as cluster,
-        cluster.train(*flags(tiny, out=tmp_path, workers="2-4")) as driver,
-    ):
+def test_a_run_starts_on_a_bare_head_and_its_workers_ride_out_an_outage(
+    tiny, tmp_path, s3, proxy, monkeypatch
+):  # noqa: F811
+    monkeypatch.setenv("DESCANT_S3_CACHE_MB", "0")
+    compress(tiny["valid"], store := f"{s3}/features")
+    data = {"train": store, "train_targets": tiny["valid-targets"], "valid": None, "valid_targets": None}
+    settings = flags(tiny, out=tmp_path, workers="2-4", epochs=4, **data)
+    with bare_head(1, {"CPU": 2}) as cluster, cluster.train(*settings) as driver:
+        wait_until(lambda: metrics(tmp_path))
+        proxy.fail_for(4)  # only workers read from it by now
         assert driver.wait(200) == 0
+    assert proxy.faults > 3 and not faults(tmp_path)
     assert {record["workers"] for record in metrics(tmp_path)} == {2}
 
 

@@ -17,12 +17,10 @@ import psutil
 import pytest
 
 from runner.cluster.placement import place_locally, place_on_cluster
-from runner.jobs.compress import compress
 from runner.settings import Settings
 from storage import Store
 from storage.errors import InputError
 from tests.cluster import Cluster, free_port
-from tests.s3 import proxy, s3  # noqa: F401
 from tests.training import (
     assert_data_used_once,
     end_tree,
@@ -265,21 +263,3 @@ def test_placement():
     assert (cold.device, cold.expected, cold.most, cold.gpus) == ("cuda", 4, 16, 1)
     with pytest.raises(InputError, match="needs a GPU"):
         place_locally(settings_with(device="cuda"), gpus=0)
-
-
-def test_workers_ride_out_an_outage_of_s3(tiny, tmp_path, s3, proxy, monkeypatch):  # noqa: F811
-    monkeypatch.setenv("DESCANT_S3_CACHE_MB", "0")
-    compress(tiny["valid"], store := f"{s3}/features")
-    settings = {
-        **tiny,
-        "train": store,
-        "train-targets": tiny["valid-targets"],
-        "valid": None,
-        "valid-targets": None,
-    }
-    with running_descant("train", *flags(settings, out=tmp_path, workers=2, epochs=4)) as driver:
-        wait_for_rounds(tmp_path, 1)
-        proxy.fail_for(4)  # only workers read from it by now
-        assert driver.wait(200) == 0
-    assert proxy.faults > 3 and not faults(tmp_path)
-    assert_data_used_once(tmp_path)

@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import io
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ import numpy as np
 import onnx
 import pytest
 
-from components.formats.files import load_model, network_from_text, save_model
+from components.formats.files import load_model, network_from_text, parse_model, save_model
 from components.formats.model_folder import ModelFolder
 from components.formats.nnet3 import Model
 from components.formats.tree import are_same_tree
@@ -337,3 +338,20 @@ def test_a_speakers_name_may_hold_unicode_spaces(kaldi, tiny, tmp_path, space):
     theirs = dict(read_table(tmp_path / "theirs", Reader.matrix))
     assert all(np.allclose(own.features, theirs[own.key], atol=1e-5) for own in read_utterances(data, "mean"))
     assert compress(data, tmp_path / "store").utterances == len(theirs) == 6
+
+
+def test_either_model_file_can_be_made_from_the_other(fsdd, tmp_path):
+    train(DIGITS, tmp_path, init="nnet")
+    (tmp_path / "checkpoints/final.zip").unlink()
+    before = {name: (tmp_path / name).read_bytes() for name in ("final.mdl", "final.raw")}
+    for name in before:
+        (tmp_path / name).unlink()
+        train(DIGITS, tmp_path, init="nnet")
+    old, new = (
+        parse_model(io.BytesIO(data)) for data in (before["final.mdl"], (tmp_path / "final.mdl").read_bytes())
+    )
+    assert (old.network.weights.parameters == new.network.weights.parameters).all()
+    np.testing.assert_allclose(old.priors, new.priors, rtol=1e-4)
+    assert (
+        load_model(tmp_path / "final.raw").network.weights.parameters == old.network.weights.parameters
+    ).all()
