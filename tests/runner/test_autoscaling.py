@@ -8,6 +8,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+from runner.jobs.compress import compress
 from tests.cluster import Cluster
 from tests.s3 import proxy, s3  # noqa: F401
 from tests.training import faults, flags, metrics, wait_until
@@ -67,9 +68,7 @@ def bare_head(version, resources):
             yield cluster
 
 
-def test_a_run_starts_on_a_bare_head_and_its_workers_ride_out_an_outage(
-    tiny, tmp_path, s3, proxy, monkeypatch
-):  # noqa: F811
+def test_workers_start_from_a_bare_head_and_outlast_an_outage(tiny, tmp_path, s3, proxy, monkeypatch):  # noqa: F811
     monkeypatch.setenv("DESCANT_S3_CACHE_MB", "0")
     compress(tiny["valid"], store := f"{s3}/features")
     data = {"train": store, "train_targets": tiny["valid-targets"], "valid": None, "valid_targets": None}
