@@ -10,7 +10,7 @@ demo: $(VENV)/.installed
 
 # Files stay whole on one worker, since some share a Ray cluster or a trained model.
 test: dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(PYTEST_FLAGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
 
 lint: dev
 	$(BIN)/ruff check .

@@ -21,6 +21,14 @@ settings.load_profile("quick")
 PATH_WITHOUT_KALDI = os.pathsep.join([str(Path(sys.executable).parent), os.defpath])
 
 
+# A worker takes whole files, so one of these at the end would leave the other idle.
+SLOWEST_FILES = ("test_cluster.py", "test_tracking.py", "test_train_command.py", "test_autoscaling.py")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: (*SLOWEST_FILES, item.path.name).index(item.path.name))
+
+
 def unavailable(reason):
     """Skip on a user's machine. CI has everything, so there a skip would hide a fault."""
     if os.environ.get("CI"):

@@ -9,6 +9,7 @@ import time
 import urllib.request
 from contextlib import contextmanager, suppress
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -161,13 +162,9 @@ def test_a_hung_server_costs_nothing_and_catches_up_later(tiny, tmp_path, descan
     with mlflow_server(tmp_path, port):
         with faulty_proxy(uri) as slow, monkeypatch.context() as patch:
             patch.setenv("MLFLOW_TRACKING_URI", slow.url)
-            slow.fault = lambda method, path: time.sleep(3 * path.endswith("final.raw"))
-            patch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "2")
-            patch.setattr(tracking, "_SLOWEST_UPLOAD", 1000)
-            with tracking.Tracker(open_folder(out), print, patience=2.0) as tracker:
-                tracker.start()
-                wait_until(lambda: any("log-batch" in request[1] for request in slow.seen))
-            assert tracker.caught_up  # though the upload outlasted both its patience and the timeout
+            patch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "4")
+            slow.fault = lambda method, path: time.sleep(4.5 * path.endswith("final.raw"))
+            descant_inline("track", out)  # an upload may outlast the timeout of other requests
             slow.headers = {"Host": "mlflow:5000"}
             with pytest.raises(mlflow.MlflowException) as refused:
                 mlflow.MlflowClient(slow.url).search_experiments()
@@ -181,3 +178,14 @@ def test_a_hung_server_costs_nothing_and_catches_up_later(tiny, tmp_path, descan
 
         descant_inline("compress", tiny["train"], tmp_path / "store", "--tracking")
         assert only_run(client).data.metrics["utterances"] == 36
+
+
+def test_the_wait_at_the_end_grows_with_an_upload(tmp_path):
+    tracker, said = (
+        tracking.Tracker(open_folder(tmp_path), print),
+        [("uploading", "146000000"), ("alive", ""), ("done", "")],
+    )
+    with mock.patch("queue.Queue.get", side_effect=said) as get:
+        assert tracker._await_end(45, allows_uploads=True)  # noqa: SLF001
+    before, during, after = (call.kwargs["timeout"] for call in get.call_args_list)
+    assert before == after == 45 and during > 146e6 * 8 / 1e6  # a megabit a second will do
