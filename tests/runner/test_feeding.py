@@ -16,13 +16,14 @@ from components.formats.model_folder import ModelFolder
 from components.formats.nnet3 import Model
 from components.formats.tree import are_same_tree
 from runner import AcousticModel
+from runner.events import Working
 from runner.jobs.compress import compress
 from storage import InputError, Store
 from storage.ingest.utterances import read_utterances
 from storage.io.locations import open_folder
 from storage.kaldi.tables import read_table
 from storage.kaldi.wire import Reader
-from tests.training import NETWORK, contents, train
+from tests.training import NETWORK, contents, first_rounds, interrupt, train
 
 TUNING = {
     "objective": "chain",
@@ -129,6 +130,18 @@ def test_fine_tuning_a_vosk_model_keeps_its_input_and_its_extractor(an4, tmp_pat
     assert run["result"]["initial_objective"] > -0.1 and (out / "tree").read_bytes() == open_folder(
         "chain"
     ).read("tree")
+
+
+def test_damaged_numerators_are_made_again_with_their_progress_shown(an4, tmp_path, monkeypatch):
+    monkeypatch.setattr("runner.events._SECONDS_BETWEEN_READINGS", 0)
+    settings = {**TUNING, "init": "vosk", "train": str(an4), "epochs": 1, "frames-per-round": 1000}
+    stored = interrupt(settings, tmp_path / "run", 2) / "data/train-targets"
+    before = contents(stored)
+    (stored / "c.0").write_bytes(bytes(len(before["c.0"])))
+    (stored / "den.fst").write_bytes(b"")
+    train(settings, tmp_path / "run", (events := []).append)
+    assert contents(stored) == before and first_rounds(events) == [2]
+    assert any(isinstance(event, Working) and event.text.startswith("reading") for event in events)
 
 
 def test_online_cmvn_is_refused_unless_it_is_applied(descant_inline, tiny, tmp_path):
