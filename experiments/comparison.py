@@ -6,7 +6,14 @@ from datetime import timedelta
 from typing import Any, Self
 
 from experiments.wording import brief
-from runner.training.run_folder import Record, read_metrics, read_run, status_of, training_seconds
+from runner.training.run_folder import (
+    Record,
+    latest_scores,
+    read_metrics,
+    read_run,
+    status_of,
+    training_seconds,
+)
 from storage.errors import InputError, require
 from storage.io.locations import open_folder
 
@@ -22,12 +29,7 @@ def _table(columns: Sequence[Mapping[str, Any]]) -> Table:
 
 def _results(run: Record, rounds: Sequence[Record]) -> Record:
     """An unfinished run has its latest scores."""
-    scores = {
-        n: v
-        for record in (*rounds, run["result"] or {})
-        for n, v in record.items()
-        if n[:6] in ("train_", "valid_")
-    }
+    scores = latest_scores([*rounds, run["result"] or {}])
     seconds = training_seconds(rounds)
     return {
         "status": status_of(run),

@@ -14,7 +14,7 @@ from functools import cached_property
 from storage.errors import InputError, require
 from storage.io.folder import Folder
 from storage.io.locations import open_folder
-from storage.io.streams import absolute, is_command, is_s3, open_input
+from storage.io.streams import absolute, is_command, is_s3
 from storage.kaldi.extractor_id import read_extractor_id
 from storage.kaldi.specifiers import existing_folder
 
@@ -28,7 +28,6 @@ _MAX_STRIDE = 100
 
 _MODEL_FILES = ("am/final.mdl", "final.mdl", "final.raw", "final.nnet")
 _OLDER_VOSK_STRIDE = 3
-_MAX_TEXT_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -52,13 +51,6 @@ def model_file(name: str) -> str:
     raise InputError(f"{name} is a folder with no model in it; expected one of {', '.join(_MODEL_FILES)}")
 
 
-def _text(folder: Folder, name: str) -> str:
-    with open_input(path := folder.url_of(name)) as stream:
-        data = stream.read(_MAX_TEXT_BYTES + 1)
-    require(len(data) <= _MAX_TEXT_BYTES, f"{path} is larger than {_MAX_TEXT_BYTES} bytes")
-    return data.decode("utf-8-sig", "replace")
-
-
 def _stride(text: str, path: str) -> int:
     is_valid = re.fullmatch(r"\s*\+?[0-9]{1,9}\s*", text) and 0 < int(text) <= _MAX_STRIDE
     require(is_valid, f"{path}: expected a frame subsampling factor from 1 to {_MAX_STRIDE}")
@@ -67,14 +59,14 @@ def _stride(text: str, path: str) -> int:
 
 def read_stride(folder: Folder) -> int | None:
     name = "frame_subsampling_factor"
-    return _stride(_text(folder, name), folder.url_of(name)) if folder.exists(name) else None
+    return _stride(folder.read_text(name), folder.url_of(name)) if folder.exists(name) else None
 
 
 def read_cmvn_options(folder: Folder) -> str | None:
     if not folder.exists("cmvn_opts"):
         return None
     options = {"means": True, "vars": False}
-    for word in _text(folder, "cmvn_opts").split():
+    for word in folder.read_text("cmvn_opts").split():
         match = re.fullmatch(r"--norm[-_](means|vars)(?:=(true|t|1|false|f|0))?", word, re.IGNORECASE)
         if not match:
             raise InputError(
@@ -139,7 +131,7 @@ class ModelFolder:
             return _OLDER_VOSK_STRIDE if has_graph else read_stride(self._vosk) or _OLDER_VOSK_STRIDE
         if self._vosk and self._vosk.exists(name := "conf/model.conf"):
             option = r"^\s*--frame[-_]subsampling[-_]factor=([^#\n]*)"
-            if values := re.findall(option, "\n".join(_text(self._vosk, name).splitlines()), re.MULTILINE):
+            if values := re.findall(option, "\n".join(self._vosk.read_text(name).splitlines()), re.MULTILINE):
                 return _stride(values[-1], self._vosk.url_of(name))
         return read_stride(self.beside) if self.beside else None
 

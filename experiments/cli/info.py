@@ -84,18 +84,13 @@ def _feeding(folder: "ModelFolder") -> dict[str, Any]:
 
 
 def _run(folder: "Folder", run: dict[str, Any]) -> dict[str, Any]:
-    from runner.training.run_folder import read_metrics, status_of
+    from runner.training.run_folder import latest_scores, read_metrics, status_of, training_seconds
 
     records = read_metrics(folder)
     last = records[-1] if records else {}
-    scores = {
-        name: value
-        for record in records
-        for name, value in record.items()
-        if name[:6] in ("train_", "valid_")
-    }
+    scores = latest_scores(records)
     recent = records[-20:]
-    seconds = sum(sum(record["seconds"].values()) for record in recent)
+    seconds = training_seconds(recent)
     speed = sum(record["frames"] for record in recent) / seconds if seconds else None
     unfinished = {}
     if speed and status_of(run) == "unfinished":

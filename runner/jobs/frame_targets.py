@@ -76,7 +76,7 @@ def _jobs(folder: Folder) -> Sequence[int]:
     )
     if not folder.exists("num_jobs"):
         return sorted(found)
-    text = folder.read("num_jobs").decode("utf-8-sig", "replace").strip()
+    text = folder.read_text("num_jobs").strip()
     require(
         re.fullmatch(r"0*[1-9][0-9]{0,8}", text),
         f"{folder.url_of('num_jobs')}: expected one positive integer",

@@ -31,7 +31,7 @@ class Attempt:
     ) -> None:
         self.run, self.folder, self.checkpoints, self.tell = run, run.folder, checkpoints, tell
         self._pool_opener, self._pace = pool_opener, pace
-        self.record = checkpoints.run = describe_run(run, run.initial.network)
+        self.record = checkpoints.run = describe_run(run)
 
     def complete(self) -> Record:
         if not (earlier := self.run.earlier):
@@ -44,7 +44,7 @@ class Attempt:
                 earlier["settings"]["experiment"] = experiment  # so that MLflow gets it there
                 write_run(self.folder, earlier)
             return earlier
-        final = self.checkpoints.final(earlier)
+        final = self.checkpoints.final()
         return self._hand_over(*final) if final else self._train()
 
     def _train(self) -> Record:
@@ -58,7 +58,7 @@ class Attempt:
                 )
             )
         fresh = RunState(network.weights.copy(), network.weights.copy().scale(0))
-        state, trainer_states = self.checkpoints.latest(record, network.weights) or (fresh, {})
+        state, trainer_states = self.checkpoints.latest(network.weights) or (fresh, {})
         with self._pool_opener(spec, run.placement, run.settings, tell) as pool:
             while trainer_states:
                 pool.set_trainer_state(*trainer_states.popitem())
@@ -106,7 +106,7 @@ class Attempt:
         ]
         if all(map(self.folder.exists, names)):
             return
-        if final := self.checkpoints.final(finished):
+        if final := self.checkpoints.final():
             files = final[1]
         else:
             has_models = all(self.folder.exists(name) for name in names if name in MODEL_FILES)
@@ -120,7 +120,7 @@ class Attempt:
             network = load_model(self.folder.url_of(twin)).network
         else:
             network, _ = estimate_transforms(run.initial, run.settings, run.datasets["probe"])
-            if not (found := self.checkpoints.latest(finished, network.weights)):
+            if not (found := self.checkpoints.latest(network.weights)):
                 raise InputError(
                     f"{self.folder} has lost its model and its checkpoints; choose another --out"
                 )

@@ -8,7 +8,6 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from components.training.trainer import TrainerState
 from runner.events import Listener, Notice
 from runner.training.run_folder import Record, is_run, to_json
 from storage.errors import DamageError, InputError, require
-from storage.io.folder import Folder
+from storage.io.folder import Folder, numbered_names
 
 FORMAT_VERSION = 2
 _KEPT = 2
@@ -63,7 +62,7 @@ class Checkpoints:
 
     def __init__(self, folder: Folder, tell: Listener) -> None:
         self.folder, self._tell = folder, tell
-        self.run: Record = {}  # for the files that are written from now on
+        self.run: Record = {}  # whose files are read and written
 
     def _write(self, name: str, header: dict[str, Any], arrays: Iterable[tuple[str, np.ndarray]]) -> None:
         with self.folder.create(name) as stream, zipfile.ZipFile(stream, "w") as archive:
@@ -87,11 +86,11 @@ class Checkpoints:
 
     def _set_aside(self, name: str, data: bytes, suffix: str) -> None:
         """Under a name that nothing reads or deletes."""
-        names = (f"{name}.{suffix}{number if number > 1 else ''}" for number in count(1))
+        names = numbered_names(f"{name}.{suffix}", separator="")
         self.folder.write(next(each for each in names if not self.folder.exists(each)), data)
         self.folder.delete(name)
 
-    def _read(self, name: str, run: Record) -> Contents | None:
+    def _read(self, name: str) -> Contents | None:
         """None if the file is damaged or another run's. It is set aside, or it could outlive good ones."""
         data = self.folder.read(name)
         try:
@@ -102,8 +101,8 @@ class Checkpoints:
             return None
         # Format 1 does not name its run, but a position past the end gives it away.
         if (
-            header.get("run", run).get("id") == run["id"]
-            and header.get("position", 0) <= run["facts"]["minibatches"]
+            header.get("run", self.run).get("id") == self.run["id"]
+            and header.get("position", 0) <= self.run["facts"]["minibatches"]
         ):
             return header, arrays
         self._tell(Notice(f"{self.folder.url_of(name)} is another run's, and is passed over", "checkpoint"))
@@ -169,11 +168,11 @@ class Checkpoints:
         for old in self._round_names()[_KEPT:]:
             self.folder.delete(old)
 
-    def latest(self, run: Record, like: Weights) -> tuple[RunState, dict[int, TrainerState]] | None:
-        """The newest whole checkpoint of `run`."""
+    def latest(self, like: Weights) -> tuple[RunState, dict[int, TrainerState]] | None:
+        """The newest whole checkpoint of the run."""
         self.folder.delete_own(pattern="")  # only what was left half-written
         for name in self._round_names():
-            if found := self._read(name, run):
+            if found := self._read(name):
                 header, arrays = found
                 model = self._weights(name, arrays, like)
                 velocity = Weights(arrays["velocity"], np.zeros_like(model.statistics))
@@ -193,7 +192,7 @@ class Checkpoints:
         if not self.folder.exists(name := f"candidate-{round_number:06}.zip"):
             self._tell(Notice(f"{self.folder.url_of(name)} is missing, and is left out of the final average"))
             return None
-        found = self._read(name, self.run)
+        found = self._read(name)
         return self._weights(name, found[1], like) if found else None
 
     def save_final(self, files: Mapping[str, bytes]) -> None:
@@ -201,9 +200,9 @@ class Checkpoints:
         arrays = ((name, np.frombuffer(data, np.uint8)) for name, data in files.items())
         self._write(_FINAL, {"members": list(files)}, arrays)
 
-    def final(self, run: Record) -> tuple[Record, dict[str, bytes]] | None:
-        """The finished record of `run`, and its outputs."""
-        if not self.folder.exists(_FINAL) or not (found := self._read(_FINAL, run)):
+    def final(self) -> tuple[Record, dict[str, bytes]] | None:
+        """The finished record of the run, and its outputs."""
+        if not self.folder.exists(_FINAL) or not (found := self._read(_FINAL)):
             return None
         return found[0]["run"], {name: array.tobytes() for name, array in found[1].items()}
 

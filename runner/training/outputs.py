@@ -1,14 +1,13 @@
 """A finished run's files. None ever replaces a file that is already there."""
 
 from collections.abc import Mapping
-from itertools import count
 
 from components.formats.model_folder import CMVN_OPTIONS, read_cmvn_options, read_stride
 from runner.events import Listener, Notice
 from runner.inference.feeding import Features
 from runner.training.initial_model import InitialModel
 from storage.errors import InputError
-from storage.io.folder import Folder
+from storage.io.folder import Folder, numbered_names
 from storage.kaldi.extractor_id import EXTRACTOR_ID_FILE
 
 Files = dict[str, bytes]
@@ -75,7 +74,7 @@ def deliver(folder: Folder, files: Mapping[str, bytes], tell: Listener | None = 
 
 def keep_last_good(folder: Folder, model: bytes) -> str:
     """Returns the file's place."""
-    names = (f"last-good{f'-{number}' if number > 1 else ''}.raw" for number in count(1))
+    names = numbered_names("last-good", suffix=".raw")
     name = next(name for name in names if not folder.exists(name) or _agrees(folder, name, model))
     deliver(folder, {name: model})
     return folder.url_of(name)

@@ -4,13 +4,13 @@ import time
 import uuid
 from dataclasses import asdict
 
-from components.graph.network import Network
 from runner.training.preparation import PreparedRun
 from runner.training.run_folder import Record
 from runner.version import code_version
 
 
-def describe_run(run: PreparedRun, network: Network) -> Record:
+def describe_run(run: PreparedRun) -> Record:
+    network = run.initial.network
     settings, placement, earlier = run.settings, run.placement, run.earlier
     chosen = {
         **{name.replace("_", "-"): value for name, value in asdict(run.choices).items()},

@@ -1,6 +1,5 @@
 """Going on in a folder that holds a run: what must stay as it was, and what may change."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -71,7 +70,7 @@ def _refuse(folder: Folder, earlier: Record, change: str) -> None:
 
 def review_changes(folder: Folder, earlier: Record, now: Record, tell: Listener) -> list[str]:
     """A finished run refuses another method. Any other change is reported, and returned for the record."""
-    before, after = earlier["settings"], json.loads(json.dumps(now["settings"]))
+    before, after = earlier["settings"], now["settings"]
     changed = [n for n in (*_METHOD_SETTINGS, *_MACHINE_SETTINGS) if before.get(n, after[n]) != after[n]]
     if not earlier["result"]:
         changes = [f"--{name} was {before[name]}, and is {after[name]} from here on" for name in changed]

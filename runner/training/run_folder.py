@@ -144,3 +144,12 @@ def training_seconds(records: Sequence[Record]) -> float:
 
 def status_of(run: Record) -> str:
     return "finished" if run["result"] else "failed" if run.get("failure") else "unfinished"
+
+
+def latest_scores(records: Sequence[Record]) -> Record:
+    return {
+        name: value
+        for record in records
+        for name, value in record.items()
+        if name[:6] in ("train_", "valid_")
+    }

@@ -1,12 +1,11 @@
 """The folders under data/ that a run makes for itself. A mark tells each from a user's."""
 
 import re
-from itertools import count
 
 from runner.jobs import chain_store
 from runner.jobs.stamps import MADE
 from storage.errors import DamageError
-from storage.io.folder import SCRATCH_MARK, Folder
+from storage.io.folder import SCRATCH_MARK, Folder, numbered_names
 from storage.store import arrays
 from storage.store.index import UNFINISHED
 from storage.store.reader import Store, is_store
@@ -25,8 +24,7 @@ class Scratch:
 
     def claim(self, name: str) -> Folder:
         """The folder of that name, or NAME-2 and so on if it is someone else's."""
-        names = (name if number == 1 else f"{name}-{number}" for number in count(1))
-        own = self._folder / next(filter(self._is_available, names))
+        own = self._folder / next(filter(self._is_available, numbered_names(name)))
         if not own.exists(SCRATCH_MARK):
             own.write(SCRATCH_MARK, _MARK_TEXT)
         self._claimed.add(own)

@@ -74,15 +74,19 @@ def decode_rows(blob: Blob, first_row: int, out: np.ndarray) -> None:
         raise InputError(f"the bytes are not a compressed matrix with rows of {out.shape[1]} values")
 
 
-def value_range(blob: Blob) -> tuple[float, float]:
+def _token_of(blob: bytes) -> bytes:
+    return blob[: 3 if blob[2:3] == b" " else 4]
+
+
+def value_range(blob: bytes) -> tuple[float, float]:
     """The lowest and the highest value that the blob can hold, from its header alone."""
-    lowest, span, _, _ = HEADER.unpack_from(blob, 3 if blob[2:3] == b" " else 4)
+    lowest, span, _, _ = HEADER.unpack_from(blob, len(_token_of(blob)))
     return lowest, lowest + span
 
 
 def join_rows(blobs: Sequence[bytes]) -> bytes:
     """The inverse of cutting one matrix by rows with `submatrix`. Nothing is quantised again."""
-    token = next(token for token in TOKENS if blobs[0].startswith(token))
+    token = _token_of(blobs[0])
     lowest, span, _, columns = HEADER.unpack_from(blobs[0], len(token))
     start = len(token) + HEADER.size + columns * COLUMN_HEADER_BYTES * (token == BY_COLUMN)
     runs = columns if token == BY_COLUMN else 1
@@ -112,7 +116,7 @@ class CompressedMatrix:
 
     @property
     def _token(self) -> bytes:
-        return self.blob[: 3 if self.blob[2:3] == b" " else 4]
+        return _token_of(self.blob)
 
     @property
     def is_finite(self) -> bool:

@@ -5,13 +5,22 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from itertools import count
 from typing import Any, BinaryIO, Self
 
-from storage.io.streams import is_partial, name_os_errors
+from storage.errors import require
+from storage.io.streams import is_partial, name_os_errors, open_input
 
 Bytes = bytes | bytearray | memoryview
+_MAX_TEXT_BYTES = 1 << 20
 LOCK_NAME = ".lock"
 SCRATCH_MARK = ".descant-scratch"  # in a folder that a run made for itself, and may make again
+
+
+def numbered_names(stem: str, separator: str = "-", suffix: str = "") -> Iterator[str]:
+    """Names to try in turn: STEM, STEM-2, STEM-3 and so on."""
+    yield stem + suffix
+    yield from (f"{stem}{separator}{number}{suffix}" for number in count(2))
 
 
 class OpenFile:
@@ -81,6 +90,13 @@ class Folder(ABC):
     @abstractmethod
     def read(self, name: str) -> bytes:
         """Raises FileNotFoundError if the file is absent."""
+
+    def read_text(self, name: str) -> str:
+        """A small file that a person or a script wrote."""
+        with open_input(path := self.url_of(name)) as stream:
+            data = stream.read(_MAX_TEXT_BYTES + 1)
+        require(len(data) <= _MAX_TEXT_BYTES, f"{path} is larger than {_MAX_TEXT_BYTES} bytes")
+        return data.decode("utf-8-sig", "replace")
 
     @abstractmethod
     def range_reader(self) -> RangeReader: ...

@@ -8,4 +8,4 @@ EXTRACTOR_ID_FILE = "final.ie.id"
 def read_extractor_id(folder: Folder) -> str | None:
     if not folder.exists(EXTRACTOR_ID_FILE):
         return None
-    return folder.read(EXTRACTOR_ID_FILE).decode("utf-8-sig", "replace").strip() or None
+    return folder.read_text(EXTRACTOR_ID_FILE).strip() or None
