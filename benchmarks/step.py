@@ -24,9 +24,15 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.contenders import ONE_THREAD, WARM_UP, KaldiTrainer, peak_resident, pin, shell, speed_ratio
+from components.backends.reference import Backend
+from components.checks.startup import open_backend
 from components.formats.files import network_from_text, save_model
 from components.formats.nnet3 import Model
 from components.graph.network import Network
+from components.objectives.cross_entropy import CrossEntropy, Labels
+from components.planner.execution import Executor
+from components.planner.minibatch import Minibatch
+from components.training.trainer import StepSettings, Trainer
 from storage.kaldi.wire import Writer
 
 SHAPES = {
@@ -59,16 +65,20 @@ class Work:
             6.0 * self.chunks * len(times[name]) * w.size for name, w in layers.items() if w is not None
         )
 
+    def training(self, ops: Backend, natural_gradient: bool = True) -> tuple[Trainer, Callable[[], None]]:
+        """A trainer, and its step."""
+        trainer = Trainer(Executor(self.network, ops), CrossEntropy(), natural_gradient=natural_gradient)
+        ids, rng = np.ascontiguousarray(self.labels.T[:, :, None], np.int32), np.random.default_rng(0)
+        inputs = {"input": np.ascontiguousarray(self.features.transpose(1, 0, 2))}
+        labels = Labels(ids, np.ones(ids.shape, "f"))
+        batch = Minibatch(self.chunks, self.frames, 1, inputs, labels, self.chunks)
+        return trainer, lambda: trainer.step(batch, StepSettings(RATE), rng)
+
 
 def descant_step(work: Work, name: str, device: str, precision: str) -> tuple[Callable, Callable, Callable]:
     """The step, a wait for the device, and the device's peak memory."""
-    from components.checks.startup import open_backend
-    from components.objectives.cross_entropy import CrossEntropy, Labels
-    from components.planner.execution import Executor
-    from components.planner.minibatch import Minibatch
-    from components.training.trainer import StepSettings, Trainer
 
-    ops, rng = open_backend(device, precision, work.network), np.random.default_rng(0)
+    ops = open_backend(device, precision, work.network)
     with ops.active():
         if name == "gemm":
             a, b, c = (ops.zeros((GEMM_SIZE[device],) * 2, ops.activation_dtype) for _ in range(3))
@@ -76,13 +86,8 @@ def descant_step(work: Work, name: str, device: str, precision: str) -> tuple[Ca
                 ops.gemm(c, a, b)
             run, marker = program.run, ops.zeros((1,))
         else:
-            trainer = Trainer(Executor(work.network, ops), CrossEntropy(), natural_gradient=name == "descant")
-            ids = np.ascontiguousarray(work.labels.T[:, :, None], np.int32)
-            inputs = {"input": np.ascontiguousarray(work.features.transpose(1, 0, 2))}
-            batch = Minibatch(
-                work.chunks, work.frames, 1, inputs, Labels(ids, np.ones(ids.shape, "f")), work.chunks
-            )
-            run, marker = lambda: trainer.step(batch, StepSettings(RATE), rng), trainer.executor.controls
+            trainer, run = work.training(ops, natural_gradient=name == "descant")
+            marker = trainer.executor.controls
 
     def step() -> None:
         with ops.active():

@@ -3,19 +3,22 @@
 Two-dimensional arguments may be views with any distance between rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from components import matrix
-from components.backends.arguments import TimeMap
+from components.backends.arguments import Energy, Splicing, TimeMap
 from components.backends.recording import Recorder, recorded
 from components.matrix.arrays import Array
 
 
 class Algebra(Recorder):
+    precision = "fp32"  # of the matrix products
+    splices = False  # whether copying a layer's narrow side costs less than a product for each tap
+
     def __init__(self, xp: Any = np, dtype: Any = np.float32) -> None:
         self.xp = xp
         self.dtype = np.dtype(dtype)  # of parameters and gradients
@@ -111,7 +114,48 @@ class Algebra(Recorder):
         column[:, 0] = source.sum(axis=0, dtype=np.float64)
 
     @recorded
-    def sum_squares(self, total: Array, source: Array, weights: Array, start: float | None) -> None:
-        """The float64 total[0] becomes `start` (None: itself) plus each time's weighted sum of squares."""
-        squares = self.xp.square(source, dtype=np.float64).sum(axis=(1, 2))
-        total[...] = (total if start is None else start) + (squares * weights).sum()
+    def sum_squares(self, energy: Energy, source: Array) -> None:
+        self._add_energy(energy, source)
+
+    def _add_energy(self, energy: Energy | None, source: Array) -> None:
+        if energy:
+            squares = self.xp.square(source, dtype=np.float64).sum(axis=(1, 2))
+            start = energy.total if energy.start is None else energy.start
+            energy.total[...] = start + (squares * energy.weights).sum()
+
+    def copy_all(self, copies: Sequence[tuple[Array, Array]]) -> None:
+        """For each (target, source). A source may be a transposed view."""
+        for target, source in copies:
+            self.emit(self.xp.copyto, target, source)
+
+    def grams(self, pairs: Sequence[tuple[Array, Array]]) -> None:
+        """For each (gram, h), gram = hᵀ h, with no reduced precision."""
+        for gram, h in pairs:
+            self.gemm(gram, h.T, h, precise=True)
+
+    @recorded
+    def splice(self, target: Array, source: Array, splicing: Splicing, ones: bool) -> None:
+        """After the taps come zeros, but with `ones` first a column of ones."""
+        target[...] = 0
+        for columns, rows in self._taps(source, splicing, source.shape[2]):
+            target[:, :, columns] = rows
+        if ones:
+            target[:, :, len(splicing.positions) * source.shape[2]] = 1
+
+    @recorded
+    def unsplice(
+        self, target: Array, source: Array, splicing: Splicing, accumulate: bool, energy: Energy | None = None
+    ) -> None:
+        """`target` gets the sum of the taps of `source`, which may be a column range."""
+        total = sum(rows[:, :, columns] for columns, rows in self._taps(source, splicing, target.shape[2]))
+        target[...] = target + total if accumulate else total
+        self._add_energy(energy, target)
+
+    def _taps(self, source: Array, splicing: Splicing, dim: int) -> Iterator[tuple[slice, Array]]:
+        """Each tap's columns in the spliced array, and the times of `source` that it reads."""
+        taps = len(splicing.positions)
+        for tap, positions in enumerate(splicing.positions):
+            columns = (
+                slice(tap, taps * dim, taps) if splicing.interleaved else slice(tap * dim, (tap + 1) * dim)
+            )
+            yield columns, self.xp.where(positions[:, None, None] < 0, 0, source[positions])

@@ -49,6 +49,23 @@ class Bypass:
     accumulate: bool = False  # in the backward pass: add to the derivative
 
 
+@dataclass(frozen=True, eq=False)
+class Energy:
+    """total[0] becomes `start` (None: itself) plus each time's weighted sum of squares, as a GEMM sees it."""
+
+    total: Array  # float64
+    weights: Array  # float32
+    start: float | None
+
+
+@dataclass(frozen=True)
+class Splicing:
+    """How the rows of a narrow array lie side by side in a spliced one, a tap at a time."""
+
+    positions: Array  # int32 (taps, times written): the time that is read, or -1 for none
+    interleaved: bool  # the taps alternate column by column
+
+
 @dataclass(frozen=True)
 class Normalization:
     """y = mask * batch_norm(relu(x)) + bypass, where all but the batch-norm is optional."""
@@ -62,6 +79,7 @@ class Normalization:
     relu: Activation | None = None
     mask: Array | None = None  # (batch, dim)
     bypass: Bypass | None = None
+    energy: Energy | None = None  # of what the pass writes
 
 
 @dataclass(frozen=True)

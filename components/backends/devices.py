@@ -1,12 +1,13 @@
 """Finding and opening a GPU, with advice where its libraries are missing."""
 
 import ctypes
+import importlib.metadata
 import importlib.util
 import logging
 import os
 import sys
 import tempfile
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from storage.errors import InputError
 
@@ -14,36 +15,74 @@ if TYPE_CHECKING:
     from components.backends.cuda.device import Device
 
 
-def ask_driver() -> tuple[int, int]:
-    """The visible GPUs, and the driver's major version of CUDA. This needs no CuPy, and makes no context."""
+_CAPABILITY_ATTRIBUTES = 75, 76  # its major and minor number, from cuda.h
+_OLDEST_IN_CUDA_13 = 75
+
+
+class Driver(NamedTuple):
+    gpus: int = 0  # that are visible
+    cuda: int = 0  # its major version
+    capability: int = 0  # the lowest of the GPUs', such as 86
+
+
+def ask_driver() -> Driver:
+    """This needs no CuPy, and makes no context."""
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
-        return 0, 0
-    count, version = ctypes.c_int(), ctypes.c_int()
-    if driver.cuInit(0) == 0:
-        driver.cuDeviceGetCount(ctypes.byref(count))
-        driver.cuDriverGetVersion(ctypes.byref(version))
-    return count.value, version.value // 1000
+        return Driver()
+    if driver.cuInit(0):
+        return Driver()
+
+    def ask(function: Any, *arguments: int) -> int:
+        function(ctypes.byref(answer := ctypes.c_int()), *arguments)
+        return answer.value
+
+    def capability(index: int) -> int:
+        device = ask(driver.cuDeviceGet, index)
+        major, minor = (ask(driver.cuDeviceGetAttribute, each, device) for each in _CAPABILITY_ATTRIBUTES)
+        return 10 * major + minor
+
+    gpus = ask(driver.cuDeviceGetCount)
+    return Driver(gpus, ask(driver.cuDriverGetVersion) // 1000, min(map(capability, range(gpus)), default=0))
 
 
-def _remedy(cuda: int) -> str:
-    if cuda < 12:
+def _remedy(driver: Driver) -> str:
+    if driver.cuda < 12:
         return "update the NVIDIA driver to one for CUDA 12 or later, and install descant[cuda12]"
-    return f"install the extra for this driver, and no other CuPy: pip install 'descant[cuda{min(cuda, 13)}]'"
+    series = 13 if driver.cuda >= 13 and driver.capability >= _OLDEST_IN_CUDA_13 else 12
+    return (
+        f"install the extra for this GPU and driver, and no other CuPy: pip install 'descant[cuda{series}]'"
+    )
 
 
-def _has_libraries() -> bool:
-    return all(importlib.util.find_spec(name) for name in ("cupy", "ml_dtypes"))
+def _lack(driver: Driver) -> str | None:
+    """What keeps this installation from using the GPUs."""
+    if not all(importlib.util.find_spec(name) for name in ("cupy", "ml_dtypes")):
+        return "CuPy is missing"
+    if any(importlib.metadata.distributions(name="cupy-cuda13x")) and (
+        driver.cuda < 13 or driver.capability < _OLDEST_IN_CUDA_13
+    ):
+        return f"CuPy is built for CUDA 13, and this is sm_{driver.capability} with CUDA {driver.cuda}"
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+
+    for library in ("nvrtc", "cublas"):
+        try:
+            load_nvidia_dynamic_lib(library)
+        except RuntimeError:
+            return f"the library {library} is missing"
+    return None
 
 
 def gpu_count() -> int:
     """The GPUs that this process can use."""
-    count, cuda = ask_driver()
-    if count and not _has_libraries():
-        logging.getLogger(__name__).warning("WARNING: this machine's GPU is unused; %s", _remedy(cuda))
+    driver = ask_driver()
+    if driver.gpus and (lack := _lack(driver)):
+        logging.getLogger(__name__).warning(
+            "WARNING: this machine's GPU is unused, since %s; %s", lack, _remedy(driver)
+        )
         return 0
-    return count
+    return driver.gpus
 
 
 def _find_kernel_cache() -> None:
@@ -53,18 +92,17 @@ def _find_kernel_cache() -> None:
 
 
 def open_device() -> "Device":
-    count, cuda = ask_driver()
-    if not count:
+    if not (driver := ask_driver()).gpus:
         raise InputError(
             "--device cuda needs an NVIDIA GPU with its driver, and this process sees none"
             " (it also needs the extra descant[cuda12] or descant[cuda13])"
         )
-    if not _has_libraries():
-        raise InputError(f"--device cuda needs CuPy; {_remedy(cuda)}")
+    if lack := _lack(driver):
+        raise InputError(f"--device cuda cannot be used, since {lack}; {_remedy(driver)}")
     from components.backends.cuda.device import Device
 
     _find_kernel_cache()
     try:
         return Device()
     except (ImportError, RuntimeError) as error:
-        raise InputError(f"CuPy cannot use the GPU ({str(error).strip()}); {_remedy(cuda)}") from error
+        raise InputError(f"CuPy cannot use the GPU ({str(error).strip()}); {_remedy(driver)}") from error

@@ -21,6 +21,7 @@ EPSILON = 1e-10  # floor of the eigenvalues
 DELTA = 5e-4  # and their floor as a share of the largest
 MIN_KEPT_ENERGY = 1e-6  # float32 cannot resolve a smaller share of |X|² by subtraction
 ORTHOGONALITY = 1e-3
+DROPPED_BITS = {"fp32": 0, "tf32": 13, "bf16": 16}  # of a float32, by a product in each precision
 EAGER_STEPS = 10  # the estimate is refreshed at every step up to this one
 
 
@@ -50,13 +51,17 @@ class Preconditioner:
     def __init__(self, ops: Algebra, estimation: Estimation) -> None:
         self.estimation = estimation
         self.rank = rank = min(estimation.rank, estimation.dim - 1)
-        self.basis = ops.zeros((rank, padded(estimation.dim)))  # W
+        # Rows of zeros make H as wide as tensor cores and vector registers want it.
+        self.padded_basis, self.padded_product = (
+            ops.zeros((padded(rank), padded(estimation.dim))) for _ in range(2)
+        )
+        self.basis = self.padded_basis[:rank]  # W
         self.spectrum = ops.zeros((rank + 1,), np.float64)  # d, then rho
         self.overlap = ops.zeros((rank, rank))  # W Wᵀ
         # Measured on the current minibatch:
         self.energy = ops.zeros((1,), np.float64)  # |X|²
         self.gram = ops.zeros((rank, rank))  # HᵀH
-        self.product = ops.zeros(self.basis.shape)  # HᵀX, on the steps that refresh
+        self.product = self.padded_product[:rank]  # HᵀX, on the steps that refresh
 
     @property
     def state(self) -> tuple[Array, ...]:

@@ -113,6 +113,7 @@ class Backend(Algebra):
         if norm.bypass:
             result += norm.bypass.scale * matrix.take_rows(norm.bypass.source, norm.bypass.positions)
         y[...] = result
+        self._add_energy(norm.energy, y)
 
     @recorded
     def normalize_backward(self, norm: Normalization, x: Array, dy: Array, dx: Array) -> None:
@@ -128,6 +129,7 @@ class Backend(Algebra):
             dy = dy - dy.mean((0, 1), np.float64) - unit * (unit * dy).mean((0, 1), np.float64)
         dy = dy * norm.moments[1]
         dx[...] = dy * (x > 0) + self._repair(norm.relu, x) if norm.relu else dy
+        self._add_energy(norm.energy, dx)
 
     def uniform(self, shape: Sequence[int], controls: Array, salt: int) -> Array:
         """Numbers in [0, 1) that depend on the seed, the salt and their position alone, on every backend."""

@@ -47,6 +47,11 @@ class Bench:
         self.ops, self.shape, self.precision = ops, shape, precision
         self.rng, self._activation_dtype = np.random.default_rng(shape), activation_dtype
 
+    @property
+    def operand_rounding(self) -> float:
+        """A product loses nothing more if its operands are already stored in its precision."""
+        return SINGLE if np.dtype(self._activation_dtype).itemsize == 2 else ROUNDING[self.precision]
+
     def put(self, values: Any, dtype: Any = None) -> Array:
         exact = np.asarray(values, dtype or np.float32)
         return self.ops.to_device(np.ascontiguousarray(exact, dtype or self.ops.dtype))

@@ -15,6 +15,7 @@ _WIDTH = 2  # numerator states at each inner frame
 def _denominator(rng: np.random.Generator, states: int, pdfs: int) -> Denominator:
     sources = np.repeat(np.arange(states, dtype=np.int32), 4)
     targets, labels = (rng.integers(count, size=len(sources), dtype=np.int32) for count in (states, pdfs))
+    targets[::3], labels[::6] = 0, 0  # real graphs have busy states, and arcs that share a target and a pdf
     initial, probabilities = rng.dirichlet(np.ones(states)), rng.uniform(0.1, 0.4, len(sources))
     return Denominator(pdfs, initial, sources, targets, labels, probabilities)
 

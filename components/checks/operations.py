@@ -15,10 +15,12 @@ from components.backends.arguments import (
     Bypass,
     Chunks,
     Control,
+    Energy,
     Normalization,
+    Splicing,
     TimeMap,
 )
-from components.checks.agreement import ROUNDING, SINGLE, Bench, Result
+from components.checks.agreement import ROUNDING, Bench, Result
 from components.checks.chain import chain
 from components.steps.call import rows
 from storage.codec.compressed import CompressedMatrix
@@ -81,7 +83,7 @@ def gemm(bench: Bench) -> Results:
         b = bench.activations(n, k + 1)[:, :k].T if b_transposed else bench.activations(k, n + 8)[:, 8:]
         c = (bench.normal if a_transposed else bench.activations)(m, n + 5)
         bench.ops.gemm(c[:, 2:-3], a, b, 0.5, float(index % 3))
-        yield bench.result(c, ROUNDING["tf32"] if bench.precision == "tf32" else SINGLE)
+        yield bench.result(c, bench.operand_rounding)
     c = bench.put(np.full((m, n), np.nan))  # which beta = 0 must not read
     bench.ops.gemm(c, bench.normal(m, k), bench.normal(n, k).T, precise=True)
     yield bench.result(c)
@@ -99,11 +101,45 @@ def column_sums(bench: Bench) -> Results:
     yield bench.result(target)
 
 
+def _energy(bench: Bench, start: float | None) -> Energy:
+    return Energy(bench.put([7], np.float64), bench.put((np.arange(bench.shape[0]) + 2) % 3), start)
+
+
 def sum_squares(bench: Bench) -> Results:
-    total, weights = bench.put([7], np.float64), bench.put((np.arange(bench.shape[0]) + 2) % 3)
     for start in (None, 0.0, 11.0):
-        bench.ops.sum_squares(total, bench.activations(), weights, start)
-        yield bench.result(total)
+        bench.ops.sum_squares(energy := _energy(bench, start), bench.activations())
+        yield bench.result(energy.total, bench.operand_rounding)
+
+
+def copy_all(bench: Bench) -> Results:
+    times, batch, dim = bench.shape
+    targets = bench.activations(times * batch + 1, dim + 3), bench.activations(dim, times)
+    sources = bench.normal(times * batch, dim + 1)[:, 1:], bench.normal(times, dim + 2)[:, 2:].T
+    bench.ops.copy_all([(targets[0][1:, :dim], sources[0]), (targets[1], sources[1])])
+    yield from map(bench.result, targets)
+
+
+def grams(bench: Bench) -> Results:
+    times, batch, dim = bench.shape
+    pairs = [
+        (bench.normal(n, n), bench.activations(m, n + 3)[:, :n]) for m, n in ((batch, dim), (1100, times))
+    ]
+    bench.ops.grams(pairs)
+    yield from (bench.result(gram) for gram, _ in pairs)
+
+
+def splice(bench: Bench) -> Results:
+    times, batch, dim = bench.shape
+    for taps, interleaved, spare in (2, False, 4), (3, True, 0), (1, False, 1):
+        splicing = Splicing(
+            bench.put(bench.rng.integers(-1, times + 2, (taps, times)), np.int32), interleaved
+        )
+        spliced, narrow = bench.activations(times, batch, taps * dim + spare), bench.activations()
+        bench.ops.splice(spliced, bench.activations(times + 2, batch, dim), splicing, ones=spare > 0)
+        source = bench.activations(times + 2, batch, taps * dim + 2 * spare)[:, :, spare:]
+        bench.ops.unsplice(narrow, source, splicing, interleaved, energy := _energy(bench, 2.0))
+        yield from map(bench.result, (spliced, narrow))
+        yield bench.result(energy.total, ROUNDING[bench.precision])
 
 
 def _activation(bench: Bench, kind: ActivationKind, block_dim: int) -> Activation:
@@ -151,9 +187,11 @@ def normalize(bench: Bench) -> Results:
             bypass = Bypass(source, bench.put(rng.permutation(times + 2)[:times], np.int32), 0.66, accumulate)
             norm = replace(norm, relu=relu, mask=bench.normal(batch, dim), bypass=bypass)
             results += [relu.statistics, source]
-        bench.ops.normalize_forward(norm, x, y)
-        bench.ops.normalize_backward(norm, x, dy, dx)
+        energies = [_energy(bench, start) if from_batch else None for start in (3.0, None)]
+        bench.ops.normalize_forward(replace(norm, energy=energies[0]), x, y)
+        bench.ops.normalize_backward(replace(norm, energy=energies[1]), x, dy, dx)
         yield from map(bench.result, results)
+        yield from (bench.result(each.total, ROUNDING[bench.precision]) for each in energies if each)
 
 
 def normalize_not_finite(bench: Bench) -> Results:
@@ -209,6 +247,9 @@ CASES = (
     set_rows,
     column_sums,
     sum_squares,
+    copy_all,
+    grams,
+    splice,
     activation,
     normalize,
     normalize_not_finite,

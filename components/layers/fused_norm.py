@@ -90,7 +90,8 @@ class FusedNormalization(FrameWise):
         if self.bypass:
             term, source = self.bypass
             bypass = Bypass(source.data, self.arena.constant(source.positions(term.times)), term.scale)
-        self.ops.normalize_forward(replace(norm, bypass=bypass), self.inputs[0].data, self.output.data)
+        norm = replace(norm, bypass=bypass, energy=self.output.tally.take())
+        self.ops.normalize_forward(norm, self.inputs[0].data, self.output.data)
 
     def differentiate(self, dy: Array, dx: Array) -> None:
         assert self.norm
@@ -100,4 +101,7 @@ class FusedNormalization(FrameWise):
             positions = source.positions(term.times)
             accumulate = source.derivative.claim(positions)
             bypass = Bypass(source.derivative.data, self.arena.constant(positions), term.scale, accumulate)
-        self.ops.normalize_backward(replace(self.norm, bypass=bypass), self.inputs[0].data, dy, dx)
+        source = self.inputs[0]
+        is_whole = source.needs_derivative and dx is source.derivative.data
+        energy = source.derivative_tally.take() if is_whole else None
+        self.ops.normalize_backward(replace(self.norm, bypass=bypass, energy=energy), source.data, dy, dx)

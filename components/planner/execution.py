@@ -39,7 +39,7 @@ class Learner(Protocol):
 
     def preconditioning(self, component: str) -> Preconditioning | None: ...
 
-    def record_update(self, measured_rows: Mapping[str, int]) -> None: ...
+    def record_update(self, measured: Mapping[str, LayerCall]) -> None: ...
 
 
 @dataclass
@@ -188,5 +188,5 @@ class Executor:
             )
             if learner:
                 record_backward(builder.steps)
-                learner.record_update({name: c.measured_rows for name, c in calls.items() if c.measured_rows})
+                learner.record_update({name: call for name, call in calls.items() if call.measured_rows})
         return program

@@ -20,6 +20,8 @@ def record_forward(steps: Sequence[Step], outputs: Mapping[str, Output], keep: b
     last_reader = {value: step for step in steps for value in step.inputs}
     makers = {step.output: step for step in steps}
     results = [output.value for output in outputs.values()]
+    if copies := [copy for step in steps for copy in step.copies()]:
+        steps[0].ops.copy_all(copies)
     for step in steps:
         step.output.allocate()
         step.forward()

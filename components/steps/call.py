@@ -52,6 +52,7 @@ class LayerCall:
     gradient: Array | None  # shaped like `parameters`, if the component is being trained
     preconditioning: Preconditioning | None = None
     measured_rows: int = 0  # set by a layer that leaves the preconditioning of its matrix to the update
+    projections: list[tuple[Array, Array]] = field(default_factory=list)  # and each side's gram and H
     memo: Any = None  # whatever the forward pass leaves for the backward one
     _held: list[Array] = field(default_factory=list)
 

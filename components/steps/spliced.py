@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from components.backends.arena import Arena
+from components.backends.arguments import Energy
 from components.matrix.arrays import Array
 from components.steps.call import rows
 from components.steps.value import Accumulator, Value
@@ -76,15 +77,16 @@ class Spliced:
         if self.ones is not None:
             ops.column_sums(target[:, self.ones : self.ones + 1], rows(left))
 
-    def sum_squares(self, total: Array) -> None:
-        """Reads each source once, however many views overlap in it."""
+    def energies(self, total: Array) -> list[tuple[Value, Energy]]:
+        """What adds up to |X|², with each source once, however many views overlap in it."""
         uses: dict[Value, np.ndarray] = {}
         for view in self.views:
             uses.setdefault(view.source, np.zeros(len(view.source.times)))[view.source_times] += 1
-        start: float | None = float(self.ones is not None) * self.length * self.batch
-        for source, counts in uses.items():
-            self.arena.ops.sum_squares(total, source.data, self.arena.constant(counts, np.float32), start)
-            start = None
+        ones = float(self.ones is not None) * self.length * self.batch
+        return [
+            (source, Energy(total, self.arena.constant(counts, np.float32), None if index else ones))
+            for index, (source, counts) in enumerate(uses.items())
+        ]
 
     def propagate_back(self, dy: Array, matrix: Array) -> None:
         """Add dy matrix to the sources' derivatives."""

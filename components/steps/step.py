@@ -21,6 +21,10 @@ class Step(ABC):
             call.gradient is not None for call in calls
         )
 
+    def copies(self) -> Sequence[tuple[Array, Array]]:
+        """Each (target, source) to copy before the forward pass, in one operation with the other steps'."""
+        return ()
+
     @abstractmethod
     def forward(self) -> None: ...
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from components.backends.arena import Arena
-from components.backends.arguments import TimeMap
+from components.backends.arguments import Energy, TimeMap
 from components.matrix.arrays import Array
 from components.steps.call import rows
 
@@ -26,11 +26,26 @@ def time_map(arena: Arena, targets: np.ndarray, sources: np.ndarray) -> TimeMap:
     return TimeMap(*map(arena.constant, (distinct, np.append(starts, len(order)), sources[order])))
 
 
+class Tally:
+    """A sum of squares that a reader wants, and that the array's writer may take on its way."""
+
+    def __init__(self) -> None:
+        self._wanted: Energy | None = None
+        self.taken: Energy | None = None
+
+    def ask(self, energy: Energy) -> None:
+        self._wanted = self._wanted or energy
+
+    def take(self) -> Energy | None:
+        self.taken = self._wanted
+        return self.taken
+
+
 class Accumulator:
     """A buffer that several operations add to. It is cleared only where nothing overwrites it first."""
 
-    def __init__(self, arena: Arena, data: Array) -> None:
-        self.data, self._ops = data, arena.ops
+    def __init__(self, arena: Arena, data: Array, tally: Tally | None = None) -> None:
+        self.data, self._ops, self.tally = data, arena.ops, tally or Tally()
         self._written = np.zeros((len(data), data.shape[-1]), bool)
 
     def claim(self, times: np.ndarray | slice = slice(None), columns: slice = slice(None)) -> bool:
@@ -41,6 +56,7 @@ class Accumulator:
         if accumulate:
             self._clear(wanted & ~self._written)
         self._written |= wanted
+        self.tally.taken = None  # it was of what this write changes
         return accumulate
 
     def finish(self) -> Array:
@@ -66,6 +82,7 @@ class Value:
         self.shape = (len(times), batch, dim)
         self.needs_derivative = needs_derivative
         self.data: Array = None
+        self.tally, self.derivative_tally = Tally(), Tally()
         self._derivative: Accumulator | None = None
 
     def positions(self, times: np.ndarray) -> np.ndarray:
@@ -78,7 +95,7 @@ class Value:
     @property
     def derivative(self) -> Accumulator:
         if self._derivative is None:
-            self._derivative = Accumulator(self.arena, self.arena.take(self.shape))
+            self._derivative = Accumulator(self.arena, self.arena.take(self.shape), self.derivative_tally)
         return self._derivative
 
     def derive_in_place(self) -> None:

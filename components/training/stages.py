@@ -7,6 +7,7 @@ from components.backends.arguments import UpdateTable
 from components.backends.natural_gradient import PreconditionedGradient, Preconditioner
 from components.backends.reference import Backend
 from components.graph.network import Network
+from components.matrix.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -18,10 +19,12 @@ class Update:
     table: UpdateTable
     trained: Sequence[str]  # the components
     preconditioned: Sequence[PreconditionedGradient]  # the matrices that measured this minibatch
+    projections: Sequence[tuple[Array, Array]]  # each of their sides' Gram matrix, and its H
     due: Sequence[tuple[Preconditioner, int]]  # the estimates to refresh, and the rows that each measured
 
 
 def precondition(update: Update) -> None:
+    update.ops.grams(update.projections)
     update.ops.precondition(update.preconditioned)
 
 

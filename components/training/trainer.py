@@ -11,7 +11,7 @@ from components.matrix.arrays import Array
 from components.objectives.base import Objective
 from components.planner.execution import Executor
 from components.planner.minibatch import Minibatch
-from components.steps.call import Mode, Preconditioning
+from components.steps.call import LayerCall, Mode, Preconditioning
 from components.training.preconditioners import Preconditioners
 from components.training.stages import STAGES, Update
 from components.training.table import build_table
@@ -132,16 +132,18 @@ class _Learner:
     def preconditioning(self, component: str) -> Preconditioning | None:
         return self.trainer.preconditioners.plan(component, self.starting, self.periods_due)
 
-    def record_update(self, measured_rows: Mapping[str, int]) -> None:
+    def record_update(self, measured: Mapping[str, LayerCall]) -> None:
         trainer = self.trainer
-        matrices = {name: trainer.preconditioners.matrices[name] for name in measured_rows}
+        matrices = {name: trainer.preconditioners.matrices[name] for name in measured}
         due = [
-            (side, rows)
-            for name, rows in measured_rows.items()
+            (side, call.measured_rows)
+            for name, call in measured.items()
             for side in matrices[name].sides
             if side.estimation.period in self.periods_due
         ]
-        network = trainer.executor.network
-        update = Update(trainer.ops, network, trainer.table, trainer.trained, list(matrices.values()), due)
+        network, projections = trainer.executor.network, [p for c in measured.values() for p in c.projections]
+        update = Update(
+            trainer.ops, network, trainer.table, trainer.trained, list(matrices.values()), projections, due
+        )
         for stage in STAGES:
             stage(update)

@@ -58,6 +58,7 @@ T __shfl_down_sync(unsigned mask, T value, int distance) {
   return __shfl_sync(mask, value, lane + distance < 32 ? lane + distance : lane);
 }
 
+inline void __threadfence() {}
 inline void __syncwarp(unsigned mask = ~0u) { __shfl_sync(mask, 0, 0); }
 
 // Threads switch only at barriers and shuffles, so any update is atomic.

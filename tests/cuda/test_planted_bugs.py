@@ -50,7 +50,7 @@ BUGS = {
     "leading dimension": ("cublas.py", "[c.dtype], ldc", "[c.dtype], n", layers.gemm),
     "TF32 where precise": ("backend.py", "and not precise", "", layers.gemm),
     "struct layout": ("natural_gradient.py", '["i4"] * 4', '["i4"] * 3 + ["i8"]', updates.refresh),
-    "small dynamic shared memory": ("natural_gradient.py", "size * (size + 1)", "size * size", updates.refresh),
+    "small dynamic shared memory": ("natural_gradient.py", "size * (size + 2)", "size * size", updates.refresh),
 }  # fmt: skip
 
 
@@ -69,7 +69,7 @@ def try_bug(name, right, wrong, case):
     faulthandler.disable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if name.endswith(".py"):
-        for each in ("cublas.py", "sweep.py", "natural_gradient.py", "backend.py"):
+        for each in ("cublas.py", "sweep.py", "tables.py", "natural_gradient.py", "backend.py"):
             text = (FOLDER / each).read_text(encoding="utf-8")
             module = importlib.import_module(f"components.backends.cuda.{Path(each).stem}")
             exec(plant(text, right, wrong, python=True) if each == name else text, vars(module))

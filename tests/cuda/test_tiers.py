@@ -108,14 +108,15 @@ def test_a_fault_that_spoils_the_context_says_how_to_avoid_it(gpu, monkeypatch):
 @pytest.mark.parametrize(
     ("driver", "message"),
     [
-        ((0, 0), "sees none"),
-        ((2, 12), r"descant\[cuda12\]'"),
-        ((1, 13), r"descant\[cuda13\]'"),
-        ((1, 11), "update"),
+        ((0, 0, 0), "sees none"),
+        ((2, 12, 90), r"descant\[cuda12\]'"),
+        ((1, 13, 75), r"descant\[cuda13\]'"),
+        ((1, 13, 70), r"descant\[cuda12\]'"),
+        ((1, 11, 80), "update"),
     ],
 )
 def test_no_gpu_or_no_cupy_is_a_clear_error(monkeypatch, driver, message, caplog):
-    monkeypatch.setattr(devices, "ask_driver", lambda: driver)
+    monkeypatch.setattr(devices, "ask_driver", lambda: devices.Driver(*driver))
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(InputError, match=message):
         startup.open_backend("cuda")

@@ -8,6 +8,7 @@ from components.backends.arguments import (
     Activation,
     ActivationKind,
     Control,
+    Energy,
     Normalization,
     TimeMap,
     UpdateTable,
@@ -104,8 +105,19 @@ class CpuBackend(Backend):
     def column_sums(self, column: Array, source: Array) -> None:
         self.emit(copies.column_sums, *span(column), source, self.empty(source.shape[1:]))
 
-    def sum_squares(self, total: Array, source: Array, weights: Array, start: float | None) -> None:
-        self.emit(copies.sum_squares, total, source, weights, start or 0.0, start is None)
+    def _energy(self, energy: Energy | None) -> tuple:
+        if not energy:
+            return np.zeros(1), np.zeros(0, np.float32), 0.0, False, False
+        return (
+            energy.total,
+            energy.weights,
+            energy.start or 0.0,
+            energy.start is None,
+            self.precision == "bf16",
+        )
+
+    def sum_squares(self, energy: Energy, source: Array) -> None:
+        self.emit(copies.sum_squares, source, self._energy(energy))
 
     def activation_forward(self, activation: Activation, x: Array, y: Array) -> None:
         statistics = _NO_STATISTICS if activation.statistics is None else activation.statistics
@@ -145,7 +157,7 @@ class CpuBackend(Backend):
         source = sums.reshape(-1) if norm.from_batch else norm.statistics
         self.emit(normalize.set_moments, norm.moments, source, norm.epsilon, norm.target_rms)
         bypass = (norm.bypass.source, norm.bypass.positions, norm.bypass.scale) if norm.bypass else _NO_BYPASS
-        self.emit(normalize.forward, x, y, floor, norm.moments, mask, *bypass)
+        self.emit(normalize.forward, x, y, floor, norm.moments, mask, *bypass, self._energy(norm.energy))
 
     def normalize_backward(self, norm: Normalization, x: Array, dy: Array, dx: Array) -> None:
         floor, mask = self._floor_and_mask(norm)
@@ -156,7 +168,19 @@ class CpuBackend(Backend):
         self._record_repair(norm.relu, terms[2])
         bypass = (norm.bypass.source, norm.bypass.positions, norm.bypass.scale) if norm.bypass else _NO_BYPASS
         accumulate = bool(norm.bypass and norm.bypass.accumulate)
-        self.emit(normalize.backward, x, dy, dx, floor, norm.moments, mask, terms, *bypass, accumulate)
+        self.emit(
+            normalize.backward,
+            x,
+            dy,
+            dx,
+            floor,
+            norm.moments,
+            mask,
+            terms,
+            *bypass,
+            accumulate,
+            self._energy(norm.energy),
+        )
 
     def dropout_mask(
         self, mask: Array, controls: Array, salt: int, proportion: float, continuous: bool

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
-from components.backends.cpu.jit import f32, kernel
+from components.backends.cpu.jit import f32, kernel, to_bf16
 
 
 @kernel
@@ -70,16 +70,31 @@ def column_sums(column: ndarray, column_step: int, source: ndarray, sums: ndarra
 
 
 @kernel
-def sum_squares(total: ndarray, source: ndarray, weights: ndarray, start: float, accumulate: bool) -> None:
-    result = total[0] if accumulate else start
+def weighted_squares(row: ndarray, time: int, energy: tuple) -> float:
+    """`energy` is (total, weights, start, whether to add to the total, whether products round to bf16)."""
+    _, weights, _, _, rounds = energy
+    if not len(weights) or not weights[time]:
+        return 0.0
+    squares = f32(0)
+    for j in range(len(row)):
+        value = to_bf16(row[j]) if rounds else row[j]
+        squares += value * value
+    return np.float64(weights[time]) * squares
+
+
+@kernel
+def set_energy(energy: tuple, squares: float) -> None:
+    total, _, start, accumulate, _ = energy
+    total[0] = (total[0] if accumulate else start) + squares
+
+
+@kernel
+def sum_squares(source: ndarray, energy: tuple) -> None:
+    squares = 0.0
     for t in range(len(source)):
-        if weights[t]:
-            for b in range(source.shape[1]):
-                row, squares = source[t, b], f32(0)
-                for j in range(len(row)):
-                    squares += row[j] * row[j]
-                result += np.float64(weights[t]) * squares
-    total[0] = result
+        for b in range(source.shape[1]):
+            squares += weighted_squares(source[t, b], t, energy)
+    set_energy(energy, squares)
 
 
 @kernel

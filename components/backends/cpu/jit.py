@@ -56,6 +56,14 @@ def exp(x: np.float32) -> np.float32:
     return series * _float_from_bits(np.int32((np.int32(n) + 127) << 23))
 
 
+@kernel
+def to_bf16(x: np.float32) -> np.float32:
+    """To nearest, with ties to even. It stays a float32."""
+    bits = np.float32(x).view(np.int32)
+    rounded = _float_from_bits(np.int32((bits + 0x7FFF + (bits >> 16 & 1)) & -0x10000))
+    return rounded if x == x else x
+
+
 def span(view: np.ndarray) -> tuple[np.ndarray, int]:
     """The memory under a view as one vector, and the distance between its rows.
 

@@ -6,6 +6,7 @@ An absent array arrives empty. Sums run in float32 over a few rows, and then go 
 import numpy as np
 from numpy import ndarray
 
+from components.backends.cpu.copies import set_energy, weighted_squares
 from components.backends.cpu.jit import f32, kernel
 
 _ROWS_PER_SUM = 32
@@ -87,9 +88,11 @@ def forward(
     bypass: ndarray,
     positions: ndarray,
     bypass_scale: float,
+    energy: tuple,
 ) -> None:
     """`mask` has one row, of ones, if there is no dropout."""
     mean, scale, lowest, weight = moments[0], moments[1], f32(floor), f32(bypass_scale)
+    squares = 0.0
     for t in range(x.shape[0]):
         for b in range(x.shape[1]):
             row, out, keep = x[t, b], y[t, b], mask[b % len(mask)]
@@ -102,6 +105,8 @@ def forward(
                 for j in range(len(row)):
                     value = lowest if row[j] < lowest else row[j]
                     out[j] = (value - mean[j]) * scale[j] * keep[j]
+            squares += weighted_squares(out, t, energy)
+    set_energy(energy, squares)
 
 
 @kernel
@@ -155,9 +160,11 @@ def backward(
     positions: ndarray,
     bypass_scale: float,
     accumulate: bool,
+    energy: tuple,
 ) -> None:
     """`terms` holds the two rows that `backward_sums` leaves, and the self-repair."""
     mean, scale, lowest, weight = moments[0], moments[1], f32(floor), f32(bypass_scale)
+    squares = 0.0
     shift, along, repair = terms[0], terms[1], terms[2]
     for t in range(x.shape[0]):
         for b in range(x.shape[1]):
@@ -173,3 +180,5 @@ def backward(
                 else:
                     for j in range(len(row)):
                         other[j] = weight * slope[j]
+            squares += weighted_squares(out, t, energy)
+    set_energy(energy, squares)

@@ -6,9 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from components.backends.arguments import Activation, Chunks, Normalization, TimeMap, UpdateTable, Workspace
+from components.backends.arguments import (
+    Activation,
+    Chunks,
+    Energy,
+    Normalization,
+    Splicing,
+    TimeMap,
+    UpdateTable,
+    Workspace,
+)
 from components.backends.chain_arguments import ChainProblem
-from components.backends.cuda import natural_gradient
+from components.backends.cuda import natural_gradient, tables
 from components.backends.cuda.chain import record_chain
 from components.backends.cuda.chunks import PackedChunks, pack_chunks
 from components.backends.cuda.launcher import Launch, Launcher
@@ -39,6 +48,8 @@ def _bypass(norm: Normalization) -> tuple:
 
 
 class CudaBackend(Launcher):
+    splices = True
+
     def _launch(self, file: str, name: str, blocks: int, *arguments: Any, threads: int = _THREADS) -> None:
         """For a kernel that takes no activations."""
         self.kernels(KERNELS / file, np.float32).launch(name, (blocks,), (threads,), *arguments)
@@ -81,7 +92,7 @@ class CudaBackend(Launcher):
         self, c: Array, a: Array, b: Array, alpha: float = 1.0, beta: float = 0.0, precise: bool = False
     ) -> None:
         call = self.device.cublas.gemm(c, a, b, alpha, beta, tf32=self.precision != "fp32" and not precise)
-        self.emit(Launch("gemm", call, (c, a, b)))
+        self.emit(Launch("gemm", call, (c, a, b, c if beta else None)))
 
     def column_sums(self, column: Array, source: Array) -> None:
         sweep = Sweep(self, "copies.cu", source)
@@ -89,11 +100,42 @@ class CudaBackend(Launcher):
         sweep.launch("column_partials", source, pitch(source), partial)
         sweep.total("column_totals", partial, column, pitch(column))
 
-    def sum_squares(self, total: Array, source: Array, weights: Array, start: float | None) -> None:
+    def _energy(self, energy: Energy | None, sweep: Sweep) -> tuple:
+        """The arguments that make the kernels' struct Energy."""
+        if not energy:
+            return None, None, None, None, 0, 0, 0
+        partial, start = self.empty((sweep.blocks,), np.float64), energy.start
+        return (
+            energy.weights,
+            partial,
+            self.arrivals,
+            energy.total,
+            start or 0,
+            start is None,
+            self.precision == "tf32",
+        )
+
+    def sum_squares(self, energy: Energy, source: Array) -> None:
         sweep = Sweep(self, "copies.cu", source)
-        (partial,) = self.scratch((sweep.blocks,), dtype=np.float64)
-        sweep.launch("square_partials", source, weights, partial)
-        self._launch("copies.cu", "add_partials", 1, partial, sweep.blocks, total, start or 0, start is None)
+        sweep.launch("sum_squares", source, *self._energy(energy, sweep))
+
+    def copy_all(self, copies: Sequence[tuple[Array, Array]]) -> None:
+        tables.copy_all(self, copies)
+
+    def grams(self, pairs: Sequence[tuple[Array, Array]]) -> None:
+        tables.grams(self, pairs)
+
+    def splice(self, target: Array, source: Array, splicing: Splicing, ones: bool) -> None:
+        taps = splicing.positions, len(splicing.positions), splicing.interleaved
+        Sweep(self, "splice.cu", target).launch("splice", target, source, source.shape[2], *taps, ones)
+
+    def unsplice(
+        self, target: Array, source: Array, splicing: Splicing, accumulate: bool, energy: Energy | None = None
+    ) -> None:
+        taps = splicing.positions, len(splicing.positions), splicing.interleaved
+        read = source[:, :, : len(splicing.positions) * target.shape[2]]
+        sweep = Sweep(self, "splice.cu", target)
+        sweep.launch("unsplice", target, read, pitch(source), *taps, accumulate, *self._energy(energy, sweep))
 
     # Layers
 
@@ -118,7 +160,16 @@ class CudaBackend(Launcher):
         sweep.total("set_moments", partial, sweep.rows, relu, norm.statistics, *settings, norm.moments)
         count = norm.statistics[-1:] if norm.from_batch else None
         shared = _floor(norm), norm.moments, norm.mask
-        sweep.launch("normalize_forward", x, y, *shared, *_bypass(norm), count, norm.controls)
+        sweep.launch(
+            "normalize_forward",
+            x,
+            y,
+            *shared,
+            *_bypass(norm),
+            count,
+            norm.controls,
+            *self._energy(norm.energy, sweep),
+        )
 
     def normalize_backward(self, norm: Normalization, x: Array, dy: Array, dx: Array) -> None:
         sweep = Sweep(self, "layers.cu", x, dy, dx, norm.moments, norm.mask, _bypass(norm)[0])
@@ -132,7 +183,17 @@ class CudaBackend(Launcher):
             "set_terms", partial, sweep.rows, norm.moments, norm.target_rms, *_repair(norm.relu), terms
         )
         accumulate = bool(norm.bypass and norm.bypass.accumulate)
-        sweep.launch("normalize_backward", x, dy, dx, *shared, terms, *_bypass(norm), accumulate)
+        sweep.launch(
+            "normalize_backward",
+            x,
+            dy,
+            dx,
+            *shared,
+            terms,
+            *_bypass(norm),
+            accumulate,
+            *self._energy(norm.energy, sweep),
+        )
 
     def dropout_mask(
         self, mask: Array, controls: Array, salt: int, proportion: float, continuous: bool

@@ -128,6 +128,7 @@ class Launcher(ArrayTier):
         self.activation_dtype = BFLOAT16 if precision == "bf16" else self.dtype
         self._sources: dict[tuple, CudaSource] = {}
         self._scratch = self.empty((1 << 20,), np.uint8)
+        self.arrivals = self.zeros((1,), np.uint32)  # counts a launch's blocks as they finish
 
     @property
     def name(self) -> str:  # type: ignore[override]

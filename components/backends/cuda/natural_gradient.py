@@ -1,6 +1,5 @@
 """Natural gradient for all layers at once: five launches to precondition, and seven to refresh."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +7,10 @@ import numpy as np
 
 from components.backends.cuda.launcher import Launcher
 from components.backends.cuda.source import KERNELS
+from components.backends.cuda.tables import multiply_all
 from components.backends.natural_gradient import (
     DELTA,
+    DROPPED_BITS,
     EPSILON,
     MIN_KEPT_ENERGY,
     ORTHOGONALITY,
@@ -19,35 +20,11 @@ from components.backends.natural_gradient import (
 from components.matrix.arrays import Array
 
 # The structs of the same names in the kernels.
-_TILE = np.dtype(",".join(["u8"] * 3 + ["i4"] * 8 + ["f4"] * 2))
 _SIDE = np.dtype(",".join(["u8"] * 7 + ["f8"] * 3 + ["i4"] * 4))
 _LAYER = np.dtype("u8, i4, i4")
 
-_TILE_SIZE = 64
-_DROPPED_BITS = {"fp32": 0, "tf32": 13, "bf16": 16}
 _STATIC_SHARED_BYTES = 2048  # more than solve_subspaces declares
 _SOURCE = KERNELS / "natural_gradient.cu"
-
-
-def multiply_all(
-    ops: Launcher, products: Sequence[tuple[Array, Array, Array]], alpha: float = 1.0, beta: float = 0.0
-) -> None:
-    """c = alpha a b + beta c in true float32, for each (c, a, b). No c may overlap another array."""
-    tiles = []
-    for c, a, b in sorted(products, key=lambda product: -product[1].shape[1]):  # the slowest tiles first
-        (rows, columns), inner = c.shape, a.shape[1]
-        steps = [stride // 4 for stride in (c.strides[0], *a.strides, *b.strides)]
-        c_start, a_start, b_start = map(ops.device.address, (c, a, b))
-        for row, column in itertools.product(range(0, rows, _TILE_SIZE), range(0, columns, _TILE_SIZE)):
-            starts = (
-                c_start + row * c.strides[0] + column * 4,
-                a_start + row * a.strides[0],
-                b_start + column * b.strides[1],
-            )
-            sizes = min(rows - row, _TILE_SIZE), min(columns - column, _TILE_SIZE), inner
-            tiles.append((*starts, *sizes, *steps, alpha, beta))
-    kernels = ops.kernels(KERNELS / "products.cu", np.float32)
-    kernels.launch("multiply_tiles", (len(tiles),), (256,), ops.table(_TILE, tiles), keep=products)
 
 
 def _side_row(ops: Launcher, side: Preconditioner, rows: int = 1, room: Array | None = None) -> tuple:
@@ -82,17 +59,17 @@ def precondition(ops: Launcher, layers: Sequence[PreconditionedGradient]) -> Non
 
 
 def _room(rank: int) -> int:
-    """The doubles that an eigenproblem takes: two matrices and two vectors, of an even size."""
+    """The floats that an eigenproblem takes: two matrices of an even size, and some vectors."""
     size = rank + rank % 2
-    return 2 * size * (size + 1)
+    return 2 * size * (size + 2)
 
 
 def refresh(ops: Launcher, preconditioners: Sequence[tuple[Preconditioner, int]]) -> None:
     sides = [side for side, _ in preconditioners]
-    capacity = (ops.device.shared_bytes - _STATIC_SHARED_BYTES) // 8
+    capacity = (ops.device.shared_bytes - _STATIC_SHARED_BYTES) // 4
     large = [side for side in sides if _room(side.rank) > capacity]
-    rooms = dict(zip(large, ops.scratch(*((_room(s.rank),) for s in large), dtype=np.float64), strict=True))
-    shared_bytes = 8 * max((_room(side.rank) for side in sides if side not in rooms), default=0)
+    rooms = dict(zip(large, ops.scratch(*((_room(s.rank),) for s in large)), strict=True))
+    shared_bytes = 4 * max((_room(side.rank) for side in sides if side not in rooms), default=0)
     table = ops.table(_SIDE, [_side_row(ops, side, rows, rooms.get(side)) for side, rows in preconditioners])
     rank = max(side.rank for side in sides)
     kernels = ops.kernels(_SOURCE, np.float32)
@@ -108,5 +85,5 @@ def refresh(ops: Launcher, preconditioners: Sequence[tuple[Preconditioner, int]]
     for_each_side("solve_subspaces", EPSILON, DELTA, shared_bytes=shared_bytes)
     multiply_all(ops, [(side.basis, side.gram, side.product) for side in sides])
     multiply_all(ops, overlaps)
-    for_each_side("settle_subspaces", ORTHOGONALITY, _DROPPED_BITS[ops.precision], shared_bytes=8 * rank)
+    for_each_side("settle_subspaces", ORTHOGONALITY, DROPPED_BITS[ops.precision], shared_bytes=8 * rank)
     multiply_all(ops, overlaps)

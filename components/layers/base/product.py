@@ -5,16 +5,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from components.backends.arena import Arena
-from components.backends.natural_gradient import Preconditioner
 from components.layers.base.component import Component, Presence, random_normal
 from components.layers.base.fields import Values, finite
 from components.layers.base.options import MAX_DIM, Options, parse_dim, parse_float, parse_matrix
 from components.matrix.arrays import Array
 from components.rounding import padded
 from components.steps.builder import Builder
-from components.steps.call import LayerCall, Preconditioning, rows
+from components.steps.single_product import multiply_step
 from components.steps.spliced import InputView, Spliced
-from components.steps.step import Step
 from components.steps.term import Term
 from components.steps.value import Value, runs
 from components.steps.wiring import TimedNode, by_phase
@@ -97,11 +95,10 @@ class Product(Component):
         sources = _sources(node, builder)
         # Kaldi's TdnnComponent fills gaps in its times with rows that only natural gradient notices.
         grid = _without_gaps(node.times) if len(self.time_offsets) > 1 else node.times
-        spliced, measured = (
-            self._spliced(node, builder, sources, times)
-            for times in (node.times, by_phase(grid, builder.stride))
-        )
-        return builder.add(Multiply(builder.output(node), spliced, measured, builder.call(node)))
+        spliced = measured = self._spliced(node, builder, sources, node.times)
+        if not np.array_equal(grid := by_phase(grid, builder.stride), node.times):
+            measured = self._spliced(node, builder, sources, grid)
+        return builder.add(multiply_step(builder.output(node), spliced, measured, builder.call(node)))
 
     def _spliced(
         self, node: TimedNode, builder: Builder, sources: list[tuple[Term, Value]], times: np.ndarray
@@ -145,47 +142,3 @@ def _sources(node: TimedNode, builder: Builder) -> list[tuple[Term, Value]]:
     if in_place:
         return [(term, builder.source(term)) for term in terms]
     return [(Term(np.arange(len(node.input_times)), node.input_times), builder.input(node))]
-
-
-class Multiply(Step):
-    """`measured` is the input as natural gradient sees it."""
-
-    backward_reads_output = False
-
-    def __init__(self, output: Value, spliced: Spliced, measured: Spliced, call: LayerCall) -> None:
-        super().__init__(output, [view.source for view in spliced.views], [call])
-        self.spliced, self.measured, self.call = spliced, measured, call
-        if call.preconditioning:
-            call.measured_rows = measured.length * measured.batch
-
-    def forward(self) -> None:
-        self.call.memo = self.call.operand(self.call.parameters)
-        self.spliced.multiply(self.output.data, self.call.memo)
-
-    def backward(self, dy: Array) -> None:
-        if self.call.gradient is not None:
-            self.spliced.correlate(self.call.gradient, dy)
-        if plan := self.call.preconditioning:
-            length, batch, dim = dy.shape
-            derivative = Value(self.arena, "", self.output.times, batch, dim, needs_derivative=False)
-            derivative.data, everything = dy, slice(0, length)
-            outputs = Spliced(
-                self.arena, [InputView(everything, 0, derivative, everything)], length, batch, None
-            )
-            for side, spliced in zip(plan.sides, (self.measured, outputs), strict=True):
-                if side:
-                    self._measure(plan, side, spliced)
-        self.spliced.propagate_back(dy, self.call.memo)
-
-    def _measure(self, plan: Preconditioning, side: Preconditioner, spliced: Spliced) -> None:
-        along = self.arena.take((spliced.length, spliced.batch, side.rank))
-        spliced.sum_squares(side.energy)
-        for _ in range(plan.starting * (3 if self.call.measured_rows > side.rank else 1)):
-            spliced.multiply(along, self.call.operand(side.basis))
-            spliced.correlate(side.product, along)
-            self.ops.refresh([(side, self.call.measured_rows)])
-        spliced.multiply(along, self.call.operand(side.basis))
-        self.ops.gemm(side.gram, rows(along).T, rows(along), precise=True)
-        if plan.refreshing:
-            spliced.correlate(side.product, along)
-        self.arena.release(along)

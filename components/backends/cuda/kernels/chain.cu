@@ -1,20 +1,58 @@
-// The chain objective. reference.py defines it, and cuda.py launches these kernels in order.
+// The chain objective. chain_reference.py defines it, and chain.py launches these kernels in order.
 //
 // The denominator's arrays are (time, state or pdf, sequence), and a warp takes 32 sequences of one state.
 // Every sum is gathered by one thread or reduced in a fixed order, so there are no atomics.
 // Alphas are stored before scaling and leaking, and betas before leaking: each reader applies those itself.
+//
+// The arcs are passed over twice. The forward pass keeps the flow through each bundle, which is the arcs that
+// share a target and a pdf. An occupancy is then a sum over bundles, of which a state has about two.
 
 #define ROWS 16  // blockDim.y of the kernels whose blockDim.x is 32
 #define LIMIT 30.f
-#define EACH_STATE(s) \
-  for (int s = blockIdx.y * ROWS + threadIdx.y; s < states && sequence < batch; s += gridDim.y * ROWS)
+#define AHEAD 4  // arcs whose values are fetched at once
 
-// An arc in the list of one target, source or pdf, with the other two of those three.
+// An arc in the list of one state, with the state at its other end.
 struct alignas(16) Link {
-  int first, second;
+  int state;
+  int pdf;  // in the forward pass, -1 unless the arc is the last of its bundle
   float probability;
   float initial;  // of its source
 };
+
+// A state and its arcs.
+struct alignas(16) Task {
+  int state, start, stop, first_bundle;
+};
+
+struct alignas(8) Bundle {
+  int number, target;
+};
+
+// Tasks come busiest first. They are dealt out over the blocks, to and fro, so that all get alike shares.
+template <class Work>
+INLINE void deal(const Task* tasks, int states, Work work) {
+  int warps = gridDim.y * ROWS, seat = threadIdx.y * gridDim.y + blockIdx.y;
+  for (int first = 0; first < states; first += warps, seat = warps - 1 - seat)
+    if (first + seat < states) work(tasks[first + seat]);
+}
+
+// Calls use(link, its state's value, its pdf's value) for each of a task's arcs.
+template <class Use>
+INLINE void each_arc(Task task, const Link* links, const float* by_state, const float* by_pdf, int batch, Use use) {
+#pragma unroll 1
+  for (int arc = task.start; arc < task.stop; arc += AHEAD) {
+    Link own[AHEAD];
+    float values[AHEAD], emitted[AHEAD];
+#pragma unroll
+    for (int i = 0; i < AHEAD; i++) own[i] = links[min(arc + i, task.stop - 1)];
+#pragma unroll
+    for (int i = 0; i < AHEAD; i++)
+      values[i] = by_state[own[i].state * batch], emitted[i] = own[i].pdf < 0 ? 0 : by_pdf[own[i].pdf * batch];
+#pragma unroll
+    for (int i = 0; i < AHEAD; i++)
+      if (arc + i < task.stop) use(own[i], values[i], emitted[i]);
+  }
+}
 
 struct Arc {
   int frame, source, target, pdf;
@@ -80,52 +118,54 @@ extern "C" __global__ void row_squares(const act_t* y, int pdfs, float* squares)
   if (threadIdx.x == 0) squares[blockIdx.x] = sum;
 }
 
-// Finishes masses[time - 1] and makes alphas[time], for times from 0 to frames + 1. Links: source, pdf.
+// Finishes masses[time - 1], and makes this time's alphas from the `earlier` ones, for times from 0 to
+// frames + 1. `flows` is null if no backward pass follows.
 extern "C" __global__ void __launch_bounds__(32 * ROWS, 2) denominator_forward(
     int time, int frames, int batch, int states, int pdfs, float leak, const float* __restrict__ initial,
-    const int* __restrict__ starts, const Link* __restrict__ links, const float* __restrict__ x,
-    float* alphas, float* parts, float* masses) {
-  int sequence = blockIdx.x * 32 + threadIdx.x;
+    const Task* __restrict__ tasks, const Link* __restrict__ links, const float* __restrict__ x,
+    const float* __restrict__ earlier, float* __restrict__ alphas, int bundles, float* __restrict__ flows,
+    float* parts, float* masses) {
+  int sequence = blockIdx.x * 32 + threadIdx.x, frame = max(time - 1, 0);
   float scale = time ? 1 / add_parts(parts, time - 1, batch, sequence, masses) : 0, part = 0;
   if (time > frames) return;
-  EACH_STATE(state) {
-    float sum = time ? 0 : initial[state];
-    int stop = time ? starts[state + 1] : 0;
-#pragma unroll 4
-    for (int arc = starts[state]; arc < stop; arc++) {
-      Link link = links[arc];
-      float alpha = alphas[cell(time - 1, states, link.first, batch, sequence)] * scale + leak * link.initial;
-      sum += link.probability * alpha * x[cell(time - 1, pdfs, link.second, batch, sequence)];
-    }
-    alphas[cell(time, states, state, batch, sequence)] = sum;
+  deal(tasks, sequence < batch ? states : 0, [&](Task task) {
+    float sum = time ? 0 : initial[task.state], flow = 0;
+    if (time)
+      each_arc(task, links, earlier + sequence, x + cell(frame, pdfs, 0, batch, sequence), batch,
+               [&](Link link, float alpha, float emitted) {
+                 flow += link.probability * (alpha * scale + leak * link.initial);
+                 if (link.pdf < 0) return;
+                 if (flows) flows[cell(frame, bundles, task.first_bundle++, batch, sequence)] = flow * emitted;
+                 sum += flow * emitted, flow = 0;
+               });
+    alphas[task.state * batch + sequence] = sum;
     part += sum;
-  }
+  });
   leave_part(parts, time, batch, sequence, part);
 }
 
-// Finishes restarts[time + 1], which is initial . beta, and makes betas[time], for times from frames to -1.
-// Links: target, pdf.
+// Finishes restarts[time + 1], which is initial . beta, and makes this time's betas from the `later` ones,
+// for times from frames to -1.
 extern "C" __global__ void __launch_bounds__(32 * ROWS, 2) denominator_backward(
     int time, int frames, int batch, int states, int pdfs, float leak, const float* __restrict__ initial,
-    const int* __restrict__ starts, const Link* __restrict__ links, const float* __restrict__ x,
-    const int* lengths, const float* masses, float* betas, float* parts, float* restarts) {
+    const Task* __restrict__ tasks, const Link* __restrict__ links, const float* __restrict__ x,
+    const int* lengths, const float* masses, const float* __restrict__ later, float* __restrict__ betas,
+    float* parts, float* restarts) {
   int sequence = blockIdx.x * 32 + threadIdx.x;
   float leaked = time < frames ? leak * add_parts(parts, time + 1, batch, sequence, restarts) : 0, part = 0;
   if (time < 0) return;
   bool live = sequence < batch && time < lengths[sequence];
   float scale = live ? 1 / masses[(time + 1) * batch + sequence] : 0;
-  EACH_STATE(state) {
+  deal(tasks, sequence < batch ? states : 0, [&](Task task) {
     float sum = live ? 0 : 1 / (1 + leak);
-    int stop = live ? starts[state + 1] : 0;
-#pragma unroll 4
-    for (int arc = starts[state]; arc < stop; arc++) {
-      Link link = links[arc];
-      float onward = (betas[cell(time + 1, states, link.first, batch, sequence)] + leaked) * scale;
-      sum += link.probability * onward * x[cell(time, pdfs, link.second, batch, sequence)];
-    }
-    betas[cell(time, states, state, batch, sequence)] = sum;
-    part += initial[state] * sum;
-  }
+    if (live)
+      each_arc(task, links, later + sequence, x + cell(time, pdfs, 0, batch, sequence), batch,
+               [&](Link link, float beta, float emitted) {
+                 sum += link.probability * ((beta + leaked) * scale) * emitted;
+               });
+    betas[task.state * batch + sequence] = sum;
+    part += initial[task.state] * sum;
+  });
   leave_part(parts, time, batch, sequence, part);
 }
 
@@ -207,12 +247,12 @@ extern "C" __global__ void add_totals(
   for (int index = 0; index < 4 && finite; index++) totals[index] += sums[index];
 }
 
-// The grid is that of `exponentiate`. Links: source, target. Each derivative is rounded once, since
+// The grid is that of `exponentiate`. Each derivative is rounded once, since
 // posterior and occupancy nearly cancel. Either of dy and dz may be null.
 extern "C" __global__ void __launch_bounds__(32 * ROWS, 2) derivatives(
     int batch, int states, int pdfs, float leak, float xent_scale, float l2, float beyond,
-    const int* __restrict__ starts, const Link* __restrict__ links, const float* __restrict__ x,
-    const float* __restrict__ alphas, const float* __restrict__ betas, const float* masses,
+    const int* __restrict__ starts, const Bundle* __restrict__ listed, int bundles,
+    const float* __restrict__ flows, const float* __restrict__ betas, const float* masses,
     const float* restarts, const Arc* arcs, const double* posteriors, const int* first_arcs,
     const int* lengths, const float* weights, const float* derivative_weights, const float* spoiler,
     const act_t* y, act_t* dy, act_t* dz) {
@@ -221,16 +261,15 @@ extern "C" __global__ void __launch_bounds__(32 * ROWS, 2) derivatives(
   for (int row = threadIdx.y; row < 32 && dy; row += ROWS) {
     int sequence = blockIdx.y * 32 + threadIdx.x, pdf = blockIdx.x * 32 + row;
     if (sequence >= batch || pdf >= pdfs || time >= lengths[sequence]) continue;
-    int now = time * batch + sequence, next = now + batch;
-    float scale = 1 / masses[now], leaked = leak * restarts[next], sum = 0;
-    float emitted = x[cell(time, pdfs, pdf, batch, sequence)] / masses[next];
+    int next = (time + 1) * batch + sequence;
+    float leaked = leak * restarts[next], scale = 1 / masses[next], sum = 0;
 #pragma unroll 4
-    for (int arc = starts[pdf]; arc < starts[pdf + 1]; arc++) {
-      Link link = links[arc];
-      float alpha = alphas[cell(time, states, link.first, batch, sequence)] * scale + leak * link.initial;
-      sum += link.probability * alpha * (betas[cell(time + 1, states, link.second, batch, sequence)] + leaked);
+    for (int index = starts[pdf]; index < starts[pdf + 1]; index++) {
+      Bundle bundle = listed[index];
+      float share = flows[cell(time, bundles, bundle.number, batch, sequence)] * scale;
+      sum += share * (betas[cell(time + 1, states, bundle.target, batch, sequence)] + leaked);
     }
-    occupancy[threadIdx.x][row] = sum * emitted;
+    occupancy[threadIdx.x][row] = sum;
   }
   __syncthreads();
   for (int row = threadIdx.y; row < 32; row += ROWS) {

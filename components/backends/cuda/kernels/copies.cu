@@ -1,5 +1,6 @@
 // Moving and summing rows. A copy may convert, so these kernels learn their arrays' types when they run.
 #include "sweep.cuh"
+#include "energy.cuh"
 
 INLINE Pack<float> load_any(const void* array, int is_bf16, long long position) {
   if (!is_bf16) return load((const float*)array + position);
@@ -103,18 +104,15 @@ extern "C" __global__ void column_totals(const float* partial, int slabs, int di
   if (column >= 0) target[(long long)column * step] = totals[0];
 }
 
-extern "C" __global__ void __launch_bounds__(SWEEP_THREADS, RESIDENT) square_partials(
-    int times, int batch, int dim, int groups, const act_t* source, const float* weights, double* partial) {
-  struct Fetched { Pack<act_t> values; float weight; };
+extern "C" __global__ void __launch_bounds__(SWEEP_THREADS, RESIDENT) sum_squares(
+    int times, int batch, int dim, int groups, const act_t* source,
+    const float* weights, double* partial, unsigned* arrivals, double* total, double start, int keep, int tf32) {
+  Energy energy = {weights, partial, arrivals, total, start, keep, tf32};
   Sweep sweep(times, batch, dim, groups);
-  float sums[PACK] = {};
   sweep.run<4>(
-      [&](int time) { return Fetched{load(source + sweep.at(time)), weights[time]}; },
-      [&](int, Fetched row) { EACH(k) sums[k] += row.weight * row.values[k] * row.values[k]; });
-  double sum = 0;
-  EACH(k) sum += sums[k];
-  sum = block_sum(sum);
-  if (threadIdx.x == 0 && threadIdx.y == 0) partial[blockIdx.x] = sum;
+      [&](int time) { return load(source + sweep.at(time)); },
+      [&](int time, Pack<act_t> values) { energy.add(time, values); });
+  energy.finish();
 }
 
 // One block a total: totals[i] becomes `start`, or itself, plus the sum of row i of `partial`.

@@ -1,4 +1,5 @@
 // The eigenpairs of a small symmetric matrix by one block, with Jacobi rotations.
+// It is all float32, in which any card is fast and rank 80 fits in 64 KB of shared memory.
 // A round rotates size / 2 disjoint pairs of indexes at once, and a sweep of rounds meets every pair.
 
 #define MAX_SWEEPS 30
@@ -13,16 +14,16 @@ INLINE Pair pair_of(int seat, int round, int size) {
   return {p < circle ? p : p - circle, seat == 0 ? circle : q < 0 ? q + circle : q};
 }
 
-INLINE void rotate(double& first, double& second, double cosine, double sine) {
-  double before = first;
+INLINE void rotate(float& first, float& second, float cosine, float sine) {
+  float before = first;
   first = cosine * before - sine * second, second = sine * before + cosine * second;
 }
 
-// `size` is even. The eigenvalues end on the diagonal of `matrix`, and the eigenvectors as the rows of
+// `size` is even, and no element exceeds 1. The eigenvalues end on the diagonal of `matrix`, and the eigenvectors as the rows of
 // `vectors`. `turns` has room for `size` values.
-INLINE void diagonalize(double* matrix, double* vectors, double* turns, int size) {
+INLINE void diagonalize(float* matrix, float* vectors, float* turns, int size) {
   int half = size / 2;
-  double *cosines = turns, *sines = turns + half;
+  float *cosines = turns, *sines = turns + half;
   for (int i = threadIdx.x; i < size * size; i += blockDim.x) vectors[i] = i % (size + 1) == 0;
   __syncthreads();
   for (int sweep = 0, turned = 1; turned && sweep < MAX_SWEEPS; sweep++) {
@@ -30,15 +31,15 @@ INLINE void diagonalize(double* matrix, double* vectors, double* turns, int size
     for (int round = 0; round < size - 1; round++) {
       for (int seat = threadIdx.x; seat < half; seat += blockDim.x) {
         auto [p, q] = pair_of(seat, round, size);
-        double off = matrix[p * size + q], first = matrix[p * size + p], second = matrix[q * size + q];
-        double tangent = 0;
+        float off = matrix[p * size + q], first = matrix[p * size + p], second = matrix[q * size + q];
+        float tangent = 0;
         // Judged against its own diagonal, so that small eigenvalues come out as exact as large ones.
-        if (off * off > 1e-18 * fabs(first * second) + 1e-72) {
-          double gap = second - first;
-          tangent = 2 * off / (gap + copysign(sqrt(gap * gap + 4 * off * off), gap));
+        if (fabsf(off) > 2e-7f * sqrtf(fabsf(first)) * sqrtf(fabsf(second)) + 1e-18f) {
+          float slope = (second - first) / (2 * off);
+          tangent = 1 / (slope + copysignf(sqrtf(slope * slope + 1), slope));
           turned = 1;
         }
-        double cosine = rsqrt(1 + tangent * tangent);
+        float cosine = 1 / sqrtf(1 + tangent * tangent);
         cosines[seat] = cosine, sines[seat] = tangent * cosine;
       }
       __syncthreads();
@@ -46,8 +47,8 @@ INLINE void diagonalize(double* matrix, double* vectors, double* turns, int size
         int i = item / half, j = item % half;
         if (sines[i] == 0 && sines[j] == 0) continue;
         Pair rows = pair_of(i, round, size), columns = pair_of(j, round, size);
-        double *upper = matrix + rows.p * size, *lower = matrix + rows.q * size;
-        double a = upper[columns.p], b = upper[columns.q], c = lower[columns.p], d = lower[columns.q];
+        float *upper = matrix + rows.p * size, *lower = matrix + rows.q * size;
+        float a = upper[columns.p], b = upper[columns.q], c = lower[columns.p], d = lower[columns.q];
         rotate(a, c, cosines[i], sines[i]), rotate(b, d, cosines[i], sines[i]);
         rotate(a, b, cosines[j], sines[j]), rotate(c, d, cosines[j], sines[j]);
         upper[columns.p] = a, upper[columns.q] = i == j ? 0 : b;

@@ -1,5 +1,6 @@
 // Activations, and ReLU, batch-norm, dropout and bypass fused. A null pointer leaves its part out.
 #include "sweep.cuh"
+#include "energy.cuh"
 
 enum { RELU, TANH, SIGMOID };
 
@@ -125,11 +126,13 @@ INLINE Pack<float> load_mask(const float* mask, const Sweep& sweep) {
 extern "C" __global__ void __launch_bounds__(SWEEP_THREADS, RESIDENT) normalize_forward(
     int times, int batch, int dim, int groups, const act_t* x, act_t* y, float floor, const float* moments,
     const float* mask, const act_t* bypass, const int* positions, float bypass_scale,
-    double* count, const double* controls) {
+    double* count, const double* controls,
+    const float* weights, double* partial, unsigned* arrivals, double* total, double start, int keep, int tf32) {
+  Energy energy = {weights, partial, arrivals, total, start, keep, tf32};
   struct Fetched { Pack<act_t> x, bypass; };
   if (count && is_first_thread()) *count = (*count + (double)times * batch) * controls[CONTROL_STATISTICS_DECAY];
   Sweep sweep(times, batch, dim, groups);
-  if (!sweep.inside) return;
+  if (!sweep.inside) sweep.column = 0;  // it reads along, since the energy needs every thread
   Pack<float> mean = load(moments + sweep.column), scale = load(moments + dim + sweep.column);
   Pack<float> kept = load_mask(mask, sweep);
   EACH(k) scale.values[k] *= kept[k];
@@ -142,7 +145,9 @@ extern "C" __global__ void __launch_bounds__(SWEEP_THREADS, RESIDENT) normalize_
       [&](int time, Fetched row) {
         EACH(k) row.x.set(k, (at_least(row.x[k], floor) - mean[k]) * scale[k] + bypass_scale * row.bypass[k]);
         store(y + sweep.at(time), row.x);
+        energy.add(time, row.x);
       });
+  energy.finish();
 }
 
 extern "C" __global__ void __launch_bounds__(SWEEP_THREADS, RESIDENT) derivative_partials(
@@ -180,10 +185,12 @@ extern "C" __global__ void set_terms(
 extern "C" __global__ void __launch_bounds__(SWEEP_THREADS, RESIDENT) normalize_backward(
     int times, int batch, int dim, int groups, const act_t* x, const act_t* dy, act_t* dx, float floor,
     const float* moments, const float* mask, const float* terms,
-    act_t* bypass, const int* positions, float bypass_scale, int accumulate) {
+    act_t* bypass, const int* positions, float bypass_scale, int accumulate,
+    const float* weights, double* partial, unsigned* arrivals, double* total, double start, int keep, int tf32) {
+  Energy energy = {weights, partial, arrivals, total, start, keep, tf32};
   struct Fetched { Pack<act_t> x, dy, bypass; int position; };
   Sweep sweep(times, batch, dim, groups);
-  if (!sweep.inside) return;
+  if (!sweep.inside) sweep.column = 0;  // it reads along, since the energy needs every thread
   Pack<float> mean = load(moments + sweep.column), scale = load(moments + dim + sweep.column);
   Pack<float> offset = load(terms + sweep.column), tilt = load(terms + dim + sweep.column);
   Pack<float> repair = load(terms + 2 * dim + sweep.column), kept = load_mask(mask, sweep);
@@ -203,5 +210,7 @@ extern "C" __global__ void __launch_bounds__(SWEEP_THREADS, RESIDENT) normalize_
         }
         store(dx + sweep.at(time), row.x);
         if (bypass) store(bypass + sweep.at(row.position), row.bypass);
+        energy.add(time, row.x);
       });
+  energy.finish();
 }

@@ -5,7 +5,7 @@
 struct Side {
   float *basis, *overlap, *gram, *product;
   double *spectrum, *energy;
-  double* room;  // for the eigenproblem; null if that fits in shared memory
+  float* room;  // for the eigenproblem; null if that fits in shared memory
   double alpha, eta, rows;
   int dim, pitch, rank, padding;
 
@@ -68,28 +68,31 @@ extern "C" __global__ void __launch_bounds__(1024) solve_subspaces(const Side* s
     for (int i = threadIdx.x; i < rank * rank; i += blockDim.x) side.gram[i] = i % (rank + 1) == 0;
     return;
   }
-  double* matrix = side.room ? side.room : shared_room;
-  double *vectors = matrix + size * size, *values = vectors + size * size;
-  int* order = (int*)(values + size);
+  float* matrix = side.room ? side.room : (float*)shared_room;
+  float *vectors = matrix + size * size, *turns = vectors + size * size, largest = 1e-30f;
+  int* order = (int*)(turns + size);
+  double* values = (double*)(order + size);
+  for (int i = threadIdx.x; i < rank; i += blockDim.x) largest = fmaxf(largest, side.gram[i * (rank + 1)]);
+  largest = block_max(largest);
   for (int i = threadIdx.x; i < size * size; i += blockDim.x) {
     int row = max(i / size, i % size), column = min(i / size, i % size);
-    matrix[i] = row < rank ? side.gram[row * rank + column] : 0;
+    matrix[i] = row < rank ? side.gram[row * rank + column] / largest : 0;
   }
   if (side.room)
     diagonalize(side.room, side.room + size * size, side.room + 2 * size * size, size);
   else  // named outright, for the compiler to use shared memory's own instructions
-    diagonalize(shared_room, shared_room + size * size, shared_room + 2 * size * size, size);
+    diagonalize((float*)shared_room, (float*)shared_room + size * size, (float*)shared_room + 2 * size * size, size);
 
   double least = (1 - side.eta) * side.spectrum[rank], trace = side.trace(side.sum_of_d()), sum = 0;
   for (int i = threadIdx.x; i < rank; i += blockDim.x) {
-    double own = fmax(matrix[i * (size + 1)], 0.0);  // never NaN, so the places are a permutation
+    float own = fmaxf(matrix[i * (size + 1)], 0);  // never NaN, so the places are a permutation
     int place = 0;
     for (int j = 0; j < rank; j++) {
-      double other = fmax(matrix[j * (size + 1)], 0.0);
+      float other = fmaxf(matrix[j * (size + 1)], 0);
       place += other > own || (other == own && j < i);
     }
     order[place] = i;
-    sum += values[place] = fmax(trace * sqrt(own), least);
+    sum += values[place] = fmax(trace * sqrt((double)own * largest), least);
   }
   double rho = (trace - block_sum(sum)) / (side.dim - rank), lowest = fmax(epsilon, delta * values[0]);
   for (int i = threadIdx.x; i <= rank; i += blockDim.x)
@@ -162,9 +165,10 @@ extern "C" __global__ void __launch_bounds__(1024) settle_subspaces(
   }
   bent = block_max(bent);
   if (bent) orthonormalize(side);
-  for (int row = 0; (bent || dropped_bits) && row < side.rank; row++) {
-    float *values = side.basis + row * side.pitch, factor = bent ? lengths[row] : 1;
-    for (int i = threadIdx.x; i < side.dim; i += blockDim.x)
-      values[i] = dropped_bits ? drop_bits(factor * values[i], dropped_bits) : factor * values[i];
+  if (!bent && !dropped_bits) return;
+#pragma unroll 8
+  for (int i = threadIdx.x; i < side.rank * side.pitch; i += blockDim.x) {
+    float value = bent ? (float)lengths[i / side.pitch] * side.basis[i] : side.basis[i];
+    side.basis[i] = dropped_bits ? drop_bits(value, dropped_bits) : value;
   }
 }

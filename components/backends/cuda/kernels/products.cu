@@ -1,4 +1,4 @@
-// Many small float32 products of different shapes in one launch, which cuBLAS would run one by one.
+// Many small products and copies of different shapes in one launch. The arithmetic is float32.
 
 #define TILE 64   // of the result, for a block of 256 threads
 #define DEPTH 16  // of the inner dimension, at a time
@@ -13,7 +13,7 @@ struct alignas(16) Quad {
 // c = alpha a b + beta c, for one tile. The distances are in elements.
 struct Tile {
   float* c;
-  const float *a, *b;
+  const act_t *a, *b;
   int rows, columns, inner;
   int c_down, a_down, a_across, b_down, b_across;
   float alpha, beta;
@@ -21,11 +21,11 @@ struct Tile {
 
 // A thread's share of an operand. Neighbouring threads go along whichever axis is contiguous.
 struct Reader {
-  const float* source;
+  const act_t* source;
   int outer, inner, outer_gap, inner_gap, outer_size, inner_size, outer_step, inner_step;
   float values[4];
 
-  INLINE Reader(const float* source, int outer_size, int inner_size, int outer_step, int inner_step)
+  INLINE Reader(const act_t* source, int outer_size, int inner_size, int outer_step, int inner_step)
       : source(source), outer_size(outer_size), inner_size(inner_size), outer_step(outer_step), inner_step(inner_step) {
     bool along_inner = inner_step == 1;
     outer = along_inner ? threadIdx.x / DEPTH : threadIdx.x % TILE;
@@ -37,7 +37,7 @@ struct Reader {
 #pragma unroll
     for (int n = 0; n < 4; n++) {
       int i = outer + n * outer_gap, k = start + inner + n * inner_gap;
-      values[n] = i < outer_size && k < inner_size ? source[i * outer_step + k * inner_step] : 0;
+      values[n] = i < outer_size && k < inner_size ? widen(source[i * outer_step + k * inner_step]) : 0;
     }
   }
 
@@ -79,4 +79,27 @@ extern "C" __global__ void __launch_bounds__(256) multiply_tiles(const Tile* til
     float& result = tile.c[row * tile.c_down + column];
     result = tile.alpha * sums[i][j] + (tile.beta ? tile.beta * result : 0);
   }
+}
+
+struct Copy {
+  act_t* target;
+  const float* source;
+  int rows, columns;
+  int target_down, target_across, source_down, source_across;
+};
+
+// Through shared memory, so that a transposed source is read along its own rows.
+extern "C" __global__ void __launch_bounds__(256) copy_tiles(const Copy* copies) {
+  __shared__ float tile[TILE][TILE + 1];
+  Copy copy = copies[blockIdx.x];
+  int lane = threadIdx.x % TILE;
+#pragma unroll 8
+  for (int line = threadIdx.x / TILE; line < TILE; line += 256 / TILE) {
+    int row = copy.source_across == 1 ? line : lane, column = line + lane - row;
+    if (row < copy.rows && column < copy.columns)
+      tile[row][column] = copy.source[row * copy.source_down + column * copy.source_across];
+  }
+  __syncthreads();
+  for (int row = threadIdx.x / TILE; row < copy.rows && lane < copy.columns; row += 256 / TILE)
+    put(copy.target[row * copy.target_down + lane * copy.target_across], tile[row][lane]);
 }
