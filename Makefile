@@ -28,6 +28,7 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
+# Two builds of CuPy cannot share an environment.
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable ".[dev$$($(BIN)/pip show --quiet cupy-cuda12x 2>/dev/null || echo ,cuda-host)]"
 	touch $@ $(VENV)/.installed

@@ -21,10 +21,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from benchmarks.contenders import WARM_UP, KaldiTrainer, pin, shell, speed_ratio
+from benchmarks.contenders import WARM_UP, KaldiTrainer, pin, processor, shell, speed_ratio
 from components.backends.chain_arguments import Coefficients
-from components.backends.cpu import CpuBackend
+from components.checks.startup import PRECISIONS, open_backend
 from components.formats.files import network_from_text, save_model
 from components.formats.fst import Fst, fst_bytes
 from components.formats.nnet3 import Model
@@ -37,7 +38,6 @@ from components.training.trainer import StepSettings, Trainer
 from runner.data.cegs import read_minibatches
 from runner.jobs import chain_records
 from runner.jobs.chain_store import load_denominator
-from runner.workers.replica import limit_threads
 from storage.io.locations import open_folder
 from storage.kaldi.tables import read_table
 
@@ -106,9 +106,12 @@ def write_inputs(name: str, corpus: Path, network: Network, folder: Path) -> Non
 
 
 class Descant:
-    def __init__(self, network: Network, folder: Path, chunks: int) -> None:
+    def __init__(self, network: Network, folder: Path, chunks: int, precision: str) -> None:
         objective = Chain(load_denominator(open_folder(folder), network.dims["output"]), Coefficients())
-        self.trainer, self.rng = Trainer(Executor(network, CpuBackend()), objective), np.random.default_rng(0)
+        self.trainer, self.rng = (
+            Trainer(Executor(network, open_backend("cpu", precision)), objective),
+            np.random.default_rng(0),
+        )
         records = [
             chain_records.encode(Trellis.from_supervision(example.supervision), example.derivative_weights)
             for _, example in read_table(folder / "egs", read_example)
@@ -129,14 +132,16 @@ class Descant:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("network", choices=SHAPES)
-    name, corpus = parser.parse_args().network, Path(os.environ["DESCANT_CORPORA"], "an4").resolve()
+    parser.add_argument("--precision", choices=PRECISIONS, default="auto")
+    options = parser.parse_args()
+    name, corpus = options.network, Path(os.environ["DESCANT_CORPORA"], "an4").resolve()
     chunks, width, steps, turns = SHAPES[name]
     pin()
-    limit_threads(1)
+    threadpool_limits(1)
     network = make_network(name, corpus)
     with tempfile.TemporaryDirectory() as scratch:
         write_inputs(name, corpus, network, Path(scratch))
-        descant = Descant(network, Path(scratch), chunks)
+        descant = Descant(network, Path(scratch), chunks, options.precision)
         descant.turn(WARM_UP + 4)
         kaldi = KaldiTrainer(KALDI.split(), "merged", Path(scratch))
         try:
@@ -144,7 +149,7 @@ def main() -> None:
         finally:
             kaldi.process.kill()
     graph, (ours, theirs) = descant.trainer.objective.graph, zip(*pairs, strict=True)
-    print(f"{chunks} x {width} frames")
+    print(f"{chunks} x {width} frames, on {descant.trainer.ops.name}; {processor()}")
     print(f"{len(graph.initial)} states, {len(graph.pdfs)} arcs, {graph.pdf_count} pdfs")
     for label, times in (("descant", ours), ("nnet3-chain-train", theirs)):
         middle, low, high = (1e3 * pick(times) for pick in (statistics.median, min, max))

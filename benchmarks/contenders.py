@@ -1,6 +1,7 @@
 """What the benchmarks share: one core for each contender, Kaldi's trainers taking turns, and ratios."""
 
 import os
+import re
 import signal
 import statistics
 import subprocess
@@ -13,6 +14,17 @@ WARM_UP = 11  # the steps in which natural gradient refreshes every time
 
 def pin() -> None:
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+
+
+def processor() -> str:
+    facts = dict(re.findall(r"(?m)^(.+?)\s*: (.*)", Path("/proc/cpuinfo").read_text()))
+    vectors = [
+        name
+        for name in ("avx2", "avx512f", "avx512_bf16", "amx_bf16")
+        if name in facts.get("flags", "").split()
+    ]
+    model = f"{facts.get('model name')}, family {facts.get('cpu family')} model {facts.get('model')}"
+    return f"{model}, {' '.join(vectors)}"
 
 
 def shell(command: str, folder: Path) -> str:

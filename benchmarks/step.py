@@ -1,6 +1,8 @@
 """One training step, beside nnet3-train and PyTorch, on the same network and minibatch.
 
     python -m benchmarks.step tdnnf-768
+    python -m benchmarks.step tdnnf-768 --precision bf16
+    python -m benchmarks.step tdnnf-768 --threads
     python -m benchmarks.step small
     python -m benchmarks.step tdnnf-1536 --device cuda --precision tf32
 
@@ -19,11 +21,22 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.contenders import ONE_THREAD, WARM_UP, KaldiTrainer, peak_resident, pin, shell, speed_ratio
+from benchmarks.contenders import (
+    ONE_THREAD,
+    WARM_UP,
+    KaldiTrainer,
+    peak_resident,
+    pin,
+    processor,
+    shell,
+    speed_ratio,
+)
+from components.backends.devices import open_device
 from components.backends.reference import Backend
 from components.checks.startup import open_backend
 from components.formats.files import network_from_text, save_model
@@ -77,27 +90,18 @@ class Work:
 
 def descant_step(work: Work, name: str, device: str, precision: str) -> tuple[Callable, Callable, Callable]:
     """The step, a wait for the device, and the device's peak memory."""
-
-    ops = open_backend(device, precision, work.network)
+    ops = open_backend(device, precision, work.network, threads=2 if name == "descant-2-threads" else 1)
+    if ops.notices:
+        raise SystemExit(f"{name} is not what was asked for")
     with ops.active():
+        marker = ops.zeros((1,))
         if name == "gemm":
-            a, b, c = (ops.zeros((GEMM_SIZE[device],) * 2, ops.activation_dtype) for _ in range(3))
-            with ops.record() as program:
-                ops.gemm(c, a, b)
-            run, marker = program.run, ops.zeros((1,))
+            values = np.random.default_rng(0).standard_normal((GEMM_SIZE[device],) * 2, np.float32)
+            a, b, c = (ops.to_device(values.astype(ops.activation_dtype)) for _ in range(3))
+            run = partial(np.matmul, a, b, out=c) if device == "cpu" else partial(ops.gemm, c, a, b)
         else:
-            trainer, run = work.training(ops, natural_gradient=name == "descant")
-            marker = trainer.executor.controls
-
-    def step() -> None:
-        with ops.active():
-            run()
-
-    def wait() -> None:
-        with ops.active():
-            ops.to_host(marker)
-
-    return step, wait, lambda: ops.xp.get_default_memory_pool().total_bytes()
+            _, run = work.training(ops, natural_gradient=name != "descant-plain")
+    return run, lambda: ops.to_host(marker), lambda: ops.xp.get_default_memory_pool().total_bytes()
 
 
 def torch_step(work: Work, name: str, device: str, precision: str) -> tuple[Callable, Callable, Callable]:
@@ -115,7 +119,7 @@ def serve(arguments: argparse.Namespace) -> None:
     name, on_gpu = arguments.serve, arguments.device == "cuda"
     make = torch_step if name in TORCH else descant_step
     step, wait, device_memory = make(Work(arguments.network), name, arguments.device, arguments.precision)
-    clock = time.perf_counter if on_gpu else time.process_time
+    clock = time.perf_counter if on_gpu or arguments.threads else time.process_time
     for line in sys.stdin:
         began = clock()
         for _ in range(int(line)):
@@ -129,14 +133,14 @@ def serve(arguments: argparse.Namespace) -> None:
 
 
 class PythonContender:
-    def __init__(self, name: str, on_gpu: bool) -> None:
+    def __init__(self, name: str, pinned: bool) -> None:
         self.process = subprocess.Popen(
             [sys.executable, "-m", "benchmarks.step", *sys.argv[1:], "--serve", name],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
             env={**os.environ, **ONE_THREAD},
-            preexec_fn=None if on_gpu else pin,
+            preexec_fn=pin if pinned else None,
         )
         self.turn(3 if name in TORCH else WARM_UP + 4)
 
@@ -171,6 +175,7 @@ def report(work: Work, times: dict[str, list[float]], memory: dict[str, int], de
     medians = {name: statistics.median(values) for name, values in times.items()}
     rate = 2 * GEMM_SIZE[device] ** 3 / medians.pop("gemm")
     print(f"{work.chunks} x {work.frames} frames, {work.flops() / 1e9:.2f} GFLOP a step")
+    print(processor() if device == "cpu" else open_device().describe()["device"])
     print(f"GEMM: {rate / 1e9:.1f} GFLOP/s")
     print(f"{'':24}{'median ms':>10}{'range':>20}{'frames/s':>10}{'of GEMM':>9}{'peak MB':>9}")
     for name, median in medians.items():
@@ -184,9 +189,12 @@ def report(work: Work, times: dict[str, list[float]], memory: dict[str, int], de
         ("descant", "torch-eager"),
         ("descant", "torch-compile"),
         ("descant-plain", "torch"),
+        ("descant-2-threads", "descant"),
     ):
         if ours in medians and (
-            best := min((n for n in medians if n.startswith(peers)), key=medians.get, default=None)
+            best := min(
+                (n for n in medians if n.startswith(peers) and n != ours), key=medians.get, default=None
+            )
         ):
             print(f"{ours} against {best}: {speed_ratio(times[ours], times[best])}")
 
@@ -197,7 +205,8 @@ def main() -> None:
     )
     parser.add_argument("network", choices=SHAPES)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
-    parser.add_argument("--precision", choices=("fp32", "tf32", "bf16"), default="tf32", help="on a GPU")
+    parser.add_argument("--precision", choices=("fp32", "tf32", "bf16"), default="tf32")
+    parser.add_argument("--threads", action="store_true", help="two against one, by the wall clock")
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--only", nargs="+", help="descant-plain is Descant without natural gradient")
     parser.add_argument("--serve", help=argparse.SUPPRESS)
@@ -208,13 +217,16 @@ def main() -> None:
     names = ["descant", "descant-plain"]
     names += ["nnet3-train"] * (bool(shutil.which("nnet3-train")) and not on_gpu)
     names += TORCH * bool(importlib.util.find_spec("torch"))
+    names = ["descant", "descant-2-threads"] if arguments.threads else names
     contenders: dict[str, PythonContender | KaldiTrainer] = {}
     with tempfile.TemporaryDirectory() as scratch:
         try:
             for name in ["gemm", *(arguments.only or names)]:
                 is_kaldi = name == "nnet3-train"
                 contenders[name] = (
-                    start_kaldi(work, Path(scratch)) if is_kaldi else PythonContender(name, on_gpu)
+                    start_kaldi(work, Path(scratch))
+                    if is_kaldi
+                    else PythonContender(name, not (on_gpu or arguments.threads))
                 )
             times, memory = {name: [] for name in contenders}, {}
             for _ in range(arguments.turns):

@@ -101,7 +101,7 @@ def make_step(
     labels = labels.to(device)
 
     def loss(x: Tensor, y: Tensor) -> Tensor:
-        with torch.autocast(device, torch.bfloat16, enabled=precision == "bf16" and device == "cuda"):
+        with torch.autocast(device, torch.bfloat16, enabled=precision == "bf16"):
             logits = model(x)
             return nn.functional.cross_entropy(
                 *((logits, y) if convolutional else (logits.flatten(0, 1), y.flatten()))

@@ -11,12 +11,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from components.backends.devices import gpu_count, open_device
+from components.backends.devices import gpu_count, open_device, precision_on
 from components.backends.natural_gradient import EAGER_STEPS
 from components.backends.reference import Backend
 from components.checks import operations, updates
-from components.checks.agreement import ROUNDING, Agreement, compare
-from components.checks.startup import open_backend
+from components.checks.agreement import Agreement, compare
+from components.checks.startup import PRECISIONS, open_backend
 from components.checks.step import compare_steps, random_minibatch, take_step, tdnnf
 from components.objectives.cross_entropy import CrossEntropy
 from components.planner.execution import Executor
@@ -46,19 +46,22 @@ def _judge(name: str, check: Callable[[], Agreement]) -> bool:
     return agreement.holds
 
 
-def check_backend(ops: Backend, precision: str) -> bool:
+def check_backend(ops: Backend) -> bool:
     """Print how each operation, and a whole step, agrees with the reference on the host."""
+
+    precision = ops.precision
 
     def step() -> Agreement:
         network = tdnnf(96, 32, 1, 50)
         return compare_steps(take_step(ops, network), take_step(Backend(), network), precision)
 
+    known = len(ops.notices)  # a fall back at the start is no fault of what runs instead
     _line("backend", f"{ops.name}, {precision}")
     verdicts = [
         _judge(case.__name__, functools.partial(compare, case, ops, _SHAPES, precision))
         for case in (*operations.CASES, *updates.CASES)
     ]
-    return all([*verdicts, _judge("training step", step), not ops.notices])
+    return all([*verdicts, _judge("training step", step), len(ops.notices) == known])
 
 
 def measure_speed(ops: Backend, sizes: tuple[int, int, int, int], chunks: int, frames: int) -> str:
@@ -80,29 +83,32 @@ def measure_speed(ops: Backend, sizes: tuple[int, int, int, int], chunks: int, f
 
 def examine(device: str = "auto", precision: str = "tf32") -> bool:
     """Print the report, and return whether all is well."""
-    if device not in DEVICES or precision not in ROUNDING:
-        raise InputError(f"--device takes {', '.join(DEVICES)}, and --precision {', '.join(ROUNDING)}")
+    if device not in DEVICES or precision not in PRECISIONS:
+        raise InputError(f"--device takes {', '.join(DEVICES)}, and --precision {', '.join(PRECISIONS)}")
     device = device if device != "auto" else "cuda" if gpu_count() else "cpu"
-    backends: dict[Backend, str]
+    backends: list[Backend]
     if device == "cuda":
         gpu = open_device()
         from components.backends.cuda import CudaBackend
         from components.backends.cuda.launcher import ArrayTier
 
         # Both tiers as they are: the check at start-up would hide a faulty one behind the next.
-        facts, backends = gpu.describe(), {CudaBackend(gpu, precision): precision, ArrayTier(gpu): "fp32"}
+        facts, backends = (
+            gpu.describe(),
+            [CudaBackend(gpu, precision_on(gpu.capability, precision)), ArrayTier(gpu)],
+        )
     else:
         facts = {"device": f"CPU, {platform.machine()}, {os.cpu_count()} cores"}
-        backends = {open_backend("cpu"): "fp32"}
+        backends = [open_backend("cpu", precision)]
     facts["Python"] = platform.python_version()
     facts |= {name: importlib.metadata.version(name) for name in ("NumPy", "SciPy", "Numba")}
     for label, fact in facts.items():
         _line(label, fact)
-    verdicts = [check_backend(ops, own_precision) for ops, own_precision in backends.items()]
+    verdicts = [check_backend(ops) for ops in backends]
     if verdicts[0]:
         sizes, minibatch = TIMED_SIZES[device]
         try:
-            _line("speed", measure_speed(next(iter(backends)), sizes, *minibatch))
+            _line("speed", measure_speed(backends[0], sizes, *minibatch))
         except InputError as error:
             _line("speed", f"not measured: {error}")
     _line("verdict", "all agree" if all(verdicts) else "FAILED: see above")
@@ -112,7 +118,7 @@ def examine(device: str = "auto", precision: str = "tf32") -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Check this machine's kernels against the reference.")
     parser.add_argument("--device", choices=DEVICES, default="auto")
-    parser.add_argument("--precision", choices=list(ROUNDING), default="tf32")
+    parser.add_argument("--precision", choices=PRECISIONS, default="tf32")
     try:
         sys.exit(0 if examine(**vars(parser.parse_args())) else 1)
     except InputError as error:

@@ -6,6 +6,9 @@ from typing import Self
 
 import numpy as np
 
+FIRST_WORKERS = 2
+MAX_MEMORY = 16  # the most rounds that block momentum remembers; the rate makes up for more workers
+
 
 @dataclass(frozen=True)
 class DropoutSchedule:
@@ -39,6 +42,19 @@ def learning_rate(initial: float, final: float, progress: float, last_round: boo
 
 def ramp(initial: int, final: int, progress: float) -> int:
     return int(0.5 + initial + (final - initial) * progress)
+
+
+def joined(round_number: int, pace: float) -> float:
+    """The workers that a round may use. A young model changes too fast for a long momentum."""
+    return FIRST_WORKERS + round_number // pace if pace else math.inf
+
+
+def block_momentum(workers: int) -> float:
+    return 1 - 1 / min(workers, MAX_MEMORY)
+
+
+def minibatches_a_job(frames_per_round: int, frames_per_minibatch: float) -> int:
+    return max(1, round(frames_per_round / frames_per_minibatch))
 
 
 def share_out(start: int, total: int, workers: int, per_job: int) -> list[range]:

@@ -165,9 +165,13 @@ class WorkerSettings(Section):
     averaging: Literal["block-momentum", "plain"] = setting("block-momentum", "Kaldi's is plain.")
     block_momentum: float | None = setting(None, "Default: 1 - 1/workers.", ge=0, lt=1)
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "auto takes GPUs if there are any.")
-    precision: Literal["fp32", "tf32", "bf16"] = setting("tf32", "Of matrix products on a GPU.")
+    precision: Literal["auto", "fp32", "tf32", "bf16"] = setting(
+        "tf32", "Of matrix products. auto takes bf16 where the hardware has it. On a CPU, tf32 is fp32."
+    )
     gpus_per_worker: float | None = setting(None, "A fraction lets workers share a GPU.", ge=1e-4, le=1)
-    threads: int | None = setting(None, "CPU threads a worker.", gt=0, le=1024)
+    threads: int | None = setting(
+        None, "CPU threads a worker. Default: its share of the cores, up to OMP_NUM_THREADS.", gt=0, le=1024
+    )
     address: str | None = setting(None, "A Ray cluster to join. Default: RAY_ADDRESS, if set.")
     job_timeout: float | None = setting(
         None,

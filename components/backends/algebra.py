@@ -3,6 +3,7 @@
 Two-dimensional arguments may be views with any distance between rows.
 """
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -24,6 +25,14 @@ class Algebra(Recorder):
         self.dtype = np.dtype(dtype)  # of parameters and gradients
         self.activation_dtype = self.dtype
         self.notices: list[str] = []  # what the user must hear, such as a fall back to a slower tier
+
+    def warn(self, notice: str) -> None:
+        logging.getLogger(__name__).warning("WARNING: %s", notice)
+        self.notices.append(notice)
+
+    def is_cold(self) -> bool:
+        """Whether its kernels are still to be compiled on this machine."""
+        return False
 
     # Memory. These act at once, and are never recorded.
 
@@ -107,6 +116,11 @@ class Algebra(Recorder):
             self.fill(c[len(a) :], 0.0)
         self.gemm(c[: len(a)], a, taps[0], beta=float(accumulate))
         self.gemm(c[-len(a) :], a, taps[1], beta=1.0)
+
+    def correlate(self, taps: tuple[Array, Array], left: Array, a: Array) -> None:
+        """taps[0] = leftᵀ a[:-shift], and taps[1] = leftᵀ a[shift:]."""
+        self.gemm(taps[0], left.T, a[: len(left)])
+        self.gemm(taps[1], left.T, a[-len(left) :])
 
     @recorded
     def column_sums(self, column: Array, source: Array) -> None:

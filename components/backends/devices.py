@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _CAPABILITY_ATTRIBUTES = 75, 76  # its major and minor number, from cuda.h
 _OLDEST_IN_CUDA_13 = 75
+_OLDEST_WITH_BF16 = 80  # and with TF32
 
 
 class Driver(NamedTuple):
@@ -83,6 +84,18 @@ def gpu_count() -> int:
         )
         return 0
     return driver.gpus
+
+
+def precision_on(capability: int, precision: str) -> str:
+    """What a card is to multiply in. TF32 only allows rounding, so a card without it takes float32."""
+    if capability >= _OLDEST_WITH_BF16:
+        return "bf16" if precision == "auto" else precision
+    if precision == "bf16":
+        raise InputError(
+            f"--precision bf16 needs sm_{_OLDEST_WITH_BF16} or later, and this GPU is"
+            f" sm_{capability}; use fp32 or auto"
+        )
+    return "fp32"
 
 
 def _find_kernel_cache() -> None:

@@ -43,14 +43,14 @@ class Result:
 class Bench:
     """Gives a case the same numbers on either backend, all of them exact in the tested one's types."""
 
-    def __init__(self, ops: Backend, shape: Shape, activation_dtype: Any, precision: str) -> None:
+    def __init__(self, ops: Backend, shape: Shape, precision: str) -> None:
         self.ops, self.shape, self.precision = ops, shape, precision
-        self.rng, self._activation_dtype = np.random.default_rng(shape), activation_dtype
+        self.rng = np.random.default_rng(shape)
 
     @property
     def operand_rounding(self) -> float:
-        """A product loses nothing more if its operands are already stored in its precision."""
-        return SINGLE if np.dtype(self._activation_dtype).itemsize == 2 else ROUNDING[self.precision]
+        """Activations are exact in bf16 where that is the precision, so a product loses nothing more."""
+        return ROUNDING["tf32"] if self.precision == "tf32" else SINGLE
 
     def put(self, values: Any, dtype: Any = None) -> Array:
         exact = np.asarray(values, dtype or np.float32)
@@ -61,7 +61,13 @@ class Bench:
 
     def activations(self, *shape: int, values: np.ndarray | None = None) -> Array:
         values = self.rng.standard_normal(shape or self.shape) if values is None else values
-        return self.ops.to_device(values.astype(self._activation_dtype).astype(self.ops.activation_dtype))
+        bits, dropped = (
+            np.ascontiguousarray(values, np.float32).view(np.uint32),
+            16 * (self.precision == "bf16"),
+        )
+        return self.ops.to_device(
+            (bits >> dropped << dropped).view(np.float32).astype(self.ops.activation_dtype)
+        )
 
     def controls(self, values: dict[Control, float]) -> Array:
         return self.put([values.get(slot, 0) for slot in Control], np.float64)
@@ -90,8 +96,7 @@ def compare(case: Case, ops: Backend, shapes: Sequence[Shape], precision: str = 
     for shape in shapes:
         with ops.active(), np.errstate(all="ignore"):
             tested, expected = (
-                list(case(Bench(backend, shape, ops.activation_dtype, precision)))
-                for backend in (ops, Backend(dtype=np.float64))
+                list(case(Bench(backend, shape, precision))) for backend in (ops, Backend(dtype=np.float64))
             )
         for own, other in zip(tested, expected, strict=True):
             agreements.append(

@@ -69,7 +69,10 @@ class Spliced:
     def correlate(self, target: Array, left: Array) -> None:
         """target = leftᵀ X. Columns that no view covers are left alone."""
         ops, written = self.arena.ops, set()
-        for view in self.views:
+        if span := self._two_taps():
+            first, second = (target[:, view.columns] for view in self.views)
+            ops.correlate((first, second), rows(left), rows(self.views[0].source.data[span]))
+        for view in () if span else self.views:
             x = rows(view.source.data[view.source_times])
             beta = float(view.column in written)
             ops.gemm(target[:, view.columns], rows(left[view.times]).T, x, beta=beta)

@@ -48,22 +48,25 @@ def compute(
     output: Annotated[str, Option(help="The output node.")] = "output",
     frames_per_chunk: ChunkOption = 50,
     device: DeviceOption = "auto",
-    precision: Annotated[str, Option(metavar="fp32|tf32|bf16", help="On a GPU.")] = "fp32",
+    precision: Annotated[str, Option(metavar="auto|fp32|tf32|bf16", help="Of matrix products.")] = "fp32",
     allow_commands: CommandsOption = False,
     allow_other_ivectors: IvectorsOption = False,
 ) -> None:
     """Write a model's output for each utterance."""
     import numpy as np
 
-    from components.checks.startup import open_backend
+    from components.checks.startup import PRECISIONS, open_backend
     from components.formats.files import load_model
     from components.formats.model_folder import ModelFolder
+    from runner.cluster.cores import local_threads
     from runner.inference.feeding import Feeding, choose_stride, resolve_device
     from runner.inference.windows import WindowedInference
+    from storage.errors import require
     from storage.kaldi.tables import TableWriter
 
+    require(precision in PRECISIONS, f"--precision takes {', '.join(PRECISIONS)}")
     loaded = load_model((folder := ModelFolder(model)).path)
-    ops = open_backend(resolve_device(device), precision)
+    ops = open_backend(resolve_device(device), precision, threads=local_threads())
     inference = WindowedInference(
         loaded.network, ops, choose_stride(stride, folder, loaded, _note), output, frames_per_chunk
     )

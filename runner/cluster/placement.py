@@ -9,7 +9,7 @@ from functools import cache
 from components.backends.devices import gpu_count
 from runner.cluster import autoscaling
 from runner.cluster.connection import cluster_address, connect
-from runner.cluster.cores import local_cores
+from runner.cluster.cores import local_cores, local_threads
 from runner.events import Listener, Notice
 from runner.sections import WorkerSettings
 from storage.errors import InputError
@@ -45,7 +45,7 @@ def place_locally(settings: WorkerSettings, gpus: int) -> Placement:
         share = settings.gpus_per_worker or math.floor(1e4 / math.ceil(workers / gpus)) / 1e4
         if workers > gpus * int(1 / share):
             raise InputError(f"{workers} workers with {share:g} of a GPU each do not fit on {gpus} GPUs")
-    threads = settings.threads or (1 if device == "cuda" else max(1, local_cores() // workers))
+    threads = settings.threads or (1 if device == "cuda" else local_threads(workers))
     return Placement(device, workers, workers, workers, threads, 1, share)
 
 

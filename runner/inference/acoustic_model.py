@@ -8,6 +8,7 @@ import numpy as np
 from components.checks.startup import open_backend
 from components.formats.files import load_model
 from components.formats.model_folder import ModelFolder
+from runner.cluster.cores import local_threads
 from runner.inference.feeding import resolve_device
 from runner.inference.windows import WindowedInference
 from storage.errors import require
@@ -25,7 +26,9 @@ class AcousticModel:
         stride = frame_subsampling_factor or folder.stride or 1
         require(0 < stride <= _MAX_STRIDE, f"frame_subsampling_factor must be 1 to {_MAX_STRIDE}")
         self._inference = WindowedInference(
-            load_model(folder.path).network, open_backend(resolve_device(device), "fp32"), stride
+            load_model(folder.path).network,
+            open_backend(resolve_device(device), "fp32", threads=local_threads()),
+            stride,
         )
         self._turn = threading.Lock()  # a plan's buffers serve one call at a time
 

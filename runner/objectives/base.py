@@ -1,5 +1,6 @@
 """All that a run asks of its objective. The arithmetic of each is in `components.objectives`."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -38,6 +39,7 @@ class Workload:
     stride: int
     context: int  # left and right together
     device: str
+    step_frames: float = math.inf  # the largest minibatch that leaves the workers enough rounds
 
 
 @dataclass(frozen=True)

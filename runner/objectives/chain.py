@@ -13,7 +13,7 @@ from components.graph.network import Network
 from components.objectives.chain.objective import Chain
 from components.planner.execution import Executor
 from components.steps.call import Mode
-from runner.cluster.cores import local_cores
+from runner.cluster.cores import local_threads
 from runner.cluster.tasks import Processes, RayTasks
 from runner.data.cegs import read_minibatches
 from runner.data.chain_chunks import ChainChunks
@@ -95,7 +95,8 @@ class ChainTraining(TrainingObjective):
         return _WIDTHS
 
     def default_minibatch_size(self, workload: Workload, widths: tuple[int, ...]) -> int:
-        frames = min(workload.frames_trained / _UPDATES, _MAX_MINIBATCH_FRAMES[workload.device])
+        most = min(workload.step_frames, _MAX_MINIBATCH_FRAMES[workload.device])
+        frames = min(workload.frames_trained / _UPDATES, most)
         return max(8, 1 << round(math.log2(max(1, frames / FULL_WIDTH))))
 
     def default_rate(self, workload: Workload) -> float:
@@ -121,7 +122,7 @@ class ChainTraining(TrainingObjective):
         if request.targets:
             with tempfile.TemporaryDirectory() as scratch:
                 return self._evaluate_chunks(request, open_folder(scratch))
-        ops = open_backend(request.device, "fp32")
+        ops = open_backend(request.device, "fp32", threads=local_threads())
         return self.evaluate_cegs(request.network, ops, request.data, request.feeding.allow_commands)
 
     def _evaluate_chunks(self, request: Evaluation, scratch: Folder) -> Scores:
@@ -140,7 +141,7 @@ class ChainTraining(TrainingObjective):
         _, chunks = self.chunks(ChunkRequest(store, table, network, scratch / "targets", _WIDTHS))
         pieces = cut_long(store, store.digest, lambda: scratch / "pieces")
         dataset = Dataset(store, features.cmvn.mode, chunks, _SCORED_CHUNKS, 0, pieces)
-        replica = Replica(ReplicaSpec(network, {"train": dataset}, request.device, "fp32", local_cores()))
+        replica = Replica(ReplicaSpec(network, {"train": dataset}, request.device, "fp32", local_threads()))
         totals, _ = replica.score(network.weights, "train", range(dataset.sampler.per_pass), Mode.TEST)
         for note in chunks.notes:
             request.feeding.note(note)

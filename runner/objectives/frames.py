@@ -14,6 +14,7 @@ from components.formats.nnet3 import Model
 from components.graph.network import Network
 from components.graph.weights import Weights
 from components.layers.nonlinear import LogSoftmax
+from runner.cluster.cores import local_threads
 from runner.data.chunks import ChunkSet
 from runner.data.frame_chunks import DenseChunks, FrameChunks, LabelChunks
 from runner.inference.windows import WindowedInference
@@ -41,7 +42,7 @@ _SCORING_WIDTHS = (150, 100, 60)  # a forward pass gives the same at any width, 
 
 def _minibatch_frames(workload: Workload) -> float:
     least, most = _MIN_MINIBATCH_FRAMES * workload.stride, _MAX_MINIBATCH_FRAMES[workload.device]
-    return min(max(workload.frames_trained / _MIN_UPDATES, least), most)
+    return min(max(min(workload.frames_trained / _MIN_UPDATES, workload.step_frames), least), most)
 
 
 class FrameObjective(TrainingObjective):
@@ -76,7 +77,7 @@ class FrameObjective(TrainingObjective):
         if not request.targets:
             raise InputError("give --targets, or --chain-dir with a file of Kaldi's chain egs")
         network, stride = self.trainable(request.network), request.stride or self.default_stride
-        ops = open_backend(request.device, "fp32")
+        ops = open_backend(request.device, "fp32", threads=local_threads())
         inference = WindowedInference(network, ops, stride, "output", request.ivector_chunk)
         utterances = request.feeding.utterances(request.features())
         matcher = Matcher(table := request.table(stride), FRAME_LENGTHS)

@@ -60,7 +60,7 @@ class Driver:
         )
         self.pool, self.checkpoints, self.state, self.tell = pool, checkpoints, state, tell
         self.data, self.total, self._pace = spec.datasets["train"], run.minibatches, pace
-        self.scoring = run.scoring(pool, spec)
+        self.scoring, self._joining_pace = run.scoring(pool, spec), run.joining_pace
         self.dropout = (
             schedule.DropoutSchedule.parse(text) if (text := run.choices.dropout_schedule) else None
         )
@@ -92,21 +92,22 @@ class Driver:
     def _workers(self, progress: float) -> int:
         """A fixed count stays fixed when workers are lost: the others run their jobs, to the same result."""
         workers = max(self.placement.least, min(self.placement.most, self.pool.ready()))
-        first = self.settings.initial_workers
-        return min(workers, schedule.ramp(first, self.placement.most, progress)) if first else workers
+        if first := self.settings.initial_workers:
+            return min(workers, schedule.ramp(first, self.placement.most, progress))
+        return int(min(workers, schedule.joined(self.state.round, self._joining_pace)))
 
     def _jobs(self) -> tuple[list[Job], float, float]:
         """The round's jobs, its effective rate, and its block momentum."""
         settings, choices, state = self.settings, self.choices, self.state
         progress = state.position / self.total
-        per_job = max(1, round(choices.frames_per_round / self.data.frames_per_minibatch))
+        per_job = schedule.minibatches_a_job(choices.frames_per_round, self.data.frames_per_minibatch)
         parts = schedule.share_out(state.position, self.total, self._workers(progress), per_job)
         last = parts[-1].stop == self.total and state.round > 0
         rate = state.rate_scale * schedule.learning_rate(choices.initial_lr, choices.final_lr, progress, last)
         # Averaging divides each job's change by their number. Kaldi makes up for that with the rate,
         # and block momentum by applying each change again and again.
         momentum = 0.0 if settings.averaging == "plain" else settings.block_momentum
-        momentum = 1 - 1 / len(parts) if momentum is None else momentum
+        momentum = schedule.block_momentum(len(parts)) if momentum is None else momentum
         boost = len(parts) * (1 - momentum)
         step = StepSettings(
             rate * boost,
@@ -130,6 +131,8 @@ class Driver:
         while True:
             jobs, rate, momentum = self._jobs()
             reports = self.pool.train(averaging.look_ahead(state.model, state.velocity, momentum), jobs)
+            for notice in dict.fromkeys(notice for report in reports for notice in report.notices):
+                self.tell(notice)
             left_out = averaging.diverged(reports, state.objective)
             for slot, reason in left_out.items():
                 self.tell(Notice(f"job {slot} of round {state.round} is left out: {reason}", "diverged"))

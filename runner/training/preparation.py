@@ -10,6 +10,8 @@ from runner.cluster.placement import Placement
 from runner.data.dataset import Dataset
 from runner.events import Listener, Notice
 from runner.inference.feeding import Features, Feeding
+from runner.objectives.base import FRAMES_PER_HOUR
+from runner.schedule import minibatches_a_job
 from runner.settings import Settings
 from runner.training import defaults, fine_tuning, resuming
 from runner.training.datasets import Split
@@ -43,6 +45,16 @@ class PreparedRun:
     @property
     def minibatches(self) -> int:
         return self.datasets["train"].minibatches_in(self.settings.epochs)
+
+    @property
+    def joining_pace(self) -> float:
+        """Rounds from one worker's joining to the next one's. With 0, all start at once."""
+        if self.earlier:
+            return self.earlier["facts"].get("joining-pace", 0.0)
+        per_job = minibatches_a_job(
+            self.choices.frames_per_round, self.datasets["train"].frames_per_minibatch
+        )
+        return defaults.joining_pace(self.minibatches / per_job, self.placement.most)
 
     def replica_spec(self, network: Network) -> ReplicaSpec:
         settings = self.settings
@@ -89,6 +101,21 @@ def _splits(
     return feeding, train, split("valid", held_out, str(settings.valid_targets))
 
 
+def _choose(settings: Settings, frames: int, context: int, placement: Placement, tell: Listener) -> Choices:
+    served = defaults.workers_served(settings, frames, context, placement.device)
+    if placement.most > served:
+        tell(
+            Notice(
+                f"{frames / FRAMES_PER_HOUR:.2g} hours of data are too little for {placement.most}"
+                f" workers with these settings, so the model may be worse. At most {served} would"
+                f" serve: pass --workers {served}, or more --epochs"
+            )
+        )
+    # An elastic run may never get the workers that it allows.
+    workers = max(placement.expected, min(placement.most, served))
+    return defaults.choose(settings, frames, context, placement.device, workers)
+
+
 def prepare(
     settings: Settings,
     folder: Folder,
@@ -114,9 +141,7 @@ def prepare(
 
     store, valid_store = train.store(must_stay=bool(earlier)), valid.store() if valid else None
     frames, context = int(store.rows.sum()), sum(network.context())
-    choices = defaults.choose(
-        resuming.as_before(settings, earlier), frames, context, placement.device, placement.expected
-    )
+    choices = _choose(resuming.as_before(settings, earlier), frames, context, placement, tell)
     identity |= {
         "the training features": store.digest,
         "--chunk-width": list(choices.chunk_width),

@@ -41,6 +41,7 @@ def describe_run(run: PreparedRun) -> Record:
             "parameters": network.parameter_count,
             "context": list(network.context()),
             "minibatches": run.minibatches,
+            "joining-pace": run.joining_pace,
             "backend": earlier["facts"]["backend"] if earlier else "",  # until the workers say
             "cmvn-reason": run.features.cmvn.reason,
             "reads-statistics": run.features.reads_statistics,

@@ -49,9 +49,8 @@ def as_before(settings: Settings, earlier: Record | None) -> Settings:
     kept = {
         "chunk_width": settings.chunk_width or tuple(chosen["chunk-width"]),
         "minibatch_size": settings.minibatch_size or chosen["minibatch-size"],
+        "frames_per_round": settings.frames_per_round or chosen["frames-per-round"],
     }
-    if earlier["result"]:
-        kept["frames_per_round"] = settings.frames_per_round or chosen["frames-per-round"]
     return settings.model_copy(update=kept)
 
 

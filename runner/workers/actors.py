@@ -33,7 +33,7 @@ class ReplicaActor:
         note_reached()
         self._replica: Replica | None = None  # made in `start`, whose errors reach the driver whole
 
-    def start(self, make_replica: Callable[[], Replica]) -> tuple[str, list[str]]:
+    def start(self, make_replica: Callable[[], Replica]) -> tuple[str, list[Notice]]:
         try:
             with blame(f"the worker on {socket.gethostname()} cannot start"):
                 self._replica = make_replica()
@@ -91,6 +91,7 @@ class ActorPool(ReplicaPool):
         self._make_replica = ray.put(make_replica)
         self._starting: dict[ray.ObjectRef, Any] = {}
         self._idle: list[Any] = []
+        self._told: set[Notice] = set()
         self._failed_starts = 0
         self._slowest = 0.0
         self._trainer_states: dict[int, ray.ObjectRef] = {}
@@ -116,7 +117,7 @@ class ActorPool(ReplicaPool):
         for reference in started:
             actor = self._starting.pop(reference)
             try:
-                self.backend, warnings = _result(reference)
+                self.backend, notices = _result(reference)
             except _LostCallError as error:
                 self._failed_starts += 1
                 if self._failed_starts > _MAX_ATTEMPTS * (len(self._starting) + 1):
@@ -125,8 +126,10 @@ class ActorPool(ReplicaPool):
                 continue
             self._failed_starts = 0
             self._idle.append(actor)
-            for warning in warnings:
-                self._tell(Notice(warning, "backend"))
+            for notice in notices:
+                if notice not in self._told:  # alike workers say the same
+                    self._told.add(notice)
+                    self._tell(notice)
 
     def _wait_for(self, hoped: int, needed: int) -> None:
         deadline = time.monotonic() + self._patience

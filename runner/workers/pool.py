@@ -6,7 +6,7 @@ from typing import Any
 
 from components.graph.weights import Weights
 from components.training.trainer import TrainerState
-from runner.events import Listener, Notice
+from runner.events import Listener
 from runner.workers import averaging
 from runner.workers.replica import Job, Replica, Report
 
@@ -46,9 +46,9 @@ class LocalPool(ReplicaPool):
 
     def __init__(self, replica: Replica, tell: Listener) -> None:
         self._replica = replica
-        self.backend, warnings = self._replica.describe()
-        for warning in warnings:
-            tell(Notice(warning, "backend"))
+        self.backend, notices = self._replica.describe()
+        for notice in notices:
+            tell(notice)
         self._trainer_states: dict[int, TrainerState] = {}
         self._results: list[tuple[Report, Weights, TrainerState]] = []
 

@@ -1,7 +1,7 @@
 """One copy of the model on one device. It knows nothing of Ray."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,8 +17,10 @@ from components.steps.call import Mode
 from components.training.trainer import StepSettings, Trainer, TrainerState
 from runner.data.dataset import Dataset, ahead
 from runner.data.sampling import Draw
+from runner.events import Notice
 
 Totals = dict[str, float]
+_COMPILING = "compiling the kernels, which takes about a minute and is done once on each machine"
 
 
 @dataclass(frozen=True)
@@ -55,20 +57,15 @@ class Report:
     overall_hits: int
     data_seconds: float
     step_seconds: float
-
-
-def limit_threads(threads: int) -> None:
-    import numba  # here, since the settings import this module, and `--help` should be quick
-
-    threadpool_limits(threads)
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    notices: Sequence[Notice] = ()
 
 
 class Replica:
     def __init__(self, spec: ReplicaSpec) -> None:
         self.spec, self.network = spec, spec.network
-        limit_threads(spec.threads)
-        self.ops = open_backend(spec.device, spec.precision, spec.network)
+        threadpool_limits(spec.threads)
+        self.ops = open_backend(spec.device, spec.precision, spec.network, spec.threads)
+        self._unheard = [Notice(_COMPILING)] * self.ops.is_cold()
         self.objective = spec.datasets["train"].chunks.objective()
         self._context = self.network.context(self.objective.outputs)
         self._keep_output = KeepOutput()
@@ -80,9 +77,15 @@ class Replica:
         for dataset in spec.datasets.values():  # fails here if this machine cannot see the data
             self._minibatch(dataset, dataset.sampler.draws(range(1))[0])
 
-    def describe(self) -> tuple[str, list[str]]:
-        """The backend's name, and what it has to warn of."""
-        return self.ops.name, self.ops.notices
+    def describe(self) -> tuple[str, list[Notice]]:
+        """The backend's name, and what it has to say."""
+        return self.ops.name, self._take_notices()
+
+    def _take_notices(self) -> list[Notice]:
+        notices = [*self._unheard, *(Notice(text, "backend") for text in self.ops.notices)]
+        self._unheard.clear()
+        self.ops.notices.clear()
+        return notices
 
     def _minibatch(self, dataset: Dataset, draw: Draw) -> Minibatch:
         return dataset.minibatch(self.ops, draw, self._context, "ivector" in self.network.inputs)
@@ -116,7 +119,7 @@ class Replica:
             change, trainer_state = self.executor.weights().add(start, -1.0), self.trainer.state()
         squared = change.dot(change) if np.isfinite(change.statistics).all() else np.nan
         return (
-            Report(totals, len(draws), dropped, squared, hits, overall, waited, busy),
+            Report(totals, len(draws), dropped, squared, hits, overall, waited, busy, self._take_notices()),
             change,
             trainer_state,
         )

@@ -4,7 +4,6 @@ import itertools
 import tracemalloc
 from dataclasses import replace
 
-import numba
 import numpy as np
 import pytest
 
@@ -129,12 +128,11 @@ def test_cpu_matches_the_reference(shape):
     assert (score(CpuBackend(), graph, EVERYTHING, numerators, y, z, derivatives=False)[0] == found[0]).all()
 
 
-def test_threads_change_no_bit(monkeypatch):
+def test_threads_change_no_bit():
     graph, numerators, y, z = chain.random_case(5, 12, 70, 50, 400, 30)
     results = []
     for threads in (1, 2, 3, 64):
-        monkeypatch.setattr(numba, "get_num_threads", lambda threads=threads: threads)
-        results.append([a.tobytes() for a in score(CpuBackend(), graph, EVERYTHING, numerators, y, z)])
+        results.append([a.tobytes() for a in score(CpuBackend(threads), graph, EVERYTHING, numerators, y, z)])
     assert all(result == results[0] for result in results)
 
 

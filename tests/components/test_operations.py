@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from components.backends.cpu import CpuBackend
+from components.backends.cpu.products.processor import Unit, bf16_units
 from components.backends.reference import Backend
 from components.checks import operations, updates
 from components.checks.agreement import compare, largest_error
@@ -15,6 +16,13 @@ SHAPES = [(3, 1, 5), (7, 5, 37), (19, 9, 132)]
 @pytest.mark.parametrize("case", [*operations.CASES, *updates.CASES], ids=lambda case: case.__name__)
 def test_agrees_with_the_reference_in_float64(case, backend):
     agreement = compare(case, backend(), SHAPES)
+    assert agreement.holds, str(agreement)
+
+
+@pytest.mark.parametrize("unit", sorted({Unit.PAIRS, *bf16_units()}))
+@pytest.mark.parametrize("case", [*operations.CASES, *updates.CASES], ids=lambda case: case.__name__)
+def test_agrees_in_bf16(case, unit):
+    agreement = compare(case, CpuBackend(1, unit), SHAPES, "bf16")
     assert agreement.holds, str(agreement)
 
 

@@ -68,7 +68,7 @@ def test_an_eigenproblem_too_large_for_shared_memory():
 @pytest.mark.parametrize(("precision", "bits"), [("tf32", 13), ("bf16", 16)])
 def test_the_basis_is_kept_exact_in_the_tensor_cores_format(precision, bits):
     ops = CudaBackend(HostDevice(), precision)
-    bench = Bench(ops, SHAPES[1], ops.activation_dtype, precision)
+    bench = Bench(ops, SHAPES[1], precision)
     side = updates.preconditioner(bench, 37, 7)
     updates.measure(bench, side, bench.rng.standard_normal((50, 37)))
     ops.refresh([(side, 50)])
@@ -81,5 +81,14 @@ def test_no_operation_is_left_to_array_code():
         n for kind in (Algebra, Backend) for n, value in vars(kind).items() if callable(value) and n[0] != "_"
     }
     inherited = {name for name in public if getattr(CudaBackend, name) is getattr(Backend, name)}
-    # `precondition` sets the gains itself, and the last three are made of other operations.
-    assert inherited == {"to_device", "zeros", "uniform", "set_gain", "affine", "convolve", "convolve_back"}
+    # `precondition` sets the gains itself, and the last four are made of other operations.
+    assert inherited == {
+        "to_device",
+        "zeros",
+        "uniform",
+        "set_gain",
+        "affine",
+        "convolve",
+        "convolve_back",
+        "correlate",
+    }

@@ -10,18 +10,19 @@ from components.backends.arguments import (
     Control,
     Energy,
     Normalization,
+    Splicing,
     TimeMap,
     UpdateTable,
     Workspace,
 )
 from components.backends.chain_arguments import ChainProblem
-from components.backends.cpu import activations, copies, normalize, products, two_taps, update
-from components.backends.cpu.blas import Gemm, thread_count
+from components.backends.cpu import activations, cache, copies, normalize, update
 from components.backends.cpu.chain.forward_backward import record_chain
 from components.backends.cpu.jit import span
+from components.backends.cpu.products.operations import Products
+from components.backends.cpu.products.processor import Unit
 from components.backends.cpu.refresh import record_refresh
 from components.backends.natural_gradient import PreconditionedGradient, Preconditioner
-from components.backends.reference import Backend
 from components.matrix.arrays import Array
 
 _NO_STATISTICS = np.zeros(0)
@@ -36,12 +37,13 @@ def _control(controls: Array, slot: Control) -> Array:
     return controls[slot : slot + 1]
 
 
-class CpuBackend(Backend):
-    name = "cpu"
+class CpuBackend(Products):
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return "cpu" if self.unit is Unit.FLOATS else f"cpu-bf16-{self.unit.name.lower()}"
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._panels, self._threads = products.new_scratch(), thread_count()
+    def is_cold(self) -> bool:
+        return cache.is_cold()
 
     def fill(self, target: Array, value: float) -> None:
         self.emit(target.fill, value)
@@ -55,49 +57,6 @@ class CpuBackend(Backend):
         indexes = times.targets, times.starts, times.sources
         views = *span(target), *span(source), *target.shape[1:]
         self.emit(copies.copy_times, *views, *indexes, float(scale), accumulate)
-
-    def gemm(
-        self, c: Array, a: Array, b: Array, alpha: float = 1.0, beta: float = 0.0, precise: bool = False
-    ) -> None:
-        if products.suits(a, b, self._threads):
-            self.emit(products.ThinGemm(c, a, b, alpha, beta, c, self._panels))
-        else:
-            self.emit(Gemm(c, a, b, alpha, beta))
-
-    def affine(self, c: Array, a: Array, b: Array, column: Array) -> None:
-        if not products.suits(a, b, self._threads):
-            return super().affine(c, a, b, column)
-        self.emit(products.ThinGemm(c, a, b, 1.0, 1.0, self._as_row(column), self._panels))
-
-    def _as_row(self, column: Array) -> Array:
-        row = self.empty((1, len(column)))
-        self.set_rows(row, column)
-        return row
-
-    def convolve(self, c: Array, a: Array, taps: tuple[Array, Array], column: Array | None) -> None:
-        done = self._start_convolving(c, a, taps, column is not None, column)
-        if done < len(c):
-            super().convolve(c[done:], a[done:], taps, column)
-
-    def convolve_back(self, c: Array, a: Array, taps: tuple[Array, Array], accumulate: bool) -> None:
-        shift, beta = len(c) - len(a), float(accumulate)
-        if not (done := self._start_convolving(c[shift:-shift], a, (taps[1], taps[0]), accumulate)):
-            return super().convolve_back(c, a, taps, accumulate)
-        self.gemm(c[:shift], a[:shift], taps[0], beta=beta)
-        self.gemm(c[shift + done :], a[done:], taps[1], beta=beta)
-        if shift + done < len(a):
-            self.gemm(c[shift + done : -shift], a[shift + done :], taps[0], beta=1.0)
-
-    def _start_convolving(
-        self, c: Array, a: Array, taps: tuple[Array, Array], adds: bool, column: Array | None = None
-    ) -> int:
-        """Makes as many of the first rows as suit the short method, and returns their number."""
-        shift = len(a) - len(c)
-        if rows := two_taps.suitable_rows(a, taps[0], shift, self._threads):
-            target = c[:rows]
-            addend = target if column is None else self._as_row(column)
-            self.emit(two_taps.TwoTaps(target, a[: rows + shift], taps, float(adds), addend, self._panels))
-        return rows
 
     def set_rows(self, target: Array, column: Array) -> None:
         self.emit(copies.set_rows, target, *span(column))
@@ -118,6 +77,15 @@ class CpuBackend(Backend):
 
     def sum_squares(self, energy: Energy, source: Array) -> None:
         self.emit(copies.sum_squares, source, self._energy(energy))
+
+    def splice(self, target: Array, source: Array, splicing: Splicing, ones: bool) -> None:
+        self.emit(copies.splice, target, source, splicing.positions, splicing.interleaved, ones)
+
+    def unsplice(
+        self, target: Array, source: Array, splicing: Splicing, accumulate: bool, energy: Energy | None = None
+    ) -> None:
+        taps = splicing.positions, splicing.interleaved
+        self.emit(copies.unsplice, target, *span(source), *taps, accumulate, self._energy(energy))
 
     def activation_forward(self, activation: Activation, x: Array, y: Array) -> None:
         statistics = _NO_STATISTICS if activation.statistics is None else activation.statistics
@@ -206,7 +174,7 @@ class CpuBackend(Backend):
         self.emit(activations.cross_entropy, *matrices, softmax, totals, out, scratch)
 
     def chain(self, problem: ChainProblem, totals: Array, workspace: Workspace) -> None:
-        record_chain(self, problem, totals, workspace)
+        record_chain(self, self.team, problem, totals, workspace)
 
     def set_gain(self, layer: PreconditionedGradient) -> None:
         for index, side in enumerate(layer.sides):
@@ -214,7 +182,7 @@ class CpuBackend(Backend):
 
     def refresh(self, preconditioners: Sequence[tuple[Preconditioner, int]]) -> None:
         for side, rows in preconditioners:
-            record_refresh(self, side, rows)
+            record_refresh(self, side, rows, rounds=self.precision == "bf16")
 
     def update(self, table: UpdateTable) -> None:
         velocity = self.empty((0,)) if table.velocity is None else table.velocity

@@ -98,6 +98,74 @@ def sum_squares(source: ndarray, energy: tuple) -> None:
 
 
 @kernel
+def add_transposed(target: ndarray, step: int, source: ndarray, beta: float) -> None:
+    """target = sourceᵀ + beta target. With a beta of 0, the target is not read."""
+    for first in range(0, len(source), 64):
+        part = source[first : first + 64]
+        for i in range(source.shape[1]):
+            row = target[i * step + first :]
+            for j in range(len(part)):
+                row[j] = part[j, i] + f32(beta) * row[j] if beta else part[j, i]
+
+
+@kernel
+def splice(target: ndarray, source: ndarray, positions: ndarray, interleaved: bool, ones: bool) -> None:
+    taps, dim = len(positions), source.shape[2]
+    for t in range(len(target)):
+        if positions[:, t].min() < 0:
+            target[t] = 0
+        for b in range(target.shape[1]):
+            out = target[t, b]
+            if interleaved and taps == 2 and min(positions[0, t], positions[1, t]) >= 0:  # this vectorises
+                first, second = source[positions[0, t], b], source[positions[1, t], b]
+                for j in range(dim):
+                    out[2 * j], out[2 * j + 1] = first[j], second[j]
+            else:
+                for tap in range(taps):
+                    if positions[tap, t] >= 0 and interleaved:
+                        for j in range(dim):
+                            out[j * taps + tap] = source[positions[tap, t], b, j]
+                    elif positions[tap, t] >= 0:
+                        _copy_row(
+                            out[tap * dim : (tap + 1) * dim], source[positions[tap, t], b], f32(1), False
+                        )
+            for j in range(taps * dim, len(out)):
+                out[j] = ones and j == taps * dim
+
+
+@kernel
+def unsplice(
+    target: ndarray,
+    source: ndarray,
+    step: int,
+    positions: ndarray,
+    interleaved: bool,
+    add: bool,
+    energy: tuple,
+) -> None:
+    taps, (_, batch, dim), squares = len(positions), target.shape, 0.0
+    for t in range(len(target)):
+        for b in range(batch):
+            out = target[t, b]
+            if not add:
+                out[:] = 0
+            for tap in range(taps):
+                if positions[tap, t] < 0:
+                    continue
+                row = source[(positions[tap, t] * batch + b) * step + (tap if interleaved else tap * dim) :]
+                if not interleaved:
+                    _copy_row(out, row, f32(1), True)
+                elif taps == 2:  # this vectorises
+                    for j in range(dim):
+                        out[j] += row[2 * j]
+                else:
+                    for j in range(dim):
+                        out[j] += row[taps * j]
+            squares += weighted_squares(out, t, energy)
+    set_energy(energy, squares)
+
+
+@kernel
 def apply_mask(target: ndarray, source: ndarray, mask: ndarray) -> None:
     for t in range(len(target)):
         into, row = target[t], source[t]

@@ -1,6 +1,5 @@
 """What the Numba kernels share."""
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -9,27 +8,14 @@ import numpy as np
 from numba import extending
 
 from components import rounding
+from components.backends.cpu.cache import cached
 
-
-def _can_cache() -> bool:
-    """Numba raises an error if it finds no folder that it may write to."""
-    try:
-        numba.njit(cache=True)(rounding.ceil_div)
-    except RuntimeError:
-        logging.getLogger(__name__).warning(
-            "note: each process compiles its kernels again; set NUMBA_CACHE_DIR to"
-            " a writable folder to keep them"
-        )
-        return False
-    return True
-
-
-_CACHE = _can_cache()
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
 _FAST = {"reassoc", "contract", "nsz", "arcp"}
 # Without inlining, a call may reach another copy of its callee in the process that compiled it than in those
 # that load the cache. The copies round differently, and a resumed run would not be byte-identical.
-kernel = numba.njit(cache=_CACHE, nogil=True, fastmath=_FAST, error_model="numpy", forceinline=True)
+kernel = cached(numba.njit(nogil=True, fastmath=_FAST, error_model="numpy", forceinline=True))
+_kernel_in_order = cached(numba.njit(fastmath={"contract"}, error_model="numpy", forceinline=True))
 f32 = np.float32
 ceil_div: Any = kernel(rounding.ceil_div)
 # Callers leave out the typing context, which Numba's own annotation does not know.
@@ -44,7 +30,7 @@ def _float_from_bits(typing_context: Any, bits: Any) -> Any:
     return numba.float32(numba.int32), generate
 
 
-@numba.njit(cache=_CACHE, fastmath={"contract"}, error_model="numpy", forceinline=True)
+@_kernel_in_order
 def exp(x: np.float32) -> np.float32:
     """To 2e-7, in a form that vectorises. The clamp keeps denormals, which slow BLAS, out of derivatives."""
     x = f32(-60) if x < f32(-60) else x

@@ -4,7 +4,7 @@ import numpy as np
 from numpy import ndarray
 
 from components.backends.cpu import eigen
-from components.backends.cpu.jit import f32, kernel
+from components.backends.cpu.jit import f32, kernel, to_bf16
 from components.backends.natural_gradient import DELTA, EPSILON, ORTHOGONALITY, Preconditioner
 from components.backends.reference import Backend
 from components.rounding import round_up
@@ -73,17 +73,25 @@ def _is_bent(overlap: ndarray, lengths: ndarray) -> bool:
     return bent > 0
 
 
-def record_refresh(ops: Backend, side: Preconditioner, rows: int) -> None:
+@kernel
+def _round(values: ndarray) -> None:
+    for j in range(len(values)):
+        values[j] = to_bf16(values[j])
+
+
+def record_refresh(ops: Backend, side: Preconditioner, rows: int, rounds: bool) -> None:
+    """With `rounds`, W is kept exact in bf16, so that H, W Wᵀ and the projections come from the same W."""
     estimation, rank, lengths = side.estimation, side.rank, np.empty(side.rank)
     settings = float(estimation.alpha), estimation.dim, estimation.forgetting(rows), rows
     width = round_up(rank, 32)  # whole turns of a vector loop
     squares = np.zeros((2 * rank + 2, width), np.float32)
     work = squares[:rank], np.empty(rank), squares[rank:-2], np.empty(rank), squares[-2:]
     with ops.record() as square:
-        ops.gemm(side.gram, side.product, side.product.T)
+        ops.gemm(side.gram, side.product, side.product.T, precise=True)
     with ops.record() as rotate:
-        ops.gemm(side.basis, side.gram, side.product)
-        ops.gemm(side.overlap, side.basis, side.basis.T)
+        ops.gemm(side.basis, side.gram, side.product, precise=True)
+    with ops.record() as overlap:
+        ops.gemm(side.overlap, side.basis, side.basis.T, precise=True)
 
     def refresh() -> None:
         if (energy := side.energy.item()) < 1e30:
@@ -91,7 +99,11 @@ def record_refresh(ops: Backend, side: Preconditioner, rows: int) -> None:
             square.run()
             _solve(side.gram, side.spectrum, lengths, trace, settings, work)
             rotate.run()
+            overlap.run()
             if _is_bent(side.overlap, lengths):
                 side.straighten(ops, lengths)
+            if rounds:
+                _round(side.basis.reshape(-1))
+                overlap.run()
 
     ops.emit(refresh)

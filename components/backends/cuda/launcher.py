@@ -11,7 +11,6 @@ is passed as its address alone, so a kernel must be told any strides.
 """
 
 import itertools
-import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -38,10 +37,6 @@ class ArrayTier(Backend):
     def __init__(self, device: Device) -> None:
         super().__init__(device.xp)
         self.device = device
-
-    def warn(self, notice: str) -> None:
-        logging.getLogger(__name__).warning("WARNING: %s", notice)
-        self.notices.append(notice)
 
     @contextmanager
     def active(self) -> Iterator[None]:

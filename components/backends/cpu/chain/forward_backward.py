@@ -1,11 +1,8 @@
 """The chain objective on the CPU. Threads take whole blocks of sequences, so any number gives one result."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
-from functools import cache
+from functools import partial
 
-import numba
 import numpy as np
 
 from components.backends.algebra import Algebra
@@ -13,6 +10,7 @@ from components.backends.arguments import Workspace
 from components.backends.chain_arguments import ChainProblem, Denominator
 from components.backends.cpu.chain import kernels
 from components.backends.cpu.chain.lanes import LANES
+from components.backends.cpu.team import Team
 from components.matrix.arrays import Array
 
 _ABSENT = np.zeros((0, 0, 0), np.float32)
@@ -31,19 +29,7 @@ def _layout(graph: Denominator) -> tuple[Array, ...]:
     return initial, bundles, graph.sources[order].astype(np.uint32), probabilities
 
 
-@cache
-def _helpers(count: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(count, "chain")
-
-
-def _run_shares(shares: Sequence[tuple]) -> None:
-    others = [_helpers(len(shares) - 1).submit(kernels.score_blocks, *share) for share in shares[1:]]
-    kernels.score_blocks(*shares[0])
-    for other in others:
-        other.result()
-
-
-def record_chain(ops: Algebra, problem: ChainProblem, totals: Array, arena: Workspace) -> None:
+def record_chain(ops: Algebra, team: Team, problem: ChainProblem, totals: Array, arena: Workspace) -> None:
     fed, (frames, batch, pdfs), states = problem.numerators, problem.output.shape, len(problem.graph.initial)
     heads = tuple(_ABSENT if array is None else array for array in problem.arrays)
     common = (
@@ -54,12 +40,12 @@ def record_chain(ops: Algebra, problem: ChainProblem, totals: Array, arena: Work
     )
     scores, log_sums = arena.take((batch, 4), np.float64), arena.take((2, fed.max_states), np.float64)
     blocks, shares, taken = np.arange(0, batch, LANES), [], [scores, log_sums]
-    for own in np.array_split(blocks, min(numba.get_num_threads(), len(blocks))):
+    for own in np.array_split(blocks, min(team.threads, len(blocks))):
         shapes = (frames + 1, states), (frames + 1,), (pdfs,), (pdfs,), (states,), (states,)
         work, scales = tuple(arena.take((*shape, LANES)) for shape in shapes), arena.take((frames,))
-        shares.append((own, *common, work, scales, log_sums, scores))
+        shares.append(partial(kernels.score_blocks, own, *common, work, scales, log_sums, scores))
         taken += [*work, scales]
-    ops.emit(_run_shares, shares)
+    ops.emit(team.run, shares)
     l2 = float(problem.coefficients.output_l2)
     ops.emit(kernels.add_totals, scores, fed.lengths, fed.weights, l2, totals, heads)
     for buffer in taken:

@@ -4,7 +4,6 @@ import ctypes
 
 import numpy as np
 from numba.extending import get_cython_function_address
-from threadpoolctl import threadpool_info
 
 from components.backends.arguments import layout
 
@@ -15,10 +14,6 @@ def check_product(c: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
     fits = a.shape[1] == len(b) and c.shape == (len(a), b.shape[1]) and not layout(c)[0]
     if not fits or {a.dtype, b.dtype, c.dtype} != {np.dtype("f4")}:
         raise ValueError(f"cannot multiply {a.shape} by {b.shape} into {c.shape}")
-
-
-def thread_count() -> int:
-    return max((pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"), default=1)
 
 
 class Gemm:

@@ -1,0 +1,71 @@
+"""The innermost loop of a bf16 product, on Intel's tile registers.
+
+Registers 0 to 3 hold 32 by 32 sums, 4 and 5 the left rows, and 6 and 7 the right panel.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba.core import cgutils
+
+from components.backends.cpu.jit import intrinsic
+from components.backends.cpu.products.processor import IS_X86, WIDTH
+from components.backends.cpu.products.tiles import LINE, SPARE
+from components.backends.cpu.products.vector_code import LONG, Code, inline
+
+SIDE = 32
+WORDS = 16  # of depth in one instruction; a register also has so many rows
+
+# Palette 1, and eight registers of 16 rows of 64 bytes.
+SHAPES = np.array([1, *[0] * 15, *[64, 0] * 8, *[0] * 16, *[WORDS] * 8, *[0] * 8], np.uint8)
+
+
+def _assemble(code: Code, text: str, *operands: ir.Value) -> None:
+    if IS_X86:
+        binding.initialize_native_asmparser()
+        kind = ir.FunctionType(ir.VoidType(), [LONG] * len(operands))
+        code.builder.asm(kind, text, "r," * len(operands) + "~{memory}", operands, side_effect=True)
+
+
+@intrinsic
+def configure(typing_context: Any, arguments: Any) -> Any:
+    """(the address of SHAPES,). Each thread does so before it multiplies."""
+    return inline(WIDTH, [arguments], lambda code, at: _assemble(code, "ldtilecfg ($0)", at[0]))
+
+
+@intrinsic
+def release(typing_context: Any) -> Any:
+    return inline(WIDTH, [], lambda code: _assemble(code, "tilerelease"))
+
+
+@intrinsic
+def multiply(typing_context: Any, arguments: Any) -> Any:
+    """(scratch for the sums, left rows, right panel, words of depth)."""
+
+    def write(code: Code, at: list) -> None:
+        target, left, panel, words = at
+        _assemble(code, "; ".join(f"tilezero %tmm{register}" for register in range(4)))
+        with cgutils.for_range_slice(code.builder, LONG(0), words, LONG(WORDS)) as (first, _):
+            rows, line = code.at(left, 4, first), code.at(panel, 4 * SIDE, first)
+            for down in range(2):
+                _assemble(
+                    code,
+                    f"tileloadd ($0,$1,1), %tmm{4 + down}",
+                    code.at(rows, WORDS * LINE, down),
+                    LONG(LINE),
+                )
+                for across in range(2):
+                    if not down:
+                        _assemble(
+                            code,
+                            f"tileloadd ($0,$1,1), %tmm{6 + across}",
+                            code.at(line, 64, across),
+                            LONG(4 * SIDE),
+                        )
+                    _assemble(code, f"tdpbf16ps %tmm{6 + across}, %tmm{4 + down}, %tmm{2 * down + across}")
+        for register in range(4):
+            corner = code.at(target, register // 2 * WORDS * SPARE + register % 2 * 64)
+            _assemble(code, f"tilestored %tmm{register}, ($0,$1,1)", corner, LONG(SPARE))
+
+    return inline(WIDTH, [arguments], write)

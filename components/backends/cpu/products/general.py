@@ -1,0 +1,191 @@
+"""c = alpha a b + beta addend, on one thread.
+
+A block of b is packed, and stays in the second cache. Strips of a pass by it, and each is fetched while the
+one before is multiplied. BLAS packs whole blocks of both first, and with a thin side it then waits on memory.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from components import rounding
+from components.backends.arguments import layout
+from components.backends.cpu.jit import ceil_div, f32, kernel
+from components.backends.cpu.products import amx
+from components.backends.cpu.products.moves import SQUARE, floats_at
+from components.backends.cpu.products.packing import (
+    OPERAND,
+    Alternate,
+    describe,
+    fetch_lines,
+    pack_left,
+    pack_right,
+)
+from components.backends.cpu.products.processor import WIDTH, Unit
+from components.backends.cpu.products.tiles import (
+    LINE,
+    MAX_WORDS,
+    PANEL,
+    ROWS,
+    SPARE,
+    multiply_floats,
+    multiply_pairs,
+)
+
+RESIDENT = (80 if WIDTH == 16 else 64) * 1024  # words that stay in the second cache, beside what streams by
+_TRANSPOSED_STRIP = 48  # whole tiles, and whole cache lines
+_TRANSPOSED_WORDS = 128  # each is in another page, and they crowd into few of the cache's sets
+_FLOATS, _AMX = int(Unit.FLOATS), int(Unit.AMX)
+
+# A thread's scratch holds a tile of sums, left rows, room to transpose in, and the right panels.
+LEFT = amx.SIDE * SPARE
+TURNING = LEFT + 64 * LINE
+RIGHT = TURNING + 64 * LINE
+
+_MATRIX = [("address", "i8"), ("down", "i8")]
+_SIZES = [("rows", "i8"), ("columns", "i8"), ("depth", "i8")]
+# A product's arguments as one record, which Numba unpacks far faster than as many numbers.
+PLAN = np.dtype(
+    [
+        *((name, _MATRIX) for name in ("c", "addend")),
+        *((name, OPERAND) for name in ("a", "b")),
+        ("whole", _SIZES),
+        ("block", _SIZES),  # what is worked on at a time
+        *((name, "i8") for name in ("panel", "unit", "scratch", "shapes")),  # a panel is so many columns of b
+        *((name, "f4") for name in ("alpha", "beta")),
+    ]
+)
+
+
+@kernel
+def _line_bytes(plan: Any, columns: int) -> int:
+    return 4 * (amx.SIDE if plan.unit == _AMX else WIDTH * ceil_div(columns, WIDTH))
+
+
+@kernel
+def _tile(plan: Any, c: tuple, shape: tuple, operands: tuple, beta: np.float32) -> None:
+    """A tile that overhangs `c` goes by way of scratch, as do all of AMX's."""
+    (target, target_down, addend, addend_down), (height, width), (left, panel, words) = c, shape, operands
+    scratch, alpha = plan.scratch, plan.alpha
+    direct = plan.unit != _AMX and height == ROWS and width % WIDTH == 0
+    where, scales = (c, (alpha, beta)) if direct else ((scratch, SPARE, scratch, SPARE), (f32(1), f32(0)))
+    if plan.unit == _FLOATS:
+        multiply_floats(where, (left, panel, ceil_div(width, WIDTH), words, 0), scales)
+    elif plan.unit == _AMX:
+        amx.multiply((scratch, left, panel, words))
+    else:
+        multiply_pairs(where, (left, panel, ceil_div(width, WIDTH), words, 0), scales)
+    for row in range(0 if direct else height):
+        made, out = floats_at(scratch + row * SPARE), floats_at(target + row * target_down)
+        if not beta:
+            for column in range(width):
+                out[column] = alpha * made[column]
+        elif addend == target:  # apart, or LLVM would not vectorise for fear of an overlap
+            for column in range(width):
+                out[column] = alpha * made[column] + beta * out[column]
+        else:
+            before = floats_at(addend + row * addend_down)
+            for column in range(width):
+                out[column] = alpha * made[column] + beta * before[column]
+
+
+@kernel
+def _pass_strips(plan: Any, first: int, width: int, step: int, depth: int, words: int) -> None:
+    """All of a's rows at this depth, by the packed panels."""
+    c, rows, strip, scratch = plan.c, plan.whole.rows, plan.block.rows, plan.scratch
+    addend, beta = (plan.c, f32(1)) if step else (plan.addend, plan.beta)
+    tall = amx.SIDE if plan.unit == _AMX else ROWS
+    tiles = ceil_div(strip, tall) * ceil_div(width, plan.panel)
+    share = ceil_div(strip if plan.a.inner == 4 else depth, tiles)
+    for top in range(0, rows, strip):
+        height, fetched = min(strip, rows - top), 0
+        pack_left(
+            scratch + LEFT, scratch + TURNING, plan.a, (top, height, step, depth), words, plan.unit != _FLOATS
+        )
+        upcoming = top + strip, min(strip, rows - top - strip), step, depth
+        for row in range(0, height, tall):
+            for at in range(0, width, plan.panel):
+                if upcoming[1] > 0:
+                    fetch_lines(plan.a, upcoming, fetched, fetched + share)
+                    fetched += share
+                to = c.address + (top + row) * c.down + 4 * (first + at)
+                plus = addend.address + (top + row) * addend.down + 4 * (first + at)
+                shape = min(tall, height - row), min(plan.panel, width - at)
+                operands = scratch + LEFT + row * LINE, scratch + RIGHT + 4 * at * words, words
+                _tile(plan, (to, c.down, plus, addend.down), shape, operands, beta)
+
+
+@kernel
+def _multiply(plans: np.ndarray) -> None:
+    plan = plans[0]
+    whole, block, pairs = plan.whole, plan.block, plan.unit != _FLOATS
+    unit = amx.WORDS if plan.unit == _AMX else SQUARE
+    if plan.unit == _AMX:
+        amx.configure((plan.shapes,))
+    for first in range(0, whole.columns, block.columns):
+        for step in range(0, whole.depth, block.depth):
+            width, depth = min(block.columns, whole.columns - first), min(block.depth, whole.depth - step)
+            words = unit * ceil_div(depth, unit * (1 + pairs))
+            for at in range(0, width, plan.panel):
+                into, count = plan.scratch + RIGHT + 4 * at * words, min(plan.panel, width - at)
+                part = first + at, count, step, depth
+                pack_right(into, _line_bytes(plan, count), plan.scratch + TURNING, plan.b, part, words, pairs)
+            _pass_strips(plan, first, width, step, depth, words)
+    if plan.unit == _AMX:
+        amx.release()
+
+
+def evenly(total: int, limit: int, unit: int = 1) -> int:
+    """The multiple of `unit`, up to `limit`, that cuts `total` into the fewest and most equal parts."""
+    units = rounding.ceil_div(total, unit)
+    parts = rounding.ceil_div(units, max(limit // unit, 1))
+    return unit * rounding.ceil_div(units, parts)
+
+
+def new_scratch() -> np.ndarray:
+    raw = np.zeros(RIGHT // 4 + RESIDENT + 2 * WIDTH, np.float32)
+    return raw[-raw.ctypes.data % 64 // 4 :]
+
+
+def make_plan(c: np.ndarray, addend: np.ndarray | None, scratch: np.ndarray, **fields: Any) -> np.ndarray:
+    """The addend is one contiguous row for all the rows of c, or with None c itself."""
+    plan, own = np.zeros(1, PLAN), (c.ctypes.data, c.strides[0])
+    plan["c"], plan["addend"] = own, own if addend is None else (addend.ctypes.data, 0)
+    plan["scratch"], plan["shapes"] = scratch.ctypes.data, amx.SHAPES.ctypes.data
+    for name, value in fields.items():
+        plan[name] = value
+    return plan
+
+
+class Product:
+    """With `alternates`, the operands span twice the depth that is multiplied, as `Alternate` says."""
+
+    def __init__(
+        self,
+        c: np.ndarray,
+        a: np.ndarray,
+        b: np.ndarray,
+        scratch: np.ndarray,
+        alpha: float = 1.0,
+        beta: float = 0.0,
+        addend: np.ndarray | None = None,
+        unit: Unit = Unit.FLOATS,
+        alternates: tuple[Alternate, Alternate] | None = None,
+    ) -> None:
+        self._arrays = c, a, b, addend, scratch  # keeps their memory alive
+        (rows, columns), inner, packed = c.shape, len(b), 1 if unit is Unit.FLOATS else 2
+        left, right = alternates or (None, None)
+        inner = (inner + left.run) // 2 if left else inner
+        strip, words = (_TRANSPOSED_STRIP, _TRANSPOSED_WORDS) if layout(a)[0] else (ROWS, MAX_WORDS)
+        depth = packed * evenly(rounding.ceil_div(inner, packed), words, amx.WORDS)
+        panel = evenly(columns, PANEL, WIDTH)
+        if unit is Unit.AMX:
+            panel = strip = amx.SIDE
+        block = strip, evenly(columns, RESIDENT * packed // depth, panel), depth
+        operands = {"a": describe(a, left), "b": describe(b.T, right), "alpha": alpha, "beta": beta}
+        self._plan = make_plan(
+            c, addend, scratch, whole=(rows, columns, inner), block=block, panel=panel, unit=unit, **operands
+        )
+
+    def __call__(self) -> None:
+        _multiply(self._plan)

@@ -1,0 +1,146 @@
+"""The CPU backend's products: which method each takes, and how threads share it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from components.backends.arguments import layout
+from components.backends.cpu import copies
+from components.backends.cpu.jit import span
+from components.backends.cpu.products import two_taps
+from components.backends.cpu.products.blas import Gemm, check_product
+from components.backends.cpu.products.general import Product, new_scratch
+from components.backends.cpu.products.packing import Alternate
+from components.backends.cpu.products.processor import HAS_VECTORS, Unit
+from components.backends.cpu.products.tiles import ROWS
+from components.backends.cpu.team import Part, Team
+from components.backends.reference import Backend
+from components.matrix.arrays import Array
+
+_SHARED_ROWS = 48  # whole strips
+_WIDE = 128  # columns, beyond which the right operand had better be the one that streams by
+_MAX_TURNED = 1 << 20  # values of a result that is made transposed
+_MIN_PAIRED_WORK = 2e7  # multiplications that repay the short method's further passes
+
+
+class Products(Backend):
+    def __init__(self, threads: int = 1, unit: Unit = Unit.FLOATS) -> None:
+        super().__init__()
+        self.team, self.unit = Team(threads), unit
+        self.precision, self.splices = ("fp32", False) if unit is Unit.FLOATS else ("bf16", True)
+        self._pairs_taps = HAS_VECTORS and unit is Unit.FLOATS
+        self._scratches: list[np.ndarray] = []  # one for each part of an operation
+        self._turned = self.empty((_MAX_TURNED,))
+
+    def _scratch(self, part: int) -> np.ndarray:
+        self._scratches += [new_scratch() for _ in range(part + 1 - len(self._scratches))]
+        return self._scratches[part]
+
+    def emit_parts(self, parts: Sequence[Part]) -> None:
+        self.emit(parts[0]) if len(parts) == 1 else self.emit(self.team.run, parts)
+
+    def _multiply(
+        self,
+        c: Array,
+        a: Array,
+        b: Array,
+        unit: Unit,
+        alpha: float = 1.0,
+        beta: float = 0.0,
+        row: Array | None = None,
+        alternates: tuple[Alternate, Alternate] | None = None,
+    ) -> None:
+        check_product(c, a, b)
+        if not min(*a.shape, *b.shape) or (unit is Unit.FLOATS and not HAS_VECTORS):
+            if row is not None:
+                self.set_rows(c, row.T)
+            return self.emit(Gemm(c, a, b, alpha, beta))
+        if (
+            layout(a)[0]
+            and max(len(c), _WIDE) < c.shape[1] < 2 * len(b)
+            and c.size <= _MAX_TURNED
+            and row is None
+        ):
+            turned = self._turned[: c.size].reshape(c.shape[::-1])
+            self._multiply(
+                turned, b.T, a.T, unit, alpha, alternates=alternates and (alternates[1], alternates[0])
+            )
+            return self.emit(copies.add_transposed, *span(c), turned, float(beta))
+        shares = enumerate(self.team.share_out(len(c), _SHARED_ROWS, c.size * len(b)))
+        self.emit_parts(
+            [
+                Product(c[own], a[own], b, self._scratch(n), alpha, beta, row, unit, alternates)
+                for n, own in shares
+            ]
+        )
+
+    def gemm(
+        self, c: Array, a: Array, b: Array, alpha: float = 1.0, beta: float = 0.0, precise: bool = False
+    ) -> None:
+        self._multiply(c, a, b, Unit.FLOATS if precise else self.unit, alpha, beta)
+
+    def affine(self, c: Array, a: Array, b: Array, column: Array) -> None:
+        self._multiply(c, a, b, self.unit, beta=1.0, row=self._as_row(column))
+
+    def _as_row(self, column: Array) -> Array:
+        row = self.empty((1, len(column)))
+        self.set_rows(row, column)
+        return row
+
+    def convolve(self, c: Array, a: Array, taps: tuple[Array, Array], column: Array | None) -> None:
+        done = self._start_convolving(c, a, taps, column is not None, column)
+        if done < len(c):
+            super().convolve(c[done:], a[done:], taps, column)
+
+    def convolve_back(self, c: Array, a: Array, taps: tuple[Array, Array], accumulate: bool) -> None:
+        shift, beta = len(c) - len(a), float(accumulate)
+        if not (done := self._start_convolving(c[shift:-shift], a, (taps[1], taps[0]), accumulate)):
+            return super().convolve_back(c, a, taps, accumulate)
+        self.gemm(c[:shift], a[:shift], taps[0], beta=beta)
+        self.gemm(c[shift + done :], a[done:], taps[1], beta=beta)
+        if shift + done < len(a):
+            self.gemm(c[shift + done : -shift], a[shift + done :], taps[0], beta=1.0)
+
+    def _start_convolving(
+        self, c: Array, a: Array, taps: tuple[Array, Array], adds: bool, column: Array | None = None
+    ) -> int:
+        """Makes as many of the first rows as suit the short method, and returns their number."""
+        shift = len(a) - len(c)
+        if not self._pairs_taps or not (rows := two_taps.suitable_rows(a, taps[0], shift)):
+            return 0
+        for tap in taps:
+            check_product(c, a[shift:], tap)
+        row = None if column is None else self._as_row(column)
+        shares = enumerate(self.team.share_out(rows, 2 * shift * ROWS, 1.5 * rows * taps[0].size))
+        self.emit_parts(
+            [
+                two_taps.TwoTaps(
+                    c[own], a[own.start : own.stop + shift], taps, self._scratch(n), float(adds), row
+                )
+                for n, own in shares
+            ]
+        )
+        return rows
+
+    def correlate(self, taps: tuple[Array, Array], left: Array, a: Array) -> None:
+        """Three products of half the depth, as in `two_taps`.
+
+        d0 x0 + d1 x1 = d0 (x0 - x1) + (d0 + d1) x1, and d0 x1 + d1 x2 = d1 (x2 - x1) + (d0 + d1) x1.
+        """
+        shift = len(a) - len(left)
+        done = len(left) // (2 * shift) * (2 * shift)
+        if not self._pairs_taps or done * taps[0].size < _MIN_PAIRED_WORK or min(taps[0].shape) < 64:
+            return super().correlate(taps, left, a)
+
+        def add(tap: Array, beta: float, *terms: tuple[int, Alternate]) -> None:
+            (first, own), (second, other) = terms
+            d, x = left[first * shift :][: done - shift], a[second * shift :][: done - shift]
+            self._multiply(tap, d.T, x, Unit.FLOATS, beta=beta, alternates=(own, other))
+
+        plain = Alternate(shift)
+        add(taps[0], 0.0, (0, Alternate(shift, shift, 1)), (1, plain))
+        self.scaled_copy(taps[1], taps[0])
+        add(taps[0], 1.0, (0, plain), (0, Alternate(shift, shift, -1)))
+        add(taps[1], 1.0, (1, plain), (2, Alternate(shift, -shift, -1)))
+        for index, tap in enumerate(taps if done < len(left) else ()):
+            self.gemm(tap, left[done:].T, a[done + index * shift :][: len(left) - done], beta=1.0)

@@ -1,0 +1,149 @@
+"""Copying blocks of the operands into the order, and the precision, in which the tiles read them.
+
+The left operand becomes rows of words, LINE bytes apart. The right one becomes panels, with a line for each
+word of depth. Both are padded with zeros. An operand's outer index is the left's row or the right's column.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from components.backends.arguments import layout
+from components.backends.cpu.jit import ceil_div, f32, kernel
+from components.backends.cpu.products.moves import (
+    SQUARE,
+    add_floats,
+    copy_floats,
+    pair_lines,
+    pair_neighbours,
+    prefetch,
+    transpose_square,
+)
+from components.backends.cpu.products.processor import WIDTH
+from components.backends.cpu.products.tiles import LINE
+
+_TURNED_WORDS = 32  # at a time, so that they stay in the first cache
+OPERAND = [(name, "i8") for name in ("address", "outer", "inner", "run", "gap", "other", "sign")]
+Block = tuple[int, int, int, int]  # the first outer index and their count, and the same of the depth
+
+
+@dataclass(frozen=True)
+class Alternate:
+    """Every other run of `run` rows of a matrix, plus `sign` times the rows `shift` further on.
+
+    It stands for an operand whose rows are the depth, in float32.
+    """
+
+    run: int
+    shift: int = 0
+    sign: int = 0
+
+
+def describe(view: np.ndarray, alternate: Alternate | None = None) -> tuple:
+    """As an OPERAND. The rows of `view` are the outer index."""
+    transposed, distance = layout(view)
+    outer, inner = (4, 4 * distance) if transposed else (4 * distance, 4)
+    if not alternate:
+        return view.ctypes.data, outer, inner, 1 << 30, 0, 0, 0
+    return (
+        view.ctypes.data,
+        outer,
+        inner,
+        alternate.run,
+        alternate.run * inner,
+        alternate.shift * inner,
+        alternate.sign,
+    )
+
+
+@kernel
+def _along(target: int, operand: Any, block: Block, words: int, pairs: bool) -> None:
+    """For an operand whose depth is contiguous: a row of words for each outer index."""
+    first, count, step, depth = block
+    for row in range(count):
+        into, source = target + row * LINE, operand.address + (first + row) * operand.outer + 4 * step
+        if pairs:
+            for word in range(0, words, WIDTH):
+                pair_neighbours((into + 4 * word, source + 8 * word, depth - 2 * word))
+        else:
+            for word in range(0, words, WIDTH):
+                copy_floats((into + 4 * word, source + 4 * word, depth - word))
+
+
+@kernel
+def _across(target: int, down: int, operand: Any, block: Block, words: int, pairs: bool) -> None:
+    """For an operand whose outer index is contiguous: a line of `down` bytes for each word of depth."""
+    first, count, step, depth = block
+    inner, run, gap, other, sign = operand.inner, operand.run, operand.gap, operand.other, f32(operand.sign)
+    source, left = operand.address + 4 * first + step * inner + step // run * gap, run - step % run
+    for word in range(words):
+        into, live = target + word * down, count if (1 + pairs) * word < depth else 0
+        if pairs:
+            second = count if 2 * word + 1 < depth else 0
+            for at in range(0, down // 4, WIDTH):
+                pair_lines((into + 4 * at, source + 4 * at, live - at, source + inner + 4 * at, second - at))
+        elif other:
+            for at in range(0, down // 4, WIDTH):
+                add_floats((into + 4 * at, source + 4 * at, source + other + 4 * at, live - at), (sign,))
+        else:
+            for at in range(0, down // 4, WIDTH):
+                copy_floats((into + 4 * at, source + 4 * at, live - at))
+        source, left = source + (1 + pairs) * inner, left - 1
+        if not left:
+            source, left = source + gap, run
+
+
+@kernel
+def _transpose(target: int, target_down: int, source: int, source_down: int, rows: int, columns: int) -> None:
+    """`rows` and `columns` are the source's, and are rounded up to whole squares."""
+    for top in range(0, rows, SQUARE):
+        for left in range(0, columns, SQUARE):
+            transpose_square(
+                (target + left * target_down + 4 * top, target_down),
+                (source + top * source_down + 4 * left, source_down),
+            )
+
+
+@kernel
+def pack_left(target: int, spare: int, operand: Any, block: Block, words: int, pairs: bool) -> None:
+    first, count, step, depth = block
+    if operand.inner == 4:
+        _along(target, operand, block, words, pairs)
+        return
+    line = 4 * WIDTH * ceil_div(count, WIDTH)
+    for word in range(0, words, _TURNED_WORDS):
+        done, own = (1 + pairs) * word, min(_TURNED_WORDS, words - word)
+        _across(spare, line, operand, (first, count, step + done, depth - done), own, pairs)
+        _transpose(target + 4 * word, LINE, spare, line, own, count)
+
+
+@kernel
+def pack_right(
+    target: int, down: int, spare: int, operand: Any, block: Block, words: int, pairs: bool
+) -> None:
+    """A panel whose lines are `down` bytes."""
+    first, count, step, depth = block
+    if operand.inner != 4:
+        _across(target, down, operand, block, words, pairs)
+        return
+    _along(spare, operand, (first, count, step, depth), words, pairs)
+    _along(spare + count * LINE, operand, (first, down // 4 - count, step, 0), words, pairs)
+    _transpose(target, down, spare, LINE, down // 4, words)
+
+
+@kernel
+def fetch_lines(operand: Any, block: Block, start: int, stop: int) -> None:
+    """Asks the cache for some of a block's contiguous lines, which are its rows or its steps of depth."""
+    first, count, step, depth = block
+    along = operand.inner == 4
+    for line in range(start, min(stop, count if along else depth)):
+        if along:
+            source, size = operand.address + (first + line) * operand.outer + 4 * step, 4 * depth
+        else:
+            skipped = np.uint32(step + line) // np.uint32(operand.run) * operand.gap
+            source, size = operand.address + 4 * first + (step + line) * operand.inner + skipped, 4 * count
+        for at in range(source & -64, source + size, 64):
+            prefetch((at,))
+            if operand.other:
+                prefetch((at + operand.other,))

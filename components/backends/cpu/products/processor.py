@@ -1,0 +1,33 @@
+"""What the processor that Numba compiles for can do."""
+
+import ctypes
+import functools
+import sys
+from enum import IntEnum
+
+from numba.core.registry import cpu_target
+
+_TRIPLE, _, _LISTED = cpu_target.target_context.codegen().magic_tuple()
+FEATURES = {name[1:] for name in _LISTED.split(",") if name.startswith("+")}
+IS_X86 = _TRIPLE.startswith("x86_64")
+HAS_VECTORS = {"avx2", "fma"} <= FEATURES  # without them, float32 products go to BLAS
+HAS_PAIRS = ("avx512bf16" if IS_X86 else "bf16") in FEATURES
+WIDTH, MAX_VECTORS = (16, 4) if "avx512f" in FEATURES else (8, 2)  # floats a vector; vectors across a tile
+
+_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA = 158, 0x1023, 18  # from Linux's headers
+
+
+class Unit(IntEnum):
+    """What multiplies. The last two take pairs of bf16 values, and sum in float32."""
+
+    FLOATS = 0
+    PAIRS = 1  # AVX512-BF16 or Arm's BF16; any other processor can imitate it, slowly
+    AMX = 2
+
+
+@functools.cache
+def bf16_units() -> list[Unit]:
+    """The fastest first. Linux lets a process use AMX only once it has asked."""
+    has_amx = {"amx-tile", "amx-bf16"} <= FEATURES and sys.platform == "linux"
+    may_use_amx = has_amx and not ctypes.CDLL(None).syscall(_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA)
+    return [Unit.AMX] * may_use_amx + [Unit.PAIRS] * HAS_PAIRS

@@ -1,0 +1,109 @@
+"""The innermost loop of a product, on vector registers."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from components.backends.cpu.jit import intrinsic
+from components.backends.cpu.products.processor import HAS_PAIRS, IS_X86, MAX_VECTORS, WIDTH
+from components.backends.cpu.products.vector_code import BFLOAT, FLOAT, LONG, Code, inline
+
+ROWS = 6  # of a tile; its sums then take three quarters of the registers
+PANEL = WIDTH * MAX_VECTORS  # its most columns
+MAX_WORDS = 256  # of depth at a time, so that the left rows stay in the first cache
+LINE = 4 * MAX_WORDS + 64  # bytes between the left rows; the 64 spread them over the cache's sets
+SPARE = 4 * 64  # and between the rows of a tile in scratch
+_UNROLLED = 4
+
+Sums = dict[tuple[int, int], ir.Value]  # by row and vector
+
+
+def _dot_pairs(code: Code, left: ir.Value, right: ir.Value, sums: ir.Value) -> ir.Value:
+    """Each lane of `sums` gains the dot product of that lane's two bf16 values in `left` and in `right`."""
+    cast = code.builder.bitcast
+    if IS_X86:
+        operands = (cast(each, ir.VectorType(BFLOAT, 32)) for each in (right, left))
+        return code.call("llvm.x86.avx512bf16.dpbf16ps.512", code.vector, sums, *operands)
+    halves = []
+    for lanes in ([0, 1, 2, 3], [4, 5, 6, 7]):
+        own, *words = (code.shuffle(each, each, lanes) for each in (sums, right, left))
+        operands = (cast(each, ir.VectorType(BFLOAT, 8)) for each in words)
+        halves.append(code.call("llvm.aarch64.neon.bfdot.v4f32.v8bf16", own.type, own, *operands))
+    return code.shuffle(halves[0], halves[1], list(range(WIDTH)))
+
+
+def _step(code: Code, sums: Sums, vectors: int, left: ir.Value, right: ir.Value, pairs: bool) -> None:
+    """One word of depth. Without the instruction, a pair is its two halves in turn."""
+    builder = code.builder
+    for half in (0, 1) if pairs and not HAS_PAIRS else (None,):
+
+        def operand(value: ir.Value, half: int | None = half) -> ir.Value:
+            bits = code.words(value)
+            widened = builder.and_(bits, bits.type(-0x10000)) if half else builder.shl(bits, bits.type(16))
+            return value if half is None else code.floats(widened)
+
+        line = [operand(code.load(code.at(right, 4 * WIDTH, vector))) for vector in range(vectors)]
+        for row in range(ROWS):
+            factor = operand(code.spread(code.load(code.at(left, LINE, row), FLOAT)))
+            for vector in range(vectors):
+                terms = factor, line[vector], builder.load(sums[row, vector])
+                total = _dot_pairs(code, *terms) if pairs and HAS_PAIRS else code.multiply_add(*terms)
+                builder.store(total, sums[row, vector])
+
+
+def _finish(code: Code, sums: Sums, c: list, scales: list) -> None:
+    builder, (target, target_down, addend, addend_down) = code.builder, c
+    alpha, beta = map(code.spread, scales)
+    with builder.if_else(builder.fcmp_ordered("==", scales[1], FLOAT(0))) as branches:
+        for adds, branch in enumerate(branches):
+            with branch:
+                for (row, vector), total in sums.items():
+                    result = builder.fmul(alpha, builder.load(total))
+                    if adds:
+                        before = code.load(code.at(code.at(addend, addend_down, row), 4 * WIDTH, vector))
+                        result = code.multiply_add(beta, before, result)
+                    code.store(code.at(code.at(target, target_down, row), 4 * WIDTH, vector), result)
+
+
+def _tile(code: Code, vectors: int, pairs: bool, c: list, operands: list, scales: list) -> None:
+    builder, size, (left, panel, _, words, start) = code.builder, 4 * WIDTH, operands
+    cells = [(row, vector) for row in range(ROWS) for vector in range(vectors)]
+    sums = {cell: cgutils.alloca_once_value(builder, code.vector(None)) for cell in cells}
+    with builder.if_then(builder.icmp_signed("!=", start, LONG(0))):
+        for row, vector in cells:
+            builder.store(code.load(code.at(start, row * SPARE + vector * size)), sums[row, vector])
+    for row in range(ROWS):
+        for offset in range(0, vectors * size, 64):
+            code.prefetch(code.at(code.at(c[0], c[1], row), offset))
+    unrolled = 1 if pairs and not HAS_PAIRS else _UNROLLED
+    with cgutils.for_range_slice(builder, LONG(0), words, LONG(unrolled)) as (first, _):
+        rows, line = code.at(left, 4, first), code.at(panel, size * vectors, first)
+        for step in range(unrolled):
+            _step(code, sums, vectors, code.at(rows, 4, step), code.at(line, size * vectors, step), pairs)
+    _finish(code, sums, c, scales)
+
+
+def _any_width(pairs: bool, *kinds: Any) -> Any:
+    def write(code: Code, c: list, operands: list, scales: list) -> None:
+        for vectors in range(1, MAX_VECTORS + 1):
+            with code.builder.if_then(code.builder.icmp_signed("==", operands[2], LONG(vectors))):
+                _tile(code, vectors, pairs, c, operands, scales)
+
+    return inline(WIDTH, list(kinds), write)
+
+
+@intrinsic
+def multiply_floats(typing_context: Any, c: Any, operands: Any, scales: Any) -> Any:
+    """target = alpha (start + left right) + beta addend, for ROWS rows of whole vectors.
+
+    c is (target, down, addend, down), and scales is (alpha, beta) in float32. With a beta of 0, no addend is
+    read. `operands` is (left rows, right panel, its vectors across, words of depth, start or 0).
+    """
+    return _any_width(False, c, operands, scales)
+
+
+@intrinsic
+def multiply_pairs(typing_context: Any, c: Any, operands: Any, scales: Any) -> Any:
+    """The same, where each word is two bf16 values."""
+    return _any_width(True, c, operands, scales)

@@ -1,0 +1,76 @@
+"""Writing LLVM vector code, since Numba's loop vectoriser cannot keep a block of sums in registers.
+
+Arguments of the intrinsics are tuples of int64 addresses and distances in bytes.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+
+FLOAT, INT, LONG = ir.FloatType(), ir.IntType(32), ir.IntType(64)
+
+
+class Code:
+    def __init__(self, builder: ir.IRBuilder, width: int) -> None:
+        self.builder, self.vector = builder, ir.VectorType(FLOAT, width)
+
+    def at(self, address: ir.Value, distance: ir.Value | int, count: ir.Value | int = 1) -> ir.Value:
+        distance, count = (LONG(each) if isinstance(each, int) else each for each in (distance, count))
+        return self.builder.add(address, self.builder.mul(distance, count))
+
+    def load(self, address: ir.Value, kind: ir.Type | None = None) -> ir.Value:
+        return self.builder.load(self.builder.inttoptr(address, (kind or self.vector).as_pointer()), align=4)
+
+    def store(self, address: ir.Value, value: ir.Value) -> None:
+        self.builder.store(value, self.builder.inttoptr(address, self.vector.as_pointer()), align=4)
+
+    def shuffle(self, first: ir.Value, second: ir.Value, picks: list[int]) -> ir.Value:
+        return self.builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT, len(picks)), picks))
+
+    def spread(self, value: ir.Value) -> ir.Value:
+        first = self.builder.insert_element(self.vector(ir.Undefined), value, INT(0))
+        return self.shuffle(first, first, [0] * self.vector.count)
+
+    def call(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+        kind = ir.FunctionType(result, [argument.type for argument in arguments])
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), arguments)
+
+    def multiply_add(self, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
+        return self.call(f"llvm.fmuladd.v{self.vector.count}f32", self.vector, a, b, c)
+
+    def prefetch(self, address: ir.Value) -> None:
+        pointer = self.builder.inttoptr(address, cgutils.voidptr_t)
+        self.call("llvm.prefetch.p0", ir.VoidType(), pointer, INT(0), INT(2), INT(1))  # data, to L2
+
+    def words(self, value: ir.Value) -> ir.Value:
+        """The same bits, as integers."""
+        return self.builder.bitcast(value, ir.VectorType(INT, value.type.count))
+
+    def floats(self, value: ir.Value) -> ir.Value:
+        return self.builder.bitcast(value, ir.VectorType(FLOAT, value.type.count))
+
+
+def inline(width: int, kinds: list[Any], write: Callable[..., None]) -> tuple[Any, Callable]:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        write(Code(builder, width), *(cgutils.unpack_tuple(builder, each) for each in arguments))
+
+    return numba.void(*kinds), generate
+
+
+class _Bfloat(ir.Type):
+    """LLVM's type, which llvmlite lacks."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Bfloat)
+
+    def __hash__(self) -> int:
+        return hash(_Bfloat)
+
+
+BFLOAT = _Bfloat()

@@ -1,0 +1,47 @@
+"""Threads that share out the parts of one operation.
+
+None spins, and the caller takes any part that no helper has begun, so a busy machine costs little.
+"""
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from components.rounding import ceil_div
+
+Part = Callable[[], object]
+_WAKING = 4e6  # the multiplications that a thread could do while another is woken
+
+
+def _drain(parts: deque[Part]) -> None:
+    while parts:
+        part = None
+        with suppress(IndexError):  # another thread took the last one
+            part = parts.popleft()
+        if part:
+            part()
+
+
+class Team:
+    def __init__(self, threads: int) -> None:
+        self.threads, self._helpers = threads, ThreadPoolExecutor(max(threads - 1, 1), "descant")
+
+    def share_out(self, count: int, unit: int, multiplications: float) -> list[slice]:
+        """`count` rows in as many parts as repay their threads, each a multiple of `unit` but the last."""
+        units = ceil_div(count, unit)
+        parts = max(1, min(self.threads, units, int(math.sqrt(multiplications / _WAKING))))
+        edges = [min(count, unit * (units * part // parts)) for part in range(parts + 1)]
+        return list(itertools.starmap(slice, itertools.pairwise(edges)))
+
+    def run(self, parts: Sequence[Part]) -> None:
+        waiting = deque(parts)
+        helpers = [self._helpers.submit(_drain, waiting) for _ in range(min(self.threads, len(parts)) - 1)]
+        try:
+            _drain(waiting)
+        finally:
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()

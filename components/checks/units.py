@@ -1,0 +1,23 @@
+"""The check at start-up, which picks the fastest bf16 instructions that are right on this processor."""
+
+from components.backends.cpu import CpuBackend
+from components.backends.cpu.products.processor import Unit, bf16_units
+from components.checks import operations
+from components.checks.agreement import compare
+
+_SHAPES = [(7, 5, 37), (70, 531, 132)]  # the second takes several tiles and blocks
+
+
+def choose_unit(precision: str, threads: int) -> CpuBackend:
+    units, faults = bf16_units() if precision in ("bf16", "auto") else [], []
+    for unit in units:
+        if (agreement := compare(operations.gemm, ops := CpuBackend(threads, unit), _SHAPES, "bf16")).holds:
+            break
+        faults.append(f"bf16 by {unit.name} failed the start-up check ({agreement})")
+    else:
+        ops = CpuBackend(threads, Unit.FLOATS)
+    if precision == "bf16" and not units:
+        faults.append("this processor has none of AVX512-BF16, AMX and Arm's BF16")
+    for fault in faults:
+        ops.warn(f"{fault}; falling back to {'float32' if ops.unit is Unit.FLOATS else ops.name}")
+    return ops
