@@ -47,7 +47,12 @@ class Arena:
             self._slabs.append(raw[skip : skip + len(raw) - _ALIGNMENT])
             fits = [(len(self._slabs) - 1, 0, len(self._slabs[-1]))]
             self._free += fits
-        slab, start, stop = min(fits, key=lambda span: span[2] - span[1])
+
+        def cost(span: tuple[int, int, int]) -> tuple[int, int]:
+            """Pages that no program has touched are not yet paid for, so they come last."""
+            return max(0, span[1] + rounded - self._used.get(span[0], 0)), span[2] - span[1]
+
+        slab, start, stop = min(fits, key=cost)
         self._note_use(slab, start + rounded)
         self._free.remove((slab, start, stop))
         if start + rounded < stop:
@@ -57,10 +62,14 @@ class Arena:
         self._poison(buffer)
         return buffer
 
+    @property
+    def used_bytes(self) -> int:
+        return sum(self._used.values())
+
     def _note_use(self, slab: int, stop: int) -> None:
         if stop > self._used.get(slab, 0):
             self._used[slab] = stop
-            if self.ops.xp is np and sum(self._used.values()) > host_memory():
+            if self.ops.xp is np and self.used_bytes > host_memory():
                 raise MemoryError
 
     def release(self, buffer: Array) -> None:

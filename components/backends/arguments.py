@@ -80,6 +80,7 @@ class Normalization:
     mask: Array | None = None  # (batch, dim)
     bypass: Bypass | None = None
     energy: Energy | None = None  # of what the pass writes
+    repeated: bool = False  # in the forward pass: `moments` are already set, and no statistics change
 
 
 @dataclass(frozen=True)

@@ -93,9 +93,19 @@ class Backend(Algebra):
 
     @recorded
     def normalize_forward(self, norm: Normalization, x: Array, y: Array) -> None:
+        if not norm.repeated:
+            self._set_moments(norm, self._activate(norm.relu, x) if norm.relu else x)
+        result = ((self.xp.maximum(x, 0) if norm.relu else x) - norm.moments[0]) * norm.moments[1]
+        if norm.mask is not None:
+            result *= norm.mask
+        if norm.bypass:
+            result += norm.bypass.scale * matrix.take_rows(norm.bypass.source, norm.bypass.positions)
+        y[...] = result
+        self._add_energy(norm.energy, y)
+
+    def _set_moments(self, norm: Normalization, x: Array) -> None:
         """A column whose moments are not finite leaves the statistics as they were."""
         xp, dim, count = self.xp, x.shape[-1], x.size // x.shape[-1]
-        x = self._activate(norm.relu, x) if norm.relu else x
         stored = norm.statistics[:-1].reshape(2, dim)
         mean, square = stored / xp.maximum(norm.statistics[-1], 1e-300)
         square = square + (norm.statistics[-1] == 0)  # no statistics yet: unit variance
@@ -107,13 +117,6 @@ class Backend(Algebra):
             mean, square = batch
         norm.moments[0] = mean
         norm.moments[1] = norm.target_rms / xp.sqrt(xp.maximum(square - mean * mean, 0) + norm.epsilon)
-        result = (x - norm.moments[0]) * norm.moments[1]
-        if norm.mask is not None:
-            result *= norm.mask
-        if norm.bypass:
-            result += norm.bypass.scale * matrix.take_rows(norm.bypass.source, norm.bypass.positions)
-        y[...] = result
-        self._add_energy(norm.energy, y)
 
     @recorded
     def normalize_backward(self, norm: Normalization, x: Array, dy: Array, dx: Array) -> None:

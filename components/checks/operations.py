@@ -189,6 +189,8 @@ def normalize(bench: Bench) -> Results:
             results += [relu.statistics, source]
         energies = [_energy(bench, start) if from_batch else None for start in (3.0, None)]
         bench.ops.normalize_forward(replace(norm, energy=energies[0]), x, y)
+        bench.ops.normalize_forward(replace(norm, repeated=True), x, again := bench.activations())
+        results.append(again)
         bench.ops.normalize_backward(replace(norm, energy=energies[1]), x, dy, dx)
         yield from map(bench.result, results)
         yield from (bench.result(each.total, ROUNDING[bench.precision]) for each in energies if each)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -90,7 +91,10 @@ class FusedNormalization(FrameWise):
         if self.bypass:
             term, source = self.bypass
             bypass = Bypass(source.data, self.arena.constant(source.positions(term.times)), term.scale)
-        norm = replace(norm, bypass=bypass, energy=self.output.tally.take())
+        self._normalize(replace(norm, bypass=bypass, energy=self.output.tally.take()))
+        self.repeat = partial(self._normalize, replace(norm, bypass=bypass, repeated=True))
+
+    def _normalize(self, norm: Normalization) -> None:
         self.ops.normalize_forward(norm, self.inputs[0].data, self.output.data)
 
     def differentiate(self, dy: Array, dx: Array) -> None:

@@ -9,6 +9,9 @@ from components.matrix.arrays import Array
 from components.objectives.base import Head
 from components.planner.lowering import Output
 from components.steps.step import Step
+from components.steps.value import Value
+
+_MIN_REPEATED_BYTES = 4 << 20
 
 
 class StaleBufferError(AssertionError):
@@ -16,9 +19,10 @@ class StaleBufferError(AssertionError):
 
 
 def record_forward(steps: Sequence[Step], outputs: Mapping[str, Output], keep: bool) -> None:
-    """With `keep`, every value stays for the backward pass."""
+    """With `keep`, values stay for the backward pass, but for some that it can make again."""
     last_reader = {value: step for step in steps for value in step.inputs}
     makers = {step.output: step for step in steps}
+    needed: set[Value] = set()
     results = [output.value for output in outputs.values()]
     if copies := [copy for step in steps for copy in step.copies()]:
         steps[0].ops.copy_all(copies)
@@ -26,9 +30,20 @@ def record_forward(steps: Sequence[Step], outputs: Mapping[str, Output], keep: b
         step.output.allocate()
         step.forward()
         _check_written(step.arena, step.output.data, step.output.name)
-        for value in dict.fromkeys(() if keep else step.inputs):
+        for value in dict.fromkeys(step.inputs):
             if last_reader[value] is step and value in makers and value not in results:
-                makers[value].release()
+                if not keep:
+                    makers[value].release()
+                elif _is_worth_repeating(makers[value], needed):
+                    needed.update(makers[value].inputs)
+                    value.forget()
+
+
+def _is_worth_repeating(step: Step, needed: set[Value]) -> bool:
+    """`needed` holds what others are made again from. Where memory is the limit on speed, none is."""
+    is_large = step.output.data.nbytes >= _MIN_REPEATED_BYTES and not step.ops.splices
+    has_inputs = all(value.data is not None for value in step.inputs)
+    return bool(step.repeat) and is_large and has_inputs and step.output not in needed
 
 
 def make_heads(steps: Sequence[Step], outputs: Mapping[str, Output], in_place: bool) -> dict[str, Head]:
@@ -47,7 +62,12 @@ def make_heads(steps: Sequence[Step], outputs: Mapping[str, Output], in_place: b
 
 
 def record_backward(steps: Sequence[Step]) -> None:
+    makers = {step.output: step for step in steps}
     for step in reversed(steps):
+        for value in step.inputs:
+            if value.data is None and (repeat := makers[value].repeat):
+                value.allocate()
+                repeat()
         if step.output.needs_derivative:
             dy = step.output.derivative.finish()
             _check_written(step.arena, dy, f"the derivative of {step.output.name}")

@@ -52,7 +52,8 @@ class NarrowInput(Multiply):
         super().make_operands()
         self.back = self.weights[:, : self.columns]
         if self.rider:
-            parts = self.call.parameters[:, : self.columns].T, self.rider.preconditioner.padded_basis
+            basis = self.rider.preconditioner.padded_basis[:, : self.output.dim]
+            parts = self.call.parameters[:, : self.columns].T, basis
             self.back = self.operand(*parts).T
             self.rider.basis = self.back[:, self.columns :].T
 

@@ -1,7 +1,7 @@
 """The steps that a network is lowered to. Each makes one value, and records its own two passes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from components.steps.value import Accumulator, Value, time_map
 
 class Step(ABC):
     backward_reads_output = True  # if not, the output's derivative may overwrite the output
+    repeat: Callable[[], None] | None = None  # makes the output again, if that is cheap and changes nothing
 
     def __init__(self, output: Value, inputs: Sequence[Value], calls: Sequence[LayerCall] = ()) -> None:
         self.output, self.inputs, self.calls = output, inputs, calls

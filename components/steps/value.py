@@ -102,6 +102,11 @@ class Value:
         """The derivative is to overwrite the activations."""
         self._derivative = Accumulator(self.arena, self.data)
 
+    def forget(self) -> None:
+        """Until it is allocated and made again."""
+        self.arena.release(self.data)
+        self.data = None
+
     def release(self) -> None:
         self.arena.release(self.data)
         if self._derivative and self._derivative.data is not self.data:

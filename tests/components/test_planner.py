@@ -12,6 +12,7 @@ from components.formats.nnet3 import Model
 from components.graph.descriptor import parse_descriptor
 from components.layers.fused_norm import FusedNormalization
 from components.objectives.cross_entropy import CrossEntropy
+from components.planner import passes
 from components.planner.execution import Executor
 from components.planner.fusion import choose_fusions
 from components.planner.passes import StaleBufferError
@@ -198,3 +199,14 @@ def test_restored_memory_continues_bit_for_bit():
         for batch in batches[12:]:
             trainer.step(batch, StepSettings(0.002), np.random.default_rng(1))
     assert (support.change(first) == support.change(second)).all()
+
+
+def test_large_values_are_made_again_to_the_bit_and_save_memory(monkeypatch):
+    network = support.tdnnf(dropout=0.2)
+    batches = [support.random_batch(network, np.random.default_rng(0), 32, 60)] * 2
+    kept = support.train(network, batches, CpuBackend(), debug=True)
+    monkeypatch.setattr(passes, "_MIN_REPEATED_BYTES", 0)
+    repeated = support.train(network, batches, CpuBackend(), debug=True)
+    for kind in ("parameters", "statistics"):
+        assert np.array_equal(*(getattr(each.executor.weights(), kind) for each in (kept, repeated)))
+    assert repeated.executor.arena.used_bytes < 0.95 * kept.executor.arena.used_bytes

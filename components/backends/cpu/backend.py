@@ -114,6 +114,12 @@ class CpuBackend(Products):
 
     def normalize_forward(self, norm: Normalization, x: Array, y: Array) -> None:
         floor, mask = self._floor_and_mask(norm)
+        if not norm.repeated:
+            self._record_moments(norm, x, floor)
+        bypass = (norm.bypass.source, norm.bypass.positions, norm.bypass.scale) if norm.bypass else _NO_BYPASS
+        self.emit(normalize.forward, x, y, floor, norm.moments, mask, *bypass, self._energy(norm.energy))
+
+    def _record_moments(self, norm: Normalization, x: Array, floor: float) -> None:
         relu = norm.relu.statistics if norm.relu and norm.relu.statistics is not None else _NO_STATISTICS
         sums = np.empty((3, x.shape[-1]))
         if norm.from_batch or len(relu):
@@ -124,8 +130,6 @@ class CpuBackend(Products):
             )
         source = sums.reshape(-1) if norm.from_batch else norm.statistics
         self.emit(normalize.set_moments, norm.moments, source, norm.epsilon, norm.target_rms)
-        bypass = (norm.bypass.source, norm.bypass.positions, norm.bypass.scale) if norm.bypass else _NO_BYPASS
-        self.emit(normalize.forward, x, y, floor, norm.moments, mask, *bypass, self._energy(norm.energy))
 
     def normalize_backward(self, norm: Normalization, x: Array, dy: Array, dx: Array) -> None:
         floor, mask = self._floor_and_mask(norm)

@@ -152,13 +152,9 @@ class CudaBackend(Launcher):
 
     def normalize_forward(self, norm: Normalization, x: Array, y: Array) -> None:
         sweep = Sweep(self, "layers.cu", x, y, norm.moments, norm.mask, _bypass(norm)[0])
-        relu, partial = norm.relu.statistics if norm.relu else None, None
-        if norm.from_batch or relu is not None:
-            (partial,) = self.scratch((sweep.slabs, 3, sweep.dim))
-            sweep.launch("moment_partials", x, _floor(norm), partial)
-        settings = norm.from_batch, norm.controls, norm.epsilon, norm.target_rms
-        sweep.total("set_moments", partial, sweep.rows, relu, norm.statistics, *settings, norm.moments)
-        count = norm.statistics[-1:] if norm.from_batch else None
+        if not norm.repeated:
+            self._record_moments(norm, x, sweep)
+        count = norm.statistics[-1:] if norm.from_batch and not norm.repeated else None
         shared = _floor(norm), norm.moments, norm.mask
         sweep.launch(
             "normalize_forward",
@@ -170,6 +166,14 @@ class CudaBackend(Launcher):
             norm.controls,
             *self._energy(norm.energy, sweep),
         )
+
+    def _record_moments(self, norm: Normalization, x: Array, sweep: Sweep) -> None:
+        relu, partial = norm.relu.statistics if norm.relu else None, None
+        if norm.from_batch or relu is not None:
+            (partial,) = self.scratch((sweep.slabs, 3, sweep.dim))
+            sweep.launch("moment_partials", x, _floor(norm), partial)
+        settings = norm.from_batch, norm.controls, norm.epsilon, norm.target_rms
+        sweep.total("set_moments", partial, sweep.rows, relu, norm.statistics, *settings, norm.moments)
 
     def normalize_backward(self, norm: Normalization, x: Array, dy: Array, dx: Array) -> None:
         sweep = Sweep(self, "layers.cu", x, dy, dx, norm.moments, norm.mask, _bypass(norm)[0])
