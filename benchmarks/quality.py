@@ -1,8 +1,9 @@
 """Train with the default settings, and score the models with Kaldi's binaries.
 
     python -m benchmarks.quality fsdd RUNS
-    python -m benchmarks.quality an4 RUNS --workers 2 --averaging block-momentum
-    python -m benchmarks.quality fsdd RUNS --workers 2 --averaging block-momentum -- --no-natural-gradient
+    python -m benchmarks.quality an4 RUNS --workers 8 --averaging block-momentum plain
+    python -m benchmarks.quality fsdd RUNS --workers 2 -- --no-natural-gradient
+    python -m benchmarks.quality mboshi RUNS --workers 1 4 16
     python -m benchmarks.quality fine-tuning RUNS
 
 It needs Kaldi on PATH, and DESCANT_CORPORA. Runs that are finished in the folder RUNS are only scored.
@@ -18,6 +19,9 @@ import sys
 from pathlib import Path
 
 from benchmarks.contenders import shell
+from components.rounding import ceil_div
+from runner.training.run_folder import read_metrics
+from storage.io.locations import open_folder
 
 DESCANT = f"{shlex.quote(sys.executable)} -m experiments train --no-tracking --threads 1"
 INPUTS = {
@@ -26,7 +30,10 @@ INPUTS = {
     "an4": "--objective chain --chain-dir chain --network chain/network.xconfig --cmvn none"
     " --train train --train-targets train/supervision.ark.gz"
     " --valid dev --valid-targets dev/supervision.ark.gz",
+    "mboshi": "--objective chain --chain-dir {made} --network network.xconfig --cmvn none --epochs 2"
+    " --train train --train-targets {made}/supervision.ark.gz",
 }
+CHAIN_DECODING = "--acoustic-scale=1.0 --frame-subsampling-factor=3 --frames-per-chunk=140"
 Scores = dict[str, float]
 
 
@@ -41,7 +48,7 @@ def number(pattern: str, command: str, name: str) -> float:
 def word_errors(name: str, model: Path, split: Path | str, features: str, flags: str) -> float:
     return number(
         r"%WER (\S+)",
-        f"nnet3-latgen-faster {flags} --beam=15 --lattice-beam=1 --allow-partial=true"
+        f"nnet3-latgen-faster --beam=15 {flags} --lattice-beam=1 --allow-partial=true"
         f" {model} graph/HCLG.fst '{features}' ark:/dev/null ark,t:-"
         " | awk 'NR==FNR{w[$2]=$1;next}{for(i=2;i<=NF;i++)$i=w[$i];print}' graph/words.txt -"
         f" | compute-wer --text --mode=strict ark:{split}/text ark:-",
@@ -75,13 +82,43 @@ def score_an4(model: Path) -> Scores:
         " 'ark:nnet3-chain-merge-egs --minibatch-size=1:64 ark:chain/dev.cegs ark:- |'",
         "an4",
     )
-    flags = (
-        "--acoustic-scale=1.0 --frame-subsampling-factor=3 --frames-per-chunk=140"
-        " --online-ivectors=scp:dev/ivector_online.scp --online-ivector-period=10"
-    )
+    flags = f"{CHAIN_DECODING} --online-ivectors=scp:dev/ivector_online.scp --online-ivector-period=10"
     return {
         "dev objective": objective,
         "dev WER": word_errors("an4", model, "dev", "scp:dev/feats.scp", flags),
+    }
+
+
+def score_mboshi(model: Path) -> Scores:
+    flags = f"{CHAIN_DECODING} --beam=12 --max-active=2000"
+    return {"dev WER": word_errors("mboshi", model, "dev", "scp:dev/feats.scp", flags)}
+
+
+def prepare_mboshi(made: Path) -> None:
+    """As docs/migrating.md has it."""
+    shell(
+        f"mkdir -p {made} && cp -f tree/tree tree/phones.txt {made}"
+        f" && copy-transition-model tree/final.mdl {made}/0.trans_mdl"
+        " && gunzip -c tree/ali.*.gz | ali-to-phones tree/final.mdl ark:- ark:-"
+        f" | chain-est-phone-lm --num-extra-lm-states=2000 ark:- {made}/phone_lm.fst"
+        f" && chain-make-den-fst {made}/{{tree,0.trans_mdl,phone_lm.fst,den.fst,normalization.fst}}"
+        " && gunzip -c lats/lat.*.gz | lattice-align-phones --replace-output-symbols=true lats/final.mdl"
+        " ark:- ark:- | chain-get-supervision --lattice-input=true --frame-subsampling-factor=3"
+        f" --left-tolerance=5 --right-tolerance=5 {made}/{{tree,0.trans_mdl}} ark:- ark:-"
+        f" | gzip > {made}/partial && mv {made}/partial {made}/supervision.ark.gz",
+        corpus("mboshi"),
+    )
+
+
+def in_sequence(out: Path) -> Scores:
+    """The sum over the rounds of the longest job."""
+    rounds = read_metrics(open_folder(out))
+    counts = [each["minibatches"][1] - each["minibatches"][0] for each in rounds]
+    steps = sum(ceil_div(count, each["workers"]) for count, each in zip(counts, rounds, strict=True))
+    return {
+        "rounds": len(rounds),
+        "steps in sequence": steps,
+        "share of frames in sequence": steps / sum(counts),
     }
 
 
@@ -99,19 +136,24 @@ def train(name: str, flags: str, out: Path) -> Path:
 
 def from_scratch(options: argparse.Namespace) -> None:
     name = options.task
-    score, kaldi = {"fsdd": (score_fsdd, "nnet"), "an4": (score_an4, "chain")}[name]
-    show("Kaldi's model", [score(Path(kaldi, "final.mdl"))])
+    score, kaldi = {
+        "fsdd": (score_fsdd, "nnet/final.mdl"),
+        "an4": (score_an4, "chain/final.mdl"),
+        "mboshi": (score_mboshi, "kaldi.mdl"),
+    }[name]
+    show("Kaldi's model", [score(Path(kaldi))])
+    inputs = INPUTS[name].format(made=(made := options.runs / "mboshi-chain"))
+    if name == "mboshi" and not (made / "supervision.ark.gz").exists():
+        prepare_mboshi(made)
     for workers in options.workers:
         for averaging in options.averaging[: 1 if workers == 1 else None]:  # one worker averages nothing
             flags = shlex.join(["--workers", str(workers), "--averaging", averaging, *options.flags])
             label = "_".join([name, *re.findall(r"\w[\w.-]*", flags)])
             models = (
-                train(
-                    name, f"{INPUTS[name]} --epochs 4 {flags} --seed {seed}", options.runs / f"{label}_{seed}"
-                )
+                train(name, f"{inputs} {flags} --seed {seed}", options.runs / f"{label}_{seed}")
                 for seed in range(options.seeds)
             )
-            show(flags, [score(model) for model in models])
+            show(flags, [score(model) | in_sequence(model.parent) for model in models])
 
 
 def fine_tuning(options: argparse.Namespace) -> None:
@@ -140,7 +182,7 @@ def main() -> None:
     parser.add_argument("task", choices=[*INPUTS, "fine-tuning"])
     parser.add_argument("runs", type=lambda text: Path(text).resolve())
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 2, 4, 8])
-    parser.add_argument("--averaging", nargs="+", default=["block-momentum", "plain"])
+    parser.add_argument("--averaging", nargs="+", default=["block-momentum"])
     parser.add_argument("--seeds", type=int, default=3)
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     options = parser.parse_args(sys.argv[1:split], argparse.Namespace(flags=sys.argv[split + 1 :]))

@@ -4,7 +4,7 @@ import logging
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -44,7 +44,7 @@ def connect(address: str | None, *, cpus: int = 1, gpus: int = 0) -> Iterator[No
         yield
         return
     quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-    with stop_on_sigterm():
+    with stop_on_sigterm(), _without_count_warning():
         try:
             with mock.patch.object(utils, "set_sigterm_handler"):  # or Ray's would replace ours
                 if address is None:
@@ -54,6 +54,19 @@ def connect(address: str | None, *, cpus: int = 1, gpus: int = 0) -> Iterator[No
             yield
         finally:
             ray.shutdown()
+
+
+def _without_count_warning() -> AbstractContextManager:
+    """Ray takes more workers than four times a node's cores for a mistake, and says so on stdout."""
+    from ray._private import worker
+
+    show = worker.print_to_stdstream
+
+    def show_others(data: dict[str, Any], *arguments: Any, **options: Any) -> None:
+        if not any("worker processes have been started" in line for line in data.get("lines", ())):
+            show(data, *arguments, **options)
+
+    return mock.patch.object(worker, "print_to_stdstream", show_others)
 
 
 def _join(address: str, options: dict[str, Any]) -> None:

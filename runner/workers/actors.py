@@ -13,7 +13,7 @@ from ray.exceptions import ObjectLostError, RayError, RayTaskError
 from components.graph.weights import Weights
 from components.training.trainer import TrainerState
 from runner.cluster.placement import Placement
-from runner.events import Listener, Notice, RunError
+from runner.events import Listener, Notice, RunError, Stage
 from runner.workers import averaging
 from runner.workers.pool import ReplicaPool
 from runner.workers.replica import Job, Replica, Report
@@ -26,6 +26,7 @@ _FIRST_TIMEOUT = 3600.0  # before any job has shown how long one takes
 _MIN_TIMEOUT = 300.0
 _FETCH_TIMEOUT = 120.0
 _POLL_SECONDS = 0.5
+_QUIET_SECONDS = 15.0
 
 
 class ReplicaActor:
@@ -132,8 +133,11 @@ class ActorPool(ReplicaPool):
                     self._tell(notice)
 
     def _wait_for(self, hoped: int, needed: int) -> None:
-        deadline = time.monotonic() + self._patience
-        while len(self._idle) < hoped and time.monotonic() < deadline:
+        began = told = time.monotonic()
+        while len(self._idle) < hoped and (now := time.monotonic()) < began + self._patience:
+            if now > told + _QUIET_SECONDS:
+                told = now
+                self._tell(Stage(f"{len(self._idle)} of {hoped} workers have started"))
             self._admit(_POLL_SECONDS)
         if len(self._idle) < needed:
             raise RunError(

@@ -20,7 +20,7 @@ from runner.data.sampling import Draw
 from runner.events import Notice
 
 Totals = dict[str, float]
-_COMPILING = "compiling the kernels, which takes about a minute and is done once on each machine"
+_COMPILING = "compiling the kernels, which takes about half a minute and is done once on each machine"
 
 
 @dataclass(frozen=True)

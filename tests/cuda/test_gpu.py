@@ -11,11 +11,11 @@ from components import doctor
 from components.backends.devices import gpu_count, open_device
 from components.backends.reference import Backend
 from components.checks import operations, updates
-from components.checks.agreement import compare
+from components.checks.agreement import compare, largest_error
 from components.checks.startup import open_backend
 from components.checks.step import random_minibatch, tdnnf
 from storage.errors import InputError
-from tests.components import support
+from tests.components import chain_support, support
 from tests.components.examples import EXAMPLES, network_around
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not gpu_count(), reason="there is no GPU")]
@@ -78,3 +78,11 @@ def test_running_out_of_memory_names_a_minibatch_that_fits(tuned):
         assert np.isfinite(support.change(trainer)).all()
     finally:
         pool.set_limit(0)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_the_chain_objective_on_a_graph_that_fills_the_gpu(tuned, precision):
+    graph, numerators, *outputs = chain_support.random_case(1, 20, 64, 6000, 60_000, 500)
+    case = graph, chain_support.EVERYTHING, numerators, *(np.round(8 * each) / 8 for each in outputs)
+    found, wanted = (chain_support.score(ops, *case) for ops in (tuned(precision), Backend(dtype=np.float64)))
+    assert max(map(largest_error, found, wanted)) < (1e-2 if precision == "bf16" else 2e-5)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from components.backends.algebra import Algebra
+from components.backends.arguments import Energy
 from components.backends.cuda import CudaBackend
 from components.backends.reference import Backend
 from components.checks import operations, updates
@@ -57,8 +58,18 @@ def test_sizes_that_take_many_blocks_or_many_turns(case, shape):
     check(case, CudaBackend(HostDevice(multiprocessors=132), "fp32"), [shape])
 
 
-def test_an_eigenproblem_of_the_usual_rank():
-    check(updates.refresh, CudaBackend(HostDevice(), "fp32"), [(80, 1, 159)])
+def test_an_eigenproblem_of_the_usual_rank_fits_a_consumer_card():
+    ops, rooms = CudaBackend(HostDevice(shared_bytes=64 << 10), "fp32"), []
+    ops.scratch = lambda *shapes, **options: rooms.extend(shapes) or []
+    check(updates.refresh, ops, [(80, 1, 159)])
+    assert not rooms
+
+
+def test_the_energy_is_of_the_values_that_tf32_sees():
+    ops = CudaBackend(HostDevice(), "tf32")
+    energy = Energy(ops.zeros((1,), np.float64), ops.to_device(np.ones(3, np.float32)), 0.0)
+    ops.sum_squares(energy, ops.to_device(np.full((3, 2, 4), 1 + 2**-12, np.float32)))
+    assert ops.to_host(energy.total) == 24
 
 
 def test_an_eigenproblem_too_large_for_shared_memory():

@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks.launches import count
+from benchmarks.step import Work
 from components.backends.arguments import Chunks
 from components.backends.cuda import CudaBackend
 from components.backends.cuda.launcher import Launch
@@ -162,3 +164,8 @@ def test_staging_copies_only_the_rows_needed_and_refuses_a_wrong_blob(emulated):
         emulated.stage_chunks(replace(chunks, blobs=[CompressedMatrix.encode(np.ones((9, 3))).blob]))
     with pytest.raises(InputError, match="cannot hold"):
         emulated.stage_chunks(replace(chunks, blobs=[chunks.blobs[0][:-1]]))
+
+
+def test_the_benchmark_network_stays_within_its_launches_and_traffic():
+    launches, traffic = count(Work("tdnnf-1536"), "tf32")["plain"]
+    assert launches.total() <= 500 and traffic.total() <= 30e9

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -121,6 +122,45 @@ def test_no_gpu_or_no_cupy_is_a_clear_error(monkeypatch, driver, message, caplog
     with pytest.raises(InputError, match=message):
         startup.open_backend("cuda")
     assert devices.gpu_count() == 0 and ("GPU is unused" in caplog.text) == bool(driver[0])
+
+
+@pytest.mark.parametrize(
+    ("driver", "missing", "message"),
+    [
+        ((1, 13, 90), "cublas", "cublas is missing.*cuda13"),
+        ((1, 13, 70), "", "built for CUDA 13.*sm_70.*cuda12"),
+    ],
+)
+def test_a_cupy_that_cannot_serve_leaves_the_gpu_unused(monkeypatch, driver, missing, message, caplog):
+    from cuda import pathfinder
+
+    def load(library):
+        if library == missing:
+            raise pathfinder.DynamicLibNotFoundError(library)
+
+    monkeypatch.setattr(devices, "ask_driver", lambda: devices.Driver(*driver))
+    monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", load)
+    assert devices.gpu_count() == 0 and re.search(message, caplog.text)
+    with pytest.raises(InputError, match=message):
+        doctor.examine("cuda")
+
+
+def test_the_precision_follows_the_card(gpu):
+    assert start("auto").precision == "bf16"
+    gpu.capability = 75
+    assert [devices.precision_on(75, each) for each in ("auto", "tf32", "fp32")] == ["fp32"] * 3
+    with pytest.raises(InputError, match="bf16 needs sm_80 or later, and this GPU is sm_75"):
+        start("bf16")
+
+
+def test_the_check_at_start_up_covers_the_chain_kernels(gpu, monkeypatch):
+    sound = CudaBackend.chain
+
+    def leakier(ops, problem, *rest):
+        sound(ops, replace(problem, coefficients=replace(problem.coefficients, leaky_hmm=0.11)), *rest)
+
+    monkeypatch.setattr(CudaBackend, "chain", leakier)
+    assert "chain is off" in start().notices[0]
 
 
 def record_step(memory, size):

@@ -1,0 +1,45 @@
+"""Kernels are compiled once on a machine, and again when any of their sources changes."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import components
+
+SCRIPT = """
+import sys
+import numpy as np
+from components.backends.cpu import cache, update
+print(cache.is_cold(), flush=True)
+sys.stdin.read()
+update.orthonormal_step(np.eye(3, dtype=np.float32), 1.0)
+print(update.orthonormal_step.stats.cache_misses.total())
+"""
+
+
+def start_together(count, folder):
+    """Whether each process found the cache cold, and how many of them compiled."""
+    options = {"cwd": folder, "env": os.environ | {"NUMBA_CACHE_DIR": str(folder / "cache")}, "text": True}
+    processes = [
+        subprocess.Popen(
+            [sys.executable, "-c", SCRIPT], stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options
+        )
+        for _ in range(count)
+    ]
+    cold = [process.stdout.readline() == "True\n" for process in processes]
+    for process in processes:
+        process.stdin.close()
+    return cold, sum(int(process.stdout.read()) + process.wait() for process in processes)
+
+
+def test_one_process_compiles_and_the_others_wait_for_it(tmp_path):
+    shutil.copytree(
+        Path(components.__file__).parent, tmp_path / "components", ignore=lambda *_: ["__pycache__"]
+    )
+    assert start_together(3, tmp_path) == ([True] * 3, 1)
+    assert start_together(1, tmp_path) == ([False], 0)
+    with (tmp_path / "components/backends/cpu/jit.py").open("a") as inlined:
+        inlined.write("# another release\n")
+    assert start_together(1, tmp_path) == ([True], 1)
