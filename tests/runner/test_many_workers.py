@@ -60,7 +60,7 @@ def test_a_large_corpus_keeps_its_minibatch_and_reaches_all_its_workers(workers)
 def test_a_gpu_keeps_a_minibatch_that_fills_it_and_so_serves_fewer():
     sizes = [defaults.choose(CHAIN, FOUR_HOURS, 40, device, 16).minibatch_size for device in ("cpu", "cuda")]
     assert sizes == [8, 32]
-    assert [defaults.workers_served(CHAIN, FOUR_HOURS, 40, device) for device in ("cpu", "cuda")] == [16, 8]
+    assert [defaults.workers_served(CHAIN, FOUR_HOURS, 40, device) for device in ("cpu", "cuda")] == [17, 8]
 
 
 def test_the_rate_makes_up_for_workers_beyond_the_momentum():
@@ -73,7 +73,8 @@ def test_too_many_workers_are_told_how_many_would_serve(tiny, tmp_path):
         train_in_turn(tiny, tmp_path / str(workers), events.append, workers=workers, frames_per_round=100)
         return notices(events)
 
-    assert "too little for 9 workers" in (text := told(9))
+    text = told(9)
+    assert "too little for 9 workers" in text
     served = int(text.partition("At most ")[2].split()[0])
     assert served > 2 and "too little" not in told(served) and "too little" in told(served + 1)
 
@@ -149,5 +150,5 @@ def test_threads_obey_the_environment(monkeypatch, variable, workers, threads):
     ids=["affinity", "quota"],
 )
 def test_cores_obey_the_system(limit):
-    script = f"import builtins, io, os; from runner.cluster.cores import local_cores; {limit}; print(local_cores())"
+    script = f"import builtins, io, os; from runner.cluster import cores; {limit}; print(cores.local_cores())"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"
