@@ -90,7 +90,9 @@ def driver(folder: Path) -> None:
         frames = len((folder / "train.pdf").read_text().split())
         flags = f"--no-tracking --chunk-width 8 --minibatch-size 2 --epochs {4 * workers * 32 / frames}"
         peaks = Counter(RssAnon=0, VmHWM=0)
-        with training(folder, "tdnnf-1536", workers, f"{flags} --frames-per-round 32") as (job, out):
+        with training(
+            folder, "tdnnf-1536", workers, f"{flags} --frames-per-round 32 --initial-workers {workers}"
+        ) as (job, out):
             while job.poll() is None and len(read_metrics(out)) < 3:
                 rows = [line.split() for line in Path(f"/proc/{job.pid}/status").read_text().splitlines()]
                 peaks |= {row[0][:-1]: int(row[1]) * 1024 for row in rows if row[0][:-1] in peaks}

@@ -157,13 +157,16 @@ class WorkerSettings(Section):
 
     workers: str | None = setting(None, "N, or MIN-MAX to follow the cluster. Default: its GPUs, or 1.")
     initial_workers: int | None = setting(
-        None, "Start with this many, and ramp to --workers.", gt=0, le=_LARGEST_COUNT
+        None,
+        "Start with this many, and ramp to --workers. Default: a shorter ramp from 2.",
+        gt=0,
+        le=_LARGEST_COUNT,
     )
     frames_per_round: int | None = setting(
         None, "Input frames a worker between averagings.", gt=0, le=_LARGEST_COUNT
     )
     averaging: Literal["block-momentum", "plain"] = setting("block-momentum", "Kaldi's is plain.")
-    block_momentum: float | None = setting(None, "Default: 1 - 1/workers.", ge=0, lt=1)
+    block_momentum: float | None = setting(None, "Default: 1 - 1/workers, and at most 15/16.", ge=0, lt=1)
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "auto takes GPUs if there are any.")
     precision: Literal["auto", "fp32", "tf32", "bf16"] = setting(
         "tf32", "Of matrix products. auto takes bf16 where the hardware has it. On a CPU, tf32 is fp32."

@@ -6,7 +6,7 @@ Registers 0 to 3 hold 32 by 32 sums, 4 and 5 the left rows, and 6 and 7 the righ
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba.core import cgutils
 
 from components.backends.cpu.jit import intrinsic
@@ -23,9 +23,7 @@ SHAPES = np.array([1, *[0] * 15, *[64, 0] * 8, *[0] * 16, *[WORDS] * 8, *[0] * 8
 
 def _assemble(code: Code, text: str, *operands: ir.Value) -> None:
     if IS_X86:
-        binding.initialize_native_asmparser()
-        kind = ir.FunctionType(ir.VoidType(), [LONG] * len(operands))
-        code.builder.asm(kind, text, "r," * len(operands) + "~{memory}", operands, side_effect=True)
+        code.assemble(text, "r," * len(operands) + "~{memory}", ir.VoidType(), *operands)
 
 
 @intrinsic

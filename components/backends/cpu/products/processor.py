@@ -4,6 +4,7 @@ import ctypes
 import functools
 import sys
 from enum import IntEnum
+from pathlib import Path
 
 from numba.core.registry import cpu_target
 
@@ -11,7 +12,12 @@ _TRIPLE, _, _LISTED = cpu_target.target_context.codegen().magic_tuple()
 FEATURES = {name[1:] for name in _LISTED.split(",") if name.startswith("+")}
 IS_X86 = _TRIPLE.startswith("x86_64")
 HAS_VECTORS = {"avx2", "fma"} <= FEATURES  # without them, float32 products go to BLAS
-HAS_PAIRS = ("avx512bf16" if IS_X86 else "bf16") in FEATURES
+# LLVM does not list this feature of an Arm processor.
+_CPU_INFO = Path("/proc/cpuinfo")
+_HAS_ARM_PAIRS = (
+    _TRIPLE.startswith("aarch64") and _CPU_INFO.exists() and "bf16" in _CPU_INFO.read_text().split()
+)
+HAS_PAIRS = "avx512bf16" in FEATURES or _HAS_ARM_PAIRS
 WIDTH, MAX_VECTORS = (16, 4) if "avx512f" in FEATURES else (8, 2)  # floats a vector; vectors across a tile
 
 _ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA = 158, 0x1023, 18  # from Linux's headers

@@ -21,15 +21,14 @@ Sums = dict[tuple[int, int], ir.Value]  # by row and vector
 
 def _dot_pairs(code: Code, left: ir.Value, right: ir.Value, sums: ir.Value) -> ir.Value:
     """Each lane of `sums` gains the dot product of that lane's two bf16 values in `left` and in `right`."""
-    cast = code.builder.bitcast
     if IS_X86:
-        operands = (cast(each, ir.VectorType(BFLOAT, 32)) for each in (right, left))
+        operands = (code.builder.bitcast(each, ir.VectorType(BFLOAT, 32)) for each in (right, left))
         return code.call("llvm.x86.avx512bf16.dpbf16ps.512", code.vector, sums, *operands)
     halves = []
     for lanes in ([0, 1, 2, 3], [4, 5, 6, 7]):
         own, *words = (code.shuffle(each, each, lanes) for each in (sums, right, left))
-        operands = (cast(each, ir.VectorType(BFLOAT, 8)) for each in words)
-        halves.append(code.call("llvm.aarch64.neon.bfdot.v4f32.v8bf16", own.type, own, *operands))
+        text = ".arch_extension bf16\nbfdot $0.4s, $2.8h, $3.8h"  # LLVM may not know that it has this
+        halves.append(code.assemble(text, "=w,0,w,w", own.type, own, *words))
     return code.shuffle(halves[0], halves[1], list(range(WIDTH)))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils
 
 FLOAT, INT, LONG = ir.FloatType(), ir.IntType(32), ir.IntType(64)
@@ -37,6 +37,12 @@ class Code:
     def call(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
         kind = ir.FunctionType(result, [argument.type for argument in arguments])
         return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), arguments)
+
+    def assemble(self, text: str, constraints: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+        """Inline assembly. With no result, it is kept for its effect."""
+        binding.initialize_native_asmparser()
+        kind = ir.FunctionType(result, [argument.type for argument in arguments])
+        return self.builder.asm(kind, text, constraints, arguments, side_effect=result == ir.VoidType())
 
     def multiply_add(self, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
         return self.call(f"llvm.fmuladd.v{self.vector.count}f32", self.vector, a, b, c)
