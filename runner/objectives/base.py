@@ -39,7 +39,7 @@ class Workload:
     stride: int
     context: int  # left and right together
     device: str
-    step_frames: float = math.inf  # the largest minibatch that leaves the workers enough rounds
+    step_frames: float = math.inf  # the largest minibatch that leaves the workers enough steps
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ from runner.objectives.base import Workload
 from runner.schedule import FIRST_WORKERS, MAX_MEMORY
 from runner.settings import Settings
 
-_ROUNDS = 128, 256  # with up to two workers, and with more
+_MIN_ROUNDS = 128
+_MIN_SHARED_STEPS = 1024  # in sequence, on more than two workers
 _MIN_JOB_STEPS = 4
 _MAX_ROUND_FRAMES = {"cpu": 400_000, "cuda": 4_000_000}  # long enough to hide averaging
 _FILLING_FRAMES = {"cpu": 0, "cuda": 4800}  # more workers never make a minibatch smaller than this
-# Block momentum remembers about a round for each worker. A run must last so many such spans.
-_FEWEST_MEMORIES = 6
+# Block momentum remembers about a round for each worker. A run should last so many such spans, and must.
+_WANTED_MEMORIES, _FEWEST_MEMORIES = 16, 6
 _ROUNDS_A_JOINER = 14
 _LONGEST_RAMP = 0.9  # as a share of the data
 
@@ -35,8 +36,10 @@ def _workload(settings: Settings, frames: int, context: int, device: str) -> Wor
 def choose(settings: Settings, frames: int, context: int, device: str, workers: int) -> Choices:
     """`frames` is the size of the corpus, and `context` the network's left and right context together."""
     objective, workload = settings.training_objective, _workload(settings, frames, context, device)
-    job = workload.frames_trained / (workers * _ROUNDS[workers > FIRST_WORKERS])
-    workload = replace(workload, step_frames=max(job / _MIN_JOB_STEPS, _FILLING_FRAMES[device]))
+    share = workload.frames_trained / workers
+    job = share / max(_MIN_ROUNDS, _WANTED_MEMORIES * min(workers, MAX_MEMORY))
+    if workers > FIRST_WORKERS:
+        workload = replace(workload, step_frames=max(share / _MIN_SHARED_STEPS, _FILLING_FRAMES[device]))
     widths = settings.chunk_width or objective.default_widths(workload)
     size = settings.minibatch_size or objective.default_minibatch_size(workload, widths)
     initial = settings.initial_lr or (

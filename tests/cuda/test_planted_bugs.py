@@ -41,7 +41,7 @@ BUGS = {
     "sign of L2": ("update.cu", "-2 * rate", "2 * rate", updates.update),
     "wrong quartile": ("chunks.cu", "(code > 192)", "(code > 193)", layers.decode_chunks),
     "one Jacobi sweep": ("jacobi.cuh", "MAX_SWEEPS 30", "MAX_SWEEPS 1", updates.refresh),
-    "never straightened": ("natural_gradient.cu", "bent = block_max(bent)", "bent = 0", updates.refresh_steep),
+    "never straightened": ("natural_gradient.cu", "if (bent) orthonormalize(side);", "", updates.refresh_steep),
     "taps not interleaved": ("splice.cu", "interleaved ? taps : 1", "1", layers.splice),
     "blocks counted on": ("energy.cuh", ", *arrivals = 0", "", layers.sum_squares),
     "busy state cut short": ("chain.cu", "arc += AHEAD", "arc += 2 * AHEAD", layers.chain),

@@ -89,7 +89,7 @@ def test_only_plain_averaging_multiplies_the_rate(tiny, tmp_path, method, factor
             steps.append(job)
             return super().train(start, job, trainer_state)
 
-    train_in_turn(tiny, tmp_path, replica=Watched, workers=3, averaging=method, epochs=0.5)
+    train_in_turn(tiny, tmp_path, replica=Watched, workers=3, initial_workers=3, averaging=method, epochs=0.5)
     assert steps[0].step.learning_rate == pytest.approx(0.006 * factor)
     assert steps[0].step.l2_scale == pytest.approx(1 / factor)
     assert (steps[0].halved, steps[0].step.max_change) == (True, pytest.approx(2**0.5))
