@@ -55,13 +55,12 @@ def check_backend(ops: Backend) -> bool:
         network = tdnnf(96, 32, 1, 50)
         return compare_steps(take_step(ops, network), take_step(Backend(), network), precision)
 
-    known = len(ops.notices)  # a fall back at the start is no fault of what runs instead
     _line("backend", f"{ops.name}, {precision}")
     verdicts = [
         _judge(case.__name__, functools.partial(compare, case, ops, _SHAPES, precision))
         for case in (*operations.CASES, *updates.CASES)
     ]
-    return all([*verdicts, _judge("training step", step), len(ops.notices) == known])
+    return all([*verdicts, _judge("training step", step), not ops.notices])
 
 
 def measure_speed(ops: Backend, sizes: tuple[int, int, int, int], chunks: int, frames: int) -> str:
@@ -98,8 +97,14 @@ def examine(device: str = "auto", precision: str = "tf32") -> bool:
             [CudaBackend(gpu, precision_on(gpu.capability, precision)), ArrayTier(gpu)],
         )
     else:
-        facts = {"device": f"CPU, {platform.machine()}, {os.cpu_count()} cores"}
-        backends = [open_backend("cpu", precision)]
+        from components.backends.cpu.products.processor import bf16_units
+
+        units = ", ".join(unit.name for unit in bf16_units())
+        facts = {
+            "device": f"CPU, {platform.machine()}, {os.cpu_count()} cores",
+            "bf16": units or "none, so float32",
+        }
+        backends = [open_backend("cpu", precision if units else "fp32")]
     facts["Python"] = platform.python_version()
     facts |= {name: importlib.metadata.version(name) for name in ("NumPy", "SciPy", "Numba")}
     for label, fact in facts.items():
