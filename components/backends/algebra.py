@@ -18,6 +18,7 @@ from components.matrix.arrays import Array
 
 class Algebra(Recorder):
     precision = "fp32"  # of the matrix products
+    rank_multiple = 8  # natural gradient's H is as wide as tensor cores or vector registers want it
     splices = False  # whether copying a layer's narrow side costs less than a product for each tap
 
     def __init__(self, xp: Any = np, dtype: Any = np.float32) -> None:

@@ -15,7 +15,7 @@ from scipy.linalg import lapack
 
 from components.backends.algebra import Algebra
 from components.matrix.arrays import Array
-from components.rounding import padded
+from components.rounding import padded, round_up
 
 EPSILON = 1e-10  # floor of the eigenvalues
 DELTA = 5e-4  # and their floor as a share of the largest
@@ -51,9 +51,8 @@ class Preconditioner:
     def __init__(self, ops: Algebra, estimation: Estimation) -> None:
         self.estimation = estimation
         self.rank = rank = min(estimation.rank, estimation.dim - 1)
-        # Rows of zeros make H as wide as tensor cores and vector registers want it.
         self.padded_basis, self.padded_product = (
-            ops.zeros((padded(rank), padded(estimation.dim))) for _ in range(2)
+            ops.zeros((round_up(rank, ops.rank_multiple), padded(estimation.dim))) for _ in range(2)
         )
         self.basis = self.padded_basis[:rank]  # W
         self.spectrum = ops.zeros((rank + 1,), np.float64)  # d, then rho

@@ -120,6 +120,7 @@ class Backend(Algebra):
 
     @recorded
     def normalize_backward(self, norm: Normalization, x: Array, dy: Array, dx: Array) -> None:
+        """`dx` may be `dy`."""
         if bypass := norm.bypass:
             if bypass.accumulate:
                 matrix.add_to_rows(bypass.source, dy, bypass.positions, bypass.scale)

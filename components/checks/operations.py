@@ -178,6 +178,7 @@ def normalize(bench: Bench) -> Results:
             bench.put(stored, np.float64), from_batch, 0.1, 0.7, controls, bench.normal(2, dim)
         )
         x, y, dy, dx = (bench.activations() for _ in range(4))
+        dx = dy if accumulate else dx
         results = [y, dx, norm.moments, norm.statistics]
         if fused:
             relu, source = (

@@ -97,6 +97,11 @@ class FusedNormalization(FrameWise):
     def _normalize(self, norm: Normalization) -> None:
         self.ops.normalize_forward(norm, self.inputs[0].data, self.output.data)
 
+    def backward(self, dy: Array) -> None:
+        if self.inputs[0].needs_derivative:  # a processor reads a fresh buffer before it writes to it
+            self.output.pass_derivative_to(self.inputs[0])
+        super().backward(dy)
+
     def differentiate(self, dy: Array, dx: Array) -> None:
         assert self.norm
         bypass = None

@@ -98,9 +98,20 @@ class Value:
             self._derivative = Accumulator(self.arena, self.arena.take(self.shape), self.derivative_tally)
         return self._derivative
 
+    def derive_in(self, buffer: Array) -> bool:
+        """False if it has a derivative already."""
+        is_first = self._derivative is None
+        self._derivative = self._derivative or Accumulator(self.arena, buffer, self.derivative_tally)
+        return is_first
+
     def derive_in_place(self) -> None:
         """The derivative is to overwrite the activations."""
         self._derivative = Accumulator(self.arena, self.data)
+
+    def pass_derivative_to(self, source: "Value") -> None:
+        """If `source` has no derivative yet, it gets the buffer of this one, which is about to be spent."""
+        if self.derivative.data is not self.data and source.derive_in(self.derivative.data):
+            self._derivative = None
 
     def forget(self) -> None:
         """Until it is allocated and made again."""

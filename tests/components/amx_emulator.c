@@ -55,7 +55,7 @@ static void step(int signal, siginfo_t* info, void* context) {
     abort();
   } else if (opcode == 0x49 && prefix == PREFIX_F2) {
     memset(tiles[tile], 0, sizeof tiles[tile]);
-  } else if (opcode == 0x4b && prefix == PREFIX_F2) {
+  } else if (opcode == 0x4b && (prefix == PREFIX_F2 || prefix == PREFIX_66)) {
     for (int row = 0; row < shapes.rows[tile]; row++) memcpy(&tiles[tile][row], address + row * stride, shapes.bytes[tile]);
   } else if (opcode == 0x4b && prefix == PREFIX_F3) {
     for (int row = 0; row < shapes.rows[tile]; row++) memcpy(address + row * stride, &tiles[tile][row], shapes.bytes[tile]);

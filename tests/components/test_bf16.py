@@ -99,19 +99,17 @@ print(ctypes.c_long.in_dll(emulator, "products").value)
     assert int(run_script(script)) > 10_000
 
 
-@pytest.mark.skipif(
-    not processor.IS_X86 or processor.HAS_PAIRS, reason="the other tests run the instructions"
-)
+@pytest.mark.skipif(not processor.IS_X86, reason="LLVM compiles for this family of processors alone")
 def test_avx512_bf16_code_compiles_with_its_sums_in_registers(tmp_path):
     script = """
 import numba
 from components.backends.cpu.products import moves, tiles
 numbers = lambda count: numba.types.UniTuple(numba.int64, count)
 
-@numba.njit((numbers(4), numbers(5), numba.types.UniTuple(numba.float32, 2)))
-def both(c, operands, scales):
-    moves.pair_lines(operands)
-    tiles.multiply_pairs(c, operands, scales)
+@numba.njit((numbers(4), numbers(7), numba.types.UniTuple(numba.float32, 2), numbers(3)))
+def both(c, operands, scales, queue):
+    moves.pair_lines(operands[:5])
+    tiles.multiply_pairs(c, operands, scales, queue)
 
 print(both.inspect_asm(both.signatures[0]))
 """
@@ -120,5 +118,5 @@ print(both.inspect_asm(both.signatures[0]))
         script, NUMBA_CPU_NAME="znver4", NUMBA_CPU_FEATURES=features, NUMBA_CACHE_DIR=str(tmp_path)
     )
     dots = [line for line in code.splitlines() if "vdpbf16ps" in line]
-    assert len(dots) >= 4 * 6 * (1 + 2 + 3 + 4) and "vcvtne2ps2bf16" in code
+    assert len(dots) >= 6 * (1 + 2 + 3 + 4) and "vcvtne2ps2bf16" in code
     assert not any("%rsp" in line for line in dots)

@@ -74,6 +74,18 @@ def test_threads_share_a_product(unit, transposed):
 
 
 @pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("beta", [0.0, 1.0])
+def test_a_product_with_no_scale(unit, beta):
+    """AMX then sums in `c` itself."""
+    rng = np.random.default_rng(0)
+    (a, _), (b, _), (c, whole) = framed(rng, 70, 900), framed(rng, 900, 75), framed(rng, 70, 75)
+    expected = as_multiplied(a, unit) @ as_multiplied(b, unit) + beta * c
+    with frame_untouched(whole):
+        CpuBackend(1, unit).gemm(c, a, b, beta=beta)
+    np.testing.assert_allclose(c, expected, atol=3e-4)
+
+
+@pytest.mark.parametrize("unit", UNITS)
 def test_what_is_not_finite_stays_so(unit):
     a, c = np.ones((4, 3), np.float32), np.zeros((4, 2), np.float32)
     a[1, 1], a[2, 2] = np.inf, np.uint32(0x7FFFFFFF).view(np.float32)  # a NaN that rounds up to -0

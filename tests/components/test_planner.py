@@ -7,6 +7,7 @@ import pytest
 
 from components.backends.cpu import CpuBackend
 from components.backends.reference import Backend
+from components.checks.step import tdnnf
 from components.formats.files import network_from_text, save_model
 from components.formats.nnet3 import Model
 from components.graph.descriptor import parse_descriptor
@@ -202,7 +203,7 @@ def test_restored_memory_continues_bit_for_bit():
 
 
 def test_large_values_are_made_again_to_the_bit_and_save_memory(monkeypatch):
-    network = support.tdnnf(dropout=0.2)
+    network = tdnnf(128, 16, 8, 20)
     batches = [support.random_batch(network, np.random.default_rng(0), 32, 60)] * 2
     kept = support.train(network, batches, CpuBackend(), debug=True)
     monkeypatch.setattr(passes, "_MIN_REPEATED_BYTES", 0)

@@ -2,9 +2,14 @@
 
 import threading
 
+import numpy as np
 import pytest
 
+from components.backends.cpu import CpuBackend
+from components.backends.cpu.products.processor import Unit, bf16_units
 from components.backends.cpu.team import Team
+from components.checks.step import random_minibatch, tdnnf
+from tests.components import support
 
 
 def test_parts_run_at_the_same_time():
@@ -35,3 +40,11 @@ def test_only_work_that_repays_a_thread_gets_one(work, parts):
     shares = Team(8).share_out(1000, 48, work)
     assert len(shares) == parts and [row for own in shares for row in range(1000)[own]] == list(range(1000))
     assert not any(own.start % 48 for own in shares)
+
+
+@pytest.mark.parametrize("unit", [Unit.FLOATS, *bf16_units()])
+def test_any_number_of_threads_gives_one_result(unit):
+    network = tdnnf(512, 64, 2, 100)
+    batches = [random_minibatch(network, 24, 70)] * 3
+    one, three = (support.change(support.train(network, batches, CpuBackend(n, unit))) for n in (1, 3))
+    assert one.any() and np.array_equal(one, three)

@@ -8,9 +8,7 @@ from components.backends.arguments import (
     Activation,
     ActivationKind,
     Control,
-    Energy,
     Normalization,
-    Splicing,
     TimeMap,
     UpdateTable,
     Workspace,
@@ -19,9 +17,9 @@ from components.backends.chain_arguments import ChainProblem
 from components.backends.cpu import activations, cache, copies, normalize, update
 from components.backends.cpu.chain.forward_backward import record_chain
 from components.backends.cpu.jit import span
-from components.backends.cpu.products.operations import Products
 from components.backends.cpu.products.processor import Unit
 from components.backends.cpu.refresh import record_refresh
+from components.backends.cpu.sweeps import Sweeps
 from components.backends.natural_gradient import PreconditionedGradient, Preconditioner
 from components.matrix.arrays import Array
 
@@ -37,7 +35,13 @@ def _control(controls: Array, slot: Control) -> Array:
     return controls[slot : slot + 1]
 
 
-class CpuBackend(Products):
+def _bypass(norm: Normalization, times: slice) -> tuple:
+    return (
+        (norm.bypass.source, norm.bypass.positions[times], norm.bypass.scale) if norm.bypass else _NO_BYPASS
+    )
+
+
+class CpuBackend(Sweeps):
     @property
     def name(self) -> str:  # type: ignore[override]
         return "cpu" if self.unit is Unit.FLOATS else f"cpu-bf16-{self.unit.name.lower()}"
@@ -60,32 +64,6 @@ class CpuBackend(Products):
 
     def set_rows(self, target: Array, column: Array) -> None:
         self.emit(copies.set_rows, target, *span(column))
-
-    def column_sums(self, column: Array, source: Array) -> None:
-        self.emit(copies.column_sums, *span(column), source, self.empty(source.shape[1:]))
-
-    def _energy(self, energy: Energy | None) -> tuple:
-        if not energy:
-            return np.zeros(1), np.zeros(0, np.float32), 0.0, False, False
-        return (
-            energy.total,
-            energy.weights,
-            energy.start or 0.0,
-            energy.start is None,
-            self.precision == "bf16",
-        )
-
-    def sum_squares(self, energy: Energy, source: Array) -> None:
-        self.emit(copies.sum_squares, source, self._energy(energy))
-
-    def splice(self, target: Array, source: Array, splicing: Splicing, ones: bool) -> None:
-        self.emit(copies.splice, target, source, splicing.positions, splicing.interleaved, ones)
-
-    def unsplice(
-        self, target: Array, source: Array, splicing: Splicing, accumulate: bool, energy: Energy | None = None
-    ) -> None:
-        taps = splicing.positions, splicing.interleaved
-        self.emit(copies.unsplice, target, *span(source), *taps, accumulate, self._energy(energy))
 
     def activation_forward(self, activation: Activation, x: Array, y: Array) -> None:
         statistics = _NO_STATISTICS if activation.statistics is None else activation.statistics
@@ -116,43 +94,35 @@ class CpuBackend(Products):
         floor, mask = self._floor_and_mask(norm)
         if not norm.repeated:
             self._record_moments(norm, x, floor)
-        bypass = (norm.bypass.source, norm.bypass.positions, norm.bypass.scale) if norm.bypass else _NO_BYPASS
-        self.emit(normalize.forward, x, y, floor, norm.moments, mask, *bypass, self._energy(norm.energy))
+
+        def arguments(own: slice) -> tuple:
+            return x[own], y[own], floor, norm.moments, mask, *_bypass(norm, own)
+
+        self.sweep_squaring(normalize.forward, x, arguments, norm.energy)
 
     def _record_moments(self, norm: Normalization, x: Array, floor: float) -> None:
         relu = norm.relu.statistics if norm.relu and norm.relu.statistics is not None else _NO_STATISTICS
-        sums = np.empty((3, x.shape[-1]))
         if norm.from_batch or len(relu):
+            sums = self.sweep_summing(normalize.sum_moments, 3, x, floor)
             own = norm.statistics if norm.from_batch else _NO_STATISTICS
             decay = _control(norm.controls, Control.STATISTICS_DECAY)
-            self.emit(
-                normalize.gather_moments, _rows(x), floor, relu, own, decay, self.empty(sums.shape), sums
-            )
-        source = sums.reshape(-1) if norm.from_batch else norm.statistics
+            self.emit(normalize.add_statistics, sums, len(_rows(x)), relu, own, decay)
+        source = sums[0].reshape(-1) if norm.from_batch else norm.statistics
         self.emit(normalize.set_moments, norm.moments, source, norm.epsilon, norm.target_rms)
 
     def normalize_backward(self, norm: Normalization, x: Array, dy: Array, dx: Array) -> None:
         floor, mask = self._floor_and_mask(norm)
-        terms = self.zeros((3, x.shape[-1]))
+        terms, (mean, scale) = self.zeros((3, x.shape[-1])), norm.moments
         if norm.from_batch:
-            sums = np.empty(terms.shape)
-            self.emit(normalize.backward_sums, x, dy, floor, norm.moments, mask, norm.target_rms, terms, sums)
+            sums = self.sweep_summing(normalize.sum_derivatives, 2, x, dy, floor, mean, mask)
+            self.emit(normalize.set_terms, terms, sums, len(_rows(x)), scale, norm.target_rms)
         self._record_repair(norm.relu, terms[2])
-        bypass = (norm.bypass.source, norm.bypass.positions, norm.bypass.scale) if norm.bypass else _NO_BYPASS
         accumulate = bool(norm.bypass and norm.bypass.accumulate)
-        self.emit(
-            normalize.backward,
-            x,
-            dy,
-            dx,
-            floor,
-            norm.moments,
-            mask,
-            terms,
-            *bypass,
-            accumulate,
-            self._energy(norm.energy),
-        )
+
+        def arguments(own: slice) -> tuple:
+            return x[own], dy[own], dx[own], floor, norm.moments, mask, terms, *_bypass(norm, own), accumulate
+
+        self.sweep_squaring(normalize.backward, x, arguments, norm.energy)
 
     def dropout_mask(
         self, mask: Array, controls: Array, salt: int, proportion: float, continuous: bool

@@ -61,51 +61,41 @@ def set_rows(target: ndarray, column: ndarray, column_step: int) -> None:
 
 
 @kernel
-def column_sums(column: ndarray, column_step: int, source: ndarray, sums: ndarray) -> None:
+def column_sums(column: ndarray, column_step: int, source: ndarray, first: int, sums: ndarray) -> None:
+    """Of as many columns from `first` as `sums` has room for."""
     sums[:] = 0
     for i in range(len(source)):
-        _copy_row(sums, source[i], f32(1), True)
+        _copy_row(sums, source[i][first:], f32(1), True)
     for j in range(len(sums)):
-        column[j * column_step] = sums[j]
+        column[(first + j) * column_step] = sums[j]
 
 
 @kernel
-def weighted_squares(row: ndarray, time: int, energy: tuple) -> float:
-    """`energy` is (total, weights, start, whether to add to the total, whether products round to bf16)."""
-    _, weights, _, _, rounds = energy
-    if not len(weights) or not weights[time]:
-        return 0.0
-    squares = f32(0)
-    for j in range(len(row)):
-        value = to_bf16(row[j]) if rounds else row[j]
-        squares += value * value
-    return np.float64(weights[time]) * squares
+def add_squares(row: ndarray, time: int, tally: tuple) -> None:
+    """`tally` is a sum for each time, or empty if none is wanted, and whether products round to bf16."""
+    by_time, rounds = tally
+    if len(by_time):
+        squares = f32(0)
+        for j in range(len(row)):
+            value = to_bf16(row[j]) if rounds else row[j]
+            squares += value * value
+        by_time[time] += squares
 
 
 @kernel
-def set_energy(energy: tuple, squares: float) -> None:
-    total, _, start, accumulate, _ = energy
-    total[0] = (total[0] if accumulate else start) + squares
+def set_energy(total: ndarray, by_time: ndarray, weights: ndarray, start: float, accumulate: bool) -> None:
+    """It clears the sums for the next step."""
+    energy = total[0] if accumulate else start
+    for t in range(len(by_time)):
+        energy += weights[t] * by_time[t] if weights[t] else 0.0
+    total[0], by_time[:] = energy, 0
 
 
 @kernel
-def sum_squares(source: ndarray, energy: tuple) -> None:
-    squares = 0.0
+def sum_squares(source: ndarray, tally: tuple) -> None:
     for t in range(len(source)):
         for b in range(source.shape[1]):
-            squares += weighted_squares(source[t, b], t, energy)
-    set_energy(energy, squares)
-
-
-@kernel
-def add_transposed(target: ndarray, step: int, source: ndarray, beta: float) -> None:
-    """target = sourceᵀ + beta target. With a beta of 0, the target is not read."""
-    for first in range(0, len(source), 64):
-        part = source[first : first + 64]
-        for i in range(source.shape[1]):
-            row = target[i * step + first :]
-            for j in range(len(part)):
-                row[j] = part[j, i] + f32(beta) * row[j] if beta else part[j, i]
+            add_squares(source[t, b], t, tally)
 
 
 @kernel
@@ -141,9 +131,9 @@ def unsplice(
     positions: ndarray,
     interleaved: bool,
     add: bool,
-    energy: tuple,
+    tally: tuple,
 ) -> None:
-    taps, (_, batch, dim), squares = len(positions), target.shape, 0.0
+    taps, (_, batch, dim) = len(positions), target.shape
     for t in range(len(target)):
         for b in range(batch):
             out = target[t, b]
@@ -161,8 +151,7 @@ def unsplice(
                 else:
                     for j in range(dim):
                         out[j] += row[taps * j]
-            squares += weighted_squares(out, t, energy)
-    set_energy(energy, squares)
+            add_squares(out, t, tally)
 
 
 @kernel

@@ -1,12 +1,13 @@
 """ReLU, batch-norm, dropout and the bypass, fused: two passes over memory in each direction.
 
-An absent array arrives empty. Sums run in float32 over a few rows, and then go into float64.
+An absent array arrives empty. Sums run in float32 over a few rows, and then go into float64. Each
+stretch of times between two `edges` has its own sums, so that any number of threads gives one result.
 """
 
 import numpy as np
 from numpy import ndarray
 
-from components.backends.cpu.copies import set_energy, weighted_squares
+from components.backends.cpu.copies import add_squares
 from components.backends.cpu.jit import f32, kernel
 
 _ROWS_PER_SUM = 32
@@ -22,28 +23,40 @@ def _flush(partial: ndarray, sums: ndarray) -> None:
 
 
 @kernel
-def gather_moments(
-    x: ndarray,
-    floor: float,
-    relu_statistics: ndarray,
-    statistics: ndarray,
-    decay: ndarray,
-    partial: ndarray,
-    sums: ndarray,
-) -> None:
-    """Leaves the means and the mean squares of max(x, floor) in `sums`, and adds to both statistics."""
-    count, dim = x.shape
+def _total(by_stretch: ndarray) -> ndarray:
+    """It takes the first stretch's place."""
+    for sums in by_stretch[1:]:
+        for k in range(len(sums)):
+            for j in range(sums.shape[1]):
+                by_stretch[0, k, j] += sums[k, j]
+    return by_stretch[0]
+
+
+@kernel
+def sum_moments(x: ndarray, floor: float, edges: ndarray, partial: ndarray, by_stretch: ndarray) -> None:
+    """The sums of max(x, floor) and of its square, and how often it is positive."""
     total, squares, active, lowest = partial[0], partial[1], partial[2], f32(floor)
-    partial[:], sums[:] = 0, 0
-    for i in range(count):
-        row = x[i]
-        for j in range(dim):
-            value = lowest if row[j] < lowest else row[j]
-            total[j] += value
-            squares[j] += value * value
-            active[j] += f32(1) if value > 0 else f32(0)
-        if (i + 1) % _ROWS_PER_SUM == 0 or i + 1 == count:
-            _flush(partial, sums)
+    partial[:], by_stretch[:] = 0, 0
+    for stretch in range(len(by_stretch)):
+        for t in range(edges[stretch], edges[stretch + 1]):
+            for b in range(x.shape[1]):
+                row = x[t, b]
+                for j in range(len(row)):
+                    value = lowest if row[j] < lowest else row[j]
+                    total[j] += value
+                    squares[j] += value * value
+                    active[j] += f32(1) if value > 0 else f32(0)
+                if (t * x.shape[1] + b + 1) % _ROWS_PER_SUM == 0:
+                    _flush(partial, by_stretch[stretch])
+        _flush(partial, by_stretch[stretch])
+
+
+@kernel
+def add_statistics(
+    by_stretch: ndarray, count: int, relu_statistics: ndarray, statistics: ndarray, decay: ndarray
+) -> None:
+    """Leaves the first stretch as `set_moments` takes it."""
+    sums, dim = _total(by_stretch), by_stretch.shape[2]
     if len(relu_statistics):
         for j in range(dim):
             relu_statistics[j] += sums[0, j] if np.isfinite(sums[0, j]) else 0
@@ -88,11 +101,10 @@ def forward(
     bypass: ndarray,
     positions: ndarray,
     bypass_scale: float,
-    energy: tuple,
+    tally: tuple,
 ) -> None:
     """`mask` has one row, of ones, if there is no dropout."""
     mean, scale, lowest, weight = moments[0], moments[1], f32(floor), f32(bypass_scale)
-    squares = 0.0
     for t in range(x.shape[0]):
         for b in range(x.shape[1]):
             row, out, keep = x[t, b], y[t, b], mask[b % len(mask)]
@@ -105,38 +117,42 @@ def forward(
                 for j in range(len(row)):
                     value = lowest if row[j] < lowest else row[j]
                     out[j] = (value - mean[j]) * scale[j] * keep[j]
-            squares += weighted_squares(out, t, energy)
-    set_energy(energy, squares)
+            add_squares(out, t, tally)
 
 
 @kernel
-def backward_sums(
+def sum_derivatives(
     x: ndarray,
     dy: ndarray,
     floor: float,
-    moments: ndarray,
+    mean: ndarray,
     mask: ndarray,
-    rms: float,
+    edges: ndarray,
     partial: ndarray,
-    sums: ndarray,
+    by_stretch: ndarray,
 ) -> None:
-    """Leaves in partial[0] and partial[1] what the batch's mean and variance take from the derivative."""
-    mean, lowest, count = moments[0], f32(floor), x.shape[0] * x.shape[1]
-    total, along = partial[0], partial[1]
-    partial[:], sums[:] = 0, 0
-    for t in range(x.shape[0]):
-        for b in range(x.shape[1]):
-            row, slope, keep = x[t, b], dy[t, b], mask[b % len(mask)]
-            for j in range(len(row)):
-                kept = slope[j] * keep[j]
-                total[j] += kept
-                along[j] += kept * ((lowest if row[j] < lowest else row[j]) - mean[j])
-            if (t * x.shape[1] + b + 1) % _ROWS_PER_SUM == 0:
-                _flush(partial[:2], sums)
-    _flush(partial[:2], sums)
-    for j in range(len(mean)):
-        total[j] = sums[0, j] / count
-        along[j] = sums[1, j] / count * (moments[1, j] / rms) ** 2
+    total, along, lowest = partial[0], partial[1], f32(floor)
+    partial[:], by_stretch[:] = 0, 0
+    for stretch in range(len(by_stretch)):
+        for t in range(edges[stretch], edges[stretch + 1]):
+            for b in range(x.shape[1]):
+                row, slope, keep = x[t, b], dy[t, b], mask[b % len(mask)]
+                for j in range(len(row)):
+                    kept = slope[j] * keep[j]
+                    total[j] += kept
+                    along[j] += kept * ((lowest if row[j] < lowest else row[j]) - mean[j])
+                if (t * x.shape[1] + b + 1) % _ROWS_PER_SUM == 0:
+                    _flush(partial, by_stretch[stretch])
+        _flush(partial, by_stretch[stretch])
+
+
+@kernel
+def set_terms(terms: ndarray, by_stretch: ndarray, count: int, scale: ndarray, rms: float) -> None:
+    """The first two rows become what the batch's mean and variance take from the derivative."""
+    sums = _total(by_stretch)
+    for j in range(len(scale)):
+        terms[0, j] = sums[0, j] / count
+        terms[1, j] = sums[1, j] / count * (scale[j] / rms) ** 2
 
 
 @kernel
@@ -160,18 +176,14 @@ def backward(
     positions: ndarray,
     bypass_scale: float,
     accumulate: bool,
-    energy: tuple,
+    tally: tuple,
 ) -> None:
-    """`terms` holds the two rows that `backward_sums` leaves, and the self-repair."""
+    """`terms` holds the two rows that `set_terms` leaves, and the self-repair. `dx` may be `dy`."""
     mean, scale, lowest, weight = moments[0], moments[1], f32(floor), f32(bypass_scale)
-    squares = 0.0
     shift, along, repair = terms[0], terms[1], terms[2]
     for t in range(x.shape[0]):
         for b in range(x.shape[1]):
             row, slope, out, keep = x[t, b], dy[t, b], dx[t, b], mask[b % len(mask)]
-            for j in range(len(row)):
-                through = (slope[j] * keep[j] - shift[j] - (row[j] - mean[j]) * along[j]) * scale[j]
-                out[j] = (f32(0) if row[j] <= lowest else through) + repair[j]
             if len(positions):
                 other = bypass[positions[t], b]
                 if accumulate:
@@ -180,5 +192,9 @@ def backward(
                 else:
                     for j in range(len(row)):
                         other[j] = weight * slope[j]
-            squares += weighted_squares(out, t, energy)
-    set_energy(energy, squares)
+            for j in range(len(row) * (dx.ctypes.data != dy.ctypes.data)):
+                out[j] = slope[j]  # so that LLVM fears no overlap below
+            for j in range(len(row)):
+                through = (out[j] * keep[j] - shift[j] - (row[j] - mean[j]) * along[j]) * scale[j]
+                out[j] = (f32(0) if row[j] <= lowest else through) + repair[j]
+            add_squares(out, t, tally)

@@ -10,8 +10,9 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from components.backends.cpu.jit import intrinsic
+from components.backends.cpu.products.fetching import write_turn
 from components.backends.cpu.products.processor import IS_X86, WIDTH
-from components.backends.cpu.products.tiles import LINE, SPARE
+from components.backends.cpu.products.tiles import LINE
 from components.backends.cpu.products.vector_code import LONG, Code, inline
 
 SIDE = 32
@@ -37,33 +38,37 @@ def release(typing_context: Any) -> Any:
     return inline(WIDTH, [], lambda code: _assemble(code, "tilerelease"))
 
 
-@intrinsic
-def multiply(typing_context: Any, arguments: Any) -> Any:
-    """(scratch for the sums, left rows, right panel, words of depth)."""
+def _load(code: Code, register: int, address: ir.Value, down: ir.Value, hint: str = "") -> None:
+    _assemble(code, f"tileloadd{hint} ($0,$1,1), %tmm{register}", address, down)
 
-    def write(code: Code, at: list) -> None:
-        target, left, panel, words = at
-        _assemble(code, "; ".join(f"tilezero %tmm{register}" for register in range(4)))
-        with cgutils.for_range_slice(code.builder, LONG(0), words, LONG(WORDS)) as (first, _):
+
+def _corner(code: Code, address: ir.Value, down: ir.Value, register: int) -> ir.Value:
+    return code.at(code.at(address, down, register // 2 * WORDS), register % 2 * 64)
+
+
+@intrinsic
+def multiply(typing_context: Any, c: Any, operands: Any, queue: Any) -> Any:
+    """For (target, down, addend or 0, down), and (left rows, right panel, words of depth)."""
+
+    def write(code: Code, c: list, operands: list, queue: list) -> None:
+        builder, (target, target_down, addend, addend_down), (left, panel, words) = code.builder, c, operands
+        with builder.if_else(builder.icmp_signed("==", addend, LONG(0))) as (fresh, onto):
+            with fresh:
+                _assemble(code, "; ".join(f"tilezero %tmm{register}" for register in range(4)))
+            with onto:
+                for register in range(4):
+                    _load(code, register, _corner(code, addend, addend_down, register), addend_down)
+        with cgutils.for_range_slice(builder, LONG(0), words, LONG(WORDS)) as (first, turn):
             rows, line = code.at(left, 4, first), code.at(panel, 4 * SIDE, first)
             for down in range(2):
-                _assemble(
-                    code,
-                    f"tileloadd ($0,$1,1), %tmm{4 + down}",
-                    code.at(rows, WORDS * LINE, down),
-                    LONG(LINE),
-                )
+                _load(code, 4 + down, code.at(rows, WORDS * LINE, down), LONG(LINE))
                 for across in range(2):
-                    if not down:
-                        _assemble(
-                            code,
-                            f"tileloadd ($0,$1,1), %tmm{6 + across}",
-                            code.at(line, 64, across),
-                            LONG(4 * SIDE),
-                        )
+                    if not down:  # the hint keeps the panel from pushing the left rows out of the first cache
+                        _load(code, 6 + across, code.at(line, 64, across), LONG(4 * SIDE), "t1")
                     _assemble(code, f"tdpbf16ps %tmm{6 + across}, %tmm{4 + down}, %tmm{2 * down + across}")
+            write_turn(code, queue, turn)
         for register in range(4):
-            corner = code.at(target, register // 2 * WORDS * SPARE + register % 2 * 64)
-            _assemble(code, f"tilestored %tmm{register}, ($0,$1,1)", corner, LONG(SPARE))
+            corner = _corner(code, target, target_down, register)
+            _assemble(code, f"tilestored %tmm{register}, ($0,$1,1)", corner, target_down)
 
-    return inline(WIDTH, [arguments], write)
+    return inline(WIDTH, [c, operands, queue], write)

@@ -12,35 +12,41 @@ from components import rounding
 from components.backends.arguments import layout
 from components.backends.cpu.jit import ceil_div, f32, kernel
 from components.backends.cpu.products import amx
-from components.backends.cpu.products.moves import SQUARE, floats_at
+from components.backends.cpu.products.fetching import LIST_BYTES, Queue, list_lines, pace
+from components.backends.cpu.products.moves import floats_at
 from components.backends.cpu.products.packing import (
     OPERAND,
     Alternate,
     describe,
-    fetch_lines,
+    list_block,
     pack_left,
+    pack_lines,
     pack_right,
 )
-from components.backends.cpu.products.processor import WIDTH, Unit
+from components.backends.cpu.products.processor import FEATURES, WIDTH, Unit
 from components.backends.cpu.products.tiles import (
     LINE,
     MAX_WORDS,
     PANEL,
     ROWS,
     SPARE,
+    TURN,
     multiply_floats,
     multiply_pairs,
 )
 
-RESIDENT = (80 if WIDTH == 16 else 64) * 1024  # words that stay in the second cache, beside what streams by
+# The words that stay in the second cache, beside what streams by. A processor with AMX has 2 MB of it.
+RESIDENT = 1024 * (200 if "amx-tile" in FEATURES else 80 if WIDTH == 16 else 64)
+_MIN_WORDS = 256  # of depth at a time; less would pass over the result too often
 _TRANSPOSED_STRIP = 48  # whole tiles, and whole cache lines
-_TRANSPOSED_WORDS = 128  # each is in another page, and they crowd into few of the cache's sets
+_TRANSPOSED_WORDS = 64  # this much of the whole operand, and the next, fit in the second cache
 _FLOATS, _AMX = int(Unit.FLOATS), int(Unit.AMX)
 
-# A thread's scratch holds a tile of sums, left rows, room to transpose in, and the right panels.
+# A thread's scratch holds a tile of sums, left rows, room to transpose in, lines to fetch, and right panels.
 LEFT = amx.SIDE * SPARE
 TURNING = LEFT + 64 * LINE
-RIGHT = TURNING + 64 * LINE
+LIST = TURNING + 64 * LINE
+RIGHT = LIST + LIST_BYTES
 
 _MATRIX = [("address", "i8"), ("down", "i8")]
 _SIZES = [("rows", "i8"), ("columns", "i8"), ("depth", "i8")]
@@ -63,18 +69,22 @@ def _line_bytes(plan: Any, columns: int) -> int:
 
 
 @kernel
-def _tile(plan: Any, c: tuple, shape: tuple, operands: tuple, beta: np.float32) -> None:
-    """A tile that overhangs `c` goes by way of scratch, as do all of AMX's."""
+def _tile(plan: Any, c: tuple, shape: tuple, operands: tuple, beta: np.float32, queue: Queue) -> None:
+    """A tile that overhangs `c` goes by way of scratch, as do those that AMX would have to scale."""
     (target, target_down, addend, addend_down), (height, width), (left, panel, words) = c, shape, operands
     scratch, alpha = plan.scratch, plan.alpha
-    direct = plan.unit != _AMX and height == ROWS and width % WIDTH == 0
-    where, scales = (c, (alpha, beta)) if direct else ((scratch, SPARE, scratch, SPARE), (f32(1), f32(0)))
-    if plan.unit == _FLOATS:
-        multiply_floats(where, (left, panel, ceil_div(width, WIDTH), words, 0), scales)
-    elif plan.unit == _AMX:
-        amx.multiply((scratch, left, panel, words))
+    if plan.unit == _AMX:
+        direct = height == width == amx.SIDE and alpha == 1 and beta in (0, 1)
+        where = (target, target_down, addend * (beta == 1), addend_down) if direct else (scratch, SPARE, 0, 0)
+        amx.multiply(where, (left[0], panel, words), queue)
     else:
-        multiply_pairs(where, (left, panel, ceil_div(width, WIDTH), words, 0), scales)
+        direct = height == ROWS and width % WIDTH == 0
+        where, scales = (c, (alpha, beta)) if direct else ((scratch, SPARE, 0, 0), (f32(1), f32(0)))
+        factors = *left, panel, ceil_div(width, WIDTH), words, 0
+        if plan.unit == _FLOATS:
+            multiply_floats(where, factors, scales, queue)
+        else:
+            multiply_pairs(where, factors, scales, queue)
     for row in range(0 if direct else height):
         made, out = floats_at(scratch + row * SPARE), floats_at(target + row * target_down)
         if not beta:
@@ -90,36 +100,62 @@ def _tile(plan: Any, c: tuple, shape: tuple, operands: tuple, beta: np.float32) 
 
 
 @kernel
+def _list_upcoming(plan: Any, top: int, first: int, width: int, step: int, depth: int) -> int:
+    """What to fetch during this strip. Memory gives long runs fastest, so transposed operands go by depth."""
+    start, rows, strip = plan.scratch + LIST, plan.whole.rows, plan.block.rows
+    if plan.a.inner == 4:
+        height = min(strip, rows - top - strip)
+        end = list_block(start, start, plan.a, (top + strip, height, step, depth))
+        for row in range(top + strip, top + strip + height):
+            end = list_lines(start, end, plan.c.address + row * plan.c.down + 4 * first, 4 * width)
+        return end
+    later = min(depth, plan.whole.depth - step - depth)
+    done, due = later * top // rows, later * min(top + strip, rows) // rows
+    end = list_block(start, start, plan.a, (0, rows, step + depth + done, due - done))
+    if plan.b.inner != 4:
+        end = list_block(start, end, plan.b, (first, width, step + depth + done, due - done))
+    return end
+
+
+@kernel
+def _stage_left(plan: Any, block: tuple, words: int) -> tuple[int, int, int]:
+    """Where the tiles find a strip: its address, and the bytes down and along."""
+    (top, height, step, depth), a, left, pairs = block, plan.a, plan.scratch + LEFT, plan.unit != _FLOATS
+    if a.inner == 4 and not pairs and height == ROWS and depth == words:
+        return a.address + top * a.outer + 4 * step, a.outer, 4
+    if a.inner != 4 and plan.unit != _AMX:
+        pack_lines(left, 4 * _TRANSPOSED_STRIP, a, block, words, pairs)
+        return left, 4, 4 * _TRANSPOSED_STRIP
+    pack_left(left, plan.scratch + TURNING, a, block, words, pairs)
+    return left, LINE, 4
+
+
+@kernel
 def _pass_strips(plan: Any, first: int, width: int, step: int, depth: int, words: int) -> None:
     """All of a's rows at this depth, by the packed panels."""
     c, rows, strip, scratch = plan.c, plan.whole.rows, plan.block.rows, plan.scratch
     addend, beta = (plan.c, f32(1)) if step else (plan.addend, plan.beta)
-    tall = amx.SIDE if plan.unit == _AMX else ROWS
-    tiles = ceil_div(strip, tall) * ceil_div(width, plan.panel)
-    share = ceil_div(strip if plan.a.inner == 4 else depth, tiles)
+    tall, turns = (amx.SIDE, words // amx.WORDS) if plan.unit == _AMX else (ROWS, words // TURN)
     for top in range(0, rows, strip):
-        height, fetched = min(strip, rows - top), 0
-        pack_left(
-            scratch + LEFT, scratch + TURNING, plan.a, (top, height, step, depth), words, plan.unit != _FLOATS
-        )
-        upcoming = top + strip, min(strip, rows - top - strip), step, depth
+        height = min(strip, rows - top)
+        left, down, along = _stage_left(plan, (top, height, step, depth), words)
+        entry, end = scratch + LIST, _list_upcoming(plan, top, first, width, step, depth)
+        share = pace(entry, end, turns * ceil_div(height, tall) * ceil_div(width, plan.panel))
         for row in range(0, height, tall):
             for at in range(0, width, plan.panel):
-                if upcoming[1] > 0:
-                    fetch_lines(plan.a, upcoming, fetched, fetched + share)
-                    fetched += share
                 to = c.address + (top + row) * c.down + 4 * (first + at)
                 plus = addend.address + (top + row) * addend.down + 4 * (first + at)
                 shape = min(tall, height - row), min(plan.panel, width - at)
-                operands = scratch + LEFT + row * LINE, scratch + RIGHT + 4 * at * words, words
-                _tile(plan, (to, c.down, plus, addend.down), shape, operands, beta)
+                operands = (left + row * down, down, along), scratch + RIGHT + 4 * at * words, words
+                _tile(plan, (to, c.down, plus, addend.down), shape, operands, beta, (entry, end, share))
+                entry += share * turns
 
 
 @kernel
 def _multiply(plans: np.ndarray) -> None:
     plan = plans[0]
     whole, block, pairs = plan.whole, plan.block, plan.unit != _FLOATS
-    unit = amx.WORDS if plan.unit == _AMX else SQUARE
+    unit = amx.WORDS if plan.unit == _AMX else TURN
     if plan.unit == _AMX:
         amx.configure((plan.shapes,))
     for first in range(0, whole.columns, block.columns):
@@ -176,7 +212,9 @@ class Product:
         (rows, columns), inner, packed = c.shape, len(b), 1 if unit is Unit.FLOATS else 2
         left, right = alternates or (None, None)
         inner = (inner + left.run) // 2 if left else inner
-        strip, words = (_TRANSPOSED_STRIP, _TRANSPOSED_WORDS) if layout(a)[0] else (ROWS, MAX_WORDS)
+        strip, words = ROWS, min(max(RESIDENT // columns, _MIN_WORDS), MAX_WORDS // packed)
+        if layout(a)[0]:
+            strip, words = _TRANSPOSED_STRIP, _TRANSPOSED_WORDS
         depth = packed * evenly(rounding.ceil_div(inner, packed), words, amx.WORDS)
         panel = evenly(columns, PANEL, WIDTH)
         if unit is Unit.AMX:

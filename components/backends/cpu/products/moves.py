@@ -87,12 +87,6 @@ def pair_lines(typing_context: Any, arguments: Any) -> Any:
 
 
 @intrinsic
-def prefetch(typing_context: Any, arguments: Any) -> Any:
-    """(address,)."""
-    return inline(WIDTH, [arguments], lambda code, at: code.prefetch(at[0]))
-
-
-@intrinsic
 def transpose_square(typing_context: Any, target: Any, source: Any) -> Any:
     """Of SQUARE by SQUARE floats. Each argument is (address, down)."""
 
@@ -112,11 +106,20 @@ def transpose_square(typing_context: Any, target: Any, source: Any) -> Any:
     return inline(SQUARE, [target, source], write)
 
 
-@intrinsic
-def floats_at(typing_context: Any, address: Any) -> Any:
-    pointer = numba.types.CPointer(numba.float32)
+def _pointers_to(kind: Any) -> Any:
+    pointer = numba.types.CPointer(kind)
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(pointer))
 
     return pointer(numba.int64), generate
+
+
+@intrinsic
+def floats_at(typing_context: Any, address: Any) -> Any:
+    return _pointers_to(numba.float32)
+
+
+@intrinsic
+def addresses_at(typing_context: Any, address: Any) -> Any:
+    return _pointers_to(numba.int64)

@@ -4,22 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from components.backends.arguments import layout
-from components.backends.cpu import copies
-from components.backends.cpu.jit import span
 from components.backends.cpu.products import two_taps
 from components.backends.cpu.products.blas import Gemm, check_product
 from components.backends.cpu.products.general import Product, new_scratch
 from components.backends.cpu.products.packing import Alternate
-from components.backends.cpu.products.processor import HAS_VECTORS, Unit
+from components.backends.cpu.products.processor import HAS_VECTORS, WIDTH, Unit
 from components.backends.cpu.products.tiles import ROWS
 from components.backends.cpu.team import Part, Team
 from components.backends.reference import Backend
 from components.matrix.arrays import Array
 
-_SHARED_ROWS = 48  # whole strips
-_WIDE = 128  # columns, beyond which the right operand had better be the one that streams by
-_MAX_TURNED = 1 << 20  # values of a result that is made transposed
+_SHARED_ROWS = 96  # whole strips of every kind, so that any number of threads gives one result
 _MIN_PAIRED_WORK = 2e7  # multiplications that repay the short method's further passes
 
 
@@ -28,9 +23,9 @@ class Products(Backend):
         super().__init__()
         self.team, self.unit = Team(threads), unit
         self.precision, self.splices = ("fp32", False) if unit is Unit.FLOATS else ("bf16", True)
+        self.rank_multiple = WIDTH if unit is Unit.FLOATS else self.rank_multiple
         self._pairs_taps = HAS_VECTORS and unit is Unit.FLOATS
         self._scratches: list[np.ndarray] = []  # one for each part of an operation
-        self._turned = self.empty((_MAX_TURNED,))
 
     def _scratch(self, part: int) -> np.ndarray:
         self._scratches += [new_scratch() for _ in range(part + 1 - len(self._scratches))]
@@ -55,17 +50,6 @@ class Products(Backend):
             if row is not None:
                 self.set_rows(c, row.T)
             return self.emit(Gemm(c, a, b, alpha, beta))
-        if (
-            layout(a)[0]
-            and max(len(c), _WIDE) < c.shape[1] < 2 * len(b)
-            and c.size <= _MAX_TURNED
-            and row is None
-        ):
-            turned = self._turned[: c.size].reshape(c.shape[::-1])
-            self._multiply(
-                turned, b.T, a.T, unit, alpha, alternates=alternates and (alternates[1], alternates[0])
-            )
-            return self.emit(copies.add_transposed, *span(c), turned, float(beta))
         shares = enumerate(self.team.share_out(len(c), _SHARED_ROWS, c.size * len(b)))
         self.emit_parts(
             [
@@ -78,6 +62,11 @@ class Products(Backend):
         self, c: Array, a: Array, b: Array, alpha: float = 1.0, beta: float = 0.0, precise: bool = False
     ) -> None:
         self._multiply(c, a, b, Unit.FLOATS if precise else self.unit, alpha, beta)
+
+    def grams(self, pairs: Sequence[tuple[Array, Array]]) -> None:
+        """bf16 rounds H, as a GPU does when it stores it."""
+        for gram, h in pairs:
+            self.gemm(gram, h.T, h)
 
     def affine(self, c: Array, a: Array, b: Array, column: Array) -> None:
         self._multiply(c, a, b, self.unit, beta=1.0, row=self._as_row(column))

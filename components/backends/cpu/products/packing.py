@@ -11,13 +11,13 @@ import numpy as np
 
 from components.backends.arguments import layout
 from components.backends.cpu.jit import ceil_div, f32, kernel
+from components.backends.cpu.products.fetching import list_lines
 from components.backends.cpu.products.moves import (
     SQUARE,
     add_floats,
     copy_floats,
     pair_lines,
     pair_neighbours,
-    prefetch,
     transpose_square,
 )
 from components.backends.cpu.products.processor import WIDTH
@@ -72,7 +72,7 @@ def _along(target: int, operand: Any, block: Block, words: int, pairs: bool) -> 
 
 
 @kernel
-def _across(target: int, down: int, operand: Any, block: Block, words: int, pairs: bool) -> None:
+def pack_lines(target: int, down: int, operand: Any, block: Block, words: int, pairs: bool) -> None:
     """For an operand whose outer index is contiguous: a line of `down` bytes for each word of depth."""
     first, count, step, depth = block
     inner, run, gap, other, sign = operand.inner, operand.run, operand.gap, operand.other, f32(operand.sign)
@@ -114,7 +114,7 @@ def pack_left(target: int, spare: int, operand: Any, block: Block, words: int, p
     line = 4 * WIDTH * ceil_div(count, WIDTH)
     for word in range(0, words, _TURNED_WORDS):
         done, own = (1 + pairs) * word, min(_TURNED_WORDS, words - word)
-        _across(spare, line, operand, (first, count, step + done, depth - done), own, pairs)
+        pack_lines(spare, line, operand, (first, count, step + done, depth - done), own, pairs)
         _transpose(target + 4 * word, LINE, spare, line, own, count)
 
 
@@ -125,7 +125,7 @@ def pack_right(
     """A panel whose lines are `down` bytes."""
     first, count, step, depth = block
     if operand.inner != 4:
-        _across(target, down, operand, block, words, pairs)
+        pack_lines(target, down, operand, block, words, pairs)
         return
     _along(spare, operand, (first, count, step, depth), words, pairs)
     _along(spare + count * LINE, operand, (first, down // 4 - count, step, 0), words, pairs)
@@ -133,17 +133,17 @@ def pack_right(
 
 
 @kernel
-def fetch_lines(operand: Any, block: Block, start: int, stop: int) -> None:
-    """Asks the cache for some of a block's contiguous lines, which are its rows or its steps of depth."""
+def list_block(start: int, end: int, operand: Any, block: Block) -> int:
+    """As `list_lines`, for all of a block."""
     first, count, step, depth = block
-    along = operand.inner == 4
-    for line in range(start, min(stop, count if along else depth)):
-        if along:
-            source, size = operand.address + (first + line) * operand.outer + 4 * step, 4 * depth
-        else:
-            skipped = np.uint32(step + line) // np.uint32(operand.run) * operand.gap
-            source, size = operand.address + 4 * first + (step + line) * operand.inner + skipped, 4 * count
-        for at in range(source & -64, source + size, 64):
-            prefetch((at,))
-            if operand.other:
-                prefetch((at + operand.other,))
+    if operand.inner == 4:
+        for row in range(first, first + count):
+            end = list_lines(start, end, operand.address + row * operand.outer + 4 * step, 4 * depth)
+        return end
+    for line in range(step, step + depth):
+        skipped = np.uint32(line) // np.uint32(operand.run) * operand.gap
+        source = operand.address + 4 * first + line * operand.inner + skipped
+        end = list_lines(start, end, source, 4 * count)
+        if operand.other:
+            end = list_lines(start, end, source + operand.other, 4 * count)
+    return end

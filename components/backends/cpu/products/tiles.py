@@ -6,15 +6,16 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from components.backends.cpu.jit import intrinsic
+from components.backends.cpu.products.fetching import write_turn
 from components.backends.cpu.products.processor import HAS_PAIRS, IS_X86, MAX_VECTORS, WIDTH
 from components.backends.cpu.products.vector_code import BFLOAT, FLOAT, LONG, Code, inline
 
 ROWS = 6  # of a tile; its sums then take three quarters of the registers
 PANEL = WIDTH * MAX_VECTORS  # its most columns
-MAX_WORDS = 256  # of depth at a time, so that the left rows stay in the first cache
+MAX_WORDS = 768  # of depth at a time, so that a tile's left rows stay in the first cache
 LINE = 4 * MAX_WORDS + 64  # bytes between the left rows; the 64 spread them over the cache's sets
 SPARE = 4 * 64  # and between the rows of a tile in scratch
-_UNROLLED = 4
+TURN = 8  # words of depth in a turn of the loop
 
 Sums = dict[tuple[int, int], ir.Value]  # by row and vector
 
@@ -32,7 +33,7 @@ def _dot_pairs(code: Code, left: ir.Value, right: ir.Value, sums: ir.Value) -> i
     return code.shuffle(halves[0], halves[1], list(range(WIDTH)))
 
 
-def _step(code: Code, sums: Sums, vectors: int, left: ir.Value, right: ir.Value, pairs: bool) -> None:
+def _step(code: Code, sums: Sums, vectors: int, left: list, right: ir.Value, pairs: bool) -> None:
     """One word of depth. Without the instruction, a pair is its two halves in turn."""
     builder = code.builder
     for half in (0, 1) if pairs and not HAS_PAIRS else (None,):
@@ -44,7 +45,7 @@ def _step(code: Code, sums: Sums, vectors: int, left: ir.Value, right: ir.Value,
 
         line = [operand(code.load(code.at(right, 4 * WIDTH, vector))) for vector in range(vectors)]
         for row in range(ROWS):
-            factor = operand(code.spread(code.load(code.at(left, LINE, row), FLOAT)))
+            factor = operand(code.spread(code.load(code.at(left[0], left[1], row), FLOAT)))
             for vector in range(vectors):
                 terms = factor, line[vector], builder.load(sums[row, vector])
                 total = _dot_pairs(code, *terms) if pairs and HAS_PAIRS else code.multiply_add(*terms)
@@ -65,44 +66,43 @@ def _finish(code: Code, sums: Sums, c: list, scales: list) -> None:
                     code.store(code.at(code.at(target, target_down, row), 4 * WIDTH, vector), result)
 
 
-def _tile(code: Code, vectors: int, pairs: bool, c: list, operands: list, scales: list) -> None:
-    builder, size, (left, panel, _, words, start) = code.builder, 4 * WIDTH, operands
+def _tile(code: Code, vectors: int, pairs: bool, c: list, operands: list, scales: list, queue: list) -> None:
+    builder, size, (left, down, along, panel, _, words, start) = code.builder, 4 * WIDTH, operands
     cells = [(row, vector) for row in range(ROWS) for vector in range(vectors)]
     sums = {cell: cgutils.alloca_once_value(builder, code.vector(None)) for cell in cells}
     with builder.if_then(builder.icmp_signed("!=", start, LONG(0))):
         for row, vector in cells:
             builder.store(code.load(code.at(start, row * SPARE + vector * size)), sums[row, vector])
-    for row in range(ROWS):
-        for offset in range(0, vectors * size, 64):
-            code.prefetch(code.at(code.at(c[0], c[1], row), offset))
-    unrolled = 1 if pairs and not HAS_PAIRS else _UNROLLED
-    with cgutils.for_range_slice(builder, LONG(0), words, LONG(unrolled)) as (first, _):
-        rows, line = code.at(left, 4, first), code.at(panel, size * vectors, first)
-        for step in range(unrolled):
-            _step(code, sums, vectors, code.at(rows, 4, step), code.at(line, size * vectors, step), pairs)
+    with cgutils.for_range_slice(builder, LONG(0), words, LONG(TURN)) as (first, turn):
+        write_turn(code, queue, turn)
+        with cgutils.for_range(builder, LONG(TURN)) as step:
+            word = builder.add(first, step.index)
+            rows = [code.at(left, along, word), down]
+            _step(code, sums, vectors, rows, code.at(panel, size * vectors, word), pairs)
     _finish(code, sums, c, scales)
 
 
 def _any_width(pairs: bool, *kinds: Any) -> Any:
-    def write(code: Code, c: list, operands: list, scales: list) -> None:
+    def write(code: Code, c: list, operands: list, scales: list, queue: list) -> None:
         for vectors in range(1, MAX_VECTORS + 1):
-            with code.builder.if_then(code.builder.icmp_signed("==", operands[2], LONG(vectors))):
-                _tile(code, vectors, pairs, c, operands, scales)
+            with code.builder.if_then(code.builder.icmp_signed("==", operands[4], LONG(vectors))):
+                _tile(code, vectors, pairs, c, operands, scales, queue)
 
     return inline(WIDTH, list(kinds), write)
 
 
 @intrinsic
-def multiply_floats(typing_context: Any, c: Any, operands: Any, scales: Any) -> Any:
+def multiply_floats(typing_context: Any, c: Any, operands: Any, scales: Any, queue: Any) -> Any:
     """target = alpha (start + left right) + beta addend, for ROWS rows of whole vectors.
 
     c is (target, down, addend, down), and scales is (alpha, beta) in float32. With a beta of 0, no addend is
-    read. `operands` is (left rows, right panel, its vectors across, words of depth, start or 0).
+    read. `operands` is (left, its bytes down and along, right panel, its vectors across, words of depth,
+    start or 0).
     """
-    return _any_width(False, c, operands, scales)
+    return _any_width(False, c, operands, scales, queue)
 
 
 @intrinsic
-def multiply_pairs(typing_context: Any, c: Any, operands: Any, scales: Any) -> Any:
+def multiply_pairs(typing_context: Any, c: Any, operands: Any, scales: Any, queue: Any) -> Any:
     """The same, where each word is two bf16 values."""
-    return _any_width(True, c, operands, scales)
+    return _any_width(True, c, operands, scales, queue)

@@ -12,11 +12,12 @@ import numpy as np
 
 from components.backends.arguments import layout
 from components.backends.cpu.jit import ceil_div, f32, kernel
-from components.backends.cpu.products.general import LEFT, RESIDENT, RIGHT, TURNING, evenly, make_plan
-from components.backends.cpu.products.moves import SQUARE, add_floats, copy_floats, prefetch
+from components.backends.cpu.products.fetching import list_lines, pace
+from components.backends.cpu.products.general import LEFT, LIST, RESIDENT, RIGHT, TURNING, evenly, make_plan
+from components.backends.cpu.products.moves import add_floats, copy_floats
 from components.backends.cpu.products.packing import describe, pack_right
 from components.backends.cpu.products.processor import WIDTH
-from components.backends.cpu.products.tiles import LINE, MAX_WORDS, PANEL, ROWS, SPARE, multiply_floats
+from components.backends.cpu.products.tiles import LINE, MAX_WORDS, PANEL, ROWS, SPARE, TURN, multiply_floats
 
 MIN_ROWS = 192  # that repay the packing of a third matrix
 _MIN_DEPTH = 96  # at a time; less would pass over the result too often
@@ -37,25 +38,27 @@ def _stage(left: int, source: int, apart: int, depth: int) -> None:
 def _pairs(plan: Any, c: tuple, source: int, shape: tuple, beta: np.float32) -> None:
     """ROWS pairs of outputs. c is (target, down, addend, down)."""
     (target, target_down, addend, addend_down), (shift, columns, depth), scratch = c, shape, plan.scratch
-    apart, fetched = shift * plan.a.outer, 0
-    share = ceil_div(2 * ROWS + 1, 3 * ceil_div(columns, plan.panel))
+    apart, entry, end = shift * plan.a.outer, scratch + LIST, scratch + LIST
+    for row in range(2 * ROWS + 1):  # those of the next call
+        end = list_lines(entry, end, source + plan.a.outer + row * apart, 4 * depth)
+    for row in range(2 * ROWS):
+        end = list_lines(entry, end, target + (1 + row * shift) * target_down, 4 * columns)
+    share = pace(entry, end, 3 * ceil_div(columns, plan.panel) * (depth // TURN))
     _stage(scratch + LEFT, source, apart, depth)
     for first in range(0, columns, plan.panel):
         vectors = min(plan.panel, columns - first) // WIDTH
         for part in (2, 0, 1):  # the shared product comes first, and the others start from it
-            for row in range(fetched, min(fetched + share, 2 * ROWS + 1)):  # those of the next call
-                for at in range(0, 4 * depth, 64):
-                    prefetch((source + plan.a.outer + row * apart + at,))
             to = target + part * shift * target_down + 4 * first, 2 * shift * target_down
             plus = addend + part * shift * addend_down + 4 * first, 2 * shift * addend_down
-            shared, fetched = part == 2, fetched + share
+            shared = part == 2
             where = (scratch, SPARE, scratch, SPARE) if shared else (*to, *plus)
             left, right = (
                 scratch + LEFT + part * ROWS * LINE,
                 scratch + RIGHT + 4 * depth * (part * columns + first),
             )
-            operands = left, right, vectors, depth, 0 if shared else scratch
-            multiply_floats(where, operands, (f32(1), f32(0) if shared else beta))
+            operands = left, LINE, 4, right, vectors, depth, 0 if shared else scratch
+            multiply_floats(where, operands, (f32(1), f32(0) if shared else beta), (entry, end, share))
+            entry += share * (depth // TURN)
 
 
 @kernel
@@ -104,7 +107,7 @@ class TwoTaps:
         self._arrays = c, a, taps, addend, scratch  # keeps their memory alive
         self._shift, (inner, columns) = len(a) - len(c), taps[0].shape
         panel = evenly(columns, PANEL, WIDTH)
-        depth = evenly(inner, min(MAX_WORDS, max(RESIDENT // (3 * columns), _MIN_DEPTH)), max(WIDTH, SQUARE))
+        depth = evenly(inner, min(max(RESIDENT // (3 * columns), _MIN_DEPTH), MAX_WORDS // 2), WIDTH)
         block = 2 * self._shift * ROWS, evenly(columns, RESIDENT // (3 * depth), panel), depth
         shared = {"a": describe(a), "whole": (*c.shape, inner), "block": block, "panel": panel, "beta": beta}
         self._plans = np.concatenate(
