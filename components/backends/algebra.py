@@ -5,7 +5,8 @@ Two-dimensional arguments may be views with any distance between rows.
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,23 @@ from components.backends.arguments import Energy, Splicing, TimeMap
 from components.backends.recording import Recorder, recorded
 from components.matrix.arrays import Array
 
+_LOGS_NOTICES = ContextVar("logs_notices", default=True)
+
+
+@contextmanager
+def notices_unlogged() -> Iterator[None]:
+    """For a caller that passes a backend's notices on by itself."""
+    token = _LOGS_NOTICES.set(False)
+    try:
+        yield
+    finally:
+        _LOGS_NOTICES.reset(token)
+
 
 class Algebra(Recorder):
     precision = "fp32"  # of the matrix products
     rank_multiple = 8  # natural gradient's H is as wide as tensor cores or vector registers want it
+    is_cold = False  # whether it found its kernels still to be compiled on this machine
     splices = False  # whether copying a layer's narrow side costs less than a product for each tap
 
     def __init__(self, xp: Any = np, dtype: Any = np.float32) -> None:
@@ -28,12 +42,9 @@ class Algebra(Recorder):
         self.notices: list[str] = []  # what the user must hear, such as a fall back to a slower tier
 
     def warn(self, notice: str) -> None:
-        logging.getLogger(__name__).warning("WARNING: %s", notice)
+        if _LOGS_NOTICES.get():
+            logging.getLogger(__name__).warning("WARNING: %s", notice)
         self.notices.append(notice)
-
-    def is_cold(self) -> bool:
-        """Whether its kernels are still to be compiled on this machine."""
-        return False
 
     # Memory. These act at once, and are never recorded.
 

@@ -1,6 +1,6 @@
 """The check at start-up, which picks the fastest bf16 instructions that are right on this processor."""
 
-from components.backends.cpu import CpuBackend
+from components.backends.cpu import CpuBackend, cache
 from components.backends.cpu.products.processor import Unit, bf16_units
 from components.checks import operations
 from components.checks.agreement import compare
@@ -10,6 +10,7 @@ _SHAPES = [(7, 5, 37), (70, 531, 132)]  # the second takes several tiles and blo
 
 def choose_unit(precision: str, threads: int) -> CpuBackend:
     units, faults = bf16_units() if precision in ("bf16", "auto") else [], []
+    is_cold = cache.is_cold()  # before the check compiles anything
     for unit in units:
         if (agreement := compare(operations.gemm, ops := CpuBackend(threads, unit), _SHAPES, "bf16")).holds:
             break
@@ -20,4 +21,5 @@ def choose_unit(precision: str, threads: int) -> CpuBackend:
         faults.append("this processor has none of AVX512-BF16, AMX and Arm's BF16")
     for fault in faults:
         ops.warn(f"{fault}; falling back to {'float32' if ops.unit is Unit.FLOATS else ops.name}")
+    ops.is_cold = is_cold
     return ops

@@ -115,7 +115,7 @@ def _build(
     """Returns the manifest. The caller holds the lock."""
     folder.delete(MANIFEST)
     digest = hashlib.sha256(denominator + repr((cutter.widths, cutter.table.stride)).encode())
-    locations, chunks, rejected, done = [], [], [], 0
+    locations, chunks, rejected, done = [], [], [], set()
     salt = hashlib.sha256(normalization.data).digest()
     with make_shards(folder, cutter, normalization.fst, salt, runner) as receipts:
         for _, receipt in receipts:
@@ -123,7 +123,8 @@ def _build(
             locations.append(np.array(receipt["locations"], np.int64).reshape(-1, 4))
             chunks.append(np.array(receipt["chunks"], np.int32).reshape(-1, 3))
             rejected += receipt["rejected"]
-            meter(done := done + len(np.unique(chunks[-1][:, UTTERANCE])))
+            done.update(chunks[-1][:, UTTERANCE].tolist())  # an utterance may lie in two shards
+            meter(len(done))
     table, notes = np.concatenate(chunks), cutter.notes
     if not len(table):
         raise InputError(

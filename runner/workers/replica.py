@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from components.backends.algebra import notices_unlogged
 from components.checks.startup import open_backend
 from components.graph.network import Network
 from components.graph.weights import Weights
@@ -64,8 +65,9 @@ class Replica:
     def __init__(self, spec: ReplicaSpec) -> None:
         self.spec, self.network = spec, spec.network
         threadpool_limits(spec.threads)
-        self.ops = open_backend(spec.device, spec.precision, spec.network, spec.threads)
-        self._unheard = [Notice(_COMPILING)] * self.ops.is_cold()
+        with notices_unlogged():
+            self.ops = open_backend(spec.device, spec.precision, spec.network, spec.threads)
+        self._unheard = [Notice(_COMPILING)] * self.ops.is_cold
         self.objective = spec.datasets["train"].chunks.objective()
         self._context = self.network.context(self.objective.outputs)
         self._keep_output = KeepOutput()

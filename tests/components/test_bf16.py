@@ -16,6 +16,7 @@ from components.backends.reference import Backend
 from components.checks import units
 from components.checks.startup import open_backend
 from components.checks.step import steady_weights
+from runner.events import Notice
 from tests.components import support
 from tests.training import interrupt, model_digest, train
 
@@ -71,6 +72,14 @@ def test_a_resume_is_byte_identical(monkeypatch, tiny, tmp_path):
     train(tiny, interrupt(tiny, tmp_path / "resumed", precision="auto"), precision="auto")
     assert "bf16" in record["facts"]["backend"]
     assert model_digest(tmp_path / "whole") == model_digest(tmp_path / "resumed")
+
+
+def test_training_says_once_that_it_falls_back(monkeypatch, tiny, tmp_path, caplog):
+    offer(monkeypatch)
+    events = []
+    train(tiny, tmp_path / "run", events.append, precision="bf16")
+    said = caplog.text + "".join(event.text for event in events if isinstance(event, Notice))
+    assert said.count("falling back to float32") == 1
 
 
 def run_script(script, **environment):

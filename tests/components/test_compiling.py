@@ -5,8 +5,13 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import components
+from components.backends.cpu import cache
+from components.backends.cpu.products.processor import Unit
+from components.checks import units
+from components.checks.startup import open_backend
 
 SCRIPT = """
 import sys
@@ -43,3 +48,10 @@ def test_one_process_compiles_and_the_others_wait_for_it(tmp_path):
     with (tmp_path / "components/backends/cpu/jit.py").open("a") as inlined:
         inlined.write("# another release\n")
     assert start_together(1, tmp_path) == ([True], 1)
+
+
+def test_a_backend_knows_that_it_was_cold_though_its_check_compiles(monkeypatch, tmp_path):
+    monkeypatch.setattr(cache, "_STAMP", stamp := tmp_path / "stamp")
+    monkeypatch.setattr(units, "bf16_units", lambda: [Unit.PAIRS])
+    monkeypatch.setattr(units, "compare", lambda *_: stamp.touch() or SimpleNamespace(holds=True))
+    assert [open_backend("cpu", "bf16").is_cold for _ in range(2)] == [True, False]

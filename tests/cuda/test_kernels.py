@@ -93,7 +93,7 @@ def test_no_operation_is_left_to_array_code():
     }
     inherited = {name for name in public if getattr(CudaBackend, name) is getattr(Backend, name)}
     # `precondition` sets the gains itself, and the last four are made of other operations.
-    assert inherited - {"warn", "is_cold"} == {
+    assert inherited - {"warn"} == {
         "to_device",
         "zeros",
         "uniform",

@@ -14,7 +14,7 @@ from components.backends.arguments import (
     Workspace,
 )
 from components.backends.chain_arguments import ChainProblem
-from components.backends.cpu import activations, cache, copies, normalize, update
+from components.backends.cpu import activations, copies, normalize, update
 from components.backends.cpu.chain.forward_backward import record_chain
 from components.backends.cpu.jit import span
 from components.backends.cpu.products.processor import Unit
@@ -45,9 +45,6 @@ class CpuBackend(Sweeps):
     @property
     def name(self) -> str:  # type: ignore[override]
         return "cpu" if self.unit is Unit.FLOATS else f"cpu-bf16-{self.unit.name.lower()}"
-
-    def is_cold(self) -> bool:
-        return cache.is_cold()
 
     def fill(self, target: Array, value: float) -> None:
         self.emit(target.fill, value)

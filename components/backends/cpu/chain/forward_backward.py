@@ -19,11 +19,15 @@ _ABSENT = np.zeros((0, 0, 0), np.float32)
 def _layout(graph: Denominator) -> tuple[Array, ...]:
     """The arcs in bundles that share a target and a pdf, which are then looked up once for the bundle.
 
-    A row of bundles is: the end of its arcs, its target, its pdf.
+    A row of bundles is: the end of its arcs, its target, its pdf. Bundles of one size lie together, so that
+    the processor foresees where each ends.
     """
-    order = np.lexsort((graph.sources, graph.pdfs, graph.targets))
+    _, owners, sizes = np.unique(
+        graph.targets.astype(np.int64) * graph.pdf_count + graph.pdfs, return_inverse=True, return_counts=True
+    )
+    order = np.lexsort((graph.sources, owners, sizes[owners]))
     targets, pdfs = graph.targets[order], graph.pdfs[order]
-    last = np.flatnonzero(np.append((np.diff(targets) != 0) | (np.diff(pdfs) != 0), True))
+    last = np.flatnonzero(np.append(np.diff(owners[order]) != 0, True))
     bundles = np.stack([last + 1, targets[last], pdfs[last]], axis=1).astype(np.uint32)
     initial, probabilities = graph.initial.astype(np.float32), graph.probabilities[order].astype(np.float32)
     return initial, bundles, graph.sources[order].astype(np.uint32), probabilities
