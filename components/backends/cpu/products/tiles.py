@@ -66,7 +66,8 @@ def _finish(code: Code, sums: Sums, c: list, scales: list) -> None:
                     code.store(code.at(code.at(target, target_down, row), 4 * WIDTH, vector), result)
 
 
-def _tile(code: Code, vectors: int, pairs: bool, c: list, operands: list, scales: list, queue: list) -> None:
+def _tile(code: Code, vectors: int, pairs: bool, unrolled: int, *arguments: list) -> None:
+    c, operands, scales, queue = arguments
     builder, size, (left, down, along, panel, _, words, start) = code.builder, 4 * WIDTH, operands
     cells = [(row, vector) for row in range(ROWS) for vector in range(vectors)]
     sums = {cell: cgutils.alloca_once_value(builder, code.vector(None)) for cell in cells}
@@ -75,18 +76,19 @@ def _tile(code: Code, vectors: int, pairs: bool, c: list, operands: list, scales
             builder.store(code.load(code.at(start, row * SPARE + vector * size)), sums[row, vector])
     with cgutils.for_range_slice(builder, LONG(0), words, LONG(TURN)) as (first, turn):
         write_turn(code, queue, turn)
-        with cgutils.for_range(builder, LONG(TURN)) as step:
-            word = builder.add(first, step.index)
-            rows = [code.at(left, along, word), down]
-            _step(code, sums, vectors, rows, code.at(panel, size * vectors, word), pairs)
+        with cgutils.for_range_slice(builder, LONG(0), LONG(TURN), LONG(unrolled)) as (offset, _):
+            for step in range(unrolled):
+                word = code.at(builder.add(first, offset), step)
+                rows = [code.at(left, along, word), down]
+                _step(code, sums, vectors, rows, code.at(panel, size * vectors, word), pairs)
     _finish(code, sums, c, scales)
 
 
-def _any_width(pairs: bool, *kinds: Any) -> Any:
+def _any_width(pairs: bool, unrolled: int, *kinds: Any) -> Any:
     def write(code: Code, c: list, operands: list, scales: list, queue: list) -> None:
         for vectors in range(1, MAX_VECTORS + 1):
             with code.builder.if_then(code.builder.icmp_signed("==", operands[4], LONG(vectors))):
-                _tile(code, vectors, pairs, c, operands, scales, queue)
+                _tile(code, vectors, pairs, unrolled, c, operands, scales, queue)
 
     return inline(WIDTH, list(kinds), write)
 
@@ -99,10 +101,16 @@ def multiply_floats(typing_context: Any, c: Any, operands: Any, scales: Any, que
     read. `operands` is (left, its bytes down and along, right panel, its vectors across, words of depth,
     start or 0).
     """
-    return _any_width(False, c, operands, scales, queue)
+    return _any_width(False, 1, c, operands, scales, queue)
+
+
+@intrinsic
+def multiply_staged(typing_context: Any, c: Any, operands: Any, scales: Any, queue: Any) -> Any:
+    """The same, where the left's distances are constants. Only then does unrolling pay, and only on AVX2."""
+    return _any_width(False, TURN if WIDTH == 8 else 1, c, operands, scales, queue)
 
 
 @intrinsic
 def multiply_pairs(typing_context: Any, c: Any, operands: Any, scales: Any, queue: Any) -> Any:
-    """The same, where each word is two bf16 values."""
-    return _any_width(True, c, operands, scales, queue)
+    """As `multiply_floats`, where each word is two bf16 values."""
+    return _any_width(True, 1, c, operands, scales, queue)

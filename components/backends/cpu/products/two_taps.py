@@ -17,7 +17,7 @@ from components.backends.cpu.products.general import LEFT, LIST, RESIDENT, RIGHT
 from components.backends.cpu.products.moves import add_floats, copy_floats
 from components.backends.cpu.products.packing import describe, pack_right
 from components.backends.cpu.products.processor import WIDTH
-from components.backends.cpu.products.tiles import LINE, MAX_WORDS, PANEL, ROWS, SPARE, TURN, multiply_floats
+from components.backends.cpu.products.tiles import LINE, MAX_WORDS, PANEL, ROWS, SPARE, TURN, multiply_staged
 
 MIN_ROWS = 192  # that repay the packing of a third matrix
 _MIN_DEPTH = 96  # at a time; less would pass over the result too often
@@ -57,7 +57,7 @@ def _pairs(plan: Any, c: tuple, source: int, shape: tuple, beta: np.float32) -> 
                 scratch + RIGHT + 4 * depth * (part * columns + first),
             )
             operands = left, LINE, 4, right, vectors, depth, 0 if shared else scratch
-            multiply_floats(where, operands, (f32(1), f32(0) if shared else beta), (entry, end, share))
+            multiply_staged(where, operands, (f32(1), f32(0) if shared else beta), (entry, end, share))
             entry += share * (depth // TURN)
 
 
