@@ -29,6 +29,12 @@ def test_the_caller_does_not_wait_for_a_helper_that_never_begins():
     assert done == [threading.get_ident()] * 2
 
 
+def test_an_idle_team_goes_to_sleep():
+    team = Team(2)
+    team.run([threading.Barrier(2, timeout=60).wait] * 2)
+    assert team._helpers.submit(lambda: "free").result(timeout=60) == "free"  # noqa: SLF001
+
+
 def test_an_error_in_a_helper_reaches_the_caller():
     meeting, caller = threading.Barrier(2, timeout=60), threading.get_ident()
     with pytest.raises(ZeroDivisionError):

@@ -1,6 +1,6 @@
 """Threads that share out the parts of one operation.
 
-None spins, and the caller takes any part that no helper has begun, so a busy machine costs little.
+The caller takes any part that no helper has begun, so a busy machine costs little.
 """
 
 import itertools
@@ -10,6 +10,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import numpy as np
+
+from components.backends.cpu.patience import Patience
 from components.rounding import ceil_div
 
 Part = Callable[[], object]
@@ -25,9 +28,17 @@ def _drain(parts: deque[Part]) -> None:
             part()
 
 
+def _help(parts: deque[Part], done: np.ndarray) -> None:
+    try:
+        _drain(parts)
+    finally:
+        done[0] = 1
+
+
 class Team:
     def __init__(self, threads: int) -> None:
         self.threads, self._helpers = threads, ThreadPoolExecutor(max(threads - 1, 1), "descant")
+        self._patience, self._operation = Patience(), np.zeros(1, np.int64)
 
     def share_out(self, count: int, unit: int, multiplications: float) -> list[slice]:
         """`count` rows in as many parts as repay their threads, each a multiple of `unit` but the last."""
@@ -37,11 +48,15 @@ class Team:
         return list(itertools.starmap(slice, itertools.pairwise(edges)))
 
     def run(self, parts: Sequence[Part]) -> None:
-        waiting = deque(parts)
-        helpers = [self._helpers.submit(_drain, waiting) for _ in range(min(self.threads, len(parts)) - 1)]
+        waiting, flags = deque(parts), np.zeros((min(self.threads, len(parts)) - 1, 1), np.int64)
+        helpers = [self._helpers.submit(_help, waiting, done) for done in flags]
+        for _ in helpers:  # each then stays awake for the next operation
+            self._helpers.submit(self._patience.watch, self._operation, int(self._operation[0]) + 1)
+        self._operation[0] += 1
         try:
             _drain(waiting)
         finally:
-            for helper in helpers:
+            for helper, done in zip(helpers, flags, strict=True):
                 if not helper.cancel():
+                    self._patience.watch(done, 0)
                     helper.result()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from components.backends.arguments import layout
 from components.backends.cpu.products import two_taps
 from components.backends.cpu.products.blas import Gemm, check_product
 from components.backends.cpu.products.general import Product, new_scratch
@@ -14,7 +15,7 @@ from components.backends.cpu.team import Part, Team
 from components.backends.reference import Backend
 from components.matrix.arrays import Array
 
-_SHARED_ROWS = 96  # whole strips of every kind, so that any number of threads gives one result
+_SHARE = 96  # rows or columns: whole tiles of every kind, so that any number of threads gives one result
 _MIN_PAIRED_WORK = 2e7  # multiplications that repay the short method's further passes
 
 
@@ -50,11 +51,15 @@ class Products(Backend):
             if row is not None:
                 self.set_rows(c, row.T)
             return self.emit(Gemm(c, a, b, alpha, beta))
-        shares = enumerate(self.team.share_out(len(c), _SHARED_ROWS, c.size * len(b)))
+        by_columns, work = int(layout(a)[0] and c.shape[1] > len(c) and row is None), c.size * len(b)
+        shares = [
+            (c[:, own], a, b[:, own]) if by_columns else (c[own], a[own], b)
+            for own in self.team.share_out(c.shape[by_columns], _SHARE, work)
+        ]
         self.emit_parts(
             [
-                Product(c[own], a[own], b, self._scratch(n), alpha, beta, row, unit, alternates)
-                for n, own in shares
+                Product(*operands, self._scratch(n), alpha, beta, row, unit, alternates)
+                for n, operands in enumerate(shares)
             ]
         )
 
