@@ -99,10 +99,11 @@ def test_amx_code_on_an_emulator(tmp_path):
     )
     script = f"""
 import ctypes, tests.conftest
-from tests.components.test_cpu_products import Unit, test_products, test_threads_share_a_product
+from tests.components import test_cpu_products as products
 (emulator := ctypes.CDLL({str(library)!r})).install()
-test_products(Unit.AMX)
-test_threads_share_a_product(Unit.AMX, True)
+products.test_products(products.Unit.AMX)
+products.test_a_product_with_no_scale(products.Unit.AMX, 1.0)
+products.test_threads_share_a_product(products.Unit.AMX, True)
 print(ctypes.c_long.in_dll(emulator, "products").value)
 """
     assert int(run_script(script)) > 10_000

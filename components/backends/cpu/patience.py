@@ -5,6 +5,7 @@ busy one. Two threads then give little more than one.
 """
 
 import time
+from typing import Any
 
 import numba
 import numpy as np
@@ -17,7 +18,7 @@ _RESTRAINT = 30  # it then sleeps as usual, for so many times what it lost
 _CLOCK = time.CLOCK_MONOTONIC
 
 _yield = numba.types.ExternalFunction("sched_yield", numba.int32())
-_read_clock = numba.types.ExternalFunction("clock_gettime", numba.int32(numba.int32, numba.uintp))
+_read_clock: Any = numba.types.ExternalFunction("clock_gettime", numba.int32(numba.int32, numba.uintp))
 
 
 @kernel
