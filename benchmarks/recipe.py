@@ -44,6 +44,7 @@ def start(command: str, log: Path) -> subprocess.Popen:
         return subprocess.Popen(
             ["bash", "-e", "-o", "pipefail", "-c", command],
             cwd=corpus("mboshi"),
+            stdout=stream,
             stderr=stream,
             env={**os.environ, **ONE_THREAD},
             preexec_fn=pin,
