@@ -128,7 +128,7 @@ def test_fine_tuning_that_ends_worse_than_it_began_exits_1(tiny, tmp_path, desca
     train(tiny, tmp_path / "base", epochs=4, frames_per_round=4000)
     unjudged = {"valid": None, "valid_targets": None} if judge == "training" else {}
     tuning = {"network": None, "init": tmp_path / "base", "epochs": 0.3, "out": tmp_path / "run", **unjudged}
-    done = descant_inline("train", *flags(tiny, **tuning, initial_lr=1, final_lr=1, max_change=0.7), status=1)
+    done = descant_inline("train", *flags(tiny, **tuning, initial_lr=1, final_lr=1, max_change=1.2), status=1)
     assert (
         f"ends worse than it began: on {judge} data" in done.stderr
         and not (tmp_path / "run/final.raw").exists()
