@@ -27,10 +27,10 @@ from benchmarks.contenders import WARM_UP, KaldiTrainer, pin, processor, shell, 
 from components.backends.chain_arguments import Coefficients
 from components.checks.startup import PRECISIONS, open_backend
 from components.formats.files import network_from_text, save_model
-from components.formats.fst import Fst, fst_bytes
 from components.formats.nnet3 import Model
 from components.formats.supervision import read_example
 from components.graph.network import Network
+from components.hmm.fst import Fst, fst_bytes
 from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.objectives.chain.objective import Chain
 from components.planner.execution import Executor

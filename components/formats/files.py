@@ -15,8 +15,8 @@ from components.formats.nnet1 import export as nnet1_export
 from components.formats.nnet1 import model as nnet1
 from components.formats.nnet1 import prototype as nnet1_prototype
 from components.formats.nnet3 import Model, read_model, write_model
-from components.formats.transition_model import TransitionModel
 from components.graph.network import Network
+from components.hmm.transition_model import TransitionModel
 from components.layers.base.options import numbered_lines
 from components.layers.nonlinear import Nonlinear, Softmax, TrainedSoftmax
 from storage.errors import InputError, blame, require

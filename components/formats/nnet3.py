@@ -6,8 +6,8 @@ import numpy as np
 
 from components.formats import stock_form
 from components.formats.config import format_node, parse_node
-from components.formats.transition_model import TransitionModel
 from components.graph.network import MAX_NODES, Network, Node
+from components.hmm.transition_model import TransitionModel
 from components.layers.base.component import TYPES, Budget, Component
 from components.layers.base.fields import VECTOR
 from components.layers.base.options import Options

@@ -7,8 +7,8 @@ from typing import Self
 
 from components.formats.files import load_transition_model
 from components.formats.model_folder import ModelFolder
-from components.formats.transition_model import TransitionModel
-from components.formats.tree import are_same_tree
+from components.hmm.transition_model import TransitionModel
+from components.hmm.tree import are_same_tree
 from storage.errors import InputError
 from storage.io.folder import Folder
 from storage.kaldi.specifiers import existing_folder

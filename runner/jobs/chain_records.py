@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from components.backends.chain_arguments import PDF
-from components.formats.fst import Fst
+from components.hmm.fst import Fst
 from components.objectives.chain.normalization import Normalizer
 from components.objectives.chain.numerator import Trellis
 from runner.jobs.chain_cuts import PendingChunk

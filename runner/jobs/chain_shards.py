@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from components.formats.fst import Fst
+from components.hmm.fst import Fst
 from runner.cluster.tasks import TaskRunner, map_tasks
 from runner.jobs.chain_cuts import Cutter, PendingChunk, fingerprint
 from runner.jobs.chain_records import make_records

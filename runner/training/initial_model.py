@@ -10,8 +10,8 @@ from components.backends.reference import Backend
 from components.formats import config, files, xconfig
 from components.formats.model_folder import ModelFolder
 from components.formats.nnet3 import Model
-from components.formats.transition_model import TransitionModel
 from components.graph.network import Network
+from components.hmm.transition_model import TransitionModel
 from components.layers.base.options import numbered_lines
 from components.planner.minibatch import Minibatch
 from components.training.lda import build_network

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from components.formats.fst import fst_bytes, load_fst, read_fst
 from components.formats.supervision import read_supervision
+from components.hmm.fst import fst_bytes, load_fst, read_fst
 from components.objectives.chain.denominator import denominator_from_fst
 from components.objectives.chain.numerator import Trellis
 from storage.errors import InputError

@@ -18,7 +18,7 @@ from components.formats.files import (
 )
 from components.formats.nnet3 import Model
 from components.formats.onnx.export import export_network
-from components.formats.transition_model import State, Topology, TransitionModel
+from components.hmm.transition_model import State, Topology, TransitionModel
 from storage.errors import InputError
 from storage.kaldi.tables import read_ints, read_table
 from tests.components import support

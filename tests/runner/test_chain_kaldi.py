@@ -8,9 +8,9 @@ from components.backends.chain_reference import numerator_pass
 from components.backends.cpu import CpuBackend
 from components.backends.reference import Backend
 from components.formats.files import load_model, network_from_text, save_model
-from components.formats.fst import load_fst
 from components.formats.nnet3 import Model
 from components.formats.supervision import read_example, read_supervision
+from components.hmm.fst import load_fst
 from components.objectives.chain.normalization import Normalizer
 from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.objectives.chain.objective import Chain

@@ -14,7 +14,7 @@ import pytest
 from components.formats.files import load_model, network_from_text, parse_model, save_model
 from components.formats.model_folder import ModelFolder
 from components.formats.nnet3 import Model
-from components.formats.tree import are_same_tree
+from components.hmm.tree import are_same_tree
 from runner import AcousticModel
 from runner.events import Working
 from runner.jobs.compress import compress

@@ -3,7 +3,7 @@
 import numpy as np
 
 from components.backends.chain_arguments import Denominator
-from components.formats.fst import Fst
+from components.hmm.fst import Fst
 from storage.errors import require
 
 _MIXING_STEPS = 100

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from components.formats.fst import Fst, fst_bytes, load_fst
 from components.formats.supervision import Supervision
+from components.hmm.fst import Fst, fst_bytes, load_fst
 from components.objectives.chain.numerator import Trellis
 from storage.errors import name_full_disk
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from components.backends.chain_arguments import FRAME, PDF, SOURCE, TARGET, Numerators
-from components.formats.fst import Fst
 from components.formats.supervision import Supervision
+from components.hmm.fst import Fst
 from storage.errors import require
 
 

@@ -1,0 +1,1 @@
+"""What happens to features before a network sees them."""

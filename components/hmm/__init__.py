@@ -1,0 +1,1 @@
+"""Phones, trees, lattices and graphs: all that lies between transcripts and pdfs."""
