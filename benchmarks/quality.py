@@ -4,6 +4,7 @@
     python -m benchmarks.quality an4 RUNS --workers 8 --averaging block-momentum plain
     python -m benchmarks.quality fsdd RUNS --workers 2 -- --no-natural-gradient
     python -m benchmarks.quality mboshi RUNS --workers 1 4 16
+    python -m benchmarks.quality an4 RUNS --workers 1 --line
     python -m benchmarks.quality fine-tuning RUNS
 
 It needs Kaldi on PATH, and DESCANT_CORPORA. Runs that are finished in the folder RUNS are only scored.
@@ -19,19 +20,20 @@ import sys
 from pathlib import Path
 
 from benchmarks.contenders import shell
+from benchmarks.lines import training_line
 from components.rounding import ceil_div
 from runner.training.run_folder import read_metrics
 from storage.io.locations import open_folder
 
-DESCANT = f"{shlex.quote(sys.executable)} -m experiments train --no-tracking --threads 1"
+DESCANT = f"{shlex.quote(sys.executable)} -m experiments"
+QUIET = "--no-tracking --threads 1"
 INPUTS = {
     "fsdd": "--network nnet/network.xconfig --train train --train-targets train/pdf.ark"
     " --valid dev --valid-targets dev/pdf.ark --transition-model gmm/final.mdl",
     "an4": "--objective chain --chain-dir chain --network chain/network.xconfig --cmvn none"
     " --train train --train-targets train/supervision.ark.gz"
     " --valid dev --valid-targets dev/supervision.ark.gz",
-    "mboshi": "--objective chain --chain-dir {made} --network network.xconfig --cmvn none --epochs 2"
-    " --train train --train-targets {made}/supervision.ark.gz",
+    "mboshi": "--tree-dir tree --lat-dir lats --network network.xconfig --cmvn none --epochs 2 --train train",
 }
 CHAIN_DECODING = "--acoustic-scale=1.0 --frame-subsampling-factor=3 --frames-per-chunk=140"
 Scores = dict[str, float]
@@ -94,22 +96,6 @@ def score_mboshi(model: Path) -> Scores:
     return {"dev WER": word_errors("mboshi", model, "dev", "scp:dev/feats.scp", flags)}
 
 
-def prepare_mboshi(made: Path) -> None:
-    """As docs/migrating.md has it."""
-    shell(
-        f"mkdir -p {made} && cp -f tree/tree tree/phones.txt {made}"
-        f" && copy-transition-model tree/final.mdl {made}/0.trans_mdl"
-        " && gunzip -c tree/ali.*.gz | ali-to-phones tree/final.mdl ark:- ark:-"
-        f" | chain-est-phone-lm --num-extra-lm-states=2000 ark:- {made}/phone_lm.fst"
-        f" && chain-make-den-fst {made}/{{tree,0.trans_mdl,phone_lm.fst,den.fst,normalization.fst}}"
-        " && gunzip -c lats/lat.*.gz | lattice-align-phones --replace-output-symbols=true lats/final.mdl"
-        " ark:- ark:- | chain-get-supervision --lattice-input=true --frame-subsampling-factor=3"
-        f" --left-tolerance=5 --right-tolerance=5 {made}/{{tree,0.trans_mdl}} ark:- ark:-"
-        f" | gzip > {made}/partial && mv {made}/partial {made}/supervision.ark.gz",
-        corpus("mboshi"),
-    )
-
-
 def in_sequence(out: Path) -> Scores:
     """The sum over the rounds of the longest job."""
     rounds = read_metrics(open_folder(out))
@@ -130,7 +116,12 @@ def show(label: str, runs: list[Scores]) -> None:
 
 
 def train(name: str, flags: str, out: Path) -> Path:
-    shell(f"{DESCANT} {flags} --out {out}", corpus(name))
+    shell(f"{DESCANT} train {QUIET} {flags} --out {out}", corpus(name))
+    return out / "final.mdl"
+
+
+def train_by_line(name: str, flags: str, out: Path) -> Path:
+    shell(f"{DESCANT} kaldi {training_line(corpus(name), out)} {QUIET} {flags}", corpus(name))
     return out / "final.mdl"
 
 
@@ -142,15 +133,17 @@ def from_scratch(options: argparse.Namespace) -> None:
         "mboshi": (score_mboshi, "kaldi.mdl"),
     }[name]
     show("Kaldi's model", [score(Path(kaldi))])
-    inputs = INPUTS[name].format(made=(made := options.runs / "mboshi-chain"))
-    if name == "mboshi" and not (made / "supervision.ark.gz").exists():
-        prepare_mboshi(made)
+    run = (
+        train_by_line
+        if options.line
+        else lambda name, flags, out: train(name, f"{INPUTS[name]} {flags}", out)
+    )
     for workers in options.workers:
         for averaging in options.averaging[: 1 if workers == 1 else None]:  # one worker averages nothing
             flags = shlex.join(["--workers", str(workers), "--averaging", averaging, *options.flags])
-            label = "_".join([name, *re.findall(r"\w[\w.-]*", flags)])
+            label = "_".join([name, *["line"] * options.line, *re.findall(r"\w[\w.-]*", flags)])
             models = (
-                train(name, f"{inputs} {flags} --seed {seed}", options.runs / f"{label}_{seed}")
+                run(name, f"{flags} --seed {seed}", options.runs / f"{label}_{seed}")
                 for seed in range(options.seeds)
             )
             show(flags, [score(model) | in_sequence(model.parent) for model in models])
@@ -183,6 +176,9 @@ def main() -> None:
     parser.add_argument("runs", type=lambda text: Path(text).resolve())
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 2, 4, 8])
     parser.add_argument("--averaging", nargs="+", default=["block-momentum"])
+    parser.add_argument(
+        "--line", action="store_true", help="by descant kaldi, on the line that made Kaldi's model"
+    )
     parser.add_argument("--seeds", type=int, default=3)
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     options = parser.parse_args(sys.argv[1:split], argparse.Namespace(flags=sys.argv[split + 1 :]))

@@ -8,6 +8,7 @@ import numpy as np
 
 FIRST_WORKERS = 2
 MAX_MEMORY = 16  # the most rounds that block momentum remembers; the rate makes up for more workers
+_BACKSTITCH_RAMP = 15  # iterations
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,10 @@ class DropoutSchedule:
     proportions: tuple[float, ...]
 
     @classmethod
-    def parse(cls, text: str) -> Self:
+    def parse(cls, text: str | None) -> Self | None:
+        """None leaves each component the proportion that it has."""
+        if text is None or text == "none":
+            return None
         points = [part.partition("@") for part in text.removeprefix("*=").split(",")]
         defaults = [0.0, *[0.5] * (len(points) - 2), 1.0]
         try:
@@ -34,6 +38,25 @@ class DropoutSchedule:
 
     def at(self, progress: float) -> float:
         return float(np.interp(progress, self.progress, self.proportions))
+
+
+@dataclass(frozen=True)
+class KaldiIterations:
+    """Those that Kaldi's scripts would run. Their jobs change evenly from one iteration to the next."""
+
+    first_jobs: int
+    last_jobs: int
+
+    def jobs(self, progress: float) -> float:
+        return math.sqrt(self.first_jobs**2 + (self.last_jobs**2 - self.first_jobs**2) * progress)
+
+    def done(self, progress: float, all_jobs: float) -> float:
+        return 2 * all_jobs * progress / (self.first_jobs + self.jobs(progress))
+
+
+def backstitch_share(iterations_done: float) -> float:
+    """A backward step can throw a young model far off."""
+    return min(1, int(iterations_done) / _BACKSTITCH_RAMP)
 
 
 def learning_rate(initial: float, final: float, progress: float, last_round: bool) -> float:

@@ -30,9 +30,16 @@ def _pairs(value: Any) -> Any:
     return dict(str(part).rsplit("=", 1) for part in _split(value))
 
 
+def _holdout(value: Any) -> Any:
+    if not re.fullmatch(r"auto|[0-9]{1,9}", str(value)):
+        raise ValueError("expected a number of utterances, or auto")
+    return value
+
+
 Widths = Annotated[
     tuple[Annotated[int, Field(gt=0, le=10_000)], ...], BeforeValidator(_split), Field(min_length=1)
 ]
+Holdout = Annotated[int | Literal["auto"], BeforeValidator(_holdout)]
 Patterns = Annotated[tuple[str, ...], BeforeValidator(_split)]
 Factors = Annotated[dict[str, Annotated[float, Field(ge=0, le=LARGEST)]], BeforeValidator(_pairs)]
 
@@ -82,14 +89,20 @@ class DataSettings(Section):
 
     train: str = setting(..., "Training features: a data folder, a store or an rspecifier.")
     train_targets: str = setting(
-        ..., "Pdf ids, posteriors, dense targets or chain supervision, or an alignment folder."
+        ..., "Pdf ids, posteriors, dense targets or chain supervision, or a folder of alignments or lattices."
     )
     valid: str | None = setting(None, "Validation features.")
     valid_targets: str | None = setting(None, "Validation targets.")
+    holdout: Holdout = setting(
+        0, "Utterances of --train to validate on, in place of --valid. auto is 300, and at most 4% of them."
+    )
+    ivector_dir: str | None = setting(None, "Holds ivector_online.scp for --train. Default: its own folder.")
+    valid_ivector_dir: str | None = setting(None, "The same for --valid.")
     out: str = setting(..., "The run folder, on a disk or at s3://. The same command resumes it.")
-    cmvn: Literal["none", "mean", "mean-var"] | None = setting(
+    cmvn: Literal["none", "mean", "mean-var", "online"] | None = setting(
         None, "Default: as the folder of --init says, else mean where the data has statistics."
     )
+    online_cmvn_options: str | None = setting(None, "Those of apply-cmvn-online, such as '--cmn-window=300'.")
     allow_commands: bool = setting(False, "Run the shell commands that scp files name.")
     allow_other_ivectors: bool = setting(False, "Go on although final.ie.id differs between the inputs.")
     allow_wild_values: bool = setting(False, "Go on although some features are far larger than the rest.")
@@ -108,7 +121,7 @@ class ModelSettings(Section):
     network: str | None = setting(None, "An xconfig, an nnet3 config or an nnet1 prototype.")
     init: str | None = setting(None, "A trained model or its folder, to fine-tune in place of --network.")
     transition_model: str | None = setting(
-        None, "Any model that holds one. Default: that of --chain-dir, the alignments or --init."
+        None, "Any model that holds one. Default: that of --tree-dir, --chain-dir, the alignments or --init."
     )
     freeze: Patterns = setting((), "Components to leave as they are, such as 'tdnn1.*,tdnnf[2-5].*'.")
     rate_scale: Factors = setting({}, "Factors for components' rates, such as 'tdnn*=0.25'.")
@@ -134,11 +147,24 @@ class TrainingSettings(Section):
     natural_gradient: bool = setting(True, "Use it where the components ask for it.")
     backstitch: float = setting(0.0, "Size of the backward step, such as 0.3.", ge=0, le=1)
     backstitch_interval: int = setting(1, "Backstitch one minibatch in this many.", gt=0)
-    proportional_shrink: float = setting(0.0, "Scale by 1 - this x rate each round.", ge=0)
+    proportional_shrink: float = setting(0.0, "Scale by 1 - this x rate each iteration.", ge=0)
+    recipe_jobs: str | None = setting(
+        None,
+        "Kaldi's jobs, N or FIRST-LAST, that the network's L2 was tuned with. Default: one.",
+    )
+    recipe_frames: int | None = setting(
+        None,
+        "Kaldi's frames-per-iter, which paces shrinking and backstitch. Default: an iteration a round.",
+        gt=0,
+        le=_LARGEST_COUNT,
+    )
     dropout_schedule: str | None = setting(
-        None, "Proportions over the run, as in Kaldi. Default for chain: 0,0@0.20,0.3@0.50,0."
+        None, "Proportions over the run, as in Kaldi, or none. Default for chain: 0,0@0.20,0.3@0.50,0."
     )
     combine: int = setting(20, "The most models to average into the final one.", gt=0, le=1000)
+    average_posteriors: bool = setting(
+        False, "Also write the mean output, as post.final.vec. For cross-entropy."
+    )
     allow_worse: bool = setting(
         False, "Save the final model even if it is worse than the start or the last rounds."
     )
@@ -147,9 +173,19 @@ class TrainingSettings(Section):
     @field_validator("dropout_schedule")
     @classmethod
     def _check_schedule(cls, text: str | None) -> str | None:
-        if text is not None:
-            DropoutSchedule.parse(text)
+        DropoutSchedule.parse(text)
         return text
+
+    @field_validator("recipe_jobs")
+    @classmethod
+    def _check_jobs(cls, text: str | None) -> str | None:
+        if text is not None:
+            _worker_range(text, may_fall=True)
+        return text
+
+    @property
+    def recipe_job_range(self) -> tuple[int, int] | None:
+        return None if self.recipe_jobs is None else _worker_range(self.recipe_jobs, may_fall=True)
 
 
 class WorkerSettings(Section):
@@ -195,11 +231,12 @@ class WorkerSettings(Section):
         return None if self.workers is None else _worker_range(self.workers)
 
 
-def _worker_range(text: str) -> tuple[int, int]:
+def _worker_range(text: str, may_fall: bool = False) -> tuple[int, int]:
     match = re.fullmatch(r"\s*(\d{1,9})(?:\s*[-:]\s*(\d{1,9}))?\s*", text)
-    if not match or not 0 < int(match[1]) <= int(match[2] or match[1]) <= MAX_WORKERS:
+    first, last = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+    if not (0 < first <= MAX_WORKERS and 0 < last <= MAX_WORKERS and (first <= last or may_fall)):
         raise ValueError(f"expected a number from 1 to {MAX_WORKERS}, or a range such as 2-8")
-    return int(match[1]), int(match[2] or match[1])
+    return first, last
 
 
 class TrackingSettings(Section):

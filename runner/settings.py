@@ -5,7 +5,7 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from runner.objectives.base import TrainingObjective
-from runner.objectives.chain import ChainSettings
+from runner.objectives.chain_settings import ChainSettings
 from runner.objectives.registry import OBJECTIVES
 from runner.sections import (
     DataSettings,
@@ -26,11 +26,24 @@ class Settings(
     def sections(cls) -> list[type[Section]]:
         return [base for base in reversed(cls.__bases__) if issubclass(base, Section)]
 
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_implied(cls, values: dict[str, Any]) -> dict[str, Any]:
+        implied = {"objective": "chain"} if values.get("tree-dir") else {}
+        return implied | ({"train-targets": values["lat-dir"]} if values.get("lat-dir") else {}) | values
+
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         complaints = {
             "give either --network or --init": bool(self.network) == bool(self.init),
             "--valid and --valid-targets go together": bool(self.valid) != bool(self.valid_targets),
+            "give either --lat-dir or --train-targets": self.lat_dir and self.lat_dir != self.train_targets,
+            "give either --valid or --holdout": self.valid and self.holdout,
+            "--valid-ivector-dir needs --valid": self.valid_ivector_dir and not self.valid,
+            "--online-cmvn-options needs --cmvn online": self.online_cmvn_options and self.cmvn != "online",
+            "--recipe-frames needs --recipe-jobs": self.recipe_frames and not self.recipe_jobs,
+            "--average-posteriors needs the cross-entropy objective": self.average_posteriors
+            and self.objective != "cross-entropy",
             "--new-output-dim needs --init": self.new_output_dim and not self.init,
             "--backstitch cannot be combined with --momentum": self.backstitch and self.momentum,
             "--block-momentum has no meaning with plain averaging": self.block_momentum

@@ -139,6 +139,11 @@ def model_bytes(model: Model, binary: bool = True) -> bytes:
     return stream.getvalue()
 
 
+def transition_model_bytes(transitions: TransitionModel) -> bytes:
+    transitions.write(Writer.open(stream := io.BytesIO(), True))
+    return stream.getvalue()
+
+
 def save_model(model: Model, path: str | Path, binary: bool = True) -> None:
     with open_output(str(path)) as stream:
         _write(model, stream, binary)

@@ -11,19 +11,26 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from storage.errors import InputError, require
+import numpy as np
+
+from components.features.online_cmvn import OnlineCmvn, OnlineOptions
+from storage.errors import InputError, blame, require
 from storage.io.folder import Folder
 from storage.io.locations import open_folder
-from storage.io.streams import absolute, is_command, is_s3
+from storage.io.streams import absolute, is_command, is_s3, open_input
+from storage.kaldi.cmvn import checked_statistics
 from storage.kaldi.extractor_id import read_extractor_id
+from storage.kaldi.options import boolean, parse_options
 from storage.kaldi.specifiers import existing_folder
+from storage.kaldi.wire import Reader
 
 CMVN_OPTIONS = {
     "none": "--norm-means=false --norm-vars=false",
     "mean": "--norm-means=true --norm-vars=false",
     "mean-var": "--norm-means=true --norm-vars=true",
 }
-ONLINE = "online"  # a running mean, which starts from global_cmvn.stats
+ONLINE = "online"  # a running mean, which starts from the global statistics
+GLOBAL_STATISTICS = "global_cmvn.stats"
 _MAX_STRIDE = 100
 
 _MODEL_FILES = ("am/final.mdl", "final.mdl", "final.raw", "final.nnet")
@@ -62,18 +69,31 @@ def read_stride(folder: Folder) -> int | None:
     return _stride(folder.read_text(name), folder.url_of(name)) if folder.exists(name) else None
 
 
+def cmvn_mode(options: str) -> str:
+    """From the options of apply-cmvn."""
+    values = parse_options(options, {"norm-means": ("means", boolean), "norm-vars": ("variances", boolean)})
+    return "mean-var" if values.get("variances") else "mean" if values.get("means", True) else "none"
+
+
 def read_cmvn_options(folder: Folder) -> str | None:
     if not folder.exists("cmvn_opts"):
         return None
-    options = {"means": True, "vars": False}
-    for word in folder.read_text("cmvn_opts").split():
-        match = re.fullmatch(r"--norm[-_](means|vars)(?:=(true|t|1|false|f|0))?", word, re.IGNORECASE)
-        if not match:
-            raise InputError(
-                f"{folder.url_of('cmvn_opts')}: cannot follow the option {word[:80]}; pass --cmvn"
-            )
-        options[match[1].lower()] = (match[2] or "t").lower()[0] in "t1"
-    return "mean-var" if options["vars"] else "mean" if options["means"] else "none"
+    text = folder.read_text("cmvn_opts")
+    try:
+        return cmvn_mode(text)
+    except InputError as error:
+        raise InputError(f"{folder.url_of('cmvn_opts')}: {error}; pass --cmvn") from None
+
+
+def read_online_options(folder: Folder) -> OnlineOptions:
+    text = folder.read_text("cmvn_opts") if folder.exists("cmvn_opts") else ""
+    with blame(folder.url_of("cmvn_opts")):
+        return OnlineOptions.parse(text)
+
+
+def read_global_statistics(folder: Folder) -> np.ndarray:
+    with open_input(path := folder.url_of(GLOBAL_STATISTICS), "CMVN statistics") as stream, blame(path):
+        return checked_statistics(Reader.open(stream).matrix(np.float64))
 
 
 class ModelFolder:
@@ -109,7 +129,16 @@ class ModelFolder:
 
     @cached_property
     def has_online_cmvn(self) -> bool:
-        return bool(self.beside and self.beside.exists("global_cmvn.stats" if self._vosk else "online_cmvn"))
+        return bool(self.beside and self.beside.exists(GLOBAL_STATISTICS if self._vosk else "online_cmvn"))
+
+    @cached_property
+    def online_cmvn(self) -> OnlineCmvn | None:
+        if not (self.beside and self.has_online_cmvn):
+            return None
+        options = OnlineOptions() if self._vosk else read_online_options(self.beside)
+        statistics = read_global_statistics(self.beside)
+        with blame(self.beside):
+            return OnlineCmvn(statistics, options)
 
     @cached_property
     def cmvn(self) -> CmvnChoice | None:

@@ -19,6 +19,7 @@ class Supervision:
     frames: int
     pdf_count: int
     fst: Fst
+    has_loops: bool = False  # if so, it is unconstrained: only its paths of `frames` arcs count
 
 
 @dataclass(frozen=True)
@@ -41,15 +42,15 @@ def read_supervision(reader: Reader) -> Supervision:
     sequences, frames, pdf_count = sizes
     require(0 <= weight < 1e30 and frames > 0, f"the supervision has weight {weight} and {frames} frames")
     require(sequences == 1, f"this is a merged minibatch of {sequences} chunks: give the egs before merging")
-    require(
-        not (reader.accept("<End2End>") and reader.bool()),
-        "end-to-end and unconstrained (--constrained false) supervision is not supported",
-    )
+    if has_loops := reader.accept("<End2End>") and reader.bool():
+        reader.expect("<Fsts>")
     fst = read_fst(reader)
+    if has_loops:
+        reader.expect("</Fsts>")
     if reader.accept("<AlignmentPdfs>"):
         reader.int_vector()
     reader.expect("</Supervision>")
-    return Supervision(weight, frames, pdf_count, fst)
+    return Supervision(weight, frames, pdf_count, fst, has_loops)
 
 
 def _read_times(reader: Reader) -> np.ndarray:

@@ -1,8 +1,10 @@
 """OpenFst acceptors as arrays: the `vector` files of a chain folder, and the compact form in supervision."""
 
 import struct
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +14,8 @@ from storage.kaldi.wire import Reader
 
 MAX_STATES = 1 << 24
 MAX_ARCS = 1 << 26
+MAGIC = struct.pack("<i", 2125659606)
 
-_MAGIC = struct.pack("<i", 2125659606)
 _SIZES = struct.Struct("<iiQqqq")  # version, flags, properties, start, states, arcs
 _STATE = struct.Struct("<fq")  # final cost, arcs
 _VECTOR_ARC = np.dtype([("label", "<i4"), ("output", "<i4"), ("cost", "<f4"), ("target", "<i4")])
@@ -21,6 +23,8 @@ _COMPACT_ARC = np.dtype([("label", "<i4"), ("cost", "<f4"), ("target", "<i4")])
 _SYMBOL_FLAGS = (1, 2)
 _ALIGNED_FLAG = 4
 _EXPANDED_AND_MUTABLE = 3
+
+Arc = tuple[int, int, int, float]  # source, target, label, cost
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,23 @@ class Fst:
     def first_arcs(self) -> np.ndarray:
         """State s owns the arcs from element s up to element s + 1."""
         return np.searchsorted(self.sources, np.arange(len(self.finals) + 1))
+
+    @classmethod
+    def from_arcs(cls, start: int, arcs: Sequence[Arc], ends: Mapping[int, float]) -> "Fst":
+        """The arcs may come in any order. `ends` has the final states' costs."""
+        table = np.array(arcs, np.float64).reshape(-1, 4)
+        table = table[np.argsort(table[:, 0], kind="stable")]
+        sources, targets, labels = table[:, :3].T.astype(np.int32, order="C")
+        last = max(start, sources.max(initial=0), targets.max(initial=0), *ends)
+        finals = np.full(last + 1, np.inf, np.float32)
+        finals[list(ends)] = list(ends.values())
+        return cls(start, finals, sources, targets, labels, table[:, 3].astype(np.float32))
+
+
+class Header(NamedTuple):
+    kind: str
+    start: int
+    states: int
 
 
 def load_fst(path: str | Path) -> Fst:
@@ -59,19 +80,24 @@ def _string(reader: Reader) -> bytes:
     return reader.bytes(*struct.unpack("<i", reader.bytes(4)))
 
 
-def _read_binary(reader: Reader) -> Fst:
-    require(reader.skip(_MAGIC), "expected a binary OpenFst file")
-    kind, arc_type = (_string(reader)[:40].decode(errors="replace") for _ in range(2))
+def read_header(reader: Reader, arc_type: str, kinds: tuple[str, ...]) -> Header:
+    require(reader.skip(MAGIC), "expected a binary OpenFst file")
+    kind, found = (_string(reader)[:40].decode(errors="replace") for _ in range(2))
     _, flags, _, start, states, _ = _SIZES.unpack(reader.bytes(_SIZES.size))
-    require(arc_type == "standard", f"expected an FST with standard arcs, found {arc_type!r} arcs")
+    require(found == arc_type, f"expected an FST with {arc_type} arcs, found {found!r} arcs")
     require(
-        kind in ("vector", "compact_acceptor") and not flags & _ALIGNED_FLAG,
+        kind in kinds and not flags & _ALIGNED_FLAG,
         f"cannot read an FST of type {kind!r}: convert it with fstconvert --fst_type=vector",
     )
     require(0 <= states <= MAX_STATES, f"the FST claims {states} states; the limit is {MAX_STATES}")
     for flag in _SYMBOL_FLAGS:
         if flags & flag:
             _skip_symbols(reader)
+    return Header(kind, start, states)
+
+
+def _read_binary(reader: Reader) -> Fst:
+    kind, start, states = read_header(reader, "standard", ("vector", "compact_acceptor"))
     return (_read_vector if kind == "vector" else _read_compact)(reader, start, states)
 
 
@@ -134,11 +160,7 @@ def _read_text(reader: Reader) -> Fst:
             arcs.append((state, rest[0], rest[1], cost))
         else:
             ends[state] = cost
-    table = np.array(sorted(arcs, key=lambda arc: arc[0])).reshape(-1, 4)
-    sources, targets, labels = table[:, :3].T.astype(np.int32)
-    finals = np.full(1 + max(sources.max(initial=0), targets.max(initial=0), *ends), np.inf, np.float32)
-    finals[list(ends)] = list(ends.values())
-    return Fst(start, finals, sources, targets, labels, table[:, 3].astype(np.float32))
+    return Fst.from_arcs(start, arcs, ends)
 
 
 def fst_bytes(fst: Fst) -> bytes:
@@ -154,4 +176,4 @@ def fst_bytes(fst: Fst) -> bytes:
     ):
         words[at + offset] = field
     names = b"".join(struct.pack("<i", len(name)) + name for name in (b"vector", b"standard"))
-    return _MAGIC + names + _SIZES.pack(2, 0, _EXPANDED_AND_MUTABLE, fst.start, states, 0) + words.tobytes()
+    return MAGIC + names + _SIZES.pack(2, 0, _EXPANDED_AND_MUTABLE, fst.start, states, 0) + words.tobytes()

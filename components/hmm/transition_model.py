@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,14 @@ class Topology:
     states: tuple[State, ...]
 
 
+class TransitionIds(NamedTuple):
+    """What each transition id stands for. Element 0 is no id, and holds -1."""
+
+    rows: np.ndarray  # of the model's `tuples`
+    sources: np.ndarray  # states of the phone's topology, like the next
+    targets: np.ndarray
+
+
 @dataclass
 class TransitionModel:
     topologies: list[Topology]
@@ -40,15 +49,25 @@ class TransitionModel:
         return int(self.tuples[:, 2:].max()) + 1
 
     @cached_property
+    def states_of_phone(self) -> dict[int, tuple[State, ...]]:
+        return {phone: topology.states for topology in self.topologies for phone in topology.phones}
+
+    @cached_property
+    def ids(self) -> TransitionIds:
+        states, rows = self.states_of_phone, [(-1, -1, -1)]
+        for row, (phone, state, _, _) in enumerate(self.tuples.tolist()):
+            require(0 <= state < len(states.get(phone, ())), f"phone {phone} has no state {state}")
+            rows += [(row, state, to) for to, _ in states[phone][state].transitions]
+            require(len(rows) <= len(self.log_probs), "the transition model is inconsistent")
+        return TransitionIds(*np.array(rows, np.int32).T)
+
+    @cached_property
     def pdf_of_id(self) -> np.ndarray:
         """The pdf of each transition id. Ids start at 1, so element 0 is -1."""
-        states = {phone: topology.states for topology in self.topologies for phone in topology.phones}
-        pdfs = [-1]
-        for phone, state, forward, self_loop in self.tuples.tolist():
-            require(0 <= state < len(states.get(phone, ())), f"phone {phone} has no state {state}")
-            pdfs += [self_loop if to == state else forward for to, _ in states[phone][state].transitions]
-            require(len(pdfs) <= len(self.log_probs), "the transition model is inconsistent")
-        return np.array(pdfs, np.int32)
+        rows, sources, targets = self.ids
+        pdfs = self.tuples[rows, np.where(sources == targets, 3, 2)]
+        pdfs[0] = -1
+        return pdfs
 
     def structure(self) -> str:
         """A digest of what the transition ids mean. Training changes only their probabilities."""

@@ -1,14 +1,48 @@
-"""Kaldi's phonetic decision tree, read only so far as to tell whether two are the same."""
+"""Kaldi's phonetic decision tree: the pdf of each state of a phone in its context."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from storage.errors import InputError, require
+from storage.errors import InputError, blame, require
 from storage.io.streams import open_input
 from storage.kaldi.wire import Reader
 
-_BRACKETS = ("(", ")", "{", "}", "NULL", "ToPdf")
+MAX_CONTEXT_WIDTH = 7
+MAX_NODES = 1 << 24
+
+_PDF_CLASS = -1  # the key of a question about the state. Other keys are places in the window of phones.
+
+
+class _Question(NamedTuple):
+    key: int
+    yes: frozenset[int] | None  # None: the value itself picks a child, from a table
+    children: list[int]
+
+
+_Node = _Question | int | None  # or a pdf, or no answer
+
+
+@dataclass(frozen=True)
+class Tree:
+    width: int  # phones in a window
+    centre: int  # the place of the phone itself
+    nodes: list[_Node]  # the root comes first
+
+    @property
+    def pdf_count(self) -> int:
+        return 1 + max((node for node in self.nodes if isinstance(node, int)), default=-1)
+
+    def pdf(self, window: Sequence[int], pdf_class: int) -> int | None:
+        """Phone 0 stands for the utterance's edge."""
+        node = self.nodes[0]
+        while isinstance(node, _Question):
+            value = pdf_class if node.key == _PDF_CLASS else window[node.key]
+            child = value if node.yes is None else value not in node.yes
+            node = self.nodes[node.children[child]] if child < len(node.children) else None
+        return node
 
 
 def _table_size(reader: Reader) -> int:
@@ -16,18 +50,59 @@ def _table_size(reader: Reader) -> int:
     return int.from_bytes(reader.bytes(5)[1:], "little") if reader.binary else reader.int()
 
 
-def _questions(data: bytes) -> Iterator[object]:
-    """The same for a tree's binary and text forms."""
-    reader = Reader.open(io.BytesIO(data))
+def _read_node(reader: Reader, width: int) -> tuple[_Node, int, str]:
+    """The node, how many children follow it, and the bracket that closes them."""
+    token = reader.token()
+    if token == "NULL":
+        return None, 0, ""
+    require(token in ("CE", "SE", "TE"), f"expected a node of a tree, found {token[:40]!r}")
+    number = reader.int()
+    if token == "CE":
+        require(number >= 0, f"{number} is not a pdf")
+        return number, 0, ""
+    require(_PDF_CLASS <= number < width, f"the tree asks about place {number} in a window of {width} phones")
+    if token == "SE":
+        yes = frozenset(reader.int_vector().tolist())
+        reader.expect("{")
+        return _Question(number, yes, []), 2, "}"
+    size = _table_size(reader)
+    reader.expect("(")
+    return _Question(number, None, []), size, ")"
+
+
+def _read_nodes(reader: Reader, width: int) -> Iterator[_Node]:
+    """Without recursion, since a tree may be thousands of questions deep."""
+    unfinished: list[tuple[list[int], int, str]] = []
+    for number in range(MAX_NODES):
+        node, count, bracket = _read_node(reader, width)
+        yield node
+        if unfinished:
+            unfinished[-1][0].append(number)
+        if isinstance(node, _Question):
+            unfinished.append((node.children, count, bracket))
+        while unfinished and len(unfinished[-1][0]) >= unfinished[-1][1]:
+            reader.expect(unfinished.pop()[2])
+        if not unfinished:
+            return
+    raise InputError(f"the tree has more than {MAX_NODES} nodes")
+
+
+def read_tree(reader: Reader) -> Tree:
     reader.expect("ContextDependency")
-    yield reader.int(), reader.int()
-    while (token := reader.token()) != "EndContextDependency":
-        require(token in ("CE", "SE", "TE", *_BRACKETS), "it is not a tree")
-        yield token if token in _BRACKETS else (token, reader.int())
-        if token == "SE":
-            yield reader.int_vector().tolist()
-        elif token == "TE":
-            yield _table_size(reader)
+    width, centre = reader.int(), reader.int()
+    require(
+        0 <= centre < width <= MAX_CONTEXT_WIDTH,
+        f"the tree has a window of {width} phones, centred on {centre}; the limit is {MAX_CONTEXT_WIDTH}",
+    )
+    reader.expect("ToPdf")
+    nodes = list(_read_nodes(reader, width))
+    reader.expect("EndContextDependency")
+    return Tree(width, centre, nodes)
+
+
+def load_tree(path: str) -> Tree:
+    with open_input(path, "a tree") as stream, blame(path):
+        return read_tree(Reader.open(stream))
 
 
 def are_same_tree(one: str, other: str) -> bool:
@@ -35,5 +110,6 @@ def are_same_tree(one: str, other: str) -> bool:
     with open_input(one) as first, open_input(other) as second:
         both = first.read(), second.read()
     with suppress(InputError):
-        return both[0] == both[1] or list(_questions(both[0])) == list(_questions(both[1]))
+        trees = (read_tree(Reader.open(io.BytesIO(data))) for data in both)
+        return both[0] == both[1] or next(trees) == next(trees)
     return False

@@ -16,6 +16,7 @@ from storage.errors import InputError
 # Command name -> "module:attribute" in this package. The attribute is a function or a Typer group.
 COMMANDS = {
     "demo": "train:demo",
+    "kaldi": "kaldi:kaldi",
     "train": "train:train",
     "track": "train:track",
     "compare": "compare:compare",
@@ -28,6 +29,7 @@ COMMANDS = {
     "verify": "features:verify",
     "doctor": "doctor:doctor",
 }
+_OWN_PARSING = {"kaldi": {"ignore_unknown_options": True}}
 
 
 def _print_version(wanted: bool) -> None:
@@ -58,7 +60,7 @@ def build_app(wanted: str | None = None) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name, cls=SectionedCommand)(command)
+            app.command(name, cls=SectionedCommand, context_settings=_OWN_PARSING.get(name))(command)
     return app
 
 

@@ -18,11 +18,17 @@ if TYPE_CHECKING:
 ModelArgument = Annotated[str, Argument(metavar="MODEL", help="A model, or a Vosk, Kaldi or run folder.")]
 CmvnOption = Annotated[
     str | None,
-    Option(metavar="none|mean|mean-var", help="Default: as the model's folder says, else mean if possible."),
+    Option(
+        metavar="none|mean|mean-var|online",
+        help="Default: as the model's folder says, else mean if possible.",
+    ),
 ]
 StrideOption = Annotated[
     int | None,
     Option("--frame-subsampling-factor", min=1, max=100, help="Default: as the model's folder says."),
+]
+IvectorFolderOption = Annotated[
+    str | None, Option(help="Holds ivector_online.scp. Default: the data folder.")
 ]
 DeviceOption = Annotated[str, Option(metavar="auto|cpu|cuda")]
 CommandsOption = Annotated[
@@ -42,6 +48,7 @@ def compute(
     wspecifier: Annotated[str, Argument(metavar="WSPECIFIER", help="Such as ark:- or ark,scp:a.ark,a.scp.")],
     cmvn: CmvnOption = None,
     stride: StrideOption = None,
+    ivector_dir: IvectorFolderOption = None,
     use_priors: Annotated[
         bool, Option("--use-priors", help="Subtract the log priors, giving what latgen-faster-mapped reads.")
     ] = False,
@@ -77,7 +84,7 @@ def compute(
         raise InputError(f"{model} has no priors: raw and chain models are decoded without --use-priors")
     log_priors = np.log(loaded.priors) if use_priors else None
     feeding = Feeding(loaded.network, folder, cmvn, allow_commands, allow_other_ivectors, _note)
-    source = (features := feeding.features(data)).source()
+    source = (features := feeding.features(data, ivector_dir=ivector_dir)).source()
     print(
         f"cmvn {features.cmvn.mode} ({features.cmvn.reason}), subsampling {inference.stride}", file=sys.stderr
     )
@@ -108,11 +115,16 @@ def evaluate(
     targets: Annotated[str | None, Option(help="As for --train-targets. Not needed with cegs.")] = None,
     cmvn: CmvnOption = None,
     stride: StrideOption = None,
+    ivector_dir: IvectorFolderOption = None,
     chain_dir: Annotated[
         str | None, Option(help="Score the chain objective, with this folder's FSTs.")
     ] = None,
     leaky_hmm: Annotated[float, Option(min=1e-10, max=0.99)] = Coefficients.leaky_hmm,
     xent_regularize: Annotated[float, Option(min=0)] = Coefficients.xent_regularize,
+    constrained: Annotated[bool, Option(help="As for training, when the targets are lattices.")] = True,
+    alignment_subsampling_factor: Annotated[
+        int | None, Option(min=1, max=100, help="As for training.")
+    ] = None,
     frames_per_chunk: ChunkOption = 50,
     device: DeviceOption = "auto",
     allow_commands: CommandsOption = False,
@@ -126,9 +138,10 @@ def evaluate(
     from runner.inference.trees import Numbering
     from runner.objectives import registry
     from runner.objectives.base import Evaluation
-    from runner.objectives.chain import ChainSettings
+    from runner.objectives.chain_settings import ChainSettings
 
     own = {"chain-dir": chain_dir, "leaky-hmm": leaky_hmm, "xent-regularize": xent_regularize}
+    own |= {"constrained": constrained, "alignment-subsampling-factor": alignment_subsampling_factor}
     loaded = load_model((folder := ModelFolder(model)).path)
     request = Evaluation(
         feeding=Feeding(loaded.network, folder, cmvn, allow_commands, allow_other_ivectors, _note),
@@ -138,6 +151,7 @@ def evaluate(
         stride=stride or folder.stride,
         device=resolve_device(device),
         ivector_chunk=frames_per_chunk,
+        ivector_dir=ivector_dir,
     )
     scores = registry.evaluate(request, ChainSettings.parse(own))
     print(

@@ -14,7 +14,7 @@ from storage.kaldi.tables import read_table
 Chunk = tuple[dict[str, np.ndarray], Trellis, np.ndarray]  # inputs, numerator, derivative weights
 
 
-def _inputs(example: Example, network: Network, span: range) -> dict[str, np.ndarray]:
+def example_inputs(example: Example, network: Network, span: range) -> dict[str, np.ndarray]:
     inputs = {}
     for name in network.inputs:
         require(name in example.inputs, f"the network has an input named {name}, and the example has none")
@@ -35,7 +35,7 @@ def _inputs(example: Example, network: Network, span: range) -> dict[str, np.nda
     return inputs
 
 
-def _merge(chunks: Sequence[Chunk], stride: int, derivative_weights: bool) -> Minibatch:
+def merge_chunks(chunks: Sequence[Chunk], stride: int, derivative_weights: bool) -> Minibatch:
     inputs, trellises, weights = zip(*chunks, strict=True)
     frames = trellises[0].frames
     numerators = merge_numerators(
@@ -65,11 +65,11 @@ def read_minibatches(
             )
             stride = int(steps[0]) if len(steps) else 1
             require(stride > 0 and (steps == stride).all(), "its output frames are not evenly spaced")
-            inputs = _inputs(example, network, input_span(context, supervision.frames, stride))
+            inputs = example_inputs(example, network, input_span(context, supervision.frames, stride))
             trellis = Trellis.from_supervision(supervision)
         shape = stride, supervision.frames, *map(len, inputs.values())
         waiting.setdefault(shape, []).append((inputs, trellis, example.derivative_weights))
         if len(waiting[shape]) == size:
-            yield _merge(waiting.pop(shape), stride, derivative_weights)
+            yield merge_chunks(waiting.pop(shape), stride, derivative_weights)
     for shape, chunks in waiting.items():
-        yield _merge(chunks, shape[0], derivative_weights)
+        yield merge_chunks(chunks, shape[0], derivative_weights)

@@ -9,7 +9,7 @@ from components.backends.chain_arguments import Coefficients, Numerators
 from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.objectives.chain.objective import Chain, frame_posteriors
 from components.objectives.cross_entropy import Labels
-from runner.data.chunks import ChunkSet, Cut, Group
+from runner.data.chunks import ChunkSet, Cut, Group, Side
 from runner.jobs.chain_records import decode
 from runner.jobs.chain_store import FIRST, FRAMES, UTTERANCE, load_denominator
 from storage.io.folder import Folder
@@ -26,14 +26,27 @@ class ChainChunks(ChunkSet):
         manifest: dict[str, Any],
         coefficients: Coefficients,
         derivative_weights: bool = False,
+        side: Side | None = None,
     ) -> None:
-        self.folder, self.manifest = folder, manifest
+        self.folder, self.manifest, self.side = folder, manifest, side
         self.coefficients, self.derivative_weights = coefficients, derivative_weights
         self.stride = self.passes_per_epoch = manifest["stride"]
         self.digest, self.notes = manifest["digest"], tuple(manifest["notes"])
 
     def __reduce__(self) -> tuple:
-        return ChainChunks, (self.folder, self.manifest, self.coefficients, self.derivative_weights)
+        return ChainChunks, (
+            self.folder,
+            self.manifest,
+            self.coefficients,
+            self.derivative_weights,
+            self.side,
+        )
+
+    def utterances(self) -> np.ndarray:
+        return np.unique(self._chunks[:, UTTERANCE])
+
+    def only(self, side: Side) -> "ChainChunks":
+        return ChainChunks(self.folder, self.manifest, self.coefficients, self.derivative_weights, side)
 
     @cached_property
     def _chunks(self) -> np.ndarray:
@@ -48,7 +61,10 @@ class ChainChunks(ChunkSet):
         """The record numbers of each width in use."""
         widths = np.array(self.manifest["widths"])
         padded = widths[np.searchsorted(widths, self._chunks[:, FRAMES])]
-        return {int(width): np.flatnonzero(padded == width) for width in np.unique(padded)}
+        is_used = self.side.has(self._chunks[:, UTTERANCE]) if self.side else np.ones(len(padded), bool)
+        return {
+            int(width): np.flatnonzero(is_used & (padded == width)) for width in np.unique(padded[is_used])
+        }
 
     @cached_property
     def groups(self) -> tuple[Group, ...]:  # type: ignore[override]

@@ -28,17 +28,36 @@ class Cut:
     l2_count: float
 
 
+@dataclass(frozen=True)
+class Side:
+    """The utterances that are held out, or all the others."""
+
+    held_out: np.ndarray  # their numbers in the feature store
+    is_held_out: bool
+
+    def has(self, utterances: np.ndarray) -> np.ndarray:
+        return np.isin(utterances, self.held_out) == self.is_held_out
+
+
 class ChunkSet(ABC):
     """It travels to the workers, so it pickles small, and opens the files beside the run when first used."""
 
     groups: tuple[Group, ...]
     stride: int = 1  # input frames for each output frame
     passes_per_epoch: int = 1
+    side: Side | None = None  # None for all the utterances
     digest: str  # of the supervision, for refusing to resume on other data
     notes: tuple[str, ...] = ()  # for the user: what was skipped or dropped, and why
 
     @abstractmethod
     def objective(self) -> Objective: ...
+
+    @abstractmethod
+    def utterances(self) -> np.ndarray:
+        """The numbers of those that have supervision, on either side."""
+
+    @abstractmethod
+    def only(self, side: Side) -> "ChunkSet": ...
 
     @abstractmethod
     def cut(self, group: int, chunks: np.ndarray, live: np.ndarray, pass_number: int) -> Cut:

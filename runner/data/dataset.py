@@ -69,18 +69,21 @@ class Dataset:
         inputs = {"input": ops.stage_chunks(Chunks(blobs, firsts, len(span), scale, offset))}
         if ivectors:
             luck = scramble(draw.chunks, self.seed << 32 | draw.number)
-            inputs["ivector"] = self._ivectors(cut.utterances, cut.starts, luck)
+            inputs["ivector"] = self._ivectors(cut.utterances, cut.starts + span.start, luck)
         return Minibatch(size, frames, stride, inputs, cut.supervision, cut.l2_count)
 
     def _ivectors(self, utterances: np.ndarray, starts: np.ndarray, luck: np.ndarray) -> np.ndarray:
-        """One for each chunk, drawn from its start onward, as a decoder might have it."""
+        """One for each chunk, as in Kaldi: from up to an utterance's length after its input starts.
+
+        So a late chunk mostly gets the last one, which has heard the most, as a decoder's has.
+        """
         from storage.codec.compressed import decode_rows
 
         ivectors, period = self.store.ivectors, self.store.ivector_period
         assert ivectors is not None and period
         counts = ivectors.rows[utterances].astype(np.int64)
-        firsts = np.clip(starts // period, 0, counts - 1)
-        picks = firsts + (luck >> 1).astype(np.int64) % (counts - firsts)
+        frames = starts + (luck >> 1).astype(np.int64) % self.store.rows[utterances]
+        picks = np.clip(frames // period, 0, counts - 1)
         chosen = np.empty((1, len(utterances), ivectors.dim), np.float32)
         blobs, rows = _excerpts(ivectors, self.ivector_pieces, utterances, picks, 1)
         for index, (blob, row) in enumerate(zip(blobs, rows.tolist(), strict=True)):

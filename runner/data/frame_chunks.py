@@ -10,7 +10,7 @@ from components.objectives.base import Objective
 from components.objectives.cross_entropy import CrossEntropy, Labels
 from components.objectives.quadratic import DenseTargets, Quadratic
 from components.rounding import ceil_div
-from runner.data.chunks import ChunkSet, Cut, Group
+from runner.data.chunks import ChunkSet, Cut, Group, Side
 from runner.data.sampling import scramble
 from runner.jobs.frame_store import StoredTargets
 from storage.errors import InputError
@@ -19,17 +19,26 @@ from storage.errors import InputError
 class FrameChunks(ChunkSet):
     """An utterance takes the width that wastes least. Its chunk boundaries move from pass to pass."""
 
-    def __init__(self, targets: StoredTargets, widths: Sequence[int], seed: int) -> None:
-        self.targets, self.seed = targets, seed
+    def __init__(
+        self, targets: StoredTargets, widths: Sequence[int], seed: int, side: Side | None = None
+    ) -> None:
+        self.targets, self.widths, self.seed, self.side = targets, widths, seed, side
         self.stride, self.digest, self.notes = targets.stride, targets.digest, targets.notes
         frames = np.unique([ceil_div(width, self.stride) for width in widths])[::-1]
         choice = (-targets.lengths[:, None] % frames).argmin(axis=1)
+        is_used = side.has(targets.utterances) if side else np.ones(len(choice), bool)
         self._members, self._firsts, groups = [], [], []
-        for index in np.unique(choice):
-            self._members.append(members := np.flatnonzero(choice == index))
+        for index in np.unique(choice[is_used]):
+            self._members.append(members := np.flatnonzero(is_used & (choice == index)))
             self._firsts.append(np.cumsum([0, *ceil_div(targets.lengths[members], frames[index])]))
             groups.append(Group(int(frames[index]), int(self._firsts[-1][-1])))
         self.groups = tuple(groups)
+
+    def utterances(self) -> np.ndarray:
+        return self.targets.utterances
+
+    def only(self, side: Side) -> "FrameChunks":
+        return type(self)(self.targets, self.widths, self.seed, side)
 
     def cut(self, group: int, chunks: np.ndarray, live: np.ndarray, pass_number: int) -> Cut:
         frames, firsts = self.groups[group].frames, self._firsts[group]

@@ -1,28 +1,47 @@
 """The Python API for running a model."""
 
+import logging
 import threading
 from pathlib import Path
 
 import numpy as np
 
 from components.checks.startup import open_backend
+from components.features.online_cmvn import Speakers
 from components.formats.files import load_model
 from components.formats.model_folder import ModelFolder
 from runner.cluster.cores import local_threads
 from runner.inference.feeding import resolve_device
 from runner.inference.windows import WindowedInference
-from storage.errors import require
-from storage.ingest.utterances import Utterance
+from storage.errors import blame, require
+from storage.ingest.utterances import Utterance, finite
 
 _MAX_STRIDE = 10_000
+
+log = logging.getLogger(__name__)
 
 
 class AcousticModel:
     """A Kaldi model that computes its output: log-posteriors, or a chain model's pseudo log-likelihoods."""
 
-    def __init__(self, path: str | Path, *, frame_subsampling_factor: int | None = None, device: str = "cpu"):
-        """`path` is a model or its folder. The subsampling factor defaults to the folder's, or else to 1."""
+    def __init__(
+        self,
+        path: str | Path,
+        *,
+        frame_subsampling_factor: int | None = None,
+        device: str = "cpu",
+        online_cmvn: bool | None = None,
+    ):
+        """`path` is a model or its folder. The subsampling factor defaults to the folder's, or else to 1.
+
+        With `online_cmvn`, it takes raw features and applies the folder's online CMVN.
+        """
         folder = ModelFolder(str(path))
+        cmvn = folder.online_cmvn if online_cmvn else None
+        require(cmvn or not online_cmvn, f"the folder of {folder.path} does not ask for online CMVN")
+        if online_cmvn is None and folder.has_online_cmvn:
+            log.warning("%s needs online CMVN: pass online_cmvn=True, or False if it is applied", folder.path)
+        self._speakers = Speakers(cmvn) if cmvn else None
         stride = frame_subsampling_factor or folder.stride or 1
         require(0 < stride <= _MAX_STRIDE, f"frame_subsampling_factor must be 1 to {_MAX_STRIDE}")
         self._inference = WindowedInference(
@@ -33,16 +52,25 @@ class AcousticModel:
         self._turn = threading.Lock()  # a plan's buffers serve one call at a time
 
     def compute(
-        self, features: np.ndarray, ivectors: np.ndarray | None = None, *, ivector_period: int = 10
+        self,
+        features: np.ndarray,
+        ivectors: np.ndarray | None = None,
+        *,
+        ivector_period: int = 10,
+        speaker: str | None = None,
     ) -> np.ndarray:
-        """(frames, dim) features, already normalised, to (output frames, pdfs).
+        """(frames, dim) features to (output frames, pdfs). Only online CMVN is applied here.
 
         `ivectors` is one vector for the utterance, or a row every `ivector_period` frames.
+        Online CMVN starts from the earlier utterances of the same `speaker`.
         Any number of threads may call it, and they take turns.
         """
         features = np.asarray(features, np.float32)
         require(features.ndim == 2, f"features must be (frames, dim), not {features.shape}")
         rows = None if ivectors is None else np.atleast_2d(np.asarray(ivectors, np.float32))
-        utterance = Utterance("the utterance", features, rows, ivector_period)
         with self._turn:
+            if self._speakers:
+                with blame("the utterance"):
+                    features = self._speakers.normalise(finite(features), speaker)
+            utterance = Utterance("the utterance", features, rows, ivector_period)
             return np.concatenate([block.rows for block in self._inference.blocks([utterance])])

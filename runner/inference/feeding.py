@@ -2,16 +2,20 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 
 from components.backends.devices import gpu_count
+from components.features.online_cmvn import OnlineCmvn, OnlineOptions
 from components.formats.model_folder import CMVN_OPTIONS, ONLINE, CmvnChoice, ModelFolder
 from components.formats.nnet3 import Model
 from components.graph.network import Network
 from runner.inference.input_statistics import InputTest, take_sample
+from runner.inference.online_source import OnlineSource, global_statistics
 from storage.errors import InputError, blame, require
 from storage.ingest.sources import FeatureSource
 from storage.ingest.utterances import NormalisedSource, Utterance, normalised, read_utterances
+from storage.store.reader import is_store
 
 
 def resolve_device(device: str) -> str:
@@ -37,11 +41,28 @@ class Features:
     extractor_id: str | None
     reads_statistics: bool
     allow_commands: bool
+    ivector_dir: str | None = None
+    online: OnlineCmvn | None = None
+
+    @property
+    def later_cmvn(self) -> str:
+        """What is left to apply to the source. Online CMVN is applied as it is read."""
+        return "none" if self.online else self.cmvn.mode
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether it is a store that can be used as it is."""
+        return is_store(self.name) and not self.online
 
     def source(self, normalised_first: bool = False) -> FeatureSource:
         """Each can be read once."""
-        kind = NormalisedSource if normalised_first else FeatureSource
-        return kind(self.name, allow_commands=self.allow_commands, cmvn=self.reads_statistics)
+        kind = partial(OnlineSource, online=self.online) if self.online else FeatureSource
+        return (NormalisedSource if normalised_first else kind)(
+            self.name,
+            allow_commands=self.allow_commands,
+            cmvn=self.reads_statistics,
+            ivector_dir=self.ivector_dir,
+        )
 
 
 @dataclass(frozen=True)
@@ -52,37 +73,48 @@ class Feeding:
     allow_commands: bool
     allow_other_ivectors: bool
     note: Callable[[str], None]
+    online_options: str | None = None
+    online: OnlineCmvn | None = None  # if it is already settled
 
     def _stated_cmvn(self) -> CmvnChoice | None:
-        if self.cmvn:
-            require(self.cmvn in CMVN_OPTIONS, f"--cmvn must be none, mean or mean-var, not {self.cmvn}")
-            if self.cmvn != "none" and self.folder and self.folder.is_vosk:
-                self.note(f"Vosk never applies speakers' statistics, so --cmvn {self.cmvn} will not suit it")
-            return CmvnChoice(self.cmvn, "--cmvn")
-        stated = self.folder.cmvn if self.folder else None
-        if stated and stated.mode == ONLINE:
-            raise InputError(
-                f"{stated.reason} wants online CMVN, which Descant does not apply: run Kaldi's"
-                " apply-cmvn-online on the features, and pass --cmvn none"
-            )
-        return stated
+        if not self.cmvn:
+            return self.folder.cmvn if self.folder else None
+        require(
+            self.cmvn in (*CMVN_OPTIONS, ONLINE),
+            f"--cmvn must be none, mean, mean-var or online, not {self.cmvn}",
+        )
+        if self.cmvn not in ("none", ONLINE) and self.folder and self.folder.is_vosk:
+            self.note(f"Vosk never applies speakers' statistics, so --cmvn {self.cmvn} will not suit it")
+        return CmvnChoice(self.cmvn, "--cmvn")
 
-    def features(self, data: str, keep_statistics: bool = False) -> Features:
+    def _online_cmvn(self, data: str) -> OnlineCmvn:
+        """A trained model keeps the statistics that it knows."""
+        known = self.folder.online_cmvn if self.folder else None
+        with blame("--online-cmvn-options"):
+            options = OnlineOptions.parse(self.online_options or "")
+        if known:
+            return OnlineCmvn(known.global_statistics, options) if self.online_options else known
+        if self.folder:
+            self.note(f"{self.folder.path} has no online CMVN, so the global statistics come from {data}")
+        return OnlineCmvn(global_statistics(data, self.allow_commands), options)
+
+    def features(self, data: str, keep_statistics: bool = False, ivector_dir: str | None = None) -> Features:
         """Statistics that are not used are not read, unless `keep_statistics`."""
         choice = self._stated_cmvn()
-        reads = keep_statistics or not choice or choice.mode != "none"
-        source = FeatureSource(data, allow_commands=self.allow_commands, cmvn=reads)
+        reads = keep_statistics or not choice or choice.mode not in ("none", ONLINE)
+        source = FeatureSource(data, allow_commands=self.allow_commands, cmvn=reads, ivector_dir=ivector_dir)
         has_statistics = source.companions.cmvn
         guess = ("mean", "the data has cmvn.scp") if has_statistics else ("none", "the data has no cmvn.scp")
         choice = choice or CmvnChoice(*guess, is_certain=False)
         require(
-            choice.mode == "none" or has_statistics,
+            choice.mode in ("none", ONLINE) or has_statistics,
             f"{choice.reason} asks for CMVN ({choice.mode}), but {data} has no cmvn.scp;"
             " if it is applied, use --cmvn none",
         )
         if self.folder and source.extractor_id and "ivector" in self.network.inputs:
             self.check_extractors({self.folder.path: self.folder.extractor_id, data: source.extractor_id})
-        return Features(data, choice, source.extractor_id, reads, self.allow_commands)
+        online = (self.online or self._online_cmvn(data)) if choice.mode == ONLINE else None
+        return Features(data, choice, source.extractor_id, reads, self.allow_commands, ivector_dir, online)
 
     def check_extractors(self, ids: Mapping[str, str | None]) -> None:
         """As in Kaldi, an input that has no final.ie.id passes."""
@@ -120,5 +152,5 @@ class Feeding:
         raw = read_utterances(source or features.source(), None)
         for utterance in chain(self.test_guess(features, raw), raw):
             with blame(f"{features.name}: key {utterance.key}"):
-                ready = normalised(utterance, features.cmvn.mode)
+                ready = normalised(utterance, features.later_cmvn)
             yield ready

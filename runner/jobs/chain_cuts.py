@@ -1,4 +1,4 @@
-"""Reading chain supervision, and where its utterances are cut into chunks. Lengths are in output frames."""
+"""Where utterances are cut into chunks for chain training. Lengths are in output frames."""
 
 import hashlib
 import zlib
@@ -6,16 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 
-from components.formats.supervision import Supervision, read_supervision
-from runner.jobs.matching import LengthRule, Matcher, TargetTable
-from storage.errors import InputError
-from storage.kaldi.tables import read_table
+from runner.jobs.chain_sources import ChainSource
+from runner.jobs.matching import Matcher
 from storage.store.reader import Store
-
-LENGTH_TOLERANCE = 2  # input frames, beyond the rounding that subsampling needs
 
 
 @lru_cache(maxsize=1 << 12)
@@ -54,54 +51,34 @@ class PendingChunk:
 
     key: str
     utterance: int
-    supervision: Supervision  # of the whole utterance
+    supervision: Any  # of the whole utterance, as its source reads it
     first: int
     derivative_weights: np.ndarray
 
 
-def fingerprint(chunks: Sequence[PendingChunk], salt: bytes) -> str:
+def fingerprint(chunks: Sequence[PendingChunk], source: ChainSource, salt: bytes) -> str:
     """Of all that the chunks' records depend on."""
-    digest, last = hashlib.sha256(salt), None
+    digest, last = hashlib.sha256(salt + source.salt), None
     for chunk in chunks:
         digest.update(np.array([chunk.utterance, chunk.first, len(chunk.derivative_weights)]).tobytes())
         digest.update(chunk.derivative_weights.tobytes())
         if (supervision := chunk.supervision) is not last:
-            for value in (supervision.weight, *vars(supervision.fst).values()):
+            for value in source.contents(supervision):
                 digest.update(np.asarray(value).tobytes())
         last = supervision
     return digest.hexdigest()
 
 
-def _lengths_fit(rows: int, frames: int, stride: int) -> bool:
-    return abs(frames * stride - rows) < stride + LENGTH_TOLERANCE
-
-
-_CHAIN_LENGTHS = LengthRule(
-    _lengths_fit, ", or give chain-get-supervision the factor to train at", patience=20
-)
-
-
-def _read_supervision(table: TargetTable) -> Iterator[tuple[str, Supervision]]:
-    for key, supervision in read_table(table.name, read_supervision, allow_commands=table.allow_commands):
-        if supervision.pdf_count != table.output_dim:
-            raise InputError(
-                f"{table.name}: key {key}: the supervision has {supervision.pdf_count} pdfs and the"
-                f" network's output has {table.output_dim}: they were built from different trees,"
-                " or chain-get-supervision was given --convert-to-pdfs=false"
-            )
-        yield key, supervision
-
-
 class Cutter:
     """Cuts the utterances that have both supervision and features."""
 
-    def __init__(self, store: Store, table: TargetTable, widths: tuple[int, ...]) -> None:
-        self.store, self.table, self.widths = store, table, widths
+    def __init__(self, store: Store, source: ChainSource, widths: tuple[int, ...]) -> None:
+        self.store, self.source, self.table, self.widths = store, source, source.table, widths
         self.notes: list[str] = []  # once `chunks` has ended
 
     def chunks(self) -> Iterator[PendingChunk]:
-        matcher, short = Matcher(self.table, _CHAIN_LENGTHS), 0
-        for key, utterance, supervision in matcher.with_store(self.store, _read_supervision(self.table)):
+        matcher, short = Matcher(self.table, self.source.lengths), 0
+        for key, utterance, supervision in matcher.with_store(self.store, self.source.read()):
             short += supervision.frames < min(self.widths)
             for first, weights in cut_utterance(key, supervision.frames, self.widths):
                 yield PendingChunk(key, utterance, supervision, first, weights)

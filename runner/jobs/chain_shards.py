@@ -7,9 +7,12 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from components.hmm.fst import Fst
+from components.hmm.openfst import open_library
+from components.objectives.chain.normalization import Normalizer
 from runner.cluster.tasks import TaskRunner, map_tasks
 from runner.jobs.chain_cuts import Cutter, PendingChunk, fingerprint
-from runner.jobs.chain_records import make_records
+from runner.jobs.chain_records import encode
+from runner.jobs.chain_sources import ChainSource
 from storage.errors import DamageError, blame
 from storage.io.folder import Folder
 from storage.io.json_files import read_json, write_json
@@ -30,9 +33,18 @@ class _Task(NamedTuple):
         return f"receipts/{self.number}.json"
 
 
-def _make(source: str, normalization: Fst, task: _Task) -> list[bytes | None]:
-    with blame(source):
-        return make_records(task.chunks, normalization)
+def make_records(source: ChainSource, normalization: Fst, task: _Task) -> list[bytes | None]:
+    """A record for each chunk, or None if it is rejected."""
+    records: list[bytes | None] = []
+    with open_library() as openfst:
+        normalizer, last = Normalizer(normalization, openfst), None
+        for chunk in task.chunks:
+            with blame(f"{source.table.name}: key {chunk.key}"):
+                if chunk.supervision is not last:
+                    last, make = chunk.supervision, source.numerators(chunk.supervision, normalizer)
+                numerator = make(chunk.first, len(chunk.derivative_weights))
+            records.append(encode(numerator, chunk.derivative_weights) if numerator else None)
+    return records
 
 
 def _kept_receipt(folder: Folder, task: _Task) -> ShardReceipt | None:
@@ -69,6 +81,9 @@ def make_shards(
     """
     remaining = cutter.chunks()
     groups = iter(lambda: list(islice(remaining, CHUNKS_A_SHARD)), [])
-    tasks = (_Task(number, chunks, fingerprint(chunks, salt)) for number, chunks in enumerate(groups))
-    work = partial(_make, cutter.table.name, normalization)
+    tasks = (
+        _Task(number, chunks, fingerprint(chunks, cutter.source, salt))
+        for number, chunks in enumerate(groups)
+    )
+    work = partial(make_records, cutter.source, normalization)
     return map_tasks(runner, work, tasks, partial(_kept_receipt, folder), partial(_write_shard, folder))

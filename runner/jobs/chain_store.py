@@ -22,8 +22,7 @@ from runner.cluster.tasks import TaskRunner
 from runner.events import Meter, no_meter
 from runner.jobs.chain_cuts import Cutter
 from runner.jobs.chain_shards import make_shards
-from runner.jobs.matching import TargetTable
-from runner.jobs.stamps import table_stamp
+from runner.jobs.chain_sources import ChainSource
 from storage.errors import DamageError, InputError, blame, require
 from storage.io.folder import Folder
 from storage.io.json_files import read_json, write_json
@@ -64,7 +63,7 @@ def load_denominator(folder: Folder, pdf_count: int) -> Denominator:
 
 def store_supervision(
     store: Store,
-    table: TargetTable,
+    source: ChainSource,
     folder: Folder,
     graphs: Folder,
     widths: Sequence[int],
@@ -75,6 +74,7 @@ def store_supervision(
 
     `graphs` holds den.fst and normalization.fst. `widths` count input frames, and the first is preferred.
     """
+    table = source.table
     frames = tuple(dict.fromkeys(ceil_div(int(width), table.stride) for width in widths))
     require(
         0 < len(frames) <= MAX_WIDTHS and min(frames) > 0, f"give 1 to {MAX_WIDTHS} positive chunk widths"
@@ -82,7 +82,7 @@ def store_supervision(
     denominator = _read_graph(graphs.url_of("den.fst"), table.output_dim)
     normalization = _read_graph(graphs.url_of("normalization.fst"), table.output_dim)
     both = hashlib.sha256(denominator.data + normalization.data).hexdigest()
-    stamp = table_stamp(table.name, both, store.digest, frames, table.stride, table.output_dim)
+    stamp = source.stamp(both, store.digest, frames, table.stride, table.output_dim)
     if (manifest := read_manifest(folder)) and stamp and manifest.get("stamp") == stamp:
         if not folder.exists("den.fst") or folder.read("den.fst") != denominator.data:
             folder.write("den.fst", denominator.data)
@@ -91,7 +91,7 @@ def store_supervision(
         denominator_from_fst(denominator.fst, table.output_dim)  # a bad graph stops it now
     with folder.lock():
         return _build(
-            folder, Cutter(store, table, frames), denominator.data, normalization, stamp, runner, meter
+            folder, Cutter(store, source, frames), denominator.data, normalization, stamp, runner, meter
         )
 
 
@@ -126,10 +126,11 @@ def _build(
             done.update(chunks[-1][:, UTTERANCE].tolist())  # an utterance may lie in two shards
             meter(len(done))
     table, notes = np.concatenate(chunks), cutter.notes
-    if not len(table):
+    if len(rejected) >= cutter.source.most_rejected * (len(table) + len(rejected)):
+        share = f"{len(rejected)} of {len(table) + len(rejected)}" if len(table) else f"all {len(rejected)}"
         raise InputError(
-            f"{cutter.table.name}: normalization.fst rejects all {len(rejected)} chunks:"
-            " it and the supervision were built from different trees"
+            f"{cutter.table.name}: normalization.fst rejects {share} chunks, such as one of {rejected[0]}:"
+            " it and the supervision were built from different trees, or from different phones"
         )
     if rejected:
         notes.append(

@@ -1,13 +1,15 @@
 """Reading frame-level targets: pdf ids, posteriors, alignment folders, and dense matrices."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from components.formats.files import load_transition_model
 from components.rounding import ceil_div
+from runner.jobs.job_folders import job_files, read_jobs
 from runner.jobs.matching import LengthRule, TargetTable
 from storage.errors import InputError, blame, require
 from storage.io.folder import Folder
@@ -17,6 +19,7 @@ from storage.kaldi.wire import Reader
 
 LENGTH_TOLERANCE = 2  # frames, as in Kaldi
 MAX_LABELS_PER_FRAME = 4096
+_ROUNDING = 0.01
 _TAGGED = 5  # bytes in one of Kaldi's binary integers: its size, then its value
 
 
@@ -53,7 +56,8 @@ def read_labels(table: TargetTable) -> Iterator[tuple[str, FrameTargets]]:
     if folder := existing_folder(table.name):
         labels = _alignments(folder)
     else:
-        labels = read_table(table.name, _ids_or_posterior, allow_commands=table.allow_commands)
+        read = partial(_ids_or_posterior, table.output_dim)
+        labels = read_table(table.name, read, allow_commands=table.allow_commands)
     for key, targets in labels:
         assert targets.ids is not None
         if len(wrong := targets.ids[(targets.ids < 0) | (targets.ids >= table.output_dim)]):
@@ -68,41 +72,37 @@ def read_labels(table: TargetTable) -> Iterator[tuple[str, FrameTargets]]:
         yield key, targets
 
 
-def _jobs(folder: Folder) -> Sequence[int]:
-    """An earlier run with more jobs leaves files behind, so num_jobs says which count."""
-    found = {int(match[1]) for name in folder.names() if (match := re.fullmatch(r"ali\.([0-9]+)\.gz", name))}
-    require(
-        found, f"{folder} is a folder with no ali.*.gz; expected an alignment folder, or a table of labels"
-    )
-    if not folder.exists("num_jobs"):
-        return sorted(found)
-    text = folder.read_text("num_jobs").strip()
-    require(
-        re.fullmatch(r"0*[1-9][0-9]{0,8}", text),
-        f"{folder.url_of('num_jobs')}: expected one positive integer",
-    )
-    jobs = range(1, int(text) + 1)
-    missing = next((job for job in jobs if job not in found), None)
-    require(not missing, f"{folder} has no ali.{missing}.gz, and its num_jobs is {len(jobs)}")
-    return jobs
+def alignment_files(folder: Folder) -> list[str]:
+    return job_files(folder, "ali", "an alignment folder, or a table of labels")
 
 
 def _alignments(folder: Folder) -> Iterator[tuple[str, FrameTargets]]:
-    jobs = _jobs(folder)
-    require(folder.exists("final.mdl"), f"{folder} has no final.mdl to turn its transition ids into pdf ids")
+    paths = alignment_files(folder)
     pdfs = load_transition_model(folder.url_of("final.mdl")).pdf_of_id
-    for job in jobs:
-        for key, ids in read_table(path := folder.url_of(f"ali.{job}.gz"), read_ints):
-            wrong = ids[(ids < 1) | (ids >= len(pdfs))]
-            require(not len(wrong), f"{path}: key {key}: {wrong[:1]} is not a transition id of final.mdl")
-            yield key, FrameTargets(pdfs[ids][:, None], None)
+    for path, key, ids in read_jobs(paths, read_ints):
+        wrong = ids[(ids < 1) | (ids >= len(pdfs))]
+        require(not len(wrong), f"{path}: key {key}: {wrong[:1]} is not a transition id of final.mdl")
+        yield key, FrameTargets(pdfs[ids][:, None], None)
 
 
-def _ids_or_posterior(reader: Reader) -> FrameTargets:
+def _dense_posterior(matrix: np.ndarray, output_dim: int) -> FrameTargets:
+    """Compression may leave a 0 a little below it, and a row's sum a little above 1."""
+    require(
+        matrix.shape[1] == output_dim <= MAX_LABELS_PER_FRAME
+        and (matrix >= -_ROUNDING).all()
+        and (matrix.sum(axis=1) <= 1 + _ROUNDING * output_dim).all(),
+        f"expected labels, found a matrix that is not of {output_dim} probabilities a frame:"
+        " other dense targets need --objective quadratic",
+    )
+    ids = np.argsort(-matrix, axis=1, kind="stable").astype(np.int32)
+    return FrameTargets(ids, np.take_along_axis(matrix, ids, axis=1).clip(0).astype(np.float32))
+
+
+def _ids_or_posterior(output_dim: int, reader: Reader) -> FrameTargets:
     start = reader.peek(16).lstrip(b" ")
     require(not start.startswith(b"<Superv"), "this is chain supervision: pass --objective chain")
-    is_matrix = re.match(rb"([FD]M|CM[23]?) " if reader.binary else rb"\[\s*\n", start)
-    require(not is_matrix, "expected labels, found a matrix: dense targets need --objective quadratic")
+    if re.match(rb"([FD]M|CM[23]?) " if reader.binary else rb"\[\s*\n", start):
+        return _dense_posterior(reader.matrix(), output_dim)
     if not _is_posterior(reader):
         return FrameTargets(read_ints(reader)[:, None], None)
     counts, ids, weights = read_posterior(reader)

@@ -33,11 +33,18 @@ class TargetTable:
     allow_commands: bool = False
 
 
+def advise_stride(factor: int, stride: int) -> str:
+    return f"pass --frame-subsampling-factor {factor}"
+
+
 @dataclass(frozen=True)
 class LengthRule:
     fits: Callable[[int, int, int], bool]  # of the features' rows, the targets' frames and the stride
-    advice: str = ""  # for when most lengths do not fit
+    advise: Callable[[int, int], str] = (
+        advise_stride  # when the lengths have a factor, and it is not the stride
+    )
     patience: float = inf  # so many misfits stop the job at once, if they outnumber the rest
+    noun: str = "targets"
 
 
 class Matcher:
@@ -62,7 +69,7 @@ class Matcher:
                 continue
             self._check_new(key, seen[utterance := store.index(key)])
             seen[utterance] = True
-            if self._fits(key, int(store.rows[utterance]), own.frames):
+            if self.fits(key, int(store.rows[utterance]), own.frames):
                 yield key, utterance, own
         if len(unseen := np.flatnonzero(~seen)):
             self._count("no targets", store.key(unseen[0]), len(unseen))
@@ -86,7 +93,7 @@ class Matcher:
             unseen.pop(key := utterance.key, None)
             if key not in targets:
                 self._count("no targets", key)
-            elif self._fits(key, len(utterance.features), targets[key].frames):
+            elif self.fits(key, len(utterance.features), targets[key].frames):
                 yield utterance
         if unseen:
             self._count("no features", next(iter(unseen)), len(unseen))
@@ -95,38 +102,39 @@ class Matcher:
         self._counts[outcome] += count
         self._examples.setdefault(outcome, example)
 
-    def _fits(self, key: str, rows: int, frames: int) -> bool:
+    def fits(self, key: str, rows: int, frames: int) -> bool:
         if self._rule.fits(rows, frames, self._table.stride):
             self._count("paired", key)
             return True
         if not self._counts["misfit"]:
             self._misfit_factor = round(rows / max(frames, 1))
-        self._count("misfit", f"key {key} has {rows} frames of features and {frames} of targets")
+        self._count("misfit", f"key {key} has {rows} frames of features and {frames} of {self._rule.noun}")
         if self._counts["misfit"] >= self._rule.patience:
-            self._check_lengths()
+            self.check_lengths()
         return False
 
-    def _check_lengths(self) -> None:
+    def check_lengths(self) -> None:
         if self._counts["misfit"] > self._counts["paired"]:
             factor, stride = self._misfit_factor, self._table.stride
-            advice = f": pass --frame-subsampling-factor {factor}{self._rule.advice}"
+            advice = self._rule.advise(factor, stride) if factor not in (0, stride) else ""
             raise InputError(
                 f"{self._table.name}: the lengths do not match the features at a subsampling factor of"
-                f" {stride}; {self._examples['misfit']}{advice if factor not in (0, stride) else ''}"
+                f" {stride}; {self._examples['misfit']}{advice and ': '}{advice}"
             )
 
     def conclude(self) -> list[str]:
         """Notes on what was skipped, or an error if that is most of the data."""
-        self._check_lengths()
+        self.check_lengths()
         name, counts, examples = self._table.name, self._counts, self._examples
         if not counts["paired"]:
             found = f"its first key is {examples['no features']}" if counts["no features"] else "it is empty"
             raise InputError(f"{name}: none of its keys is among the features' keys: {found}")
         utterances = counts["paired"] + counts["misfit"] + counts["no targets"]
+        noun = self._rule.noun
         wordings = {
             "misfit": "skipped {} utterances whose lengths do not match: {}",
-            "no targets": f"skipped {{}} of {utterances} utterances that have no targets, such as {{}}",
-            "no features": "ignored the targets of {} utterances that have no features, such as {}",
+            "no targets": f"skipped {{}} of {utterances} utterances that have no {noun}, such as {{}}",
+            "no features": f"ignored the {noun} of {{}} utterances that have no features, such as {{}}",
         }
         return [
             f"{name}: {wording.format(counts[outcome], examples[outcome])}"

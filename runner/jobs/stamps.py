@@ -1,6 +1,7 @@
 """Knowing that what an earlier start stored is still good, without making it again."""
 
 import hashlib
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,11 @@ def _pointed_to(script: str) -> list[str | None]:
         paths = {parse_place(rest, base, allow_commands=False).path for _, _, rest in read_lines(script)}
         return [file_stamp(path) for path in sorted(paths)]
     return [None]
+
+
+def files_stamp(paths: Iterable[str], *others: object) -> str | None:
+    contents = [_content(path) for path in paths]
+    return hashlib.sha256(repr((*contents, others)).encode()).hexdigest() if all(contents) else None
 
 
 def table_stamp(source: str, *others: object) -> str | None:

@@ -2,14 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from components.formats.nnet3 import Model
 from components.graph.network import Network
 from components.graph.weights import Weights
 from runner.data.chunks import ChunkSet
-from runner.events import Meter, no_meter
+from runner.events import Listener, Meter, no_meter
 from runner.inference.feeding import Features, Feeding
 from runner.inference.trees import Numbering
 from runner.jobs.matching import TargetTable
@@ -17,6 +18,8 @@ from runner.workers.replica import Totals
 from runner.workers.scoring import Scoring, per_frame
 from storage.errors import require
 from storage.io.folder import Folder
+from storage.io.streams import check_readable
+from storage.kaldi.specifiers import parse_rspecifier
 from storage.store.reader import Store
 
 FRAMES_PER_HOUR = 360_000
@@ -43,6 +46,14 @@ class Workload:
 
 
 @dataclass(frozen=True)
+class Groundwork:
+    """What an objective makes once, for the training and the validation data alike."""
+
+    folder: Folder | None = None
+    files: Mapping[str, bytes] = field(default_factory=dict)  # to leave beside the model
+
+
+@dataclass(frozen=True)
 class ChunkRequest:
     store: Store
     table: TargetTable
@@ -52,6 +63,7 @@ class ChunkRequest:
     seed: int = 0
     address: str | None = None  # of a cluster that may do the work
     meter: Meter = no_meter
+    groundwork: Folder | None = None
 
 
 @dataclass(frozen=True)
@@ -65,13 +77,14 @@ class Evaluation:
     stride: int | None
     device: str
     ivector_chunk: int
+    ivector_dir: str | None = None
 
     @property
     def network(self) -> Network:
         return self.feeding.network
 
     def features(self) -> Features:
-        features = self.feeding.features(self.data)
+        features = self.feeding.features(self.data, ivector_dir=self.ivector_dir)
         self.feeding.note(f"cmvn {features.cmvn.mode} ({features.cmvn.reason})")
         return features
 
@@ -120,6 +133,17 @@ class TrainingObjective(ABC):
     def transition_model(self) -> str | None:
         """A file that holds the one that its targets were made with, if its settings name it."""
         return None
+
+    def numbering(self, targets: str | None) -> Numbering | None:
+        return Numbering.of_targets(targets)
+
+    def check_targets(self, table: TargetTable, features: str) -> None:
+        """Compressing may take hours, so what can be found wrong at a glance is caught first."""
+        check_readable(parse_rspecifier(table.name).name, f"a table of {self.name} targets")
+
+    def lay_ground(self, claim: Callable[[str], Folder], tell: Listener) -> Groundwork:
+        """`claim` gives a folder of the run's, by name."""
+        return Groundwork()
 
     @abstractmethod
     def chunks(self, request: ChunkRequest) -> tuple[ChunkSet, ChunkSet]:

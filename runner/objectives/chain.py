@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from typing import ClassVar
+from collections.abc import Callable
 
 import numpy as np
 
@@ -20,47 +20,41 @@ from runner.data.chain_chunks import ChainChunks
 from runner.data.chunks import ChunkSet
 from runner.data.dataset import Dataset
 from runner.data.features import check_features
+from runner.data.lengths import lengths_by_key
+from runner.events import Listener
+from runner.jobs.chain_graphs import GRAPH_FILES, make_graphs
+from runner.jobs.chain_lattices import LatticeFolder
+from runner.jobs.chain_sources import ChainSource, SupervisionTable
 from runner.jobs.chain_store import load_denominator, store_supervision
 from runner.jobs.compress import compress
+from runner.jobs.matching import TargetTable
 from runner.jobs.pieces import cut_long
 from runner.jobs.survey import Survey
+from runner.jobs.tree_folder import TreeFolder
 from runner.objectives.base import (
     FRAMES_PER_HOUR,
     FULL_WIDTH,
     ChunkRequest,
     Evaluation,
+    Groundwork,
     Scores,
     TrainingObjective,
     Workload,
     reported,
 )
-from runner.sections import LARGEST, Section, setting
+from runner.objectives.chain_settings import ChainSettings
 from runner.workers.replica import Replica, ReplicaSpec
 from storage.errors import require
 from storage.ingest.utterances import read_utterances
 from storage.io.folder import Folder
 from storage.io.locations import open_folder
-from storage.store.reader import Store, is_store
+from storage.kaldi.specifiers import existing_folder
+from storage.store.reader import Store
 
 _WIDTHS = (140, 100, 160)
 _UPDATES = 1000  # the fewest that a small corpus should get
 _MAX_MINIBATCH_FRAMES = {"cpu": 32 * FULL_WIDTH, "cuda": 64 * FULL_WIDTH}
 _SCORED_CHUNKS, _SCORED_EXAMPLES = 16, 32  # a minibatch
-
-
-class ChainSettings(Section):
-    heading: ClassVar[str] = "Chain"
-
-    chain_dir: str | None = setting(None, "Holds den.fst, normalization.fst, 0.trans_mdl and tree.")
-    leaky_hmm: float = setting(Coefficients.leaky_hmm, "The leaky HMM's coefficient.", gt=0, lt=1)
-    xent_regularize: float = setting(
-        Coefficients.xent_regularize, "Weight of the output-xent branch.", ge=0, le=LARGEST
-    )
-    output_l2: float = setting(Coefficients.output_l2, "L2 penalty on the output.", ge=0, le=LARGEST)
-    out_of_range: float = setting(
-        Coefficients.out_of_range, "Penalty on outputs beyond ±30.", ge=0, le=LARGEST
-    )
-    derivative_weights: bool = setting(False, "Weigh down frames where chunks overlap.")
 
 
 class ChainTraining(TrainingObjective):
@@ -70,18 +64,34 @@ class ChainTraining(TrainingObjective):
     settings: ChainSettings
 
     def check_settings(self, chosen: bool) -> None:
-        if chosen != bool(self.settings.chain_dir):
-            raise ValueError("--objective chain and --chain-dir go together")
+        own = self.settings
+        if own.chain_dir and own.tree_dir:
+            raise ValueError("give either --tree-dir or --chain-dir")
+        if chosen != bool(own.chain_dir or own.tree_dir):
+            raise ValueError("--objective chain and --chain-dir go together, or else give --tree-dir")
+        if own.lat_dir and not chosen:
+            raise ValueError("--lat-dir needs --tree-dir")
 
     @property
     def _folder(self) -> Folder:
-        assert self.settings.chain_dir
-        folder = open_folder(self.settings.chain_dir)
+        """It has the tree and the transition model."""
+        own = self.settings
+        flag, holding = ("--tree-dir", "the tree") if own.tree_dir else ("--chain-dir", "den.fst")
+        folder = open_folder(str(own.tree_dir or own.chain_dir))
         require(
-            not folder.is_obstructed(),
-            f"--chain-dir {folder} is a file; expected the folder that holds den.fst",
+            not folder.is_obstructed(), f"{flag} {folder} is a file; expected the folder that holds {holding}"
         )
         return folder
+
+    @property
+    def _model_name(self) -> str:
+        return "final.mdl" if self.settings.tree_dir else "0.trans_mdl"
+
+    def source(self, table: TargetTable) -> ChainSource:
+        if not (lattices := existing_folder(table.name)):
+            return SupervisionTable(table)
+        tree = TreeFolder(self._folder, self._model_name)
+        return LatticeFolder(table, lattices, tree, self.settings.lattice_options(table.stride))
 
     def _coefficients(self, network: Network) -> Coefficients:
         own = self.settings
@@ -104,12 +114,34 @@ class ChainTraining(TrainingObjective):
         return min(0.003, 0.002 * math.sqrt(15 * FRAMES_PER_HOUR / workload.frames))
 
     def transition_model(self) -> str:
-        return self._folder.url_of("0.trans_mdl")
+        return self._folder.url_of(self._model_name)
+
+    def numbering(self, targets: str | None) -> None:
+        """Lattices give phones, whatever pdfs their own model has."""
+
+    def check_targets(self, table: TargetTable, features: str) -> None:
+        if isinstance(source := self.source(table), LatticeFolder):
+            source.check_some(lengths_by_key(features, table.allow_commands))
+            return
+        require(table.name != self.settings.lat_dir, f"--lat-dir {table.name} is not a folder")
+        super().check_targets(table, features)
+        require(
+            self.settings.constrained,
+            f"{table.name} is supervision with fixed times, and --no-constrained needs a folder of lattices",
+        )
+
+    def lay_ground(self, claim: Callable[[str], Folder], tell: Listener) -> Groundwork:
+        if not self.settings.tree_dir:
+            return Groundwork()
+        tree, folder = TreeFolder(self._folder, self._model_name), claim("graphs")
+        make_graphs(tree, self.settings.phone_model_options, folder, tell)
+        return Groundwork(folder, {name: folder.read(name) for name in GRAPH_FILES})
 
     def chunks(self, request: ChunkRequest) -> tuple[ChunkSet, ChunkSet]:
         runner = RayTasks(request.address) if request.address else Processes()  # kaldifst holds the GIL
+        source, graphs = self.source(request.table), request.groundwork or self._folder
         manifest = store_supervision(
-            request.store, request.table, request.folder, self._folder, request.widths, runner, request.meter
+            request.store, source, request.folder, graphs, request.widths, runner, request.meter
         )
         coefficients = self._coefficients(request.network)
         chunks = ChainChunks(request.folder, manifest, coefficients, self.settings.derivative_weights)
@@ -132,7 +164,7 @@ class ChainTraining(TrainingObjective):
         def stored(name: str, normalised_first: bool) -> Store:
             return Store(compress(features.source(normalised_first), scratch.url_of(name), local=True).store)
 
-        store = Store(request.data) if is_store(request.data) else stored("features", False)
+        store = Store(request.data) if features.is_stored else stored("features", False)
         check_features(network, request.data, store.dim, store.ivectors.dim if store.ivectors else None)
         request.feeding.test_guess(features, read_utterances(store.url, None))
         if features.cmvn.mode == "mean-var" and Survey.of(store).blurs_a_column():
@@ -140,7 +172,7 @@ class ChainTraining(TrainingObjective):
         table = request.table(request.stride or self.default_stride)
         _, chunks = self.chunks(ChunkRequest(store, table, network, scratch / "targets", _WIDTHS))
         pieces = cut_long(store, store.digest, lambda: scratch / "pieces")
-        dataset = Dataset(store, features.cmvn.mode, chunks, _SCORED_CHUNKS, 0, pieces)
+        dataset = Dataset(store, features.later_cmvn, chunks, _SCORED_CHUNKS, 0, pieces)
         replica = Replica(ReplicaSpec(network, {"train": dataset}, request.device, "fp32", local_threads()))
         totals, _ = replica.score(network.weights, "train", range(dataset.sampler.per_pass), Mode.TEST)
         for note in chunks.notes:

@@ -19,7 +19,13 @@ from runner.data.chunks import ChunkSet
 from runner.data.frame_chunks import DenseChunks, FrameChunks, LabelChunks
 from runner.inference.windows import WindowedInference
 from runner.jobs.frame_store import store_targets
-from runner.jobs.frame_targets import FRAME_LENGTHS, FrameTargets, read_dense_targets, read_labels
+from runner.jobs.frame_targets import (
+    FRAME_LENGTHS,
+    FrameTargets,
+    alignment_files,
+    read_dense_targets,
+    read_labels,
+)
 from runner.jobs.matching import Matcher, TargetTable
 from runner.objectives.base import (
     FULL_WIDTH,
@@ -32,6 +38,7 @@ from runner.objectives.base import (
 )
 from runner.workers.scoring import Scoring
 from storage.errors import InputError, require
+from storage.kaldi.specifiers import existing_folder
 
 _MIN_UPDATES = 2000  # a small corpus needs small minibatches to get this many
 _MIN_MINIBATCH_FRAMES = 128
@@ -105,6 +112,12 @@ class CrossEntropyTraining(FrameObjective):
             "accuracy": shares.sum(axis=1) @ (rows.argmax(axis=1) == ids[:, 0]),
             "weight": shares.sum(),
         }
+
+    def check_targets(self, table: TargetTable, features: str) -> None:
+        if folder := existing_folder(table.name):
+            alignment_files(folder)
+        else:
+            super().check_targets(table, features)
 
     def trainable(self, network: Network) -> Network:
         return for_cross_entropy(network)

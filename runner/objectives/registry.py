@@ -21,5 +21,5 @@ def evaluate(request: Evaluation, settings: Section) -> Scores:
     objective = next(each for each in objectives if each.is_implied(request.network))
     own = objective.transition_model()
     graphs = Numbering.of_file(own) if own and file_stamp(own) else None
-    check_same_tree([request.numbering, graphs, Numbering.of_targets(request.targets)])
+    check_same_tree([request.numbering, graphs, objective.numbering(request.targets)])
     return objective.evaluate(request)

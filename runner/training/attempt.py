@@ -9,9 +9,9 @@ from components.formats.nnet3 import Model
 from runner.events import Notice, RunError, Stage, Started
 from runner.training.checkpoint import Checkpoints, RunState
 from runner.training.driver import Driver, FaultLog
-from runner.training.finishing import as_saved, finish, matrix_bytes, model_files
+from runner.training.finishing import as_saved, finish, model_files
 from runner.training.initial_model import estimate_transforms
-from runner.training.outputs import MODEL_FILES, Files, check_room, deliver, keep_last_good
+from runner.training.outputs import MODEL_FILES, Files, check_room, deliver, keep_last_good, matrix_bytes
 from runner.training.preparation import PreparedRun
 from runner.training.record import describe_run
 from runner.training.resuming import review_changes
@@ -76,7 +76,8 @@ class Attempt:
                     ) from error
                 tell(Stage("combining the last models"))
                 record["result"], files = finish(run, network, state, self.checkpoints, driver.scoring, tell)
-        files |= run.decoding_files | {f"{name}.mat": matrix_bytes(each) for name, each in matrices.items()}
+        files |= run.decoding_files | run.by_products
+        files |= {f"{name}.mat": matrix_bytes(each) for name, each in matrices.items()}
         record["outputs"] = list(files)
         self.checkpoints.save_final(files)
         return self._hand_over(record, files)
@@ -91,7 +92,8 @@ class Attempt:
 
     def _hand_over(self, record: Record, files: Files) -> Record:
         """An estimated matrix is inside the model too, so a recipe's own lda.mat may stay."""
-        check_room(self.folder, {name: data for name, data in files.items() if not name.endswith(".mat")})
+        needed = (name for name in files if not name.endswith(".mat") and name not in self.run.by_products)
+        check_room(self.folder, {name: files[name] for name in needed})
         deliver(self.folder, files)
         write_run(self.folder, record)
         self.checkpoints.keep_only_final()
@@ -110,7 +112,8 @@ class Attempt:
             files = final[1]
         else:
             has_models = all(self.folder.exists(name) for name in names if name in MODEL_FILES)
-            files = self.run.decoding_files | ({} if has_models else self._remake_model(finished))
+            files = self.run.decoding_files | self.run.by_products
+            files |= {} if has_models else self._remake_model(finished)
         deliver(self.folder, files, self.tell)
 
     def _remake_model(self, finished: Record) -> Files:

@@ -6,7 +6,8 @@ from functools import partial
 from components.graph.network import Network
 from components.rounding import ceil_div
 from runner.cluster.connection import cluster_address
-from runner.data.chunks import ChunkSet
+from runner.data import holdout
+from runner.data.chunks import ChunkSet, Side
 from runner.data.dataset import Dataset
 from runner.data.features import check_features
 from runner.events import Listener, Notice, begin_stage
@@ -20,18 +21,27 @@ from runner.settings import Settings
 from runner.training.defaults import Choices
 from runner.training.scratch import Scratch
 from storage.errors import require
-from storage.io.streams import check_readable, file_stamp
+from storage.io.folder import Folder
+from storage.io.streams import file_stamp
 from storage.kaldi.specifiers import existing_folder, parse_rspecifier
-from storage.store.reader import Store, is_store
+from storage.store.reader import Store
 
 _SCORING_FRAMES = {"cpu": 2400, "cuda": 9600}
 
 
-def check_targets_exist(settings: Settings) -> None:
-    """Compressing may take hours, so a mistyped name is caught first."""
-    for source in filter(None, (settings.train_targets, settings.valid_targets)):
-        if settings.objective != "cross-entropy" or not existing_folder(source):
-            check_readable(parse_rspecifier(source).name, f"a table of {settings.objective} targets")
+def _table(targets: str, network: Network, settings: Settings) -> TargetTable:
+    return TargetTable(targets, network.dims["output"], settings.stride, settings.allow_commands)
+
+
+def check_targets(settings: Settings, network: Network) -> None:
+    for features, targets in (
+        (settings.train, settings.train_targets),
+        (settings.valid, settings.valid_targets),
+    ):
+        if features and targets:
+            settings.training_objective.check_targets(_table(targets, network, settings), features)
+    if settings.holdout:
+        holdout.originals(settings.train)
 
 
 def scoring_size(chunks: ChunkSet, device: str) -> int:
@@ -77,13 +87,13 @@ class Split:
     def store(self, must_stay: bool = False) -> Store:
         """The store that the features are, or that they are compressed into once."""
         source = self.features.name
-        store = Store(source) if is_store(source) else self._compress(self.name, must_stay)
+        store = Store(source) if self.features.is_stored else self._compress(self.name, must_stay)
         check_features(self.network, source, store.dim, store.ivectors.dim if store.ivectors else None)
         return store
 
     def survey(self, store: Store) -> bool:
         """Refuse wild values. Returns whether CMVN must come before compression."""
-        source, mode = self.features.name, self.features.cmvn.mode
+        source, mode = self.features.name, self.features.later_cmvn
         survey = Survey.of(store, begin_stage(self.tell, f"checking {source}", len(store)))
         if wild := survey.wild_values(mode, "ivector" in self.network.inputs):
             complaint = "\n  ".join([f"{source} has wild values, which can spoil a model:", *wild])
@@ -93,10 +103,11 @@ class Split:
         return mode == "mean-var" and survey.blurs_a_column()
 
     def datasets(
-        self, store: Store, normalise_first: bool, choices: Choices, device: str
-    ) -> tuple[Dataset, Dataset]:
-        """To train on, and to score."""
+        self, store: Store, normalise_first: bool, choices: Choices, device: str, groundwork: Folder | None
+    ) -> dict[str, Dataset]:
+        """To `train` on, to score as a `probe`, and any that is held out as `valid`."""
         settings, claim = self.settings, self.scratch.claim
+        find_original = holdout.originals(self.features.name) if settings.holdout else None
         if normalise_first:
             store = self._compress(f"{self.name}-normalised", must_stay=False, normalised_first=True)
         pieces = cut_long(store, store.digest, partial(claim, f"{self.name}-pieces"))
@@ -108,23 +119,35 @@ class Split:
         )
         request = ChunkRequest(
             store,
-            TargetTable(self.targets, self.network.dims["output"], settings.stride, settings.allow_commands),
+            _table(self.targets, self.network, settings),
             self.network,
             claim(f"{self.name}-targets"),
             choices.chunk_width,
             settings.seed,
             cluster_address(settings.address),
             begin_stage(self.tell, f"reading {self.targets}", len(store)),
+            groundwork,
         )
         training, scoring = settings.training_objective.chunks(request)
         for note in training.notes:
             self.tell(Notice(note))
-        dataset = partial(
-            Dataset,
-            store,
-            self.features.cmvn.mode,
-            seed=settings.seed,
-            pieces=pieces,
-            ivector_pieces=ivector_pieces,
-        )
-        return dataset(training, choices.minibatch_size), dataset(scoring, scoring_size(scoring, device))
+        parts = {"train": training, "probe": scoring}
+        if find_original:
+            numbers = training.utterances().tolist()
+            held = holdout.choose({n: find_original(store.key(n)) for n in numbers}, settings.holdout)
+            self.tell(Notice(f"holding out {len(held)} of {len(numbers)} utterances"))
+            if len(held):
+                parts = {name: part.only(Side(held, False)) for name, part in parts.items()}
+                parts["valid"] = scoring.only(Side(held, True))
+        return {
+            name: Dataset(
+                store,
+                self.features.later_cmvn,
+                part,
+                choices.minibatch_size if name == "train" else scoring_size(part, device),
+                settings.seed,
+                pieces,
+                ivector_pieces,
+            )
+            for name, part in parts.items()
+        }

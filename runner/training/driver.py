@@ -61,9 +61,9 @@ class Driver:
         self.pool, self.checkpoints, self.state, self.tell = pool, checkpoints, state, tell
         self.data, self.total, self._pace = spec.datasets["train"], run.minibatches, pace
         self.scoring, self._joining_pace = run.scoring(pool, spec), run.joining_pace
-        self.dropout = (
-            schedule.DropoutSchedule.parse(text) if (text := run.choices.dropout_schedule) else None
-        )
+        self.dropout = schedule.DropoutSchedule.parse(run.choices.dropout_schedule)
+        jobs = run.settings.recipe_job_range
+        self._recipe = schedule.KaldiIterations(*jobs) if jobs else None
         components = spec.network.components
         self._trained = [
             name
@@ -112,14 +112,23 @@ class Driver:
         step = StepSettings(
             rate * boost,
             settings.max_change,
-            l2_scale=1 / boost,
+            # The weights decay by rate x l2_scale for each minibatch of the run, whatever the workers.
+            l2_scale=1 / (self._recipe.jobs(progress) if self._recipe else boost),
             dropout=self.dropout.at(progress) if self.dropout else None,
-            backstitch=settings.backstitch,
+            backstitch=settings.backstitch * schedule.backstitch_share(self._iterations(state.position)),
         )
         if self._is_warming_up:
             step = replace(step, max_change=step.max_change / math.sqrt(2))
         jobs = [Job(state.round, slot, part, step, self._is_warming_up) for slot, part in enumerate(parts)]
         return jobs, rate, momentum
+
+    def _iterations(self, position: int) -> float:
+        """Those of the recipe that end by this minibatch. With no recipe, the rounds that are done."""
+        if not (self._recipe and (frames := self.settings.recipe_frames)):
+            return self.state.round
+        archives = int(self.data.store.rows.sum()) // frames + 1
+        all_jobs = self.settings.epochs * self.data.chunks.passes_per_epoch * archives
+        return self._recipe.done(position / self.total, all_jobs)
 
     @property
     def _is_warming_up(self) -> bool:
@@ -159,7 +168,7 @@ class Driver:
         layer_changes = self._relative_changes(state.velocity)
         if self._is_warming_up:
             state.velocity.scale(0)
-        self._shrink(rate * len(jobs))
+        self._shrink(rate, jobs)
 
         before, state.position = state.position, jobs[-1].minibatches.stop
         scores = per_frame(add_totals(report.totals for report in reports))
@@ -206,13 +215,19 @@ class Driver:
             changes[name] = float(f"{math.sqrt(moved / size) if size else 0:.4g}")
         return changes
 
-    def _shrink(self, job_rate: float) -> None:
-        if self.settings.proportional_shrink:
-            for name in self._trained:
-                span = self.spec.network.parameter_span(name)
-                self.state.model.parameters[span] *= max(
-                    0.5, 1 - self.settings.proportional_shrink * job_rate
-                )
+    def _shrink(self, rate: float, jobs: Sequence[Job]) -> None:
+        if not self.settings.proportional_shrink:
+            return
+        width, iterations = float(len(jobs)), 1.0
+        if self._recipe and self.settings.recipe_frames:
+            start, stop = self.state.position, jobs[-1].minibatches.stop
+            width, iterations = (
+                self._recipe.jobs(start / self.total),
+                self._iterations(stop) - self._iterations(start),
+            )
+        factor = max(0.5, 1 - self.settings.proportional_shrink * rate * width) ** iterations
+        for name in self._trained:
+            self.state.model.parameters[self.spec.network.parameter_span(name)] *= factor
 
     def _crossed_candidate(self, before: int) -> bool:
         """Candidates are evenly spread over the end of the run, however short the rounds are."""

@@ -1,9 +1,6 @@
 """From the last rounds' models to the files of the final one."""
 
-import io
 import time
-
-import numpy as np
 
 from components.formats.files import model_bytes
 from components.formats.nnet3 import Model
@@ -13,27 +10,21 @@ from runner.events import Listener
 from runner.schedule import DropoutSchedule
 from runner.training.checkpoint import Checkpoints, RunState
 from runner.training.defaults import Choices
-from runner.training.outputs import Files
+from runner.training.outputs import Files, vector_bytes
 from runner.training.preparation import PreparedRun
 from runner.training.run_folder import Record
 from runner.training.verdict import judge
 from runner.workers.scoring import Scoring
-from storage.kaldi.wire import Writer
-
-
-def matrix_bytes(matrix: np.ndarray) -> bytes:
-    stream = io.BytesIO()
-    Writer.open(stream, True).matrix(matrix)
-    return stream.getvalue()
 
 
 def as_saved(network: Network, weights: Weights, choices: Choices) -> Network:
     """The network with these weights, and the rates and dropout of the last round."""
     network.weights.assign(weights)
+    dropout = DropoutSchedule.parse(choices.dropout_schedule)
     for component in network.components.values():
         component.set_learning_rate(choices.final_lr)
-        if choices.dropout_schedule:
-            component.set_dropout(DropoutSchedule.parse(choices.dropout_schedule).at(1.0))
+        if dropout:
+            component.set_dropout(dropout.at(1.0))
     return network
 
 
@@ -42,6 +33,8 @@ def model_files(run: PreparedRun, network: Network, weights: Weights, scoring: S
     model = Model(as_saved(objective.trainable(network), weights, run.choices), run.initial.transitions)
     model = objective.finish(model, weights, scoring)
     files = {"final.raw": model_bytes(Model(model.network))}
+    if run.settings.average_posteriors:
+        files["post.final.vec"] = vector_bytes(scoring.priors(weights))
     return files | ({"final.mdl": model_bytes(model)} if model.transitions else {})
 
 

@@ -52,10 +52,10 @@ def read_initial_model(settings: Settings) -> InitialModel:
         assert settings.network
         text = files.read_network_text(settings.network)
         with blame(settings.network):
-            network = _outline(text, settings.seed)
+            network = outline(text, settings.seed)
         # Not of the text, so that a comment may change, nor of the random start, which NumPy may draw anew.
-        outline = [*map(str, network.nodes.values()), *(str(c.info()) for c in network.components.values())]
-        digest = hashlib.sha256("\n".join(outline).encode()).hexdigest()
+        lines = [*map(str, network.nodes.values()), *(str(c.info()) for c in network.components.values())]
+        digest = hashlib.sha256("\n".join(lines).encode()).hexdigest()
     network.context()
     own = Numbering.of_model(folder, inherited) if folder and not settings.new_output_dim else None
     numberings, objective = _numberings(settings, own, network.dims["output"]), settings.training_objective
@@ -65,7 +65,8 @@ def read_initial_model(settings: Settings) -> InitialModel:
     return InitialModel(network, transitions, digest, text, folder, trees)
 
 
-def _outline(text: str, seed: int) -> Network:
+def outline(text: str, seed: int) -> Network:
+    """With placeholders for the matrices that are still to be estimated."""
     lines = list(numbered_lines(text))
     if not any(line.split()[0] == "fixed-affine-layer" for _, line in lines):
         return files.network_from_text(text, seed)
@@ -74,16 +75,17 @@ def _outline(text: str, seed: int) -> Network:
 
 def _numberings(settings: Settings, own: Numbering | None, outputs: int) -> list[Numbering]:
     """Of all the inputs, which must agree. The first is the one to save the model with."""
-    paths = filter(None, (settings.transition_model, settings.training_objective.transition_model()))
+    objective = settings.training_objective
+    paths = filter(None, (settings.transition_model, objective.transition_model()))
     found = list(
-        filter(None, [*map(Numbering.of_file, paths), Numbering.of_targets(settings.train_targets), own])
+        filter(None, [*map(Numbering.of_file, paths), objective.numbering(settings.train_targets), own])
     )
     advice = ". For another tree, give the model a new output layer with --new-output-dim" if own else ""
     if found and (transitions := found[0].transitions) and transitions.pdf_count != outputs:
         raise InputError(
             f"{found[0].name} has {transitions.pdf_count} pdfs, but the network has {outputs} outputs{advice}"
         )
-    check_same_tree([*found, Numbering.of_targets(settings.valid_targets)], advice)
+    check_same_tree([*found, objective.numbering(settings.valid_targets)], advice)
     return found
 
 

@@ -1,24 +1,55 @@
 """A finished run's files. None ever replaces a file that is already there."""
 
+import io
 from collections.abc import Mapping
 
-from components.formats.model_folder import CMVN_OPTIONS, read_cmvn_options, read_stride
+import numpy as np
+
+from components.features.online_cmvn import OnlineOptions
+from components.formats.model_folder import (
+    CMVN_OPTIONS,
+    GLOBAL_STATISTICS,
+    read_cmvn_options,
+    read_global_statistics,
+    read_online_options,
+    read_stride,
+)
 from runner.events import Listener, Notice
 from runner.inference.feeding import Features
 from runner.training.initial_model import InitialModel
 from storage.errors import InputError
 from storage.io.folder import Folder, numbered_names
 from storage.kaldi.extractor_id import EXTRACTOR_ID_FILE
+from storage.kaldi.wire import Reader, Writer
 
 Files = dict[str, bytes]
 MODEL_FILES = ("final.mdl", "final.raw")
+HOLDOUT_FILE = "holdout.txt"
 
 _STRIDE_FILE = "frame_subsampling_factor"
 
 
+def matrix_bytes(matrix: np.ndarray) -> bytes:
+    stream = io.BytesIO()
+    Writer.open(stream, True).matrix(matrix)
+    return stream.getvalue()
+
+
+def vector_bytes(vector: np.ndarray) -> bytes:
+    stream = io.BytesIO()
+    Writer.open(stream, False).vector(vector)
+    return stream.getvalue()
+
+
 def decoding_files(initial: InitialModel, features: Features, stride: int) -> Files:
     """What Kaldi's mkgraph.sh and decode.sh expect beside the model."""
-    files = {"cmvn_opts": f"{CMVN_OPTIONS[features.cmvn.mode]}\n".encode()}
+    online = features.online
+    files = {"cmvn_opts": f"{online.options if online else CMVN_OPTIONS[features.cmvn.mode]}\n".encode()}
+    if online:
+        files |= {
+            "online_cmvn": b"",
+            GLOBAL_STATISTICS: matrix_bytes(np.nan_to_num(online.global_statistics)),
+        }
     if stride > 1:
         files[_STRIDE_FILE] = f"{stride}\n".encode()
     for folder in reversed(initial.tree_folders):
@@ -31,7 +62,7 @@ def decoding_files(initial: InitialModel, features: Features, stride: int) -> Fi
     if model and model.beside and model.has_online_cmvn and features.cmvn.mode == "none":
         # The features came with it applied, and a decoder must go on applying it.
         files |= {"online_cmvn": b"", "cmvn_opts": f"{CMVN_OPTIONS['mean']}\n".encode()}
-        files |= _read(model.beside, "global_cmvn.stats", *["cmvn_opts"] * (not model.is_vosk))
+        files |= _read(model.beside, GLOBAL_STATISTICS, *["cmvn_opts"] * (not model.is_vosk))
     return files
 
 
@@ -44,8 +75,15 @@ def _agrees(folder: Folder, name: str, data: bytes) -> bool:
         return False
     if (found := folder.read(name)) == data:
         return True
+    if name == "cmvn_opts" and folder.exists("online_cmvn"):
+        return read_online_options(folder) == OnlineOptions.parse(data.decode(errors="replace"))
     if name == "cmvn_opts":
         return CMVN_OPTIONS[read_cmvn_options(folder) or "none"].encode() == data.strip()
+    if name == GLOBAL_STATISTICS:  # Kaldi writes it as text, with few digits
+        ours, theirs = Reader.open(io.BytesIO(data)).matrix(np.float64), read_global_statistics(folder)
+        return ours.shape == theirs.shape and np.allclose(
+            ours / ours[0, -1], theirs / theirs[0, -1], 1e-4, 1e-4
+        )
     return name not in MODEL_FILES and found.split() == data.split()
 
 

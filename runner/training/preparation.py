@@ -1,5 +1,6 @@
 """All that is read, checked and chosen before the first round."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +18,7 @@ from runner.training import defaults, fine_tuning, resuming
 from runner.training.datasets import Split
 from runner.training.defaults import Choices
 from runner.training.initial_model import InitialModel
-from runner.training.outputs import Files, check_room, decoding_files
+from runner.training.outputs import HOLDOUT_FILE, Files, check_room, decoding_files
 from runner.training.run_folder import Record
 from runner.training.scratch import Scratch
 from runner.workers.pool import ReplicaPool
@@ -37,6 +38,7 @@ class PreparedRun:
     features: Features  # for training
     normalises_first: bool  # whether CMVN came before compression
     decoding_files: Files
+    by_products: Files  # left beside the model, unless files of their names are there
     datasets: Mapping[str, Dataset]  # as a ReplicaSpec takes them
     rates: dict[str, float]  # factors, by component
     identity: Mapping[str, Any]  # what a resumed run may not change
@@ -86,17 +88,18 @@ def _splits(
         settings.allow_commands,
         settings.allow_other_ivectors,
         lambda text: tell(Notice(text)),
+        settings.online_cmvn_options,
     )
     split = partial(Split, network=initial.network, settings=settings, scratch=scratch, tell=tell)
     # Format 1 always stored the statistics, and they are part of its features' digest.
     features = feeding.features(
-        settings.train, bool(earlier and earlier["facts"].get("reads-statistics", True))
+        settings.train, bool(earlier and earlier["facts"].get("reads-statistics", True)), settings.ivector_dir
     )
     train = split("train", features, settings.train_targets)
     if not settings.valid:
         return feeding, train, None
-    alike = replace(feeding, cmvn=features.cmvn.mode, note=lambda text: None)
-    held_out = alike.features(settings.valid, features.reads_statistics)
+    alike = replace(feeding, cmvn=features.cmvn.mode, note=lambda text: None, online=features.online)
+    held_out = alike.features(settings.valid, features.reads_statistics, settings.valid_ivector_dir)
     feeding.check_extractors({features.name: features.extractor_id, held_out.name: held_out.extractor_id})
     return feeding, train, split("valid", held_out, str(settings.valid_targets))
 
@@ -138,6 +141,7 @@ def prepare(
     files = decoding_files(initial, train.features, settings.stride)
     if not (earlier and (earlier["result"] or earlier["format"] == 1)):
         check_room(folder, files)
+    groundwork = settings.training_objective.lay_ground(scratch.claim, tell)
 
     store, valid_store = train.store(must_stay=bool(earlier)), valid.store() if valid else None
     frames, context = int(store.rows.sum()), sum(network.context())
@@ -154,11 +158,16 @@ def prepare(
         feeding.test_guess(train.features, read_utterances(store.url, None))
     valid_normalises_first = bool(valid and valid_store and valid.survey(valid_store))
 
-    datasets = {}
-    datasets["train"], datasets["probe"] = train.datasets(store, normalises_first, choices, placement.device)
+    alike = choices, placement.device, groundwork.folder
+    datasets, by_products = train.datasets(store, normalises_first, *alike), dict(groundwork.files)
     if valid and valid_store:
-        _, datasets["valid"] = valid.datasets(valid_store, valid_normalises_first, choices, placement.device)
+        datasets["valid"] = valid.datasets(valid_store, valid_normalises_first, *alike)["probe"]
     identity["the training targets"] = datasets["train"].chunks.digest
+    if side := datasets["train"].chunks.side:
+        by_products[HOLDOUT_FILE] = keys = "".join(
+            f"{store.key(n)}\n" for n in side.held_out.tolist()
+        ).encode()
+        identity["the held-out utterances"] = hashlib.sha256(keys).hexdigest()
     resuming.check_unchanged(folder, earlier, identity)
     return PreparedRun(
         settings,
@@ -169,6 +178,7 @@ def prepare(
         train.features,
         normalises_first,
         files,
+        by_products,
         datasets,
         rates,
         identity,

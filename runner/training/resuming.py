@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from runner.events import Listener, Notice
-from runner.objectives.chain import ChainSettings
+from runner.objectives.chain_settings import ChainSettings
 from runner.sections import TrainingSettings
 from runner.settings import Settings
 from runner.training.checkpoint import Checkpoints
@@ -13,17 +13,18 @@ from storage.errors import InputError
 from storage.io.folder import Folder
 
 # A run's position in its data means nothing if any of these changes.
-FIXED_SETTINGS = ("objective", "epochs", "seed", "freeze", "natural-gradient")
+FIXED_SETTINGS = ("objective", "epochs", "seed", "freeze", "natural-gradient", "holdout")
 # They shape the model. Files are compared by their digests instead.
 _METHOD_SETTINGS = (
     *(
         str(field.alias)
         for section in (TrainingSettings, ChainSettings)
         for field in section.model_fields.values()
-        if field.alias not in ("allow-worse", "chain-dir")
+        if field.alias not in ("allow-worse", "chain-dir", "tree-dir", "lat-dir")
     ),
     *("rate-scale", "initial-workers", "frames-per-round", "averaging", "block-momentum"),
 )
+_BEFORE_THEY_EXISTED = {"--holdout": 0}
 _MACHINE_SETTINGS = ("workers", "device", "precision")
 
 
@@ -56,7 +57,7 @@ def as_before(settings: Settings, earlier: Record | None) -> Settings:
 
 def check_unchanged(folder: Folder, earlier: Record | None, identity: Mapping[str, Any]) -> None:
     for name, value in identity.items():
-        if earlier and (old := earlier["identity"].get(name, value)) != value:
+        if earlier and (old := (_BEFORE_THEY_EXISTED | earlier["identity"]).get(name, value)) != value:
             change = f"{name} {old}, not {value}" if name.startswith("--") else f"something else as {name}"
             _refuse(folder, earlier, change)
 

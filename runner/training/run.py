@@ -7,7 +7,7 @@ from runner.events import Event, Listener, Notice
 from runner.settings import Settings
 from runner.training.attempt import Attempt
 from runner.training.checkpoint import Checkpoints, checkpoint_gap
-from runner.training.datasets import check_targets_exist
+from runner.training.datasets import check_targets
 from runner.training.driver import FaultLog
 from runner.training.initial_model import read_initial_model
 from runner.training.memory import check_memory
@@ -46,7 +46,7 @@ def train(
     tell, initial = FaultLog(announce), read_initial_model(settings)
     if initial.folder and not (settings.frame_subsampling_factor or settings.new_output_dim):
         settings = settings.model_copy(update={"frame_subsampling_factor": initial.folder.stride})
-    check_targets_exist(settings)
+    check_targets(settings, initial.network)
     checkpoints = Checkpoints(folder / "checkpoints", tell)
     with place(settings, tell) as placement, folder.lock():
         check_memory(initial.network, settings, placement)

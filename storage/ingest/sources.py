@@ -56,14 +56,25 @@ class FeatureSource:
     """One or more sources. Relative paths, those in scp files too, start from the current folder."""
 
     def __init__(
-        self, sources: str | Path | Sequence[str | Path], *, allow_commands: bool = False, cmvn: bool = True
+        self,
+        sources: str | Path | Sequence[str | Path],
+        *,
+        allow_commands: bool = False,
+        cmvn: bool = True,
+        ivector_dir: str | None = None,
     ) -> None:
-        """Without `cmvn`, the statistics are never read, so a fault in them stops nothing."""
+        """Without `cmvn`, the statistics are never read, so a fault in them stops nothing.
+
+        `ivector_dir` holds a data folder's i-vectors, in place of the folder itself.
+        """
         self.base = str(Path.cwd())
         self.stamps: dict[str, str | None] = {}  # every file read so far, by absolute path
         self.speaker_names: list[str] = []
         self.cmvn_statistics: list[np.ndarray] = []
         self._allow_commands, self._wants_cmvn = allow_commands, cmvn
+        self._ivector_folder = existing_folder(ivector_dir) if ivector_dir else None
+        if ivector_dir and not (self._ivector_folder and self._ivector_folder.exists("ivector_online.scp")):
+            raise InputError(f"{ivector_dir} is not a folder with ivector_online.scp")
         self._extractor_ids: dict[str, str] = {}  # each with a source that has it
         self._given = [str(sources)] if isinstance(sources, str | Path) else [str(name) for name in sources]
         if not self._given:
@@ -78,7 +89,8 @@ class FeatureSource:
     @property
     def changes(self) -> dict[str, str]:
         """How what it gives differs from its files."""
-        return {} if self._wants_cmvn else {"cmvn": "left out"}
+        changes = {} if self._wants_cmvn else {"cmvn": "left out"}
+        return changes | ({"i-vectors": self._ivector_folder.url} if self._ivector_folder else {})
 
     @property
     def extractor_id(self) -> str | None:
@@ -98,7 +110,12 @@ class FeatureSource:
         return ("scp" if is_script else "ark") + ",p" * permissive + ":" + tidy
 
     def _companions(self, source: str) -> Companions:
-        if not (folder := existing_folder(source)):
+        folder = existing_folder(source)
+        if self._ivector_folder and not (folder and folder.exists("feats.scp")):
+            raise InputError(
+                f"the i-vectors of {self._ivector_folder} need a data folder, and {source} has no feats.scp"
+            )
+        if not folder:
             check_readable(parse_rspecifier(source).name)
             return Companions()
         if is_store(source) or folder.exists(UNFINISHED):
@@ -108,16 +125,23 @@ class FeatureSource:
             if not any(name.endswith((".npy", ".npz")) for name in folder.names()):
                 raise InputError(f"{source} has no feats.scp and no .npy files, and is not a store")
             return Companions()
-        for name in ("feats.scp", "utt2spk", "cmvn.scp", "ivector_online.scp", "ivector_period"):
+        for name in ("feats.scp", "utt2spk", "cmvn.scp"):
             self._note(folder.url_of(name), "absent")
-        period = 0
-        if folder.exists("ivector_online.scp"):
-            words = [f"{key} {rest}".strip() for _, key, rest in read_lines(folder.url_of("ivector_period"))]
-            if len(words) != 1 or not words[0].isdecimal() or not 0 < (period := int(words[0][:10])) < 1e9:
-                raise InputError(f"{folder.url_of('ivector_period')}: expected one positive integer")
-            self._note_extractor(source, read_extractor_id(folder))
         cmvn = self._wants_cmvn and folder.exists("cmvn.scp")
+        period = self._ivector_period(source, self._ivector_folder or folder)
         return Companions(cmvn or folder.exists("utt2spk"), cmvn, period)
+
+    def _ivector_period(self, source: str, folder: Folder) -> int:
+        """0 if the folder has no i-vectors."""
+        for name in ("ivector_online.scp", "ivector_period"):
+            self._note(folder.url_of(name), "absent")
+        if not folder.exists("ivector_online.scp"):
+            return 0
+        words = [f"{key} {rest}".strip() for _, key, rest in read_lines(folder.url_of("ivector_period"))]
+        if len(words) != 1 or not words[0].isdecimal() or not 0 < (period := int(words[0][:10])) < 1e9:
+            raise InputError(f"{folder.url_of('ivector_period')}: expected one positive integer")
+        self._note_extractor(source, read_extractor_id(folder))
+        return period
 
     def _note(self, path: str, otherwise: str | None = None) -> None:
         if path not in self.stamps:
@@ -171,10 +195,12 @@ class FeatureSource:
                 yield Entry(key, name, number, error)
 
     def _data_folder(self, folder: Folder) -> Iterator[Entry]:
-        wanted = {"utt2spk": True, "cmvn.scp": self._wants_cmvn, "ivector_online.scp": True}
-        tables = [
-            Lookup(folder.url_of(n)) if used and folder.exists(n) else None for n, used in wanted.items()
-        ]
+        homes = {
+            "utt2spk": folder,
+            "cmvn.scp": folder if self._wants_cmvn else None,
+            "ivector_online.scp": self._ivector_folder or folder,
+        }
+        tables = [Lookup(home.url_of(n)) if home and home.exists(n) else None for n, home in homes.items()]
         utt2spk, cmvn, ivectors = tables
         numbers: dict[str, int | InputError] = {}
         with closing(PlaceReader(self.base)) as places:

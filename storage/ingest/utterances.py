@@ -75,7 +75,7 @@ def normalised(utterance: Utterance, mode: str) -> Utterance:
     return utterance._replace(features=features)
 
 
-def _finite(matrix: Matrix) -> np.ndarray:
+def finite(matrix: Matrix) -> np.ndarray:
     array = np.require(as_float32(matrix), None, "W")
     if not np.isfinite(array).all():
         raise why_not_encodable(array)
@@ -112,9 +112,9 @@ def read_utterances(source: str | Path | FeatureSource, cmvn: str | None) -> Ite
                 check_key(entry.key)
                 require(entry.key not in seen, "the key appears twice")
                 seen.add(entry.key)
-                features, ivectors = _finite(matrix), None
+                features, ivectors = finite(matrix), None
                 if entry.ivectors is not None:
-                    ivectors = _finite(load(entry.ivectors, ivector_places))
+                    ivectors = finite(load(entry.ivectors, ivector_places))
                     check_ivectors(len(features), len(ivectors), period)
                 statistics = source.cmvn_statistics[entry.speaker] if has_cmvn else None
                 raw = Utterance(
@@ -129,7 +129,7 @@ class NormalisedSource(FeatureSource):
 
     @property
     def changes(self) -> dict[str, str]:
-        return {"cmvn": "applied"}
+        return super().changes | {"cmvn": "applied"}
 
     def entries(self) -> Iterator[Entry]:
         given: list[np.ndarray] = []
@@ -140,7 +140,7 @@ class NormalisedSource(FeatureSource):
                     self.cmvn_statistics[speaker] = neutral = np.ones_like(statistics)
                     neutral[0, :-1] = 0
                 with blame(entry.label):
-                    features = _finite(load(entry.features, places))
+                    features = finite(load(entry.features, places))
                     raw = Utterance(
                         entry.key, features, None, None, given[entry.speaker], _stored_span(entry)
                     )

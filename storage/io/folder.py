@@ -55,6 +55,14 @@ class Log(ABC):
         """Make the lines so far outlast a crash."""
 
 
+def read_small_text(path: str) -> str:
+    """A file that a person or a script wrote."""
+    with open_input(path) as stream:
+        data = stream.read(_MAX_TEXT_BYTES + 1)
+    require(len(data) <= _MAX_TEXT_BYTES, f"{path} is larger than {_MAX_TEXT_BYTES} bytes")
+    return data.decode("utf-8-sig", "replace")
+
+
 class Folder(ABC):
     """Names may contain `/`. A write that fails raises an InputError that names the file."""
 
@@ -92,11 +100,7 @@ class Folder(ABC):
         """Raises FileNotFoundError if the file is absent."""
 
     def read_text(self, name: str) -> str:
-        """A small file that a person or a script wrote."""
-        with open_input(path := self.url_of(name)) as stream:
-            data = stream.read(_MAX_TEXT_BYTES + 1)
-        require(len(data) <= _MAX_TEXT_BYTES, f"{path} is larger than {_MAX_TEXT_BYTES} bytes")
-        return data.decode("utf-8-sig", "replace")
+        return read_small_text(self.url_of(name))
 
     @abstractmethod
     def range_reader(self) -> RangeReader: ...

@@ -19,6 +19,7 @@ from runner.data.chain_chunks import ChainChunks
 from runner.data.chunks import Group
 from runner.jobs import chain_records, chain_shards, chain_store
 from runner.jobs.chain_cuts import chunk_sizes, cut_utterance
+from runner.jobs.chain_sources import SupervisionTable
 from runner.jobs.compress import compress
 from runner.jobs.matching import TargetTable
 from storage.errors import InputError
@@ -64,7 +65,7 @@ def prepare(corpus, out, source=None, widths=(20, 15), runner=None, derivative_w
     table = replace(TargetTable(str(source or corpus / "supervision.ark"), PDFS, stride=3), **changes)
     store, folder = Store(corpus / "store"), open_folder(out)
     manifest = chain_store.store_supervision(
-        store, table, folder, open_folder(corpus), widths, runner or Processes(1)
+        store, SupervisionTable(table), folder, open_folder(corpus), widths, runner or Processes(1)
     )
     return ChainChunks(folder, manifest, Coefficients(), derivative_weights)
 
@@ -86,11 +87,11 @@ def files(folder):
 @pytest.fixture
 def tasks(monkeypatch):
     """Makes shards of five chunks, in this process, and lists the size of each task."""
-    sizes = []
+    sizes, make = [], chain_shards.make_records
 
-    def counted(chunks, normalization):
-        sizes.append(len(chunks))
-        return chain_records.make_records(chunks, normalization)
+    def counted(source, normalization, task):
+        sizes.append(len(task.chunks))
+        return make(source, normalization, task)
 
     monkeypatch.setattr(chain_shards, "CHUNKS_A_SHARD", 5)
     monkeypatch.setattr(chain_shards, "make_records", counted)

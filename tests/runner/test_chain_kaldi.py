@@ -11,13 +11,16 @@ from components.formats.files import load_model, network_from_text, save_model
 from components.formats.nnet3 import Model
 from components.formats.supervision import read_example, read_supervision
 from components.hmm.fst import load_fst
+from components.hmm.openfst import OpenFst
 from components.objectives.chain.normalization import Normalizer
 from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.objectives.chain.objective import Chain
 from components.training.trainer import StepSettings
 from runner.data.cegs import read_minibatches
+from runner.jobs.chain_sources import SupervisionTable
 from runner.jobs.chain_store import load_denominator
-from runner.objectives.chain import ChainSettings, ChainTraining
+from runner.objectives.chain import ChainTraining
+from runner.objectives.chain_settings import ChainSettings
 from storage.errors import InputError
 from storage.io.locations import open_folder
 from storage.kaldi.tables import read_table
@@ -166,11 +169,15 @@ def test_chunk_numerators_are_kaldis(kaldi, corpora, chain_dir, tmp_path):
     )
     kaldi(f"nnet3-chain-normalize-egs {chain_dir}/normalization.fst ark:cut ark:normalized", cwd=tmp_path)
     expected = dict(read_table(tmp_path / "normalized", read_example))
-    whole = {key: Trellis.from_supervision(value) for key, value in read_table(source, read_supervision)}
-    normalizer, outcomes = Normalizer(load_fst(chain_dir / "normalization.fst"), tmp_path / "scratch"), []
+    whole = dict(read_table(source, read_supervision))
+    normalizer, outcomes = (
+        Normalizer(load_fst(chain_dir / "normalization.fst"), OpenFst(tmp_path / "fst")),
+        [],
+    )
     for key, example in read_table(tmp_path / "cut", read_example):
         utterance, _, start = key.rpartition("-")
-        ours = normalizer.chunk(whole[utterance], int(start) // 3, example.supervision.frames)
+        make = SupervisionTable(None).numerators(whole[utterance], normalizer)
+        ours = make(int(start) // 3, example.supervision.frames)
         outcomes.append(ours is not None)
         if ours:
             theirs = Trellis.from_supervision(expected[key].supervision)

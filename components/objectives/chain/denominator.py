@@ -3,10 +3,9 @@
 import numpy as np
 
 from components.backends.chain_arguments import Denominator
+from components.hmm.denominator_graph import initial_probabilities
 from components.hmm.fst import Fst
 from storage.errors import require
-
-_MIXING_STEPS = 100
 
 
 def check_pdf_labels(fst: Fst, pdf_count: int) -> None:
@@ -25,20 +24,4 @@ def denominator_from_fst(fst: Fst, pdf_count: int) -> Denominator:
     probabilities = np.exp(-fst.costs.astype(np.float64))
     indexes = (np.ascontiguousarray(a, np.int32) for a in (fst.sources, fst.targets, fst.labels - 1))
     sources, targets, pdfs = indexes
-    return Denominator(pdf_count, _initial(fst, probabilities), sources, targets, pdfs, probabilities)
-
-
-def _initial(fst: Fst, probabilities: np.ndarray) -> np.ndarray:
-    """Where a walk from the start state is, on average over its first steps."""
-    states, targets, sources = len(fst.finals), fst.targets.astype(np.intp), fst.sources.astype(np.intp)
-    leaving = np.bincount(sources, probabilities, states) + np.exp(-fst.finals.astype(np.float64))
-    steps = probabilities / np.maximum(leaving[sources], 1e-300)
-    here: np.ndarray = np.zeros(states)
-    total = np.zeros(states)
-    here[fst.start] = 1
-    for _ in range(_MIXING_STEPS):
-        total += here
-        here = np.bincount(targets, here[sources] * steps, states)
-        require(here.sum() > 0, "a denominator graph must have paths of every length")
-        here = here / here.sum()
-    return total / _MIXING_STEPS
+    return Denominator(pdf_count, initial_probabilities(fst), sources, targets, pdfs, probabilities)

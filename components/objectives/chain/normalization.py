@@ -1,52 +1,57 @@
 """Giving a chunk's numerator the phone language model's weights, so that the objective cannot pass 0."""
 
-from pathlib import Path
 from typing import Any
 
-from components.formats.supervision import Supervision
-from components.hmm.fst import Fst, fst_bytes, load_fst
-from components.objectives.chain.numerator import Trellis
-from storage.errors import name_full_disk
+from components.hmm.fst import Fst
+from components.hmm.openfst import OpenFst
 
 MAX_CHUNK_STATES = 200_000
 
+_EXACT = 1e-5  # costs this close are the same. A self-loop's error adds up over its frames.
+
 
 class Normalizer:
-    """kaldifst exchanges whole FSTs by file name alone, so this needs a `scratch` file of its own."""
+    """Both methods give None if the model allows none of a chunk's paths, or if it has too many states."""
 
-    def __init__(self, normalization: Fst, scratch: Path) -> None:
-        import kaldifst
+    def __init__(self, normalization: Fst, openfst: OpenFst) -> None:
+        self._openfst, self._library = openfst, openfst.library
+        self._normalization = openfst.give(normalization)
+        self._library.arcsort(self._normalization, "ilabel")
 
-        self._library, self._scratch = kaldifst, scratch
-        self._normalization = self._to_library(normalization)
-        kaldifst.arcsort(self._normalization, "ilabel")
-
-    def _to_library(self, fst: Fst) -> Any:
-        self._scratch.unlink(missing_ok=True)  # overwriting makes some file systems flush to the disk
-        with name_full_disk(self._scratch.parent):
-            self._scratch.write_bytes(fst_bytes(fst))
-        return self._library.StdVectorFst.read(str(self._scratch))
-
-    def _from_library(self, fst: Any) -> Fst:
-        self._scratch.unlink()
-        if not fst.write(str(self._scratch)):
-            raise OSError(f"cannot write {self._scratch}")
-        return load_fst(self._scratch)
-
-    def _determinize(self, fst: Any) -> bool:
-        """Leave one path for each pdf sequence: the best. False if that takes too many states."""
-        if self._library.determinize_star(fst, max_states=MAX_CHUNK_STATES):
+    def _determinize(self, fst: Any, most_states: int, **options: Any) -> bool:
+        """Leave one path for each pdf sequence: by default, the best. False if that takes more states."""
+        try:
+            self._library.determinize_star(fst, max_states=most_states, **options)
+        except RuntimeError as error:
+            if "Determinization aborted" not in str(error):
+                raise
             return False
-        self._library.minimize_encoded(fst)
         return True
 
-    def chunk(self, utterance: Trellis, first: int, frames: int) -> Trellis | None:
-        """None if the language model allows none of the chunk's paths, or if it has too many states."""
-        fst = self._to_library(utterance.excerpt(first, frames))
-        if not self._determinize(fst):
+    def _simplify(self, fst: Any) -> bool:
+        if is_done := self._determinize(fst, MAX_CHUNK_STATES):
+            self._library.minimize_encoded(fst)
+        return is_done
+
+    def _weigh(self, chunk: Fst) -> Any:
+        if not self._simplify(fst := self._openfst.give(chunk)):
             return None
         fst = self._library.compose(fst, self._normalization, match_side="right")
-        if not fst.num_states or not self._determinize(fst):
+        return fst if fst.num_states else None
+
+    def constrained(self, chunk: Fst) -> Fst | None:
+        """A pdf sequence gets the weight of its best path through the model."""
+        fst = self._weigh(chunk)
+        return self._openfst.take(fst) if fst and self._simplify(fst) else None
+
+    def unconstrained(self, chunk: Fst) -> Fst | None:
+        """A pdf sequence gets the sum of its paths through the model."""
+        if not (fst := self._weigh(chunk)):
             return None
-        result = self._from_library(fst)
-        return Trellis.from_supervision(Supervision(utterance.weight, frames, result.labels.max(), result))
+        # A chunk may start after any phones, so many paths run side by side. Adding them up now saves doing
+        # it at each step. Where their self-loops differ in cost that never ends, and they are left apart.
+        summed = self._library.StdVectorFst(fst)
+        if self._determinize(summed, fst.num_states, delta=_EXACT, use_log=True):
+            fst = summed
+        self._library.minimize_encoded(fst, _EXACT)
+        return self._openfst.take(fst)

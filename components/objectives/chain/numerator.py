@@ -9,7 +9,8 @@ import numpy as np
 from components.backends.chain_arguments import FRAME, PDF, SOURCE, TARGET, Numerators
 from components.formats.supervision import Supervision
 from components.hmm.fst import Fst
-from storage.errors import require
+from components.hmm.unrolling import unroll
+from storage.errors import InputError, require
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ class Trellis:
             ((fst.labels > 0) & (fst.labels <= supervision.pdf_count)).all(),
             f"the supervision's labels must lie between 1 and its {supervision.pdf_count} pdfs",
         )
+        if supervision.has_loops:
+            if trellis := cls.unrolled(fst, frames, supervision.weight):
+                return trellis
+            raise InputError(f"no path of the supervision has its {frames} frames")
         times = _state_times(fst)
         starts, ends = times[fst.sources], times[fst.targets]
         require(
@@ -53,6 +58,18 @@ class Trellis:
         kept = kept[np.argsort(numbers[fst.sources[kept]], kind="stable")]
         arcs = np.stack([starts, numbers[fst.sources], numbers[fst.targets], fst.labels - 1], axis=1)
         return cls(arcs[kept].astype(np.int32), costs[kept].astype(np.float32), supervision.weight)
+
+    @classmethod
+    def unrolled(cls, fst: Fst, frames: int, weight: float) -> "Trellis | None":
+        """The paths of this length through a graph with loops. None if it has none."""
+        if not (paths := unroll(fst, frames)):
+            return None
+        times, sources, targets, origins = paths
+        arcs = np.stack(
+            [times, sources, np.minimum(targets, sources[-1] + 1), fst.labels[origins] - 1], axis=1
+        )
+        costs = fst.costs[origins] + np.where(times == frames - 1, fst.finals[fst.targets[origins]], 0)
+        return cls(arcs.astype(np.int32, copy=False), costs.astype(np.float32, copy=False), weight)
 
     def excerpt(self, first: int, frames: int) -> Fst:
         """These frames alone, entered and left at any state. It is not deterministic."""

@@ -1,0 +1,91 @@
+"""The paths of a given length through a graph with cycles, laid out frame by frame."""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from components.backends.cpu.cache import cached
+from components.hmm.fst import MAX_ARCS, Fst
+from storage.errors import require
+
+_kernel = cached(numba.njit(nogil=True))
+_FRAME, _SOURCE, _TARGET, _ORIGIN = range(4)
+
+
+class Unrolled(NamedTuple):
+    """An element for each arc. States are numbered in time order from 0, and each is on a whole path.
+
+    Arcs are in the order of their sources. The states after the last source are the final ones.
+    """
+
+    times: np.ndarray
+    sources: np.ndarray
+    targets: np.ndarray
+    origins: np.ndarray  # the graph's arc that it repeats
+
+
+@_kernel
+def _spread(
+    start: int, first_arcs: np.ndarray, targets: np.ndarray, kinds: np.ndarray, allowed: np.ndarray, room: int
+) -> np.ndarray:
+    """Every arc that the start reaches. It stops when `room` is full."""
+    arcs, originals = np.empty((room, 4), np.int32), np.empty(room + 1, np.int32)
+    copies = np.zeros(len(kinds), np.int32)  # each state's latest
+    originals[0], count, states, layer = start, 0, 1, 0
+    for time in range(len(allowed)):
+        next_layer = states
+        for source in range(layer, next_layer):
+            for arc in range(first_arcs[originals[source]], first_arcs[originals[source] + 1]):
+                target = targets[arc]
+                if not allowed[time, kinds[target]]:
+                    continue
+                if count == room:
+                    return arcs
+                if copies[target] < next_layer:
+                    copies[target], originals[states] = states, target
+                    states += 1
+                arcs[count, _FRAME], arcs[count, _SOURCE] = time, source
+                arcs[count, _TARGET], arcs[count, _ORIGIN] = copies[target], arc
+                count += 1
+        layer = next_layer
+    return arcs[:count]
+
+
+@_kernel
+def _trim(arcs: np.ndarray, frames: int, is_ending: np.ndarray) -> np.ndarray:
+    """Keep the arcs that lead to an ending on the last frame."""
+    numbers = np.full(len(arcs) + 1, -1, np.int32)
+    for arc in range(len(arcs) - 1, -1, -1):
+        if arcs[arc, _FRAME] == frames - 1 and is_ending[arcs[arc, _ORIGIN]]:
+            numbers[arcs[arc, _TARGET]] = 0
+        if numbers[arcs[arc, _TARGET]] == 0:
+            numbers[arcs[arc, _SOURCE]] = 0
+    states = count = 0
+    for state in range(len(numbers)):
+        if numbers[state] == 0:
+            numbers[state] = states
+            states += 1
+    for arc in range(len(arcs)):
+        time, source, target, origin = arcs[arc]
+        if numbers[target] >= 0:
+            arcs[count, _FRAME], arcs[count, _SOURCE] = time, numbers[source]
+            arcs[count, _TARGET], arcs[count, _ORIGIN] = numbers[target], origin
+            count += 1
+    return arcs[:count]
+
+
+def unroll(fst: Fst, frames: int) -> Unrolled | None:
+    """None if no path has this length."""
+    return unroll_within(fst, np.zeros(len(fst.finals), np.int32), np.ones((frames, 1), bool))
+
+
+def unroll_within(fst: Fst, kinds: np.ndarray, allowed: np.ndarray) -> Unrolled | None:
+    """State s can be entered at a frame only if allowed[frame, kinds[s]]."""
+    first_arcs, targets = fst.first_arcs(), np.array(fst.targets, np.int32)
+    room = 64 * len(allowed)
+    while len(arcs := _spread(int(fst.start), first_arcs, targets, kinds, allowed, room)) == room:
+        require(room < MAX_ARCS, f"the supervision has more than {MAX_ARCS} arcs once it is laid out in time")
+        room = min(4 * room, MAX_ARCS)
+    arcs = _trim(arcs, len(allowed), np.isfinite(fst.finals)[targets])
+    return Unrolled(*arcs.T) if len(arcs) else None

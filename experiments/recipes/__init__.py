@@ -1,0 +1,1 @@
+"""The front that takes the training line of a Kaldi recipe."""

@@ -1,0 +1,211 @@
+"""From a recipe's line to the settings that mean the same."""
+
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from components.formats.files import load_model, read_network_text
+from components.formats.model_folder import model_file
+from components.graph.network import Network
+from components.layers.nonlinear import Sigmoid, Tanh
+from experiments.recipes import passed_on
+from experiments.recipes.line import DRY_RUN, Line
+from experiments.recipes.scripts import CHAIN, RAW_DNN
+from runner.settings import Settings
+from runner.training.initial_model import outline
+from storage.errors import InputError, blame, require
+from storage.io.locations import open_folder
+from storage.kaldi.specifiers import existing_folder
+
+T = TypeVar("T")
+
+_NETWORK_FILES = ("network.xconfig", "xconfig", "final.config")
+_NEW_DEFAULTS = {"precision": "auto", "holdout": "auto"}
+# A flag of Descant's own, and what the recipe says that it replaces.
+_REPLACES = {"valid": "holdout", "init": "network", "network": "init", "cmvn": "online-cmvn-options"}
+_IMPLIED = ("objective", "train-targets")  # by --tree-dir and --lat-dir
+_DEVICES = {"yes": "auto", "true": "auto", "wait": "auto", "no": "cpu", "false": "cpu"}
+
+
+@dataclass(frozen=True)
+class Translation:
+    settings: Settings
+    idle: list[str]  # what was given and has no meaning here
+
+    @property
+    def command(self) -> str:
+        """The `descant train` that does the same."""
+        words, values = ["descant", "train"], self.settings.as_dict()
+        for name, field in Settings.model_fields.items():
+            flag, value = str(field.alias), values[str(field.alias)]
+            if getattr(self.settings, name) == field.default or (flag in _IMPLIED and self.settings.lat_dir):
+                continue
+            if isinstance(value, bool):
+                words.append(f"--{'' if value else 'no-'}{flag}")
+                continue
+            parts = [f"{key}={own}" for key, own in value.items()] if isinstance(value, dict) else value
+            text = ",".join(map(str, parts)) if isinstance(parts, list) else str(value)
+            words += [f"--{flag}={text}"] if text.startswith("-") else [f"--{flag}", text]
+        return shlex.join(words)
+
+
+def _count(text: str) -> int:
+    require(
+        re.fullmatch(r"0*[1-9][0-9]{0,8}", text), f"expected a positive whole number, found {text[:80]!r}"
+    )
+    return int(text)
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise InputError(f"expected a number, found {text[:80]!r}") from None
+
+
+def _largest_minibatch(text: str, width: int) -> int:
+    """Of `128,64`, `1:64` or `150=64,32/300=32,16`. The smaller sizes only serve left-over chunks."""
+    rules = [rule.rpartition("=") for rule in text.replace(" ", "").split("/")]
+    _, _, sizes = min(rules, key=lambda rule: abs(_count(rule[0]) - width) if rule[1] else 0)
+    return max(map(_count, re.split("[,:]", sizes)))
+
+
+class _Translator:
+    def __init__(self, line: Line) -> None:
+        self.line, self.is_chain = line, line.script is CHAIN
+        self.values: dict[str, str] = dict(_NEW_DEFAULTS)
+        self.origins: dict[str, str] = {}  # for each setting, the flag that it came from
+        self.idle = [f"--{flag}" for flag in line.given if flag in line.script.idle]
+
+    def read(self, flag: str, parse: Callable[[str], T]) -> T:
+        with blame(f"--{flag}"):
+            return parse(self.line[flag])
+
+    def set(self, flag: str, values: dict[str, str], idle: list[str] | None = None) -> None:
+        self.values |= values
+        self.origins |= dict.fromkeys(values, flag)
+        self.idle += [f"--{name} in --{flag}" for name in idle or ()]
+
+    def mark_idle(self, flag: str) -> None:
+        self.idle += [f"--{flag}"] * (flag in self.line.given)
+
+    def plain_flags(self) -> None:
+        script = self.line.script
+        for flag, reason in script.refused.items():
+            require(flag not in self.line.given, f"--{flag} is not supported: {reason}")
+        for flag in script.required:
+            require(self.line[flag], f"--{flag} is required; is a shell variable unset?")
+        for flag, setting in script.renamed.items():
+            self.set(flag, {setting: self.line[flag]} if self.line[flag] else {})
+        if not self.read("trainer.optimization.do-final-combination", passed_on.boolean):
+            self.values["combine"] = "1"
+        for flag in ("trainer.add-option", "chain-opts"):
+            self.set(flag, *self.read(flag, lambda text: passed_on.trainer_options(text, self.is_chain)))
+
+    def data(self) -> None:
+        given = self.line.given
+        for flag in ("feat-dir", *["targets-scp"] * (self.line.script is RAW_DNN)):
+            advice = ": Descant cuts its own chunks, and cannot train on --egs.dir" * ("egs.dir" in given)
+            require(flag in given, f"--{flag} is required{advice}")
+        if (egs := given.get("egs.dir")) and (folder := existing_folder(egs)):
+            require(
+                not folder.exists("info/num_tasks"),
+                f"--egs.dir {egs} mixes several tasks, which is not supported",
+            )
+        self.mark_idle("egs.dir")
+        values, idle = self.read("egs.opts", lambda text: passed_on.egs_options(text, self.is_chain))
+        with blame("--egs.opts: --online-cmvn"):
+            is_online = passed_on.boolean(values.pop("online-cmvn", "false"))
+        self.set("egs.opts", values, idle)
+        self.set(
+            "feat.cmvn-opts",
+            self.read("feat.cmvn-opts", lambda text: passed_on.cmvn_options(text, is_online)),
+        )
+
+    def workers(self) -> None:
+        first, last = (
+            self.read(f"trainer.optimization.num-jobs-{end}", _count) for end in ("initial", "final")
+        )
+        values = {"recipe-jobs": f"{first}-{last}" if first != last else str(last)}
+        values["workers"] = f"1-{most}" if (most := max(first, last)) > 1 else "1"
+        self.set(
+            "trainer.optimization.num-jobs-final",
+            values | ({"initial-workers": str(first)} if first < last else {}),
+        )
+        require(self.line["use-gpu"] in _DEVICES, f"--use-gpu takes {', '.join(_DEVICES)}")
+        self.values["device"] = _DEVICES[self.line["use-gpu"]]
+
+    def find_network(self) -> None:
+        if "init" in self.values or {"init", "network"} & self.line.own.keys():
+            return
+        configs = f"{self.line['dir'].rstrip('/')}/configs"
+        found = next(filter(open_folder(configs).exists, _NETWORK_FILES), None)
+        require(found, f"{configs} has no {' or '.join(_NETWORK_FILES)}: write the network there first")
+        self.values["network"] = f"{configs}/{found}"
+
+    def merged(self) -> dict[str, str | bool]:
+        own = {name: value for name, value in self.line.own.items() if name != DRY_RUN}
+        replaced = [_REPLACES.get(name) for name in own]
+        return {name: value for name, value in self.values.items() if name not in replaced} | own
+
+    @cached_property
+    def network(self) -> Network:
+        if init := self.merged().get("init"):
+            return load_model(model_file(str(init))).network
+        text = read_network_text(path := str(self.merged()["network"]))
+        with blame(path):
+            return outline(text, 0)
+
+    def chain(self) -> None:
+        self.set("chain.lm-opts", self.read("chain.lm-opts", passed_on.phone_model_options))
+        width, flag = (
+            self.read("egs.chunk-width", lambda text: _count(text.split(",")[0].strip())),
+            "trainer.num-chunk-per-minibatch",
+        )
+        self.set(flag, {"minibatch-size": str(self.read(flag, lambda text: _largest_minibatch(text, width)))})
+        # Derivatives reach no further than the network's context, unless it is recurrent.
+        for flag, sign in ("trainer.deriv-truncate-margin", 1), ("chain.left-deriv-truncate", -1):
+            cuts = self.line[flag] and sign * self.read(flag, _number) < 0
+            require(
+                not cuts, f"--{flag} {self.line[flag]} would cut derivatives short, which is not supported"
+            )
+            self.mark_idle(flag)
+        if self.line[flag := "trainer.optimization.shrink-value"] and self.read(flag, _number) != 1:
+            saturates = any(isinstance(each, Sigmoid | Tanh) for each in self.network.components.values())
+            require(not saturates, f"--{flag} is not supported for a network with sigmoid or tanh units")
+        self.mark_idle(flag)
+
+    def frames(self) -> None:
+        """Kaldi trains on one frame of each example, so its minibatch size counts frames."""
+        width, flag = self.read("egs.frames-per-eg", _count), "trainer.optimization.minibatch-size"
+        frames = self.read(flag, lambda text: _largest_minibatch(text, width))
+        self.set(flag, {"minibatch-size": str(max(1, round(frames / width)))})
+        output = self.network.nodes.get("output") if self.line.script is RAW_DNN else None
+        if output and output.objective == "quadratic":
+            self.values["objective"] = "quadratic"
+
+    def settings(self) -> Settings:
+        def with_origin(match: re.Match) -> str:
+            origin = None if match[1] in self.line.own else self.origins.get(match[1])
+            return f"--{origin}, as {match[0]}" if origin not in (None, match[1]) else match[0]
+
+        try:
+            return Settings.parse(self.merged())
+        except InputError as error:
+            raise InputError(re.sub(r"(?:^|(?<=; ))--([a-z0-9-]+)", with_origin, str(error))) from None
+
+
+def translate(line: Line) -> Translation:
+    translator = _Translator(line)
+    translator.plain_flags()
+    translator.data()
+    translator.workers()
+    translator.find_network()
+    if translator.is_chain:
+        translator.chain()
+    else:
+        translator.frames()
+    return Translation(translator.settings(), translator.idle)

@@ -1,0 +1,47 @@
+"""Choosing the utterances to validate on. The choice depends on their names alone, and not on the seed."""
+
+import hashlib
+import re
+from collections.abc import Callable, Mapping
+from typing import Literal
+
+import numpy as np
+
+from storage.errors import require
+from storage.kaldi.specifiers import existing_folder
+from storage.kaldi.tables import read_lines
+
+_USUAL_COUNT, _LARGEST_USUAL_SHARE = 300, 0.04
+_SPEED_PREFIX = re.compile(r"^sp[0-9.]+-")
+
+
+def originals(features: str) -> Callable[[str], str]:
+    """Gives the recording that an utterance is a copy of. A store keeps no utt2uniq, but its keys tell."""
+    if (folder := existing_folder(features)) and folder.exists("utt2uniq"):
+        listed: dict[str, str] = {}
+        for line, key, original in read_lines(path := folder.url_of("utt2uniq")):
+            require(len(original.encode().split()) == 1, f"{path} line {line}: expected two names")
+            require(
+                listed.setdefault(key, original) == original, f"{path} line {line}: key {key} appears twice"
+            )
+        return lambda key: listed.get(key, key)
+    return lambda key: _SPEED_PREFIX.sub("", key)
+
+
+def choose(utterances: Mapping[int, str], wanted: int | Literal["auto"]) -> np.ndarray:
+    """`utterances` has each one's original. Copies stay together, so it may choose a few too many."""
+    count = min(_USUAL_COUNT, int(_LARGEST_USUAL_SHARE * len(utterances))) if wanted == "auto" else wanted
+    copies: dict[str, list[int]] = {}
+    for number, original in utterances.items():
+        copies.setdefault(original, []).append(number)
+    chosen: list[int] = []
+    for original in sorted(copies, key=lambda name: hashlib.sha256(name.encode()).digest()):
+        if len(chosen) >= count:
+            break
+        chosen += copies[original]
+    require(
+        2 * len(chosen) <= len(utterances),
+        f"--holdout {wanted} would take {len(chosen)} of the {len(utterances)} utterances that have targets,"
+        " counting their copies; at most half may be held out",
+    )
+    return np.array(sorted(chosen), np.int64)

@@ -1,0 +1,48 @@
+"""The lengths of a few utterances, without reading the rest."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+
+from storage.errors import blame
+from storage.ingest.entries import load
+from storage.kaldi.specifiers import existing_folder, parse_place
+from storage.kaldi.tables import PlaceReader, read_lines
+from storage.store.reader import Store, is_store
+
+
+class _Lengths(Mapping[str, int]):
+    def __init__(self, features: Store | str, allow_commands: bool) -> None:
+        """`features` is a store, or the path of a feats.scp."""
+        self._features, self._allow_commands = features, allow_commands
+        self._keys: Mapping = (
+            features if isinstance(features, Store) else {key: rest for _, key, rest in read_lines(features)}
+        )
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __getitem__(self, key: str) -> int:
+        if isinstance(self._features, Store):
+            return int(self._features.rows[self._features.index(key)])
+        base = str(Path.cwd())
+        with closing(PlaceReader(base)) as places, blame(f"{self._features}: key {key}"):
+            return len(load(parse_place(self._keys[key], base, self._allow_commands), places))
+
+
+def lengths_by_key(features: str, allow_commands: bool) -> Mapping[str, int] | None:
+    """None unless the features are a store or a data folder."""
+    if is_store(features):
+        return _Lengths(Store(features), allow_commands)
+    folder = existing_folder(features)
+    return (
+        _Lengths(folder.url_of("feats.scp"), allow_commands)
+        if folder and folder.exists("feats.scp")
+        else None
+    )

@@ -1,0 +1,61 @@
+"""Features that are read through online CMVN, and the global statistics that it starts from."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from components.features.online_cmvn import OnlineCmvn, Speakers
+from storage.errors import InputError, require
+from storage.ingest.entries import Entry, load
+from storage.ingest.sources import FeatureSource
+from storage.ingest.utterances import finite, read_utterances
+from storage.io.streams import file_stamp
+from storage.kaldi.cmvn import statistics_of
+from storage.kaldi.specifiers import existing_folder, parse_rspecifier
+from storage.kaldi.tables import PlaceReader
+
+
+class OnlineSource(FeatureSource):
+    def __init__(self, source: str, online: OnlineCmvn, **options: Any) -> None:
+        super().__init__(source, **options)
+        self._online = online
+
+    @property
+    def changes(self) -> dict[str, str]:
+        return super().changes | {"cmvn": f"online {self._online.digest}"}
+
+    def entries(self) -> Iterator[Entry]:
+        speakers = Speakers(self._online)
+        with closing(PlaceReader(self.base)) as places:
+            for entry in super().entries():
+                try:
+                    raw = finite(load(entry.features, places))
+                    features = speakers.normalise(raw, entry.speaker if entry.speaker >= 0 else None)
+                except InputError as error:
+                    yield entry._replace(features=error)
+                else:
+                    yield entry._replace(features=features, values=features.size)
+
+
+def global_statistics(name: str, allow_commands: bool) -> np.ndarray:
+    """The sum of the speakers' statistics, or with none, those of the features."""
+    require(
+        existing_folder(name) or file_stamp(parse_rspecifier(name).name),
+        f"online CMVN needs global statistics, and {name} can be read only once: write it to a file",
+    )
+    source, total = FeatureSource(name, allow_commands=allow_commands), None
+    if source.companions.cmvn:
+        for entry in source.entries():
+            if isinstance(entry.features, InputError) and not entry.permissive:
+                raise InputError(f"{entry.label}: {entry.features}")
+        parts: Iterator[np.ndarray] = iter(source.cmvn_statistics)
+    else:
+        parts = (statistics_of(own.features) for own in read_utterances(source, None) if len(own.features))
+    for part in parts:
+        require(total is None or total.shape == part.shape, f"{name}: the utterances differ in dimension")
+        total = part if total is None else total + part
+    if total is None:
+        raise InputError(f"{name} holds no features")
+    return total

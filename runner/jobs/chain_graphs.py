@@ -1,0 +1,70 @@
+"""Making a chain folder from the alignments of a tree folder."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+import numpy as np
+
+from components.formats.files import transition_model_bytes
+from components.hmm.denominator_graph import make_denominator, make_normalization
+from components.hmm.fst import fst_bytes
+from components.hmm.phone_model import PhoneModelOptions, count_ngrams, estimate_phone_model
+from components.hmm.phones import PhoneFinder
+from runner.events import Listener, Meter, begin_stage
+from runner.jobs.job_folders import job_files, read_jobs
+from runner.jobs.stamps import files_stamp
+from runner.jobs.tree_folder import TreeFolder
+from storage.errors import DamageError, blame, require
+from storage.io.folder import Folder
+from storage.io.json_files import read_json, write_json
+from storage.kaldi.tables import read_ints
+
+GRAPH_FILES = ("phone_lm.fst", "den.fst", "normalization.fst", "0.trans_mdl")
+
+_RECEIPT = "graphs.json"
+_SENTENCES_A_COUNT = 4096
+
+
+def _alignment_files(tree: TreeFolder) -> list[str]:
+    return job_files(tree.folder, "ali", "a tree folder, as steps/nnet3/chain/build_tree.sh makes")
+
+
+def _sentences(tree: TreeFolder, meter: Meter) -> Iterator[np.ndarray]:
+    finder = PhoneFinder(tree.hmms.model)
+    for done, (path, key, ids) in enumerate(read_jobs(_alignment_files(tree), read_ints), 1):
+        with blame(f"{path}: key {key}"):
+            phones = finder.in_alignment(ids)
+        meter(done)
+        if len(phones):
+            yield phones
+
+
+def _graphs(tree: TreeFolder, options: PhoneModelOptions, meter: Meter) -> tuple[bytes, ...]:
+    ngrams: Counter[tuple[int, ...]] = Counter()
+    sentences = _sentences(tree, meter)
+    while some := list(islice(sentences, _SENTENCES_A_COUNT)):
+        ngrams.update(count_ngrams(some, options.order))
+    require(ngrams, f"{tree.folder} holds no alignments")
+    phone_model = estimate_phone_model(ngrams, options)
+    with blame(tree.folder):
+        denominator = make_denominator(phone_model, tree.hmms)
+    graphs = phone_model, denominator, make_normalization(denominator)
+    return *map(fst_bytes, graphs), transition_model_bytes(tree.hmms.model)
+
+
+def make_graphs(tree: TreeFolder, options: PhoneModelOptions, folder: Folder, tell: Listener) -> None:
+    """Write `GRAPH_FILES` into `folder`, unless it holds those that the same inputs gave."""
+    inputs = files_stamp([*tree.paths, *_alignment_files(tree)], options)
+
+    def receipt() -> dict[str, str | None]:
+        return {"stamp": inputs and files_stamp(map(folder.url_of, GRAPH_FILES), inputs)}
+
+    with suppress(FileNotFoundError, DamageError):
+        if (found := receipt())["stamp"] and read_json(folder, _RECEIPT).get("stamp") == found["stamp"]:
+            return
+    meter = begin_stage(tell, f"making the denominator from {tree.folder}")
+    for name, data in zip(GRAPH_FILES, _graphs(tree, options, meter), strict=True):
+        folder.write(name, data)
+    write_json(folder, _RECEIPT, receipt())

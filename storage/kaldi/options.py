@@ -1,0 +1,53 @@
+"""Options as Kaldi's programs take them: --name=value, on a line or in the file that --config names."""
+
+import shlex
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from storage.errors import InputError, blame, require
+from storage.io.folder import read_small_text
+from storage.io.streams import is_command
+
+Fields = Mapping[str, tuple[str, Callable[[str], Any]]]  # by option: a name for its value, and how to read it
+
+
+def boolean(text: str) -> bool:
+    if text.lower() not in ("", "true", "t", "1", "false", "f", "0"):
+        raise ValueError
+    return text.lower() in ("", "true", "t", "1")
+
+
+def split_words(text: str) -> list[str]:
+    """As the shell does, when a script puts the text on a command line."""
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise InputError(f"cannot read {text[:80]!r}: {str(error).lower()}") from None
+
+
+def _pair(word: str) -> tuple[str, str]:
+    require(word.startswith("--"), f"expected an option such as --name=value, found {word[:80]!r}")
+    name, _, value = word[2:].partition("=")
+    return name.strip().lower().replace("_", "-"), value.strip()
+
+
+def _config(path: str) -> list[tuple[str, str]]:
+    require(path not in ("", "-") and not is_command(path), f"--config={path[:80]} does not name a file")
+    lines = [line.partition("#")[0].strip() for line in read_small_text(path).splitlines()]
+    with blame(path):
+        return [_pair(line) for line in lines if line]
+
+
+def parse_options(text: str, fields: Fields) -> dict[str, Any]:
+    """The values that are given, by their names in `fields`. The line wins over its config files."""
+    given = [_pair(word) for word in split_words(text)]
+    configured = [pair for name, path in given if name == "config" for pair in _config(path)]
+    values = {}
+    for name, value in configured + [pair for pair in given if pair[0] != "config"]:
+        require(name in fields, f"cannot follow the option --{name[:80]}; there are --{', --'.join(fields)}")
+        field, read = fields[name]
+        try:
+            values[field] = read(value)
+        except ValueError:
+            raise InputError(f"--{name} cannot be {value[:80]!r}") from None
+    return values
