@@ -12,7 +12,7 @@ _SHARED = (
     " --trainer.optimization.num-jobs-initial 1 --trainer.optimization.num-jobs-final 1"
     " --trainer.optimization.initial-effective-lrate 0.003"
     " --trainer.optimization.final-effective-lrate 0.0003 --trainer.max-param-change 2.0"
-    " --use-gpu no --cmd run.pl --feat-dir train --tree-dir tree --lat-dir lats"
+    " --stage -10 --use-gpu no --cmd run.pl --feat-dir train --tree-dir tree --lat-dir lats"
 )
 _OWN = {
     "an4": "--trainer.num-epochs 4 --trainer.frames-per-iter 200000 --feat.online-ivector-dir train"

@@ -1,52 +1,50 @@
-"""Mboshi from its supervision to a model, beside Kaldi's binaries, in CPU seconds.
+"""A recipe's training line, run by descant kaldi and by Kaldi's own train.py, in CPU seconds.
 
-    python -m benchmarks.recipe RUNS
+    python -m benchmarks.recipe mboshi KALDI_CHECKOUT
 
 It needs Kaldi on PATH, and DESCANT_CORPORA. The two run at once on one core, so that slow spells hit both.
-Kaldi runs only what it must: it cuts the examples and trains. chain/train.py also scores and combines.
+Each starts from features, a tree folder and lattices, and ends with final.mdl.
 """
 
 import argparse
-import contextlib
 import os
 import subprocess
 import tempfile
 from pathlib import Path
 
-from benchmarks.contenders import ONE_THREAD, pin, processor
-from benchmarks.quality import DESCANT, INPUTS, corpus, prepare_mboshi
+from benchmarks.contenders import ONE_THREAD, pin, processor, shell
+from benchmarks.lines import training_line
+from benchmarks.quality import DESCANT, QUIET, corpus, score_an4, score_mboshi
 from components.checks.startup import PRECISIONS
-from components.formats.files import network_from_text, save_model
-from components.formats.nnet3 import Model
 
-SHIFTS = "0 1 -1 0 1 -1"  # two epochs
+SCORES = {"an4": score_an4, "mboshi": score_mboshi}
 
 
-def kaldi_command(made: Path, scratch: Path) -> str:
-    with contextlib.chdir(corpus("mboshi")):
-        network = network_from_text(Path("network.xconfig").read_text())
-    save_model(Model(network), scratch / "raw")
-    left, right = (side + 1 for side in network.context())  # one more, for the shifts
-    return f"""
-        nnet3-chain-get-egs --frame-subsampling-factor=3 --num-frames=140,100,160 --left-context={left} \
-          --right-context={right} {made}/normalization.fst scp:train/feats.scp \
-          'ark:gunzip -c {made}/supervision.ark.gz |' ark:- | nnet3-chain-shuffle-egs ark:- ark:{scratch}/egs
-        nnet3-copy --learning-rate=0.001 {scratch}/raw {scratch}/start
-        for shift in {SHIFTS}; do nnet3-chain-copy-egs --frame-shift=$shift ark:{scratch}/egs ark:-; done |
-          nnet3-chain-merge-egs --minibatch-size=32 ark:- ark:- |
-          nnet3-chain-train --use-gpu=no --leaky-hmm-coefficient=0.1 --xent-regularize=0.1 \
-            --apply-deriv-weights=false {scratch}/start {made}/den.fst ark:- {scratch}/end
-    """
+def lay_out(name: str, checkout: Path, folder: Path) -> None:
+    """Links, so that Kaldi's scripts can write beside the corpus's files."""
+    shell(
+        f"cp -rs {corpus(name)}/. . && find . -type d -exec chmod u+w {{}} +"
+        f" && ln -s {checkout}/egs/wsj/s5/{{steps,utils}} ."
+        " && touch path.sh && rm -f idct.mat train/cmvn.scp"
+        " && compute-cmvn-stats --spk2utt=ark:train/spk2utt scp:train/feats.scp"
+        " ark,scp:cmvn.ark,train/cmvn.scp",
+        folder,
+    )
 
 
 def start(command: str, log: Path) -> subprocess.Popen:
     with log.open("w") as stream:
         return subprocess.Popen(
             ["bash", "-e", "-o", "pipefail", "-c", command],
-            cwd=corpus("mboshi"),
+            cwd=log.parent,
             stdout=stream,
             stderr=stream,
-            env={**os.environ, **ONE_THREAD},
+            env={
+                **os.environ,
+                **ONE_THREAD,
+                "PATH": f"{log.parent}/utils:{os.environ['PATH']}",
+                "LC_ALL": "C",
+            },
             preexec_fn=pin,
         )
 
@@ -60,22 +58,28 @@ def cpu_seconds(process: subprocess.Popen, log: Path) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("runs", type=lambda text: Path(text).resolve(), help="keeps the supervision")
+    parser.add_argument("corpus", choices=SCORES)
+    parser.add_argument("checkout", type=lambda text: Path(text).resolve())
     parser.add_argument("--precision", choices=PRECISIONS, default="auto")
     options = parser.parse_args()
-    if not ((made := options.runs / "mboshi-chain") / "supervision.ark.gz").exists():
-        prepare_mboshi(made)
     with tempfile.TemporaryDirectory() as name:
-        scratch, inputs = Path(name), INPUTS["mboshi"].format(made=made)
+        lay_out(options.corpus, options.checkout, scratch := Path(name))
+        ours, theirs = (training_line(corpus(options.corpus), scratch / out) for out in ("descant", "kaldi"))
+        configs = scratch / "kaldi/configs"
         commands = {
-            scratch
-            / "descant.log": f"{DESCANT} {inputs} --precision {options.precision} --out {scratch}/run",
-            scratch / "kaldi.log": kaldi_command(made, scratch),
+            scratch / "descant.log": f"{DESCANT} kaldi {ours} {QUIET} --precision {options.precision}",
+            scratch / "kaldi.log": f"python steps/nnet3/xconfig_to_configs.py --config-dir {configs}"
+            f" --xconfig-file {configs}/network.xconfig && python {theirs}",
         }
         running = [(start(command, log), log) for log, command in commands.items()]
-        ours, theirs = (cpu_seconds(*each) for each in running)
-    print(processor())
-    print(f"descant train {ours:.0f} CPU seconds, Kaldi {theirs:.0f}: {theirs / ours:.2f}x")
+        seconds = {log.stem: cpu_seconds(process, log) for process, log in running}
+        print(processor())
+        for trainer, spent in seconds.items():
+            print(
+                f"{trainer}: {spent:.0f} CPU seconds,",
+                SCORES[options.corpus](scratch / trainer / "final.mdl"),
+            )
+    print(f"Descant took {seconds['descant'] / seconds['kaldi']:.1%} of Kaldi's time")
 
 
 if __name__ == "__main__":

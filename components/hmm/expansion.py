@@ -107,10 +107,12 @@ class Hmms:
                     if target == len(queue):
                         queue.append((state, *place))
                     arcs.append((source, target, state.label, leaving + cost + move_cost))
-        entries = np.array(
-            [(state.phone, state.loop_label) if state else (0, 0) for state, *_ in queue], np.int32
+        entered_states = [place[0] for place in queue if place[0]]
+        return Expansion(
+            Fst.from_arcs(0, arcs, ends),
+            np.array([0, *[state.phone for state in entered_states]], np.int32),
+            np.array([0, *[state.loop_label for state in entered_states]], np.int32),
         )
-        return Expansion(Fst.from_arcs(0, arcs, ends), *entries.T)
 
 
 class _Contexts:

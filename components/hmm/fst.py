@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,13 +46,11 @@ class Fst:
     @classmethod
     def from_arcs(cls, start: int, arcs: Sequence[Arc], ends: Mapping[int, float]) -> "Fst":
         """The arcs may come in any order. `ends` has the final states' costs."""
-        table = np.array(arcs, np.float64).reshape(-1, 4)
-        table = table[np.argsort(table[:, 0], kind="stable")]
-        sources, targets, labels = table[:, :3].T.astype(np.int32, order="C")
-        last = max(start, sources.max(initial=0), targets.max(initial=0), *ends)
-        finals = np.full(last + 1, np.inf, np.float32)
+        *integers, costs = zip(*sorted(arcs, key=itemgetter(0)), strict=True) if arcs else ((),) * 4
+        finals = np.full(max(start, *integers[0][-1:], *integers[1], *ends, 0) + 1, np.inf, np.float32)
         finals[list(ends)] = list(ends.values())
-        return cls(start, finals, sources, targets, labels, table[:, 3].astype(np.float32))
+        sources, targets, labels = np.array(integers, np.int32)
+        return cls(start, finals, sources, targets, labels, np.array(costs, np.float32))
 
 
 class Header(NamedTuple):

@@ -1,16 +1,18 @@
 """The pdf sequences that a lattice allows: its phones, each within a tolerance of the times it has there."""
 
-from bisect import bisect_left
 from dataclasses import dataclass
 
+import numba
 import numpy as np
 
-from components.hmm.expansion import Expansion, Hmms
+from components.backends.cpu.cache import cached
+from components.hmm.expansion import Hmms
 from components.hmm.fst import Fst
 from components.hmm.phones import PhoneLattice
 from components.hmm.unrolling import Unrolled, unroll_within
-from components.rounding import ceil_div
 from storage.errors import require
+
+_kernel = cached(numba.njit(nogil=True))
 
 
 @dataclass(frozen=True)
@@ -29,41 +31,64 @@ class Tolerance:
         )
 
 
+@_kernel
+def _allowed(spans: np.ndarray, frames: int, left: int, right: int, subsampling: int) -> np.ndarray:
+    """For each output frame and phone."""
+    allowed = np.zeros(((frames - 1) // subsampling + 1, spans[:, 0].max() + 1), np.bool_)
+    for phone, start, end in spans:
+        start, end = max(start - left, 0), min(end + right, frames)
+        for time in range((start - 1) // subsampling + 1, (end - 1) // subsampling + 1):
+            allowed[time, phone] = True
+    return allowed
+
+
+@_kernel
+def _excerpt(
+    paths: Unrolled, graph: np.ndarray, loop_labels: np.ndarray, first: int, frames: int, constrained: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """`graph` has rows of sources, targets and labels, and so has the result. Returns the final costs too."""
+    times, sources, targets, origins = paths
+    start, stop = np.searchsorted(times, first), np.searchsorted(times, first + frames)
+    opening, states = sources[np.searchsorted(times, first + 1) - 1], 0
+    arcs, count = np.empty((3, 2 * (stop - start)), np.int32), 0
+    is_entered = np.zeros(stop - start + 1, np.bool_)
+    for arc in range(start, stop):
+        source, target, origin = max(sources[arc] - opening, 0), targets[arc] - opening, origins[arc]
+        only_lasts = not constrained and source > 0 and graph[0, origin] == graph[1, origin]
+        arcs[0, count], arcs[1, count], arcs[2, count] = source, target, 0 if only_lasts else graph[2, origin]
+        count, states, loop = count + 1, max(states, target + 1), loop_labels[graph[1, origin]]
+        if not constrained and loop and not is_entered[target]:
+            arcs[0, count], arcs[1, count], arcs[2, count] = target, target, loop
+            count, is_entered[target] = count + 1, True
+    finals = np.zeros(states, np.float32)
+    finals[: sources[stop - 1] - opening + 1] = np.inf
+    return arcs[:, :count], finals
+
+
 @dataclass(frozen=True)
 class TimedPaths:
-    expansion: Expansion
     unrolled: Unrolled
+    graph: np.ndarray
+    loop_labels: np.ndarray
 
     @classmethod
     def of(cls, lattice: PhoneLattice, hmms: Hmms, tolerance: Tolerance) -> "TimedPaths | None":
         """None if the utterance has more phones than its frames can hold."""
-        expansion, factor = hmms.expand(lattice.graph), tolerance.subsampling
-        phones, starts, ends = lattice.spans.T
-        present, columns = np.unique(phones, return_inverse=True)
-        changes = np.zeros((ceil_div(lattice.frames, factor) + 1, len(present)), np.int32)
-        for edges, step in ((starts - tolerance.left, 1), (ends + tolerance.right, -1)):
-            np.add.at(changes, (-(-np.clip(edges, 0, lattice.frames) // factor), columns), step)
-        kinds = np.searchsorted(present, expansion.phones).astype(np.int32)
-        unrolled = unroll_within(expansion.graph, kinds, np.cumsum(changes[:-1], axis=0) > 0)
-        return cls(expansion, unrolled) if unrolled else None
+        graph, phones, loop_labels = hmms.expand(lattice.graph)
+        allowed = _allowed(
+            lattice.spans, lattice.frames, tolerance.left, tolerance.right, tolerance.subsampling
+        )
+        unrolled = unroll_within(graph, phones, allowed)
+        return (
+            cls(unrolled, np.array([graph.sources, graph.targets, graph.labels]), loop_labels)
+            if unrolled
+            else None
+        )
 
     def excerpt(self, first: int, frames: int, constrained: bool) -> Fst:
-        """These frames alone, entered and left at any state. It has no weights, and is not deterministic.
+        """These frames alone, entered and left at any state. Its arcs have no weights and no order.
 
         Unconstrained, it keeps the sequences of HMM states and forgets how long each lasts.
         """
-        start, stop = (bisect_left(self.unrolled.times, time) for time in (first, first + frames))
-        times, sources, targets, origins = (column[start:stop] for column in self.unrolled)
-        graph, opening = self.expansion.graph, sources[times == first][-1]
-        sources, targets, labels = np.maximum(sources - opening, 0), targets - opening, graph.labels[origins]
-        finals = np.where(np.arange(targets.max() + 1) > sources[-1], 0, np.inf)
-        if not constrained:
-            originals = graph.targets[origins]
-            labels = np.where((graph.sources[origins] == originals) & (times > first), 0, labels)
-            loop_labels = np.zeros(len(finals), np.int32)
-            loop_labels[targets] = self.expansion.loop_labels[originals]
-            looping = np.flatnonzero(loop_labels)
-            order = np.argsort(sources := np.append(sources, looping), kind="stable")
-            sources, targets = sources[order], np.append(targets, looping)[order]
-            labels = np.append(labels, loop_labels[looping])[order]
-        return Fst(0, finals, sources, targets, labels, np.zeros(len(labels), np.float32))
+        arcs, finals = _excerpt(self.unrolled, self.graph, self.loop_labels, first, frames, constrained)
+        return Fst(0, finals, arcs[0], arcs[1], arcs[2], np.zeros(arcs.shape[1], np.float32))

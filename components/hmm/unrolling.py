@@ -75,6 +75,23 @@ def _trim(arcs: np.ndarray, frames: int, is_ending: np.ndarray) -> np.ndarray:
     return arcs[:count]
 
 
+@_kernel
+def _reached(start: int, sources: np.ndarray, targets: np.ndarray, states: int, frames: int) -> np.ndarray:
+    here, ahead = np.zeros(states, np.bool_), np.zeros(states, np.bool_)
+    here[start] = True
+    for _ in range(frames):
+        ahead[:] = False
+        for arc in range(len(sources)):
+            ahead[targets[arc]] |= here[sources[arc]]
+        here, ahead = ahead, here
+    return here
+
+
+def has_path(fst: Fst, frames: int) -> bool:
+    ends = _reached(int(fst.start), fst.sources, fst.targets, len(fst.finals), frames)
+    return bool(fst.finals.min(where=ends, initial=np.inf) < np.inf)
+
+
 def unroll(fst: Fst, frames: int) -> Unrolled | None:
     """None if no path has this length."""
     return unroll_within(fst, np.zeros(len(fst.finals), np.int32), np.ones((frames, 1), bool))
@@ -83,9 +100,9 @@ def unroll(fst: Fst, frames: int) -> Unrolled | None:
 def unroll_within(fst: Fst, kinds: np.ndarray, allowed: np.ndarray) -> Unrolled | None:
     """State s can be entered at a frame only if allowed[frame, kinds[s]]."""
     first_arcs, targets = fst.first_arcs(), np.array(fst.targets, np.int32)
-    room = 64 * len(allowed)
+    room = 32 * len(allowed)
     while len(arcs := _spread(int(fst.start), first_arcs, targets, kinds, allowed, room)) == room:
         require(room < MAX_ARCS, f"the supervision has more than {MAX_ARCS} arcs once it is laid out in time")
         room = min(4 * room, MAX_ARCS)
     arcs = _trim(arcs, len(allowed), np.isfinite(fst.finals)[targets])
-    return Unrolled(*arcs.T) if len(arcs) else None
+    return Unrolled(*arcs.T.copy()) if len(arcs) else None

@@ -32,7 +32,13 @@ def chunk_sizes(length: int, widths: tuple[int, ...]) -> tuple[int, ...]:
 
 def cut_utterance(key: str, length: int, widths: tuple[int, ...]) -> list[tuple[int, np.ndarray]]:
     """Each chunk's first frame, and its frames' derivative weights: 1 over how many chunks hold each."""
-    sizes = np.roll(chunk_sizes(length, widths), zlib.crc32(key.encode()) % 64)
+    turn = zlib.crc32(key.encode()) % 64 % len(chunk_sizes(length, widths))
+    return _cuts(length, widths, turn)
+
+
+@lru_cache(maxsize=1 << 10)
+def _cuts(length: int, widths: tuple[int, ...], turn: int) -> list[tuple[int, np.ndarray]]:
+    sizes = np.roll(chunk_sizes(length, widths), turn)
     spare, places = length - sizes.sum(), np.arange(len(sizes))
     # Gaps go around the chunks, and overlaps only between them.
     shifts = spare * (places + 1) // (len(sizes) + 1) if spare >= 0 else spare * places // (len(sizes) - 1)

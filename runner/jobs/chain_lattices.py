@@ -11,11 +11,9 @@ from components.hmm.expansion import Hmms
 from components.hmm.lattice import Lattice, prune, read_lattice
 from components.hmm.phones import PhoneFinder
 from components.hmm.timed_paths import TimedPaths, Tolerance
-from components.hmm.unrolling import unroll
 from components.objectives.chain.normalization import Normalizer
 from components.rounding import ceil_div
-from runner.jobs.chain_records import Numerator
-from runner.jobs.chain_sources import MISFITS_TO_STOP, ChainSource, NumeratorMaker, as_trellis, lengths_fit
+from runner.jobs.chain_sources import MISFITS_TO_STOP, ChainSource, NumeratorMaker, lengths_fit
 from runner.jobs.job_folders import job_files, read_jobs
 from runner.jobs.matching import LengthRule, Matcher, TargetTable
 from runner.jobs.stamps import files_stamp
@@ -50,7 +48,7 @@ class LatticeFolder(ChainSource):
     most_rejected = 0.5
 
     def __init__(self, table: TargetTable, folder: Folder, tree: TreeFolder, options: LatticeOptions) -> None:
-        self.table, self._options = table, options
+        self.table, self.constrained, self._options = table, options.constrained, options
         self._paths, model = job_files(folder, "lat", EXPECTED), folder.url_of("final.mdl")
         tree.check_phones(folder)
         with blame(model):
@@ -93,15 +91,8 @@ class LatticeFolder(ChainSource):
         return TimedPaths.of(self._finder.in_lattice(lattice), self._hmms, options.tolerance)
 
     def numerators(self, utterance: _Utterance, normalizer: Normalizer) -> NumeratorMaker:
-        paths = self._timed_paths(utterance)
-
-        def make(first: int, frames: int) -> Numerator | None:
-            if not paths:
-                return None
-            chunk = paths.excerpt(first, frames, self._options.constrained)
-            if self._options.constrained:
-                return as_trellis(normalizer.constrained(chunk), frames, 1)
-            fst = normalizer.unconstrained(chunk)
-            return fst if fst and unroll(fst, frames) else None
-
-        return make
+        if not (paths := self._timed_paths(utterance)):
+            return lambda first, frames: None
+        return lambda first, frames: normalizer.numerator(
+            paths.excerpt(first, frames, self.constrained), frames
+        )

@@ -12,6 +12,7 @@ from components.objectives.chain.numerator import Trellis
 
 _HEADER = struct.Struct("<If")  # a trellis's arcs, weight
 _HAS_LOOPS = 0  # in place of the arcs, of which a trellis always has some
+_EFFORT, _WINDOW_BITS, _MEMORY_LEVEL = 3, 11, 4  # zlib's usual tables take longer to clear than to use
 
 Numerator = Trellis | Fst  # a graph with loops is far smaller than its trellis, so it is unrolled when read
 
@@ -19,7 +20,8 @@ Numerator = Trellis | Fst  # a graph with loops is far smaller than its trellis,
 def _pack(integers: Sequence[np.ndarray], floats: Sequence[np.ndarray]) -> bytes:
     """As 32-bit words. Bytes of equal rank go together, for zlib."""
     words = np.concatenate([*integers, np.concatenate(floats, dtype="<f4").view("<i4")], dtype="<i4")
-    return zlib.compress(words.view(np.uint8).reshape(-1, 4).T.tobytes())
+    packer = zlib.compressobj(_EFFORT, wbits=_WINDOW_BITS, memLevel=_MEMORY_LEVEL)
+    return packer.compress(words.view(np.uint8).reshape(-1, 4).T.tobytes()) + packer.flush()
 
 
 def encode(numerator: Numerator, derivative_weights: np.ndarray) -> bytes:

@@ -7,7 +7,6 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from components.hmm.fst import Fst
-from components.hmm.openfst import open_library
 from components.objectives.chain.normalization import Normalizer
 from runner.cluster.tasks import TaskRunner, map_tasks
 from runner.jobs.chain_cuts import Cutter, PendingChunk, fingerprint
@@ -36,14 +35,13 @@ class _Task(NamedTuple):
 def make_records(source: ChainSource, normalization: Fst, task: _Task) -> list[bytes | None]:
     """A record for each chunk, or None if it is rejected."""
     records: list[bytes | None] = []
-    with open_library() as openfst:
-        normalizer, last = Normalizer(normalization, openfst), None
-        for chunk in task.chunks:
-            with blame(f"{source.table.name}: key {chunk.key}"):
-                if chunk.supervision is not last:
-                    last, make = chunk.supervision, source.numerators(chunk.supervision, normalizer)
-                numerator = make(chunk.first, len(chunk.derivative_weights))
-            records.append(encode(numerator, chunk.derivative_weights) if numerator else None)
+    normalizer, last = Normalizer(normalization, source.constrained), None
+    for chunk in task.chunks:
+        with blame(f"{source.table.name}: key {chunk.key}"):
+            if chunk.supervision is not last:
+                last, make = chunk.supervision, source.numerators(chunk.supervision, normalizer)
+            numerator = make(chunk.first, len(chunk.derivative_weights))
+        records.append(encode(numerator, chunk.derivative_weights) if numerator else None)
     return records
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from components.formats.supervision import Supervision, read_supervision
-from components.hmm.fst import Fst
 from components.objectives.chain.normalization import Normalizer
 from components.objectives.chain.numerator import Trellis
 from runner.jobs.chain_records import Numerator
@@ -25,16 +24,13 @@ def lengths_fit(rows: int, frames: int, stride: int) -> bool:
     return abs(frames * stride - rows) < stride + LENGTH_TOLERANCE
 
 
-def as_trellis(fst: Fst | None, frames: int, weight: float) -> Trellis | None:
-    return Trellis.from_supervision(Supervision(weight, frames, int(fst.labels.max()), fst)) if fst else None
-
-
 class ChainSource(ABC):
     """It travels to the tasks, where it opens no file. An utterance is anything that has output `frames`."""
 
     table: TargetTable
     lengths: LengthRule
     salt: bytes = b""  # of all that its numerators depend on, beside each utterance
+    constrained: bool = True
     most_rejected: float = 1  # a share of the chunks that is too many to drop
 
     @abstractmethod
@@ -86,6 +82,4 @@ class SupervisionTable(ChainSource):
 
     def numerators(self, utterance: Supervision, normalizer: Normalizer) -> NumeratorMaker:
         whole = Trellis.from_supervision(utterance)
-        return lambda first, frames: as_trellis(
-            normalizer.constrained(whole.excerpt(first, frames)), frames, whole.weight
-        )
+        return lambda first, frames: normalizer.numerator(whole.excerpt(first, frames), frames, whole.weight)

@@ -90,7 +90,7 @@ def test_text_supervision(tmp_path, text):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("<End2End> F", "<End2End> T", "unconstrained"),
+        ("<End2End> F", "<End2End> T", "expected <Fsts>"),
         ("<FramesPerSeq> 2", "<FramesPerSeq> 3", "its 3 frames"),
         ("<LabelDim> 9", "<LabelDim> 8", "between 1 and its 8"),
         ("3\t3", "3\t4", "line of an acceptor"),

@@ -11,7 +11,6 @@ from components.formats.files import load_model, network_from_text, save_model
 from components.formats.nnet3 import Model
 from components.formats.supervision import read_example, read_supervision
 from components.hmm.fst import load_fst
-from components.hmm.openfst import OpenFst
 from components.objectives.chain.normalization import Normalizer
 from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.objectives.chain.objective import Chain
@@ -171,7 +170,7 @@ def test_chunk_numerators_are_kaldis(kaldi, corpora, chain_dir, tmp_path):
     expected = dict(read_table(tmp_path / "normalized", read_example))
     whole = dict(read_table(source, read_supervision))
     normalizer, outcomes = (
-        Normalizer(load_fst(chain_dir / "normalization.fst"), OpenFst(tmp_path / "fst")),
+        Normalizer(load_fst(chain_dir / "normalization.fst"), True),
         [],
     )
     for key, example in read_table(tmp_path / "cut", read_example):

@@ -13,7 +13,6 @@ from components.formats.files import load_model, load_transition_model, network_
 from components.formats.nnet3 import Model
 from components.formats.supervision import read_example
 from components.hmm.fst import load_fst
-from components.hmm.openfst import open_library
 from components.objectives.chain.normalization import Normalizer
 from components.objectives.chain.objective import Chain
 from components.planner.execution import Executor
@@ -78,14 +77,13 @@ def our_objective(network, settings, lattices, out, stride=3):
     utterances = {key: own for (key, own), _ in zip(source.read(), range(4 * UTTERANCES), strict=False)}
     objective = Chain(load_denominator(graphs, pdfs), Coefficients(xent_regularize=0))
     by_length = defaultdict(list)
-    with open_library() as openfst:
-        normalizer = Normalizer(load_fst(graphs.url_of("normalization.fst")), openfst)
-        for key, example in read_table(out / "egs", read_example):
-            (name, _, start), frames = key.rpartition("-"), example.supervision.frames
-            numerator = source.numerators(utterances[name], normalizer)(int(start) // stride, frames)
-            trellis, weights = chain_records.decode(chain_records.encode(numerator, np.ones(frames)))
-            inputs = cegs.example_inputs(example, network, input_span(network.context(), frames, stride))
-            by_length[frames].append((inputs, trellis, weights))
+    normalizer = Normalizer(load_fst(graphs.url_of("normalization.fst")), source.constrained)
+    for key, example in read_table(out / "egs", read_example):
+        (name, _, start), frames = key.rpartition("-"), example.supervision.frames
+        numerator = source.numerators(utterances[name], normalizer)(int(start) // stride, frames)
+        trellis, weights = chain_records.decode(chain_records.encode(numerator, np.ones(frames)))
+        inputs = cegs.example_inputs(example, network, input_span(network.context(), frames, stride))
+        by_length[frames].append((inputs, trellis, weights))
     assert sum(map(len, by_length.values())) >= UTTERANCES * 0.8
     with (ops := CpuBackend()).active():
         executor = Executor(network, ops)
