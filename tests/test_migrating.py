@@ -1,68 +1,82 @@
-"""The commands of docs/migrating.md, as written there, on recipe folders laid out from the corpora."""
+"""The lines of docs/migrating.md, as written there, on recipe folders laid out from the corpora."""
 
 import re
 import shlex
-import sys
 from pathlib import Path
 
+import numpy as np
+import pytest
+
 from components.formats.files import load_model
+from experiments.recipes.passed_on import IDLE_EGS_OPTIONS
+from experiments.recipes.scripts import SCRIPTS
 from runner.settings import Settings
 from tests.training import metrics
 
 PAGE = (Path(__file__).parents[1] / "docs/migrating.md").read_text()
+CHAIN_LINE, DNN_LINE = re.findall(r"```bash\n(.*?)```", PAGE, re.DOTALL)
 
 
-def run_section(kaldi, title, corpus, set_up, **variables):
-    section = PAGE.split(f"\n## {title}\n")[1].split("\n## ")[0]
-    script = [
-        "set -eu",
-        *(f"{name}={shlex.quote(str(value))}" for name, value in variables.items()),
-        f'descant() {{ {shlex.quote(sys.executable)} -m experiments "$@" --no-tracking --threads 1; }}',
-        "mkdir -p $dir/configs",
-        set_up,
-        *re.findall(r"```bash\n(.*?)```", section, re.DOTALL),
-    ]
-    kaldi("\n".join(script), cwd=corpus)
+def run_line(descant, line, corpus, network, **variables):
+    (configs := variables["dir"] / "configs").mkdir(parents=True)
+    (configs / "network.xconfig").write_text((corpus / network).read_text())
+    words = shlex.split(re.sub(r"\$(\w+)", lambda name: str(variables[name[1]]), line.replace("\\\n", "")))
+    return descant(*words[1:], "--no-tracking", "--threads", 1, cwd=corpus)
 
 
-def test_a_chain_recipe_from_lattices(kaldi, corpora, tmp_path):
-    set_up = """
-        mkdir $train_data_dir $ivector_dir $lat_dir $tree_dir
-        cp train/{feats.scp,utt2spk} $train_data_dir
-        cp train/{ivector_online.scp,ivector_period} $ivector_dir && echo an-id > $ivector_dir/final.ie.id
-        cp gmm/final.mdl train/lat.1.gz $lat_dir
-        cp chain/{tree,phones.txt} $tree_dir && cp chain/0.trans_mdl $tree_dir/final.mdl
-        gunzip -c train/lat.1.gz | lattice-best-path ark:- ark:/dev/null ark:- |
-          convert-ali --frame-subsampling-factor=3 gmm/final.mdl chain/0.trans_mdl chain/tree ark:- ark:- |
-          gzip > $tree_dir/ali.1.gz
-        cp chain/network.xconfig $dir/configs
-    """
+def test_a_chain_recipe(descant, kaldi, corpora, tmp_path):
+    an4, out = corpora / "an4", tmp_path / "dir"
+    kaldi(f"cp train/ivector_online.scp train/ivector_period {tmp_path}", cwd=an4)
+    (tmp_path / "final.ie.id").write_text("an-id\n")
     folders = {
-        name: tmp_path / name for name in ("train_data_dir", "ivector_dir", "lat_dir", "tree_dir", "dir")
+        "train_data_dir": "train",
+        "ivector_dir": tmp_path,
+        "tree_dir": "tree",
+        "lat_dir": "lats",
+        "dir": out,
     }
-    run_section(kaldi, "A chain recipe", corpora / "an4", set_up, epochs=0.25, **folders)
+    done = run_line(descant, CHAIN_LINE, an4, "chain/network.xconfig", epochs=0.25, **folders)
 
-    out = folders["dir"]
-    assert metrics(out)[0]["train_objective"] < -0.5 < -0.2 < metrics(out)[-1]["train_objective"] < 0
-    assert {"final.mdl", "tree", "phones.txt", "cmvn_opts", "final.ie.id"} <= {p.name for p in out.iterdir()}
-    assert (out / "frame_subsampling_factor").read_text() == "3\n"
-    scored = kaldi(
-        f"nnet3-chain-compute-prob --leaky-hmm-coefficient=0.1 {out}/final.raw chain/den.fst"
-        " 'ark:nnet3-chain-merge-egs --minibatch-size=1:64 ark:chain/dev.cegs ark:- |'",
-        cwd=corpora / "an4",
-    )
-    assert float(re.search(r"log-probability for 'output' is (\S+)", scored.stderr)[1]) > -0.2
+    assert done.stdout.startswith("descant train ") and done.stderr.count("--cmd") == 1
+    assert metrics(out)[0]["train_objective"] < -0.4 < -0.2 < metrics(out)[-1]["valid_objective"] < 0
+    assert len((out / "holdout.txt").read_text().split()) == 34
+    for name in ("tree", "phones.txt"):
+        assert (out / name).read_bytes() == (an4 / "tree" / name).read_bytes()
+    texts = [(out / name).read_text() for name in ("frame_subsampling_factor", "cmvn_opts", "final.ie.id")]
+    assert texts == ["3\n", "--norm-means=false --norm-vars=false\n", "an-id\n"]
+    scores = []
+    for graphs in (out, "chain"):
+        scored = kaldi(
+            f"nnet3-chain-compute-prob --leaky-hmm-coefficient=0.1 {out}/final.mdl {graphs}/den.fst"
+            " 'ark:nnet3-chain-merge-egs --minibatch-size=1:64 ark:chain/dev.cegs ark:- |'",
+            cwd=an4,
+        )
+        scores.append(float(re.search(r"log-probability for 'output' is (\S+)", scored.stderr)[1]))
+    assert scores[0] == pytest.approx(scores[1], abs=0.02) and min(scores) > -0.25
 
 
-def test_a_cross_entropy_recipe_from_alignments(kaldi, corpora, tmp_path):
-    set_up = "cp gmm/{final.mdl,tree} dev/ali.1.gz $ali_dir && cp nnet/network.xconfig $dir/configs"
+def test_a_cross_entropy_recipe(descant, kaldi, corpora, tmp_path):
+    kaldi(f"cp gmm/{{final.mdl,tree}} dev/ali.1.gz {tmp_path}", cwd=corpora / "fsdd")
     folders = {"train_data_dir": "dev", "ali_dir": tmp_path, "dir": tmp_path / "dir"}
-    run_section(kaldi, "A cross-entropy recipe", corpora / "fsdd", set_up, epochs=1, **folders)
-    assert len(load_model(tmp_path / "dir/final.mdl").priors) == 240
+    run_line(descant, DNN_LINE, corpora / "fsdd", "nnet/network.xconfig", epochs=1, **folders)
+    priors = load_model(tmp_path / "dir/final.mdl").priors
+    assert len(priors) == 240 and np.sum(priors) == pytest.approx(1, abs=1e-4)
     assert (tmp_path / "dir/tree").read_bytes() == (tmp_path / "tree").read_bytes()
 
 
-def test_the_flags_that_it_offers_exist():
-    ours = " ".join(row.split(" | ")[1] for row in PAGE.split("## Options")[1].splitlines() if " | " in row)
-    flags = set(re.findall(r"`--([a-z0-9-]+)", ours))
-    assert len(flags) > 20 and flags <= {field.alias for field in Settings.model_fields.values()}
+def flags_in(section, column):
+    rows = [row.split(" | ") for row in PAGE.split(f"### {section}\n")[1].split("###")[0].splitlines()]
+    text = " ".join(row[column] for row in rows if len(row) > 1).replace("…", "--trainer.optimization")
+    return set(re.findall(r"`--([a-z0-9.-]+)", text))
+
+
+def test_the_tables_say_what_the_front_does():
+    honoured, idle, refused = (
+        flags_in(name, 0) for name in ("Honoured", "With no meaning here", "Refused by name")
+    )
+    assert honoured | idle | refused == {flag for script in SCRIPTS for flag in script.flags}
+    for script in SCRIPTS:
+        assert set(script.renamed) <= honoured and set(script.refused) <= refused
+        assert {flag for flag in script.idle if "backstitch" not in flag} <= idle
+    assert all(f"`{option}`" in PAGE for option in IDLE_EGS_OPTIONS)
+    assert flags_in("Honoured", 1) <= {field.alias for field in Settings.model_fields.values()}

@@ -31,7 +31,7 @@ from storage.kaldi.wire import Reader
 from storage.store import arrays, shards
 from storage.store.reader import Store
 
-FORMAT = 1
+FORMAT = 2  # 1 is the same, but that none of its records has loops
 MANIFEST = "chain.json"
 UTTERANCE, FIRST, FRAMES = range(3)  # the columns of `chunks`
 
@@ -48,9 +48,9 @@ def read_manifest(folder: Folder) -> dict[str, Any] | None:
         manifest = read_json(folder, MANIFEST)
     except (FileNotFoundError, DamageError):
         return None
-    if manifest.get("format") != FORMAT:
+    if manifest.get("format") not in (1, FORMAT):
         raise InputError(
-            f"{folder} has format {manifest.get('format')}, and this Descant reads format {FORMAT}"
+            f"{folder} has format {manifest.get('format')}, and this Descant reads up to format {FORMAT}"
         )
     return manifest
 

@@ -137,6 +137,8 @@ def prepare(
         "--cmvn": train.features.cmvn.mode,
         "--frame-subsampling-factor": settings.stride,
     }
+    if train.features.online:
+        identity["the online CMVN"] = train.features.online.digest
     resuming.check_unchanged(folder, earlier, identity)
     files = decoding_files(initial, train.features, settings.stride)
     if not (earlier and (earlier["result"] or earlier["format"] == 1)):

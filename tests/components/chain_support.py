@@ -50,6 +50,15 @@ def random_supervision(rng, frames, pdfs, width=3, weight=1.0):
     return Supervision(weight, frames, pdfs, Fst(int(names[0]), finals, sources, targets, labels, costs))
 
 
+def random_loops(rng, frames, pdfs, states=6):
+    """Unconstrained supervision: every state has a self-loop, and the last two are final."""
+    pairs = sorted((state, min(state + step, states - 1)) for state in range(states) for step in (0, 1, 2))
+    sources, targets = np.array(pairs, np.int32).T.copy()
+    finals = np.append(np.full(states - 2, np.inf), rng.random(2)).astype(np.float32)
+    labels, costs = 1 + rng.integers(pdfs, size=len(pairs)), rng.random(len(pairs), np.float32)
+    return Supervision(1.0, frames, pdfs, Fst(0, finals, sources, targets, labels, costs), has_loops=True)
+
+
 def random_numerators(rng, frames, batch, pdfs, width=3):
     """Sequence 1 is empty, every third is short, and weights vary."""
     trellises = []

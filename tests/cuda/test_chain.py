@@ -7,6 +7,7 @@ from components.backends.chain_arguments import Coefficients
 from components.backends.cuda import CudaBackend
 from components.backends.cuda.source import BFLOAT16
 from components.backends.reference import Backend
+from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.objectives.chain.objective import Chain
 from tests.components import chain_support as chain
 from tests.components.chain_support import EVERYTHING, score
@@ -29,6 +30,13 @@ def assert_close(found, wanted, rtol=1e-5):
 def test_kernels_match_the_reference(emulated, shape):
     graph, *case = chain.random_case(4, *shape)
     assert_close(score(emulated, graph, EVERYTHING, *case), expected(graph, EVERYTHING, *case))
+
+
+def test_unconstrained_numerators(emulated):
+    graph, _, *outputs = chain.random_case(4, 9, 3, 12, 40, 7)
+    loops = [chain.random_loops(np.random.default_rng(frames), frames, 7) for frames in (9, 4, 9)]
+    case = graph, EVERYTHING, merge_numerators([*map(Trellis.from_supervision, loops)], 9), *outputs
+    assert_close(score(emulated, *case), expected(*case))
 
 
 def test_more_blocks_than_a_block_has_rows():

@@ -266,8 +266,8 @@ def test_damage_is_named(corpus, tmp_path):
     (tmp_path / "c.0").write_bytes(data)
     with pytest.raises(InputError, match=r"c\.0 is damaged"):
         contents(chunks)
-    (tmp_path / chain_store.MANIFEST).write_text(json.dumps({"format": 2}))
-    with pytest.raises(InputError, match="has format 2"):
+    (tmp_path / chain_store.MANIFEST).write_text(json.dumps({"format": 3}))
+    with pytest.raises(InputError, match="has format 3"):
         prepare(corpus, tmp_path)
 
 

@@ -144,10 +144,11 @@ def test_damaged_numerators_are_made_again_with_their_progress_shown(an4, tmp_pa
     assert any(isinstance(event, Working) and event.text.startswith("reading") for event in events)
 
 
-def test_online_cmvn_is_refused_unless_it_is_applied(descant_inline, tiny, tmp_path):
+def test_online_cmvn_that_is_already_applied_is_passed_on(descant_inline, tiny, tmp_path):
     train(tiny, base := tmp_path / "base", epochs=0.2, cmvn="none")
     laid_out(base, {"online_cmvn": "", "global_cmvn.stats": "[ 1 1 ]", "cmvn_opts": "--cmn-window=300"})
-    assert "online CMVN" in descant_inline("compute", base, tiny["valid"], "ark:/dev/null", status=2).stderr
+    done = descant_inline("compute", base, tiny["valid"], "ark:/dev/null", status=2)
+    assert "the global CMVN statistics have 1" in done.stderr
     train(tiny, tmp_path / "tuned", network=None, init=str(base), cmvn="none", epochs=0.2)
     for name in ("online_cmvn", "global_cmvn.stats", "cmvn_opts"):
         assert (tmp_path / "tuned" / name).read_bytes() == (base / name).read_bytes()
