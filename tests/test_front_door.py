@@ -89,3 +89,8 @@ def test_help_names_every_flag_whole_under_its_heading(capsys, monkeypatch):
         assert re.findall(r"^  --(\S+)", block, re.MULTILINE) == [
             f.alias for f in section.model_fields.values()
         ]
+
+
+def test_reading_the_settings_loads_no_compiler():
+    done = python("-c", "import sys, experiments.recipes.translation; assert 'numba' not in sys.modules")
+    assert done.returncode == 0, done.stderr

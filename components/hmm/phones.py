@@ -73,7 +73,7 @@ class PhoneFinder:
     """For the transition ids of one model."""
 
     def __init__(self, model: TransitionModel) -> None:
-        rows, sources, targets = model.ids
+        self._model, (rows, sources, targets) = model, model.ids
         phones, is_loop = model.tuples[rows, 0], sources == targets
         require(
             not ((targets == 0) & ~is_loop).any(),
@@ -88,6 +88,9 @@ class PhoneFinder:
         labels = np.unique(phones)
         zeros = np.zeros_like(labels)
         self._any_phones = subsets(Fst(0, np.zeros(1), zeros, zeros, labels, zeros), False, 1)
+
+    def __reduce__(self) -> tuple:
+        return PhoneFinder, (self._model,)  # arrays that come through Ray cannot be written to
 
     def _opened_phones(self, ids: np.ndarray, first_ids: np.ndarray) -> np.ndarray:
         if (at := _first_stray(self._table, np.array(ids, np.int32), first_ids)) < 0:

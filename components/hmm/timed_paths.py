@@ -8,27 +8,11 @@ import numpy as np
 from components.backends.cpu.cache import cached
 from components.hmm.expansion import Hmms
 from components.hmm.fst import Fst
+from components.hmm.lattice_options import Tolerance
 from components.hmm.phones import PhoneLattice
 from components.hmm.unrolling import Unrolled, unroll_within
-from storage.errors import require
 
 _kernel = cached(numba.njit(nogil=True))
-
-
-@dataclass(frozen=True)
-class Tolerance:
-    """In the lattice's frames."""
-
-    left: int = 5
-    right: int = 5
-    subsampling: int = 3  # the lattice's frames for each output frame
-
-    def __post_init__(self) -> None:
-        require(
-            self.left + self.right + 1 >= self.subsampling,
-            f"tolerances of {self.left} and {self.right} frames are too small for a subsampling factor of"
-            f" {self.subsampling}: a short phone could get no frame",
-        )
 
 
 @_kernel

@@ -1,7 +1,6 @@
 """A folder of lattices as the source of chain supervision."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -9,8 +8,9 @@ from typing import Any, NamedTuple
 from components.formats.files import load_transition_model
 from components.hmm.expansion import Hmms
 from components.hmm.lattice import Lattice, prune, read_lattice
+from components.hmm.lattice_options import LatticeOptions
 from components.hmm.phones import PhoneFinder
-from components.hmm.timed_paths import TimedPaths, Tolerance
+from components.hmm.timed_paths import TimedPaths
 from components.objectives.chain.normalization import Normalizer
 from components.rounding import ceil_div
 from runner.jobs.chain_sources import MISFITS_TO_STOP, ChainSource, NumeratorMaker, lengths_fit
@@ -22,14 +22,6 @@ from storage.errors import InputError, blame
 from storage.io.folder import Folder
 
 EXPECTED = "a folder of lattices, as steps/align_fmllr_lats.sh makes, or a table of chain supervision"
-
-
-@dataclass(frozen=True)
-class LatticeOptions:
-    tolerance: Tolerance
-    constrained: bool
-    beam: float | None
-    acoustic_scale: float
 
 
 class _Utterance(NamedTuple):

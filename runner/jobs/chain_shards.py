@@ -7,7 +7,6 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from components.hmm.fst import Fst
-from components.objectives.chain.normalization import Normalizer
 from runner.cluster.tasks import TaskRunner, map_tasks
 from runner.jobs.chain_cuts import Cutter, PendingChunk, fingerprint
 from runner.jobs.chain_records import encode
@@ -34,6 +33,8 @@ class _Task(NamedTuple):
 
 def make_records(source: ChainSource, normalization: Fst, task: _Task) -> list[bytes | None]:
     """A record for each chunk, or None if it is rejected."""
+    from components.objectives.chain.normalization import Normalizer
+
     records: list[bytes | None] = []
     normalizer, last = Normalizer(normalization, source.constrained), None
     for chunk in task.chunks:

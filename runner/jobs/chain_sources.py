@@ -2,16 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from components.formats.supervision import Supervision, read_supervision
-from components.objectives.chain.normalization import Normalizer
 from components.objectives.chain.numerator import Trellis
 from runner.jobs.chain_records import Numerator
 from runner.jobs.matching import LengthRule, TargetTable, advise_stride
 from runner.jobs.stamps import table_stamp
 from storage.errors import InputError
 from storage.kaldi.tables import read_table
+
+if TYPE_CHECKING:
+    from components.objectives.chain.normalization import Normalizer
 
 LENGTH_TOLERANCE = 2  # input frames, beyond the rounding that subsampling needs
 MISFITS_TO_STOP = 20
@@ -45,7 +47,7 @@ class ChainSource(ABC):
         """Its numbers and arrays, for a digest."""
 
     @abstractmethod
-    def numerators(self, utterance: Any, normalizer: Normalizer) -> NumeratorMaker: ...
+    def numerators(self, utterance: Any, normalizer: "Normalizer") -> NumeratorMaker: ...
 
 
 def _advise(factor: int, stride: int) -> str:
@@ -80,6 +82,6 @@ class SupervisionTable(ChainSource):
     def contents(self, utterance: Supervision) -> Iterable[Any]:
         return utterance.weight, *vars(utterance.fst).values()
 
-    def numerators(self, utterance: Supervision, normalizer: Normalizer) -> NumeratorMaker:
+    def numerators(self, utterance: Supervision, normalizer: "Normalizer") -> NumeratorMaker:
         whole = Trellis.from_supervision(utterance)
         return lambda first, frames: normalizer.numerator(whole.excerpt(first, frames), frames, whole.weight)

@@ -3,6 +3,7 @@
 import math
 import tempfile
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,8 +23,6 @@ from runner.data.dataset import Dataset
 from runner.data.features import check_features
 from runner.data.lengths import lengths_by_key
 from runner.events import Listener
-from runner.jobs.chain_graphs import GRAPH_FILES, make_graphs
-from runner.jobs.chain_lattices import LatticeFolder
 from runner.jobs.chain_sources import ChainSource, SupervisionTable
 from runner.jobs.chain_store import load_denominator, store_supervision
 from runner.jobs.compress import compress
@@ -50,6 +49,9 @@ from storage.io.folder import Folder
 from storage.io.locations import open_folder
 from storage.kaldi.specifiers import existing_folder
 from storage.store.reader import Store
+
+if TYPE_CHECKING:
+    from runner.jobs.chain_lattices import LatticeFolder
 
 _WIDTHS = (140, 100, 160)
 _UPDATES = 1000  # the fewest that a small corpus should get
@@ -88,8 +90,12 @@ class ChainTraining(TrainingObjective):
         return "final.mdl" if self.settings.tree_dir else "0.trans_mdl"
 
     def source(self, table: TargetTable) -> ChainSource:
-        if not (lattices := existing_folder(table.name)):
-            return SupervisionTable(table)
+        lattices = existing_folder(table.name)
+        return self._lattices(table, lattices) if lattices else SupervisionTable(table)
+
+    def _lattices(self, table: TargetTable, lattices: Folder) -> "LatticeFolder":
+        from runner.jobs.chain_lattices import LatticeFolder
+
         tree = TreeFolder(self._folder, self._model_name)
         return LatticeFolder(table, lattices, tree, self.settings.lattice_options(table.stride))
 
@@ -120,8 +126,8 @@ class ChainTraining(TrainingObjective):
         """Lattices give phones, whatever pdfs their own model has."""
 
     def check_targets(self, table: TargetTable, features: str) -> None:
-        if isinstance(source := self.source(table), LatticeFolder):
-            source.check_some(lengths_by_key(features, table.allow_commands))
+        if lattices := existing_folder(table.name):
+            self._lattices(table, lattices).check_some(lengths_by_key(features, table.allow_commands))
             return
         require(table.name != self.settings.lat_dir, f"--lat-dir {table.name} is not a folder")
         super().check_targets(table, features)
@@ -133,6 +139,8 @@ class ChainTraining(TrainingObjective):
     def lay_ground(self, claim: Callable[[str], Folder], tell: Listener) -> Groundwork:
         if not self.settings.tree_dir:
             return Groundwork()
+        from runner.jobs.chain_graphs import GRAPH_FILES, make_graphs
+
         tree, folder = TreeFolder(self._folder, self._model_name), claim("graphs")
         make_graphs(tree, self.settings.phone_model_options, folder, tell)
         return Groundwork(folder, {name: folder.read(name) for name in GRAPH_FILES})

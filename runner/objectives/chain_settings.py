@@ -3,9 +3,8 @@
 from typing import ClassVar
 
 from components.backends.chain_arguments import Coefficients
+from components.hmm.lattice_options import LatticeOptions, Tolerance
 from components.hmm.phone_model import MAX_ORDER, PhoneModelOptions
-from components.hmm.timed_paths import Tolerance
-from runner.jobs.chain_lattices import LatticeOptions
 from runner.sections import LARGEST, Section, setting
 
 _MAX_TOLERANCE = 10_000

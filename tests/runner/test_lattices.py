@@ -12,6 +12,7 @@ from runner.cluster.tasks import Processes
 from runner.data.chain_chunks import ChainChunks
 from runner.events import Stage
 from runner.jobs import chain_shards, chain_store
+from runner.jobs.compress import compress
 from runner.jobs.matching import TargetTable
 from runner.objectives.chain import ChainTraining
 from runner.objectives.chain_settings import ChainSettings
@@ -178,29 +179,33 @@ def test_a_second_start_makes_only_what_is_lost(recipe, tmp_path):
     assert (out / "data/train-targets/c.0").stat().st_mtime_ns == written.st_mtime_ns
 
 
-def test_the_store_is_the_same_in_processes_and_after_an_interruption(
-    corpora, descant_inline, tmp_path, monkeypatch
-):
+@pytest.fixture
+def stored(corpora, tmp_path, monkeypatch):
+    """Stores AN4's dev lattices in small shards, and gives the store's contents."""
     monkeypatch.chdir(corpora / "an4")
     monkeypatch.setattr(chain_shards, "CHUNKS_A_SHARD", 40)
-    descant_inline("compress", "dev", tmp_path / "store")
+    compress("dev", tmp_path / "store", local=True)
     (lattices := tmp_path / "lats").mkdir()
     shutil.copyfile("lats/final.mdl", lattices / "final.mdl")
     whole = gzip.decompress(Path("dev/lat.1.gz").read_bytes())
     training = ChainTraining(ChainSettings.parse({"chain-dir": "chain", "constrained": False}))
 
-    def stored(out, data, processes=1):
-        (lattices / "lat.1.gz").write_bytes(gzip.compress(data))
+    def store(out, runner, stop=None):
+        (lattices / "lat.1.gz").write_bytes(gzip.compress(whole[:stop]))
         source, folder = training.source(TargetTable(str(lattices), 192, 3)), open_folder(tmp_path / out)
         manifest = chain_store.store_supervision(
-            Store(tmp_path / "store"), source, folder, open_folder("chain"), (140, 100), Processes(processes)
+            Store(tmp_path / "store"), source, folder, open_folder("chain"), (140, 100), runner
         )
         return contents(ChainChunks(folder, manifest, Coefficients()))
 
+    return store
+
+
+def test_the_store_is_the_same_in_processes_and_after_an_interruption(stored, tmp_path):
     with pytest.raises(InputError, match=r"lat\.1\.gz: key .*cut short"):
-        stored("resumed", whole[:-100])
+        stored("resumed", Processes(1), -100)
     first = (tmp_path / "resumed/c.0").stat().st_mtime_ns
-    assert stored("resumed", whole) == stored("spread", whole, 2)
+    assert stored("resumed", Processes(1)) == stored("spread", Processes(2))
     assert (tmp_path / "resumed/c.0").stat().st_mtime_ns == first
 
 

@@ -17,6 +17,7 @@ from runner.jobs import chain_shards
 from runner.jobs.compress import compress
 from storage.errors import InputError, require
 from tests.runner import test_chain, test_compress
+from tests.runner.test_lattices import stored  # noqa: F401
 from tests.training import end_tree, running, wait_until
 
 
@@ -133,6 +134,10 @@ def test_every_runner_writes_the_same_chain_store(ray_tasks, tmp_path, monkeypat
         test_chain.prepare(corpus, tmp_path / str(number), runner=runner)
         written.append(test_chain.files(tmp_path / str(number)))
     assert written[0] == written[1] == written[2]
+
+
+def test_ray_makes_the_same_numerators_from_lattices(ray_tasks, stored):  # noqa: F811
+    assert stored("on-ray", ray_tasks) == stored("here", Processes(1))
 
 
 def test_no_process_outlives_a_parent_that_is_killed():

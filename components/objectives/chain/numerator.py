@@ -9,7 +9,6 @@ import numpy as np
 from components.backends.chain_arguments import FRAME, PDF, SOURCE, TARGET, Numerators
 from components.formats.supervision import Supervision
 from components.hmm.fst import Fst
-from components.hmm.unrolling import unroll
 from storage.errors import InputError, require
 
 
@@ -62,6 +61,8 @@ class Trellis:
     @classmethod
     def unrolled(cls, fst: Fst, frames: int, weight: float) -> "Trellis | None":
         """The paths of this length through a graph with loops. None if it has none."""
+        from components.hmm.unrolling import unroll  # Numba is slow to import
+
         if not (paths := unroll(fst, frames)):
             return None
         times, sources, targets, origins = paths
