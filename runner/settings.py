@@ -29,6 +29,8 @@ class Settings(
     @model_validator(mode="before")
     @classmethod
     def _fill_implied(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if values.get("tree-dir") and not (values.get("lat-dir") or values.get("train-targets")):
+            raise ValueError("--tree-dir needs --lat-dir")
         implied = {"objective": "chain"} if values.get("tree-dir") else {}
         return implied | ({"train-targets": values["lat-dir"]} if values.get("lat-dir") else {}) | values
 

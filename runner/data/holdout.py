@@ -17,15 +17,14 @@ _SPEED_PREFIX = re.compile(r"^sp[0-9.]+-")
 
 def originals(features: str) -> Callable[[str], str]:
     """Gives the recording that an utterance is a copy of. A store keeps no utt2uniq, but its keys tell."""
+    listed: dict[str, str] = {}
     if (folder := existing_folder(features)) and folder.exists("utt2uniq"):
-        listed: dict[str, str] = {}
         for line, key, original in read_lines(path := folder.url_of("utt2uniq")):
             require(len(original.encode().split()) == 1, f"{path} line {line}: expected two names")
             require(
                 listed.setdefault(key, original) == original, f"{path} line {line}: key {key} appears twice"
             )
-        return lambda key: listed.get(key, key)
-    return lambda key: _SPEED_PREFIX.sub("", key)
+    return lambda key: listed.get(key) or _SPEED_PREFIX.sub("", key)
 
 
 def choose(utterances: Mapping[int, str], wanted: int | Literal["auto"]) -> np.ndarray:

@@ -146,7 +146,7 @@ class ChainTraining(TrainingObjective):
         return Groundwork(folder, {name: folder.read(name) for name in GRAPH_FILES})
 
     def chunks(self, request: ChunkRequest) -> tuple[ChunkSet, ChunkSet]:
-        runner = RayTasks(request.address) if request.address else Processes()  # kaldifst holds the GIL
+        runner = RayTasks(request.address) if request.address else Processes()  # the work holds the GIL
         source, graphs = self.source(request.table), request.groundwork or self._folder
         manifest = store_supervision(
             request.store, source, request.folder, graphs, request.widths, runner, request.meter

@@ -114,6 +114,7 @@ def swap_features(folder):
         (swap_features, {}, "the lengths do not match the features"),
         (None, {"alignment_subsampling_factor": 1}, "pass --alignment-subsampling-factor 3"),
         (None, {"left_tolerance": 0, "right_tolerance": 1}, "too small for a subsampling factor of 3"),
+        (None, {"lat_dir": None}, "--tree-dir needs --lat-dir"),
         (None, {"train_targets": "dev/supervision.ark.gz"}, "either --lat-dir or --train-targets"),
         (
             None,
