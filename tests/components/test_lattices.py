@@ -73,6 +73,9 @@ def test_kaldis_binary_and_text_agree_and_hold_its_phones(kaldi, corpora, tmp_pa
         graph = finder.in_lattice(prune(lattice, 0, 1)).graph
         assert graph.labels.tolist() == phones[key].tolist()
     assert not text
+    kaldi("lattice-copy --write-compact=false ark:text ark:loose", cwd=tmp_path)
+    with pytest.raises(InputError, match="not compact; lattice-copy"):
+        dict(read_table(tmp_path / "loose", read_lattice))
 
 
 def damaged(data, position, patch):
