@@ -15,7 +15,12 @@ from storage.io.folder import Folder
 from storage.io.locations import open_folder
 
 
-def run_experiment(settings: Settings, make_tracker: Callable[..., Tracker] = Tracker) -> Record:
+def run_experiment(
+    settings: Settings,
+    make_tracker: Callable[..., Tracker] = Tracker,
+    conclude: Callable[[Record, Listener], None] | None = None,
+) -> Record:
+    """`conclude` may add to the finished run, before its report is written and MLflow closes it."""
     folder = open_folder(settings.out)
     with ExitStack() as stack:
         display = stack.enter_context(Display())
@@ -38,8 +43,10 @@ def run_experiment(settings: Settings, make_tracker: Callable[..., Tracker] = Tr
         run = train(settings, listen)
         if not folder.exists("settings.yaml"):
             write_settings(folder, "settings.yaml", run["settings"])
-        if not started and not (earlier and earlier["result"] and folder.exists("report.html")):
+        if not started and (conclude or not (earlier and earlier["result"] and folder.exists("report.html"))):
             stack.callback(_write_report, folder, display)
+        if conclude:
+            conclude(run, display)
         if tracker:
             tracker.start()  # a finished run may still have to catch up
     return run

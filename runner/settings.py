@@ -47,6 +47,8 @@ class Settings(
             "--average-posteriors needs the cross-entropy objective": self.average_posteriors
             and self.objective != "cross-entropy",
             "--new-output-dim needs --init": self.new_output_dim and not self.init,
+            "--rehearsal needs the chain objective and --init, with its own output layer": self.rehearsal
+            and (self.objective != "chain" or not self.init or self.new_output_dim),
             "--backstitch cannot be combined with --momentum": self.backstitch and self.momentum,
             "--block-momentum has no meaning with plain averaging": self.block_momentum
             and self.averaging == "plain",

@@ -5,7 +5,6 @@ older Vosk  final.mdl and mfcc.conf, side by side
 Kaldi       final.mdl or final.raw, with cmvn_opts and frame_subsampling_factor. A run folder is one too
 """
 
-import hashlib
 import os
 import re
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from storage.io.folder import Folder
 from storage.io.locations import open_folder
 from storage.io.streams import absolute, is_command, is_s3, open_input
 from storage.kaldi.cmvn import checked_statistics
-from storage.kaldi.extractor_id import read_extractor_id
+from storage.kaldi.extractor_id import identify_extractor, read_extractor_id
 from storage.kaldi.options import boolean, parse_options
 from storage.kaldi.specifiers import existing_folder
 from storage.kaldi.wire import Reader
@@ -164,14 +163,13 @@ class ModelFolder:
                 return _stride(values[-1], self._vosk.url_of(name))
         return read_stride(self.beside) if self.beside else None
 
+    @property
+    def extractor(self) -> Folder | None:
+        return self._vosk / "ivector" if self._vosk and self._vosk.exists("ivector/final.ie") else None
+
     @cached_property
     def extractor_id(self) -> str | None:
-        """Kaldi's id is the MD5 of final.ie, so a Vosk folder, which holds that file, need not state it."""
+        """A Vosk folder holds the extractor, and so need not state it."""
         if self.beside and (stated := read_extractor_id(self.beside)):
             return stated
-        if not self._vosk or not (extractor := self._vosk / "ivector").exists("final.ie"):
-            return None
-        return (
-            read_extractor_id(extractor)
-            or hashlib.md5(extractor.read("final.ie"), usedforsecurity=False).hexdigest()
-        )
+        return identify_extractor(self.extractor) if self.extractor else None

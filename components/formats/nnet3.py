@@ -24,6 +24,11 @@ class Model:
     priors: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
     nnet1: bool = False  # whether its file is nnet1's, which holds neither of the two above
 
+    @property
+    def is_chain(self) -> bool:
+        """A cross-entropy model has priors, and plain HMMs."""
+        return not (len(self.priors) and self.transitions and self.transitions.is_hmm)
+
 
 def read_model(reader: Reader) -> Model:
     if reader.peek_token() != "<TransitionModel>":

@@ -27,6 +27,7 @@ class _HmmState(NamedTuple):
     loop_cost: float
     leaving_cost: float
     moves: tuple[tuple[int, float], ...]  # to which state, at what cost once leaving is certain
+    ids: tuple[int, ...]  # of each of those
 
 
 class Expansion(NamedTuple):
@@ -35,6 +36,7 @@ class Expansion(NamedTuple):
     graph: Fst
     phones: np.ndarray  # of each state; 0 for the start
     loop_labels: np.ndarray  # of each state; 0 if it has no self-loop
+    entering_ids: np.ndarray  # of each state: the transition id that leads there
 
 
 class Hmms:
@@ -78,7 +80,17 @@ class Hmms:
         leaving = -math.log1p(-math.exp(-loop_cost))
         moves = tuple((to, cost - leaving) for to, cost in costs.items())
         loop_label = loop_pdf + 1 if loop_cost < math.inf else 0
-        return _HmmState(row, phone, pdf + 1, loop_label, loop_cost, leaving, moves)
+        ids = tuple(
+            own for own, (to, _) in enumerate(state.transitions, self._first_ids[row]) if to != number
+        )
+        return _HmmState(row, phone, pdf + 1, loop_label, loop_cost, leaving, moves, ids)
+
+    def moves(self, window: _Window) -> list[tuple[int, int, int]]:
+        """The transitions that are not self-loops: from which state, to which, and their ids."""
+        states = enumerate(self._hmm(window))
+        return [
+            (n, to, own) for n, state in states for (to, _), own in zip(state.moves, state.ids, strict=True)
+        ]
 
     def expand(self, phones: Fst) -> Expansion:
         """Costs are the phone graph's, with the transitions' added."""
@@ -89,7 +101,7 @@ class Hmms:
         ]
         numbers: dict[tuple, int] = {}
         arcs: list[Arc] = []
-        ends = {}
+        ends, entering_ids = {}, [0]
         for source, (entered, node, hmm, number) in enumerate(queue):
             leaving = entered.leaving_cost if entered else 0.0
             if entered and entered.loop_label:
@@ -101,17 +113,19 @@ class Hmms:
                 ends[source] = leaving + contexts.final_cost(node)
             for states, after, cost in ways:
                 state = states[number]
-                for to, move_cost in state.moves:
+                for move, (to, move_cost) in enumerate(state.moves):
                     place = (after, states, to) if to < len(states) else (after, (), 0)
                     target = numbers.setdefault((state.row, *place), len(queue))
                     if target == len(queue):
                         queue.append((state, *place))
+                        entering_ids.append(state.ids[move])
                     arcs.append((source, target, state.label, leaving + cost + move_cost))
         entered_states = [place[0] for place in queue if place[0]]
         return Expansion(
             Fst.from_arcs(0, arcs, ends),
             np.array([0, *[state.phone for state in entered_states]], np.int32),
             np.array([0, *[state.loop_label for state in entered_states]], np.int32),
+            np.array(entering_ids, np.int32),
         )
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from components.hmm.transducer import Transducer
 from storage.errors import InputError, blame, require
 from storage.io.streams import open_input
 from storage.kaldi.wire import Reader
@@ -16,13 +17,13 @@ from storage.kaldi.wire import Reader
 MAX_STATES = 1 << 24
 MAX_ARCS = 1 << 26
 MAGIC = struct.pack("<i", 2125659606)
+ALIGNED_FLAG = 4
 
 _SIZES = struct.Struct("<iiQqqq")  # version, flags, properties, start, states, arcs
 _STATE = struct.Struct("<fq")  # final cost, arcs
 _VECTOR_ARC = np.dtype([("label", "<i4"), ("output", "<i4"), ("cost", "<f4"), ("target", "<i4")])
 _COMPACT_ARC = np.dtype([("label", "<i4"), ("cost", "<f4"), ("target", "<i4")])
 _SYMBOL_FLAGS = (1, 2)
-_ALIGNED_FLAG = 4
 _EXPANDED_AND_MUTABLE = 3
 
 Arc = tuple[int, int, int, float]  # source, target, label, cost
@@ -57,6 +58,9 @@ class Header(NamedTuple):
     kind: str
     start: int
     states: int
+    arcs: int
+    flags: int
+    output_symbols: dict[int, str] | None
 
 
 def load_fst(path: str | Path) -> Fst:
@@ -79,33 +83,40 @@ def _string(reader: Reader) -> bytes:
     return reader.bytes(*struct.unpack("<i", reader.bytes(4)))
 
 
-def read_header(reader: Reader, arc_type: str, kinds: tuple[str, ...]) -> Header:
+def read_any_header(reader: Reader, arc_type: str) -> Header:
     require(reader.skip(MAGIC), "expected a binary OpenFst file")
     kind, found = (_string(reader)[:40].decode(errors="replace") for _ in range(2))
-    _, flags, _, start, states, _ = _SIZES.unpack(reader.bytes(_SIZES.size))
+    _, flags, _, start, states, arcs = _SIZES.unpack(reader.bytes(_SIZES.size))
     require(found == arc_type, f"expected an FST with {arc_type} arcs, found {found!r} arcs")
+    _, output_symbols = (_read_symbols(reader) if flags & flag else None for flag in _SYMBOL_FLAGS)
+    return Header(kind, start, states, arcs, flags, output_symbols)
+
+
+def read_header(reader: Reader, arc_type: str, kinds: tuple[str, ...]) -> Header:
+    header = read_any_header(reader, arc_type)
     require(
-        kind in kinds and not flags & _ALIGNED_FLAG,
-        f"cannot read an FST of type {kind!r}: convert it with fstconvert --fst_type=vector",
+        header.kind in kinds and not header.flags & ALIGNED_FLAG,
+        f"cannot read an FST of type {header.kind!r}: convert it with fstconvert --fst_type=vector",
     )
-    require(0 <= states <= MAX_STATES, f"the FST claims {states} states; the limit is {MAX_STATES}")
-    for flag in _SYMBOL_FLAGS:
-        if flags & flag:
-            _skip_symbols(reader)
-    return Header(kind, start, states)
+    require(
+        0 <= header.states <= MAX_STATES, f"the FST claims {header.states} states; the limit is {MAX_STATES}"
+    )
+    return header
 
 
 def _read_binary(reader: Reader) -> Fst:
-    kind, start, states = read_header(reader, "standard", ("vector", "compact_acceptor"))
+    kind, start, states, *_ = read_header(reader, "standard", ("vector", "compact_acceptor"))
     return (_read_vector if kind == "vector" else _read_compact)(reader, start, states)
 
 
-def _skip_symbols(reader: Reader) -> None:
+def _read_symbols(reader: Reader) -> dict[int, str]:
     reader.bytes(4)
     _string(reader)
+    symbols = {}
     for _ in range(struct.unpack("<qq", reader.bytes(16))[1]):
-        _string(reader)
-        reader.bytes(8)
+        name = _string(reader).decode(errors="replace")
+        symbols[int.from_bytes(reader.bytes(8), "little")] = name
+    return symbols
 
 
 def _check_arc_count(count: int) -> None:
@@ -162,17 +173,27 @@ def _read_text(reader: Reader) -> Fst:
     return Fst.from_arcs(start, arcs, ends)
 
 
-def fst_bytes(fst: Fst) -> bytes:
-    """As a `vector` file."""
-    states, first = len(fst.finals), fst.first_arcs()
+def header_bytes(kind: str, version: int, properties: int, start: int, states: int, arcs: int) -> bytes:
+    names = b"".join(struct.pack("<i", len(name)) + name for name in (kind.encode(), b"standard"))
+    return MAGIC + names + _SIZES.pack(version, 0, properties, start, states, arcs)
+
+
+def vector_bytes(graph: Transducer) -> bytes:
+    states, first = len(graph.finals), graph.first_arcs
     # Everything is a 32-bit word: three for a state, then four for each of its arcs.
-    words = np.zeros(3 * states + 4 * len(fst.sources), "<i4")
+    words = np.zeros(3 * states + 4 * len(graph.targets), "<i4")
     heads = 3 * np.arange(states) + 4 * first[:-1]
-    words[heads], words[heads + 1] = fst.finals.astype("<f4").view("<i4"), np.diff(first)
-    at = 3 * (fst.sources.astype(np.int64) + 1) + 4 * np.arange(len(fst.sources))
+    words[heads], words[heads + 1] = graph.finals.astype("<f4").view("<i4"), np.diff(first)
+    at = 3 * (graph.arcs().sources.astype(np.int64) + 1) + 4 * np.arange(len(graph.targets))
     for offset, field in enumerate(
-        (fst.labels, fst.labels, fst.costs.astype("<f4").view("<i4"), fst.targets)
+        (graph.inputs, graph.outputs, graph.costs.astype("<f4").view("<i4"), graph.targets)
     ):
         words[at + offset] = field
-    names = b"".join(struct.pack("<i", len(name)) + name for name in (b"vector", b"standard"))
-    return MAGIC + names + _SIZES.pack(2, 0, _EXPANDED_AND_MUTABLE, fst.start, states, 0) + words.tobytes()
+    return header_bytes("vector", 2, _EXPANDED_AND_MUTABLE, graph.start, states, 0) + words.tobytes()
+
+
+def fst_bytes(fst: Fst) -> bytes:
+    """As a `vector` file."""
+    return vector_bytes(
+        Transducer(fst.start, fst.finals, fst.first_arcs(), fst.targets, fst.labels, fst.labels, fst.costs)
+    )

@@ -46,7 +46,7 @@ def read_lattice(reader: Reader) -> Lattice | None:
     """None if it holds no path. Unlike other objects, a binary one has no marker before it."""
     if reader.peek(len(MAGIC)) == MAGIC:
         require(b"\0lattice4" not in reader.peek(32), "this lattice is not compact; lattice-copy makes it so")
-        _, start, states = read_header(reader, "compactlattice44", ("vector",))
+        _, start, states, *_ = read_header(reader, "compactlattice44", ("vector",))
         return _from_arcs(start, list(_binary_arcs(reader, states)))
     if reader.binary or reader.line().strip():
         raise InputError("expected a compact lattice, as steps/align_fmllr_lats.sh writes them")

@@ -18,17 +18,24 @@ class OpenFst:
 
         self.library, self._scratch = kaldifst, scratch
 
-    def give(self, fst: Fst) -> Any:
+    def give_bytes(self, vector_file: bytes) -> Any:
         self._scratch.unlink(missing_ok=True)  # overwriting makes some file systems flush to the disk
         with name_full_disk(self._scratch.parent):
-            self._scratch.write_bytes(fst_bytes(fst))
+            self._scratch.write_bytes(vector_file)
         return self.library.StdVectorFst.read(str(self._scratch))
 
-    def take(self, fst: Any) -> Fst:
+    def file_of(self, fst: Any) -> str:
+        """It lasts until the next call."""
         self._scratch.unlink(missing_ok=True)
         if not fst.write(str(self._scratch)):
             raise OSError(f"cannot write {self._scratch}")
-        return load_fst(self._scratch)
+        return str(self._scratch)
+
+    def give(self, fst: Fst) -> Any:
+        return self.give_bytes(fst_bytes(fst))
+
+    def take(self, fst: Any) -> Fst:
+        return load_fst(self.file_of(fst))
 
 
 @contextmanager

@@ -58,7 +58,7 @@ class TimedPaths:
     @classmethod
     def of(cls, lattice: PhoneLattice, hmms: Hmms, tolerance: Tolerance) -> "TimedPaths | None":
         """None if the utterance has more phones than its frames can hold."""
-        graph, phones, loop_labels = hmms.expand(lattice.graph)
+        graph, phones, loop_labels, _ = hmms.expand(lattice.graph)
         allowed = _allowed(
             lattice.spans, lattice.frames, tolerance.left, tolerance.right, tolerance.subsampling
         )

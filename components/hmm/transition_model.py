@@ -69,6 +69,14 @@ class TransitionModel:
         pdfs[0] = -1
         return pdfs
 
+    @cached_property
+    def loop_of_id(self) -> np.ndarray:
+        """The id of the self-loop of the state that each transition leaves, or 0."""
+        rows, sources, targets = self.ids
+        loops, of_rows = np.flatnonzero(sources == targets)[1:], np.zeros(len(self.tuples) + 1, np.int32)
+        of_rows[rows[loops]] = loops
+        return of_rows[rows]
+
     def structure(self) -> str:
         """A digest of what the transition ids mean. Training changes only their probabilities."""
         shapes = {

@@ -1,14 +1,14 @@
 """Kaldi's phonetic decision tree: the pdf of each state of a phone in its context."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from storage.errors import InputError, blame, require
 from storage.io.streams import open_input
-from storage.kaldi.wire import Reader
+from storage.kaldi.wire import Reader, Writer
 
 MAX_CONTEXT_WIDTH = 7
 MAX_NODES = 1 << 24
@@ -103,6 +103,45 @@ def read_tree(reader: Reader) -> Tree:
 def load_tree(path: str) -> Tree:
     with open_input(path, "a tree") as stream, blame(path):
         return read_tree(Reader.open(stream))
+
+
+def tree_bytes(tree: Tree) -> bytes:
+    """As text."""
+    writer = Writer.open(stream := io.BytesIO(), False)
+    writer.token("ContextDependency", str(tree.width), str(tree.centre), "ToPdf")
+    pending: list[int | str] = ["EndContextDependency", 0]
+    while pending:
+        if isinstance(item := pending.pop(), str):
+            writer.token(item)
+            writer.newline()
+        elif not isinstance(node := tree.nodes[item], _Question):
+            writer.token("NULL" if node is None else f"CE {node}")
+        elif node.yes is None:
+            writer.token("TE", str(node.key), str(len(node.children)), "(")
+            pending += [")", *reversed(node.children)]
+        else:
+            writer.token("SE", str(node.key), "[", *map(str, sorted(node.yes)), "]", "{")
+            pending += ["}", *reversed(node.children)]
+    return stream.getvalue()
+
+
+def biphone_tree(pdfs: Mapping[int, Mapping[int, Sequence[int]]], pdf_count: int) -> Tree:
+    """`pdfs` is by phone, pdf class, and the phone before."""
+    nodes: list[_Node] = []
+
+    def add(value: Mapping | Sequence | int | None, keys: tuple[int, ...]) -> int:
+        number = len(nodes)
+        if value is None or isinstance(value, int):
+            nodes.append(value)
+            return number
+        nodes.append(question := _Question(keys[0], None, []))
+        values = map(value.get, range(max(value) + 1)) if isinstance(value, Mapping) else value
+        question.children.extend(add(own, keys[1:]) for own in values)
+        return number
+
+    # Tools count a tree's pdfs by the highest, which no biphone need have. A phone that does not exist does.
+    add({**pdfs, max(pdfs) + 1: pdf_count - 1}, (1, _PDF_CLASS, 0))
+    return Tree(2, 1, nodes)
 
 
 def are_same_tree(one: str, other: str) -> bool:

@@ -65,8 +65,15 @@ class Trainer:
             network.components[name].constrain(arena, network.parameters_of(name, self.executor.parameters))
         return program
 
-    def step(self, batch: Minibatch, settings: StepSettings, rng: np.random.Generator) -> None:
-        """One update. Nothing in it waits for the device."""
+    def step(
+        self,
+        batch: Minibatch,
+        settings: StepSettings,
+        rng: np.random.Generator,
+        objective: Objective | None = None,
+    ) -> None:
+        """One update. Nothing in it waits for the device. Another `objective` must use the same outputs."""
+        objective = objective or self.objective
         controls = {
             Control.LEARNING_RATE: settings.learning_rate,
             Control.MAX_CHANGE: settings.max_change,
@@ -74,20 +81,24 @@ class Trainer:
             Control.SEED: float(rng.integers(1 << 32)),
         }
         if settings.backstitch:  # a small step the wrong way first (Wang et al., 2017)
-            self._update(batch, {**controls, Control.STEP_SCALE: -settings.backstitch}, refresh=False)
+            self._update(
+                batch, objective, {**controls, Control.STEP_SCALE: -settings.backstitch}, refresh=False
+            )
             self._constrain(rng)
         controls[Control.STEP_SCALE] = 1 + settings.backstitch
         controls[Control.L2_COUNT] = settings.l2_scale * batch.l2_count / (1 + settings.backstitch)
         controls[Control.STATISTICS_DECAY] = _STATISTICS_DECAY
-        self._update(batch, controls, refresh=True)
+        self._update(batch, objective, controls, refresh=True)
         if not settings.backstitch:
             self._constrain(rng)
 
-    def _update(self, batch: Minibatch, controls: Mapping[Control, float], refresh: bool) -> None:
+    def _update(
+        self, batch: Minibatch, objective: Objective, controls: Mapping[Control, float], refresh: bool
+    ) -> None:
         due = self.preconditioners.periods_due(self.steps) if refresh else frozenset()
         self.executor.set_controls(controls)
         learner = _Learner(self, bool(self.preconditioners.all) and self.steps == 0, due)
-        self.executor.run(batch, self.objective, Mode.TRAIN, learner)
+        self.executor.run(batch, objective, Mode.TRAIN, learner)
         self.steps += 1
 
     def _constrain(self, rng: np.random.Generator) -> None:

@@ -16,6 +16,8 @@ from storage.errors import InputError
 # Command name -> "module:attribute" in this package. The attribute is a function or a Typer group.
 COMMANDS = {
     "demo": "train:demo",
+    "adapt": "adapt:adapt",
+    "transcribe": "transcribe:transcribe",
     "kaldi": "kaldi:kaldi",
     "train": "train:train",
     "track": "train:track",
@@ -52,7 +54,7 @@ def build_app(wanted: str | None = None) -> typer.Typer:
             bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
         ] = False,
     ) -> None:
-        """Train Kaldi-style speech models, and compress their features."""
+        """Train and adapt Kaldi-style speech models, and compress their features."""
 
     for name in [wanted] if wanted in COMMANDS else COMMANDS:
         module, attribute = COMMANDS[name].split(":")

@@ -8,13 +8,17 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from storage.errors import InputError
+from storage.errors import InputError, require
 
 if TYPE_CHECKING:
+    from runner.jobs.audio_source import AudioSource
     from runner.jobs.compress import Summary
 
 StoreArgument = Annotated[str, Argument(metavar="STORE", help="A folder, or s3://BUCKET/PATH.")]
-SOURCE_HELP = "Kaldi data folders, rspecifiers, .ark, .ark.gz, .scp, .npy or .npz files, or stores."
+SOURCE_HELP = (
+    "Kaldi data folders, rspecifiers, .ark, .ark.gz, .scp, .npy or .npz files, or stores."
+    " With --features: audio, as `descant transcribe` takes it."
+)
 SECONDS_BETWEEN_LINES = 5
 
 
@@ -63,11 +67,28 @@ def _report(summary: "Summary") -> None:
         )
 
 
+def _audio(sources: list[str], conf: str, extractor: str | None, allow_commands: bool) -> "AudioSource":
+    from components.features.front_end import FrontEnd
+    from runner.jobs.audio_source import AudioSource
+    from storage.audio.corpus import read_corpus
+    from storage.io.locations import open_folder
+
+    front_end = FrontEnd.read(conf, open_folder(extractor) if extractor else None)
+    return AudioSource(sources, read_corpus(sources, allow_commands), front_end)
+
+
 def compress(
     sources: Annotated[list[str], Argument(metavar="SOURCE...", help=SOURCE_HELP)],
     store: StoreArgument,
+    features: Annotated[
+        str | None,
+        Option(metavar="CONF", help="Compute them from audio, as this mfcc.conf or fbank.conf says."),
+    ] = None,
+    extractor: Annotated[
+        str | None, Option(metavar="DIR", help="With --features: add online i-vectors from this extractor.")
+    ] = None,
     method: Annotated[str, Option(help="auto, or Kaldi's compression method 1 to 7.")] = "auto",
-    workers: Annotated[int | None, Option(help="Threads, or Ray tasks, at a time.")] = None,
+    workers: Annotated[int | None, Option(help="Threads, processes or Ray tasks at a time.")] = None,
     append: Annotated[bool, Option("--append", help="Add to the store, all or nothing.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace what the store holds.")] = False,
     skip_bad: Annotated[bool, Option("--skip-bad", help="Leave out bad utterances, and list them.")] = False,
@@ -77,13 +98,14 @@ def compress(
     address: Annotated[str | None, Option(help="Run on this Ray cluster. Default: RAY_ADDRESS.")] = None,
     tracking: Annotated[bool, Option("--tracking", help="Log the job to MLflow.")] = False,
 ) -> None:
-    """Compress features into a store. After an interruption, the same command goes on."""
+    """Compress features, or those of audio, into a store. After an interruption, the same command goes on."""
     from runner.jobs.compress import compress as run
 
+    require(features or not extractor, "--extractor needs --features")
     started = time.time()
     with _progress() as show:
         summary = run(
-            sources,
+            _audio(sources, features, extractor, allow_commands) if features else sources,
             store,
             method=method,
             workers=workers,
@@ -99,6 +121,7 @@ def compress(
         from experiments.tracking import log_compression
 
         settings = {"sources": sources, "store": summary.store, "method": method, "append": append}
+        settings |= {"features": features, "extractor": extractor} if features else {}
         log_compression(summary, settings, started, lambda text: print(text, file=sys.stderr))
 
 

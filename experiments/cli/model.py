@@ -1,4 +1,4 @@
-"""The commands for model files: init, copy, average and onnx."""
+"""The commands for model files: init, copy, average, onnx, vosk and lexicon."""
 
 import sys
 from enum import StrEnum
@@ -28,6 +28,10 @@ FormatOption = Annotated[
     Format | None,
     Option("--format", help="Write the network alone, for nnet3 (raw) or for nnet1. Default: as the input."),
 ]
+
+
+def _note(text: str) -> None:
+    print(f"note: {text}", file=sys.stderr)
 
 
 def _save(result: "Model", target: str, text: bool, wanted: Format | None) -> None:
@@ -95,10 +99,45 @@ def onnx(
 
     loaded = load_model((folder := ModelFolder(source)).path)
     check_not_input(target, [folder.path])
-    stride = choose_stride(
-        frame_subsampling_factor, folder, loaded, lambda text: print(f"note: {text}", file=sys.stderr)
-    )
+    stride = choose_stride(frame_subsampling_factor, folder, loaded, _note)
     with blame(source):
         exported = export_network(loaded.network, output, stride)
     with open_output(target) as stream:
         stream.write(exported.SerializeToString())
+
+
+@model.command()
+def vosk(
+    run: Annotated[
+        str, Argument(metavar="RUN", help="A run folder, a Kaldi experiment folder, or a final.mdl.")
+    ],
+    out: Annotated[str, Argument(metavar="OUT", help="The folder to make.")],
+    graph: Annotated[str, Option(metavar="DIR", help="Holds HCLG.fst, or HCLr.fst and Gr.fst.")],
+    features: Annotated[
+        str, Option(metavar="CONF", help="The mfcc.conf or fbank.conf that it was trained with.")
+    ],
+    extractor: Annotated[
+        str | None, Option(metavar="DIR", help="Its i-vector extractor, if it has one.")
+    ] = None,
+    frame_subsampling_factor: Annotated[
+        int | None,
+        Option(min=1, max=100, help="Default: as the model's folder says, or else 3 for a chain model."),
+    ] = None,
+) -> None:
+    """Package a model for Vosk, and check that Vosk loads it."""
+    from runner.recognition.packaging import package
+
+    package(run, out, graph, features, extractor, frame_subsampling_factor, _note)
+    print(f"Vosk loads {out}")
+
+
+@model.command()
+def lexicon(source: Annotated[str, Argument(metavar="VOSK_MODEL", help="A Vosk model's folder.")]) -> None:
+    """Print the lexicon that a Vosk model's graph was made from."""
+    from components.formats.files import load_transition_model
+    from components.formats.lexicon_file import lexicon_lines
+    from components.formats.vosk_folder import VoskFolder
+    from components.formats.vosk_graph import VoskGraph
+
+    graph = VoskGraph.read(home := VoskFolder(source), load_transition_model(home.url("final.mdl")))
+    sys.stdout.writelines(lexicon_lines(graph.lexicon, graph.phone_names()))

@@ -1,11 +1,11 @@
 """`descant train`, whose flags are made from the settings, and the commands that go with a run."""
 
-import inspect
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from experiments.cli.flags import add_flags
 from experiments.pages import may_replace
 from runner.settings import Settings
 from storage.errors import InputError
@@ -14,28 +14,6 @@ from storage.io.locations import open_folder
 
 if TYPE_CHECKING:
     from runner.training.run_folder import Record
-
-
-def _flag(name: str, heading: str) -> inspect.Parameter:
-    """Values go to the settings as text, so that a flag and a key of the file are parsed alike."""
-    field = Settings.model_fields[name]
-    is_switch, flag = field.annotation is bool, f"--{field.alias}"
-    kinds = getattr(field.annotation, "__args__", (field.annotation,))
-    choices = [word for kind in kinds for word in getattr(kind, "__args__", (kind,)) if isinstance(word, str)]
-    has_default = not field.is_required() and field.default not in (None, (), {})
-    option = Option(
-        f"{flag}/--no-{field.alias}" if is_switch else flag,
-        help=f"{field.description} Default: {str(field.default).lower()}."
-        if has_default
-        else field.description,
-        metavar=None
-        if is_switch
-        else "|".join(choices) or ("N" if int in kinds else "X" if float in kinds else "TEXT"),
-        rich_help_panel=heading,
-        show_default=False,
-    )
-    annotation = Annotated[bool | None if is_switch else str | None, option]  # type: ignore[valid-type]
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
 def print_result(folder: Folder, run: "Record") -> None:
@@ -64,13 +42,7 @@ def train(
     print_result(open_folder(settings.out), run_experiment(settings))
 
 
-train.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-    [
-        inspect.signature(train).parameters["experiment_file"],
-        *(_flag(name, section.heading) for section in Settings.sections() for name in section.model_fields),
-    ]
-)
-train.__annotations__ = {name: each.annotation for name, each in inspect.signature(train).parameters.items()}
+add_flags(train, {section.heading: section.model_fields for section in Settings.sections()})
 
 
 def demo(

@@ -183,7 +183,9 @@ class TrainingMirror:
                 _save_pyfunc(self._download(Path(scratch, "kaldi"), _MODEL_FILES), Path(scratch, "model"))
                 yield from _upload(client, run_id, Path(scratch, "model"), "model")
                 scores = {
-                    name: value for name, value in result.items() if name.startswith("valid_") and value
+                    name: value
+                    for name, value in result.items()
+                    if name.startswith("valid_") and value is not None
                 }
                 now = int(1000 * result["finished"])
                 client.log_batch(

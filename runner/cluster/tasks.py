@@ -101,6 +101,7 @@ class Processes(TaskRunner):
     """For work that holds the interpreter's lock. The first task runs here, so a small job starts none."""
 
     processes: int | None = None  # default: one a core
+    isolated: bool = False  # no task runs here
 
     @contextmanager
     def open(self, work: Work) -> Iterator[Launcher]:
@@ -111,7 +112,7 @@ class Processes(TaskRunner):
 
         def start(task: Any) -> Callable[[], Any]:
             nonlocal executor
-            if processes == 1 or not next(started):
+            if not self.isolated and (processes == 1 or not next(started)):
                 return partial(work, task)
             executor = executor or loky.ProcessPoolExecutor(
                 processes, initializer=_end_with, initargs=(os.getpid(),)

@@ -27,6 +27,10 @@ def originals(features: str) -> Callable[[str], str]:
     return lambda key: listed.get(key) or _SPEED_PREFIX.sub("", key)
 
 
+def rank(name: str) -> bytes:
+    return hashlib.sha256(name.encode()).digest()
+
+
 def choose(utterances: Mapping[int, str], wanted: int | Literal["auto"]) -> np.ndarray:
     """`utterances` has each one's original. Copies stay together, so it may choose a few too many."""
     count = min(_USUAL_COUNT, int(_LARGEST_USUAL_SHARE * len(utterances))) if wanted == "auto" else wanted
@@ -34,7 +38,7 @@ def choose(utterances: Mapping[int, str], wanted: int | Literal["auto"]) -> np.n
     for number, original in utterances.items():
         copies.setdefault(original, []).append(number)
     chosen: list[int] = []
-    for original in sorted(copies, key=lambda name: hashlib.sha256(name.encode()).digest()):
+    for original in sorted(copies, key=rank):
         if len(chosen) >= count:
             break
         chosen += copies[original]

@@ -9,6 +9,7 @@ import numpy as np
 
 from components.formats.files import transition_model_bytes
 from components.hmm.denominator_graph import make_denominator, make_normalization
+from components.hmm.expansion import Hmms
 from components.hmm.fst import fst_bytes
 from components.hmm.phone_model import PhoneModelOptions, count_ngrams, estimate_phone_model
 from components.hmm.phones import PhoneFinder
@@ -41,17 +42,25 @@ def _sentences(tree: TreeFolder, meter: Meter) -> Iterator[np.ndarray]:
             yield phones
 
 
-def _graphs(tree: TreeFolder, options: PhoneModelOptions, meter: Meter) -> tuple[bytes, ...]:
+def phone_ngrams(sentences: Iterator[np.ndarray], order: int) -> Counter[tuple[int, ...]]:
     ngrams: Counter[tuple[int, ...]] = Counter()
-    sentences = _sentences(tree, meter)
     while some := list(islice(sentences, _SENTENCES_A_COUNT)):
-        ngrams.update(count_ngrams(some, options.order))
-    require(ngrams, f"{tree.folder} holds no alignments")
+        ngrams.update(count_ngrams(some, order))
+    return ngrams
+
+
+def graph_files(ngrams: Counter[tuple[int, ...]], hmms: Hmms, options: PhoneModelOptions) -> dict[str, bytes]:
     phone_model = estimate_phone_model(ngrams, options)
-    with blame(tree.folder):
-        denominator = make_denominator(phone_model, tree.hmms)
+    denominator = make_denominator(phone_model, hmms)
     graphs = phone_model, denominator, make_normalization(denominator)
-    return *map(fst_bytes, graphs), transition_model_bytes(tree.hmms.model)
+    return dict(zip(GRAPH_FILES, (*map(fst_bytes, graphs), transition_model_bytes(hmms.model)), strict=True))
+
+
+def _graphs(tree: TreeFolder, options: PhoneModelOptions, meter: Meter) -> dict[str, bytes]:
+    ngrams = phone_ngrams(_sentences(tree, meter), options.order)
+    require(ngrams, f"{tree.folder} holds no alignments")
+    with blame(tree.folder):
+        return graph_files(ngrams, tree.hmms, options)
 
 
 def make_graphs(tree: TreeFolder, options: PhoneModelOptions, folder: Folder, tell: Listener) -> None:
@@ -65,6 +74,6 @@ def make_graphs(tree: TreeFolder, options: PhoneModelOptions, folder: Folder, te
         if (found := receipt())["stamp"] and read_json(folder, _RECEIPT).get("stamp") == found["stamp"]:
             return
     meter = begin_stage(tell, f"making the denominator from {tree.folder}")
-    for name, data in zip(GRAPH_FILES, _graphs(tree, options, meter), strict=True):
+    for name, data in _graphs(tree, options, meter).items():
         folder.write(name, data)
     write_json(folder, _RECEIPT, receipt())

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from runner.cluster.connection import cluster_address
 from runner.cluster.cores import local_cores
-from runner.cluster.tasks import RayTasks, TaskRunner, Threads, Work, map_tasks
+from runner.cluster.tasks import Processes, RayTasks, TaskRunner, Threads, Work, map_tasks
 from storage.codec.compressed import parse_method
 from storage.errors import InputError, require
 from storage.ingest.batches import Batch, Encoding, Receipt, check_visible, encode_batch, fingerprint, plan
@@ -79,6 +79,8 @@ def _write_shard_remotely(encoding: Encoding, task: _Task) -> Receipt:
 def _runner_and_work(encoding: Encoding, address: str | None, workers: int | None) -> tuple[TaskRunner, Work]:
     if address:
         return RayTasks(address, workers), partial(_write_shard_remotely, encoding)
+    if encoding.maker:  # much of that work holds the interpreter's lock
+        return Processes(workers), partial(_write_shard, encoding, None)
     workers = workers or min(local_cores(), DEFAULT_THREADS)
     # Only `workers` threads encode at once. The others wait for the disk, or stand ready.
     return Threads(2 * workers + 1), partial(_write_shard, encoding, threading.Semaphore(workers))
@@ -161,7 +163,7 @@ def compress(
         source if isinstance(source, FeatureSource) else FeatureSource(source, allow_commands=allow_commands)
     )
     period = inputs.companions.ivector_period
-    encoding = Encoding(folder, parse_method(method), skip_bad, period, inputs.base)
+    encoding = Encoding(folder, parse_method(method), skip_bad, period, inputs.base, inputs.maker)
     job = {"sources": inputs.names, "method": int(encoding.method), "folder": inputs.base}
     job |= inputs.changes
     address, summary = None if local else cluster_address(address), Summary(folder.url)

@@ -101,7 +101,7 @@ class ChainTraining(TrainingObjective):
 
     def _coefficients(self, network: Network) -> Coefficients:
         own = self.settings
-        xent = own.xent_regularize * ("output-xent" in network.outputs)
+        xent = own.xent_regularize * ("output-xent" in network.outputs and not own.rehearsal)
         return Coefficients(own.leaky_hmm, xent, own.output_l2, own.out_of_range)
 
     def passes_per_epoch(self, stride: int) -> int:

@@ -28,6 +28,12 @@ class ChainSettings(Section):
     out_of_range: float = setting(
         Coefficients.out_of_range, "Penalty on outputs beyond ±30.", ge=0, le=LARGEST
     )
+    rehearsal: float = setting(
+        0.0,
+        "With --init: weight of staying near its outputs. It fixes batch-norm, and drops L2 and xent.",
+        ge=0,
+        le=100,
+    )
     derivative_weights: bool = setting(False, "Weigh down frames where chunks overlap.")
     constrained: bool = setting(
         True, "Hold phones to their lattice's times inside a chunk, and not only at its ends."

@@ -33,11 +33,11 @@ def rate_factors(network: Network, settings: ModelSettings) -> dict[str, float]:
     return rates
 
 
-def with_frozen_statistics(network: Network, rates: dict[str, float]) -> Network:
+def with_frozen_statistics(network: Network, rates: dict[str, float], everywhere: bool = False) -> Network:
     """A copy to train, in which a frozen batch-norm keeps using the statistics that it came with."""
     network = copy.deepcopy(network)
     for name, component in network.components.items():
-        if rates.get(name) == 0:
+        if everywhere or rates.get(name) == 0:
             component.fix_statistics()
     return network
 

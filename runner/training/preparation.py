@@ -7,10 +7,12 @@ from functools import partial
 from typing import Any
 
 from components.graph.network import Network
+from components.training.rehearsal import Rehearsal
 from runner.cluster.placement import Placement
 from runner.data.dataset import Dataset
 from runner.events import Listener, Notice
 from runner.inference.feeding import Features, Feeding
+from runner.inference.usual_input import usual_mean
 from runner.objectives.base import FRAMES_PER_HOUR
 from runner.schedule import minibatches_a_job
 from runner.settings import Settings
@@ -58,10 +60,21 @@ class PreparedRun:
         )
         return defaults.joining_pace(self.minibatches / per_job, self.placement.most)
 
+    def _rehearsal(self, network: Network) -> Rehearsal | None:
+        if not (self.settings.rehearsal and self.initial.folder):
+            return None
+        return Rehearsal(
+            self.settings.rehearsal, usual_mean(network, self.initial.folder, self.features.cmvn.mode)
+        )
+
     def replica_spec(self, network: Network) -> ReplicaSpec:
         settings = self.settings
         return ReplicaSpec(
-            fine_tuning.with_frozen_statistics(settings.training_objective.trainable(network), self.rates),
+            fine_tuning.with_frozen_statistics(
+                settings.training_objective.trainable(network),
+                self.rates,
+                everywhere=bool(settings.rehearsal),
+            ),
             self.datasets,
             self.placement.device,
             settings.precision,
@@ -70,6 +83,7 @@ class PreparedRun:
             settings.natural_gradient,
             self.rates,
             settings.backstitch_interval,
+            self._rehearsal(network),
         )
 
     def scoring(self, pool: ReplicaPool, spec: ReplicaSpec) -> Scoring:

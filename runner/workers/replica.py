@@ -8,6 +8,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from components.backends.algebra import notices_unlogged
+from components.backends.reference import Backend
 from components.checks.startup import open_backend
 from components.graph.network import Network
 from components.graph.weights import Weights
@@ -15,6 +16,7 @@ from components.objectives.outputs import KeepOutput, Kept
 from components.planner.execution import Executor
 from components.planner.minibatch import Minibatch
 from components.steps.call import Mode
+from components.training.rehearsal import Rehearsal, Rehearser
 from components.training.trainer import StepSettings, Trainer, TrainerState
 from runner.data.dataset import Dataset, ahead
 from runner.data.sampling import Draw
@@ -35,6 +37,7 @@ class ReplicaSpec:
     natural_gradient: bool = True
     rates: Mapping[str, float] = field(default_factory=dict)
     backstitch_interval: int = 1
+    rehearsal: Rehearsal | None = None
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,8 @@ class Replica:
             self.trainer = Trainer(
                 self.executor, self.objective, spec.momentum, spec.natural_gradient, spec.rates
             )
+            self._stepper = Rehearser(spec.rehearsal, self.trainer) if spec.rehearsal else self.trainer
+        self._stager = Backend() if spec.rehearsal else self.ops  # a rehearsal changes features on the host
         for dataset in spec.datasets.values():  # fails here if this machine cannot see the data
             self._minibatch(dataset, dataset.sampler.draws(range(1))[0])
 
@@ -90,7 +95,7 @@ class Replica:
         return notices
 
     def _minibatch(self, dataset: Dataset, draw: Draw) -> Minibatch:
-        return dataset.minibatch(self.ops, draw, self._context, "ivector" in self.network.inputs)
+        return dataset.minibatch(self._stager, draw, self._context, "ivector" in self.network.inputs)
 
     def _minibatches(self, name: str, draws: Iterable[Draw]) -> Iterator[Minibatch]:
         return ahead(lambda draw: self._minibatch(self.spec.datasets[name], draw), draws)
@@ -113,7 +118,7 @@ class Replica:
             for draw, batch in zip(draws, self._minibatches("train", draws), strict=True):
                 waited += time.perf_counter() - asked
                 stitched = draw.number % self.spec.backstitch_interval == 0
-                self.trainer.step(batch, job.step if stitched else plain_step, rng)
+                self._stepper.step(batch, job.step if stitched else plain_step, rng)
                 asked = time.perf_counter()
             totals = self.executor.take_totals(self.objective)
             busy = time.perf_counter() - began - waited

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from storage.audio.clips import Span
 from storage.codec.compressed import CompressedMatrix, Method, as_float32, encode_blob
 from storage.errors import InputError
-from storage.ingest.entries import Entry, Matrix, check_ivectors, load
+from storage.ingest.entries import Entry, Maker, Matrix, check_ivectors, load
 from storage.ingest.sources import FeatureSource
 from storage.io.folder import Folder
 from storage.io.streams import file_stamp
@@ -40,6 +41,7 @@ class Encoding(NamedTuple):
     skip_bad: bool
     ivector_period: int
     base: str  # where commands run
+    maker: Maker | None = None
 
 
 @dataclass
@@ -64,7 +66,8 @@ def plan(source: FeatureSource, first_number: int) -> Iterator[Batch]:
     number, values, typical = first_number, 0, 0
 
     def batch() -> Batch:
-        places = (value for entry in entries for value in (entry.features, entry.ivectors))
+        values = (value for entry in entries for value in (entry.features, entry.ivectors))
+        places = (value.recording if isinstance(value, Span) else value for value in values)
         paths = {place.path for place in places if isinstance(place, Place)}
         return Batch(number, entries, {path: source.stamps[path] for path in sorted(paths)})
 
@@ -94,14 +97,14 @@ def _probe(place: Place, source: FeatureSource, probe: PlaceReader) -> int:
 def fingerprint(batch: Batch, encoding: Encoding) -> str:
     """Changes if the shard would."""
 
-    def describe(value: Matrix | Place | InputError | None) -> object:
+    def describe(value: Matrix | Place | Span | InputError | None) -> object:
         if isinstance(value, np.ndarray):
             return value.shape, zlib.crc32(np.ascontiguousarray(value).data)
         return zlib.crc32(value.blob) if isinstance(value, CompressedMatrix) else value and str(value)
 
     entries = [(entry.key, describe(entry.features), describe(entry.ivectors)) for entry in batch.entries]
     described = (int(encoding.method), encoding.ivector_period, batch.stamps, entries)
-    return hashlib.sha256(ascii(described).encode()).hexdigest()
+    return hashlib.sha256(f"{described!a}{encoding.maker or ''}".encode()).hexdigest()
 
 
 def check_visible(batch: Batch, encoding: Encoding) -> None:
@@ -145,7 +148,7 @@ def encode_batch(
             ivector_shard = files.enter_context(open_shard(store and store / IVECTORS, batch.number))
         shard = files.enter_context(open_shard(store and store / FEATURES, batch.number))
         files.enter_context(core or nullcontext())
-        for position, entry in enumerate(batch.entries):
+        for position, entry in enumerate(encoding.maker(batch.entries) if encoding.maker else batch.entries):
             may_skip = encoding.skip_bad or entry.permissive
             try:
                 matrix = load(entry.features, places)

@@ -1,11 +1,13 @@
 """An utterance on its way from a source: either its matrix, or where a worker can read it."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 
+from storage.audio.clips import Span
 from storage.codec.compressed import CompressedMatrix, as_float32
 from storage.errors import DamageError, InputError
 from storage.kaldi.specifiers import Place
@@ -22,7 +24,7 @@ class Entry(NamedTuple):
     key: str  # empty for a fault that belongs to no key
     origin: str  # the table or file that names it
     line: int  # in an scp file; otherwise 0
-    features: Matrix | Place | InputError
+    features: Matrix | Place | Span | InputError  # a source that gives spans has a `maker` for them
     values: int = 0  # how many numbers it holds, where that is known without reading it
     speaker: int = -1
     ivectors: CompressedMatrix | Place | None = None
@@ -32,6 +34,10 @@ class Entry(NamedTuple):
     def label(self) -> str:
         line = f" line {self.line}" if self.line else ""
         return self.origin + line + (f": key {self.key}" if self.key else "")
+
+
+# Gives a batch's entries their features. As text, it names all that those depend on.
+Maker = Callable[[Sequence[Entry]], Sequence[Entry]]
 
 
 def read_npy(reader: Reader) -> np.ndarray:
@@ -55,7 +61,8 @@ def _read_matrix(reader: Reader) -> Matrix:
     return reader.stored_matrix()
 
 
-def load(value: Matrix | Place | InputError, places: PlaceReader) -> Matrix:
+def load(value: Matrix | Place | Span | InputError, places: PlaceReader) -> Matrix:
+    assert not isinstance(value, Span)
     if isinstance(value, InputError):
         raise (DamageError if isinstance(value, DamageError) else InputError)(*value.args)
     return places.read(value, _read_matrix) if isinstance(value, Place) else value

@@ -12,7 +12,7 @@ import numpy as np
 
 from storage.codec.compressed import CompressedMatrix, as_float32
 from storage.errors import InputError
-from storage.ingest.entries import Entry, read_npy
+from storage.ingest.entries import Entry, Maker, read_npy
 from storage.io.folder import Folder
 from storage.io.streams import (
     absolute,
@@ -54,6 +54,8 @@ class Companions(NamedTuple):
 
 class FeatureSource:
     """One or more sources. Relative paths, those in scp files too, start from the current folder."""
+
+    maker: Maker | None = None
 
     def __init__(
         self,
@@ -123,7 +125,8 @@ class FeatureSource:
             return Companions.of(store)._replace(cmvn=store.has_cmvn and self._wants_cmvn)
         if not folder.exists("feats.scp"):
             if not any(name.endswith((".npy", ".npz")) for name in folder.names()):
-                raise InputError(f"{source} has no feats.scp and no .npy files, and is not a store")
+                advice = "; to compute features from audio, use `descant compress --features mfcc.conf`"
+                raise InputError(f"{source} has no feats.scp and no .npy files, and is not a store{advice}")
             return Companions()
         for name in ("feats.scp", "utt2spk", "cmvn.scp"):
             self._note(folder.url_of(name), "absent")

@@ -13,6 +13,7 @@ from storage.io.streams import is_partial, name_os_errors, open_input
 
 Bytes = bytes | bytearray | memoryview
 _MAX_TEXT_BYTES = 1 << 20
+_MAX_DEPTH = 32
 LOCK_NAME = ".lock"
 SCRATCH_MARK = ".descant-scratch"  # in a folder that a run made for itself, and may make again
 
@@ -152,3 +153,13 @@ class Folder(ABC):
     @abstractmethod
     def lock(self) -> AbstractContextManager[None]:
         """Be the folder's only writer, or raise an InputError. A dead holder does not keep the lock."""
+
+
+def walk(folder: Folder, depth: int = 0) -> Iterator[str]:
+    """The names of all the files inside, at any depth."""
+    require(depth <= _MAX_DEPTH, f"{folder} lies more than {_MAX_DEPTH} folders deep; does a link lead back?")
+    for name in folder.names():
+        if folder.size(name) is None and (inner := folder / name).is_folder():
+            yield from (f"{name}/{own}" for own in walk(inner, depth + 1))
+        else:
+            yield name

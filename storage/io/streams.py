@@ -100,7 +100,7 @@ def _shell(command: str, **options: Any) -> subprocess.Popen:
     return subprocess.Popen(["bash", "-o", "pipefail", "-c", command], **options)
 
 
-def open_input(path: str | Path, expected: str = "a file") -> BinaryIO:
+def open_input(path: str | Path, expected: str = "a file", unpack: bool = True) -> BinaryIO:
     """Open a local file or an s3:// object. One whose name ends in .gz is unpacked."""
     require(str(path), f"expected {expected}, and the name is empty: is a shell variable unset?")
     with name_os_errors("read", path):
@@ -114,7 +114,7 @@ def open_input(path: str | Path, expected: str = "a file") -> BinaryIO:
             raise InputError(f"{path} is a folder; expected {expected}")
         else:
             stream = Path(path).open("rb")  # noqa: SIM115
-    return cast(BinaryIO, _Gunzip(stream)) if str(path).endswith(".gz") else stream
+    return cast(BinaryIO, _Gunzip(stream)) if unpack and str(path).endswith(".gz") else stream
 
 
 def open_named_input(name: str, folder: str | None = None, expected: str = "a file") -> BinaryIO:

@@ -1,7 +1,7 @@
 """Options as Kaldi's programs take them: --name=value, on a line or in the file that --config names."""
 
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from storage.errors import InputError, blame, require
@@ -31,19 +31,18 @@ def _pair(word: str) -> tuple[str, str]:
     return name.strip().lower().replace("_", "-"), value.strip()
 
 
-def _config(path: str) -> list[tuple[str, str]]:
+def read_config(path: str) -> list[tuple[str, str]]:
+    """Each option's name and value."""
     require(path not in ("", "-") and not is_command(path), f"--config={path[:80]} does not name a file")
     lines = [line.partition("#")[0].strip() for line in read_small_text(path).splitlines()]
     with blame(path):
         return [_pair(line) for line in lines if line]
 
 
-def parse_options(text: str, fields: Fields) -> dict[str, Any]:
-    """The values that are given, by their names in `fields`. The line wins over its config files."""
-    given = [_pair(word) for word in split_words(text)]
-    configured = [pair for name, path in given if name == "config" for pair in _config(path)]
+def values_of(pairs: Iterable[tuple[str, str]], fields: Fields) -> dict[str, Any]:
+    """By their names in `fields`. The last of a name wins."""
     values = {}
-    for name, value in configured + [pair for pair in given if pair[0] != "config"]:
+    for name, value in pairs:
         require(name in fields, f"cannot follow the option --{name[:80]}; there are --{', --'.join(fields)}")
         field, read = fields[name]
         try:
@@ -51,3 +50,10 @@ def parse_options(text: str, fields: Fields) -> dict[str, Any]:
         except ValueError:
             raise InputError(f"--{name} cannot be {value[:80]!r}") from None
     return values
+
+
+def parse_options(text: str, fields: Fields) -> dict[str, Any]:
+    """The line wins over its config files."""
+    given = [_pair(word) for word in split_words(text)]
+    configured = [pair for name, path in given if name == "config" for pair in read_config(path)]
+    return values_of(configured + [pair for pair in given if pair[0] != "config"], fields)

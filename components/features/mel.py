@@ -1,0 +1,128 @@
+"""MFCCs and filterbanks, a block of frames at a time."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from components.features.mel_kernel import Tables, band_powers
+from components.features.mel_options import MelOptions
+from storage.errors import require
+
+_BLOCK = 512  # frames; their samples stay in the cache
+_FLOOR = np.finfo(np.float32).eps
+
+
+def _window(options: MelOptions) -> np.ndarray:
+    angles = np.linspace(0, 2 * np.pi, options.window)
+    hann, alpha = 0.5 - 0.5 * np.cos(angles), options.blackman_coeff
+    shapes = {
+        "povey": hann**0.85,
+        "hanning": hann,
+        "hamming": 0.08 + 0.92 * hann,
+        "sine": np.sin(angles / 2),
+        "rectangular": np.ones_like(angles),
+        "blackman": hann + (0.5 - alpha) * (np.cos(2 * angles) - 1),
+    }
+    return shapes[options.window_type].astype(np.float32)
+
+
+def _triangles(options: MelOptions) -> np.ndarray:
+    """(frequencies, bins). The last frequency, half the rate, has no weight."""
+
+    def mel(hertz: np.ndarray | float) -> np.ndarray:
+        return 1127 * np.log1p(hertz / np.float64(700))
+
+    corners, step = np.linspace(
+        mel(options.low_freq), mel(options.top_frequency), options.num_mel_bins + 2, retstep=True
+    )
+    places = mel(np.fft.rfftfreq(options.padded_window, 1 / options.sample_frequency))
+    weights = np.maximum(1 - np.abs(places[:, None] - corners[1:-1]) / step, 0)
+    weights[-1] = 0
+    require(weights.any(axis=0).all(), "--num-mel-bins is too large: some bins hold no frequency")
+    return weights.astype(np.float32)
+
+
+def _cepstra(options: MelOptions) -> np.ndarray:
+    """(bins, cepstra), with the lifter."""
+    bins = options.num_mel_bins
+    transform = np.sqrt(2 / bins) * np.cos(
+        np.pi / bins * np.outer(np.arange(bins) + 0.5, np.arange(options.num_ceps))
+    )
+    if lifter := options.cepstral_lifter:
+        transform *= 1 + lifter / 2 * np.sin(np.pi * np.arange(options.num_ceps) / lifter)
+    if not options.htk_compat:
+        transform[:, 0] /= np.sqrt(2)
+    return transform.astype(np.float32)
+
+
+class MelFeatures:
+    def __init__(self, options: MelOptions) -> None:
+        self.options, self._window, self._triangles = options, _window(options), _triangles(options)
+        self._cepstra = _cepstra(options) if options.kind == "mfcc" else None
+        suits_kernel = (
+            options.use_power and options.padded_window.bit_count() == 1 and options.padded_window > 2
+        )
+        self._tables = Tables.of(self._window, self._triangles) if suits_kernel else None
+
+    def __reduce__(self) -> tuple:
+        return MelFeatures, (self.options,)  # arrays that come through Ray cannot be written to
+
+    def _framed(self, samples: np.ndarray) -> tuple[np.ndarray, int]:
+        """The samples from the start of the first frame on, and how many frames they make."""
+        window, shift = self.options.window, self.options.shift
+        if self.options.snip_edges or not len(samples):
+            return samples, max(0, (len(samples) - window) // shift + 1)
+        padded = np.pad(samples, window + shift, "symmetric")
+        return padded[window + shift + shift // 2 - window // 2 :], (len(samples) + shift // 2) // shift
+
+    def _rows(self, samples: np.ndarray, shift: int, count: int) -> np.ndarray:
+        return sliding_window_view(samples, self.options.window)[::shift][:count]
+
+    def compute(self, samples: np.ndarray, seed: int = 0) -> np.ndarray:
+        """`samples` are at the options' rate. The `seed` is the dither's."""
+        options, (samples, count) = self.options, self._framed(np.require(samples, np.float32, ["C", "W"]))
+        rng = np.random.Generator(np.random.SFC64(seed)) if options.dither else None
+        bands, energies = np.empty((count, options.num_mel_bins), np.float32), np.empty(count, np.float32)
+        for first in range(0, count, _BLOCK):
+            block, own, shift = slice(first, first + _BLOCK), samples[first * options.shift :], options.shift
+            size = len(bands[block])
+            if rng:  # frames overlap, and each has noise of its own
+                noise = rng.standard_normal((size, options.window), np.float32)
+                noise *= options.dither
+                own, shift = np.add(noise, self._rows(own, shift, size), out=noise).ravel(), options.window
+            if self._tables:
+                emphasis = np.float32(options.preemphasis_coefficient)
+                band_powers(own, shift, self._tables, options.remove_dc_offset, emphasis, bands[block])
+            else:
+                bands[block] = self._plain_bands(self._rows(own, shift, size))
+            if options.use_energy:
+                frames = self._centred(self._rows(own, shift, size))
+                measured = frames if options.raw_energy else self._shaped(frames)
+                np.einsum("ij,ij->i", measured, measured, out=energies[block])
+        return self._finished(bands, energies)
+
+    def _centred(self, frames: np.ndarray) -> np.ndarray:
+        return (
+            frames - np.einsum("ij->i", frames)[:, None] / frames.shape[1]
+            if self.options.remove_dc_offset
+            else frames
+        )
+
+    def _shaped(self, frames: np.ndarray) -> np.ndarray:
+        earlier = np.hstack([frames[:, :1], frames[:, :-1]])
+        return (frames - self.options.preemphasis_coefficient * earlier) * self._window
+
+    def _plain_bands(self, frames: np.ndarray) -> np.ndarray:
+        """What the kernel computes, for any size of transform, and for magnitudes too."""
+        spectra = np.abs(np.fft.rfft(self._shaped(self._centred(frames)), self.options.padded_window))
+        return (np.square(spectra) if self.options.use_power else spectra) @ self._triangles
+
+    def _finished(self, bands: np.ndarray, energies: np.ndarray) -> np.ndarray:
+        options = self.options
+        if options.use_log_fbank:
+            np.log(np.maximum(bands, _FLOOR, out=bands), out=bands)
+        features = bands if self._cepstra is None else bands @ self._cepstra
+        if options.use_energy:
+            column = np.log(np.maximum(energies, max(_FLOOR, np.float32(options.energy_floor))))
+            features = np.column_stack([column, features if self._cepstra is None else features[:, 1:]])
+        has_leader = options.use_energy or self._cepstra is not None
+        return np.roll(features, -1, axis=1) if options.htk_compat and has_leader else features

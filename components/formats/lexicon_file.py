@@ -1,0 +1,105 @@
+"""A user's lexicon, for a model whose phones may have no names."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from components.hmm.graph_walks import MAX_WORD_PHONES
+from components.hmm.lexicon import Lexicon
+from components.hmm.word_edges import NONWORD, WordEdges
+from storage.audio.spelling import Speller, folded
+from storage.errors import InputError, blame, require
+from storage.io.text import text_lines
+
+NOT_WORDS = ("<eps>", "#0", "<s>", "</s>")
+
+_SUFFIXES = ("_B", "_E", "_I", "_S")
+_SOUNDS_LIKE = "="
+_ADVICE = (
+    "Use the names that `descant model lexicon` prints, or add lines for a few of the model's own words"
+    f" that have this phone, or write `WORD {_SOUNDS_LIKE} WORDS IT SOUNDS LIKE`"
+)
+
+
+class Entry(NamedTuple):
+    place: str
+    word: str
+    phones: list[str]
+
+
+def read_entries(path: str) -> list[Entry]:
+    """Kaldi's form, with or without probabilities, or CMUdict's."""
+    entries = []
+    for number, line in enumerate(text_lines(path, "a lexicon"), 1):
+        words = unicodedata.normalize("NFC", line).partition(" # ")[0].split()
+        if words and not words[0].startswith(";;;") and words[0] != "#":
+            word, phones = re.sub(r"(?<=.)\([0-9]+\)$", "", words[0]), words[1:]
+            phones = (
+                phones[1:] if phones and re.fullmatch(r"1|[01]?\.[0-9]+(e-[0-9]+)?", phones[0]) else phones
+            )
+            with blame(place := f"{path} line {number}"):
+                require(phones and phones != [_SOUNDS_LIKE], f"{word} has no phones")
+                require(word not in NOT_WORDS, f"{word} cannot be a word")
+            entries.append(Entry(place, word, phones))
+    require(entries, f"{path} holds no words")
+    return entries
+
+
+def sound_names(edges: WordEdges, phones: Mapping[int, str]) -> dict[int, str]:
+    """From phones.txt, or p1, p2 and so on if that does not fit the model, as a released one may not."""
+    placed = {phone: _SUFFIXES[kind] for phone, kind in enumerate(edges.kinds.tolist()) if kind != NONWORD}
+    fits = all(phones.get(phone, "").endswith(suffix) for phone, suffix in placed.items())
+    fits &= phones.get(len(edges.kinds), "#").startswith("#")
+    sounds = sorted({edges.sound(phone) for phone in placed})
+    return {sound: phones[sound][:-2] if fits else f"p{number}" for number, sound in enumerate(sounds, 1)}
+
+
+def lexicon_lines(lexicon: Lexicon, names: Mapping[int, str]) -> Iterator[str]:
+    by_phone = [names.get(lexicon.edges.sound(phone), "") for phone in range(len(lexicon.edges.kinds))]
+    for word in sorted(lexicon.words):
+        for phones in sorted(lexicon.words[word]):
+            yield f"{word} {' '.join(by_phone[phone] for phone in phones)}\n"
+
+
+def _learnt_names(entries: Sequence[Entry], lexicon: Lexicon, speller: Speller) -> dict[str, int]:
+    """Where a line is for one of the model's words, its names line up with that word's sounds."""
+    votes: dict[str, Counter[int]] = defaultdict(Counter)
+    for _, word, names in (entry for entry in entries if entry.phones[0] != _SOUNDS_LIKE):
+        choices = [own for own in lexicon.words.get(speller.find(word) or "", ()) if len(own) == len(names)]
+        for phones in choices:
+            for name, phone in zip(names, phones, strict=True):
+                votes[name][lexicon.edges.sound(phone)] += MAX_WORD_PHONES // len(choices) ** 3
+    leaders = {name: own.most_common(1)[0] for name, own in votes.items()}
+    return {name: sound for name, (sound, count) in leaders.items() if 2 * count > votes[name].total()}
+
+
+def with_entries(lexicon: Lexicon, entries: Sequence[Entry], names: Mapping[int, str]) -> Lexicon:
+    """A word that the model has gains a pronunciation. `names` are those of `sound_names`."""
+    speller, words, edges, new = Speller(lexicon.words), dict(lexicon.words), lexicon.edges, dict[str, str]()
+    known = {name: sound for sound, name in names.items()}
+    known |= (
+        {}
+        if any(name != f"p{n}" for n, name in enumerate(known, 1))
+        else _learnt_names(entries, lexicon, speller) | known
+    )
+
+    def sounds_of(name: str, is_word: bool) -> list[int]:
+        if is_word and (word := speller.find(name)):
+            return [edges.sound(phone) for phone in lexicon.words[word][0]]
+        if not is_word and (sound := known.get(name) or known.get(name.rstrip("012"))):  # less a stress mark
+            return [sound]
+        raise InputError(
+            f"the model has no word {name}" if is_word else f"the model has no phone named {name}. {_ADVICE}"
+        )
+
+    for place, typed, given in entries:
+        with blame(place):
+            is_like = given[0] == _SOUNDS_LIKE
+            sounds = [sound for name in given[is_like:] for sound in sounds_of(name, is_like)]
+            require(len(sounds) <= MAX_WORD_PHONES, f"a word may have up to {MAX_WORD_PHONES} phones")
+            word = speller.find(typed) or new.setdefault(folded(typed), typed)
+            words[word] = list(dict.fromkeys([*words.get(word, ()), edges.placed(sounds)]))
+    return replace(lexicon, words=words)

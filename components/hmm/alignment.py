@@ -1,0 +1,91 @@
+"""Aligning a transcript with a network's outputs, and keeping the near-best ways as a lattice."""
+
+import numba
+import numpy as np
+
+from components.backends.cpu.cache import cached
+from components.hmm.expansion import Hmms
+from components.hmm.fst import Fst
+
+_kernel = cached(numba.njit(nogil=True))
+_BAND = (
+    1024  # states at a time. They are numbered by their distance from the start, so a band is a few words.
+)
+
+
+@_kernel
+def _forward(first_arcs: np.ndarray, targets: np.ndarray, pdfs: np.ndarray, scores: np.ndarray) -> tuple:
+    """The best score of each state before each frame, and the first state of each frame's band."""
+    states = len(first_arcs) - 1
+    width = min(states, _BAND)
+    ahead, lows = np.full((len(scores) + 1, width), -np.inf, np.float32), np.zeros(len(scores) + 1, np.int64)
+    ahead[0, 0] = 0
+    for time in range(len(scores)):
+        best = ahead[time].argmax()
+        lows[time + 1] = min(lows[time] + max(0, best - width // 2), states - width)
+        ahead[time] -= max(ahead[time, best], -1e30)  # so that float32 is enough for any length
+        for place in np.flatnonzero(ahead[time] > -np.inf):
+            for arc in range(first_arcs[lows[time] + place], first_arcs[lows[time] + place + 1]):
+                to = targets[arc] - lows[time + 1]
+                if 0 <= to < width:
+                    ahead[time + 1, to] = max(
+                        ahead[time + 1, to], ahead[time, place] + scores[time, pdfs[arc]]
+                    )
+    return ahead, lows
+
+
+@_kernel
+def _near_best(
+    first_arcs: np.ndarray,
+    targets: np.ndarray,
+    pdfs: np.ndarray,
+    scores: np.ndarray,
+    is_final: np.ndarray,
+    beam: float,
+) -> np.ndarray:
+    """Rows of frame and arc, from the last frame back. `slack` is what a state's paths may yet lose."""
+    ahead, lows = _forward(first_arcs, targets, pdfs, scores)
+    width, kept = ahead.shape[1], [(-1, -1)]
+    endings = np.where(is_final[lows[-1] : lows[-1] + width], ahead[-1], -np.inf)
+    slack = endings - max(endings.max(), -1e30) + beam
+    for time in range(len(scores) - 1, -1, -1):
+        arrivals, earlier = np.full(width, -np.inf), np.full(width, -np.inf)
+        found: list = []
+        for place in np.flatnonzero(ahead[time] > -np.inf):
+            for arc in range(first_arcs[lows[time] + place], first_arcs[lows[time] + place + 1]):
+                to = targets[arc] - lows[time + 1]
+                if 0 <= to < width and slack[to] >= 0:
+                    found.append((place, arc, to, np.float64(ahead[time, place]) + scores[time, pdfs[arc]]))
+                    arrivals[to] = max(arrivals[to], found[-1][3])
+        for place, arc, to, score in found:
+            left = slack[to] - (arrivals[to] - score)
+            if left >= 0:
+                earlier[place] = max(earlier[place], left)
+                kept.append((time, arc))
+        slack = earlier
+    return np.array(kept)[1:]
+
+
+def align(phones: Fst, hmms: Hmms, scores: np.ndarray, beam: float) -> str | None:
+    """A compact lattice in Kaldi's text form, with no words or weights. None if no path has this length.
+
+    `scores` are (frames, pdfs). Transitions are not weighed, since a chain model gives them all the same.
+    """
+    graph, _, _, entering_ids = hmms.expand(phones)
+    first_arcs, is_final = graph.first_arcs(), np.isfinite(graph.finals)
+    times, arcs = _near_best(
+        first_arcs, graph.targets, graph.labels - 1, np.array(scores, np.float32), is_final, beam
+    )[::-1].T
+    if not len(arcs):
+        return None
+    sources, targets, states = graph.sources[arcs], graph.targets[arcs], len(graph.finals)
+    ids = np.where(sources == targets, hmms.model.loop_of_id[entering_ids[targets]], entering_ids[targets])
+    _, numbers = np.unique([times * states + sources, (times + 1) * states + targets], return_inverse=True)
+    rows = zip(*numbers.reshape(2, -1).tolist(), ids.tolist(), strict=True)
+    endings = np.unique(numbers.reshape(2, -1)[1, times == len(scores) - 1]).tolist()
+    return "".join(
+        [
+            *(f"{source} {target} 0 0,0,{own}\n" for source, target, own in rows),
+            *(f"{own}\n" for own in endings),
+        ]
+    )

@@ -1,0 +1,102 @@
+"""Language models as acceptors of word numbers, in which label 0 backs off to a shorter history."""
+
+import math
+
+import numpy as np
+
+from components.hmm.transducer import Arcs, Transducer
+
+_ORDER = 3
+_MOST_NEW_SHARE = 0.1  # of the probability that has no history
+
+
+def estimate(tokens: np.ndarray) -> Transducer:
+    """An interpolated Witten-Bell model, which suits ten sentences as well as a million.
+
+    Each sentence is followed by a 0. State 0 is the empty history.
+    """
+    places, span = np.arange(len(tokens)), np.int64(tokens.max()) + 1
+    before = np.roll(tokens, 1)
+    known = places - np.maximum.accumulate(np.where(before == 0, places, 0)) + 1  # the start counts as a word
+    histories, states = [np.zeros(len(tokens), np.int64)], 1
+    for length in range(1, _ORDER):
+        own, is_known = np.full(len(tokens), -1), known >= length
+        distinct, own[is_known] = np.unique(
+            (np.roll(histories[-1], 1) * span + before)[is_known], return_inverse=True
+        )
+        histories.append(np.where(is_known, own + states, -1))
+        states += len(distinct)
+    finals, parts, chances = np.full(states, np.inf), [], np.zeros(len(tokens))
+    for length, history in enumerate(histories):
+        has = np.flatnonzero(history >= 0)
+        _, firsts, which, counts = np.unique((history * span + tokens)[has], True, True, True)
+        at, sources = has[firsts], history[has[firsts]]
+        kinds = np.bincount(sources)[sources] * bool(length)
+        totals = np.bincount(sources, counts)[sources] + kinds
+        chances[has] = ((counts + kinds * chances[at]) / totals)[which]
+        costs, words = -np.log(chances[at]), tokens[at]
+        finals[sources[words == 0]], goes = costs[words == 0], words > 0
+        targets = histories[min(length + 1, _ORDER - 1)][at[goes] + 1]
+        parts.append(Arcs(sources[goes], targets, words[goes], words[goes], costs[goes]))
+        if length:
+            _, one = np.unique(sources, return_index=True)
+            parts.append(
+                Arcs(sources[one], histories[length - 1][at[one]], 0, 0, np.log(totals / kinds)[one])
+            )
+    return Transducer.of(histories[1][0], finals, parts)
+
+
+def renumbered(graph: Transducer, numbers: np.ndarray) -> Transducer:
+    """An acceptor of `numbers[output]`. Arcs for which that is negative are dropped."""
+    labels = numbers[graph.outputs]
+    arcs = graph.arcs()._replace(inputs=labels, outputs=labels)
+    return Transducer.of(graph.start, graph.finals, [Arcs(*(np.asarray(own)[labels >= 0] for own in arcs))])
+
+
+def _hub(grammar: Transducer) -> int:
+    """The empty history, which has every word."""
+    return int(np.diff(grammar.first_arcs).argmax())
+
+
+def with_words(grammar: Transducer, labels: np.ndarray, rank: float) -> Transducer:
+    """Add words that may come anywhere. The words likelier than each hold the share `rank` of all speech."""
+    hub = _hub(grammar)
+    costs = np.sort(grammar.costs[grammar.first_arcs[hub] : grammar.first_arcs[hub + 1]]).astype(np.float64)
+    mass = np.cumsum(np.exp(costs[0] - costs))
+    cost = max(costs[np.searchsorted(mass, rank * mass[-1])], math.log(max(1, len(labels)) / _MOST_NEW_SHARE))
+    return Transducer.of(
+        grammar.start, grammar.finals, [grammar.arcs(), Arcs(np.array([hub]), hub, labels, labels, cost)]
+    )
+
+
+def mixed(general: Transducer, domain: Transducer, weight: float) -> Transducer:
+    """The two share their empty history, so a sentence may pass from one to the other wherever it backs off.
+
+    `domain` comes from `estimate`, and has the `weight`.
+    """
+    hub, costs = _hub(general), (-math.log1p(-weight), -math.log(weight))
+    numbers = np.append(hub, np.arange(len(domain.finals) - 1) + len(general.finals))
+    finals, theirs, ours = (
+        np.concatenate([general.finals, domain.finals[1:], [np.inf]]),
+        general.arcs(),
+        domain.arcs(),
+    )
+    finals[hub] = -np.logaddexp(-finals[hub] - costs[0], -domain.finals[0] - costs[1])
+    parts = [
+        theirs._replace(costs=theirs.costs + costs[0] * (theirs.sources == hub)),
+        Arcs(
+            numbers[ours.sources],
+            numbers[ours.targets],
+            ours.inputs,
+            ours.outputs,
+            ours.costs + costs[1] * (ours.sources == 0),
+        ),
+        Arcs(
+            np.array([len(finals) - 1]),
+            np.array([general.start, numbers[domain.start]]),
+            0,
+            0,
+            np.array(costs),
+        ),
+    ]
+    return Transducer.of(len(finals) - 1, finals, parts)

@@ -1,0 +1,1 @@
+"""The steps of adapting a Vosk model, before and after its training."""

@@ -1,0 +1,1 @@
+"""Recognising speech with the vosk package, and making the folders that it loads."""

@@ -1,0 +1,23 @@
+"""A Vosk model as a list of files, so that one can be tried before any of it is copied."""
+
+import shutil
+from collections.abc import Mapping
+
+from storage.io.folder import Folder, walk
+from storage.io.streams import open_input
+
+ModelFiles = Mapping[str, str | bytes]  # by name in the model's folder: where the file is, or its bytes
+
+
+def files_in(folder: Folder) -> dict[str, str | bytes]:
+    return {name: folder.url_of(name) for name in walk(folder)}
+
+
+def write_model(files: ModelFiles, folder: Folder) -> None:
+    """final.mdl comes last, so that Vosk refuses a folder that is not whole."""
+    for name in sorted(files, key=lambda name: name in ("am/final.mdl", "final.mdl")):
+        if isinstance(source := files[name], bytes):
+            folder.write(name, source)
+            continue
+        with open_input(source, unpack=False) as stream, folder.create(name) as copy:
+            shutil.copyfileobj(stream, copy, 1 << 20)

@@ -1,0 +1,51 @@
+"""Running Vosk models over clips, in processes or on Ray."""
+
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from runner.cluster.cores import local_cores
+from runner.cluster.tasks import Processes, RayTasks, map_tasks
+from runner.recognition.model_files import ModelFiles
+from runner.recognition.vosk_worker import Model, Recognised, recognise_spans
+from storage.audio.clips import Clip
+from storage.errors import InputError
+from storage.io.streams import file_stamp
+
+_SECONDS_A_TASK = 60
+_MOST_SECONDS_A_TASK = 1800  # of one recording, which each of its tasks has to decode
+_DEFAULT_PROCESSES = 8  # each holds a model
+
+
+def _groups(clips: Sequence[Clip]) -> Iterator[Sequence[Clip]]:
+    first, seconds = 0, 0.0
+    for stop, clip in enumerate(clips, 1):
+        seconds += clip.span.likely_seconds(file_stamp(clip.span.recording.path))
+        goes_on = stop < len(clips) and clips[stop].span.recording == clip.span.recording
+        if stop == len(clips) or seconds >= (_MOST_SECONDS_A_TASK if goes_on else _SECONDS_A_TASK):
+            yield clips[first:stop]
+            first, seconds = stop, 0.0
+
+
+def _never_finished(task: object) -> list[Recognised | InputError] | None:
+    return None
+
+
+def recognise(
+    models: Mapping[str, ModelFiles], clips: Sequence[Clip], address: str | None, workers: int | None = None
+) -> Iterator[tuple[str, Clip, Recognised | InputError]]:
+    """Each clip in turn, by each model in turn. With no clips, the models are only loaded."""
+    named = [Model(name, files, uuid.uuid4().hex) for name, files in models.items()]
+    groups = list(_groups(clips)) or [[]]
+    processes = min(workers or min(local_cores(), _DEFAULT_PROCESSES), len(named) * len(groups))
+    runner = RayTasks(address, workers) if address else Processes(processes, isolated=True)
+    tasks = ((model, [clip.span for clip in group]) for model in named for group in groups)
+    with map_tasks(runner, partial(recognise_spans, str(Path.cwd())), tasks, _never_finished) as done:
+        for ((model, _), results), group in zip(done, groups * len(named), strict=True):
+            for clip, result in zip(group, results, strict=True):
+                yield (
+                    model.name,
+                    clip,
+                    InputError(f"{clip.label}: {result}") if isinstance(result, InputError) else result,
+                )

@@ -1,0 +1,84 @@
+"""An utterance as a stretch of a recording."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from storage.audio.decoding import Audio, read_audio
+from storage.errors import InputError, require
+from storage.kaldi.specifiers import Place
+
+_MOST_OVERSHOOT = 0.5  # seconds by which a segment may end after its recording, as in Kaldi
+_USUAL_BYTES_A_SECOND, _USUAL_SECONDS = 20_000, 10.0
+
+
+class Span(NamedTuple):
+    """In seconds."""
+
+    recording: Place
+    start: float = 0.0
+    end: float = math.inf
+    channel: int | None = None
+    speed: float = 1.0  # at which it is played
+
+    def likely_seconds(self, stamp: str | None) -> float:
+        """A guess from the file's stamp, which begins with its size."""
+        if self.end < math.inf:
+            return self.end - self.start
+        size = re.search(r"[0-9]+", stamp or "") if self.recording.offset is None else None
+        return int(size[0]) / _USUAL_BYTES_A_SECOND if size else _USUAL_SECONDS
+
+
+class Clip(NamedTuple):
+    key: str
+    origin: str  # the file that lists it
+    line: int  # there; or 0
+    span: Span
+    text: str | None = None
+    speaker: str | None = None
+
+    @property
+    def label(self) -> str:
+        return self.origin + (f" line {self.line}" if self.line else "") + f": key {self.key}"
+
+
+def checked_span(recording: Place, start: object, end: object, channel: int | None = None) -> Span:
+    """From times as a file gives them. An `end` of -1 or None is that of the recording."""
+    try:
+        first, last = float(str(start)), math.inf if end is None else float(str(end))
+    except ValueError:
+        raise InputError(
+            f"expected times in seconds, found {str(start)[:40]!r} and {str(end)[:40]!r}"
+        ) from None
+    last = math.inf if last == -1 else last
+    require(0 <= first < last, f"it cannot start at {first:g} s and end at {last:g} s")
+    return Span(recording, first, last, channel)
+
+
+def _excerpt(whole: Audio, span: Span) -> Audio:
+    is_inside = span.start < whole.seconds and not whole.seconds + _MOST_OVERSHOOT < span.end < math.inf
+    require(
+        is_inside,
+        f"it runs from {span.start:g} to {span.end:g} s, and {span.recording} has {whole.seconds:g} s",
+    )
+    first, stop = (int(min(time, whole.seconds) * whole.rate + 0.5) for time in (span.start, span.end))
+    return Audio(whole.samples[first:stop], round(whole.rate * span.speed))
+
+
+def read_spans(spans: Sequence[Span], folder: str | None) -> Iterator[tuple[int, Audio | InputError]]:
+    """Each one's place in `spans`, and its audio. A recording is read once, so they come out of order."""
+    together: dict[tuple[Place, int | None], list[int]] = {}
+    for number, span in enumerate(spans):
+        together.setdefault((span.recording, span.channel), []).append(number)
+    for (recording, channel), numbers in together.items():
+        try:
+            whole = read_audio(recording, channel, folder)
+        except InputError as error:
+            yield from ((number, error) for number in numbers)
+            continue
+        for number in numbers:
+            try:
+                yield number, _excerpt(whole, spans[number])
+            except InputError as error:
+                yield number, error

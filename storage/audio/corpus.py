@@ -1,0 +1,71 @@
+"""AUDIO as the commands take it: a Kaldi data folder, a folder of recordings, a manifest, or one file."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+
+from storage.audio import decoding, manifest
+from storage.audio.clips import Clip, Span
+from storage.audio.kaldi_folder import read_kaldi_folder
+from storage.errors import InputError, require
+from storage.io.folder import Folder, walk
+from storage.io.locations import open_folder
+from storage.io.streams import absolute, check_readable
+from storage.io.text import text_lines
+from storage.kaldi.specifiers import Place
+
+_TRANSCRIPT_SUFFIXES = (".txt", ".lab", ".TXT", ".LAB")
+_EXPECTED = "a folder with wav.scp, a folder of audio files, an audio file, or a CSV, TSV or JSONL manifest"
+
+
+def is_audio(name: str) -> bool:
+    return PurePath(name).suffix.lower() in decoding.SUFFIXES
+
+
+def _file_clip(folder: Folder, name: str) -> Clip:
+    stem, path = name.removesuffix(PurePath(name).suffix), folder.url_of(name)
+    beside = next(
+        filter(folder.exists, (own + suffix for own in (stem, name) for suffix in _TRANSCRIPT_SUFFIXES)), None
+    )
+    text = " ".join(line.strip() for line in text_lines(folder.url_of(beside))).strip() if beside else None
+    return Clip(manifest.as_key(stem), path, 0, Span(Place(path)), text)
+
+
+def _clips(source: str, allow_commands: bool) -> Iterator[Clip]:
+    require(source.strip(), f"expected {_EXPECTED}, and the name is empty: is a shell variable unset?")
+    if (folder := open_folder(source)).is_folder():
+        if folder.exists("wav.scp"):
+            return read_kaldi_folder(folder, allow_commands)
+        names = (name for name in walk(folder) if is_audio(name) and "/." not in f"/{name}")
+        return (_file_clip(folder, name) for name in names)
+    check_readable(source)
+    home, _, name = absolute(source).rpartition("/")
+    if name == "wav.scp":
+        return read_kaldi_folder(open_folder(home or "/"), allow_commands)
+    if name.lower().endswith(manifest.SUFFIXES):
+        return manifest.read_manifest(source)
+    require(is_audio(name), f"{source}: expected {_EXPECTED}")
+    return iter([_file_clip(open_folder(home or "/"), name)])
+
+
+def read_corpus(sources: Sequence[str], allow_commands: bool = False) -> list[Clip]:
+    """No audio is opened. Keys may repeat between sources."""
+    clips: list[Clip] = []
+    for source in sources:
+        seen: dict[str, Clip] = {}
+        for clip in _clips(source, allow_commands):
+            if (first := seen.setdefault(clip.key, clip)) is not clip:
+                places = (own.origin + f" line {own.line}" * bool(own.line) for own in (first, clip))
+                raise InputError(f"{' and '.join(places)} have the same key, {clip.key}")
+        require(seen, f"{source} holds no recordings; expected {_EXPECTED}")
+        clips += seen.values()
+    return clips
+
+
+def check_transcribed(clips: Sequence[Clip]) -> None:
+    if not (lacking := [clip for clip in clips if clip.text is None]):
+        return
+    first, others = lacking[0], f"; nor have {len(lacking) - 1} more" * (len(lacking) > 1)
+    if not first.line:
+        raise InputError(f"{first.origin} has no transcript: no .txt or .lab file lies beside it{others}")
+    where = "its column" if first.origin.lower().endswith(manifest.SUFFIXES) else "the file"
+    raise InputError(f"{first.label} has no transcript in {where} `text`{others}")
