@@ -73,7 +73,7 @@ def test_the_version_covers_every_source_file():
     assert set(source_files(ROOT)) == {*files, ROOT / "descant.py"}
 
 
-@pytest.mark.parametrize("command", ["", *COMMANDS, "model copy"])
+@pytest.mark.parametrize("command", ["", *COMMANDS, "model copy", "model vosk"])
 def test_help_fits_80_columns(capsys, monkeypatch, command):
     monkeypatch.setenv("COLUMNS", "80")
     text = printed(capsys, *command.split(), "--help")

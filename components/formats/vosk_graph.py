@@ -25,6 +25,7 @@ from storage.kaldi.tables import read_lines
 _OWN_GRAMMAR = "rescore/G.fst"  # Vosk takes its scores away before it rescores, so it is that of HCLG.fst
 _MAX_WORDS = MAX_GRAPH_SIZE >> 4
 _SAMPLED_WORDS = 4_000_000  # to estimate a language model that only HCLG.fst holds
+_BEYOND_CHANCE = 5.0  # nats; without it, the noise of sampling would fill the model
 _COMMON, _RARE = 0.5, 0.999  # ranks, as `with_words` takes them
 
 
@@ -139,7 +140,7 @@ class VoskGraph:
         if self.home.tree:
             return hmms_with_tree(self.biphones, self.home.tree)
         with blame(self.home):
-            return Hmms(self.biphones.tree(), self.biphones.model)
+            return Hmms(self.biphones.tree(self.lexicon.edges), self.biphones.model)
 
     def phone_names(self) -> dict[int, str]:
         """Of its sounds."""
@@ -158,13 +159,24 @@ class VoskGraph:
                 yield sentence
                 sentence = []
 
+    def _estimated_grammar(self) -> Transducer:
+        tokens = random_words(self.sentences, _SAMPLED_WORDS, 0)
+        own = grammar.estimate(tokens, _BEYOND_CHANCE)
+        # A walk meets a word once for each of its pronunciations.
+        ways = np.array(
+            [
+                len(self.lexicon.words.get(self.names.get(label, ""), ())) or 1
+                for label in range(tokens.max() + 1)
+            ]
+        )
+        excess = np.log(ways * np.mean(1 / ways[tokens]), dtype=np.float32)
+        return own._replace(
+            costs=own.costs + excess[own.outputs] * (own.outputs > 0), finals=own.finals + excess[0]
+        )
+
     def _grammar(self, numbers: Mapping[str, int]) -> Transducer:
         """The model's own, with other numbers."""
-        own = (
-            self.sentences
-            if self.is_grammar
-            else grammar.estimate(random_words(self.sentences, _SAMPLED_WORDS, 0))
-        )
+        own = self.sentences if self.is_grammar else self._estimated_grammar()
         table = [
             0,
             *(numbers.get(self.names.get(label, ""), -1) for label in range(1, own.outputs.max() + 1)),
@@ -172,9 +184,8 @@ class VoskGraph:
         own = grammar.renumbered(own, np.array(table))
         if self.is_grammar:
             return own
-        return grammar.with_words(
-            own, np.setdiff1d([numbers[word] for word in self.lexicon.words], own.outputs), _RARE
-        )
+        unmet = np.setdiff1d([numbers[word] for word in self.lexicon.words], own.outputs)
+        return grammar.with_words(own, unmet, _RARE)
 
     def rebuilt(
         self, lexicon: Lexicon, hmms: Hmms, domain: Collection[list[str]], weight: float

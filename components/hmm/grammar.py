@@ -10,39 +10,44 @@ _ORDER = 3
 _MOST_NEW_SHARE = 0.1  # of the probability that has no history
 
 
-def estimate(tokens: np.ndarray) -> Transducer:
-    """An interpolated Witten-Bell model, which suits ten sentences as well as a million.
-
-    Each sentence is followed by a 0. State 0 is the empty history.
-    """
-    places, span = np.arange(len(tokens)), np.int64(tokens.max()) + 1
-    before = np.roll(tokens, 1)
+def _histories(tokens: np.ndarray) -> tuple[list[np.ndarray], int]:
+    """For each length, the state before each token, or -1 where the sentence is not yet so long."""
+    places, span, before = np.arange(len(tokens)), np.int64(tokens.max()) + 1, np.roll(tokens, 1)
     known = places - np.maximum.accumulate(np.where(before == 0, places, 0)) + 1  # the start counts as a word
     histories, states = [np.zeros(len(tokens), np.int64)], 1
     for length in range(1, _ORDER):
-        own, is_known = np.full(len(tokens), -1), known >= length
-        distinct, own[is_known] = np.unique(
-            (np.roll(histories[-1], 1) * span + before)[is_known], return_inverse=True
-        )
-        histories.append(np.where(is_known, own + states, -1))
-        states += len(distinct)
-    finals, parts, chances = np.full(states, np.inf), [], np.zeros(len(tokens))
+        own, has = np.full(len(tokens), -1), known >= length
+        distinct, numbers = np.unique((np.roll(histories[-1], 1) * span + before)[has], return_inverse=True)
+        own[has], states = numbers + states, states + len(distinct)
+        histories.append(own)
+    return histories, states
+
+
+def estimate(tokens: np.ndarray, least_gain: float = -math.inf) -> Transducer:
+    """An interpolated Witten-Bell model, which suits ten sentences as well as a million.
+
+    Each sentence is followed by a 0. State 0 is the empty history. An n-gram is kept if it gives the tokens
+    `least_gain` more log-likelihood than backing off does.
+    """
+    (histories, states), span = _histories(tokens), np.int64(tokens.max()) + 1
+    finals, parts, chances = np.full(states, np.inf), [], np.ones(len(tokens))
     for length, history in enumerate(histories):
         has = np.flatnonzero(history >= 0)
         _, firsts, which, counts = np.unique((history * span + tokens)[has], True, True, True)
-        at, sources = has[firsts], history[has[firsts]]
-        kinds = np.bincount(sources)[sources] * bool(length)
-        totals = np.bincount(sources, counts)[sources] + kinds
-        chances[has] = ((counts + kinds * chances[at]) / totals)[which]
-        costs, words = -np.log(chances[at]), tokens[at]
-        finals[sources[words == 0]], goes = costs[words == 0], words > 0
-        targets = histories[min(length + 1, _ORDER - 1)][at[goes] + 1]
-        parts.append(Arcs(sources[goes], targets, words[goes], words[goes], costs[goes]))
+        at, lower, words = has[firsts], chances[has[firsts]], tokens[has[firsts]]
+        sources, leaders, owners = np.unique(history[at], True, True)
+        kinds, totals = np.bincount(owners)[owners] * bool(length), np.bincount(owners, counts)[owners]
+        own, spare = (counts + kinds * lower) / (totals + kinds), (kinds / (totals + kinds))[leaders]
+        is_kept = (counts * np.log(own / lower) - totals * (own - lower) > least_gain) | (not length)
         if length:
-            _, one = np.unique(sources, return_index=True)
-            parts.append(
-                Arcs(sources[one], histories[length - 1][at[one]], 0, 0, np.log(totals / kinds)[one])
-            )
+            freed = np.bincount(owners, ~is_kept * counts / (totals + kinds))
+            spare += freed / np.maximum(1 - np.bincount(owners, is_kept * lower), 1e-9)
+            parts.append(Arcs(sources, histories[length - 1][at[leaders]], 0, 0, -np.log(spare)))
+        chances[has] = np.where(is_kept, own, spare[owners] * lower)[which]
+        ends, goes = is_kept & (words == 0), is_kept & (words > 0)
+        finals[history[at[ends]]] = -np.log(own[ends])
+        targets = histories[min(length + 1, _ORDER - 1)][at[goes] + 1]
+        parts.append(Arcs(history[at[goes]], targets, words[goes], words[goes], -np.log(own[goes])))
     return Transducer.of(histories[1][0], finals, parts)
 
 

@@ -16,6 +16,7 @@ from storage.errors import InputError, require
 
 MISFIT = "the graph does not fit the model"
 _MAX_PHONES = 1 << 12
+_SHARPNESS = 4
 
 
 @dataclass(frozen=True)
@@ -77,30 +78,31 @@ class Biphones:
                 f"the graph was made with another tree: they differ on phone {phone} after {left}",
             )
 
-    def _likeness(self) -> np.ndarray:
-        """How often two phones have the same effect on the next one, where the graph shows both."""
-        rows_after = np.zeros((self.phone_count + 1, len(self.model.tuples)), np.float32)
-        rows_after[self.lefts, self.rows] = 1
-        is_seen = (self._table >= 0).reshape(-1, self.phone_count + 1).astype(np.float32)
-        return (rows_after @ rows_after.T) / (is_seen.T @ is_seen + 1)
+    def _guesses(self, sounds: np.ndarray) -> np.ndarray:
+        """How well each row would do after each phone. Trees ask most about sounds, not their places."""
+        tuples, phones = self.model.tuples, self.phone_count + 1
+        _, roots = np.unique(
+            np.column_stack([sounds[tuples[:, 0]], tuples[:, 1]]), axis=0, return_inverse=True
+        )
+        _, leaves = np.unique(np.column_stack([roots, tuples[:, 2:]]), axis=0, return_inverse=True)
+        follows, meets = (np.zeros((phones, own.max() + 1), np.float32) for own in (leaves, roots))
+        follows[sounds[self.lefts], leaves[self.rows]] = meets[sounds[self.lefts], roots[self.rows]] = 1
+        shared = meets @ meets.T
+        likeness = np.minimum((follows @ follows.T + 0.5) / (shared + 1), 1) ** _SHARPNESS  # in their effect
+        return (likeness @ follows + phones * follows)[sounds][:, leaves]
 
-    def tree(self) -> Tree:
-        """A biphone that the graph lacks takes the pdfs of the likest that it has."""
+    def tree(self, edges: WordEdges) -> Tree:
+        """A biphone that the graph lacks takes the pdfs of the likest ones that it has."""
         table, tuples = self._table.copy(), self.model.tuples
         if np.count_nonzero(table >= 0) < len(self.rows):
             raise InputError(
                 "the model's pdfs depend on more than the phone before, as a triphone model's do,"
                 " so its tree cannot be read back from the graph: put the file `tree` beside final.mdl"
             )
-        likeness = self._likeness()
-        for (phone, state), any_row in {
-            (phone, state): row for row, (phone, state, *_) in enumerate(tuples.tolist())
-        }.items():
-            own = table[phone, state]
-            seen = np.flatnonzero(own >= 0)
-            own[:] = (
-                np.where(own >= 0, own, own[seen[likeness[:, seen].argmax(axis=1)]]) if len(seen) else any_row
-            )
+        guesses = self._guesses(np.array([edges.sound(phone) for phone in range(self.phone_count + 1)]))
+        for phone, state in np.unique(tuples[:, :2], axis=0).tolist():
+            own, rows = table[phone, state], np.flatnonzero((tuples[:, 0] == phone) & (tuples[:, 1] == state))
+            own[:] = np.where(own >= 0, own, rows[guesses[:, rows].argmax(axis=1)])
         return biphone_tree(self._pdfs(table), self.model.pdf_count)
 
     def _pdfs(self, table: np.ndarray) -> dict[int, dict[int, list[int]]]:

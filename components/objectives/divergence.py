@@ -9,6 +9,7 @@ from components.backends.reference import Backend
 from components.matrix.arrays import Array
 from components.matrix.nonlinear import softmax
 from components.objectives.base import Head, Objective, Scorer
+from components.steps.call import rows
 
 
 class Divergence(Objective):
@@ -31,12 +32,11 @@ class _Scorer(Scorer):
         self.ops, self.wanted, self.weight = ops, wanted, weight
 
     def feed(self, supervision: np.ndarray) -> None:
-        self.ops.upload(self.wanted, supervision)
+        self.ops.upload(self.wanted, self.weight * softmax(supervision))
 
     def record(self, arena: Arena, heads: Mapping[str, Head], totals: Array) -> None:
-        self.ops.emit(self._pull, heads["output"])
-
-    def _pull(self, head: Head) -> None:
-        assert head.derivative is not None
-        found = softmax(head.value.astype(self.wanted.dtype, copy=False))
-        head.derivative[...] = self.weight * (softmax(self.wanted) - found)
+        head = heads["output"]
+        found, wanted = (arena.take(self.wanted.shape, head.value.dtype) for _ in range(2))
+        self.ops.scaled_copy(rows(wanted), rows(self.wanted))  # activations may be bf16
+        self.ops.log_softmax_forward(rows(head.value), rows(found))
+        self.ops.log_softmax_backward(rows(found), rows(wanted), rows(head.derivative))

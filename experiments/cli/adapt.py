@@ -36,15 +36,12 @@ def adapt(
     require(0 < lm_weight < 1, "--lm-weight must lie between 0 and 1")
     for name, value in ("out", out), ("valid", valid), ("keep", keep), ("lexicon", lexicon), ("lm", lm):
         require(value is None or value.strip(), f"--{name} is empty; is a shell variable unset?")
-    from experiments.recipes import adapt as recipe
-    from storage.io.locations import open_folder
+    from experiments.recipes.adapt import adapt as run_recipe
+    from runner.adaptation.request import Request
 
     given = {name.replace("_", "-"): value for name, value in flags.items() if value is not None}
-    run = recipe.adapt(
-        recipe.Request(
-            model, audio, out, valid, keep, lexicon, lm, lm_weight, strength, allow_commands, given
-        )
-    )
+    request = Request(model, audio, out, valid, keep, lexicon, lm, lm_weight, strength, allow_commands, given)
+    run = run_recipe(request)
 
     def change(name: str) -> str:
         before, after = (run["result"][f"valid_{name}{when}"] for when in ("_before", ""))
@@ -53,7 +50,7 @@ def adapt(
     print(f"held-out WER: {change('wer')}, on {run['adaptation']['words']:,} words")
     if keep:
         print(f"WER on --keep: {change('keep_wer')}")
-    print(f"model: {open_folder(out).url_of(recipe.MODEL_FOLDER)}")
+    print(f"model: {request.target}")
 
 
 add_flags(
@@ -63,6 +60,6 @@ add_flags(
         **{section.heading: section.model_fields for section in (WorkerSettings, TrackingSettings)},
     },
     epochs="Passes over the audio at each speed and frame shift. Default: 1 to 4, by its length.",
-    initial_lr="Default: by the size of the model's weights.",
+    initial_lr="Kaldi's effective rate, at the start. Default: 0.0001.",
     precision="Of matrix products. Default: auto, which takes bf16 where the hardware has it.",
 )

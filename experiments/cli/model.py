@@ -123,11 +123,14 @@ def vosk(
         int | None,
         Option(min=1, max=100, help="Default: as the model's folder says, or else 3 for a chain model."),
     ] = None,
+    no_cmvn: Annotated[
+        bool, Option("--no-cmvn", help="Say that it needs none, if its folder has no cmvn_opts.")
+    ] = False,
 ) -> None:
     """Package a model for Vosk, and check that Vosk loads it."""
     from runner.recognition.packaging import package
 
-    package(run, out, graph, features, extractor, frame_subsampling_factor, _note)
+    package(run, out, graph, features, extractor, frame_subsampling_factor, no_cmvn, _note)
     print(f"Vosk loads {out}")
 
 

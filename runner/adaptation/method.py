@@ -1,21 +1,37 @@
 """How a model is adapted, and what the dial between adapting and keeping does."""
 
+import math
 from typing import Any
+
+from components.graph.network import Network
+from components.graph.weights import dot
 
 _REHEARSAL = 0.3  # at a strength of a half
 _LEAST_REHEARSAL = 1e-3
 _USUAL_FRAMES, _USUAL_EPOCHS = 100_000, 2.0  # six minutes, at three speeds
+_LONGEST_STEP = 0.002  # as a share of the norm of the weights
 _SHARES = (1.0, 0.75, 0.5, 0.25)
 
 
-def training_settings(frames: int, strength: float) -> dict[str, Any]:
-    """For `descant train`."""
+def rehearsal_weight(strength: float) -> float:
     odds = min(1 / strength - 1, 2.0)
+    return float(f"{max(_LEAST_REHEARSAL, _REHEARSAL * odds**2):.3g}")
+
+
+def weight_norm(network: Network) -> float:
+    trained = (own.parameters for own in network.components.values() if own.update_rules())
+    return math.sqrt(sum(dot(own, own) for own in trained))
+
+
+def training_settings(frames: int, norm: float, strength: float) -> dict[str, Any]:
+    """For `descant train`."""
     return {
         "objective": "chain",
-        "rehearsal": float(f"{max(_LEAST_REHEARSAL, _REHEARSAL * odds**2):.3g}"),
+        "rehearsal": rehearsal_weight(strength),
         "epochs": round(min(max(_USUAL_EPOCHS * (_USUAL_FRAMES / frames) ** 0.25, 1.0), 4.0), 1),
         "initial-lr": 1e-4,
+        # With batch-norm fixed, unfamiliar audio can give steps that make a model collapse.
+        "max-change": float(f"{_LONGEST_STEP * norm:.2g}"),
         "minibatch-size": 16,
         "dropout-schedule": "none",
         "precision": "auto",

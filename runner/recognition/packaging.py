@@ -20,6 +20,7 @@ from runner.recognition.transcription import recognise
 from storage.errors import InputError, require
 from storage.io.folder import Folder
 from storage.io.locations import open_folder
+from storage.io.streams import absolute
 from storage.kaldi.options import read_config
 
 _DECODING = {"min-active": 200, "max-active": 7000, "beam": 13.0, "lattice-beam": 4.0}
@@ -35,16 +36,26 @@ def _conf(options: Mapping[str, object]) -> bytes:
     return "".join(f"--{name}={value}\n".replace("=\n", "\n") for name, value in options.items()).encode()
 
 
-def _model_files(folder: ModelFolder, network: Network, note: Callable[[str], None]) -> Files:
-    files: Files = {newer_path("final.mdl"): folder.path}
-    if not (cmvn := folder.cmvn):
-        note(f"the folder of {folder.path} has no cmvn_opts, so it is taken to need no CMVN")
-    mean = None if cmvn else remembered_mean(network)
+def _check_cmvn(folder: ModelFolder, network: Network, has_none: bool) -> None:
+    if cmvn := folder.cmvn:
+        suits = cmvn.mode in ("none", ONLINE)
+    elif has_none or (mean := remembered_mean(network)) is None:
+        require(
+            has_none,
+            f"the folder of {folder.path} has no cmvn_opts; if the model needs no CMVN, pass --no-cmvn",
+        )
+        suits = True
+    else:
+        suits = np.abs(mean).max() > _CENTRED
     require(
-        cmvn.mode in ("none", ONLINE) if cmvn else mean is None or np.abs(mean).max() > _CENTRED,
+        suits,
         f"{folder.path} was trained with speakers' statistics, which Vosk never applies:"
         " train it with --cmvn none or --cmvn online",
     )
+
+
+def _model_files(folder: ModelFolder) -> Files:
+    files: Files = {newer_path("final.mdl"): absolute(folder.path)}
     if folder.beside and (online := folder.online_cmvn):
         require(
             online.options == OnlineOptions(),
@@ -112,6 +123,7 @@ def package(
     features: str,
     extractor: str | None,
     stride: int | None,
+    has_no_cmvn: bool,
     note: Callable[[str], None],
 ) -> None:
     """Nothing is written unless Vosk loads it."""
@@ -124,9 +136,8 @@ def package(
     ).check_has_graph()
     if not (model := load_model(folder.path)).transitions:
         raise InputError(f"{folder.path} has no transition model; Vosk needs a final.mdl")
-    files = _model_files(folder, model.network, note) | _feature_files(
-        folder, model.network, features, extractor
-    )
+    _check_cmvn(folder, model.network, has_no_cmvn)
+    files = _model_files(folder) | _feature_files(folder, model.network, features, extractor)
     graph_files, silences = _graph_files(graph_folder, model.transitions, files.get(newer_path("tree")), note)
     if not (stride := stride or folder.stride):
         stride = _USUAL_CHAIN_STRIDE if model.is_chain else 1

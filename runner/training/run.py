@@ -24,6 +24,16 @@ from storage.io.locations import open_folder
 _MAX_REBUILDS = 2
 
 
+def open_run_folder(out: str) -> Folder:
+    folder = open_folder(out)
+    require(
+        not (isinstance(folder, LocalFolder) and "runtime_resources" in folder.path.parts),
+        f"--out {out} is inside the Ray job's temporary folder, which is deleted when the job ends;"
+        " give an absolute path on a shared disk, or s3://",
+    )
+    return folder
+
+
 def train(
     settings: Settings,
     listener: Listener,
@@ -31,12 +41,7 @@ def train(
     checkpoint_pace: Callable[[float], float] = checkpoint_gap,
 ) -> Record:
     """Returns the run's record, as in run.json."""
-    folder = open_folder(settings.out)
-    require(
-        not (isinstance(folder, LocalFolder) and "runtime_resources" in folder.path.parts),
-        f"--out {settings.out} is inside the Ray job's temporary folder, which is deleted when the job ends;"
-        " give an absolute path on a shared disk, or s3://",
-    )
+    folder = open_run_folder(settings.out)
     metrics = MetricsWriter(folder)
 
     def announce(event: Event) -> None:

@@ -32,7 +32,7 @@ class Span(NamedTuple):
 
 class Clip(NamedTuple):
     key: str
-    origin: str  # the file that lists it
+    origin: str  # the file that lists it, or its folder
     line: int  # there; or 0
     span: Span
     text: str | None = None

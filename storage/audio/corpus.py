@@ -27,7 +27,7 @@ def _file_clip(folder: Folder, name: str) -> Clip:
         filter(folder.exists, (own + suffix for own in (stem, name) for suffix in _TRANSCRIPT_SUFFIXES)), None
     )
     text = " ".join(line.strip() for line in text_lines(folder.url_of(beside))).strip() if beside else None
-    return Clip(manifest.as_key(stem), path, 0, Span(Place(path)), text)
+    return Clip(manifest.as_key(stem), folder.url, 0, Span(Place(path)), text)
 
 
 def _clips(source: str, allow_commands: bool) -> Iterator[Clip]:
@@ -54,7 +54,10 @@ def read_corpus(sources: Sequence[str], allow_commands: bool = False) -> list[Cl
         seen: dict[str, Clip] = {}
         for clip in _clips(source, allow_commands):
             if (first := seen.setdefault(clip.key, clip)) is not clip:
-                places = (own.origin + f" line {own.line}" * bool(own.line) for own in (first, clip))
+                places = (
+                    f"{own.origin} line {own.line}" if own.line else own.span.recording.path
+                    for own in (first, clip)
+                )
                 raise InputError(f"{' and '.join(places)} have the same key, {clip.key}")
         require(seen, f"{source} holds no recordings; expected {_EXPECTED}")
         clips += seen.values()
@@ -66,6 +69,8 @@ def check_transcribed(clips: Sequence[Clip]) -> None:
         return
     first, others = lacking[0], f"; nor have {len(lacking) - 1} more" * (len(lacking) > 1)
     if not first.line:
-        raise InputError(f"{first.origin} has no transcript: no .txt or .lab file lies beside it{others}")
+        raise InputError(
+            f"{first.span.recording} has no transcript: no .txt or .lab file lies beside it{others}"
+        )
     where = "its column" if first.origin.lower().endswith(manifest.SUFFIXES) else "the file"
     raise InputError(f"{first.label} has no transcript in {where} `text`{others}")

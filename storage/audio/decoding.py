@@ -15,12 +15,11 @@ MAX_SAMPLES = 1 << 30  # of a recording: 18 hours at 16 kHz, or 6 at 48
 MIN_RATE, MAX_RATE = 1_000, 768_000
 FULL_SCALE = 32768  # Kaldi's features expect the range of 16-bit integers
 
-# libsndfile opens a file twenty times as fast as FFmpeg does, but it knows neither of these containers.
-_FFMPEG_FORMATS = {".m4a": "mp4", ".mp4": "mp4", ".aac": "aac", ".webm": "webm"}
-SUFFIXES = frozenset(
-    (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".sph", *_FFMPEG_FORMATS)
-)
-_BLOCK = 1 << 20
+# libsndfile opens a file twenty times as fast as FFmpeg does. But it only guesses an MP3's length, and it
+# knows none of the other three.
+_FFMPEG_FORMATS = {".mp3": "mp3", ".m4a": "mp4", ".mp4": "mp4", ".aac": "aac", ".webm": "webm"}
+SUFFIXES = frozenset((".wav", ".flac", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".sph", *_FFMPEG_FORMATS))
+_BLOCK, _HEAD = 1 << 20, 256
 _UNKNOWN_SIZE = 0x7F000000  # a program that writes WAV to a pipe puts this or more in the header
 _LEAST_SHARE = 0.9  # of what the header says; some recorders lose their last buffer
 _SHORT_DATA = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.MULTILINE)
@@ -88,15 +87,23 @@ def _with_ffmpeg(stream: BinaryIO, container: str, channel: int | None) -> tuple
         raise InputError(f"it is damaged, or is not {container} audio ({error})") from None
 
 
+def _seekable(source: BinaryIO, place: Place) -> BinaryIO:
+    if place.offset is not None:  # in an ark of WAV files
+        source.seek(place.offset)
+        head = source.read(8)
+        return io.BytesIO(head + source.read(int.from_bytes(head[4:], "little")))
+    if source.seekable() and not is_command(place.path):
+        return source
+    data = source.read()  # a WAV header from a pipe may give 0 for a size that it does not know
+    return io.BytesIO(
+        data[:_HEAD].replace(b"data\0\0\0\0", b"data\xff\xff\xff\xff", data[:4] == b"RIFF") + data[_HEAD:]
+    )
+
+
 def read_audio(place: Place, channel: int | None = None, folder: str | None = None) -> Audio:
     """With no `channel`, the mean of them all. A command runs in `folder`."""
     with open_named_input(place.path, folder, "an audio file") as source, blame(place):
-        if place.offset is not None:  # in an ark of WAV files
-            source.seek(place.offset)
-            head = source.read(8)
-            stream: BinaryIO = io.BytesIO(head + source.read(int.from_bytes(head[4:], "little")))
-        else:
-            stream = io.BytesIO(source.read()) if is_command(place.path) or not source.seekable() else source
+        stream = _seekable(source, place)
         container = _FFMPEG_FORMATS.get(PurePath(place.path).suffix.lower())
         blocks, rate = (
             _with_ffmpeg(stream, container, channel) if container else _with_libsndfile(stream, channel)

@@ -20,6 +20,7 @@ from runner.cluster.placement import place_locally, place_on_cluster
 from runner.settings import Settings
 from storage import Store
 from storage.errors import InputError
+from tests.audio import some_of
 from tests.cluster import Cluster, free_port
 from tests.training import (
     assert_data_used_once,
@@ -178,6 +179,21 @@ def test_a_stopped_job_resumes_and_its_tracking_outlives_it(cluster, tiny, unbro
     refused = cluster.ray("submit", *job, "relative/out", check=False)
     assert refused.returncode and "temporary folder" in refused.stdout
     assert cluster.ray("list", check=False, env={"RAY_AUTH_TOKEN": "wrong"}).returncode
+
+
+def test_a_job_adapts_a_vosk_model_with_two_workers_and_transcribes(cluster, corpora, tmp_path):
+    digits, out = (
+        some_of(corpora / "fsdd/audio/adapt", tmp_path / "digits", slice(0, 160, 5)),
+        tmp_path / "out",
+    )
+    flags = "--out", out, "--workers", 2, "--epochs", 1, "--no-tracking"
+    assert (
+        "held-out WER"
+        in cluster.ray("submit", "--", "descant", "adapt", corpora / "an4/vosk", digits, *flags).stdout
+    )
+    assert metrics(out)[-1]["workers"] == 2
+    printed = cluster.ray("submit", "--", "descant", "transcribe", out / "vosk", digits).stdout
+    assert float(re.search(r"WER ([0-9.]+)%", printed)[1]) < 30
 
 
 def test_descant_can_be_shipped_with_the_job(cluster, tiny, tmp_path):

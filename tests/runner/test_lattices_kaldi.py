@@ -25,6 +25,7 @@ from runner.objectives.chain import ChainTraining
 from runner.objectives.chain_settings import ChainSettings
 from storage.io.locations import open_folder
 from storage.kaldi.tables import read_table
+from tests.vosk_models import triphone_gmm
 
 UTTERANCES = 60
 
@@ -159,21 +160,7 @@ def test_a_triphone_tree_with_three_states_a_phone(kaldi, corpora, tmp_path, con
     """It has the GMM's topology, whose phones last three frames or more, so it runs at the full rate."""
     corpus, tree = corpora / "an4", tmp_path / "tree"
     tree.mkdir()
-    gmm = corpus / "lats/final.mdl"
-    kaldi(
-        f"""set -e
-        gunzip -c {corpus}/lats/lat.1.gz | lattice-best-path ark:- ark:/dev/null ark:{tree}/ali
-        acc-tree-stats {gmm} scp:train/feats.scp ark:{tree}/ali {tree}/stats
-        cd {tree}
-        copy-transition-model --binary=false {gmm} - | sed -n '/<Topology>/,/<.Topology>/p' > topo
-        sed -n '/<ForPhones>/{{n;p}}' topo | xargs -n1 | sort -n > sets
-        sed 's/^/shared split /' sets > roots
-        cluster-phones stats sets clusters && compile-questions topo clusters questions
-        build-tree --max-leaves=300 stats roots questions topo tree
-        gmm-init-model tree stats topo final.mdl
-        convert-ali {gmm} final.mdl tree ark:ali ark:- | gzip > ali.1.gz""",
-        cwd=corpus,
-    )
+    triphone_gmm(kaldi, corpus, tree)
     kaldi_graphs(kaldi, tree, tmp_path)
     kaldi_egs(kaldi, corpus, tree, corpus / "lats", tmp_path, constrained, stride=1)
     network = random_model(load_transition_model(tree / "final.mdl").pdf_count, tmp_path / "raw")

@@ -1,0 +1,70 @@
+"""From WAV files to a store, beside Kaldi's programs, in CPU seconds.
+
+    python -m benchmarks.features [--copies 12]
+
+It needs Kaldi on PATH, and DESCANT_CORPORA. The two run at once on one core, so that slow spells hit both.
+The audio is AN4's training set, listed several times. Descant's time includes its start-up and compression.
+Kaldi writes plain floats to /dev/null, which is its fastest.
+"""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import soundfile
+
+from benchmarks.contenders import processor, speed_ratio
+from benchmarks.quality import corpus
+from benchmarks.recipe import cpu_seconds, start
+
+TURNS = 3
+
+
+def lay_out(folder: Path, copies: int) -> float:
+    """Returns the hours."""
+    keys, seconds = [], 0.0
+    for path in sorted((corpus("an4") / "audio/train").glob("*.flac")):
+        samples, rate = soundfile.read(path, dtype="int16")
+        soundfile.write(folder / f"{path.stem}.wav", samples, rate)
+        keys.append(path.stem)
+        seconds += len(samples) / rate
+    lines = (f"{copy}-{key} {folder / key}.wav\n" for copy in range(copies) for key in keys)
+    (folder / "wav.scp").write_text("".join(lines))
+    return copies * seconds / 3600
+
+
+def race(folder: Path, kind: str, options: str) -> str:
+    (conf := folder / f"{kind}.conf").write_text(options)
+    commands = {
+        folder / "descant.log": f"PYTHONPATH={Path(__file__).parents[1]} {sys.executable} -m experiments"
+        f" compress wav.scp store --overwrite --features {conf}",
+        folder / "kaldi.log": f"compute-{kind}-feats --config={conf} scp:wav.scp ark:/dev/null",
+    }
+    turns = [
+        [cpu_seconds(*each) for each in [(start(line, log), log) for log, line in commands.items()]]
+        for _ in range(TURNS)
+    ]
+    ours, theirs = zip(*turns, strict=True)
+    return f"Descant {sorted(ours)[1]:.1f} s, Kaldi {sorted(theirs)[1]:.1f} s: {speed_ratio(ours, theirs)}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--copies", type=int, default=12, help="of the corpus")
+    copies, mfcc = parser.parse_args().copies, (corpus("an4") / "extractor/mfcc.conf").read_text()
+    with tempfile.TemporaryDirectory() as name:
+        print(f"{processor()}; {lay_out(Path(name), copies):.1f} hours")
+        for kind, options, dither in (
+            ("mfcc", mfcc, 0),
+            ("fbank", "--num-mel-bins=80\n", 0),
+            ("mfcc", mfcc, 1),
+        ):
+            print(
+                f"{kind}, dither {dither}: {race(Path(name), kind, f'{options}--dither={dither}')}",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""All that an adaptation reads, checked before the long work starts."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from components.formats.lexicon_file import read_entries, with_entries
+from components.formats.vosk_folder import VoskFolder
+from components.hmm.lexicon import Lexicon
+from runner.adaptation import material
+from runner.adaptation.choice import HeldOut
+from runner.adaptation.original import Original
+from runner.adaptation.request import Request
+from runner.events import Listener, Notice
+from storage.audio.clips import Clip
+from storage.errors import require
+from storage.io.folder import Folder
+from storage.io.streams import check_readable
+
+_MISSING_WORDS = "missing_words.txt"
+
+
+@dataclass(frozen=True)
+class Inputs:
+    original: Original
+    lexicon: Lexicon
+    training: list[Clip]
+    held_out: HeldOut
+    domain: list[list[str]]  # the sentences of --lm
+    wording: material.Wording
+
+    def list_missing_words(self, folder: Folder, tell: Listener) -> None:
+        missing = self.wording.missing
+        folder.write(
+            _MISSING_WORDS, "".join(f"{word} {count}\n" for word, count in missing.most_common()).encode()
+        )
+        if missing:
+            share = f"{missing.total():,} of the {self.wording.total:,} in the text"
+            advice = f"{folder.url_of(_MISSING_WORDS)} lists them, and --lexicon adds them"
+            tell(
+                Notice(
+                    f"the model lacks {len(missing):,} words, which are {share}: {self.wording.listed()}. {advice}"
+                )
+            )
+
+
+def _domain(path: str, wording: material.Wording, held_out: HeldOut, tell: Listener) -> list[list[str]]:
+    sentences, judged = wording.sentences(path), {clip.text for clip in held_out.own}
+    if seen := judged.intersection(map(" ".join, sentences)):
+        tell(
+            Notice(
+                f"{path} has {len(seen)} of the held-out sentences, so new ones may fare worse than they do"
+            )
+        )
+    return sentences
+
+
+def read_inputs(request: Request, home: VoskFolder, tell: Listener) -> Inputs:
+    """What is quick to check comes before the graph."""
+    read = partial(material.read_transcribed, allow_commands=request.allow_commands)
+    clips, kept = read(request.audio), read(request.keep) if request.keep else []
+    held, clips = (read(request.valid), clips) if request.valid else material.split(request.audio, clips)
+    general, kept = material.split(request.keep, kept) if request.keep else ([], [])
+    entries = read_entries(request.lexicon) if request.lexicon else []
+    if request.lm:
+        check_readable(request.lm)
+
+    original = Original.read(home, tell)
+    lexicon = known = original.graph.lexicon
+    if entries:
+        lexicon = with_entries(known, entries, original.graph.phone_names())
+        tell(Notice(f"new words in {request.lexicon}: {len(lexicon.words) - len(known.words):,}"))
+    wording = material.Wording(lexicon)
+    clips = wording.trainable(request.audio, wording.spelt(clips), tell)
+    kept = wording.trainable(request.keep, wording.spelt(kept), tell) if request.keep else []
+    held_out = HeldOut(wording.spelt(held), wording.spelt(general))
+    require(
+        any(clip.text for clip in held_out.own), "no held-out utterance has words; give others as --valid"
+    )
+    domain = _domain(request.lm, wording, held_out, tell) if request.lm else []
+    return Inputs(original, lexicon, material.training_clips(clips, kept), held_out, domain, wording)

@@ -1,0 +1,351 @@
+"""Reading decoding graphs, finding what they were made from, and making them again, against Kaldi."""
+
+import re
+import shutil
+from collections import Counter, defaultdict
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from components.formats.files import load_transition_model
+from components.formats.lexicon_file import lexicon_lines, read_entries, sound_names, with_entries
+from components.formats.vosk_folder import VoskFolder
+from components.formats.vosk_graph import VoskGraph, read_symbols
+from components.hmm import grammar
+from components.hmm.alignment import align
+from components.hmm.lexicon import sentence_graph
+from components.hmm.lookahead_file import const_bytes, lookahead_bytes
+from components.hmm.recovery import Biphones
+from components.hmm.transducer_files import load_graph
+from components.hmm.tree import load_tree, tree_bytes
+from storage.errors import InputError
+from storage.kaldi.tables import TableWriter, read_ints, read_table
+from tests.vosk_models import copy_of, older_layout, triphone_gmm, with_extensions, with_ngram_grammar
+
+
+def read(folder):
+    home = VoskFolder(str(folder))
+    return VoskGraph.read(home, load_transition_model(home.url("final.mdl")))
+
+
+@pytest.fixture(scope="module")
+def an4(corpora):
+    return read(corpora / "an4/vosk")
+
+
+@pytest.fixture(scope="module")
+def names(corpora, an4):
+    return sound_names(an4.lexicon.edges, read_symbols(str(corpora / "an4/lang/phones.txt")))
+
+
+def lines_of(graph):
+    """As fstprint has them, in any order."""
+    rows = zip(*(column.tolist() for column in graph.arcs()), strict=True)
+    finals = [(state, round(cost, 4)) for state, cost in enumerate(graph.finals.tolist()) if cost < np.inf]
+    return Counter([*((*ends, round(cost, 4)) for *ends, cost in rows), *finals])
+
+
+def printed(kaldi, path):
+    rows = (line.split() for line in kaldi(with_extensions(f"fstprint --numeric {path}")).stdout.splitlines())
+    rows = (row + ["0"] * (len(row) in (1, 4)) for row in rows)
+    return Counter((*map(int, row[:-1]), round(float(np.float32(row[-1])), 4)) for row in rows)
+
+
+def random_sentences(words=30, count=3000):
+    tokens = np.minimum(np.random.default_rng(0).geometric(0.15, count) - 1, words)
+    return np.append(tokens[np.append(tokens[:1], tokens[1:] + tokens[:-1]) > 0], [1, 0])
+
+
+@pytest.mark.parametrize("options", ["vector", "const", "const --fst_align", "olabel_lookahead", "ngram"])
+def test_each_kind_of_file_is_read_as_openfst_reads_it(kaldi, tmp_path, options):
+    (tmp_path / "own").write_bytes(b"".join(const_bytes(grammar.estimate(random_sentences()))))
+    kaldi(with_extensions(f"fstconvert --fst_type={options} own theirs"), tmp_path)
+    assert lines_of(load_graph(str(tmp_path / "theirs")).graph) == printed(kaldi, tmp_path / "theirs")
+
+
+@pytest.fixture(scope="module")
+def graph_files(kaldi, corpora, tmp_path_factory):
+    folder = (
+        with_ngram_grammar(kaldi, copy_of(corpora / "an4/vosk", tmp_path_factory.mktemp("ngram") / "model"))
+        / "graph"
+    )
+    return [
+        path.read_bytes()
+        for path in (folder / "Gr.fst", corpora / "an4/vosk/graph/Gr.fst", corpora / "an4/lang/G.fst")
+    ]
+
+
+@given(
+    st.integers(0, 2),
+    st.lists(st.tuples(st.floats(0, 0.999), st.integers(0, 255)), max_size=3),
+    st.floats(0, 3),
+)
+def test_a_damaged_file_is_read_or_named(graph_files, tmp_path, which, changes, length):
+    data = bytearray(graph_files[which])
+    for place, value in changes:
+        data[int(place**3 * len(data))] = value
+    (tmp_path / "Gr.fst").write_bytes(data[: int(length * len(data))])
+    try:
+        graph = load_graph(str(tmp_path / "Gr.fst")).graph
+    except InputError as error:
+        assert "Gr.fst" in str(error)
+    else:
+        assert graph.first_arcs[-1] == len(graph.targets) and graph.targets.max() < len(graph.finals)
+
+
+def test_the_lookahead_tables_are_those_that_openfst_makes(corpora):
+    theirs = (path := corpora / "an4/vosk/graph/HCLr.fst").read_bytes()
+    *_, opening, tables = lookahead_bytes(
+        (graph := load_graph(str(path)).graph), int(graph.outputs.max()) + 1
+    )
+    assert theirs.endswith(opening + tables) and len(tables) > 20 * len(graph.finals)
+
+
+@pytest.mark.parametrize("form", ["pair", "ngram", "whole"])
+def test_the_lexicon_and_the_tree_are_those_that_the_graph_was_made_from(
+    kaldi, corpora, tmp_path, names, form
+):
+    model = (
+        older_layout(corpora, tmp_path)
+        if form == "whole"
+        else copy_of(corpora / "an4/vosk", tmp_path / "model")
+    )
+    graph = read(with_ngram_grammar(kaldi, model) if form == "ngram" else model)
+    listed = {" ".join(line.split()) for line in (corpora / "an4/lexicon.txt").read_text().splitlines()}
+    listed -= {
+        line for line in listed if line.startswith(("THIRTEEN ", "NOVEMBER "))
+    }  # the language model lacks them
+    assert {line.strip() for line in lexicon_lines(graph.lexicon, names)} == listed | (
+        {"<UNK> SIL"} if form == "whole" else set()
+    )
+    assert graph.lexicon.silence == 1 and graph.lexicon.edges.silences == [1, 2, 3, 4, 5]
+
+    (tmp_path / "recovered").write_bytes(tree_bytes(graph.hmms().tree))
+    kaldi("copy-tree recovered copy", tmp_path)
+    ours, theirs = (load_tree(str(path)) for path in (tmp_path / "copy", corpora / "an4/chain/tree"))
+    assert len(graph.biphones.pairs) > 900 and ours.pdf_count == theirs.pdf_count
+    assert all(
+        ours.pdf(pair, state) == theirs.pdf(pair, state)
+        for pair in graph.biphones.pairs.tolist()
+        for state in (0, 1)
+    )
+
+
+def test_most_biphones_that_the_graph_lacks_are_guessed_right(corpora, an4):
+    tree, theirs, edges = an4.hmms().tree, load_tree(str(corpora / "an4/chain/tree")), an4.lexicon.edges
+    seen, heard = set(map(tuple, an4.biphones.pairs.tolist())), np.unique(an4.biphones.pairs[:, 1]).tolist()
+    unseen = [(a, b) for a in heard for b in heard if (a, b) not in seen and edges.allow(np.array([[a, b]]))]
+    assert (
+        len(unseen) > 1000 and np.mean([tree.pdf(pair, 0) == theirs.pdf(pair, 0) for pair in unseen]) > 0.75
+    )
+
+
+def test_a_graph_or_a_tree_of_another_model_is_named(corpora, tmp_path):
+    model = older_layout(corpora, tmp_path / "an4")
+    shutil.copyfile(corpora / "mboshi/tree/tree", model / "tree")
+    with pytest.raises(InputError, match="tree: the tree has 448 pdfs and the transition model 192"):
+        read(model).hmms()
+    shutil.copyfile(corpora / "mboshi/kaldi.mdl", model / "final.mdl")
+    with pytest.raises(InputError, match=r"HCLG\.fst: .*does not fit the model"):
+        read(model)
+    model = copy_of(corpora / "an4/vosk", tmp_path / "pair")
+    for other in ("mboshi/kaldi.mdl", "an4/gmm/final.mdl"):
+        shutil.copyfile(corpora / other, model / "am/final.mdl")
+        with pytest.raises(InputError, match=r"HCLr\.fst: the graph does not fit the model"):
+            read(model)
+    (model := older_layout(corpora, tmp_path / "words")).joinpath("words.txt").write_text("<eps> 0\nA 2\n")
+    with pytest.raises(InputError, match=r"words\.txt lacks"):
+        read(model)
+
+
+def best_paths(kaldi, folder, model, graph, words, scores):
+    """By Kaldi's decoder: each utterance's words, and its log-likelihood a frame."""
+    log = kaldi(
+        f"decode-faster-mapped --beam=1000 --acoustic-scale=1 --allow-partial=false"
+        f" --word-symbol-table={words} {model} {graph} ark:{scores} ark:/dev/null",
+        folder,
+    ).stderr
+    return re.findall(r"(?m)^u\d+ (.*)", log), [
+        float(own) for own in re.findall(r"for utterance u\d+ is (\S+)", log)
+    ]
+
+
+def write_scores(path, pdfs, frames, count=5):
+    with TableWriter(f"ark:{path}") as table:
+        for number in range(count):
+            table.write(
+                f"u{number}", scores := np.random.default_rng(number).normal(0, 4, (frames, pdfs)).astype("f")
+            )
+    return scores
+
+
+def compose_rebuilt(kaldi, graph, hmms, folder):
+    folder.mkdir()
+    for name, parts in graph.rebuilt(graph.lexicon, hmms, [], 0.5).items():
+        (folder / name).write_bytes(b"".join(parts))
+    kaldi(with_extensions("fstcompose HCLr.fst Gr.fst | fstconnect > HCLG.fst"), folder)
+    return folder / "HCLG.fst", folder / "words.txt"
+
+
+def assert_same_paths(ours, theirs, tolerance):
+    assert [own.replace("OH", "O") for own in ours[0]] == [
+        own.replace("OH", "O") for own in theirs[0]
+    ] and len(ours[0]) == 5
+    assert ours[1] == pytest.approx(theirs[1], abs=tolerance)
+
+
+@pytest.mark.parametrize(("whole", "tolerance"), [(False, 1e-3), (True, 0.07)])
+def test_a_rebuilt_graph_gives_the_words_and_scores_of_mkgraphs(
+    kaldi, corpora, tmp_path, an4, whole, tolerance
+):
+    """From HCLG.fst alone, the language model is only estimated."""
+    graph, model = read(older_layout(corpora, tmp_path)) if whole else an4, corpora / "an4/chain/final.mdl"
+    write_scores(tmp_path / "scores", 192, 30)
+    ours = best_paths(
+        kaldi, tmp_path, model, *compose_rebuilt(kaldi, graph, graph.hmms(), tmp_path / "new"), "scores"
+    )
+    theirs = best_paths(
+        kaldi, tmp_path, model, corpora / "an4/graph/HCLG.fst", corpora / "an4/graph/words.txt", "scores"
+    )
+    assert ours[1] == pytest.approx(theirs[1], abs=tolerance)
+    if not whole:
+        assert_same_paths(ours, theirs, tolerance)
+
+
+def test_a_triphone_model_needs_its_tree_and_then_gives_the_same_graph(kaldi, corpora, tmp_path, an4):
+    model, lang = older_layout(corpora, tmp_path / "model"), corpora / "an4/lang"
+    triphone_gmm(kaldi, corpora / "an4", tmp_path)
+    kaldi(
+        f"""compile-graph --transition-scale=1 --self-loop-scale=1 \\
+          --read-disambig-syms={lang}/phones/disambig.int \\
+          tree final.mdl {lang}/L_disambig.fst {lang}/G.fst model/HCLG.fst
+        cp final.mdl model && mkdir model/rescore && cp {lang}/G.fst model/rescore""",
+        tmp_path,
+    )
+    with pytest.raises(InputError, match=r"triphone.*put the file `tree` beside final\.mdl"):
+        read(model).hmms()
+    shutil.copyfile(tmp_path / "tree", model / "tree")
+    graph = read(model)
+    assert {word: set(own) for word, own in graph.lexicon.words.items() if word != "<UNK>"} == {
+        word: set(own) for word, own in an4.lexicon.words.items()
+    }
+    write_scores(tmp_path / "scores", graph.biphones.model.pdf_count, 60)
+    ours = best_paths(
+        kaldi, tmp_path, "final.mdl", *compose_rebuilt(kaldi, graph, graph.hmms(), tmp_path / "new"), "scores"
+    )
+    assert_same_paths(
+        ours, best_paths(kaldi, tmp_path, "final.mdl", "model/HCLG.fst", "model/words.txt", "scores"), 1e-3
+    )
+    with pytest.raises(InputError, match="made with another tree"):
+        Biphones(
+            an4.biphones.model, an4.biphones.steps, an4.biphones.lefts[::-1], an4.biphones.rows
+        ).check_against(an4.hmms().tree)
+
+
+@pytest.mark.parametrize("repeats", [1, 150])
+def test_the_alignment_is_kaldis(kaldi, corpora, tmp_path, an4, repeats):
+    """The long one needs more states than the band holds, so its scores favour a path as real ones do."""
+    words, hmms, folder = ["ZERO", "A", "TWENTY"] * repeats, an4.hmms(), corpora / "an4"
+    scores = write_scores(tmp_path / "scores", 192, 40 * repeats, 1)
+    phones = sentence_graph([an4.lexicon.words[word] for word in words], 1)
+    if repeats > 1:
+        spoken = [0, *an4.lexicon.say(words, np.random.default_rng(0)).tolist()]
+        places = np.arange(len(scores)) * (len(spoken) - 1) // len(scores)
+        scores[np.arange(len(scores)), [hmms.tree.pdf(spoken[at : at + 2], 1) for at in places]] += 10
+        with TableWriter(f"ark:{tmp_path}/scores") as table:
+            table.write("u0", scores)
+    numbers = {word: number for number, word in read_symbols(str(folder / "lang/words.txt")).items()}
+    (tmp_path / "text").write_text(f"u0 {' '.join(str(numbers[word]) for word in words)}\n")
+    for name, beam in ("best", 1e-3), ("wide", 6.0):
+        (tmp_path / name).write_text(f"u0 \n{align(phones, hmms, scores, beam)}\n")
+    kaldi(
+        f"""set -e
+        compile-train-graphs {folder}/chain/tree {folder}/chain/final.mdl {folder}/lang/L.fst ark:text ark:- |
+          align-compiled-mapped --beam=500 --transition-scale=0 --self-loop-scale=0 \\
+            {folder}/chain/final.mdl ark:- ark:scores ark:theirs
+        lattice-best-path ark:best ark:/dev/null ark:ours""",
+        tmp_path,
+    )
+    ours, theirs = (next(read_table(tmp_path / name, read_ints))[1] for name in ("ours", "theirs"))
+    assert np.mean(ours == theirs) > 0.99
+    best, wide = ((tmp_path / name).read_text().count(",") for name in ("best", "wide"))
+    assert 1.3 * best < wide < 30 * best and align(phones, hmms, scores[:5], 6.0) is None
+
+
+def next_word_chances(model, state):
+    """With back-off taken only for the words that a state lacks. The end is word 0."""
+    chances, arcs = {}, range(*model.first_arcs[state : state + 2])
+    for arc in (arc for arc in arcs if not model.outputs[arc]):
+        chances = {
+            word: own * np.exp(-model.costs[arc])
+            for word, own in next_word_chances(model, model.targets[arc]).items()
+        }
+    chances |= {model.outputs[arc]: np.exp(-model.costs[arc]) for arc in arcs if model.outputs[arc]}
+    return chances | ({0: np.exp(-model.finals[state])} if model.finals[state] < np.inf else {})
+
+
+@pytest.mark.parametrize("least_gain", [-np.inf, 1])
+def test_an_estimated_model_sums_to_one_and_knows_its_trigrams(least_gain):
+    model = grammar.estimate(random_sentences(), least_gain)
+    assert [
+        sum(next_word_chances(model, state).values()) for state in range(len(model.finals))
+    ] == pytest.approx([1] * len(model.finals), abs=1e-5)
+    model = grammar.estimate(np.array([1, 3, 4, 0, 2, 3, 5, 0] * 50))
+    following = defaultdict(dict)
+    for source, target, word, *_ in zip(*model.arcs(), strict=True):
+        following[source][word] = target
+    for first, last in (1, 4), (2, 5):
+        assert next_word_chances(model, following[following[model.start][first]][3])[last] > 0.98
+
+
+def test_a_mixture_shares_the_empty_history_by_its_weight():
+    mixture = grammar.mixed(grammar.estimate(np.array([1, 2, 2, 0])), grammar.estimate(np.array([3, 0])), 0.2)
+    assert next_word_chances(mixture, 0) == pytest.approx({0: 0.3, 1: 0.2, 2: 0.4, 3: 0.1})
+
+
+NEW_WORD = "NEAT N IY T"
+
+
+@pytest.mark.parametrize(
+    ("text", "has_names"),
+    [
+        (NEW_WORD, True),
+        ("\ufeff;;; a comment\r\nNEAT(2)  N IY1 T # another\r\n", True),
+        ("NEAT 0.5 N IY T", True),
+        (f"{NEW_WORD}\nnine N AY N\nT T IY", False),
+        ("NEAT {N} {IY} {T}", False),
+    ],
+)
+def test_a_users_lexicon_in_each_form(tmp_path, an4, names, text, has_names):
+    numbered = an4.phone_names()
+    (tmp_path / "lexicon").write_bytes(
+        text.format_map({names[sound]: own for sound, own in numbered.items()}).encode()
+    )
+    lexicon = with_entries(
+        an4.lexicon, read_entries(str(tmp_path / "lexicon")), names if has_names else numbered
+    )
+    assert set(lexicon_lines(lexicon, names)) ^ set(lexicon_lines(an4.lexicon, names)) == {f"{NEW_WORD}\n"}
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        (NEW_WORD, "no phone named N. Use the names"),
+        ("NEAT", "has no phones"),
+        ("NEAT = KNEE", "no word KNEE"),
+        ("<s> p1", "cannot be a word"),
+    ],
+)
+def test_a_fault_in_a_users_lexicon_is_named(tmp_path, an4, line, complaint):
+    (tmp_path / "lexicon").write_text(f"ABC = a b c\n{line}")
+    with pytest.raises(InputError, match=f"lexicon line 2: .*{complaint}"):
+        with_entries(an4.lexicon, read_entries(str(tmp_path / "lexicon")), an4.phone_names())
+
+
+def test_a_phone_list_that_does_not_fit_is_not_used(corpora, an4):
+    assert (
+        sound_names(an4.lexicon.edges, read_symbols(str(corpora / "mboshi/tree/phones.txt")))
+        == an4.phone_names()
+    )

@@ -1,0 +1,193 @@
+"""Adapting the AN4 model to spoken digits, judged by the vosk package."""
+
+import json
+import re
+import shutil
+import sqlite3
+
+import pytest
+
+from runner.adaptation import choice, method
+from runner.recognition.errors import Errors
+from storage.io.folder import walk
+from storage.io.locations import open_folder
+from tests.audio import some_of, voice, write_folder
+from tests.s3 import s3  # noqa: F401
+from tests.vosk_models import copy_of, heard_by_vosk, older_layout, with_ngram_grammar, with_online_cmvn
+
+QUICK = "--epochs", 0.5, "--no-tracking", "--threads", 1
+
+
+def contents(folder):
+    return {name: open_folder(folder).read(name) for name in walk(open_folder(folder))}
+
+
+def heard(model, data, word_list=None):
+    paths = [line.split()[1] for line in (data / "wav.scp").read_text().splitlines()]
+    return [" ".join(words).lower() for words in heard_by_vosk(model, paths, word_list)]
+
+
+def wer(model, data):
+    errors = Errors()
+    for line, text in zip((data / "text").read_text().splitlines(), heard(model, data), strict=True):
+        errors.add(*(re.sub(r"\boh\b", "o", own.lower()) for own in (line.partition(" ")[2], text)))
+    return errors.wer
+
+
+@pytest.fixture
+def digits(corpora, tmp_path):
+    return some_of(corpora / "fsdd/audio/adapt", tmp_path / "digits", slice(0, 160, 5))
+
+
+@pytest.fixture
+def unseen(corpora, tmp_path):
+    return some_of(corpora / "fsdd/audio/test", tmp_path / "unseen", slice(0, 40, 3))
+
+
+def test_it_learns_the_new_speech_and_keeps_the_old(descant, corpora, unseen, tmp_path):
+    model, out = copy_of(corpora / "an4/vosk", tmp_path / "model"), tmp_path / "out"
+    (model / "README.gz").write_text("carried over as it is")
+    before = contents(model)
+    command = "adapt", model, "audio/adapt", "--out", out, "--epochs", 1, "--threads", 1
+    done = descant(*command, cwd=corpora / "fsdd")
+    result = json.loads((out / "run.json").read_text())["result"]
+    assert f"WER: {result['valid_wer_before']:.2f}% before, {result['valid_wer']:.2f}% after" in done.stdout
+    assert result["valid_wer"] < 15 < 50 < result["valid_wer_before"]
+    assert wer(out / "vosk", unseen) < 12
+    assert wer(out / "vosk", some_of(corpora / "an4/audio/dev", tmp_path / "dev", slice(0, 78, 3))) < 12
+    after = contents(out / "vosk")
+    assert contents(model) == before and after | {"am/final.mdl": before["am/final.mdl"]} == before != after
+    assert "valid wer before" in (out / "report.html").read_text()
+    logged = dict(sqlite3.connect(out / "mlflow.db").execute("select key, value from latest_metrics"))
+    assert logged["final_valid_wer"] == result["valid_wer"]
+
+    again = descant(*command, "--no-tracking", cwd=corpora / "fsdd")
+    assert (
+        again.stdout == done.stdout and "already finished" in again.stderr and "mixtures" not in again.stderr
+    )
+
+
+def test_new_words_and_sentences_in_a_model_laid_out_as_released_ones_are(
+    descant, kaldi, corpora, digits, unseen, tmp_path
+):
+    model, out = (
+        with_ngram_grammar(kaldi, copy_of(corpora / "an4/vosk", tmp_path / "model")),
+        tmp_path / "out",
+    )
+    (model / "rnnlm").mkdir()
+    (model / "rnnlm/features").write_text("")
+    text = (digits / "text").read_text().replace("zero", "Zéro,").replace("\n", ".\r\n")
+    (digits / "text").write_bytes(("\ufeff" + text.replace(" one", " zebra", 1)).encode())
+    (tmp_path / "lexicon").write_text(
+        (corpora / "an4/lexicon.txt").read_text() + "ZÉRO Z IH R OW\nSIXTHS = six\n"
+    )
+    (tmp_path / "lm").write_text("".join(line.partition(" ")[2] + "\n" for line in text.splitlines()))
+    flags = (
+        "--lexicon",
+        tmp_path / "lexicon",
+        "--lm",
+        tmp_path / "lm",
+        "--keep",
+        some_of(corpora / "an4/audio/train", tmp_path / "keep", slice(0, 400, 40)),
+    )
+    done = descant("adapt", model, digits, "--out", out, *flags, *QUICK)
+    assert "lexicon: 4" in done.stderr and "zebra (1)" in done.stderr and "WER on --keep" in done.stdout
+    assert (out / "data/adaptation/missing_words.txt").read_text() == "zebra 1\n"
+    assert (
+        "takes run-time word lists" in done.stderr
+        and "rnnlm/ know" in done.stderr
+        and not (out / "vosk/rnnlm").exists()
+    )
+    said, spoken = (
+        " ".join(own).split() for own in (heard(out / "vosk", unseen), [(unseen / "text").read_text()])
+    )
+    assert said.count("zéro") >= 0.7 * spoken.count("zero") > 0
+    assert set(" ".join(heard(out / "vosk", unseen, ["ZÉRO ONE", "TWO"])).split()) == {"zéro", "one", "two"}
+    assert "THIRTEEN p" in descant("model", "lexicon", out / "vosk").stdout
+
+
+def test_an_older_model_with_one_graph_and_online_cmvn_into_s3(descant, corpora, digits, tmp_path, s3):  # noqa: F811
+    model, out = with_online_cmvn(older_layout(corpora, tmp_path / "model")), f"{s3}/adapted"
+    shutil.copyfile(corpora / "an4/chain/tree", model / "tree")
+    descant("adapt", model, digits, "--out", out, *QUICK, "--epochs", 3, "--strength", 1)
+    run = json.loads(open_folder(out).read("run.json"))
+    assert (
+        run["chosen"]["cmvn"] == "online"
+        and run["result"]["valid_wer"] < 0.7 * run["result"]["valid_wer_before"]
+    )
+    assert contents(f"{out}/vosk").keys() == contents(model).keys()
+
+
+def test_it_says_so_when_nothing_beats_the_original(descant, corpora, digits, tmp_path):
+    known = some_of(corpora / "an4/audio/dev", tmp_path / "known", slice(2, 3))
+    done = descant(
+        "adapt",
+        corpora / "an4/vosk",
+        digits,
+        "--valid",
+        known,
+        "--out",
+        tmp_path / "out",
+        *QUICK,
+        "--epochs",
+        0.1,
+        status=1,
+    )
+    assert "nothing beats the original" in done.stderr and not (tmp_path / "out/vosk").exists()
+
+
+def spoil(kind, model, digits, out):
+    if kind == "unreadable":
+        (digits / "bad.wav").write_text("not audio")
+        (digits / "wav.scp").write_text(
+            "".join(f"{line.split()[0]} bad.wav\n" for line in (digits / "text").open())
+        )
+    elif kind == "untranscribed":
+        (digits / "text").write_text((digits / "text").read_text().partition("\n")[2])
+    elif kind == "foreign":
+        (digits / "text").write_text(
+            "".join(f"{line.split()[0]} uno dos\n" for line in (digits / "text").open())
+        )
+    elif kind == "few":
+        write_folder(digits, {"long": voice()}, text="long one", utt2spk="")
+    elif kind == "pitch":
+        (model / "conf/pitch.conf").write_text("")
+    elif kind == "misfit":
+        (model / "graph/disambig_tid.int").write_text("1000\n")
+    elif kind == "taken":
+        copy_of(model, out / "vosk")
+
+
+@pytest.mark.parametrize(
+    ("kind", "complaint"),
+    [
+        ("unreadable", "bad.wav: it is damaged, or is not audio"),
+        ("untranscribed", "line 1: key jackson-adapt-00 has no transcript"),
+        ("foreign", "has words that the model lacks: uno"),
+        ("few", "too few to hold some out"),
+        ("pitch", "pitch features are not supported"),
+        ("misfit", "HCLr.fst: the graph does not fit the model"),
+        ("taken", "already holds vosk"),
+        ("inside", "would change"),
+    ],
+)
+def test_a_fault_is_named_before_training(descant_inline, corpora, digits, tmp_path, kind, complaint):
+    model = copy_of(corpora / "an4/vosk", tmp_path / "model")
+    spoil(kind, model, digits, out := (model if kind == "inside" else tmp_path) / "out")
+    assert complaint in descant_inline("adapt", model, digits, "--out", out, *QUICK, status=2).stderr
+    assert not (out / "run.json").exists() and not (model / "out").exists()
+
+
+def test_the_dial_and_the_choice():
+    weights = [method.rehearsal_weight(strength) for strength in (0.1, 0.5, 0.75, 1)]
+    assert (
+        weights == sorted(set(weights), reverse=True) and method.shares(0.25)[0] == 0.5 * method.shares(1)[0]
+    )
+
+    def best(*errors, may_tie=False):
+        original, *scores = (choice.Score(Errors(100, own), Errors(100, general)) for own, general in errors)
+        return choice.best_of(scores, original, may_tie)
+
+    assert best((50, 0), (10, 0), (9, 0)) == 0 and best((50, 0), (20, 0), (9, 0)) == 1
+    assert best((50, 5), (5, 40), (15, 6)) == 1
+    assert best((5, 0), (5, 0), (6, 0)) is None and best((5, 0), (6, 0), (5, 0), may_tie=True) == 1

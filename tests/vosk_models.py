@@ -1,0 +1,102 @@
+"""Vosk models to test with, all made from the AN4 one."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from components.formats.files import load_model, save_model
+from components.formats.model_folder import read_global_statistics
+from storage.io.locations import open_folder
+
+# The package alone, as a user runs it.
+_RECOGNISE = """
+import json, sys, soundfile, vosk
+vosk.SetLogLevel(-1)
+model, texts = vosk.Model(model_path=sys.argv[1]), []
+for path in sys.argv[3:]:
+    samples, rate = soundfile.read(path, dtype="int16")
+    recogniser, results = vosk.KaldiRecognizer(model, rate, *filter(None, sys.argv[2:3])), []
+    for start in range(0, len(samples), 4000):
+        if recogniser.AcceptWaveform(samples[start : start + 4000].tobytes()):
+            results.append(recogniser.Result())
+    texts.append(" ".join(json.loads(own)["text"] for own in [*results, recogniser.FinalResult()]).split())
+print(json.dumps(texts))
+"""
+
+
+def heard_by_vosk(model, paths, word_list=None):
+    arguments = [model, json.dumps(word_list, ensure_ascii=False) if word_list else "", *paths]
+    done = subprocess.run(
+        [sys.executable, "-c", _RECOGNISE, *map(str, arguments)], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def copy_of(source, target):
+    """One that can be changed."""
+    shutil.copytree(source, target, copy_function=shutil.copyfile)
+    for folder, _, _ in os.walk(target):
+        Path(folder).chmod(0o755)
+    return target
+
+
+def older_layout(corpora, target):
+    """With HCLG.fst, and no word_boundary.int."""
+    copy_of(corpora / "an4/vosk/ivector", target / "ivector")
+    for name in ("vosk/am/final.mdl", "vosk/conf/mfcc.conf", "graph/HCLG.fst", "graph/words.txt"):
+        shutil.copyfile(corpora / "an4" / name, target / Path(name).name)
+    return target
+
+
+def with_online_cmvn(model):
+    """Change one of the older layout to expect features whose mean is 0."""
+    own, folder = load_model(model / "final.mdl"), open_folder(model / "ivector")
+    sums, first = read_global_statistics(folder)[0], own.network.components["idct"]
+    first.bias[:] += first.linear @ (sums[:-1] / sums[-1])
+    save_model(own, model / "final.mdl")
+    shutil.copyfile(model / "ivector/global_cmvn.stats", model / "global_cmvn.stats")
+    return model
+
+
+def with_extensions(command):
+    """Kaldi's tools find the `ngram` and `olabel_lookahead` types only by this path."""
+    return f"export LD_LIBRARY_PATH={Path(shutil.which('fstprint')).parents[1]}/lib/fst; set -e; {command}"
+
+
+def with_ngram_grammar(kaldi, model):
+    """Change it to hold its words as released models do: in Gr.fst alone, by the numbers of HCLr.fst."""
+    kaldi(
+        with_extensions("""
+        fstprint Gr.fst | awk 'NR==FNR {name[$2]=$1; next} NF>3 {print $4 ? name[$4] : "#0", $3}' \
+          words.txt - |
+          sort -u | sed '1i <eps> 0' > numbers
+        fstprint Gr.fst | awk 'NF>3 {$3 = $4 = $4 ? $3 : 0} 1' | fstcompile |
+          fstsymbols --isymbols=numbers --osymbols=numbers | fstarcsort |
+          fstconvert --fst_type=ngram > new
+        mv new Gr.fst && rm words.txt numbers"""),
+        model / "graph",
+    )
+    return model
+
+
+def triphone_gmm(kaldi, corpus, folder):
+    """A tree and a final.mdl, with three states a phone."""
+    gmm = corpus / "lats/final.mdl"
+    kaldi(
+        f"""set -e
+        gunzip -c {corpus}/lats/lat.1.gz | lattice-best-path ark:- ark:/dev/null ark:{folder}/ali
+        acc-tree-stats {gmm} scp:train/feats.scp ark:{folder}/ali {folder}/stats
+        cd {folder}
+        copy-transition-model --binary=false {gmm} - | sed -n '/<Topology>/,/<.Topology>/p' > topo
+        sed -n '/<ForPhones>/{{n;p}}' topo | xargs -n1 | sort -n > sets
+        sed 's/^/shared split /' sets > roots
+        cluster-phones stats sets clusters && compile-questions topo clusters questions
+        build-tree --max-leaves=300 stats roots questions topo tree
+        gmm-init-model tree stats topo final.mdl
+        convert-ali {gmm} final.mdl tree ark:ali ark:- | gzip > ali.1.gz""",
+        cwd=corpus,
+    )
