@@ -34,11 +34,11 @@ class Inputs:
             _MISSING_WORDS, "".join(f"{word} {count}\n" for word, count in missing.most_common()).encode()
         )
         if missing:
-            share = f"{missing.total():,} of the {self.wording.total:,} in the text"
-            advice = f"{folder.url_of(_MISSING_WORDS)} lists them, and --lexicon adds them"
             tell(
                 Notice(
-                    f"the model lacks {len(missing):,} words, which are {share}: {self.wording.listed()}. {advice}"
+                    f"the model lacks {len(missing):,} words, which are {missing.total():,} of the"
+                    f" {self.wording.total:,} in the text: {self.wording.listed()}."
+                    f" {folder.url_of(_MISSING_WORDS)} lists them, and --lexicon adds them"
                 )
             )
 

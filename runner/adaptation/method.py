@@ -3,8 +3,9 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from components.graph.network import Network
-from components.graph.weights import dot
 
 _REHEARSAL = 0.3  # at a strength of a half
 _LEAST_REHEARSAL = 1e-3
@@ -20,7 +21,7 @@ def rehearsal_weight(strength: float) -> float:
 
 def weight_norm(network: Network) -> float:
     trained = (own.parameters for own in network.components.values() if own.update_rules())
-    return math.sqrt(sum(dot(own, own) for own in trained))
+    return math.hypot(*map(np.linalg.norm, trained))
 
 
 def training_settings(frames: int, norm: float, strength: float) -> dict[str, Any]:
