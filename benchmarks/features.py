@@ -3,13 +3,14 @@
     python -m benchmarks.features [--copies 12]
 
 It needs Kaldi on PATH, and DESCANT_CORPORA. The two run at once on one core, so that slow spells hit both.
-The audio is AN4's training set, listed several times. Descant's time includes its start-up and compression.
+The audio is AN4's training set, linked under several names. Descant's time includes start-up and compression.
 Kaldi writes plain floats to /dev/null, which is its fastest.
 """
 
 import argparse
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import soundfile
@@ -29,8 +30,10 @@ def lay_out(folder: Path, copies: int) -> float:
         soundfile.write(folder / f"{path.stem}.wav", samples, rate)
         keys.append(path.stem)
         seconds += len(samples) / rate
-    lines = (f"{copy}-{key} {folder / key}.wav\n" for copy in range(copies) for key in keys)
-    (folder / "wav.scp").write_text("".join(lines))
+    with (folder / "wav.scp").open("w") as listing:
+        for copy, key in product(range(copies), keys):
+            (path := folder / f"{copy}-{key}.wav").hardlink_to(folder / f"{key}.wav")
+            print(path.stem, path, file=listing)
     return copies * seconds / 3600
 
 

@@ -1,5 +1,7 @@
 """MFCCs and filterbanks, a block of frames at a time."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -8,6 +10,7 @@ from components.features.mel_options import MelOptions
 from storage.errors import require
 
 _BLOCK = 512  # frames; their samples stay in the cache
+_NOISE_SAMPLES = 1 << 19
 _FLOOR = np.finfo(np.float32).eps
 
 
@@ -66,6 +69,12 @@ class MelFeatures:
     def __reduce__(self) -> tuple:
         return MelFeatures, (self.options,)  # arrays that come through Ray cannot be written to
 
+    @cached_property
+    def _noise(self) -> np.ndarray:
+        """Stretches to choose from. Drawing each sample anew would cost more than all the rest."""
+        pool = np.random.default_rng(0).standard_normal(_NOISE_SAMPLES, np.float32) * self.options.dither
+        return sliding_window_view(pool, self.options.window)
+
     def _framed(self, samples: np.ndarray) -> tuple[np.ndarray, int]:
         """The samples from the start of the first frame on, and how many frames they make."""
         window, shift = self.options.window, self.options.shift
@@ -86,8 +95,7 @@ class MelFeatures:
             block, own, shift = slice(first, first + _BLOCK), samples[first * options.shift :], options.shift
             size = len(bands[block])
             if rng:  # frames overlap, and each has noise of its own
-                noise = rng.standard_normal((size, options.window), np.float32)
-                noise *= options.dither
+                noise = self._noise[rng.integers(len(self._noise), size=size)]
                 own, shift = np.add(noise, self._rows(own, shift, size), out=noise).ravel(), options.window
             if self._tables:
                 emphasis = np.float32(options.preemphasis_coefficient)

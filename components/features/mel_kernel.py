@@ -3,20 +3,23 @@
 A library's FFT takes one frame at a time, and alone costs more than all of this.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from components.backends.cpu.jit import f32, kernel
+from components.backends.cpu.jit import f32, intrinsic, kernel
+from components.backends.cpu.products.moves import SQUARE, transpose_square
+from components.backends.cpu.products.vector_code import Code, inline
 
-LANES = 32
+LANES = 16
+_ROW, _POINT = 4 * LANES, 8 * LANES  # bytes
 
 
 class Tables(NamedTuple):
     window: np.ndarray
     turns: np.ndarray  # cosines and sines of the first half of the circle
     places: np.ndarray  # where the transform leaves each frequency
-    triangles: np.ndarray  # (bins, frequencies)
+    triangles: np.ndarray  # (bins, frequencies), over 4
     spans: np.ndarray  # of the frequencies that each bin weighs
 
     @classmethod
@@ -27,58 +30,87 @@ class Tables(NamedTuple):
         places = np.array([int(f"{number:0{bits}b}"[::-1], 2) for number in range(half)])
         spans = np.array([np.flatnonzero(weights)[[0, -1]] + (0, 1) for weights in triangles.T])
         turns = np.array([np.cos(angles), -np.sin(angles)], np.float32)
-        return cls(window, turns, places, np.ascontiguousarray(triangles.T), spans)
+        return cls(window, turns, places, np.ascontiguousarray(triangles.T / 4), spans)
 
 
-@kernel
-def _butterfly(upper: np.ndarray, lower: np.ndarray, cosine: np.float32, sine: np.float32) -> None:
-    """Each has the lanes' real parts, and then their imaginary ones."""
-    for lane in range(LANES):
-        a, b, c, d = upper[lane], upper[LANES + lane], lower[lane], lower[LANES + lane]
-        upper[lane], upper[LANES + lane] = a + c, b + d
-        lower[lane], lower[LANES + lane] = (
-            (a - c) * cosine - (b - d) * sine,
-            (a - c) * sine + (b - d) * cosine,
+def _parts(code: Code, points: list) -> list:
+    """The addresses of each point's real parts, one for each lane, and of its imaginary ones."""
+    return [code.at(point, 4 * LANES, part) for point in points for part in range(2)]
+
+
+def _turned(code: Code, real: Any, imaginary: Any, turn: list) -> tuple[Any, Any]:
+    (cosine, sine), build = map(code.spread, turn), code.builder
+    return (
+        code.multiply_add(real, cosine, build.fneg(build.fmul(imaginary, sine))),
+        code.multiply_add(real, sine, build.fmul(imaginary, cosine)),
+    )
+
+
+@intrinsic
+def _butterfly(typing_context: Any, points: Any, turn: Any) -> Any:
+    def write(code: Code, points: list, turn: list) -> None:
+        places, build = _parts(code, points), code.builder
+        a, b, c, d = map(code.load, places)
+        values = build.fadd(a, c), build.fadd(b, d), *_turned(code, build.fsub(a, c), build.fsub(b, d), turn)
+        for place, value in zip(places, values, strict=True):
+            code.store(place, value)
+
+    return inline(LANES, [points, turn], write)
+
+
+@intrinsic
+def _power(typing_context: Any, target: Any, points: Any, turn: Any) -> Any:
+    """Four times that of a frequency, from its point and its mirror image's.
+
+    Even samples were transformed as real parts and odd ones as imaginary. This takes them apart.
+    """
+
+    def write(code: Code, target: list, points: list, turn: list) -> None:
+        (a, b, c, d), build = map(code.load, _parts(code, points)), code.builder
+        odd = _turned(code, build.fadd(b, d), build.fsub(c, a), turn)
+        real, imaginary = build.fadd(build.fadd(a, c), odd[0]), build.fadd(build.fsub(b, d), odd[1])
+        code.store(target[0], code.multiply_add(real, real, build.fmul(imaginary, imaginary)))
+
+    return inline(LANES, [target, points, turn], write)
+
+
+@intrinsic
+def _add_weighted(typing_context: Any, places: Any, weight: Any) -> Any:
+    def write(code: Code, places: list, weight: list) -> None:
+        code.store(
+            places[0], code.multiply_add(code.load(places[1]), code.spread(weight[0]), code.load(places[0]))
         )
 
+    return inline(LANES, [places, weight], write)
+
 
 @kernel
-def _transform(points: np.ndarray, turns: np.ndarray) -> None:
-    """In place, by decimation in frequency."""
-    reach = len(points) // 2
+def _transform(start: int, count: int, turns: np.ndarray) -> None:
+    """Of the points at an address, in place, by decimation in frequency."""
+    reach = count // 2
     while reach:
-        for first in range(0, len(points), 2 * reach):
-            for step in range(reach):
-                turn = step * (len(points) // reach)
-                _butterfly(points[first + step], points[first + step + reach], turns[0, turn], turns[1, turn])
+        for first in range(0, count, 2 * reach):
+            upper, turn, spacing = start + first * _POINT, 0, count // reach
+            for _ in range(reach):
+                _butterfly((upper, upper + reach * _POINT), (turns[0, turn], turns[1, turn]))
+                upper, turn = upper + _POINT, turn + spacing
         reach //= 2
 
 
-@kernel
-def _powers(points: np.ndarray, tables: Tables, powers: np.ndarray) -> None:
-    """Even samples were transformed as real parts and odd ones as imaginary. This takes them apart."""
-    for frequency in range(len(points)):
-        own, mirror = points[tables.places[frequency]], points[tables.places[-frequency]]
-        cosine, sine, out = tables.turns[0, frequency], tables.turns[1, frequency], powers[frequency]
-        for lane in range(LANES):
-            odd_real, odd_imaginary = own[LANES + lane] + mirror[LANES + lane], mirror[lane] - own[lane]
-            real = own[lane] + mirror[lane] + odd_real * cosine - odd_imaginary * sine
-            imaginary = own[LANES + lane] - mirror[LANES + lane] + odd_real * sine + odd_imaginary * cosine
-            out[lane] = f32(0.25) * (real * real + imaginary * imaginary)
+@intrinsic
+def _emphasise(typing_context: Any, places: Any, factors: Any) -> Any:
+    """Of a sample, the one before it and the mean; and of the pre-emphasis and the window."""
 
+    def write(code: Code, places: list, factors: list) -> None:
+        (own, earlier, mean), (emphasis, weight), build = (
+            map(code.load, places),
+            map(code.spread, factors),
+            code.builder,
+        )
+        emphasised = code.multiply_add(build.fsub(mean, earlier), emphasis, build.fsub(own, mean))
+        code.store(places[0], build.fmul(emphasised, weight))
 
-@kernel
-def _shape(
-    frame: np.ndarray, window: np.ndarray, centres: bool, emphasis: np.float32, out: np.ndarray
-) -> None:
-    mean = f32(0)
-    for sample in frame:
-        mean += sample
-    mean *= f32(centres / len(frame))
-    out[0] = (frame[0] - mean) * (f32(1) - emphasis) * window[0]
-    later, earlier, weights, rest = frame[1:], frame[:-1], window[1:], out[1:]
-    for at in range(len(later)):
-        rest[at] = ((later[at] - mean) - emphasis * (earlier[at] - mean)) * weights[at]
+    return inline(LANES, [places, factors], write)
 
 
 @kernel
@@ -86,28 +118,35 @@ def band_powers(
     samples: np.ndarray, shift: int, tables: Tables, centres: bool, emphasis: np.float32, bands: np.ndarray
 ) -> None:
     """Fill in `bands`, which is (frames, bins). A frame starts every `shift` samples."""
-    half, width = len(tables.places), len(tables.window)
-    shaped, by_sample = np.zeros((LANES, width), f32), np.empty((2 * half, LANES), f32)
-    points, powers, sums = (
-        by_sample.reshape(half, 2 * LANES),
-        np.empty((half, LANES), f32),
-        np.empty(LANES, f32),
-    )
+    window, turns, places, triangles, spans = tables
+    half, width, bins = len(places), len(window), len(spans)
+    # Rows of one value a lane: the samples, which become the points; the powers; the bands; the mean.
+    room = np.zeros((3 * half + SQUARE + bins + 2) * LANES, f32)
+    skipped = -np.int64(room.ctypes.data) % _ROW // 4  # so that no row spans two cache lines
+    rows = room[skipped : skipped + len(room) - LANES].reshape(-1, LANES)
+    points, stretch = np.int64(rows.ctypes.data), np.zeros(LANES * shift + width + SQUARE, f32)
+    powers, first_sum = points + half * _POINT, len(rows) - bins - 1
+    sums, mean = points + first_sum * _ROW, points + (len(rows) - 1) * _ROW
     for first in range(0, len(bands), LANES):
-        count = min(LANES, len(bands) - first)
-        for lane in range(count):
-            _shape(samples[(first + lane) * shift :][:width], tables.window, centres, emphasis, shaped[lane])
-        for sample in range(width):
-            for lane in range(LANES):
-                by_sample[sample, lane] = shaped[lane, sample]
-        by_sample[width:] = 0
-        _transform(points, tables.turns)
-        _powers(points, tables, powers)
-        for band in range(bands.shape[1]):
-            sums[:] = 0
-            for frequency in range(tables.spans[band, 0], tables.spans[band, 1]):
-                weight, own = tables.triangles[band, frequency], powers[frequency]
-                for lane in range(LANES):
-                    sums[lane] += weight * own[lane]
-            for lane in range(count):
-                bands[first + lane, band] = sums[lane]
+        own = samples[first * shift :][: len(stretch)]
+        for at in range(len(own)):  # the last lanes may lie past the end of the samples
+            stretch[at] = own[at]
+        for at in range(0, width, SQUARE):
+            for lane in range(0, LANES, SQUARE):
+                source = np.int64(stretch.ctypes.data) + 4 * (lane * shift + at)
+                transpose_square((points + at * _ROW + 4 * lane, _ROW), (source, 4 * shift))
+        rows[width : 2 * half] = rows[first_sum:] = 0
+        for at in range(width * centres):
+            _add_weighted((mean, points + at * _ROW), (f32(1 / width),))
+        for at in range(width - 1, -1, -1):
+            _emphasise((points + at * _ROW, points + max(at - 1, 0) * _ROW, mean), (emphasis, window[at]))
+        _transform(points, half, turns)
+        for at in range(half):
+            pair = points + places[at] * _POINT, points + places[-at] * _POINT
+            _power((powers + at * _ROW,), pair, (turns[0, at], turns[1, at]))
+        for band in range(bins):
+            for at in range(spans[band, 0], spans[band, 1]):
+                _add_weighted((sums + band * _ROW, powers + at * _ROW), (triangles[band, at],))
+        for lane in range(min(LANES, len(bands) - first)):
+            for band in range(bins):
+                bands[first + lane, band] = rows[first_sum + band, lane]

@@ -51,7 +51,7 @@ class MelOptions:
         rate = self.sample_frequency
         require(rate.is_integer() and 1000 <= rate <= 768_000, f"--sample-frequency cannot be {rate:g}")
         require(2 <= self.window <= _MAX_WINDOW, f"--frame-length must give 2 to {_MAX_WINDOW} samples")
-        require(self.shift > 0, "--frame-shift must give at least one sample")
+        require(0 < self.shift <= _MAX_WINDOW, f"--frame-shift must give 1 to {_MAX_WINDOW} samples")
         require(self.window_type in WINDOWS, f"--window-type must be one of {', '.join(WINDOWS)}")
         require(0 <= self.preemphasis_coefficient <= 1, "--preemphasis-coefficient must lie between 0 and 1")
         require(3 <= self.num_mel_bins <= _MAX_BINS, f"--num-mel-bins must be 3 to {_MAX_BINS}")

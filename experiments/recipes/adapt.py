@@ -19,7 +19,7 @@ from storage.io.folder import Folder
 from storage.io.locations import open_folder
 
 
-def _settings(request: Request, work: Folder, frames: int = 1, norm: float = 1) -> Settings:
+def _settings(request: Request, work: Folder, frames: int, size: method.WeightSize) -> Settings:
     made = {"train": "features", "lat-dir": "lattices", "chain-dir": "chain"}
     places = {
         "init": request.model,
@@ -27,7 +27,7 @@ def _settings(request: Request, work: Folder, frames: int = 1, norm: float = 1) 
         **{flag: work.url_of(own) for flag, own in made.items()},
     }
     return Settings.parse(
-        {**method.training_settings(frames, norm, request.strength), **places, **request.flags}
+        {**method.training_settings(frames, size, request.strength), **places, **request.flags}
     )
 
 
@@ -43,13 +43,13 @@ def _prepare(request: Request, inputs: Inputs, work: Folder, tell: Listener) -> 
     store = supervision.make_features(original, request.audio, clips, work / "features", address, tell)
     supervision.align(original, lexicon, clips, store, work / "lattices", address, tell)
     supervision.make_chain_folder(original, lexicon, work / "lattices", work / "chain", tell)
-    return _settings(request, work, int(store.rows.sum()), method.weight_norm(original.model.network))
+    return _settings(request, work, int(store.rows.sum()), method.WeightSize.of(original.model.network))
 
 
 def adapt(request: Request) -> Record:
     """Returns the run's record. The same request resumes it."""
     home, out = VoskFolder(request.model), open_folder(request.out)
-    _settings(request, out)  # a bad flag stops it now
+    _settings(request, out, 1, method.WeightSize())  # a bad flag stops it now
     delivery.check_room(request)
     with Display() as tell:
         inputs = read_inputs(request, home, tell)

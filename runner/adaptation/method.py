@@ -1,15 +1,16 @@
 """How a model is adapted, and what the dial between adapting and keeping does."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from components.graph.network import Network
 
-_REHEARSAL = 0.3  # at a strength of a half
+_REHEARSAL = 0.5  # at a strength of a half
 _LEAST_REHEARSAL = 1e-3
 _USUAL_FRAMES, _USUAL_EPOCHS = 100_000, 2.0  # six minutes, at three speeds
+_RATE = 0.11  # times the mean square of the weights
 _LONGEST_STEP = 0.002  # as a share of the norm of the weights
 _SHARES = (1.0, 0.75, 0.5, 0.25)
 
@@ -19,20 +20,27 @@ def rehearsal_weight(strength: float) -> float:
     return float(f"{max(_LEAST_REHEARSAL, _REHEARSAL * odds**2):.3g}")
 
 
-def weight_norm(network: Network) -> float:
-    trained = (own.parameters for own in network.components.values() if own.update_rules())
-    return math.hypot(*map(np.linalg.norm, trained))
+class WeightSize(NamedTuple):
+    norm: float = 1.0
+    mean_square: float = 1.0
+
+    @classmethod
+    def of(cls, network: Network) -> "WeightSize":
+        trained = [own.parameters for own in network.components.values() if own.update_rules()]
+        norm = math.hypot(*map(np.linalg.norm, trained))
+        return cls(norm, norm**2 / sum(own.size for own in trained))
 
 
-def training_settings(frames: int, norm: float, strength: float) -> dict[str, Any]:
+def training_settings(frames: int, size: WeightSize, strength: float) -> dict[str, Any]:
     """For `descant train`."""
     return {
         "objective": "chain",
         "rehearsal": rehearsal_weight(strength),
         "epochs": round(min(max(_USUAL_EPOCHS * (_USUAL_FRAMES / frames) ** 0.25, 1.0), 4.0), 1),
-        "initial-lr": 1e-4,
+        # Batch-norm makes a network blind to the size of its weights, so steps must follow that size.
+        "initial-lr": float(f"{_RATE * size.mean_square:.2g}"),
         # With batch-norm fixed, unfamiliar audio can give steps that make a model collapse.
-        "max-change": float(f"{_LONGEST_STEP * norm:.2g}"),
+        "max-change": float(f"{_LONGEST_STEP * size.norm:.2g}"),
         "minibatch-size": 16,
         "dropout-schedule": "none",
         "precision": "auto",

@@ -57,6 +57,8 @@ def checked_span(recording: Place, start: object, end: object, channel: int | No
 
 
 def _excerpt(whole: Audio, span: Span) -> Audio:
+    if span.start == 0 and span.end == math.inf:
+        return Audio(whole.samples, round(whole.rate * span.speed))
     is_inside = span.start < whole.seconds and not whole.seconds + _MOST_OVERSHOOT < span.end < math.inf
     require(
         is_inside,

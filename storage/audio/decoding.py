@@ -2,7 +2,6 @@
 
 import io
 import re
-from pathlib import PurePath
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ FULL_SCALE = 32768  # Kaldi's features expect the range of 16-bit integers
 # knows none of the other three.
 _FFMPEG_FORMATS = {".mp3": "mp3", ".m4a": "mp4", ".mp4": "mp4", ".aac": "aac", ".webm": "webm"}
 SUFFIXES = frozenset((".wav", ".flac", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".sph", *_FFMPEG_FORMATS))
+_LOUDEST = 1e9
 _BLOCK, _HEAD = 1 << 20, 256
 _UNKNOWN_SIZE = 0x7F000000  # a program that writes WAV to a pipe puts this or more in the header
 _LEAST_SHARE = 0.9  # of what the header says; some recorders lose their last buffer
@@ -38,7 +38,12 @@ def _mono(block: np.ndarray, channel: int | None) -> np.ndarray:
     """`block` is (samples, channels)."""
     channels = block.shape[1]
     require(channel is None or channel < channels, f"it has {channels} channels, so none is number {channel}")
-    return block.mean(axis=1) if channel is None and channels > 1 else block[:, channel or 0].copy()
+    if block.dtype != np.int16:
+        require(np.abs(block).max(initial=0) < _LOUDEST, "its samples are not finite")
+        block = block * FULL_SCALE
+    if channel is None and channels > 1:
+        return block.mean(axis=1, dtype=np.float32)
+    return block[:, channel or 0].astype(np.float32)
 
 
 def _add(blocks: list[np.ndarray], block: np.ndarray, count: int) -> int:
@@ -62,7 +67,8 @@ def _with_libsndfile(stream: BinaryIO, channel: int | None) -> tuple[list[np.nda
                 is_whole = int(stated) >= _UNKNOWN_SIZE or int(found) >= _LEAST_SHARE * int(stated)
                 require(is_whole, f"it is cut short: it has {found} of its {stated} bytes of audio")
             count, size = 0, max(1, min(file.frames, _BLOCK))
-            while count < file.frames and len(block := file.read(size, "float32", always_2d=True)):
+            kind = "int16" if file.subtype == "PCM_16" else "float32"  # NumPy converts faster
+            while count < file.frames and len(block := file.read(size, kind, always_2d=True)):
                 count = _add(blocks, _mono(block, channel), count)
             return blocks, file.samplerate
     except soundfile.LibsndfileError as error:
@@ -104,7 +110,7 @@ def read_audio(place: Place, channel: int | None = None, folder: str | None = No
     """With no `channel`, the mean of them all. A command runs in `folder`."""
     with open_named_input(place.path, folder, "an audio file") as source, blame(place):
         stream = _seekable(source, place)
-        container = _FFMPEG_FORMATS.get(PurePath(place.path).suffix.lower())
+        container = _FFMPEG_FORMATS.get(place.path[place.path.rfind(".") :].lower())
         blocks, rate = (
             _with_ffmpeg(stream, container, channel) if container else _with_libsndfile(stream, channel)
         )
@@ -112,9 +118,4 @@ def read_audio(place: Place, channel: int | None = None, folder: str | None = No
         require(
             MIN_RATE <= rate <= MAX_RATE, f"its rate is {rate} Hz; the limits are {MIN_RATE} and {MAX_RATE}"
         )
-        samples = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
-        require(
-            np.abs(samples[[samples.argmin(), samples.argmax()]]).max() < 1e9, "its samples are not finite"
-        )
-    samples *= FULL_SCALE
-    return Audio(samples, rate)
+    return Audio(blocks[0] if len(blocks) == 1 else np.concatenate(blocks), rate)

@@ -110,10 +110,11 @@ def open_input(path: str | Path, expected: str = "a file", unpack: bool = True) 
             stream = open_object(str(path))
         elif "\0" in str(path):
             raise InputError(f"cannot read {str(path)[:80]!r}: it is not a file name")
-        elif Path(path).is_dir():
-            raise InputError(f"{path} is a folder; expected {expected}")
         else:
-            stream = Path(path).open("rb")  # noqa: SIM115
+            try:
+                stream = open(path, "rb")  # noqa: SIM115, PTH123 (pathlib is slow for a file an utterance)
+            except IsADirectoryError:
+                raise InputError(f"{path} is a folder; expected {expected}") from None
     return cast(BinaryIO, _Gunzip(stream)) if unpack and str(path).endswith(".gz") else stream
 
 
