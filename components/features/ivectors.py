@@ -102,7 +102,7 @@ class OnlineIvectors:
         moments = csr_array(((weights[:, None] * points[frames]).ravel(), cells), (count, size * dim))
         return occupancy @ self._quadratic, moments @ self._linear, np.bincount(rows, weights, count)
 
-    def compute(self, features: np.ndarray, heard: Heard, weights: np.ndarray | None = None) -> np.ndarray:
+    def compute(self, features: np.ndarray, heard: Heard) -> np.ndarray:
         """A row for frames 0, period, 2 x period and so on. `heard` is brought up to date."""
         extractor, options, dim = self.extractor, self.options, self.extractor.dim
         normalised = extractor.cmvn.apply(features, heard.cmvn)
@@ -114,8 +114,6 @@ class OnlineIvectors:
                 max(0, first - options.period + 1), min(last, first + span - options.period) + 1
             )
             gaussians, posteriors = self._posteriors(self._projected(normalised, frames))
-            if weights is not None:
-                posteriors *= weights[frames, None]
             periods = (frames - first + options.period - 1) // options.period
             sums = self._sums(periods, self._projected(observed, frames), gaussians, posteriors)
             for own, earlier in zip(sums, (heard.quadratic.ravel(), heard.linear, heard.count), strict=True):

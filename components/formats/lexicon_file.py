@@ -18,6 +18,8 @@ NOT_WORDS = ("<eps>", "#0", "<s>", "</s>")
 
 _SUFFIXES = ("_B", "_E", "_I", "_S")
 _SOUNDS_LIKE = "="
+_STRESS = re.compile("(?<=[A-Z])[012]$")  # CMUdict's marks
+_VOTE = 1000  # of a word with one pronunciation of that length. Those with several say much less.
 _ADVICE = (
     "Use the names that `descant model lexicon` prints, or add lines for a few of the model's own words"
     f" that have this phone, or write `WORD {_SOUNDS_LIKE} WORDS IT SOUNDS LIKE`"
@@ -71,7 +73,7 @@ def _learnt_names(entries: Sequence[Entry], lexicon: Lexicon, speller: Speller) 
         choices = [own for own in lexicon.words.get(speller.find(word) or "", ()) if len(own) == len(names)]
         for phones in choices:
             for name, phone in zip(names, phones, strict=True):
-                votes[name][lexicon.edges.sound(phone)] += MAX_WORD_PHONES // len(choices) ** 3
+                votes[name][lexicon.edges.sound(phone)] += _VOTE // len(choices) ** 3
     leaders = {name: own.most_common(1)[0] for name, own in votes.items()}
     return {name: sound for name, (sound, count) in leaders.items() if 2 * count > votes[name].total()}
 
@@ -80,16 +82,13 @@ def with_entries(lexicon: Lexicon, entries: Sequence[Entry], names: Mapping[int,
     """A word that the model has gains a pronunciation. `names` are those of `sound_names`."""
     speller, words, edges, new = Speller(lexicon.words), dict(lexicon.words), lexicon.edges, dict[str, str]()
     known = {name: sound for sound, name in names.items()}
-    known |= (
-        {}
-        if any(name != f"p{n}" for n, name in enumerate(known, 1))
-        else _learnt_names(entries, lexicon, speller) | known
-    )
+    if all(re.fullmatch("p[0-9]+", name) for name in known):
+        known = _learnt_names(entries, lexicon, speller) | known
 
     def sounds_of(name: str, is_word: bool) -> list[int]:
         if is_word and (word := speller.find(name)):
             return [edges.sound(phone) for phone in lexicon.words[word][0]]
-        if not is_word and (sound := known.get(name) or known.get(name.rstrip("012"))):  # less a stress mark
+        if not is_word and (sound := known.get(name) or known.get(_STRESS.sub("", name))):
             return [sound]
         raise InputError(
             f"the model has no word {name}" if is_word else f"the model has no phone named {name}. {_ADVICE}"

@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from functools import cached_property
 
-from components.features.front_end import FrontEnd
 from storage.errors import InputError, blame, require
 from storage.io.folder import Folder
 from storage.io.locations import open_folder
@@ -91,8 +90,3 @@ class VoskFolder(Layout):
                 (own for own in read_config(self.features_conf) if own[0] in _RATE_FIELDS), _RATE_FIELDS
             )
         return 0 if given.get("upsamples") else int(given.get("rate", 16000))
-
-    def front_end(self) -> FrontEnd:
-        require(not self.has("pitch.conf"), f"{self.url('pitch.conf')}: pitch features are not supported")
-        extractor = self.folder / "ivector" if self.folder.exists("ivector/final.ie") else None
-        return FrontEnd.read(self.features_conf, extractor, is_live=True)

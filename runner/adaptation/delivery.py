@@ -17,6 +17,8 @@ from storage.io.folder import Folder
 from storage.io.locations import open_folder
 from storage.io.streams import file_stamp
 
+_TRIED_AT_ONCE = 2
+
 
 def check_room(request: Request) -> None:
     out, target = open_run_folder(request.out), request.target
@@ -53,6 +55,22 @@ def _candidates(request: Request, inputs: Inputs, scratch: Folder, tell: Listene
     }
 
 
+def _scores(
+    request: Request, inputs: Inputs, candidates: dict[float, ModelFiles], before: Score, tell: Listener
+) -> list[Score]:
+    """A few at a time, until they are clearly past the best. Decoding can cost as much as training did."""
+    named, scores = [(f"the mixture {share:g}", files) for share, files in candidates.items()], list[Score]()
+    for first in range(0, len(named), _TRIED_AT_ONCE):
+        some = dict(named[first : first + _TRIED_AT_ONCE])
+        scores += choice.score(
+            some, inputs.held_out, request.address, "trying mixtures with the original", tell
+        )
+        best = choice.best_of(scores, before, request.changes_graph)
+        if best is not None and scores[-1].cost > scores[best].cost + scores[best].noise:
+            break
+    return scores
+
+
 def _figures(score: Score, suffix: str) -> Record:
     general = {"keep_wer": score.general.wer} if score.general.words else {}
     figures = {"wer": score.own.wer, "cer": score.own.cer, **general}
@@ -68,9 +86,8 @@ def deliver(
     if earlier.get("stamp") == stamp and all(map(target.exists, earlier["files"])):
         return
     candidates = _candidates(request, inputs, work / "candidates", tell)
-    named = {f"the mixture {share:g}": files for share, files in candidates.items()}
-    scores = choice.score(named, inputs.held_out, request.address, "trying mixtures with the original", tell)
-    tried = (f"{score.own.wer:.1f}% at {share:g}" for share, score in zip(candidates, scores, strict=True))
+    scores = _scores(request, inputs, candidates, before, tell)
+    tried = (f"{score.own.wer:.1f}% at {share:g}" for share, score in zip(candidates, scores, strict=False))
     tell(Notice(f"held-out WER by the adapted model's share: {', '.join(tried)}"))
     if (best := choice.best_of(scores, before, may_tie=request.changes_graph)) is None:
         raise RunError(

@@ -14,7 +14,7 @@ from storage.audio.spelling import Speller
 from storage.errors import require
 from storage.io.text import text_lines
 
-MAX_TEXT_WORDS = 50_000_000
+MAX_TEXT_WORDS = 20_000_000
 
 _SPEEDS = (1.0, 0.9, 1.1)
 _HELD_OUT_SHARE, _WANTED_HELD_OUT, _MOST_HELD_OUT, _FEWEST_UTTERANCES = 0.1, 10, 200, 4
@@ -69,35 +69,22 @@ class Wording:
     def spelt(self, clips: Sequence[Clip]) -> list[Clip]:
         return [clip._replace(text=" ".join(self._spell(clip.text or ""))) for clip in clips]
 
+    def _alignable(self, text: str) -> str | None:
+        """The model's word for the unknown stands in for a few that it lacks."""
+        words = text.split()
+        lacking = sum(word not in self._speller for word in words)
+        if lacking > (_MOST_UNKNOWN_SHARE * len(words) if self._unknown else 0):
+            return None
+        return " ".join(word if word in self._speller else str(self._unknown) for word in words)
+
     def trainable(self, source: str, clips: Sequence[Clip], tell: Listener) -> list[Clip]:
-        """Of clips that are `spelt`. The model's word for the unknown stands in for a few that it lacks."""
-        kept, empty = [], [clip for clip in clips if not clip.text]
-        for clip in (clip for clip in clips if clip.text):
-            words = str(clip.text).split()
-            lacking = sum(word not in self._speller for word in words)
-            if lacking <= (_MOST_UNKNOWN_SHARE * len(words) if self._unknown else 0):
-                kept.append(
-                    clip._replace(
-                        text=" ".join(w if w in self._speller else str(self._unknown) for w in words)
-                    )
-                )
-        if empty:
-            tell(
-                Notice(
-                    f"left out {len(empty)} utterances whose transcripts are empty, such as {empty[0].key}"
-                )
-            )
-        require(
-            kept,
-            f"every transcript of {source} has words that the model lacks: {self.listed()}."
-            " Add them with --lexicon",
-        )
+        """Of clips that are `spelt`."""
+        kept = [clip._replace(text=text) for clip in clips if (text := self._alignable(clip.text or ""))]
+        if empty := [clip.key for clip in clips if not clip.text]:
+            tell(Notice(f"left out {len(empty)} utterances whose transcripts are empty, such as {empty[0]}"))
+        require(kept, f"{source} has words that the model lacks: {self.listed()}. Add them with --lexicon")
         if lost := len(clips) - len(empty) - len(kept):
-            tell(
-                Notice(
-                    f"left out {lost} of {len(clips)} utterances of {source} for words that the model lacks"
-                )
-            )
+            tell(Notice(f"left out {lost} of {len(clips)} utterances of {source}, for unknown words"))
         return kept
 
     def sentences(self, path: str) -> list[list[str]]:

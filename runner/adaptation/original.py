@@ -29,7 +29,9 @@ class Original:
 
     @classmethod
     def read(cls, home: VoskFolder, tell: Listener) -> "Original":
-        feeding, front_end = ModelFolder(home.url("final.mdl")), home.front_end()
+        require(not home.has("pitch.conf"), f"{home.url('pitch.conf')}: pitch features are not supported")
+        feeding = ModelFolder(home.url("final.mdl"))
+        front_end = FrontEnd.read(home.features_conf, feeding.extractor, is_live=True)
         if not (model := load_model(feeding.path)).transitions:
             raise InputError(f"{feeding.path} has no transition model, so it is a raw network")
         require(

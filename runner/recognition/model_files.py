@@ -4,13 +4,17 @@ import shutil
 from collections.abc import Mapping
 
 from storage.io.folder import Folder, walk
-from storage.io.streams import open_input
+from storage.io.streams import file_stamp, open_input, stamped_size
 
 ModelFiles = Mapping[str, str | bytes]  # by name in the model's folder: where the file is, or its bytes
 
 
 def files_in(folder: Folder) -> dict[str, str | bytes]:
     return {name: folder.url_of(name) for name in walk(folder)}
+
+
+def size_of(source: str | bytes) -> int:
+    return len(source) if isinstance(source, bytes) else stamped_size(file_stamp(source)) or 0
 
 
 def write_model(files: ModelFiles, folder: Folder) -> None:

@@ -131,9 +131,8 @@ def package(
     require(
         not (target.is_obstructed() or target.names()), f"{out} already exists; name a new or empty folder"
     )
-    (
-        graph_folder := Layout(open_folder(graph), {"word_boundary.int": "phones/word_boundary.int"})
-    ).check_has_graph()
+    graph_folder = Layout(open_folder(graph), {"word_boundary.int": "phones/word_boundary.int"})
+    graph_folder.check_has_graph()
     if not (model := load_model(folder.path)).transitions:
         raise InputError(f"{folder.path} has no transition model; Vosk needs a final.mdl")
     _check_cmvn(folder, model.network, has_no_cmvn)

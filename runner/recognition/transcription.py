@@ -1,13 +1,14 @@
 """Running Vosk models over clips, in processes or on Ray."""
 
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from components.backends.memory import host_memory
 from runner.cluster.cores import local_cores
 from runner.cluster.tasks import Processes, RayTasks, map_tasks
-from runner.recognition.model_files import ModelFiles
+from runner.recognition.model_files import ModelFiles, size_of
 from runner.recognition.vosk_worker import Model, Recognised, recognise_spans
 from storage.audio.clips import Clip
 from storage.errors import InputError
@@ -15,7 +16,8 @@ from storage.io.streams import file_stamp
 
 _SECONDS_A_TASK = 60
 _MOST_SECONDS_A_TASK = 1800  # of one recording, which each of its tasks has to decode
-_DEFAULT_PROCESSES = 8  # each holds a model
+_MOST_PROCESSES = 8
+_MEMORY_A_BYTE = 3  # of a model's files, while Vosk decodes
 
 
 def _groups(clips: Sequence[Clip]) -> Iterator[Sequence[Clip]]:
@@ -28,6 +30,12 @@ def _groups(clips: Sequence[Clip]) -> Iterator[Sequence[Clip]]:
             first, seconds = stop, 0.0
 
 
+def _usual_processes(models: Iterable[ModelFiles]) -> int:
+    """Each holds a model, and together they may take half the memory."""
+    largest = max(sum(map(size_of, files.values())) for files in models)
+    return max(1, min(local_cores(), _MOST_PROCESSES, host_memory() // 2 // (_MEMORY_A_BYTE * largest + 1)))
+
+
 def _never_finished(task: object) -> list[Recognised | InputError] | None:
     return None
 
@@ -38,7 +46,7 @@ def recognise(
     """Each clip in turn, by each model in turn. With no clips, the models are only loaded."""
     named = [Model(name, files, uuid.uuid4().hex) for name, files in models.items()]
     groups = list(_groups(clips)) or [[]]
-    processes = min(workers or min(local_cores(), _DEFAULT_PROCESSES), len(named) * len(groups))
+    processes = min(workers or _usual_processes(models.values()), len(named) * len(groups))
     runner = RayTasks(address, workers) if address else Processes(processes, isolated=True)
     tasks = ((model, [clip.span for clip in group]) for model in named for group in groups)
     with map_tasks(runner, partial(recognise_spans, str(Path.cwd())), tasks, _never_finished) as done:

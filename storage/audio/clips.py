@@ -1,12 +1,12 @@
 """An utterance as a stretch of a recording."""
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from storage.audio.decoding import Audio, read_audio
 from storage.errors import InputError, require
+from storage.io.streams import stamped_size
 from storage.kaldi.specifiers import Place
 
 _MOST_OVERSHOOT = 0.5  # seconds by which a segment may end after its recording, as in Kaldi
@@ -23,11 +23,11 @@ class Span(NamedTuple):
     speed: float = 1.0  # at which it is played
 
     def likely_seconds(self, stamp: str | None) -> float:
-        """A guess from the file's stamp, which begins with its size."""
+        """A guess from the file's stamp, for sharing out work without opening it."""
         if self.end < math.inf:
             return self.end - self.start
-        size = re.search(r"[0-9]+", stamp or "") if self.recording.offset is None else None
-        return int(size[0]) / _USUAL_BYTES_A_SECOND if size else _USUAL_SECONDS
+        size = stamped_size(stamp) if self.recording.offset is None else None
+        return size / _USUAL_BYTES_A_SECOND if size else _USUAL_SECONDS
 
 
 class Clip(NamedTuple):

@@ -147,6 +147,11 @@ def file_stamp(path: str) -> str | None:
     return f"{status.st_size} {status.st_mtime_ns}" if is_plain else None
 
 
+def stamped_size(stamp: str | None) -> int | None:
+    """The size of the file that has this stamp."""
+    return int(size[0]) if (size := re.search("[0-9]+", stamp or "")) else None
+
+
 def is_partial(name: str) -> bool:
     """Whether `publish` would leave a file of this name, if its process were killed."""
     return re.fullmatch(r"\..+\.[0-9a-f]{12}\.partial", name) is not None

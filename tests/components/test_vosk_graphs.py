@@ -334,6 +334,7 @@ def test_a_users_lexicon_in_each_form(tmp_path, an4, names, text, has_names):
     [
         (NEW_WORD, "no phone named N. Use the names"),
         ("NEAT", "has no phones"),
+        ("NEAT p91", "no phone named p91"),
         ("NEAT = KNEE", "no word KNEE"),
         ("<s> p1", "cannot be a word"),
     ],

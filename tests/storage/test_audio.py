@@ -16,8 +16,10 @@ from storage.audio.corpus import check_transcribed, read_corpus
 from storage.audio.decoding import FULL_SCALE, read_audio
 from storage.audio.spelling import Speller, plain_words
 from storage.errors import InputError
+from storage.io.locations import open_folder
 from storage.kaldi.specifiers import Place
 from tests.audio import voice, write_folder
+from tests.s3 import s3  # noqa: F401
 
 
 def tone(rate, seconds=1.0):
@@ -160,6 +162,24 @@ def test_manifests_and_plain_folders_give_the_same_clip(tmp_path, name):
         (tmp_path / name).write_bytes(MANIFESTS[name].encode())
     (clip,) = read_corpus([str(tmp_path / name)])
     assert (clip.key, clip.text, audio_of([clip])[0].seconds) == ("my_clips/a_b", TEXT, 1)
+
+
+def test_a_corpus_on_s3(tmp_path, s3):  # noqa: F811
+    data, bucket = write_folder(tmp_path, {"a": voice()}), open_folder(f"{s3}/corpus")
+    for name, content in (
+        ("plain/a.wav", (data / "a.wav").read_bytes()),
+        ("plain/a.txt", b"go"),
+        ("data/wav.scp", b"a plain/a.wav"),
+    ):
+        bucket.write(name, content)
+    here, plain, listed = audio_of(
+        clips := read_corpus([str(data), bucket.url_of("plain"), bucket.url_of("data")])
+    )
+    assert (
+        np.array_equal(here.samples, plain.samples)
+        and np.array_equal(here.samples, listed.samples)
+        and clips[1].text == "go"
+    )
 
 
 def test_a_manifest_may_cut_a_recording_and_name_speakers(tmp_path):
