@@ -1,6 +1,7 @@
 """The `descant` command. Commands import what they need when they run, to keep start-up short."""
 
 import importlib
+import io
 import logging
 import os
 import sys
@@ -68,6 +69,8 @@ def build_app(wanted: str | None = None) -> typer.Typer:
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):  # keys and words are UTF-8, whatever the locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     logging.basicConfig(format="descant: %(message)s")
     try:
         with stop_on_sigterm():

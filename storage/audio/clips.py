@@ -43,10 +43,10 @@ class Clip(NamedTuple):
         return self.origin + (f" line {self.line}" if self.line else "") + f": key {self.key}"
 
 
-def checked_span(recording: Place, start: object, end: object, channel: int | None = None) -> Span:
-    """From times as a file gives them. An `end` of -1 or None is that of the recording."""
+def checked_span(recording: Place, start: str | float, end: str | float, channel: int | None = None) -> Span:
+    """From times as a file gives them. An `end` of -1 is that of the recording."""
     try:
-        first, last = float(str(start)), math.inf if end is None else float(str(end))
+        first, last = float(start), float(end)
     except ValueError:
         raise InputError(
             f"expected times in seconds, found {str(start)[:40]!r} and {str(end)[:40]!r}"

@@ -30,8 +30,8 @@ _COLUMNS = {
     "text": ("text", "sentence", "transcript", "transcription", "words"),
     "speaker": ("speaker", "speaker_id", "spk_id", "client_id"),
     "id": ("id", "key", "utt_id"),
-    "start": ("start", "offset"),
-    "end": ("end",),
+    "start": ("start", "offset", "start_time", "begin"),
+    "end": ("end", "end_time", "stop"),
     "duration": ("duration",),
 }
 _Row = dict[str, Any]
@@ -72,16 +72,22 @@ def _table_rows(path: str) -> Iterator[tuple[int, _Row]]:
         raise InputError(f"{path} line {rows.line_num}: {error}") from None
 
 
+def _plain(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))
+
+
 def _known(row: _Row) -> dict[str, str]:
-    given = {name.strip().lower(): value for name, value in row.items() if value is not None}
+    given = {_plain(name): value for name, value in row.items() if value is not None}
     found = {}
     for field, names in _COLUMNS.items():
-        if name := next(filter(given.__contains__, names), None):
+        if name := next(filter(given.__contains__, map(_plain, names)), None):
             require(not isinstance(given[name], list | dict), f"expected text or a number as {name}")
-            found[field] = str(given[name]).strip()
+            found[field] = (
+                str(given[name]).strip().encode(errors="replace").decode()
+            )  # JSON allows half a pair
     require(
         found.get("path"),
-        f"expected a file in a column named {', '.join(_COLUMNS['path'])}; found {', '.join(given)[:200]}",
+        f"expected a file in a column named {', '.join(_COLUMNS['path'])}; found {', '.join(row)[:200]}",
     )
     return found
 
@@ -91,7 +97,7 @@ def _span(row: dict[str, str], base: str) -> Span:
     recording = Place(absolute(row["path"], base))
     if not (row.get("start") or row.get("end")):
         return Span(recording)
-    span = checked_span(recording, row.get("start") or 0, row.get("end") or None)
+    span = checked_span(recording, row.get("start") or 0, row.get("end") or -1)
     if row.get("duration") and not row.get("end"):
         return span._replace(end=span.start + checked_span(recording, 0, row["duration"]).end)
     return span
@@ -111,6 +117,8 @@ def read_manifest(path: str) -> Iterator[Clip]:
     for line, row in rows:
         with blame(f"{path} line {line}"):
             span = _span(row, base)
-        name = row["path"].removesuffix(PurePath(row["path"]).suffix) + f"-{span.start:g}" * bool(span.start)
+        name = row["path"].removesuffix(PurePath(row["path"]).suffix) + f"-{span.start:.10g}" * bool(
+            span.start
+        )
         speaker = as_key(row.get("speaker", "")) or None
         yield Clip(as_key(row.get("id") or name), path, line, span, row.get("text"), speaker)

@@ -103,7 +103,7 @@ def test_new_words_and_sentences_in_a_model_laid_out_as_released_ones_are(
     )
     assert said.count("zéro") >= 0.7 * spoken.count("zero") > 0
     assert set(" ".join(heard(out / "vosk", unseen, ["ZÉRO ONE", "TWO"])).split()) == {"zéro", "one", "two"}
-    assert "THIRTEEN p" in descant("model", "lexicon", out / "vosk").stdout
+    assert "\nZÉRO p" in descant("model", "lexicon", out / "vosk", env={"PYTHONIOENCODING": "ascii"}).stdout
 
 
 def test_an_older_model_with_one_graph_and_online_cmvn_into_s3(descant, corpora, digits, tmp_path, s3):  # noqa: F811

@@ -185,7 +185,7 @@ def test_a_corpus_on_s3(tmp_path, s3):  # noqa: F811
 def test_a_manifest_may_cut_a_recording_and_name_speakers(tmp_path):
     write_folder(tmp_path / "clips", {"r": voice(2)})
     (tmp_path / "a.csv").write_text(
-        "audio,offset,duration,end,speaker\nr.wav,0,0.5,,Ann Lee\nr.wav,1,,1.25,\nr.wav,3,1,,\n"
+        "audio,Start Time,duration,end,speakerId\nr.wav,0,0.5,,Ann Lee\nr.wav,1,,1.25,\nr.wav,3,1,,\n"
     )
     first, second, beyond = audio_of(clips := read_corpus([str(tmp_path / "a.csv")]))
     assert [(clip.key, clip.speaker) for clip in clips[:2]] == [("r", "Ann_Lee"), ("r-1", None)]
