@@ -6,7 +6,8 @@ The model is AN4's, and its own speech is AN4's dev set. It needs DESCANT_CORPOR
 
 digits     FSDD's spoken digits, at 8 kHz
 keep       the same, with --keep
-speakers   two of FSDD's speakers, scored on the other two
+speaker    one of FSDD's speakers alone, a minute of audio
+strangers  two of them, scored on the other two
 room       a sixth of AN4's training set in a simulated noisy room, at 16 kHz, scored on dev in such rooms
 """
 
@@ -60,7 +61,9 @@ def material(case: str, runs: Path) -> tuple[Path, Path]:
     if case in ("digits", "keep"):
         return folders[0], folders[1]
     own, test = (read_corpus([str(folder)]) for folder in folders)
-    if case == "speakers":
+    if case == "speaker":
+        own, test = ([clip for clip in clips if clip.speaker == own[-1].speaker] for clips in (own, test))
+    if case == "strangers":
         known = sorted({clip.speaker for clip in own})[:2]
         own, test = [c for c in own if c.speaker in known], [c for c in own + test if c.speaker not in known]
     chosen = {"own": own[::6] if case == "room" else own, "test": test}
@@ -79,7 +82,7 @@ def wer(model: Path, audio: Path) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("case", choices=["digits", "keep", "speakers", "room"])
+    parser.add_argument("case", choices=["digits", "keep", "speaker", "strangers", "room"])
     parser.add_argument("runs", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
     own, _, flags = " ".join(sys.argv[1:]).partition(" -- ")

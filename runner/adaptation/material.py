@@ -17,6 +17,7 @@ from storage.io.text import text_lines
 MAX_TEXT_WORDS = 20_000_000
 
 _SPEEDS = (1.0, 0.9, 1.1)
+_GAIN = 8.0  # at most, up or down
 _HELD_OUT_SHARE, _WANTED_HELD_OUT, _MOST_HELD_OUT, _FEWEST_UTTERANCES = 0.1, 10, 200, 4
 _UNKNOWN_WORDS = ("[unk]", "<unk>")
 _MOST_UNKNOWN_SHARE = 0.1  # of an utterance's words
@@ -108,16 +109,19 @@ class Wording:
         return ", ".join(shown) + ", ..." * (len(self.missing) > _WORDS_TO_SHOW)
 
 
+def _played(clip: Clip, speed: float) -> Clip:
+    """At another speed it gets another volume too, which follows from its name."""
+    key = f"sp{speed}-{clip.key}"
+    gain = 1.0 if speed == 1 else _GAIN ** (holdout.rank(key)[0] / 127.5 - 1)
+    return clip._replace(key=key, span=clip.span._replace(speed=speed, gain=gain))
+
+
 def training_clips(own: Sequence[Clip], kept: Sequence[Clip]) -> list[Clip]:
     """The user's at three speeds, and up to as much general speech.
 
     None has a speaker, since a new recogniser starts each utterance with no i-vector and no running mean.
     """
-    clips = [
-        clip._replace(key=f"sp{speed}-{clip.key}", span=clip.span._replace(speed=speed))
-        for clip in own
-        for speed in _SPEEDS
-    ]
+    clips = [_played(clip, speed) for clip in own for speed in _SPEEDS]
     room = sum(len(str(clip.text).split()) for clip in clips)
     for clip in kept:
         if (room := room - len(str(clip.text).split())) < 0:

@@ -21,6 +21,7 @@ class Span(NamedTuple):
     end: float = math.inf
     channel: int | None = None
     speed: float = 1.0  # at which it is played
+    gain: float = 1.0
 
     def likely_seconds(self, stamp: str | None) -> float:
         """A guess from the file's stamp, for sharing out work without opening it."""
@@ -57,15 +58,15 @@ def checked_span(recording: Place, start: str | float, end: str | float, channel
 
 
 def _excerpt(whole: Audio, span: Span) -> Audio:
-    if span.start == 0 and span.end == math.inf:
-        return Audio(whole.samples, round(whole.rate * span.speed))
-    is_inside = span.start < whole.seconds and not whole.seconds + _MOST_OVERSHOOT < span.end < math.inf
-    require(
-        is_inside,
-        f"it runs from {span.start:g} to {span.end:g} s, and {span.recording} has {whole.seconds:g} s",
-    )
-    first, stop = (int(min(time, whole.seconds) * whole.rate + 0.5) for time in (span.start, span.end))
-    return Audio(whole.samples[first:stop], round(whole.rate * span.speed))
+    samples, length = whole.samples, whole.seconds
+    if span.start or span.end < math.inf:
+        is_inside = span.start < length and not length + _MOST_OVERSHOOT < span.end < math.inf
+        require(
+            is_inside, f"it runs from {span.start:g} to {span.end:g} s, and {span.recording} has {length:g} s"
+        )
+        first, stop = (int(min(time, length) * whole.rate + 0.5) for time in (span.start, span.end))
+        samples = samples[first:stop]
+    return Audio(samples if span.gain == 1 else samples * span.gain, round(whole.rate * span.speed))
 
 
 def read_spans(spans: Sequence[Span], folder: str | None) -> Iterator[tuple[int, Audio | InputError]]:
