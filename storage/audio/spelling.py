@@ -5,8 +5,9 @@ import unicodedata
 from collections.abc import Iterable
 
 _LOOKALIKES = str.maketrans({"\u2019": "'", "\u2018": "'", "\u02bc": "'", "\u2010": "-", "\u2011": "-"})
-# Thai, Lao, Burmese, Khmer, kana and Chinese characters, which are written without spaces.
-_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+# Thai, Lao, Burmese, Khmer, kana and Chinese characters, which are written without spaces. And Korean, whose
+# models hold stems and endings apart.
+_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]")
 _LONGEST_WORD = 16
 
 
@@ -68,7 +69,8 @@ class Speller:
 
     def spell(self, text: str) -> list[str]:
         """The model's words. One that it lacks is left as it was typed, but for its punctuation."""
-        return [word for token in text.translate(_LOOKALIKES).split() for word in self._spell(token, ".-'")]
+        tokens = unicodedata.normalize("NFC", text.translate(_LOOKALIKES)).split()
+        return [word for token in tokens for word in self._spell(token, ".-'")]
 
     def __contains__(self, word: str) -> bool:
         return word in self._words

@@ -249,6 +249,7 @@ WORDS = [
         ("[UNK] STRASSE İstanbul \ufeffwell\u00a0known", "[unk] straße istanbul WELL KNOWN"),
         ("US us Us", "US us us"),
         ("中国人。", "中国 人"),
+        (unicodedata.normalize("NFD", "한국은"), "한국 은"),
         ("Zebra, 50%?", "Zebra 50%"),
     ],
 )
