@@ -75,7 +75,7 @@ class VoskFolder(Layout):
     @property
     def tree(self) -> str | None:
         """Vosk needs none, so it has no fixed place."""
-        name = next(filter(self.folder.exists, (self.path("tree"), "tree", "graph/tree")), None)
+        name = next(filter(self.folder.size, (self.path("tree"), "tree", "graph/tree")), None)
         return name and self.folder.url_of(name)
 
     @property

@@ -62,7 +62,7 @@ def _model_files(folder: ModelFolder) -> Files:
             f"Vosk applies online CMVN as {OnlineOptions()}, and not as {online.options}",
         )
         files[newer_path(GLOBAL_STATISTICS)] = folder.beside.url_of(GLOBAL_STATISTICS)
-    if folder.beside and folder.beside.exists("tree"):
+    if folder.beside and folder.beside.size("tree"):
         files[newer_path("tree")] = folder.beside.url_of("tree")
     return files
 

@@ -67,7 +67,7 @@ def decoding_files(initial: InitialModel, features: Features, stride: int) -> Fi
 
 
 def _read(folder: Folder, *names: str) -> Files:
-    return {name: folder.read(name) for name in names if folder.exists(name)}
+    return {name: folder.read(name) for name in names if folder.size(name) is not None}
 
 
 def _agrees(folder: Folder, name: str, data: bytes) -> bool:

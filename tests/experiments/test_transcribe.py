@@ -127,6 +127,12 @@ def test_a_model_that_vosk_would_spoil_is_not_packaged(
     assert not (tmp_path / "out").exists()
 
 
+def test_a_folder_named_tree_beside_the_model_is_not_its_tree(descant_inline, corpora, tmp_path):
+    flags = "--graph", "graph", "--features", "mfcc.conf", "--no-cmvn"
+    descant_inline("model", "vosk", "kaldi.mdl", tmp_path / "out", *flags, cwd=corpora / "mboshi")
+    assert sorted(path.name for path in (tmp_path / "out/am").iterdir()) == ["final.mdl"]
+
+
 def test_it_asks_when_nothing_tells_whether_the_model_needs_cmvn(descant_inline, corpora, tmp_path):
     shutil.copyfile(corpora / "fsdd/nnet/final.mdl", tmp_path / "final.mdl")
     flags = "--graph", corpora / "fsdd/graph", "--features", corpora / "an4/extractor/mfcc.conf"
