@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from components.features.mel_kernel import Tables, band_powers
+from components.features.mel_kernel import Tables, band_powers, take_logs
 from components.features.mel_options import MelOptions
 from storage.errors import require
 
@@ -127,7 +127,7 @@ class MelFeatures:
     def _finished(self, bands: np.ndarray, energies: np.ndarray) -> np.ndarray:
         options = self.options
         if options.use_log_fbank:
-            np.log(np.maximum(bands, _FLOOR, out=bands), out=bands)
+            take_logs(bands.reshape(-1), _FLOOR)
         features = bands if self._cepstra is None else bands @ self._cepstra
         if options.use_energy:
             column = np.log(np.maximum(energies, max(_FLOOR, np.float32(options.energy_floor))))

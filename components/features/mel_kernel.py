@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from components.backends.cpu.jit import f32, intrinsic, kernel
+from components.backends.cpu.jit import f32, intrinsic, kernel, log
 from components.backends.cpu.products.moves import SQUARE, transpose_square
 from components.backends.cpu.products.vector_code import Code, inline
 
@@ -117,7 +117,7 @@ def _emphasise(typing_context: Any, places: Any, factors: Any) -> Any:
 def band_powers(
     samples: np.ndarray, shift: int, tables: Tables, centres: bool, emphasis: np.float32, bands: np.ndarray
 ) -> None:
-    """Fill in `bands`, which is (frames, bins). A frame starts every `shift` samples."""
+    """Fill in `bands`, which is (frames, bins) and contiguous. A frame starts every `shift` samples."""
     window, turns, places, triangles, spans = tables
     half, width, bins = len(places), len(window), len(spans)
     # Rows of one value a lane: the samples, which become the points; the powers; the bands; the mean.
@@ -135,9 +135,14 @@ def band_powers(
             for lane in range(0, LANES, SQUARE):
                 source = np.int64(stretch.ctypes.data) + 4 * (lane * shift + at)
                 transpose_square((points + at * _ROW + 4 * lane, _ROW), (source, 4 * shift))
-        rows[width : 2 * half] = rows[first_sum:] = 0
-        for at in range(width * centres):
-            _add_weighted((mean, points + at * _ROW), (f32(1 / width),))
+        for stale in (rows[width : 2 * half].ravel(), rows[first_sum:].ravel()):
+            for at in range(len(stale)):  # Numba fills a slice one value at a time
+                stale[at] = 0
+        for lane in range(LANES * centres):
+            frame, total = stretch[lane * shift :], f32(0)
+            for at in range(width):
+                total += frame[at]
+            rows[-1, lane] = total / f32(width)
         for at in range(width - 1, -1, -1):
             _emphasise((points + at * _ROW, points + max(at - 1, 0) * _ROW, mean), (emphasis, window[at]))
         _transform(points, half, turns)
@@ -145,8 +150,21 @@ def band_powers(
             pair = points + places[at] * _POINT, points + places[-at] * _POINT
             _power((powers + at * _ROW,), pair, (turns[0, at], turns[1, at]))
         for band in range(bins):
-            for at in range(spans[band, 0], spans[band, 1]):
-                _add_weighted((sums + band * _ROW, powers + at * _ROW), (triangles[band, at],))
+            weights, low = triangles[band, spans[band, 0] : spans[band, 1]], powers + spans[band, 0] * _ROW
+            for at in range(len(weights)):
+                _add_weighted((sums + band * _ROW, low + at * _ROW), (weights[at],))
+        whole = bins // SQUARE * SQUARE if first + LANES <= len(bands) else 0
+        for band in range(0, whole, SQUARE):
+            for lane in range(0, LANES, SQUARE):
+                target = np.int64(bands.ctypes.data) + 4 * ((first + lane) * bins + band)
+                transpose_square((target, 4 * bins), (sums + band * _ROW + 4 * lane, _ROW))
         for lane in range(min(LANES, len(bands) - first)):
-            for band in range(bins):
+            for band in range(whole, bins):
                 bands[first + lane, band] = rows[first_sum + band, lane]
+
+
+@kernel
+def take_logs(values: np.ndarray, floor: np.float32) -> None:
+    """In place. Without AVX-512, NumPy's logarithm costs half as much as `band_powers`."""
+    for at in range(len(values)):
+        values[at] = log(floor if values[at] < floor else values[at])

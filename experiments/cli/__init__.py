@@ -1,5 +1,7 @@
 """The `descant` command. Commands import what they need when they run, to keep start-up short."""
 
+import atexit
+import gc
 import importlib
 import io
 import logging
@@ -71,6 +73,7 @@ def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, io.TextIOWrapper):  # keys and words are UTF-8, whatever the locale
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    atexit.register(gc.freeze)  # a last search for garbage takes 0.3 s once Numba is loaded
     logging.basicConfig(format="descant: %(message)s")
     try:
         with stop_on_sigterm():

@@ -8,6 +8,7 @@ import pytest
 from components.features.extractor_folder import read_extractor
 from components.features.front_end import FrontEnd
 from components.features.ivectors import OnlineIvectors
+from components.features.mel_kernel import take_logs
 from storage.audio.clips import read_spans
 from storage.audio.corpus import read_corpus
 from storage.errors import InputError
@@ -115,3 +116,12 @@ def test_an_extractor_that_does_not_suit_is_named(corpora, tmp_path):
         FrontEnd.read(str(tmp_path / "mfcc.conf"), open_folder(corpora / "an4/extractor"))
     with pytest.raises(InputError, match=r"it has no final\.ie, final\.dubm"):
         read_extractor(open_folder(tmp_path))
+
+
+def test_logarithms_are_as_exact_as_float32_allows():
+    values = np.float32(2) ** np.random.default_rng(0).uniform(-23, 127, 10_000).astype(np.float32)
+    values = np.append(values, np.float32([0, 1, 1.0001, np.inf, np.nan]))
+    floor = np.float32(1e-7)
+    expected = np.log(np.maximum(values, floor).astype(np.float64))
+    take_logs(values, floor)
+    np.testing.assert_allclose(values, expected, rtol=3e-7)

@@ -42,6 +42,17 @@ def exp(x: np.float32) -> np.float32:
     return series * _float_from_bits(np.int32((np.int32(n) + 127) << 23))
 
 
+@_kernel_in_order
+def log(x: np.float32) -> np.float32:
+    """Of a positive number that is not denormal, to 3e-7 of the result, in a form that vectorises."""
+    bits = np.float32(x).view(np.int32)
+    n = np.int32(bits - 0x3F3504F3) >> 23  # it leaves a factor between the roots of a half and of 2
+    factor = _float_from_bits(np.int32(bits - (n << 23)))
+    r = (factor - f32(1)) / (factor + f32(1))
+    series = f32(2) + r * r * (f32(2 / 3) + r * r * (f32(2 / 5) + r * r * f32(2 / 7)))
+    return f32(np.int32(n)) * f32(0.6931471805599453) + r * series if x < np.inf else x
+
+
 @kernel
 def to_bf16(x: np.float32) -> np.float32:
     """To nearest, with ties to even. It stays a float32."""
