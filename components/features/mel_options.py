@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, fields
 
+from storage.audio.decoding import MAX_RATE, MIN_RATE
 from storage.errors import blame, require
 from storage.kaldi.options import Fields, boolean, read_config, values_of
 
@@ -49,7 +50,7 @@ class MelOptions:
             is_sane = not isinstance(value, float) or abs(value) < 1e9
             require(is_sane, f"--{field.name.replace('_', '-')} cannot be {value}")
         rate = self.sample_frequency
-        require(rate.is_integer() and 1000 <= rate <= 768_000, f"--sample-frequency cannot be {rate:g}")
+        require(rate.is_integer() and MIN_RATE <= rate <= MAX_RATE, f"--sample-frequency cannot be {rate:g}")
         require(2 <= self.window <= _MAX_WINDOW, f"--frame-length must give 2 to {_MAX_WINDOW} samples")
         require(0 < self.shift <= _MAX_WINDOW, f"--frame-shift must give 1 to {_MAX_WINDOW} samples")
         require(self.window_type in WINDOWS, f"--window-type must be one of {', '.join(WINDOWS)}")

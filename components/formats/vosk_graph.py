@@ -20,7 +20,7 @@ from components.hmm.transition_model import TransitionModel
 from components.hmm.tree import load_tree
 from components.hmm.word_edges import WordEdges
 from storage.errors import InputError, blame, require
-from storage.kaldi.tables import read_lines
+from storage.kaldi.tables import read_numbered
 
 _OWN_GRAMMAR = "rescore/G.fst"  # Vosk takes its scores away before it rescores, so it is that of HCLG.fst
 _MAX_WORDS = MAX_GRAPH_SIZE >> 4
@@ -30,12 +30,7 @@ _COMMON, _RARE = 0.5, 0.999  # ranks, as `with_words` takes them
 
 
 def read_symbols(path: str) -> dict[int, str]:
-    symbols = {}
-    for line, name, number in read_lines(path):
-        is_number = number.isascii() and number.isdecimal() and len(number) < 10
-        require(is_number, f"{path} line {line}: expected a name and its number")
-        symbols[int(number)] = name
-    return symbols
+    return {number: name for name, number in read_numbered(path, "name")}
 
 
 def _words(file: GraphFile, path: str, listing: str) -> dict[int, str]:

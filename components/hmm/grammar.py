@@ -33,9 +33,11 @@ def estimate(tokens: np.ndarray, least_gain: float = -math.inf) -> Transducer:
     finals, parts, chances = np.full(states, np.inf), [], np.ones(len(tokens))
     for length, history in enumerate(histories):
         has = np.flatnonzero(history >= 0)
-        _, firsts, which, counts = np.unique((history * span + tokens)[has], True, True, True)
+        _, firsts, which, counts = np.unique(
+            (history * span + tokens)[has], return_index=True, return_inverse=True, return_counts=True
+        )
         at, lower, words = has[firsts], chances[has[firsts]], tokens[has[firsts]]
-        sources, leaders, owners = np.unique(history[at], True, True)
+        sources, leaders, owners = np.unique(history[at], return_index=True, return_inverse=True)
         kinds, totals = np.bincount(owners)[owners] * bool(length), np.bincount(owners, counts)[owners]
         own, spare = (counts + kinds * lower) / (totals + kinds), (kinds / (totals + kinds))[leaders]
         is_kept = (counts * np.log(own / lower) - totals * (own - lower) > least_gain) | (not length)

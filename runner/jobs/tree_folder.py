@@ -3,22 +3,17 @@
 from components.formats.files import load_transition_model
 from components.hmm.expansion import Hmms
 from components.hmm.tree import load_tree
-from storage.errors import InputError, blame, require
+from storage.errors import InputError, blame
 from storage.io.folder import Folder
-from storage.kaldi.tables import read_lines
+from storage.kaldi.tables import read_numbered
 
 _PHONES = "phones.txt"
 
 
 def _phones(folder: Folder) -> dict[str, int]:
     """Without the disambiguation symbols, whose number depends on the lexicon."""
-    phones = {}
-    for line, name, number in read_lines(path := folder.url_of(_PHONES)):
-        is_number = number.isascii() and number.isdecimal() and len(number) < 10
-        require(is_number, f"{path} line {line}: expected a phone and its number")
-        if not (name.startswith("#") and name[1:].isdecimal()):
-            phones[name] = int(number)
-    return phones
+    listed = read_numbered(folder.url_of(_PHONES), "phone")
+    return {name: number for name, number in listed if not (name.startswith("#") and name[1:].isdecimal())}
 
 
 class TreeFolder:

@@ -39,12 +39,12 @@ def _conf(options: Mapping[str, object]) -> bytes:
 def _check_cmvn(folder: ModelFolder, network: Network, has_none: bool) -> None:
     if cmvn := folder.cmvn:
         suits = cmvn.mode in ("none", ONLINE)
-    elif has_none or (mean := remembered_mean(network)) is None:
-        require(
-            has_none,
-            f"the folder of {folder.path} has no cmvn_opts; if the model needs no CMVN, pass --no-cmvn",
-        )
+    elif has_none:
         suits = True
+    elif (mean := remembered_mean(network)) is None:
+        raise InputError(
+            f"the folder of {folder.path} has no cmvn_opts; if the model needs no CMVN, pass --no-cmvn"
+        )
     else:
         suits = np.abs(mean).max() > _CENTRED
     require(

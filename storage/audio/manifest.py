@@ -82,9 +82,8 @@ def _known(row: _Row) -> dict[str, str]:
     for field, names in _COLUMNS.items():
         if name := next(filter(given.__contains__, map(_plain, names)), None):
             require(not isinstance(given[name], list | dict), f"expected text or a number as {name}")
-            found[field] = (
-                str(given[name]).strip().encode(errors="replace").decode()
-            )  # JSON allows half a pair
+            # JSON allows half a surrogate pair.
+            found[field] = str(given[name]).strip().encode(errors="replace").decode()
     require(
         found.get("path"),
         f"expected a file in a column named {', '.join(_COLUMNS['path'])}; found {', '.join(row)[:200]}",
@@ -117,8 +116,7 @@ def read_manifest(path: str) -> Iterator[Clip]:
     for line, row in rows:
         with blame(f"{path} line {line}"):
             span = _span(row, base)
-        name = row["path"].removesuffix(PurePath(row["path"]).suffix) + f"-{span.start:.10g}" * bool(
-            span.start
-        )
+        stem = row["path"].removesuffix(PurePath(row["path"]).suffix)
+        name = f"{stem}-{span.start:.10g}" if span.start else stem
         speaker = as_key(row.get("speaker", "")) or None
         yield Clip(as_key(row.get("id") or name), path, line, span, row.get("text"), speaker)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from storage.codec.compressed import CompressedMatrix
-from storage.errors import InputError, blame
+from storage.errors import InputError, blame, require
 from storage.io.streams import check_not_input, is_command, name_os_errors, open_named_input, open_output
 from storage.kaldi.specifiers import Place, block_of, parse_place, parse_rspecifier, parse_wspecifier
 from storage.kaldi.wire import BINARY_MARKER, MAX_TOKEN_BYTES, Reader, Writer, parse_numbers
@@ -53,6 +53,14 @@ def read_lines(name: str) -> Iterator[tuple[int, str, str]]:
             except UnicodeDecodeError:
                 raise InputError(f"line {number}: expected UTF-8 text, found {line[:60]!r}") from None
             yield number, key, rest
+
+
+def read_numbered(path: str, noun: str) -> Iterator[tuple[str, int]]:
+    """The lines of a symbol table, such as phones.txt."""
+    for line, name, number in read_lines(path):
+        is_number = number.isascii() and number.isdecimal() and len(number) < 10
+        require(is_number, f"{path} line {line}: expected a {noun} and its number")
+        yield name, int(number)
 
 
 def next_key(reader: Reader) -> str | None:
