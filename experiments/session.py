@@ -52,6 +52,19 @@ def run_experiment(
     return run
 
 
+def revisit_experiment(settings: Settings, conclude: Callable[[Record, Listener], None]) -> Record:
+    """For a finished run, whose inputs need no second look."""
+    run = read_run(folder := open_folder(settings.out))
+    assert run
+    with Display() as display:
+        conclude(run, display)
+        _write_report(folder, display)
+        if settings.tracking:
+            with Tracker(folder, display.say) as tracker:
+                tracker.start()
+    return run
+
+
 def _write_report(folder: Folder, tell: Listener) -> None:
     from experiments.pages.report import write_report
 

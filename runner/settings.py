@@ -29,10 +29,9 @@ class Settings(
     @model_validator(mode="before")
     @classmethod
     def _fill_implied(cls, values: dict[str, Any]) -> dict[str, Any]:
-        if values.get("tree-dir") and not (values.get("lat-dir") or values.get("train-targets")):
-            raise ValueError("--tree-dir needs --lat-dir")
         implied = {"objective": "chain"} if values.get("tree-dir") else {}
-        return implied | ({"train-targets": values["lat-dir"]} if values.get("lat-dir") else {}) | values
+        targets = values.get("lat-dir") or values.get("tree-dir")
+        return implied | ({"train-targets": targets} if targets else {}) | values
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

@@ -9,20 +9,21 @@ from typing import NamedTuple
 
 from components.hmm.graph_walks import MAX_WORD_PHONES
 from components.hmm.lexicon import Lexicon
-from components.hmm.word_edges import NONWORD, WordEdges
+from components.hmm.word_edges import NONWORD, SUFFIXES, WordEdges
 from storage.audio.spelling import Speller, folded
 from storage.errors import InputError, blame, require
 from storage.io.text import text_lines
 
 NOT_WORDS = ("<eps>", "#0", "<s>", "</s>")
+SOUNDS_LIKE = "="
 
-_SUFFIXES = ("_B", "_E", "_I", "_S")
-_SOUNDS_LIKE = "="
+_PROBABILITY = re.compile(r"1|[01]?\.[0-9]+(e-[0-9]+)?|[1-9](\.[0-9]+)?e-[0-9]+")
+_SILENCE_FIGURES = re.compile(r"([0-9]+\.[0-9]+ ){3}")  # as lexiconp_silprob.txt has them
 _STRESS = re.compile("(?<=[A-Z])[012]$")  # CMUdict's marks
 _VOTE = 1000  # of a word with one pronunciation of that length. Those with several say much less.
 _ADVICE = (
     "Use the names that `descant model lexicon` prints, or add lines for a few of the model's own words"
-    f" that have this phone, or write `WORD {_SOUNDS_LIKE} WORDS IT SOUNDS LIKE`"
+    f" that have this phone, or write `WORD {SOUNDS_LIKE} WORDS IT SOUNDS LIKE`"
 )
 
 
@@ -30,6 +31,7 @@ class Entry(NamedTuple):
     place: str
     word: str
     phones: list[str]
+    probability: float
 
 
 def read_entries(path: str) -> list[Entry]:
@@ -39,20 +41,20 @@ def read_entries(path: str) -> list[Entry]:
         words = unicodedata.normalize("NFC", line).partition(" # ")[0].split()
         if words and not words[0].startswith(";;;") and words[0] != "#":
             word, phones = re.sub(r"(?<=.)\([0-9]+\)$", "", words[0]), words[1:]
-            phones = (
-                phones[1:] if phones and re.fullmatch(r"1|[01]?\.[0-9]+(e-[0-9]+)?", phones[0]) else phones
-            )
+            probability = float(phones.pop(0)) if phones and _PROBABILITY.fullmatch(phones[0]) else 1.0
+            phones = phones[3:] if _SILENCE_FIGURES.match(" ".join(phones)) else phones
             with blame(place := f"{path} line {number}"):
-                require(phones and phones != [_SOUNDS_LIKE], f"{word} has no phones")
+                require(phones and phones != [SOUNDS_LIKE], f"{word} has no phones")
                 require(word not in NOT_WORDS, f"{word} cannot be a word")
-            entries.append(Entry(place, word, phones))
+                require(0 < probability <= 1, f"{word} cannot have the probability {probability:g}")
+            entries.append(Entry(place, word, phones, probability))
     require(entries, f"{path} holds no words")
     return entries
 
 
 def sound_names(edges: WordEdges, phones: Mapping[int, str]) -> dict[int, str]:
     """From phones.txt, or p1, p2 and so on if that does not fit the model, as a released one may not."""
-    placed = {phone: _SUFFIXES[kind] for phone, kind in enumerate(edges.kinds.tolist()) if kind != NONWORD}
+    placed = {phone: SUFFIXES[kind] for phone, kind in enumerate(edges.kinds.tolist()) if kind != NONWORD}
     fits = all(phones.get(phone, "").endswith(suffix) for phone, suffix in placed.items())
     fits &= phones.get(len(edges.kinds), "#").startswith("#")
     sounds = sorted({edges.sound(phone) for phone in placed})
@@ -69,7 +71,7 @@ def lexicon_lines(lexicon: Lexicon, names: Mapping[int, str]) -> Iterator[str]:
 def _learnt_names(entries: Sequence[Entry], lexicon: Lexicon, speller: Speller) -> dict[str, int]:
     """Where a line is for one of the model's words, its names line up with that word's sounds."""
     votes: dict[str, Counter[int]] = defaultdict(Counter)
-    for _, word, names in (entry for entry in entries if entry.phones[0] != _SOUNDS_LIKE):
+    for _, word, names, _ in (entry for entry in entries if entry.phones[0] != SOUNDS_LIKE):
         choices = [own for own in lexicon.words.get(speller.find(word) or "", ()) if len(own) == len(names)]
         for phones in choices:
             for name, phone in zip(names, phones, strict=True):
@@ -94,9 +96,9 @@ def with_entries(lexicon: Lexicon, entries: Sequence[Entry], names: Mapping[int,
             f"the model has no word {name}" if is_word else f"the model has no phone named {name}. {_ADVICE}"
         )
 
-    for place, typed, given in entries:
+    for place, typed, given, _ in entries:
         with blame(place):
-            is_like = given[0] == _SOUNDS_LIKE
+            is_like = given[0] == SOUNDS_LIKE
             sounds = [sound for name in given[is_like:] for sound in sounds_of(name, is_like)]
             require(len(sounds) <= MAX_WORD_PHONES, f"a word may have up to {MAX_WORD_PHONES} phones")
             word = speller.find(typed) or new.setdefault(folded(typed), typed)

@@ -196,7 +196,7 @@ class VoskGraph:
             language = grammar.mixed(language, grammar.estimate(tokens), weight)
         listed = [NOT_WORDS[0], *numbers, *NOT_WORDS[1:]]
         return {
-            "Gr.fst": const_bytes(language),
+            "Gr.fst": list(const_bytes(language)),
             "HCLr.fst": lookahead_bytes(with_hmms(phones, hmms), len(listed)),
             "words.txt": ["".join(f"{word} {number}\n" for number, word in enumerate(listed)).encode()],
             "disambig_tid.int": [f"{len(hmms.model.log_probs)}\n".encode()],

@@ -1,5 +1,7 @@
 """Aligning a transcript with a network's outputs, and keeping the near-best ways as a lattice."""
 
+from typing import NamedTuple
+
 import numba
 import numpy as np
 
@@ -40,11 +42,12 @@ def _near_best(
     targets: np.ndarray,
     pdfs: np.ndarray,
     scores: np.ndarray,
+    ahead: np.ndarray,
+    lows: np.ndarray,
     is_final: np.ndarray,
     beam: float,
 ) -> np.ndarray:
     """Rows of frame and arc, from the last frame back. `slack` is what a state's paths may yet lose."""
-    ahead, lows = _forward(first_arcs, targets, pdfs, scores)
     width, kept = ahead.shape[1], [(-1, -1)]
     endings = np.where(is_final[lows[-1] : lows[-1] + width], ahead[-1], -np.inf)
     slack = endings - max(endings.max(), -1e30) + beam
@@ -66,26 +69,50 @@ def _near_best(
     return np.array(kept)[1:]
 
 
-def align(phones: Fst, hmms: Hmms, scores: np.ndarray, beam: float) -> str | None:
-    """A compact lattice in Kaldi's text form, with no words or weights. None if no path has this length.
+class Alignment(NamedTuple):
+    lattice: str  # a compact one in Kaldi's text form, with no words or weights
+    ids: np.ndarray  # of the best path
+    misfit: float  # how far that path scores below the best pdfs, a frame
 
-    `scores` are (frames, pdfs). Transitions are not weighed, since a chain model gives them all the same.
-    """
-    graph, _, _, entering_ids = hmms.expand(phones)
-    first_arcs, is_final = graph.first_arcs(), np.isfinite(graph.finals)
-    times, arcs = _near_best(
-        first_arcs, graph.targets, graph.labels - 1, np.array(scores, np.float32), is_final, beam
-    )[::-1].T
-    if not len(arcs):
-        return None
-    sources, targets, states = graph.sources[arcs], graph.targets[arcs], len(graph.finals)
-    ids = np.where(sources == targets, hmms.model.loop_of_id[entering_ids[targets]], entering_ids[targets])
+
+def _lattice(times: np.ndarray, sources: np.ndarray, targets: np.ndarray, ids: np.ndarray) -> str:
+    states = max(sources.max(), targets.max()) + 1
     _, numbers = np.unique([times * states + sources, (times + 1) * states + targets], return_inverse=True)
     rows = zip(*numbers.reshape(2, -1).tolist(), ids.tolist(), strict=True)
-    endings = np.unique(numbers.reshape(2, -1)[1, times == len(scores) - 1]).tolist()
+    endings = np.unique(numbers.reshape(2, -1)[1, times == times[-1]]).tolist()
     return "".join(
         [
             *(f"{source} {target} 0 0,0,{own}\n" for source, target, own in rows),
             *(f"{own}\n" for own in endings),
         ]
     )
+
+
+def _one_path(rows: np.ndarray, graph: Fst) -> list[int]:
+    """Of those that tie."""
+    arcs, state = list[int](), graph.start
+    for time, arc in rows.tolist():
+        if time == len(arcs) and graph.sources[arc] == state:
+            arcs.append(arc)
+            state = graph.targets[arc]
+    return arcs
+
+
+def align(phones: Fst, hmms: Hmms, scores: np.ndarray, beam: float) -> Alignment | None:
+    """None if no path has this length.
+
+    `scores` are (frames, pdfs). Transitions are not weighed, since a chain model gives them all the same.
+    """
+    expansion = hmms.expand(phones)
+    graph, ids = expansion.graph, expansion.ids(hmms.model)
+    given = graph.first_arcs(), graph.targets, graph.labels - 1, np.array(scores, np.float32)
+    walked = *given, *_forward(*given), np.isfinite(graph.finals)
+    if not (best := _one_path(_near_best(*walked, 0.0)[::-1], graph)):
+        return None
+    misfit = np.mean(scores.max(axis=1) - scores[np.arange(len(best)), graph.labels[best] - 1])
+    if beam:
+        times, arcs = _near_best(*walked, beam)[::-1].T
+        lattice = _lattice(times, graph.sources[arcs], graph.targets[arcs], ids[arcs])
+    else:
+        lattice = f"0 1 0 0,0,{'_'.join(map(str, ids[best].tolist()))}\n1\n"
+    return Alignment(lattice, ids[best], float(misfit))

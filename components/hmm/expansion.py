@@ -38,6 +38,11 @@ class Expansion(NamedTuple):
     loop_labels: np.ndarray  # of each state; 0 if it has no self-loop
     entering_ids: np.ndarray  # of each state: the transition id that leads there
 
+    def ids(self, model: TransitionModel) -> np.ndarray:
+        """The transition id of each arc."""
+        entering = self.entering_ids[self.graph.targets]
+        return np.where(self.graph.sources == self.graph.targets, model.loop_of_id[entering], entering)
+
 
 class Hmms:
     def __init__(self, tree: Tree, model: TransitionModel) -> None:

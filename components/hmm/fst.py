@@ -69,7 +69,10 @@ def load_fst(path: str | Path) -> Fst:
 
 
 def read_fst(reader: Reader) -> Fst:
-    fst = _read_binary(reader) if reader.binary else _read_text(reader)
+    return _checked(_read_binary(reader) if reader.binary else _read_text(reader))
+
+
+def _checked(fst: Fst) -> Fst:
     states = len(fst.finals)
     require(0 <= fst.start < states, "the FST is empty")
     require(((fst.targets >= 0) & (fst.targets < states)).all(), "an arc of the FST leads to no state")
@@ -123,7 +126,13 @@ def _check_arc_count(count: int) -> None:
     require(count <= MAX_ARCS, f"the FST has more than {MAX_ARCS} arcs")
 
 
-def _read_vector(reader: Reader, start: int, states: int) -> Fst:
+def read_input_side(reader: Reader) -> Fst:
+    """A transducer without its outputs, as an ark holds it."""
+    _, start, states, *_ = read_header(reader, "standard", ("vector",))
+    return _checked(_read_vector(reader, start, states, is_acceptor=False))
+
+
+def _read_vector(reader: Reader, start: int, states: int, is_acceptor: bool = True) -> Fst:
     finals, counts, pieces = [], [], []
     for _ in range(states):
         final, count = _STATE.unpack(reader.bytes(_STATE.size))
@@ -132,7 +141,9 @@ def _read_vector(reader: Reader, start: int, states: int) -> Fst:
         counts.append(count)
     arcs = np.frombuffer(b"".join(pieces), _VECTOR_ARC)
     _check_arc_count(len(arcs))
-    require((arcs["label"] == arcs["output"]).all(), "expected an acceptor, found a transducer")
+    require(
+        not is_acceptor or (arcs["label"] == arcs["output"]).all(), "expected an acceptor, found a transducer"
+    )
     sources = np.repeat(np.arange(states, dtype=np.int32), np.array(counts, np.int64))
     return Fst(start, np.array(finals, np.float32), sources, arcs["target"], arcs["label"], arcs["cost"])
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from components.hmm.transducer import Arcs, Transducer
 
+MAX_TEXT_WORDS = 20_000_000
+
 _ORDER = 3
 _MOST_NEW_SHARE = 0.1  # of the probability that has no history
 

@@ -4,6 +4,7 @@ The second adds, for each state, the ranges of words that can come next.
 """
 
 import struct
+from collections.abc import Iterator
 
 import numba
 import numpy as np
@@ -18,26 +19,28 @@ from components.hmm.transducer_files import ADD_ON_MAGIC, ARC, CONST_STATE
 _kernel = cached(numba.njit(nogil=True))
 _EXPANDED, _SORTED_BY_INPUT, _SORTED_BY_OUTPUT = 1, 1 << 28, 1 << 30
 _LOW = (1 << 32) - 1
+_PIECE = 1 << 20
 
 
 def _properties(graph: Transducer) -> int:
     return _EXPANDED | _SORTED_BY_OUTPUT | _SORTED_BY_INPUT * np.array_equal(graph.inputs, graph.outputs)
 
 
-def const_bytes(graph: Transducer) -> list[bytes]:
-    """Its arcs must be in the order of their outputs."""
-    states, arcs = np.empty(len(graph.finals), CONST_STATE), np.empty(len(graph.targets), ARC)
-    states["final"], states["first"], states["arcs"] = (
-        graph.finals,
-        graph.first_arcs[:-1],
-        np.diff(graph.first_arcs),
-    )
-    for name, labels in ("silent_in", graph.inputs), ("silent_out", graph.outputs):
-        states[name] = np.diff(np.searchsorted(np.flatnonzero(labels == 0), graph.first_arcs))
-    for name in ARC.names or ():
-        arcs[name] = getattr(graph, name)
-    head = header_bytes("const", 2, _properties(graph), graph.start, len(states), len(arcs))
-    return [head, states.tobytes(), arcs.tobytes()]
+def const_bytes(graph: Transducer) -> Iterator[bytes]:
+    """In pieces. Its arcs must be in the order of their outputs."""
+    states, arcs = len(graph.finals), len(graph.targets)
+    yield header_bytes("const", 2, _properties(graph), graph.start, states, arcs)
+    for first in range(0, states, _PIECE):
+        bounds = graph.first_arcs[first : first + _PIECE + 1]
+        silent = (
+            np.diff(np.searchsorted(np.flatnonzero(own[bounds[0] : bounds[-1]] == 0), bounds - bounds[0]))
+            for own in (graph.inputs, graph.outputs)
+        )
+        columns = [graph.finals[first : first + _PIECE], bounds[:-1], np.diff(bounds), *silent]
+        yield np.rec.fromarrays(columns, dtype=CONST_STATE).tobytes()
+    for first in range(0, arcs, _PIECE):
+        columns = [getattr(graph, name)[first : first + _PIECE] for name in ARC.names or ()]
+        yield np.rec.fromarrays(columns, dtype=ARC).tobytes()
 
 
 @_kernel

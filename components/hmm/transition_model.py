@@ -91,7 +91,7 @@ class TransitionModel:
 
     @property
     def is_hmm(self) -> bool:
-        return all(s.forward_class == s.self_loop_class for t in self.topologies for s in t.states)
+        return _are_hmms(self.topologies)
 
     @classmethod
     def read(cls, reader: Reader) -> "TransitionModel":
@@ -115,7 +115,10 @@ class TransitionModel:
     def write(self, writer: Writer) -> None:
         writer.token("<TransitionModel>")
         writer.token("<Topology>")
-        (self._write_binary_topologies if writer.binary else self._write_text_topologies)(writer)
+        if writer.binary:
+            self._write_binary_topologies(writer)
+        else:
+            writer.bytes(topology_text(self.topologies).encode())
         writer.token("</Topology>")
         name, width = ("Triples", 3) if self.is_hmm else ("Tuples", 4)
         writer.token(f"<{name}>")
@@ -153,19 +156,23 @@ class TransitionModel:
                     writer.int(to)
                     writer.float(probability)
 
-    def _write_text_topologies(self, writer: Writer) -> None:
-        classes = "<PdfClass> {0}" if self.is_hmm else "<ForwardPdfClass> {0} <SelfLoopPdfClass> {1}"
-        lines = [""]
-        for topology in self.topologies:
-            lines += ["<TopologyEntry>", "<ForPhones>", " ".join(map(str, topology.phones)), "</ForPhones>"]
-            for index, state in enumerate(topology.states):
-                pdfs = classes.format(state.forward_class, state.self_loop_class) * (state.forward_class >= 0)
-                arcs = "".join(
-                    f"<Transition> {to} {probability:.9g} " for to, probability in state.transitions
-                )
-                lines.append(f"<State> {index} {pdfs} {arcs}</State>")
-            lines.append("</TopologyEntry>\n")
-        writer.bytes("\n".join(lines).encode())
+
+def topology_text(topologies: list[Topology]) -> str:
+    """What lies between <Topology> and </Topology>."""
+    classes = "<PdfClass> {0}" if _are_hmms(topologies) else "<ForwardPdfClass> {0} <SelfLoopPdfClass> {1}"
+    lines = [""]
+    for topology in topologies:
+        lines += ["<TopologyEntry>", "<ForPhones>", " ".join(map(str, topology.phones)), "</ForPhones>"]
+        for index, state in enumerate(topology.states):
+            pdfs = classes.format(state.forward_class, state.self_loop_class) * (state.forward_class >= 0)
+            arcs = "".join(f"<Transition> {to} {probability:.9g} " for to, probability in state.transitions)
+            lines.append(f"<State> {index} {pdfs} {arcs}</State>")
+        lines.append("</TopologyEntry>\n")
+    return "\n".join(lines)
+
+
+def _are_hmms(topologies: list[Topology]) -> bool:
+    return all(s.forward_class == s.self_loop_class for t in topologies for s in t.states)
 
 
 def _count(reader: Reader, count: int | None = None) -> int:

@@ -12,24 +12,23 @@ from storage.kaldi.wire import Reader, Writer
 
 MAX_CONTEXT_WIDTH = 7
 MAX_NODES = 1 << 24
+PDF_CLASS = -1  # the key of a question about the state. Other keys are places in the window of phones.
 
-_PDF_CLASS = -1  # the key of a question about the state. Other keys are places in the window of phones.
 
-
-class _Question(NamedTuple):
+class Question(NamedTuple):
     key: int
     yes: frozenset[int] | None  # None: the value itself picks a child, from a table
     children: list[int]
 
 
-_Node = _Question | int | None  # or a pdf, or no answer
+Node = Question | int | None  # or a pdf, or no answer
 
 
 @dataclass(frozen=True)
 class Tree:
     width: int  # phones in a window
     centre: int  # the place of the phone itself
-    nodes: list[_Node]  # the root comes first
+    nodes: list[Node]  # the root comes first
 
     @property
     def pdf_count(self) -> int:
@@ -38,8 +37,8 @@ class Tree:
     def pdf(self, window: Sequence[int], pdf_class: int) -> int | None:
         """Phone 0 stands for the utterance's edge."""
         node = self.nodes[0]
-        while isinstance(node, _Question):
-            value = pdf_class if node.key == _PDF_CLASS else window[node.key]
+        while isinstance(node, Question):
+            value = pdf_class if node.key == PDF_CLASS else window[node.key]
             child = value if node.yes is None else value not in node.yes
             node = self.nodes[node.children[child]] if child < len(node.children) else None
         return node
@@ -50,7 +49,7 @@ def _table_size(reader: Reader) -> int:
     return int.from_bytes(reader.bytes(5)[1:], "little") if reader.binary else reader.int()
 
 
-def _read_node(reader: Reader, width: int) -> tuple[_Node, int, str]:
+def _read_node(reader: Reader, width: int) -> tuple[Node, int, str]:
     """The node, how many children follow it, and the bracket that closes them."""
     token = reader.token()
     if token == "NULL":
@@ -60,17 +59,17 @@ def _read_node(reader: Reader, width: int) -> tuple[_Node, int, str]:
     if token == "CE":
         require(number >= 0, f"{number} is not a pdf")
         return number, 0, ""
-    require(_PDF_CLASS <= number < width, f"the tree asks about place {number} in a window of {width} phones")
+    require(PDF_CLASS <= number < width, f"the tree asks about place {number} in a window of {width} phones")
     if token == "SE":
         yes = frozenset(reader.int_vector().tolist())
         reader.expect("{")
-        return _Question(number, yes, []), 2, "}"
+        return Question(number, yes, []), 2, "}"
     size = _table_size(reader)
     reader.expect("(")
-    return _Question(number, None, []), size, ")"
+    return Question(number, None, []), size, ")"
 
 
-def _read_nodes(reader: Reader, width: int) -> Iterator[_Node]:
+def _read_nodes(reader: Reader, width: int) -> Iterator[Node]:
     """Without recursion, since a tree may be thousands of questions deep."""
     unfinished: list[tuple[list[int], int, str]] = []
     for number in range(MAX_NODES):
@@ -78,7 +77,7 @@ def _read_nodes(reader: Reader, width: int) -> Iterator[_Node]:
         yield node
         if unfinished:
             unfinished[-1][0].append(number)
-        if isinstance(node, _Question):
+        if isinstance(node, Question):
             unfinished.append((node.children, count, bracket))
         while unfinished and len(unfinished[-1][0]) >= unfinished[-1][1]:
             reader.expect(unfinished.pop()[2])
@@ -114,7 +113,7 @@ def tree_bytes(tree: Tree) -> bytes:
         if isinstance(item := pending.pop(), str):
             writer.token(item)
             writer.newline()
-        elif not isinstance(node := tree.nodes[item], _Question):
+        elif not isinstance(node := tree.nodes[item], Question):
             writer.token("NULL" if node is None else f"CE {node}")
         elif node.yes is None:
             writer.token("TE", str(node.key), str(len(node.children)), "(")
@@ -127,20 +126,20 @@ def tree_bytes(tree: Tree) -> bytes:
 
 def biphone_tree(pdfs: Mapping[int, Mapping[int, Sequence[int]]], pdf_count: int) -> Tree:
     """`pdfs` is by phone, pdf class, and the phone before."""
-    nodes: list[_Node] = []
+    nodes: list[Node] = []
 
     def add(value: Mapping | Sequence | int | None, keys: tuple[int, ...]) -> int:
         number = len(nodes)
         if value is None or isinstance(value, int):
             nodes.append(value)
             return number
-        nodes.append(question := _Question(keys[0], None, []))
+        nodes.append(question := Question(keys[0], None, []))
         values = map(value.get, range(max(value) + 1)) if isinstance(value, Mapping) else value
         question.children.extend(add(own, keys[1:]) for own in values)
         return number
 
     # Tools count a tree's pdfs by the highest, which no biphone need have. A phone that does not exist does.
-    add({**pdfs, max(pdfs) + 1: pdf_count - 1}, (1, _PDF_CLASS, 0))
+    add({**pdfs, max(pdfs) + 1: pdf_count - 1}, (1, PDF_CLASS, 0))
     return Tree(2, 1, nodes)
 
 

@@ -15,6 +15,7 @@ from storage.kaldi.tables import read_lines
 
 BEGIN, END, INTERNAL, SINGLETON, NONWORD = range(5)
 NAMES = ("begin", "end", "internal", "singleton", "nonword")
+SUFFIXES = ("_B", "_E", "_I", "_S")  # of phones' names
 
 _MAX_SILENCES = 64
 

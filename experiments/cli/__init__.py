@@ -19,6 +19,7 @@ from storage.errors import InputError
 # Command name -> "module:attribute" in this package. The attribute is a function or a Typer group.
 COMMANDS = {
     "demo": "train:demo",
+    "build": "build:build",
     "adapt": "adapt:adapt",
     "transcribe": "transcribe:transcribe",
     "kaldi": "kaldi:kaldi",

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from experiments.cli.flags import add_flags
+from experiments.cli.flags import add_flags, check_named, given_flags
 from experiments.cli.transcribe import AUDIO_HELP, AllowCommands, VoskModel
 from runner.sections import TrackingSettings, WorkerSettings
 from storage.errors import require
@@ -34,12 +34,11 @@ def adapt(
     """Adapt a Vosk model to your own audio. After an interruption, the same command resumes."""
     require(0 < strength <= 1, "--strength must be above 0, and at most 1")
     require(0 < lm_weight < 1, "--lm-weight must lie between 0 and 1")
-    for name, value in ("out", out), ("valid", valid), ("keep", keep), ("lexicon", lexicon), ("lm", lm):
-        require(value is None or value.strip(), f"--{name} is empty; is a shell variable unset?")
+    check_named(out=out, valid=valid, keep=keep, lexicon=lexicon, lm=lm)
     from experiments.recipes.adapt import adapt as run_recipe
     from runner.adaptation.request import Request
 
-    given = {name.replace("_", "-"): value for name, value in flags.items() if value is not None}
+    given = given_flags(flags)
     request = Request(model, audio, out, valid, keep, lexicon, lm, lm_weight, strength, allow_commands, given)
     run = run_recipe(request)
 

@@ -2,11 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from runner.settings import Settings
+from storage.errors import require
 
 
 def _flag(name: str, heading: str, text: str | None) -> inspect.Parameter:
@@ -40,3 +41,13 @@ def add_flags(command: Callable, sections: Mapping[str, Iterable[str]], **texts:
     flags = [_flag(name, heading, texts.get(name)) for heading, names in sections.items() for name in names]
     command.__signature__ = inspect.Signature(own + flags)  # type: ignore[attr-defined]
     command.__annotations__ = {each.name: each.annotation for each in own + flags}
+
+
+def given_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """As the settings name them."""
+    return {name.replace("_", "-"): value for name, value in flags.items() if value is not None}
+
+
+def check_named(**paths: str | None) -> None:
+    for name, path in paths.items():
+        require(path is None or path.strip(), f"--{name} is empty; is a shell variable unset?")

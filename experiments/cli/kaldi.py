@@ -10,7 +10,8 @@ def kaldi(
     words: Annotated[
         list[str],
         Argument(
-            metavar="SCRIPT [FLAGS]", help="steps/nnet3/chain/train.py, train_dnn.py or train_raw_dnn.py."
+            metavar="SCRIPT [FLAGS]",
+            help="steps/nnet3/chain/train.py, train_e2e.py, train_dnn.py or train_raw_dnn.py.",
         ),
     ],
 ) -> None:

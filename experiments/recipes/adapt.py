@@ -11,6 +11,7 @@ from runner.adaptation.inputs import Inputs, read_inputs
 from runner.adaptation.request import Request
 from runner.cluster.connection import connect
 from runner.events import Listener, Notice
+from runner.jobs.clip_features import make_features
 from runner.recognition.model_files import files_in
 from runner.settings import Settings
 from runner.training.run_folder import Record
@@ -40,7 +41,7 @@ def _score_original(request: Request, inputs: Inputs, tell: Listener) -> choice.
 
 def _prepare(request: Request, inputs: Inputs, work: Folder, tell: Listener) -> Settings:
     original, lexicon, clips, address = inputs.original, inputs.lexicon, inputs.training, request.address
-    store = supervision.make_features(original, request.audio, clips, work / "features", address, tell)
+    store = make_features(original.front_end, request.audio, clips, work / "features", address, tell)
     supervision.align(original, lexicon, clips, store, work / "lattices", address, tell)
     supervision.make_chain_folder(original, lexicon, work / "lattices", work / "chain", tell)
     return _settings(request, work, int(store.rows.sum()), method.WeightSize.of(original.model.network))

@@ -60,7 +60,7 @@ def egs_options(text: str, is_chain: bool) -> tuple[Values, list[str]]:
     for word, value in zip(words[::2], words[1::2], strict=True):
         if (name := word[2:].replace("_", "-")) in honoured:
             values[honoured[name]] = value
-        elif name in IDLE_EGS_OPTIONS or not value:
+        elif name in IDLE_EGS_OPTIONS or not value or (name, value) == ("normalize-egs", "true"):
             idle.append(name)
         else:
             raise InputError(f"--{name[:80]} is not supported")

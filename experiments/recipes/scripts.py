@@ -120,35 +120,26 @@ _FRAMES = _COMMON.extended(
         required=(),
     )
 )
-
-CHAIN = _COMMON.extended(
+_CHAIN = _COMMON.extended(
     Script(
-        name="chain/train.py",
+        name="",
         renamed={
             **_BACKSTITCH,
             "tree-dir": "tree-dir",
-            "lat-dir": "lat-dir",
-            "egs.chunk-width": "chunk-width",
             "trainer.frames-per-iter": "recipe-frames",
             "chain.l2-regularize": "output-l2",
             "chain.xent-regularize": "xent-regularize",
             "chain.leaky-hmm-coefficient": "leaky-hmm",
             "chain.apply-deriv-weights": "derivative-weights",
-            "chain.left-tolerance": "left-tolerance",
-            "chain.right-tolerance": "right-tolerance",
             "chain.frame-subsampling-factor": "frame-subsampling-factor",
-            "chain.alignment-subsampling-factor": "alignment-subsampling-factor",
         },
         translated=(
-            "chain.lm-opts",
-            "chain-opts",
             "chain.left-deriv-truncate",
             "trainer.deriv-truncate-margin",
             "trainer.num-chunk-per-minibatch",
             f"{_OPTIMIZATION}.shrink-value",
         ),
         idle=(
-            "egs.nj",
             "egs.chunk-left-context-initial",
             "egs.chunk-right-context-final",
             "trainer.samples-per-iter",
@@ -156,7 +147,6 @@ CHAIN = _COMMON.extended(
         ),
         refused={},
         defaults={
-            "egs.chunk-width": "20",
             "trainer.num-epochs": "10",
             "trainer.frames-per-iter": "800000",
             "trainer.num-chunk-per-minibatch": "128",
@@ -166,9 +156,37 @@ CHAIN = _COMMON.extended(
             "chain.leaky-hmm-coefficient": "0.00001",
             "chain.apply-deriv-weights": "true",
             "chain.frame-subsampling-factor": "3",
-            "chain.alignment-subsampling-factor": "3",
         },
-        required=("tree-dir", "lat-dir"),
+        required=("tree-dir",),
+    )
+)
+
+CHAIN = _CHAIN.extended(
+    Script(
+        name="chain/train.py",
+        renamed={
+            "lat-dir": "lat-dir",
+            "egs.chunk-width": "chunk-width",
+            "chain.left-tolerance": "left-tolerance",
+            "chain.right-tolerance": "right-tolerance",
+            "chain.alignment-subsampling-factor": "alignment-subsampling-factor",
+        },
+        translated=("chain.lm-opts", "chain-opts"),
+        idle=("egs.nj",),
+        refused={},
+        defaults={"egs.chunk-width": "20", "chain.alignment-subsampling-factor": "3"},
+        required=("lat-dir",),
+    )
+)
+FLAT_START = _CHAIN.extended(
+    Script(
+        name="train_e2e.py",
+        renamed={},
+        translated=(),
+        idle=("egs.chunk-width", "chain.lm-opts", "chain.alignment-subsampling-factor"),
+        refused={},
+        defaults={},
+        required=(),
     )
 )
 DNN = _FRAMES.extended(
@@ -197,4 +215,4 @@ RAW_DNN = _FRAMES.extended(
         required=(),
     )
 )
-SCRIPTS = CHAIN, DNN, RAW_DNN
+SCRIPTS = CHAIN, FLAT_START, DNN, RAW_DNN

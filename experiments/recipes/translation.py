@@ -13,7 +13,7 @@ from components.graph.network import Network
 from components.layers.nonlinear import Sigmoid, Tanh
 from experiments.recipes import passed_on
 from experiments.recipes.line import DRY_RUN, Line
-from experiments.recipes.scripts import CHAIN, RAW_DNN
+from experiments.recipes.scripts import CHAIN, FLAT_START, RAW_DNN
 from runner.settings import Settings
 from runner.training.initial_model import outline
 from storage.errors import InputError, blame, require
@@ -27,6 +27,7 @@ _NEW_DEFAULTS = {"precision": "auto", "holdout": "auto"}
 # A flag of Descant's own, and what the recipe says that it replaces.
 _REPLACES = {"valid": "holdout", "init": "network", "network": "init", "cmvn": "online-cmvn-options"}
 _IMPLIED = ("objective", "train-targets")  # by --tree-dir and --lat-dir
+_USUAL_UTTERANCE = 300  # frames
 _DEVICES = {"yes": "auto", "true": "auto", "wait": "auto", "no": "cpu", "false": "cpu"}
 
 
@@ -39,9 +40,10 @@ class Translation:
     def command(self) -> str:
         """The `descant train` that does the same."""
         words, values = ["descant", "train"], self.settings.as_dict()
+        is_implied = self.settings.train_targets in (self.settings.lat_dir, self.settings.tree_dir)
         for name, field in Settings.model_fields.items():
             flag, value = str(field.alias), values[str(field.alias)]
-            if getattr(self.settings, name) == field.default or (flag in _IMPLIED and self.settings.lat_dir):
+            if getattr(self.settings, name) == field.default or (flag in _IMPLIED and is_implied):
                 continue
             if isinstance(value, bool):
                 words.append(f"--{'' if value else 'no-'}{flag}")
@@ -73,9 +75,14 @@ def _largest_minibatch(text: str, width: int) -> int:
     return max(map(_count, re.split("[,:]", sizes)))
 
 
+def _first_length(text: str) -> int:
+    """Of `150=64,32/300=32,16`. Minibatches of other lengths get as many frames."""
+    return _count(text.partition("=")[0].strip()) if "=" in text else _USUAL_UTTERANCE
+
+
 class _Translator:
     def __init__(self, line: Line) -> None:
-        self.line, self.is_chain = line, line.script is CHAIN
+        self.line, self.is_chain = line, line.script in (CHAIN, FLAT_START)
         self.values: dict[str, str] = dict(_NEW_DEFAULTS)
         self.origins: dict[str, str] = {}  # for each setting, the flag that it came from
         self.idle = [f"--{flag}" for flag in line.given if flag in line.script.idle]
@@ -160,11 +167,12 @@ class _Translator:
             return outline(text, 0)
 
     def chain(self) -> None:
-        self.set("chain.lm-opts", self.read("chain.lm-opts", passed_on.phone_model_options))
-        width, flag = (
-            self.read("egs.chunk-width", lambda text: _count(text.split(",")[0].strip())),
-            "trainer.num-chunk-per-minibatch",
-        )
+        flag = "trainer.num-chunk-per-minibatch"
+        if self.line.script is FLAT_START:
+            self.set(flag, {"chunk-width": str(width := self.read(flag, _first_length))})
+        else:
+            self.set("chain.lm-opts", self.read("chain.lm-opts", passed_on.phone_model_options))
+            width = self.read("egs.chunk-width", lambda text: _count(text.split(",")[0].strip()))
         self.set(flag, {"minibatch-size": str(self.read(flag, lambda text: _largest_minibatch(text, width)))})
         # Derivatives reach no further than the network's context, unless it is recurrent.
         for flag, sign in ("trainer.deriv-truncate-margin", 1), ("chain.left-deriv-truncate", -1):

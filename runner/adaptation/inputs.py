@@ -10,6 +10,7 @@ from runner.adaptation import material
 from runner.adaptation.choice import HeldOut
 from runner.adaptation.original import Original
 from runner.adaptation.request import Request
+from runner.data.transcribed import commonest, read_transcribed, split
 from runner.events import Listener, Notice
 from storage.audio.clips import Clip
 from storage.errors import require
@@ -17,6 +18,7 @@ from storage.io.folder import Folder
 from storage.io.streams import check_readable
 
 _MISSING_WORDS = "missing_words.txt"
+_HELD_OUT = 0.1
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Inputs:
             tell(
                 Notice(
                     f"the model lacks {len(missing):,} words, which are {missing.total():,} of the"
-                    f" {self.wording.total:,} in the text: {self.wording.listed()}."
+                    f" {self.wording.total:,} in the text: {commonest(missing)}."
                     f" {folder.url_of(_MISSING_WORDS)} lists them, and --lexicon adds them"
                 )
             )
@@ -56,10 +58,10 @@ def _domain(path: str, wording: material.Wording, held_out: HeldOut, tell: Liste
 
 def read_inputs(request: Request, home: VoskFolder, tell: Listener) -> Inputs:
     """What is quick to check comes before the graph."""
-    read = partial(material.read_transcribed, allow_commands=request.allow_commands)
+    read = partial(read_transcribed, allow_commands=request.allow_commands)
     clips, kept = read(request.audio), read(request.keep) if request.keep else []
-    held, clips = (read(request.valid), clips) if request.valid else material.split(request.audio, clips)
-    general, kept = material.split(request.keep, kept) if request.keep else ([], [])
+    held, clips = (read(request.valid), clips) if request.valid else split(request.audio, clips, _HELD_OUT)
+    general, kept = split(request.keep, kept, _HELD_OUT) if request.keep else ([], [])
     entries = read_entries(request.lexicon) if request.lexicon else []
     if request.lm:
         check_readable(request.lm)

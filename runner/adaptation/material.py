@@ -1,52 +1,20 @@
-"""The user's audio and text in the model's words, shared out between training and judging."""
+"""The user's audio and text in the model's words."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from components.hmm.grammar import MAX_TEXT_WORDS
 from components.hmm.lexicon import Lexicon
-from runner.data import holdout
+from runner.data.transcribed import SPEEDS, commonest, played
 from runner.events import Listener, Notice
 from storage.audio.clips import Clip
-from storage.audio.corpus import check_transcribed, read_corpus
-from storage.audio.spelling import Speller
+from storage.audio.spelling import SENTENCE_END, Speller
 from storage.errors import require
 from storage.io.text import text_lines
 
-MAX_TEXT_WORDS = 20_000_000
-
-_SPEEDS = (1.0, 0.9, 1.1)
-_GAIN = 8.0  # at most, up or down
-_HELD_OUT_SHARE, _WANTED_HELD_OUT, _MOST_HELD_OUT, _FEWEST_UTTERANCES = 0.1, 10, 200, 4
 _UNKNOWN_WORDS = ("[unk]", "<unk>")
 _MOST_UNKNOWN_SHARE = 0.1  # of an utterance's words
-_WORDS_TO_SHOW = 20
-_SENTENCE_END = re.compile(r"(?<=\w\w[.!?])\s|(?<=[\u3002\uff01\uff1f])")
-
-
-def read_transcribed(source: str, allow_commands: bool) -> list[Clip]:
-    check_transcribed(clips := read_corpus([source], allow_commands))
-    require(any(str(clip.text).strip() for clip in clips), f"{source}: all its transcripts are empty")
-    return clips
-
-
-def _some(clips: Sequence[Clip], count: int) -> tuple[list[Clip], list[Clip]]:
-    """So many, chosen by their names alone, and the rest."""
-    ranked = sorted(clips, key=lambda clip: holdout.rank(clip.key))
-    return ranked[:count], ranked[count:]
-
-
-def split(source: str, clips: Sequence[Clip]) -> tuple[list[Clip], list[Clip]]:
-    """Those that are held out, and the rest."""
-    require(
-        len(clips) >= _FEWEST_UTTERANCES,
-        f"{source} has {len(clips)} utterances, too few to hold some out: cut long recordings into"
-        f" {_FEWEST_UTTERANCES} or more with a segments file or a manifest's start and end,"
-        " or give other audio as --valid",
-    )
-    fewest = min(_WANTED_HELD_OUT, len(clips) // _FEWEST_UTTERANCES)
-    return _some(clips, max(fewest, min(_MOST_HELD_OUT, round(_HELD_OUT_SHARE * len(clips)))))
 
 
 @dataclass
@@ -83,7 +51,10 @@ class Wording:
         kept = [clip._replace(text=text) for clip in clips if (text := self._alignable(clip.text or ""))]
         if empty := [clip.key for clip in clips if not clip.text]:
             tell(Notice(f"left out {len(empty)} utterances whose transcripts are empty, such as {empty[0]}"))
-        require(kept, f"{source} has words that the model lacks: {self.listed()}. Add them with --lexicon")
+        require(
+            kept,
+            f"{source} has words that the model lacks: {commonest(self.missing)}. Add them with --lexicon",
+        )
         if lost := len(clips) - len(empty) - len(kept):
             tell(Notice(f"left out {lost} of {len(clips)} utterances of {source}, for unknown words"))
         return kept
@@ -94,7 +65,7 @@ class Wording:
         limit = self.total + MAX_TEXT_WORDS
         for line in text_lines(path):
             require(line.strip() != "\\data\\", f"{path} is an ARPA file; --lm takes plain text")
-            for sentence in _SENTENCE_END.split(line):
+            for sentence in SENTENCE_END.split(line):
                 for word in [*self._spell(sentence), ""]:
                     if word in self._speller:
                         found[-1].append(word)
@@ -104,24 +75,13 @@ class Wording:
         require(found[0], f"{path} has none of the model's words")
         return found[:-1]
 
-    def listed(self) -> str:
-        shown = [f"{word[:40]} ({count})" for word, count in self.missing.most_common(_WORDS_TO_SHOW)]
-        return ", ".join(shown) + ", ..." * (len(self.missing) > _WORDS_TO_SHOW)
-
-
-def _played(clip: Clip, speed: float) -> Clip:
-    """At another speed it gets another volume too, which follows from its name."""
-    key = f"sp{speed}-{clip.key}"
-    gain = 1.0 if speed == 1 else _GAIN ** (holdout.rank(key)[0] / 127.5 - 1)
-    return clip._replace(key=key, span=clip.span._replace(speed=speed, gain=gain))
-
 
 def training_clips(own: Sequence[Clip], kept: Sequence[Clip]) -> list[Clip]:
     """The user's at three speeds, and up to as much general speech.
 
     None has a speaker, since a new recogniser starts each utterance with no i-vector and no running mean.
     """
-    clips = [_played(clip, speed) for clip in own for speed in _SPEEDS]
+    clips = [played(clip, speed) for clip in own for speed in SPEEDS]
     room = sum(len(str(clip.text).split()) for clip in clips)
     for clip in kept:
         if (room := room - len(str(clip.text).split())) < 0:

@@ -168,6 +168,11 @@ class RayTasks(TaskRunner):
                     ray.wait(list(running), num_returns=len(running), timeout=_CANCEL_SECONDS)
 
 
+def process_runner(address: str | None) -> TaskRunner:
+    """For work that holds the interpreter's lock."""
+    return RayTasks(address) if address else Processes()
+
+
 def _attempt(work: Work, task: Any) -> Any:
     """Bad input is returned and not raised: trying again cannot mend it."""
     note_reached()

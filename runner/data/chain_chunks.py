@@ -68,7 +68,8 @@ class ChainChunks(ChunkSet):
 
     @cached_property
     def groups(self) -> tuple[Group, ...]:  # type: ignore[override]
-        return tuple(Group(width, len(members)) for width, members in self._members.items())
+        counted = self.manifest.get("counted_width")
+        return tuple(Group(width, len(members), counted) for width, members in self._members.items())
 
     @cached_property
     def _objective(self) -> Chain:

@@ -8,6 +8,7 @@ import numpy as np
 
 from components.objectives.base import Objective
 from components.objectives.cross_entropy import Labels
+from components.rounding import ceil_div
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,13 @@ class Group:
 
     frames: int  # of output
     count: int
+    counted_frames: int | None = None  # if given, a minibatch has the frames of so many chunks of this width
+
+    def minibatch_size(self, size: int) -> int:
+        if not self.counted_frames:
+            return size
+        wanted = max(1, round(size * self.counted_frames / self.frames))
+        return ceil_div(self.count, ceil_div(self.count, wanted))  # so that the last one is nearly full
 
 
 @dataclass(frozen=True)

@@ -52,11 +52,11 @@ class Draw:
 
 
 class Sampler:
-    """Each pass takes every chunk once, shuffled across the whole corpus, in minibatches of one size."""
+    """Each pass takes every chunk once, shuffled across the whole corpus, in minibatches of one group."""
 
     def __init__(self, groups: Sequence[Group], size: int, seed: int) -> None:
         self.groups, self.size, self.seed = groups, size, seed
-        self._firsts = np.cumsum([0, *(ceil_div(group.count, size) for group in groups)])
+        self._firsts = np.cumsum([0, *(ceil_div(own.count, own.minibatch_size(size)) for own in groups)])
         self.per_pass = int(self._firsts[-1])
 
     @property
@@ -73,10 +73,10 @@ class Sampler:
             slots = permute(within - first, self.per_pass, key)
             owners = np.searchsorted(self._firsts, slots, side="right") - 1
             for index, group in enumerate(self.groups):
-                mine = owners == index
+                mine, size = owners == index, group.minibatch_size(self.size)
                 if mine.any():
-                    positions = (slots[mine, None] - self._firsts[index]) * self.size + np.arange(self.size)
+                    positions = (slots[mine, None] - self._firsts[index]) * size + np.arange(size)
                     chunks = permute(positions.ravel() % group.count, group.count, key + index + 1)
-                    rows = zip(within[mine].tolist(), chunks.reshape(-1, self.size), positions, strict=True)
+                    rows = zip(within[mine].tolist(), chunks.reshape(-1, size), positions, strict=True)
                     draws += [Draw(n, pass_number, index, row, at < group.count) for n, row, at in rows]
         return sorted(draws, key=lambda draw: draw.number)

@@ -3,10 +3,8 @@
 import gzip
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
-from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -17,26 +15,18 @@ from components.formats.files import transition_model_bytes
 from components.graph.network import Network
 from components.hmm.alignment import align
 from components.hmm.expansion import Hmms
-from components.hmm.lexicon import Lexicon, Pronunciation, sentence_graph
+from components.hmm.lexicon import Lexicon, sentence_graph
 from components.hmm.tree import tree_bytes
-from runner.cluster.tasks import TaskRunner, map_tasks
+from runner.cluster.tasks import TaskRunner
 from runner.events import Meter
 from runner.inference.windows import WindowedInference
+from runner.jobs.receipts import Job, Made, digest_of, map_jobs
 from storage.codec.compressed import CompressedMatrix
-from storage.errors import DamageError
 from storage.ingest.utterances import Utterance
 from storage.io.folder import Folder
-from storage.io.json_files import read_json, write_json
 from storage.store.reader import Store
 
 _FRAMES_A_TASK = 200_000
-_BEAM = 6.0
-
-
-class _Task(NamedTuple):
-    job: int
-    utterances: dict[str, list[list[Pronunciation]]]
-    made_from: str
 
 
 @dataclass(frozen=True)
@@ -47,6 +37,7 @@ class Aligner:
     cmvn: OnlineCmvn | None
     store: Store
     silence: int
+    beam: float
 
     def _utterance(self, key: str) -> Utterance:
         store, features = self.store, self.store[key]
@@ -57,38 +48,39 @@ class Aligner:
             key, self.cmvn.apply(features) if self.cmvn else features, ivectors, store.ivector_period
         )
 
-    def __call__(self, task: _Task) -> tuple[bytes, list[str]]:
-        """A job's file, and the keys that could not be aligned."""
-        entries, failed = [], []
+    def __call__(self, job: Job) -> Made:
+        """Its notes are each key's misfit, or None if it could not be aligned."""
+        lattices, paths, misfits = [], [], {}
         with threadpool_limits(1):
             inference = WindowedInference(self.network, open_backend("cpu", "fp32", threads=1), self.stride)
             for key, blocks in groupby(
-                inference.blocks(map(self._utterance, task.utterances)), lambda block: block.key
+                inference.blocks(map(self._utterance, job.given)), lambda own: own.key
             ):
-                graph, scores = (
-                    sentence_graph(task.utterances[key], self.silence),
-                    np.concatenate([own.rows for own in blocks]),
-                )
-                if lattice := align(graph, self.hmms, scores, _BEAM):
-                    entries.append(f"{key} \n{lattice}\n")
-                else:
-                    failed.append(key)
-        return gzip.compress("".join(entries).encode(), 1, mtime=0), failed
+                graph = sentence_graph(job.given[key], self.silence)
+                found = align(graph, self.hmms, np.concatenate([own.rows for own in blocks]), self.beam)
+                misfits[key] = found.misfit if found else None
+                if found:
+                    lattices.append(f"{key} \n{found.lattice}\n")
+                    paths.append(f"{key} {' '.join(map(str, found.ids.tolist()))}\n")
+        files = {f"lat.{job.number}.gz": lattices, f"ali.{job.number}.gz": paths}
+        return Made(
+            {name: gzip.compress("".join(own).encode(), 1, mtime=0) for name, own in files.items()}, misfits
+        )
 
 
-def _tasks(aligner: Aligner, transcripts: Mapping[str, Sequence[str]], lexicon: Lexicon) -> Iterator[_Task]:
+def _jobs(aligner: Aligner, transcripts: Mapping[str, Sequence[str]], lexicon: Lexicon) -> Iterator[Job]:
     store, weights = aligner.store, aligner.network.weights
-    salt = repr(
-        (store.digest, aligner.stride, aligner.silence, aligner.cmvn and aligner.cmvn.digest, _BEAM)
-    ).encode()
-    digest = hashlib.sha256(
-        salt + weights.parameters.tobytes() + weights.statistics.tobytes() + tree_bytes(aligner.hmms.tree)
+    model = hashlib.sha256(
+        weights.parameters.tobytes() + weights.statistics.tobytes() + tree_bytes(aligner.hmms.tree)
     )
-    starts = np.cumsum(store.rows, dtype=np.int64) - store.rows
-    shares = groupby(zip((starts // _FRAMES_A_TASK).tolist(), store, strict=True), lambda pair: pair[0])
-    for job, (_, pairs) in enumerate(shares, 1):
+    cmvn = aligner.cmvn and aligner.cmvn.digest
+    salt = store.digest, aligner.stride, aligner.silence, cmvn, aligner.beam, model.hexdigest()
+    keys = [key for key in store if key in transcripts]
+    rows = store.rows[[store.index(key) for key in keys]]
+    shares = zip(((np.cumsum(rows, dtype=np.int64) - rows) // _FRAMES_A_TASK).tolist(), keys, strict=True)
+    for number, (_, pairs) in enumerate(groupby(shares, lambda pair: pair[0]), 1):
         utterances = {key: [lexicon.words[word] for word in transcripts[key]] for _, key in pairs}
-        yield _Task(job, utterances, hashlib.sha256(digest.digest() + ascii(utterances).encode()).hexdigest())
+        yield Job(number, digest_of(salt, utterances), utterances)
 
 
 def make_lattices(
@@ -98,27 +90,17 @@ def make_lattices(
     folder: Folder,
     runner: TaskRunner,
     meter: Meter,
-) -> list[str]:
-    """Returns the keys that have more phones than their audio can hold. Times are in output frames."""
+) -> dict[str, float | None]:
+    """And alignments. Times are in output frames.
 
-    def finished(task: _Task) -> list[str] | None:
-        with suppress(FileNotFoundError, DamageError):
-            receipt, data = read_json(folder, f"receipts/{task.job}.json"), folder.read(f"lat.{task.job}.gz")
-            if receipt.get("stamp") == [task.made_from, hashlib.sha256(data).hexdigest()]:
-                return receipt["failed"]
-        return None
-
-    def keep(task: _Task, made: tuple[bytes, list[str]]) -> list[str]:
-        folder.write(f"lat.{task.job}.gz", made[0])
-        stamp = [task.made_from, hashlib.sha256(made[0]).hexdigest()]
-        write_json(folder, f"receipts/{task.job}.json", {"stamp": stamp, "failed": made[1]})
-        return made[1]
-
-    failed, done = [], 0
-    with map_tasks(runner, aligner, _tasks(aligner, transcripts, lexicon), finished, keep) as results:
-        for task, own in results:
-            failed += own
-            meter(done := done + len(task.utterances))
-    folder.write("num_jobs", f"{task.job}\n".encode())
+    Returns each key's misfit, or None if it has more phones than its audio can hold.
+    """
+    misfits, jobs = dict[str, float | None](), 0
+    with map_jobs(runner, aligner, _jobs(aligner, transcripts, lexicon), folder) as results:
+        for _, own in results:
+            jobs += 1
+            misfits |= own
+            meter(len(misfits))
+    folder.write("num_jobs", f"{jobs}\n".encode())
     folder.write("final.mdl", transition_model_bytes(aligner.hmms.model))
-    return failed
+    return misfits

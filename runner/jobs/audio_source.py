@@ -1,6 +1,7 @@
 """Recordings as a source of features, which each task computes for its own batch."""
 
 import hashlib
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,30 +11,52 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from components.features.front_end import FrontEnd
+from components.features.noise import with_noise
 from storage.audio.clips import Clip, Span, read_spans
+from storage.audio.decoding import Audio
 from storage.codec.compressed import CompressedMatrix, Method
 from storage.errors import InputError
 from storage.ingest.batches import SHARD_VALUES, compress_matrix
 from storage.ingest.entries import Entry
 from storage.ingest.sources import Companions, FeatureSource
-from storage.io.streams import absolute
+from storage.io.streams import absolute, file_stamp
+
+_NOISES_A_BATCH = 16
+
+
+def _luck(key: str) -> np.random.Generator:
+    return np.random.default_rng(zlib.crc32(key.encode(errors="replace")))
 
 
 @dataclass(frozen=True)
 class _Maker:
     front_end: FrontEnd
     folder: str  # where commands run
+    noises: Sequence[Span]
 
     def __str__(self) -> str:
         return self.front_end.digest
 
+    def _some_noises(self, key: str) -> list[Audio]:
+        """A batch reads only a few."""
+        chosen = _luck(key).permutation(len(self.noises))[:_NOISES_A_BATCH]
+        noises = []
+        for _, audio in read_spans([self.noises[number] for number in chosen], self.folder):
+            if isinstance(audio, InputError):
+                raise audio
+            noises.append(audio)
+        return noises
+
     def __call__(self, entries: Sequence[Entry]) -> list[Entry]:
-        made = list(entries)
+        made, noises = list(entries), self._some_noises(entries[0].key)
         with threadpool_limits(1):  # there is a task for each core
             for number, audio in read_spans([cast(Span, entry.features) for entry in entries], self.folder):
                 try:
                     if isinstance(audio, InputError):
                         raise audio
+                    if noises and cast(Span, entries[number].features).speed != 1:
+                        rng = _luck(entries[number].key)
+                        audio = with_noise(audio, noises[rng.integers(len(noises))], rng)
                     made[number] = made[number]._replace(
                         features=self.front_end.features(audio, made[number].key)
                     )
@@ -56,11 +79,13 @@ class _Maker:
 
 
 class AudioSource(FeatureSource):
-    def __init__(self, names: Sequence[str], clips: Sequence[Clip], front_end: FrontEnd) -> None:
-        """`names` are where the clips come from."""
-        self._clips, self._front_end = clips, front_end
+    def __init__(
+        self, names: Sequence[str], clips: Sequence[Clip], front_end: FrontEnd, noises: Sequence[Span] = ()
+    ) -> None:
+        """`names` are where the clips come from. `noises` are mixed into those that are played at another speed."""
+        self._clips, self._front_end, self._noises = clips, front_end, noises
         super().__init__(names)
-        self.maker = _Maker(front_end, self.base)
+        self.maker = _Maker(front_end, self.base, noises)
         self._note_extractor(names[0], front_end.extractor.id if front_end.extractor else None)
 
     def _resolve(self, source: str) -> str:
@@ -73,6 +98,8 @@ class AudioSource(FeatureSource):
     @property
     def changes(self) -> dict[str, str]:
         listed = hashlib.sha256(ascii([(clip.key, clip.span, clip.speaker) for clip in self._clips]).encode())
+        for noise in self._noises:
+            listed.update(ascii((noise, file_stamp(noise.recording.path))).encode())
         return {"features": self._front_end.digest, "clips": listed.hexdigest()}
 
     def entries(self) -> Iterator[Entry]:

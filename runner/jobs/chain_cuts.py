@@ -10,9 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from components.rounding import ceil_div
 from runner.jobs.chain_sources import ChainSource
 from runner.jobs.matching import Matcher
+from storage.errors import require
 from storage.store.reader import Store
+
+MAX_WHOLE_FRAMES = 2000  # a whole utterance's numerator grows with the square of its length
+
+_BUCKETS = np.geomspace(16, MAX_WHOLE_FRAMES, 28).round().astype(int).tolist()  # a fifth apart
 
 
 @lru_cache(maxsize=1 << 12)
@@ -82,12 +88,30 @@ class Cutter:
         self.store, self.source, self.table, self.widths = store, source, source.table, widths
         self.notes: list[str] = []  # once `chunks` has ended
 
+    def _whole(self, utterance: int) -> list[tuple[int, np.ndarray]]:
+        frames = ceil_div(int(self.store.rows[utterance]), self.table.stride)
+        return [(0, np.ones(frames, np.float32))] * (frames <= MAX_WHOLE_FRAMES)
+
     def chunks(self) -> Iterator[PendingChunk]:
-        matcher, short = Matcher(self.table, self.source.lengths), 0
+        matcher, short, long = Matcher(self.table, self.source.lengths), 0, 0
         for key, utterance, supervision in matcher.with_store(self.store, self.source.read()):
-            short += supervision.frames < min(self.widths)
-            for first, weights in cut_utterance(key, supervision.frames, self.widths):
+            if self.source.has_times:
+                cuts = cut_utterance(key, supervision.frames, self.widths)
+                short += supervision.frames < min(self.widths)
+            else:
+                long += not (cuts := self._whole(utterance))
+            for first, weights in cuts:
                 yield PendingChunk(key, utterance, supervision, first, weights)
         self.notes = matcher.conclude()
         if short:
             self.notes.append(f"padded {short} utterances that are shorter than every chunk width")
+        if long:
+            limit = f"{MAX_WHOLE_FRAMES * self.table.stride} frames, the limit of a flat start"
+            require(long < matcher.paired, f"{self.table.name}: every utterance has more than {limit}")
+            self.notes.append(f"skipped {long} utterances that have more than {limit}")
+
+    def layout(self) -> dict[str, Any]:
+        """For the manifest: the widths that chunks are padded to, and the one that sizes a minibatch."""
+        if self.source.has_times:
+            return {"widths": sorted(self.widths)}
+        return {"widths": _BUCKETS, "counted_width": self.widths[0]}

@@ -33,6 +33,7 @@ class ChainSource(ABC):
     lengths: LengthRule
     salt: bytes = b""  # of all that its numerators depend on, beside each utterance
     constrained: bool = True
+    has_times: bool = True  # if not, utterances stay whole, and `frames` is only the fewest that one can take
     most_rejected: float = 1  # a share of the chunks that is too many to drop
 
     @abstractmethod

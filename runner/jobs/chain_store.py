@@ -144,7 +144,7 @@ def _build(
         "format": FORMAT,
         "stamp": stamp,
         "digest": digest.hexdigest(),
-        "widths": sorted(cutter.widths),
+        **cutter.layout(),
         "stride": cutter.table.stride,
         "pdf_count": cutter.table.output_dim,
         "notes": notes,

@@ -113,6 +113,10 @@ class Matcher:
             self.check_lengths()
         return False
 
+    @property
+    def paired(self) -> int:
+        return self._counts["paired"]
+
     def check_lengths(self) -> None:
         if self._counts["misfit"] > self._counts["paired"]:
             factor, stride = self._misfit_factor, self._table.stride

@@ -15,7 +15,7 @@ from components.objectives.chain.objective import Chain
 from components.planner.execution import Executor
 from components.steps.call import Mode
 from runner.cluster.cores import local_threads
-from runner.cluster.tasks import Processes, RayTasks
+from runner.cluster.tasks import process_runner
 from runner.data.cegs import read_minibatches
 from runner.data.chain_chunks import ChainChunks
 from runner.data.chunks import ChunkSet
@@ -59,6 +59,10 @@ _MAX_MINIBATCH_FRAMES = {"cpu": 32 * FULL_WIDTH, "cuda": 64 * FULL_WIDTH}
 _SCORED_CHUNKS, _SCORED_EXAMPLES = 16, 32  # a minibatch
 
 
+def _holds_graphs(folder: Folder) -> bool:
+    return folder.exists("fst.1.ark") and not folder.exists("lat.1.gz")
+
+
 class ChainTraining(TrainingObjective):
     name = "chain"
     default_stride = 3
@@ -90,8 +94,13 @@ class ChainTraining(TrainingObjective):
         return "final.mdl" if self.settings.tree_dir else "0.trans_mdl"
 
     def source(self, table: TargetTable) -> ChainSource:
-        lattices = existing_folder(table.name)
-        return self._lattices(table, lattices) if lattices else SupervisionTable(table)
+        if not (folder := existing_folder(table.name)):
+            return SupervisionTable(table)
+        if not _holds_graphs(folder):
+            return self._lattices(table, folder)
+        from runner.jobs.chain_flat_start import GraphFolder
+
+        return GraphFolder(table, folder, TreeFolder(self._folder, self._model_name))
 
     def _lattices(self, table: TargetTable, lattices: Folder) -> "LatticeFolder":
         from runner.jobs.chain_lattices import LatticeFolder
@@ -126,8 +135,15 @@ class ChainTraining(TrainingObjective):
         """Lattices give phones, whatever pdfs their own model has."""
 
     def check_targets(self, table: TargetTable, features: str) -> None:
-        if lattices := existing_folder(table.name):
-            self._lattices(table, lattices).check_some(lengths_by_key(features, table.allow_commands))
+        if (folder := existing_folder(table.name)) and _holds_graphs(folder):
+            next(self.source(table).read(), None)
+            return
+        require(
+            table.name != self.settings.tree_dir or self.settings.lat_dir,
+            "--tree-dir needs --lat-dir, unless it holds the graphs of a flat start, fst.*.ark",
+        )
+        if folder:
+            self._lattices(table, folder).check_some(lengths_by_key(features, table.allow_commands))
             return
         require(table.name != self.settings.lat_dir, f"--lat-dir {table.name} is not a folder")
         super().check_targets(table, features)
@@ -142,11 +158,12 @@ class ChainTraining(TrainingObjective):
         from runner.jobs.chain_graphs import GRAPH_FILES, make_graphs
 
         tree, folder = TreeFolder(self._folder, self._model_name), claim("graphs")
-        make_graphs(tree, self.settings.phone_model_options, folder, tell)
+        options = None if _holds_graphs(tree.folder) else self.settings.phone_model_options
+        make_graphs(tree, options, folder, tell)
         return Groundwork(folder, {name: folder.read(name) for name in GRAPH_FILES})
 
     def chunks(self, request: ChunkRequest) -> tuple[ChunkSet, ChunkSet]:
-        runner = RayTasks(request.address) if request.address else Processes()  # the work holds the GIL
+        runner = process_runner(request.address)
         source, graphs = self.source(request.table), request.groundwork or self._folder
         manifest = store_supervision(
             request.store, source, request.folder, graphs, request.widths, runner, request.meter

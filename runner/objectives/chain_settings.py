@@ -13,7 +13,11 @@ _MAX_TOLERANCE = 10_000
 class ChainSettings(Section):
     heading: ClassVar[str] = "Chain"
 
-    tree_dir: str | None = setting(None, "Holds tree, final.mdl and ali.*.gz. It implies --objective chain.")
+    tree_dir: str | None = setting(
+        None,
+        "Holds tree, final.mdl and ali.*.gz; or, for a flat start, fst.*.ark and phone_lm.fst."
+        " It implies --objective chain.",
+    )
     lat_dir: str | None = setting(
         None, "Holds lat.*.gz and final.mdl. It takes the place of --train-targets."
     )

@@ -2,13 +2,22 @@
 
 from dataclasses import dataclass
 
-from kaldialign import edit_distance
+from kaldialign import align, edit_distance
 
 from storage.audio.spelling import plain_words
 
 
 def _distance(expected: list[str], found: list[str]) -> int:
     return edit_distance(expected, found)["total"] if expected else len(found)
+
+
+def confusions(transcript: str, recognised: str) -> list[tuple[str, str]]:
+    """Each word that was said with the one that was heard. An empty word is none."""
+    return [
+        (said, heard)
+        for said, heard in align(plain_words(transcript), plain_words(recognised), "")
+        if said != heard
+    ]
 
 
 @dataclass

@@ -13,6 +13,7 @@ from components.formats.vosk_folder import Layout, newer_path
 from components.formats.vosk_graph import CheckedGraph, hmms_with_tree
 from components.graph.network import Network
 from components.hmm.transition_model import TransitionModel
+from components.hmm.word_edges import WordEdges
 from runner.data.features import check_features
 from runner.inference.usual_input import remembered_mean
 from runner.recognition.model_files import write_model
@@ -116,6 +117,27 @@ def _feature_files(folder: ModelFolder, network: Network, features: str, extract
     return files | _extractor_files(own, home)
 
 
+def _decoding_files(is_chain: bool, stride: int, silences: list[int]) -> Files:
+    decoding = {
+        "acoustic-scale": 1.0 if is_chain else 0.1,
+        "frame-subsampling-factor": stride,
+        "endpoint.silence-phones": ":".join(map(str, silences)),
+    }
+    return {newer_path("model.conf"): _conf(_DECODING | decoding)}
+
+
+def with_own_graph(run: str, graph: Folder, features: str, edges: WordEdges) -> Files:
+    """Of a chain model, with a graph that was made from its tree, and so needs no check."""
+    folder = ModelFolder(run)
+    return (
+        _model_files(folder)
+        | _feature_files(folder, load_model(folder.path).network, features, None)
+        | {newer_path(name): graph.url_of(name) for name in _GRAPH_FILES if graph.exists(name)}
+        | {newer_path("word_boundary.int"): edges.text().encode()}
+        | _decoding_files(True, folder.stride or 1, edges.silences)
+    )
+
+
 def package(
     run: str,
     out: str,
@@ -141,11 +163,6 @@ def package(
     if not (stride := stride or folder.stride):
         stride = _USUAL_CHAIN_STRIDE if model.is_chain else 1
         note(f"the folder of {folder.path} has no frame_subsampling_factor, so it is taken to be {stride}")
-    decoding = {
-        "acoustic-scale": 1.0 if model.is_chain else 0.1,
-        "frame-subsampling-factor": stride,
-        "endpoint.silence-phones": ":".join(map(str, silences)),
-    }
-    files |= graph_files | {newer_path("model.conf"): _conf(_DECODING | decoding)}
+    files |= graph_files | _decoding_files(model.is_chain, stride, silences)
     list(recognise({f"{run} with {graph}": files}, [], address=None))
     write_model(files, target)

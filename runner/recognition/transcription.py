@@ -10,24 +10,13 @@ from runner.cluster.cores import local_cores
 from runner.cluster.tasks import Processes, RayTasks, map_tasks
 from runner.recognition.model_files import ModelFiles, size_of
 from runner.recognition.vosk_worker import Model, Recognised, recognise_spans
-from storage.audio.clips import Clip
+from storage.audio.clips import Clip, grouped
 from storage.errors import InputError
-from storage.io.streams import file_stamp
 
 _SECONDS_A_TASK = 60
 _MOST_SECONDS_A_TASK = 1800  # of one recording, which each of its tasks has to decode
 _MOST_PROCESSES = 8
 _MEMORY_A_BYTE = 3  # of a model's files, while Vosk decodes
-
-
-def _groups(clips: Sequence[Clip]) -> Iterator[Sequence[Clip]]:
-    first, seconds = 0, 0.0
-    for stop, clip in enumerate(clips, 1):
-        seconds += clip.span.likely_seconds(file_stamp(clip.span.recording.path))
-        goes_on = stop < len(clips) and clips[stop].span.recording == clip.span.recording
-        if stop == len(clips) or seconds >= (_MOST_SECONDS_A_TASK if goes_on else _SECONDS_A_TASK):
-            yield clips[first:stop]
-            first, seconds = stop, 0.0
 
 
 def _usual_processes(models: Iterable[ModelFiles]) -> int:
@@ -45,7 +34,7 @@ def recognise(
 ) -> Iterator[tuple[str, Clip, Recognised | InputError]]:
     """Each clip in turn, by each model in turn. With no clips, the models are only loaded."""
     named = [Model(name, files, uuid.uuid4().hex) for name, files in models.items()]
-    groups = list(_groups(clips)) or [[]]
+    groups = list(grouped(clips, _SECONDS_A_TASK, _MOST_SECONDS_A_TASK)) or [[]]
     processes = min(workers or _usual_processes(models.values()), len(named) * len(groups))
     runner = RayTasks(address, workers) if address else Processes(processes, isolated=True)
     tasks = ((model, [clip.span for clip in group]) for model in named for group in groups)

@@ -46,7 +46,7 @@ def check_targets(settings: Settings, network: Network) -> None:
 
 def scoring_size(chunks: ChunkSet, device: str) -> int:
     """Chunks a minibatch. It is small enough that filling up each width's last minibatch costs little."""
-    widest = max(group.frames for group in chunks.groups) * chunks.stride
+    widest = max(group.counted_frames or group.frames for group in chunks.groups) * chunks.stride
     count = sum(group.count for group in chunks.groups)
     return max(1, min(_SCORING_FRAMES[device] // widest, ceil_div(count, 8)))
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from storage.audio.decoding import Audio, read_audio
 from storage.errors import InputError, require
-from storage.io.streams import stamped_size
+from storage.io.streams import file_stamp, stamped_size
 from storage.kaldi.specifiers import Place
 
 _MOST_OVERSHOOT = 0.5  # seconds by which a segment may end after its recording, as in Kaldi
@@ -42,6 +42,17 @@ class Clip(NamedTuple):
     @property
     def label(self) -> str:
         return self.origin + (f" line {self.line}" if self.line else "") + f": key {self.key}"
+
+
+def grouped(clips: Sequence[Clip], seconds: float, most_seconds: float) -> Iterator[Sequence[Clip]]:
+    """Runs of about so many seconds. Those of one recording stay together, up to `most_seconds`."""
+    first, total = 0, 0.0
+    for stop, clip in enumerate(clips, 1):
+        total += clip.span.likely_seconds(file_stamp(clip.span.recording.path))
+        goes_on = stop < len(clips) and clips[stop].span.recording == clip.span.recording
+        if stop == len(clips) or total >= (most_seconds if goes_on else seconds):
+            yield clips[first:stop]
+            first, total = stop, 0.0
 
 
 def checked_span(recording: Place, start: str | float, end: str | float, channel: int | None = None) -> Span:

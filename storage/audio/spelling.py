@@ -4,10 +4,15 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+SENTENCE_END = re.compile(r"(?<=\w\w[.!?])\s|(?<=[\u3002\uff01\uff1f])")
+
 _LOOKALIKES = str.maketrans({"\u2019": "'", "\u2018": "'", "\u02bc": "'", "\u2010": "-", "\u2011": "-"})
 # Thai, Lao, Burmese, Khmer, kana and Chinese characters, which are written without spaces. And Korean, whose
 # models hold stems and endings apart.
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]")
+_IDEOGRAPH = re.compile("([\u3400-\u9fff])")
+_LETTER = re.compile(".[\u0300-\u036f]*")  # with its accents. Vowel signs are letters of their own.
+_HANGUL = re.compile("[\uac00-\ud7a3]+")
 _LONGEST_WORD = 16
 
 
@@ -16,6 +21,10 @@ def folded(text: str) -> str:
     plain = unicodedata.normalize(
         "NFKC", unicodedata.normalize("NFKC", text.translate(_LOOKALIKES)).casefold()
     )
+    return _visible(plain)
+
+
+def _visible(plain: str) -> str:
     visible = plain if plain.isascii() else "".join(c for c in plain if unicodedata.category(c) != "Cf")
     return visible.replace("i\u0307", "i")  # what folding makes of a dotted capital I
 
@@ -34,6 +43,20 @@ def _pieces(token: str, kept: str) -> list[str]:
 def plain_words(text: str) -> list[str]:
     """For comparing two transcripts."""
     return [piece for token in folded(text).split() for piece in _pieces(token, "'")]
+
+
+def written_words(text: str) -> list[str]:
+    """For a model that has no words yet: in lower case, with no punctuation. A Chinese character is one."""
+    lower = _visible(unicodedata.normalize("NFKC", text.translate(_LOOKALIKES)).lower())
+    tokens = _IDEOGRAPH.sub(r" \1 ", unicodedata.normalize("NFC", lower)).split()
+    return [piece for token in tokens for piece in _pieces(token, "'")]
+
+
+def letters(word: str) -> tuple[str, ...]:
+    """None if it has a digit or a sign, which could be read in many ways."""
+    text = _HANGUL.sub(lambda run: unicodedata.normalize("NFD", run[0]), "".join(written_words(word)))
+    found = _LETTER.findall(text.replace("'", ""))
+    return tuple(found) if all(unicodedata.category(own[0])[0] in "LM" for own in found) else ()
 
 
 class Speller:

@@ -3,7 +3,7 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from itertools import count
 from typing import Any, BinaryIO, Self
@@ -115,7 +115,7 @@ class Folder(ABC):
         with name_os_errors("write", self.url_of(name)), self._publish(name) as stream:
             yield stream
 
-    def write(self, name: str, data: Bytes | Sequence[Bytes]) -> None:
+    def write(self, name: str, data: Bytes | Iterable[Bytes]) -> None:
         with self.create(name) as stream:
             stream.writelines([data] if isinstance(data, Bytes) else data)
 

@@ -259,7 +259,7 @@ def test_the_alignment_is_kaldis(kaldi, corpora, tmp_path, an4, repeats):
     numbers = {word: number for number, word in read_symbols(str(folder / "lang/words.txt")).items()}
     (tmp_path / "text").write_text(f"u0 {' '.join(str(numbers[word]) for word in words)}\n")
     for name, beam in ("best", 1e-3), ("wide", 6.0):
-        (tmp_path / name).write_text(f"u0 \n{align(phones, hmms, scores, beam)}\n")
+        (tmp_path / name).write_text(f"u0 \n{align(phones, hmms, scores, beam).lattice}\n")
     kaldi(
         f"""set -e
         compile-train-graphs {folder}/chain/tree {folder}/chain/final.mdl {folder}/lang/L.fst ark:text ark:- |

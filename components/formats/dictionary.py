@@ -1,0 +1,120 @@
+"""How the words of a new model are said: as a lexicon has it, or by their letters."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from components.formats.lexicon_file import NOT_WORDS, SOUNDS_LIKE, Entry, read_entries
+from components.hmm.graph_walks import MAX_WORD_PHONES
+from storage.audio.spelling import Speller, letters, written_words
+from storage.errors import InputError, blame, require
+from storage.io.folder import Folder
+from storage.io.locations import open_folder
+from storage.io.text import text_lines
+
+Sounds = tuple[str, ...]
+UNKNOWN_WORDS = ("<unk>", "[unk]")
+
+_LEXICONS = ("lexiconp.txt", "lexicon.txt")
+_USUAL_SILENCES = ("sil", "spn", "nsn")
+_TAG = re.compile(r"(<[^\s<>]+>|\[[^\s\[\]]+\])")  # such as <unk> or [noise]
+_RESERVED = re.compile(r"#[0-9]+|<eps>|.*_[BEIS]")
+
+
+def family(sound: str) -> str:
+    """The same for a sound with any stress, tone or accent."""
+    base = re.sub(r"_?[0-9]+$|[\u0300-\u036f]", "", unicodedata.normalize("NFD", sound))
+    return base or sound
+
+
+def _listed(folder: Folder, name: str) -> list[str]:
+    lines = text_lines(folder.url_of(name)) if folder.exists(name) else ()
+    return [phone for line in lines for phone in unicodedata.normalize("NFC", line).split()]
+
+
+@dataclass
+class Dictionary:
+    entries: Sequence[Entry]
+    spells: bool  # whether the words that it lacks are said by their letters
+    silences: Sequence[str] = ()  # and noises. The first may stand between words
+    words: dict[str, dict[Sounds, float]] = field(init=False)  # the probability of each way to say each
+
+    def __post_init__(self) -> None:
+        self.words, self._speller = {}, Speller(entry.word for entry in self.entries)
+        for entry in sorted(self.entries, key=lambda entry: entry.phones[0] == SOUNDS_LIKE):
+            with blame(entry.place):
+                sounds = self._sounds_of(entry)
+                require(len(sounds) <= MAX_WORD_PHONES, f"a word may have up to {MAX_WORD_PHONES} phones")
+            ways = self.words.setdefault(entry.word, {})
+            ways[sounds] = max(ways.get(sounds, 0), entry.probability)
+
+    def _sounds_of(self, entry: Entry) -> Sounds:
+        if entry.phones[0] != SOUNDS_LIKE:
+            return tuple(entry.phones)
+        for word in entry.phones[1:]:
+            require(self.ways(word), f"{word} has no pronunciation")
+        return tuple(sound for word in entry.phones[1:] for sound in next(iter(self.ways(word))))
+
+    @classmethod
+    def read(cls, path: str | None, spells: bool) -> "Dictionary":
+        """`path` is a lexicon or Kaldi's dict folder. Lists of phones that lie beside it are obeyed."""
+        if not path:
+            return cls([], spells)
+        if (folder := open_folder(path)).is_folder():
+            name = next(filter(folder.exists, _LEXICONS), None)
+            require(name, f"{path} has no {' or '.join(_LEXICONS)}")
+            path = folder.url_of(str(name))
+        else:
+            folder = open_folder(folder.url.rpartition("/")[0] or "/")
+        entries = read_entries(path)
+        silences = [*_listed(folder, "optional_silence.txt"), *_listed(folder, "silence_phones.txt")]
+        own, sounds = cls(entries, spells, silences), _listed(folder, "nonsilence_phones.txt")
+        places = dict(reversed(list(own.phones())))
+        if not silences:
+            own.silences = [
+                name for usual in _USUAL_SILENCES for name in sorted(places) if name.lower() == usual
+            ]
+            own.silences = (
+                ["SIL", *own.silences] if "sil" not in map(str.lower, own.silences) else own.silences
+            )
+        for phone, place in places.items():
+            require(
+                not _RESERVED.fullmatch(phone), f"{place}: Kaldi's tools keep the name {phone} for themselves"
+            )
+        if sounds:
+            own.check_phones(
+                {*sounds, *own.silences}, f"{folder.url_of('nonsilence_phones.txt')} does not define"
+            )
+        return own
+
+    def phones(self) -> Iterator[tuple[str, str]]:
+        """Each that a line names, and that line."""
+        plain = (entry for entry in self.entries if entry.phones[0] != SOUNDS_LIKE)
+        return ((phone, entry.place) for entry in plain for phone in entry.phones)
+
+    def check_phones(self, known: set[str], lack: str) -> None:
+        if stray := next((own for own in self.phones() if own[0] not in known), None):
+            raise InputError(f"{stray[1]}: {lack} the phone {stray[0]}")
+
+    def spelling(self, word: str) -> str | None:
+        """The lexicon's, if it has the word in any case."""
+        return word if word in self.words else self._speller.find(word)
+
+    def ways(self, word: str) -> dict[Sounds, float]:
+        if (known := self.spelling(word)) in self.words:
+            return self.words[known]
+        spelt = letters(word) if self.spells and not _TAG.fullmatch(word) else ()
+        return {spelt: 1.0} if 0 < len(spelt) <= MAX_WORD_PHONES else {}
+
+    def words_of(self, text: str) -> list[str]:
+        """As the lexicon writes them."""
+        words = []
+        for number, part in enumerate(_TAG.split(text)):
+            if number % 2:
+                words += [self._speller.find(part) or part] * (part not in NOT_WORDS)
+            elif self.spells:
+                words += [self._speller.find(word) or word for word in written_words(part)]
+            else:
+                words += self._speller.spell(part)
+        return words

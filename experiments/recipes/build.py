@@ -1,0 +1,35 @@
+"""`descant build`: from audio and transcripts to a Vosk model."""
+
+from contextlib import nullcontext
+from functools import partial
+
+from experiments.progress import Display
+from experiments.session import revisit_experiment, run_experiment
+from runner.building import delivery
+from runner.building.basis import earlier_basis, is_trained
+from runner.building.inputs import read_inputs
+from runner.building.preparation import prepare, training_settings
+from runner.building.request import Request
+from runner.cluster.connection import connect
+from runner.training.run_folder import Record
+from runner.training.scratch import Scratch
+
+
+def build(request: Request) -> Record:
+    """Returns the run's record. The same request resumes it, and other words only change its graph."""
+    settings = training_settings(request, request.folder, 1)  # a bad flag stops it now
+    basis = earlier_basis(request)
+    trained = basis if is_trained(request.folder) else None
+    with Display() as tell:
+        inputs = read_inputs(request, basis, tell)
+    if trained:
+        delivery.check_lexicon(inputs, trained)
+    work = Scratch(request.folder / "data", is_unmarked=False).claim("building")
+    conclude = partial(delivery.deliver, request, inputs, work)
+    with work.lock(), connect(request.address) if request.address else nullcontext():
+        with Display() as tell:
+            inputs.list_missing_words(request.folder, tell)
+            settings = settings if trained else prepare(request, inputs, work, tell)
+        return (
+            revisit_experiment(settings, conclude) if trained else run_experiment(settings, conclude=conclude)
+        )

@@ -1,0 +1,1 @@
+"""`descant build`: a new model from audio and transcripts."""

@@ -1,0 +1,49 @@
+"""Aligning all the transcripts with the first model, and leaving out those that do not fit their audio."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from runner.building.material import Material
+from runner.cluster.tasks import process_runner
+from runner.data.transcribed import SPEEDS, played
+from runner.events import Listener, begin_stage
+from runner.inference.alignments import Aligner, make_lattices
+from storage.audio.clips import Clip
+from storage.io.folder import Folder
+
+_SPREADS, _TIMES = 6, 2.0  # a misfit lies so many deviations above the median, and so many times as high
+
+
+def copies(clips: Sequence[Clip]) -> list[Clip]:
+    """None has a speaker, since a new recogniser starts each utterance with no running mean."""
+    all_speeds = (played(clip._replace(speaker=None), speed) for clip in clips for speed in SPEEDS)
+    return sorted(all_speeds, key=lambda clip: clip.span.recording.path)
+
+
+def misfits(scores: Mapping[str, float]) -> list[str]:
+    values = np.array(list(scores.values()) or [0])
+    usual = np.median(values)
+    limit = max(usual + _SPREADS * 1.48 * np.median(abs(values - usual)), _TIMES * usual)
+    return [key for key, score in scores.items() if score > limit]
+
+
+def align_all(
+    aligner: Aligner, material: Material, work: Folder, address: str | None, tell: Listener
+) -> Folder:
+    """Returns the folder of lattices."""
+
+    def align(own: Aligner, clips: Sequence[Clip], name: str, text: str) -> dict[str, float | None]:
+        transcripts, meter = {c.key: str(c.text).split() for c in clips}, begin_stage(tell, text, len(clips))
+        return make_lattices(own, transcripts, material.lexicon, work / name, process_runner(address), meter)
+
+    plain = [played(clip, 1.0) for clip in material.clips]
+    originals = {copy.key: clip for copy, clip in zip(plain, material.clips, strict=True)}
+    scores = align(replace(aligner, beam=0.0), plain, "fit", "checking the transcripts against the audio")
+    unaligned = [originals[key] for key, score in scores.items() if score is None]
+    material.left_out.add(unaligned, "the transcript has more words than the audio can hold")
+    strays = misfits({key: score for key, score in scores.items() if score is not None})
+    material.left_out.add([originals[key] for key in strays], "the transcript does not fit the audio")
+    align(aligner, copies(material.left_out.rest_of(material.clips)), "lattices", "aligning the transcripts")
+    return work / "lattices"

@@ -1,0 +1,182 @@
+"""The utterances that can be trained on, and the phones and the lexicon that they call for."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from components.formats.dictionary import Dictionary, Sounds, family
+from components.hmm.lexicon import Lexicon
+from components.hmm.phone_set import SILENCE, PhoneSet
+from runner.building.basis import Basis
+from runner.building.inputs import Inputs
+from runner.building.recordings import Heard, listen
+from runner.building.request import Request
+from runner.events import Listener, Notice
+from storage.audio.clips import Clip, Span
+from storage.errors import require
+from storage.io.folder import Folder
+
+MAX_SOUNDS = 400
+NOISE = "SPN"  # the phone of a word that has no pronunciation
+
+_LEFT_OUT = "left_out.txt"
+_FEWEST_SECONDS, _FEWEST_UTTERANCES = 60, 10
+_SHORTEST, _LONGEST = 0.1, 1800  # seconds of an utterance
+_MOST_UNKNOWN_SHARE = 0.34  # of an utterance's words
+_ENOUGH_SAMPLES = 20  # of a sound, for pdfs of its own
+_PHONES_TO_SHOW = 20
+_NARROW_BAND, _WIDE_BAND = 8000, 16000
+
+
+@dataclass
+class LeftOut:
+    """The utterances that are not trained on, each with the reason."""
+
+    source: str
+    total: int
+    folder: Folder
+    tell: Listener
+    reasons: dict[str, str] = field(default_factory=dict)
+
+    def add(self, clips: list[Clip], reason: str) -> None:
+        clips = [clip for clip in clips if clip.key not in self.reasons]
+        self.reasons |= dict.fromkeys((clip.key for clip in clips), reason)
+        self.folder.write(_LEFT_OUT, "".join(f"{key} {own}\n" for key, own in self.reasons.items()).encode())
+        if clips:
+            text = f"{reason} in {len(clips):,} of {self.total:,} utterances, such as {clips[0].label}"
+            listed = f"{self.folder.url_of(_LEFT_OUT)} lists them"
+            require(
+                2 * len(self.reasons) <= self.total,
+                f"{text}. That leaves less than half of {self.source}; {listed}",
+            )
+            self.tell(Notice(f"{text}. They are left out, and {listed}"))
+
+    def rest_of(self, clips: list[Clip]) -> list[Clip]:
+        return [clip for clip in clips if clip.key not in self.reasons]
+
+
+@dataclass(frozen=True)
+class Material:
+    clips: list[Clip]
+    seconds: dict[str, float]  # by key
+    noises: list[Span]
+    basis: Basis
+    stand_ins: dict[str, str]  # for the sounds that are too rare for pdfs of their own
+    lexicon: Lexicon  # of the transcripts' words
+    left_out: LeftOut
+
+    @property
+    def hours(self) -> float:
+        return sum(self.seconds[clip.key] for clip in self.clips) / 3600
+
+
+def _noise_phone(dictionary: Dictionary) -> str:
+    return next((name for name in dictionary.silences if name.upper() == NOISE), NOISE)
+
+
+def _usable(inputs: Inputs, heard: dict[str, Heard], left_out: LeftOut) -> list[Clip]:
+    clips, ways = inputs.training, inputs.dictionary.ways
+
+    def is_unknown(words: list[str]) -> bool:
+        return sum(not ways(word) for word in words) > _MOST_UNKNOWN_SHARE * len(words)
+
+    for clip in clips:
+        require(
+            heard[clip.key].seconds <= _LONGEST,
+            f"{clip.label}: it is longer than half an hour; cut it with a segments file, or a manifest's start and end",
+        )
+    left_out.add([clip for clip in clips if not clip.text], "the transcript is empty")
+    left_out.add([clip for clip in clips if heard[clip.key].is_silent], "the audio is silent")
+    left_out.add([clip for clip in clips if heard[clip.key].seconds < _SHORTEST], "the audio is too short")
+    left_out.add(
+        [clip for clip in clips if is_unknown(str(clip.text).split())], "too many words have no pronunciation"
+    )
+    clips = left_out.rest_of(clips)
+    seconds = sum(heard[clip.key].seconds for clip in clips)
+    require(
+        seconds >= _FEWEST_SECONDS and len(clips) >= _FEWEST_UTTERANCES,
+        f"{left_out.source} is too little to build a model from: {len(clips)} utterances and {seconds:.0f} s are left"
+        f" to train on, and it takes {_FEWEST_UTTERANCES} and {_FEWEST_SECONDS} s at the very least."
+        " `descant adapt` needs less",
+    )
+    return clips
+
+
+def _stand_ins(sounds: set[str], samples: Counter[str]) -> dict[str, str]:
+    """A rare sound goes with the commonest of its family. One whose family is never spoken is not listed."""
+    families = defaultdict(list)
+    for sound, _ in samples.most_common():
+        families[family(sound)].append(sound)
+    heard = (sound for sound in sounds if family(sound) in families)
+    return {own: own if samples[own] >= _ENOUGH_SAMPLES else families[family(own)][0] for own in heard}
+
+
+def _phones(
+    inputs: Inputs, said: dict[str, list[Sounds]], counts: Counter[str]
+) -> tuple[PhoneSet, dict, set[str]]:
+    """With the stand-ins, and the sounds that are never heard."""
+    dictionary, samples = inputs.dictionary, Counter[str]()
+    for word, ways in said.items():
+        for sound in {sound for way in ways for sound in way}:
+            samples[sound] += counts[word]
+    others = [*dictionary.words, *(inputs.language.words if inputs.language else ())]
+    others += (word for clip in inputs.held_out for word in str(clip.text).split())
+    sounds = {*samples, *(sound for word in others for way in dictionary.ways(word) for sound in way)}
+    pause, *noises = silences = list(
+        dict.fromkeys([*(dictionary.silences or ["SIL"]), _noise_phone(dictionary)])
+    )
+    spoken = Counter({sound: count for sound, count in samples.items() if sound not in silences})
+    require(spoken, "the transcripts' words have no phones but silences")
+    stand_ins = _stand_ins(sounds.difference(silences), spoken)
+    require(
+        len(stand_ins) <= MAX_SOUNDS,
+        f"the words have {len(stand_ins):,} {'letters' if dictionary.spells else 'phones'}, and the limit is"
+        f" {MAX_SOUNDS}: give a --lexicon that has fewer phones",
+    )
+    phones = PhoneSet((pause, *(name for name in noises if samples[name])), tuple(sorted(stand_ins)))
+    return phones, stand_ins, sounds.difference(phones.numbers)
+
+
+def _tell_unheard(dictionary: Dictionary, unheard: set[str], tell: Listener) -> None:
+    places = {phone: place for phone, place in reversed(list(dictionary.phones()))}
+    if lost := sorted(unheard.difference(dictionary.silences)):
+        where = f" (first in {places[lost[0]]})" if lost[0] in places else ""
+        names = ", ".join([lost[0] + where, *lost[1:_PHONES_TO_SHOW]]) + ", ..." * (
+            len(lost) > _PHONES_TO_SHOW
+        )
+        tell(
+            Notice(f"no transcript has the phones {names}, so the pronunciations that have them are left out")
+        )
+
+
+def gather(request: Request, inputs: Inputs, work: Folder, tell: Listener) -> Material:
+    def heard_in(name: str, source: str, clips: list[Clip]) -> list[Heard]:
+        return listen(source, clips, work / "checks" / name, request.address, tell)
+
+    heard_in("held-out", request.valid or "the held-out audio", inputs.held_out)
+    noises = heard_in("noise", request.noise, inputs.noises) if request.noise else []
+    audible = [clip.span for clip, own in zip(inputs.noises, noises, strict=True) if not own.is_silent]
+    require(audible or not request.noise, f"--noise {request.noise}: all its audio is silent")
+    keys = (clip.key for clip in inputs.training)
+    heard = dict(zip(keys, heard_in("training", request.audio, inputs.training), strict=True))
+    left_out = LeftOut(request.audio, len(heard), request.folder, tell)
+    clips, dictionary = _usable(inputs, heard, left_out), inputs.dictionary
+
+    counts = Counter(word for clip in clips for word in str(clip.text).split())
+    said = {word: list(dictionary.ways(word)) or [(_noise_phone(dictionary),)] for word in counts}
+    phones, stand_ins, unheard = _phones(inputs, said, counts)
+    _tell_unheard(dictionary, unheard, tell)
+    lexicon = Lexicon(
+        {word: list(map(phones.placed, ways)) for word, ways in said.items()}, phones.edges, SILENCE
+    )
+    seconds = {clip.key: heard[clip.key].seconds for clip in clips}
+    narrow = sum(own for key, own in seconds.items() if heard[key].rate < 0.75 * _WIDE_BAND)
+    basis = Basis(
+        inputs.method,
+        _NARROW_BAND if 2 * narrow > sum(seconds.values()) else _WIDE_BAND,
+        dictionary.spells,
+        list(phones.silences),
+        list(phones.sounds),
+        sorted(unheard),
+        sorted(dictionary.words),
+    )
+    return Material(clips, seconds, audible, basis, stand_ins, lexicon, left_out)

@@ -1,0 +1,55 @@
+"""The settings of a build, which follow from the hours of audio."""
+
+from typing import Any
+
+from components.hmm.phone_model import PhoneModelOptions
+
+STRIDE = 3
+FIRST_HOURS = 2.0  # at most, of the copies that the first model learns from
+FIRST_PHONE_MODEL = PhoneModelOptions(order=2, unpruned_order=2, extra_states=0)
+PHONE_MODEL = PhoneModelOptions(extra_states=2000)
+LATTICE_BEAM = 4.0
+MASKS = False
+
+_SHARED = {"objective": "chain", "precision": "auto", "allow-wild-values": True}
+
+
+def features_conf(rate: int) -> bytes:
+    top = -400 if rate > 8000 else -200
+    options = (
+        f"sample-frequency={rate} use-energy=false num-mel-bins=40 num-ceps=40 low-freq=20 high-freq={top}"
+    )
+    return "".join(f"--{option}\n" for option in options.split()).encode()
+
+
+def leaves(hours: float) -> int:
+    return 8 * round(min(240 * hours**0.5, 2500) / 8)
+
+
+def first_settings(hours: float) -> dict[str, Any]:
+    """For `descant train`. `hours` is what it learns from."""
+    return {
+        **_SHARED,
+        "cmvn": "none",
+        "epochs": round(min(3 / hours, 8), 2),
+        "chunk-width": 300,
+        "minibatch-size": 8,
+        "initial-lr": 0.003,
+        "dropout-schedule": "none",
+        "combine": 1,
+        "workers": 1,
+        "allow-worse": True,  # the alignments are the judge
+    }
+
+
+def training_settings(hours: float) -> dict[str, Any]:
+    return {
+        **_SHARED,
+        "cmvn": "none",
+        "epochs": 2,
+        # The lattices are in output frames.
+        "alignment-subsampling-factor": 1,
+        "left-tolerance": 2,
+        "right-tolerance": 2,
+        "constrained": False,
+    }
