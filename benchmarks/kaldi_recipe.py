@@ -26,7 +26,8 @@ steps/nnet3/chain/gen_topo.py $(cat lang/phones/{{nonsilence,silence}}.csl) > ch
 steps/nnet3/chain/build_tree.sh --cmd run.pl --frame-subsampling-factor 3 \
     --context-opts '--context-width=2 --central-position=1' 500 plain chain_lang lats tree
 sed -i "s/dim=448/dim=$(tree-info tree/tree | awk '/num-pdfs/ {{print $2}}')/" kaldi/configs/network.xconfig
-python steps/nnet3/xconfig_to_configs.py --xconfig-file kaldi/configs/network.xconfig --config-dir kaldi/configs
+python steps/nnet3/xconfig_to_configs.py --config-dir kaldi/configs \
+    --xconfig-file kaldi/configs/network.xconfig
 """
 
 
@@ -40,7 +41,7 @@ def write_lines(path: Path, lines) -> None:
 
 
 def lay_out(clips: list[Clip], checkout: Path, folder: Path) -> str:
-    """Returns the script, which leaves kaldi/final.mdl and kaldi/graph. The language model costs it nothing."""
+    """Returns the script, which leaves kaldi/final.mdl and kaldi/graph. It is given its language model."""
     link_scripts(checkout, folder)
     write_lines(folder / "train/wav.scp", (f"{clip.key} {clip.span.recording.path}" for clip in clips))
     write_lines(folder / "train/text", (f"{clip.key} {clip.text}" for clip in clips))

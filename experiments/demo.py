@@ -12,6 +12,7 @@ from scipy.fft import dct
 from scipy.ndimage import gaussian_filter1d
 
 from experiments.config import load_settings, settings_yaml, write_settings
+from experiments.demo_speech import write_recordings
 from runner.settings import Settings
 from storage.errors import InputError
 from storage.io.folder import SCRATCH_MARK
@@ -97,3 +98,15 @@ def make_demo(out: str, tracking: bool) -> Settings:
     write_settings(folder, experiment.name, values, replaces=settings_yaml(values))
     print(f"running: descant train {experiment}", file=sys.stderr)
     return load_settings(experiment, {"tracking": tracking})
+
+
+def make_speech(out: str) -> tuple[str, str, str]:
+    """After `make_demo`. Returns the audio to train on, the audio to score, and the folder to build in."""
+    corpus = Path(open_folder(out).url_of("synthetic-corpus"))
+    train, valid, target = corpus / "speech", corpus / "new-speech", corpus.parent / "build"
+    if not (corpus / "speech.done").exists():
+        write_recordings(train, 100, seed=1)
+        write_recordings(valid, 20, seed=2)
+        (corpus / "speech.done").touch()
+    print(f"running: descant build {train} --valid {valid} --out {target}", file=sys.stderr)
+    return str(train), str(valid), str(target)

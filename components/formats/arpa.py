@@ -1,4 +1,4 @@
-"""ARPA language models. kaldilm turns one into a graph, and ends the process on a fault, so it is checked first."""
+"""ARPA language models. kaldilm makes the graph. A fault would end its process, so each is checked first."""
 
 import math
 import os
@@ -63,9 +63,7 @@ def _section(path: str, lines: _Lines, order: int, count: int, closing: bytes) -
         found += is_sound
         if is_sound:
             yield fields
-    raise InputError(
-        f"{path} is cut short: it ends after {found:,} of its {count:,} {order}-grams, with no \\end\\"
-    )
+    raise InputError(f"{path} is cut short: it ends after {found:,} of its {count:,} {order}-grams")
 
 
 def copy_checked(path: str, copy: BinaryIO) -> list[str]:
@@ -91,7 +89,7 @@ def copy_checked(path: str, copy: BinaryIO) -> list[str]:
 
 
 def convert(files: tuple[Path, Path, Path]) -> None:
-    """From a checked copy and a table of its words to an FST. It needs a process of its own, and silences it."""
+    """From a checked copy and its words to an FST. It needs a process of its own, and silences it."""
     import kaldilm
 
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)

@@ -2,13 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from components.formats.lexicon_file import NOT_WORDS, SOUNDS_LIKE, Entry, read_entries
 from components.hmm.graph_walks import MAX_WORD_PHONES
 from storage.audio.spelling import Speller, letters, written_words
-from storage.errors import InputError, blame, require
+from storage.errors import blame, require
 from storage.io.folder import Folder
 from storage.io.locations import open_folder
 from storage.io.text import text_lines
@@ -70,15 +71,14 @@ class Dictionary:
         entries = read_entries(path)
         silences = [*_listed(folder, "optional_silence.txt"), *_listed(folder, "silence_phones.txt")]
         own, sounds = cls(entries, spells, silences), _listed(folder, "nonsilence_phones.txt")
-        places = dict(reversed(list(own.phones())))
         if not silences:
             own.silences = [
-                name for usual in _USUAL_SILENCES for name in sorted(places) if name.lower() == usual
+                name for usual in _USUAL_SILENCES for name in sorted(own.phones) if name.lower() == usual
             ]
             own.silences = (
                 ["SIL", *own.silences] if "sil" not in map(str.lower, own.silences) else own.silences
             )
-        for phone, place in places.items():
+        for phone, place in own.phones.items():
             require(
                 not _RESERVED.fullmatch(phone), f"{place}: Kaldi's tools keep the name {phone} for themselves"
             )
@@ -88,14 +88,18 @@ class Dictionary:
             )
         return own
 
-    def phones(self) -> Iterator[tuple[str, str]]:
-        """Each that a line names, and that line."""
-        plain = (entry for entry in self.entries if entry.phones[0] != SOUNDS_LIKE)
-        return ((phone, entry.place) for entry in plain for phone in entry.phones)
+    @cached_property
+    def phones(self) -> dict[str, str]:
+        """Each that it has, with the first line that names it."""
+        places: dict[str, str] = {}
+        for entry in self.entries:
+            for phone in entry.phones * (entry.phones[0] != SOUNDS_LIKE):
+                places.setdefault(phone, entry.place)
+        return places
 
     def check_phones(self, known: set[str], lack: str) -> None:
-        if stray := next((own for own in self.phones() if own[0] not in known), None):
-            raise InputError(f"{stray[1]}: {lack} the phone {stray[0]}")
+        for phone, place in self.phones.items():
+            require(phone in known, f"{place}: {lack} the phone {phone}")
 
     def spelling(self, word: str) -> str | None:
         """The lexicon's, if it has the word in any case."""

@@ -26,7 +26,6 @@ _OWN_GRAMMAR = "rescore/G.fst"  # Vosk takes its scores away before it rescores,
 _MAX_WORDS = MAX_GRAPH_SIZE >> 4
 _SAMPLED_WORDS = 4_000_000  # to estimate a language model that only HCLG.fst holds
 _BEYOND_CHANCE = 5.0  # nats; without it, the noise of sampling would fill the model
-_COMMON, _RARE = 0.5, 0.999  # ranks, as `with_words` takes them
 
 
 def read_symbols(path: str) -> dict[int, str]:
@@ -180,7 +179,7 @@ class VoskGraph:
         if self.is_grammar:
             return own
         unmet = np.setdiff1d([numbers[word] for word in self.lexicon.words], own.outputs)
-        return grammar.with_words(own, unmet, _RARE)
+        return grammar.with_words(own, unmet, grammar.RARE)
 
     def rebuilt(
         self, lexicon: Lexicon, hmms: Hmms, domain: Collection[list[str]], weight: float
@@ -188,7 +187,7 @@ class VoskGraph:
         """The files of a graph with all of `lexicon`, in which the sentences of `domain` have a `weight`."""
         phones, numbers = lexicon.transducer()
         new = np.array([numbers[word] for word in lexicon.words if word not in self.lexicon.words], np.int32)
-        language = grammar.with_words(self._grammar(numbers), new, _COMMON)
+        language = grammar.with_words(self._grammar(numbers), new, grammar.COMMON)
         if domain:
             tokens = np.fromiter(
                 (numbers.get(word, 0) for words in domain for word in (*words, "")), np.int32

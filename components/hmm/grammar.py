@@ -7,6 +7,7 @@ import numpy as np
 from components.hmm.transducer import Arcs, Transducer
 
 MAX_TEXT_WORDS = 20_000_000
+COMMON, RARE = 0.5, 0.999  # ranks, as `with_words` takes them
 
 _ORDER = 3
 _MOST_NEW_SHARE = 0.1  # of the probability that has no history

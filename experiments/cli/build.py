@@ -48,10 +48,10 @@ def build(
     )
     run = run_recipe(request)
     result, words = run["result"], run["build"]["words"]
-    print(f"held-out WER: {result['valid_wer']:.2f}%, on {words:,} words (CER {result['valid_cer']:.2f}%)")
     print(f"model: {request.target}")
     if may_replace(request.folder, "report.html"):
         print(f"report: {request.folder.url_of('report.html')}")
+    print(f"held-out WER: {result['valid_wer']:.2f}%, on {words:,} words (CER {result['valid_cer']:.2f}%)")
 
 
 add_flags(

@@ -49,12 +49,15 @@ def demo(
     out: Annotated[str, Option(help="Where the corpus and the run go.")] = "exp/demo",
     tracking: Annotated[bool, Option(help="Log to MLflow.")] = True,
 ) -> None:
-    """Train a TDNN-F with two workers, on a small synthetic corpus."""
-    from experiments.demo import make_demo
+    """Train with two workers, and then build a Vosk model and recognise speech. All its data is synthetic."""
+    from experiments.cli.build import build
+    from experiments.demo import make_demo, make_speech
     from experiments.session import run_experiment
 
     settings = make_demo(out, tracking)
     print_result(open_folder(settings.out), run_experiment(settings))
+    audio, valid, target = make_speech(out)
+    build(audio, target, valid, tracking=tracking)
 
 
 def track(run: Annotated[str, Argument(metavar="DIR", help="A run folder.")]) -> None:

@@ -179,18 +179,17 @@ class TrainingMirror:
         with tempfile.TemporaryDirectory() as scratch:
             files = self._download(Path(scratch, "files"), _ARTIFACTS)
             yield from _upload(client, run_id, files)
-            if result and "descant.model" not in client.get_run(run_id).data.tags:
+            known = client.get_run(run_id).data
+            scores = [
+                Metric(f"final_{name}", value, int(1000 * time.time()), 0)
+                for name, value in (result or {}).items()  # a new graph changes the WER of a finished run
+                if name.startswith("valid_") and value not in (None, known.metrics.get(f"final_{name}"))
+            ]
+            if scores:
+                client.log_batch(run_id, scores)
+            if result and "descant.model" not in known.tags:
                 _save_pyfunc(self._download(Path(scratch, "kaldi"), _MODEL_FILES), Path(scratch, "model"))
                 yield from _upload(client, run_id, Path(scratch, "model"), "model")
-                scores = {
-                    name: value
-                    for name, value in result.items()
-                    if name.startswith("valid_") and value is not None
-                }
-                now = int(1000 * result["finished"])
-                client.log_batch(
-                    run_id, [Metric(f"final_{name}", value, now, 0) for name, value in scores.items()]
-                )
                 client.set_tag(run_id, "descant.model", f"model/artifacts/kaldi/{result['model']}")
         if result or status != "FINISHED":  # `descant track` on a live run leaves it open
             client.set_terminated(

@@ -13,7 +13,7 @@ from components.hmm.transition_model import TransitionModel
 from components.hmm.tree import load_tree, tree_bytes
 from runner.building import method
 from runner.building.material import Material
-from runner.cluster.tasks import map_tasks, process_runner
+from runner.cluster.tasks import map_tasks, never_finished, process_runner
 from runner.events import Listener, Stage, begin_stage
 from runner.jobs.chain_graphs import GRAPH_FILES, alignment_files, graph_files, phone_ngrams
 from runner.jobs.stamps import files_stamp, recall, remember
@@ -55,7 +55,7 @@ def make_chain_folder(
     alone = (np.array([SILENCE, *phones.placed([sound]), SILENCE]) for sound in phones.numbers)
     ngrams, parts = phone_ngrams(alone, method.PHONE_MODEL.order), list[Statistics]()
     jobs = filter(None, (dict(read_table(path, read_ints)) for path in files))
-    with map_tasks(process_runner(address), partial(_count, store, model), jobs, lambda job: None) as results:
+    with map_tasks(process_runner(address), partial(_count, store, model), jobs, never_finished) as results:
         for job, (statistics, counts) in results:
             parts = [Statistics.merged([*parts, statistics])]
             ngrams.update(counts)

@@ -25,9 +25,6 @@ from runner.events import Listener, Notice
 from storage.errors import require
 from storage.io.folder import Folder
 
-# The share of all speech that lies in words likelier than one that is added.
-_NEW_RANK, _RARE_RANK = 0.75, 1.0
-
 
 @dataclass(frozen=True)
 class Vocabulary:
@@ -97,12 +94,12 @@ def make_vocabulary(
     )
     spoken = [word for word in others if word in said and max(map(max, said[word])) > last_silence]
     new, old = ([numbers[word] for word in spoken if (word in trained) == was] for was in (False, True))
-    for some, rank in (new, _NEW_RANK), (old * is_open, _RARE_RANK):
+    for some, rank in (new, grammar.COMMON), (old * is_open, grammar.RARE):
         graph = grammar.with_words(graph, np.array(some), rank) if some else graph
     if new:
         tell(
             Notice(
-                f"the language model lacks {len(new):,} of the lexicon's new words, and they may come anywhere"
+                f"the language model lacks {len(new):,} new words of the lexicon, so they may come anywhere"
             )
         )
     if old and not is_open:

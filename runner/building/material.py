@@ -82,7 +82,8 @@ def _usable(inputs: Inputs, heard: dict[str, Heard], left_out: LeftOut) -> list[
     for clip in clips:
         require(
             heard[clip.key].seconds <= _LONGEST,
-            f"{clip.label}: it is longer than half an hour; cut it with a segments file, or a manifest's start and end",
+            f"{clip.label}: it is longer than half an hour; cut it with a segments file,"
+            " or a manifest's start and end",
         )
     left_out.add([clip for clip in clips if not clip.text], "the transcript is empty")
     left_out.add([clip for clip in clips if heard[clip.key].is_silent], "the audio is silent")
@@ -94,8 +95,9 @@ def _usable(inputs: Inputs, heard: dict[str, Heard], left_out: LeftOut) -> list[
     seconds = sum(heard[clip.key].seconds for clip in clips)
     require(
         seconds >= _FEWEST_SECONDS and len(clips) >= _FEWEST_UTTERANCES,
-        f"{left_out.source} is too little to build a model from: {len(clips)} utterances and {seconds:.0f} s are left"
-        f" to train on, and it takes {_FEWEST_UTTERANCES} and {_FEWEST_SECONDS} s at the very least."
+        f"{left_out.source} is too little to build a model from: {len(clips)} utterances"
+        f" and {seconds:.0f} s are left to train on, and it takes"
+        f" {_FEWEST_UTTERANCES} and {_FEWEST_SECONDS} s at the very least."
         " `descant adapt` needs less",
     )
     return clips
@@ -137,7 +139,7 @@ def _phones(
 
 
 def _tell_unheard(dictionary: Dictionary, unheard: set[str], tell: Listener) -> None:
-    places = {phone: place for phone, place in reversed(list(dictionary.phones()))}
+    places = dictionary.phones
     if lost := sorted(unheard.difference(dictionary.silences)):
         where = f" (first in {places[lost[0]]})" if lost[0] in places else ""
         names = ", ".join([lost[0] + where, *lost[1:_PHONES_TO_SHOW]]) + ", ..." * (

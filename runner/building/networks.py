@@ -33,6 +33,7 @@ class Preset(NamedTuple):
     def xconfig(self, masks: bool) -> str:
         """`masks` adds SpecAugment."""
         l2, dims = f"l2-regularize={self.l2}", f"small-dim={self.prefinal} big-dim={self.dim}"
+        output = f"dim={OUTPUT_DIM} l2-regularize={self.output_l2}"
         lines = [
             *["spec-augment-layer name=spec-augment freq-max-proportion=0.5 time-zeroed-proportion=0.2"]
             * masks,
@@ -46,10 +47,9 @@ class Preset(NamedTuple):
             ),
             f"linear-component name=prefinal-l dim={self.prefinal} {l2} orthonormal-constraint=-1.0",
             f"prefinal-layer name=prefinal-chain input=prefinal-l {dims} {l2}",
-            f"output-layer name=output include-log-softmax=false dim={OUTPUT_DIM} l2-regularize={self.output_l2}",
+            f"output-layer name=output include-log-softmax=false {output}",
             f"prefinal-layer name=prefinal-xent input=prefinal-l {dims} {l2}",
-            f"output-layer name=output-xent dim={OUTPUT_DIM} learning-rate-factor=5.0"
-            f" l2-regularize={self.output_l2}",
+            f"output-layer name=output-xent learning-rate-factor=5.0 {output}",
         ]
         return _FRONT + "".join(f"{line}\n" for line in lines)
 

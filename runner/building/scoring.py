@@ -19,7 +19,7 @@ def score(
 ) -> tuple[Errors, Record]:
     """With the worst utterances and the commonest confusions."""
     meter, errors = begin_stage(tell, "recognising the held-out audio", len(clips)), Errors()
-    utterances, confused = [], Counter[tuple[str, str]]()
+    utterances, confused = list[Record](), Counter[tuple[str, str]]()
     for done, (_, clip, result) in enumerate(recognise({"the new model": files}, clips, address), 1):
         if isinstance(result, InputError):
             raise result

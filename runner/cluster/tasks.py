@@ -38,6 +38,10 @@ class TaskRunner(ABC):
         """No task outlives the block, so none can write after its job has released a lock."""
 
 
+def never_finished(task: object) -> Any:
+    """For a map that keeps nothing."""
+
+
 @contextmanager
 def map_tasks(
     runner: TaskRunner,

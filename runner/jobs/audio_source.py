@@ -82,7 +82,7 @@ class AudioSource(FeatureSource):
     def __init__(
         self, names: Sequence[str], clips: Sequence[Clip], front_end: FrontEnd, noises: Sequence[Span] = ()
     ) -> None:
-        """`names` are where the clips come from. `noises` are mixed into those that are played at another speed."""
+        """`names` are where the clips come from. `noises` are mixed into those at another speed."""
         self._clips, self._front_end, self._noises = clips, front_end, noises
         super().__init__(names)
         self.maker = _Maker(front_end, self.base, noises)

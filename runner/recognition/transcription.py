@@ -7,7 +7,7 @@ from pathlib import Path
 
 from components.backends.memory import host_memory
 from runner.cluster.cores import local_cores
-from runner.cluster.tasks import Processes, RayTasks, map_tasks
+from runner.cluster.tasks import Processes, RayTasks, map_tasks, never_finished
 from runner.recognition.model_files import ModelFiles, size_of
 from runner.recognition.vosk_worker import Model, Recognised, recognise_spans
 from storage.audio.clips import Clip, grouped
@@ -25,10 +25,6 @@ def _usual_processes(models: Iterable[ModelFiles]) -> int:
     return max(1, min(local_cores(), _MOST_PROCESSES, host_memory() // 2 // (_MEMORY_A_BYTE * largest + 1)))
 
 
-def _never_finished(task: object) -> list[Recognised | InputError] | None:
-    return None
-
-
 def recognise(
     models: Mapping[str, ModelFiles], clips: Sequence[Clip], address: str | None, workers: int | None = None
 ) -> Iterator[tuple[str, Clip, Recognised | InputError]]:
@@ -38,7 +34,7 @@ def recognise(
     processes = min(workers or _usual_processes(models.values()), len(named) * len(groups))
     runner = RayTasks(address, workers) if address else Processes(processes, isolated=True)
     tasks = ((model, [clip.span for clip in group]) for model in named for group in groups)
-    with map_tasks(runner, partial(recognise_spans, str(Path.cwd())), tasks, _never_finished) as done:
+    with map_tasks(runner, partial(recognise_spans, str(Path.cwd())), tasks, never_finished) as done:
         for ((model, _), results), group in zip(done, groups * len(named), strict=True):
             for clip, result in zip(group, results, strict=True):
                 yield (
