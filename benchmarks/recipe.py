@@ -32,7 +32,7 @@ def lay_out(name: str, checkout: Path, folder: Path) -> None:
     )
 
 
-def start(command: str, log: Path) -> subprocess.Popen:
+def start(command: str, log: Path, pinned: bool = True) -> subprocess.Popen:
     with log.open("w") as stream:
         return subprocess.Popen(
             ["bash", "-e", "-o", "pipefail", "-c", command],
@@ -45,7 +45,7 @@ def start(command: str, log: Path) -> subprocess.Popen:
                 "PATH": f"{log.parent}/utils:{os.environ['PATH']}",
                 "LC_ALL": "C",
             },
-            preexec_fn=pin,
+            preexec_fn=pin if pinned else None,
         )
 
 

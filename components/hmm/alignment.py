@@ -13,6 +13,7 @@ _kernel = cached(numba.njit(nogil=True))
 _BAND = (
     1024  # states at a time. They are numbered by their distance from the start, so a band is a few words.
 )
+_STEADYING = 4  # phones, or a short utterance would often look like a misfit
 
 
 @_kernel
@@ -72,7 +73,7 @@ def _near_best(
 class Alignment(NamedTuple):
     lattice: str  # a compact one in Kaldi's text form, with no words or weights
     ids: np.ndarray  # of the best path
-    misfit: float  # how far that path scores below the best pdfs, a frame
+    misfit: tuple[float, float]  # how far that path scores below the best pdfs, by frame and by phone
 
 
 def _lattice(times: np.ndarray, sources: np.ndarray, targets: np.ndarray, ids: np.ndarray) -> str:
@@ -109,10 +110,15 @@ def align(phones: Fst, hmms: Hmms, scores: np.ndarray, beam: float) -> Alignment
     walked = *given, *_forward(*given), np.isfinite(graph.finals)
     if not (best := _one_path(_near_best(*walked, 0.0)[::-1], graph)):
         return None
-    misfit = np.mean(scores.max(axis=1) - scores[np.arange(len(best)), graph.labels[best] - 1])
+    states, times = graph.targets[best], np.arange(len(best))
+    # Either pdf of a state will do, since a network is vague about the frame on which a sound begins.
+    entering = expansion.entering_ids[states]
+    pdfs = hmms.model.pdf_of_id[np.stack([entering, hmms.model.loop_of_id[entering]])]
+    gap = float(np.sum(scores.max(axis=1) - scores[times, np.where(pdfs < 0, pdfs[0], pdfs)].max(axis=0)))
+    moves = int(np.count_nonzero(graph.sources[best] != graph.targets[best]))
     if beam:
         times, arcs = _near_best(*walked, beam)[::-1].T
         lattice = _lattice(times, graph.sources[arcs], graph.targets[arcs], ids[arcs])
     else:
         lattice = f"0 1 0 0,0,{'_'.join(map(str, ids[best].tolist()))}\n1\n"
-    return Alignment(lattice, ids[best], float(misfit))
+    return Alignment(lattice, ids[best], (gap / len(best), gap / (moves + _STEADYING)))

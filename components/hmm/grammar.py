@@ -10,6 +10,7 @@ MAX_TEXT_WORDS = 20_000_000
 COMMON, RARE = 0.5, 0.999  # ranks, as `with_words` takes them
 
 _ORDER = 3
+_USUAL_DISCOUNTS, _FEWEST_TO_TELL = (0.5, 1.0, 1.5), 10
 _MOST_NEW_SHARE = 0.1  # of the probability that has no history
 
 
@@ -26,11 +27,35 @@ def _histories(tokens: np.ndarray) -> tuple[list[np.ndarray], int]:
     return histories, states
 
 
-def estimate(tokens: np.ndarray, least_gain: float = -math.inf) -> Transducer:
-    """An interpolated Witten-Bell model, which suits ten sentences as well as a million.
+def _witten_bell(counts: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """What each n-gram leaves to the shorter history, of its count."""
+    kinds = np.bincount(owners)[owners]
+    return counts * kinds / (np.bincount(owners, counts)[owners] + kinds)
+
+
+def _discounts(counts: np.ndarray) -> np.ndarray:
+    """The same, as Chen and Goodman have it. Few or repeated sentences do not tell, and get usual values."""
+    tallies = np.bincount(np.minimum(counts, 5), minlength=6)[1:5]
+    discounts = np.array(_USUAL_DISCOUNTS)
+    if tallies.min() >= _FEWEST_TO_TELL:
+        ranks, share = np.arange(1, 4), tallies[0] / (tallies[0] + 2 * tallies[1])
+        discounts = np.maximum(ranks - (ranks + 1) * share * tallies[1:] / tallies[:-1], 0.1)
+    return discounts[np.minimum(counts, 3) - 1]
+
+
+def _is_new(history: np.ndarray, tokens: np.ndarray, span: np.int64) -> np.ndarray:
+    """Whether each token is the first of its kind after its history, or has none."""
+    is_new = history < 0
+    is_new[np.unique(history * span + tokens, return_index=True)[1]] = True
+    return is_new
+
+
+def estimate(tokens: np.ndarray, least_gain: float = -math.inf, kneser_ney: bool = False) -> Transducer:
+    """An interpolated model, so backing off never gains, and a graph may do it at will.
 
     Each sentence is followed by a 0. State 0 is the empty history. An n-gram is kept if it gives the tokens
-    `least_gain` more log-likelihood than backing off does.
+    `least_gain` more log-likelihood than backing off does. Kneser-Ney predicts better than Witten-Bell, but
+    its shorter histories do not stand on their own, as they must to be pruned to or mixed.
     """
     (histories, states), span = _histories(tokens), np.int64(tokens.max()) + 1
     finals, parts, chances = np.full(states, np.inf), [], np.ones(len(tokens))
@@ -39,13 +64,17 @@ def estimate(tokens: np.ndarray, least_gain: float = -math.inf) -> Transducer:
         _, firsts, which, counts = np.unique(
             (history * span + tokens)[has], return_index=True, return_inverse=True, return_counts=True
         )
+        if kneser_ney and length < _ORDER - 1:
+            counts = np.bincount(which[_is_new(histories[length + 1], tokens, span)[has]])
         at, lower, words = has[firsts], chances[has[firsts]], tokens[has[firsts]]
         sources, leaders, owners = np.unique(history[at], return_index=True, return_inverse=True)
-        kinds, totals = np.bincount(owners)[owners] * bool(length), np.bincount(owners, counts)[owners]
-        own, spare = (counts + kinds * lower) / (totals + kinds), (kinds / (totals + kinds))[leaders]
+        totals = np.bincount(owners, counts)[owners]
+        left = (_discounts(counts) if kneser_ney else _witten_bell(counts, owners)) * bool(length)
+        direct, spare = (counts - left) / totals, np.bincount(owners, left / totals)
+        own = direct + spare[owners] * lower
         is_kept = (counts * np.log(own / lower) - totals * (own - lower) > least_gain) | (not length)
         if length:
-            freed = np.bincount(owners, ~is_kept * counts / (totals + kinds))
+            freed = np.bincount(owners, ~is_kept * direct)
             spare += freed / np.maximum(1 - np.bincount(owners, is_kept * lower), 1e-9)
             parts.append(Arcs(sources, histories[length - 1][at[leaders]], 0, 0, -np.log(spare)))
         chances[has] = np.where(is_kept, own, spare[owners] * lower)[which]

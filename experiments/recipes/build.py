@@ -17,7 +17,7 @@ from runner.training.scratch import Scratch
 
 def build(request: Request) -> Record:
     """Returns the run's record. The same request resumes it, and other words only change its graph."""
-    settings = training_settings(request, request.folder, 1)  # a bad flag stops it now
+    settings = training_settings(request, request.folder)  # a bad flag stops it now
     basis = earlier_basis(request)
     trained = basis if is_trained(request.folder) else None
     with Display() as tell:
@@ -29,7 +29,7 @@ def build(request: Request) -> Record:
     with work.lock(), connect(request.address) if request.address else nullcontext():
         with Display() as tell:
             inputs.list_missing_words(request.folder, tell)
-            settings = settings if trained else prepare(request, inputs, work, tell)
+            settings = settings if trained else prepare(request, inputs, basis, work, tell)
         return (
             revisit_experiment(settings, conclude) if trained else run_experiment(settings, conclude=conclude)
         )

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.stats import median_abs_deviation
 
 from runner.building.material import Material
 from runner.cluster.tasks import process_runner
@@ -13,7 +14,7 @@ from runner.inference.alignments import Aligner, make_lattices
 from storage.audio.clips import Clip
 from storage.io.folder import Folder
 
-_SPREADS, _TIMES = 6, 2.0  # a misfit lies so many deviations above the median, and so many times as high
+_SPREADS, _TIMES = 4, 1.8  # a misfit lies so many deviations above the median, and so many times as high
 
 
 def copies(clips: Sequence[Clip]) -> list[Clip]:
@@ -22,11 +23,12 @@ def copies(clips: Sequence[Clip]) -> list[Clip]:
     return sorted(all_speeds, key=lambda clip: clip.span.recording.path)
 
 
-def misfits(scores: Mapping[str, float]) -> list[str]:
-    values = np.array(list(scores.values()) or [0])
-    usual = np.median(values)
-    limit = max(usual + _SPREADS * 1.48 * np.median(abs(values - usual)), _TIMES * usual)
-    return [key for key, score in scores.items() if score > limit]
+def misfits(scores: Mapping[str, Sequence[float]]) -> list[str]:
+    """By either measure. Wrong words show most by the frame, and missing ones by the phone."""
+    values = np.array(list(scores.values()))
+    usual = np.median(values, axis=0)
+    limits = np.maximum(usual + _SPREADS * median_abs_deviation(values, scale="normal"), _TIMES * usual)
+    return [key for key, own in zip(scores, values, strict=True) if (own > limits).any()]
 
 
 def align_all(
@@ -34,7 +36,7 @@ def align_all(
 ) -> Folder:
     """Returns the folder of lattices."""
 
-    def align(own: Aligner, clips: Sequence[Clip], name: str, text: str) -> dict[str, float | None]:
+    def align(own: Aligner, clips: Sequence[Clip], name: str, text: str) -> dict[str, Sequence[float] | None]:
         transcripts, meter = {c.key: str(c.text).split() for c in clips}, begin_stage(tell, text, len(clips))
         return make_lattices(own, transcripts, material.lexicon, work / name, process_runner(address), meter)
 

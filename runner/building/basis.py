@@ -12,7 +12,6 @@ from storage.io.folder import Folder
 from storage.io.json_files import read_json, write_json
 
 FORMAT = 1
-FOLDERS = ("vosk", "lang")
 
 _FILE = "build.json"
 
@@ -20,6 +19,7 @@ _FILE = "build.json"
 @dataclass(frozen=True)
 class Basis:
     method: dict[str, str | None]  # a value or a digest for each thing that shaped the network
+    preset: str
     sample_rate: int
     spells: bool  # whether words are said by their letters
     silences: list[str]
@@ -53,7 +53,7 @@ def earlier_basis(request: Request) -> Basis | None:
         basis = Basis.read(folder)
         return basis if run else None
     require(not run, f"{folder} holds a run that `descant build` did not make; choose another --out")
-    for name in FOLDERS:
+    for name in ("vosk", "lang"):
         is_free = not ((folder / name).is_obstructed() or (folder / name).names())
         require(is_free, f"{folder} already holds {name}, which this run did not write; choose another --out")
     return None

@@ -40,7 +40,7 @@ def make_chain_folder(
     tell: Listener,
 ) -> int:
     """`model` made the alignments. Returns the number of pdfs."""
-    phones, leaves, files = material.basis.phones, method.leaves(material.hours), alignment_files(lattices)
+    phones, leaves, files = material.phones, method.leaves(material.hours), alignment_files(lattices)
     inputs = files_stamp(
         files, store.digest, phones, sorted(material.stand_ins.items()), leaves, method.PHONE_MODEL
     )

@@ -52,7 +52,7 @@ def _chosen(source: str, clips: Sequence[Clip], store: Store) -> tuple[list[Clip
 
 def _plain_lexicon(material: Material) -> Lexicon:
     """One phone for each sound, wherever it is in a word, which keeps the denominator small."""
-    phones, lexicon = material.basis.phones, material.lexicon
+    phones, lexicon = material.phones, material.lexicon
     plain = [phones.numbers[material.stand_ins.get(name, name)] for name in phones.sound_names]
     words = {
         word: sorted({tuple(plain[n] for n in way) for way in ways}) for word, ways in lexicon.words.items()

@@ -6,21 +6,25 @@ from dataclasses import dataclass
 
 from components.formats.dictionary import UNKNOWN_WORDS, Dictionary
 from components.formats.files import read_network_text
+from runner.building import networks
 from runner.building.basis import Basis
 from runner.building.language import Language, read_language
 from runner.building.request import Request
+from runner.data.features import check_features
 from runner.data.transcribed import commonest, read_transcribed, split
 from runner.events import Listener, Notice
 from runner.jobs.receipts import digest_of
 from runner.sections import TrainingSettings
+from runner.training.initial_model import outline
 from storage.audio.clips import Clip
 from storage.audio.corpus import read_corpus
-from storage.errors import require
+from storage.errors import blame, require
 from storage.io.folder import Folder
 
 MISSING_WORDS = "missing_words.txt"
 
 _HELD_OUT = 0.05
+_ANY_PDFS = 104
 
 
 @dataclass(frozen=True)
@@ -57,12 +61,24 @@ class Inputs:
             )
 
 
+def _read_network(path: str) -> str:
+    text = read_network_text(path)
+    with blame(path):
+        network = outline(networks.with_outputs(text, _ANY_PDFS), 0)
+        require("ivector" not in network.inputs, "`descant build` makes no i-vectors, so remove that input")
+        check_features(network, "`descant build`", networks.INPUT_DIM, None)
+        require(network.dims.get("output") == _ANY_PDFS, f"write its output's dim as {networks.OUTPUT_DIM}")
+    return text
+
+
 def _method(request: Request, clips: Sequence[Clip], noises: Sequence[Clip], network: str | None) -> dict:
     """No path is part of it, so a corpus may move."""
     names = [
         str(field.alias) for field in TrainingSettings.model_fields.values() if field.alias != "allow-worse"
     ]
-    given = TrainingSettings.parse({name: request.flags[name] for name in names if name in request.flags})
+    given = TrainingSettings.parse(
+        {"seed": 0} | {name: request.flags[name] for name in names if name in request.flags}
+    )
     return {
         "audio or transcripts": digest_of(sorted((c.key, c.span[1:3], str(c.text).split()) for c in clips)),
         "--noise": digest_of(sorted(clip.key for clip in noises)) if noises else None,
@@ -97,7 +113,7 @@ def read_inputs(request: Request, earlier: Basis | None, tell: Listener) -> Inpu
         keys = {clip.key for clip in held}
         clips = [clip for clip in clips if clip.key not in keys]
     noises = read_corpus([request.noise], request.allow_commands) if request.noise else []
-    network = read_network_text(request.network) if request.network else None
+    network = _read_network(request.network) if request.network else None
     method = _method(request, clips, noises, network)
     if earlier:
         _check_unchanged(request, earlier, method)

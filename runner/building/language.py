@@ -37,7 +37,9 @@ def of_sentences(name: str, sentences: Iterable[list[str]]) -> Language:
         )
     require(tokens, f"{name} has no words")
     counts = np.bincount(tokens)[1:].tolist()
-    return Language(grammar.estimate(np.array(tokens)), Counter(dict(zip(numbers, counts, strict=True))))
+    return Language(
+        grammar.estimate(np.array(tokens), kneser_ney=True), Counter(dict(zip(numbers, counts, strict=True)))
+    )
 
 
 def _sentences(path: str, dictionary: Dictionary) -> Iterator[list[str]]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from components.formats.dictionary import Dictionary, Sounds, family
 from components.hmm.lexicon import Lexicon
 from components.hmm.phone_set import SILENCE, PhoneSet
-from runner.building.basis import Basis
 from runner.building.inputs import Inputs
 from runner.building.recordings import Heard, listen
 from runner.building.request import Request
@@ -59,7 +58,9 @@ class Material:
     clips: list[Clip]
     seconds: dict[str, float]  # by key
     noises: list[Span]
-    basis: Basis
+    sample_rate: int
+    phones: PhoneSet
+    unheard: set[str]  # the lexicon's other phones
     stand_ins: dict[str, str]  # for the sounds that are too rare for pdfs of their own
     lexicon: Lexicon  # of the transcripts' words
     left_out: LeftOut
@@ -172,13 +173,5 @@ def gather(request: Request, inputs: Inputs, work: Folder, tell: Listener) -> Ma
     )
     seconds = {clip.key: heard[clip.key].seconds for clip in clips}
     narrow = sum(own for key, own in seconds.items() if heard[key].rate < 0.75 * _WIDE_BAND)
-    basis = Basis(
-        inputs.method,
-        _NARROW_BAND if 2 * narrow > sum(seconds.values()) else _WIDE_BAND,
-        dictionary.spells,
-        list(phones.silences),
-        list(phones.sounds),
-        sorted(unheard),
-        sorted(dictionary.words),
-    )
-    return Material(clips, seconds, audible, basis, stand_ins, lexicon, left_out)
+    rate = _NARROW_BAND if 2 * narrow > sum(seconds.values()) else _WIDE_BAND
+    return Material(clips, seconds, audible, rate, phones, unheard, stand_ins, lexicon, left_out)

@@ -1,15 +1,15 @@
-"""The settings of a build, which follow from the hours of audio."""
+"""The settings of a build. docs/build.md has the measurements behind them."""
 
 from typing import Any
 
 from components.hmm.phone_model import PhoneModelOptions
+from runner.building.networks import Preset
 
 STRIDE = 3
 FIRST_HOURS = 2.0  # at most, of the copies that the first model learns from
 FIRST_PHONE_MODEL = PhoneModelOptions(order=2, unpruned_order=2, extra_states=0)
 PHONE_MODEL = PhoneModelOptions(extra_states=2000)
 LATTICE_BEAM = 4.0
-MASKS = False
 
 _SHARED = {"objective": "chain", "precision": "auto", "allow-wild-values": True}
 
@@ -31,7 +31,7 @@ def first_settings(hours: float) -> dict[str, Any]:
     return {
         **_SHARED,
         "cmvn": "none",
-        "epochs": round(min(3 / hours, 8), 2),
+        "epochs": round(max(1.5, 0.45 / hours), 2),  # with more, it learns wrong transcripts by heart
         "chunk-width": 300,
         "minibatch-size": 8,
         "initial-lr": 0.003,
@@ -42,11 +42,11 @@ def first_settings(hours: float) -> dict[str, Any]:
     }
 
 
-def training_settings(hours: float) -> dict[str, Any]:
+def training_settings(preset: Preset) -> dict[str, Any]:
     return {
         **_SHARED,
-        "cmvn": "none",
-        "epochs": 2,
+        "cmvn": "online",
+        "epochs": preset.epochs,
         # The lattices are in output frames.
         "alignment-subsampling-factor": 1,
         "left-tolerance": 2,

@@ -3,11 +3,12 @@
 import re
 from typing import NamedTuple
 
+INPUT_DIM = 40
 OUTPUT_DIM = "$num_targets"  # as recipes write it
 
-_FRONT = """\
-input dim=40 name=input
-idct-layer name=idct input=input dim=40 cepstral-lifter=22
+_FRONT = f"""\
+input dim={INPUT_DIM} name=input
+idct-layer name=idct input=input dim={INPUT_DIM} cepstral-lifter=22
 batchnorm-component name=batchnorm0
 """
 
@@ -28,15 +29,15 @@ class Preset(NamedTuple):
     bypass: float
     l2: float
     output_l2: float
+    masks: str  # the options of SpecAugment, if it has it
+    epochs: float
     from_hours: dict[str, float]  # of audio, by device
 
-    def xconfig(self, masks: bool) -> str:
-        """`masks` adds SpecAugment."""
+    def xconfig(self) -> str:
         l2, dims = f"l2-regularize={self.l2}", f"small-dim={self.prefinal} big-dim={self.dim}"
         output = f"dim={OUTPUT_DIM} l2-regularize={self.output_l2}"
         lines = [
-            *["spec-augment-layer name=spec-augment freq-max-proportion=0.5 time-zeroed-proportion=0.2"]
-            * masks,
+            *[f"spec-augment-layer name=spec-augment {self.masks}"] * bool(self.masks),
             "delta-layer name=delta",
             f"relu-batchnorm-dropout-layer name=tdnn1 dim={self.dim} {l2} dropout-proportion=0.0"
             " dropout-per-dim-continuous=true",
@@ -54,10 +55,13 @@ class Preset(NamedTuple):
         return _FRONT + "".join(f"{line}\n" for line in lines)
 
 
+_VOSK_MASKS = "freq-max-proportion=0.5 time-zeroed-proportion=0.2 time-mask-max-frames=20"
 PRESETS = {
-    "small": Preset(256, 64, 96, (1, 1, 0, 3, 3, 3), 0.66, 0.03, 0.015, {"cpu": 0, "cuda": 0}),
-    "medium": Preset(384, 80, 128, (1, 1, 0, *[3] * 5), 0.75, 0.02, 0.01, {"cpu": 10, "cuda": 3}),
-    "large": Preset(512, 96, 192, (1, 1, 1, 0, *[3] * 7), 0.75, 0.008, 0.002, {"cpu": 100, "cuda": 25}),
+    "small": Preset(256, 64, 96, (1, 1, 0, *[3] * 3), 0.66, 0.03, 0.015, "", 3, {"cpu": 0, "cuda": 0}),
+    "medium": Preset(384, 80, 128, (1, 1, 0, *[3] * 5), 0.75, 0.02, 0.01, "", 3, {"cpu": 10, "cuda": 3}),
+    "large": Preset(
+        512, 96, 192, (1, 1, 1, 0, *[3] * 7), 0.75, 0.008, 0.002, _VOSK_MASKS, 7, {"cpu": 100, "cuda": 25}
+    ),
 }
 
 

@@ -90,12 +90,12 @@ def make_lattices(
     folder: Folder,
     runner: TaskRunner,
     meter: Meter,
-) -> dict[str, float | None]:
+) -> dict[str, Sequence[float] | None]:
     """And alignments. Times are in output frames.
 
     Returns each key's misfit, or None if it has more phones than its audio can hold.
     """
-    misfits, jobs = dict[str, float | None](), 0
+    misfits, jobs = dict[str, Sequence[float] | None](), 0
     with map_jobs(runner, aligner, _jobs(aligner, transcripts, lexicon), folder) as results:
         for _, own in results:
             jobs += 1

@@ -78,7 +78,7 @@ def test_the_graph_gives_the_words_and_scores_of_kaldis(kaldi, tmp_path, seed):
     )
     (tmp_path / "lm.arpa").write_text(random_arpa(rng, words))
     dictionary = Dictionary.read(str(tmp_path / "lexicon.txt"), False)
-    basis = Basis({}, 16000, False, list(PHONES.silences), list(PHONES.sounds), [], words)
+    basis = Basis({}, "small", 16000, False, list(PHONES.silences), list(PHONES.sounds), [], words)
     language = read_language(str(tmp_path / "lm.arpa"), dictionary, print)
     vocabulary = make_vocabulary(basis, dictionary, language, False, print)
     hmms = PHONES.hmms(grow_tree(statistics(rng, lambda *_: rng.normal(size=3)), PHONES, {}, 70))
@@ -91,7 +91,7 @@ def test_the_graph_gives_the_words_and_scores_of_kaldis(kaldi, tmp_path, seed):
     kaldi(
         "arpa2fst --disambig-symbol=#0 --read-symbol-table=lang/words.txt lm.arpa G.fst"
         " && fstequivalent --random --npath=50 <(fstproject --project_type=output G.fst)"
- " <(fstproject --project_type=output lang/G.fst)"
+        " <(fstproject --project_type=output lang/G.fst)"
         " && fsttablecompose lang/L_disambig.fst G.fst | fstdeterminizestar --use-log=true"
         " | fstcomposecontext --context-size=2 --central-position=1"
         " --read-disambig-syms=lang/phones/disambig.int windows | fstarcsort > CLG.fst"

@@ -300,6 +300,17 @@ def test_an_estimated_model_sums_to_one_and_knows_its_trigrams(least_gain):
         assert next_word_chances(model, following[following[model.start][first]][3])[last] > 0.98
 
 
+@pytest.mark.parametrize("words", [3, 2000])
+def test_kneser_ney_sums_to_one_and_backs_off_to_the_words_that_follow_many(words):
+    tokens = np.random.default_rng(0).zipf(1.3, (3000, 5)) % words + 3
+    tokens[:, -1], tokens[:1000, :2] = 0, (1, 2)
+    model = grammar.estimate(tokens.ravel(), kneser_ney=True)
+    assert [sum(next_word_chances(model, state).values()) for state in range(20)] == pytest.approx(
+        [1] * 20, abs=1e-4
+    )
+    assert model.costs.min() > 0 and next_word_chances(model, 0)[2] < next_word_chances(model, 0)[4] / 4
+
+
 def test_a_mixture_shares_the_empty_history_by_its_weight():
     mixture = grammar.mixed(grammar.estimate(np.array([1, 2, 2, 0])), grammar.estimate(np.array([3, 0])), 0.2)
     assert next_word_chances(mixture, 0) == pytest.approx({0: 0.3, 1: 0.2, 2: 0.4, 3: 0.1})

@@ -13,14 +13,16 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
+from experiments import demo_speech
 from runner.cluster.placement import place_locally, place_on_cluster
 from runner.settings import Settings
 from storage import Store
 from storage.errors import InputError
-from tests.audio import some_of
+from tests.audio import some_of, voice, write_folder
 from tests.cluster import Cluster, free_port
 from tests.training import (
     assert_data_used_once,
@@ -194,6 +196,23 @@ def test_a_job_adapts_a_vosk_model_with_two_workers_and_transcribes(cluster, cor
     assert metrics(out)[-1]["workers"] == 2
     printed = cluster.ray("submit", "--", "descant", "transcribe", out / "vosk", digits).stdout
     assert float(re.search(r"WER ([0-9.]+)%", printed)[1]) < 30
+
+
+def test_a_job_builds_from_segments_of_a_long_recording_with_noise(cluster, tmp_path):
+    rng, text, segments, parts = np.random.default_rng(3), "", "", []
+    for number in range(70):
+        words, began = rng.choice(demo_speech.WORDS, 3).tolist(), sum(map(len, parts)) / demo_speech.RATE
+        parts.append(demo_speech.say(words, rng))
+        text += f"u{number} {' '.join(words)}\n"
+        segments += f"u{number} long {began:.3f} {began + len(parts[-1]) / demo_speech.RATE:.3f}\n"
+    write_folder(tmp_path / "data", {"long": np.concatenate(parts)}, text=text, segments=segments)
+    write_folder(tmp_path / "noise", {"buzz": voice(0.7, 22050)}, 22050)
+    flags = "--noise", tmp_path / "noise", "--out", tmp_path / "out", "--workers", 2, "--epochs", 1
+    printed = cluster.ray(
+        "submit", "--", "descant", "build", tmp_path / "data", *flags, "--no-tracking"
+    ).stdout
+    assert float(re.search(r"held-out WER: ([0-9.]+)%", printed)[1]) < 15
+    assert metrics(tmp_path / "out")[-1]["workers"] == 2
 
 
 def test_descant_can_be_shipped_with_the_job(cluster, tiny, tmp_path):

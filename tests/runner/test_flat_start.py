@@ -50,7 +50,7 @@ def recipe(kaldi, corpora, tmp_path):
 def test_train_e2e_trains_and_its_objective_is_kaldis(kaldi, descant_inline, recipe):
     done = descant_inline(
         *("kaldi", "steps/nnet3/chain/e2e/train_e2e.py", "--feat-dir", ".", "--tree-dir", "tree"),
- *("--dir", "exp", "--stage", -10),
+        *("--dir", "exp", "--stage", -10),
         *("--feat.cmvn-opts", "--norm-means=false", "--egs.opts", "--normalize-egs true --num-utts-subset 4"),
         *("--trainer.num-chunk-per-minibatch", "150=8,4/300=4,2", "--trainer.num-epochs", 3),
         *(
@@ -74,7 +74,7 @@ def test_train_e2e_trains_and_its_objective_is_kaldis(kaldi, descant_inline, rec
         "chain-make-den-fst tree/tree tree/final.mdl tree/phone_lm.fst den.fst normalization.fst"
         " && nnet3-chain-e2e-get-egs --compress=false --left-context=3 --right-context=3"
         f" --num-frames={lengths} --frame-subsampling-factor=3 normalization.fst scp:feats.scp"
- " ark:tree/fst.1.ark exp/0.trans_mdl ark:-"
+        " ark:tree/fst.1.ark exp/0.trans_mdl ark:-"
         " | nnet3-chain-compute-prob --leaky-hmm-coefficient=0.1 exp/final.mdl den.fst ark:-",
         recipe,
     ).stderr

@@ -1,0 +1,220 @@
+"""Building a model from nothing, judged by the vosk package."""
+
+import json
+import shutil
+import sqlite3
+
+import numpy as np
+import pytest
+import soundfile
+
+from components.features.front_end import FrontEnd
+from experiments.demo_speech import RATE, WORDS, say, write_recordings
+from runner.building import method, networks
+from runner.building.alignment import copies
+from runner.building.basis import Basis
+from runner.jobs.clip_features import make_features
+from runner.training.initial_model import outline
+from storage.audio.corpus import read_corpus
+from storage.io.locations import open_folder
+from tests.audio import some_of, voice, write_folder
+from tests.vosk_models import heard_by_vosk
+
+QUICK = "--epochs", 1, "--threads", 1
+TINY = """input dim=40 name=input
+batchnorm-component name=batchnorm0
+relu-batchnorm-layer name=tdnn1 input=Append(-3,0,3) dim=64
+relu-batchnorm-layer name=tdnn2 input=Append(-3,0,3) dim=64
+output-layer name=output include-log-softmax=false dim=2500
+"""
+
+
+def heard(model, folder, *sentences):
+    rng = np.random.default_rng(5)
+    paths = [folder / f"said-{number}.wav" for number in range(len(sentences))]
+    for path, sentence in zip(paths, sentences, strict=True):
+        soundfile.write(path, say(sentence.split(), rng), RATE)
+    return [" ".join(words) for words in heard_by_vosk(model, paths)]
+
+
+@pytest.fixture(scope="module")
+def built(descant, tmp_path_factory):
+    """From a bare folder, in which a few things are wrong."""
+    home = tmp_path_factory.mktemp("bare")
+    write_recordings(audio := home / "a", 90, seed=1)
+    (audio / "a001.txt").write_text("\n")
+    soundfile.write(audio / "a002.wav", np.zeros(RATE), RATE)
+    (audio / "a003.txt").write_text("folen sima " * 40)
+    (audio / "a004.txt").write_text("sule sule osa fasu sima")
+    (audio / "a005.txt").write_text((audio / "a005.txt").read_text().title().replace(" ", ", ") + "!")
+    (audio / "a006.txt").write_text("42 42 7")
+    return home, descant("build", "a", "--out", "out", *QUICK, cwd=home)
+
+
+def test_a_bare_folder_gives_a_model_that_vosk_recognises_with(built, tmp_path):
+    (home, done), sentences = built, ["ami osa nefi", "ulan folen mano elo"]
+    assert heard(home / "out/vosk", tmp_path, *sentences) == sentences
+    assert dict(line.split(" ", 1) for line in (home / "out/left_out.txt").read_text().splitlines()) == {
+        "a001": "the transcript is empty",
+        "a002": "the audio is silent",
+        "a003": "the transcript has more words than the audio can hold",
+        "a004": "the transcript does not fit the audio",
+        "a006": "too many words have no pronunciation",
+    }
+    assert done.stderr.index("key a002") < done.stderr.index("computing the features")
+    assert (home / "out/missing_words.txt").read_text() == "42 2\n7 1\n"
+    assert (home / "out/vosk/graph/words.txt").read_text().split()[4:-6:2] == sorted(WORDS)
+    wer = json.loads((home / "out/run.json").read_text())["result"]["valid_wer"]
+    assert wer < 10 and f"held-out WER: {wer:.2f}%" in done.stdout
+
+
+def test_word_times_are_where_the_words_are(built, descant, tmp_path):
+    rng = np.random.default_rng(0)
+    one, other = say(["lume"], rng), say(["fasu"], rng)
+    soundfile.write(tmp_path / "two.wav", np.append(one, other), RATE)
+    done = descant("transcribe", built[0] / "out/vosk", tmp_path / "two.wav", "--json")
+    words = json.loads(done.stdout)["utterances"][0]["words"]
+    assert [own["word"] for own in words] == ["lume", "fasu"]
+    assert [own["start"] for own in words] == pytest.approx([0.18, len(one) / RATE + 0.18], abs=0.12)
+
+
+def test_new_words_or_sentences_make_only_the_graph_again(built, descant, tmp_path):
+    shutil.copytree(built[0] / "out", out := tmp_path / "out", ignore=shutil.ignore_patterns("data"))
+    model, command = (out / "final.mdl").read_bytes(), ("build", built[0] / "a", "--out", out, *QUICK)
+    (tmp_path / "text").write_text("Ami sofa. Sofa, elo <b>! Ami zebra\n")
+    (tmp_path / "words").write_text("Ü u l i\n")
+    done = descant(*command, "--lm", tmp_path / "text", "--lexicon", tmp_path / "words", "--allow-worse")
+    assert "has not heard: zebra" in done.stderr and "features" not in done.stderr
+    assert heard(out / "vosk", tmp_path, "sofa ami", "elo uli") == ["sofa ami", "elo Ü"]
+    assert (out / "final.mdl").read_bytes() == (out / "vosk/am/final.mdl").read_bytes() == model
+    run, report = json.loads((out / "run.json").read_text()), (out / "report.html").read_text()
+    assert run["build"]["worst"][0]["key"] in report and "The commonest confusions" in report
+    logged = dict(sqlite3.connect(out / "mlflow.db").execute("select key, value from latest_metrics"))
+    assert logged["final_valid_wer"] == run["result"]["valid_wer"] > 30
+
+    graph = (out / "vosk/graph/HCLG.fst").read_bytes()
+    (tmp_path / "text").write_text("iiiiiiiiiiiiiiiiiiiiiiiiiiiiiiiiiiii\n")
+    assert "so it is not written" in descant(*command, "--lm", tmp_path / "text", status=1).stderr
+    (tmp_path / "words").write_text("uli u l i\nzoo ZH u\n")
+    done = descant(*command, "--lexicon", tmp_path / "words", status=2)
+    assert "words line 2: the model was trained without the phone ZH" in done.stderr
+    assert "was started with other --epochs" in descant(*command, "--epochs", 2, status=2).stderr
+    assert (out / "vosk/graph/HCLG.fst").read_bytes() == graph
+
+
+def test_the_same_command_again_does_nothing(built, descant):
+    home, first = built
+    done = descant("build", "a", "--out", "out", *QUICK, "--no-tracking", cwd=home)
+    assert done.stdout == first.stdout and "is up to date" in done.stderr
+
+
+def test_an_interrupted_build_keeps_its_finished_stages(built, descant):
+    home, _ = built
+    shutil.copytree(home / "out/data", (out := home / "again") / "data")
+    (out / "data/building/lattices/lat.1.gz").write_bytes(b"damaged")
+    done = descant("build", "a", "--out", "again", *QUICK, "--no-tracking", cwd=home)
+    assert "first model" not in done.stderr and "clustering" not in done.stderr
+    assert (out / "final.mdl").read_bytes() == (home / "out/final.mdl").read_bytes()
+
+
+def test_real_speech_with_a_lexicon_and_kaldi_takes_the_folder(descant, kaldi, corpora, tmp_path):
+    an4, out = corpora / "an4", tmp_path / "out"
+    train = some_of(an4 / "audio/train", tmp_path / "train", slice(0, None, 3))
+    (tmp_path / "net").write_text(TINY)
+    flags = "--lexicon", "lexicon.txt", "--lm", "lm.arpa", "--network", tmp_path / "net", "--no-tracking"
+    descant(
+        "build", train, "--valid", "audio/dev", "--out", out, *flags, "--epochs", 3, "--threads", 1, cwd=an4
+    )
+    assert json.loads((out / "run.json").read_text())["result"]["valid_wer"] < 45  # with a tiny network
+    cmvn = f"apply-cmvn-online {out}/global_cmvn.stats ark:- ark:-"
+    features = f"compute-mfcc-feats --config={out}/vosk/conf/mfcc.conf scp:{tmp_path}/wav.scp ark:- | {cmvn}"
+    soundfile.write(tmp_path / "go.wav", *soundfile.read(an4 / "audio/dev/fejs-an40-b.flac"))
+    (tmp_path / "wav.scp").write_text(f"u {tmp_path}/go.wav\n")
+    done = kaldi(
+        f"{features} | nnet3-latgen-faster --acoustic-scale=1 --frame-subsampling-factor=3"
+        " --word-symbol-table=lang/words.txt final.mdl vosk/graph/HCLG.fst ark:- ark:-"
+        " | lattice-align-words lang/phones/word_boundary.int final.mdl ark:- ark:/dev/null"
+        " && echo u 5 6 | compile-train-graphs tree final.mdl lang/L.fst ark:- ark:/dev/null"
+        " && gmm-init-mono --shared-phones=lang/phones/sets.int lang/topo 10 /dev/null /dev/null",
+        out,
+    )
+    assert "SIX FOUR FOUR\n" in done.stderr and "Successfully aligned 1 lattices" in done.stderr
+
+
+def test_noise_is_mixed_into_the_copies_at_other_speeds(tmp_path):
+    clips = copies(
+        read_corpus([str(write_folder(tmp_path / "a", {"u": say(["ami"], np.random.default_rng(0))}))])
+    )
+    noises = [
+        clip.span for clip in read_corpus([str(write_folder(tmp_path / "n", {"n": voice(0.3, 8000)}, 8000))])
+    ]
+    (tmp_path / "conf").write_bytes(method.features_conf(RATE))
+    front_end = FrontEnd.read(str(tmp_path / "conf"), None)
+    clean, noisy = (
+        dict(make_features(front_end, "a", clips, open_folder(tmp_path / "store"), None, print, own).items())
+        for own in ([], noises)
+    )
+    assert np.array_equal(clean["sp1.0-u"], noisy["sp1.0-u"])
+    assert all(noisy[key][:10, 0].mean() > clean[key][:10, 0].mean() + 2 for key in ("sp0.9-u", "sp1.1-u"))
+
+
+def cut_arpa(home):
+    (home / "lm").write_text("\\data\\\nngram 1=9\n\n\\1-grams:\n-1 <s>\n-1 am")
+
+
+def dict_folder(home):
+    (home / "lexicon.txt").write_text("ami a m i\nelo e l 0\n")
+    (home / "nonsilence_phones.txt").write_text("a\nm\ni\ne\nl\no\n")
+
+
+def missing_file(home):
+    (home / "a/wav.scp").write_text(
+        "".join(f"u{n} {home}/a/a00{n}.wav\n" for n in range(9)) + "u9 gone.wav\n"
+    )
+    (home / "a/text").write_text("".join(f"u{n} ami\n" for n in range(10)))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "flags", "cause"),
+    [
+        (None, [], "a is too little to build a model from: 9 utterances"),
+        (missing_file, [], "wav.scp line 10: key u9: "),
+        (lambda home: (home / "a/a003.txt").unlink(), [], "a003.wav has no transcript"),
+        (cut_arpa, ["--lm", "lm"], "lm is cut short: it ends after 2 of its 9 1-grams"),
+        (dict_folder, ["--lexicon", "."], "does not define the phone 0"),
+        (lambda home: (home / "x").write_text("no n o\n"), ["--lexicon", "x"], "words have no pronunciation"),
+        (
+            lambda home: (home / "x").write_text("input dim=13 name=input\n" + TINY[24:]),
+            ["--network", "x"],
+            "has 13",
+        ),
+        (lambda home: (home / "out/lang/mine").mkdir(parents=True), [], "already holds lang"),
+        (None, ["--preset", "huge"], "--preset takes small, medium, large"),
+        (None, ["--epochs", "0"], "--epochs 0"),
+    ],
+)
+def test_a_mistake_is_named_before_the_long_work(descant_inline, tmp_path, spoil, flags, cause):
+    write_recordings(tmp_path / "a", 12, seed=0)
+    if spoil:
+        spoil(tmp_path)
+    done = descant_inline("build", "a", "--out", "out", *flags, status=2, cwd=tmp_path)
+    assert cause in done.stderr and not (tmp_path / "out/data/building/features").exists()
+
+
+def test_each_preset_is_a_network_and_the_largest_is_vosks():
+    sizes = [
+        outline(networks.with_outputs(own.xconfig(), 2500), 0).weights.parameters.size
+        for own in networks.PRESETS.values()
+    ]
+    assert sizes == sorted(sizes) and 3.3e6 < sizes[-1] < 3.8e6
+    assert [networks.preset_for(*own) for own in [(1, "cuda"), (30, "cpu"), (30, "cuda")]] == list(
+        networks.PRESETS
+    )
+
+
+def test_format_1_of_build_json_opens(tmp_path):
+    (tmp_path / "build.json").write_text(
+        '{"format": 1, "method": {"--preset": null}, "preset": "small", "sample_rate": 8000, "spells": true,'
+        ' "silences": ["SIL"], "sounds": ["a", "b"], "unheard": ["c"], "words": []}'
+    )
+    assert Basis.read(open_folder(tmp_path)).phones.names[5:8] == ["SIL_S", "a_B", "a_E"]
