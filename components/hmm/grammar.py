@@ -75,7 +75,7 @@ def estimate(tokens: np.ndarray, least_gain: float = -math.inf, kneser_ney: bool
         is_kept = (counts * np.log(own / lower) - totals * (own - lower) > least_gain) | (not length)
         if length:
             freed = np.bincount(owners, ~is_kept * direct)
-            spare += freed / np.maximum(1 - np.bincount(owners, is_kept * lower), 1e-9)
+            spare = spare + freed / np.maximum(1 - np.bincount(owners, is_kept * lower), 1e-9)
             parts.append(Arcs(sources, histories[length - 1][at[leaders]], 0, 0, -np.log(spare)))
         chances[has] = np.where(is_kept, own, spare[owners] * lower)[which]
         ends, goes = is_kept & (words == 0), is_kept & (words > 0)

@@ -6,7 +6,7 @@ from functools import partial
 from experiments.progress import Display
 from experiments.session import revisit_experiment, run_experiment
 from runner.building import delivery
-from runner.building.basis import earlier_basis, is_trained
+from runner.building.basis import WORK, earlier_basis, is_trained
 from runner.building.inputs import read_inputs
 from runner.building.preparation import prepare, training_settings
 from runner.building.request import Request
@@ -24,7 +24,7 @@ def build(request: Request) -> Record:
         inputs = read_inputs(request, basis, tell)
     if trained:
         delivery.check_lexicon(inputs, trained)
-    work = Scratch(request.folder / "data", is_unmarked=False).claim("building")
+    work = Scratch(request.folder / "data", is_unmarked=False).claim(WORK)
     conclude = partial(delivery.deliver, request, inputs, work)
     with work.lock(), connect(request.address) if request.address else nullcontext():
         with Display() as tell:

@@ -12,6 +12,8 @@ from storage.io.folder import Folder
 from storage.io.json_files import read_json, write_json
 
 FORMAT = 1
+WORK = "building"  # under data/
+LEFT_OUT, MISSING_WORDS = "left_out.txt", "missing_words.txt"
 
 _FILE = "build.json"
 
@@ -53,7 +55,8 @@ def earlier_basis(request: Request) -> Basis | None:
         basis = Basis.read(folder)
         return basis if run else None
     require(not run, f"{folder} holds a run that `descant build` did not make; choose another --out")
-    for name in ("vosk", "lang"):
+    has_begun = any(name.startswith(WORK) for name in (folder / "data").names())
+    for name in ("vosk", "lang", *(() if has_begun else (LEFT_OUT, MISSING_WORDS))):
         is_free = not ((folder / name).is_obstructed() or (folder / name).names())
         require(is_free, f"{folder} already holds {name}, which this run did not write; choose another --out")
     return None

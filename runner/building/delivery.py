@@ -18,7 +18,7 @@ from runner.recognition.model_files import ModelFiles, write_model
 from runner.recognition.packaging import with_own_graph
 from runner.training.run_folder import Record, write_run
 from storage.audio.clips import Clip
-from storage.io.folder import Folder, walk
+from storage.io.folder import Folder
 from storage.io.streams import file_stamp
 
 _USELESS_WER, _USELESS_CER = 80, 55
@@ -86,9 +86,9 @@ def deliver(request: Request, inputs: Inputs, work: Folder, run: Record, tell: L
     run.pop("build", None)
     write_run(out, run)
     target.delete(newer_path("final.mdl"))
-    vocabulary.write_lang(out / "lang")
+    lang = vocabulary.write_lang(out / "lang")
     write_model(files, target)
-    names = [*(f"vosk/{name}" for name in files), *(f"lang/{name}" for name in walk(out / "lang"))]
+    names = [*(f"vosk/{name}" for name in files), *(f"lang/{name}" for name in lang)]
     run["build"] = {"stamp": stamp, "files": names, **findings}
     run["result"] |= {"valid_wer": errors.wer, "valid_cer": errors.cer}
     write_run(out, run)

@@ -40,9 +40,13 @@ class Vocabulary:
         folder.write("words.txt", word_table(self.words))
         folder.write("phones.txt", phone_table(self.phones))
 
-    def write_lang(self, folder: Folder) -> None:
+    def write_lang(self, folder: Folder) -> list[str]:
+        """Returns the files' names."""
+        names = []
         for name, data in lang_files(self.phones, self.words, self.said, self.unknown, self.grammar):
             folder.write(name, data)
+            names.append(name)
+        return names
 
 
 def _sayable(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from components.formats.dictionary import UNKNOWN_WORDS, Dictionary
 from components.formats.files import read_network_text
 from runner.building import networks
-from runner.building.basis import Basis
+from runner.building.basis import MISSING_WORDS, Basis
 from runner.building.language import Language, read_language
 from runner.building.request import Request
 from runner.data.features import check_features
@@ -20,8 +20,6 @@ from storage.audio.clips import Clip
 from storage.audio.corpus import read_corpus
 from storage.errors import blame, require
 from storage.io.folder import Folder
-
-MISSING_WORDS = "missing_words.txt"
 
 _HELD_OUT = 0.05
 _ANY_PDFS = 104

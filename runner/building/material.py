@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from components.formats.dictionary import Dictionary, Sounds, family
 from components.hmm.lexicon import Lexicon
 from components.hmm.phone_set import SILENCE, PhoneSet
+from runner.building.basis import LEFT_OUT
 from runner.building.inputs import Inputs
 from runner.building.recordings import Heard, listen
 from runner.building.request import Request
@@ -17,7 +18,6 @@ from storage.io.folder import Folder
 MAX_SOUNDS = 400
 NOISE = "SPN"  # the phone of a word that has no pronunciation
 
-_LEFT_OUT = "left_out.txt"
 _FEWEST_SECONDS, _FEWEST_UTTERANCES = 60, 10
 _SHORTEST, _LONGEST = 0.1, 1800  # seconds of an utterance
 _MOST_UNKNOWN_SHARE = 0.34  # of an utterance's words
@@ -39,10 +39,10 @@ class LeftOut:
     def add(self, clips: list[Clip], reason: str) -> None:
         clips = [clip for clip in clips if clip.key not in self.reasons]
         self.reasons |= dict.fromkeys((clip.key for clip in clips), reason)
-        self.folder.write(_LEFT_OUT, "".join(f"{key} {own}\n" for key, own in self.reasons.items()).encode())
+        self.folder.write(LEFT_OUT, "".join(f"{key} {own}\n" for key, own in self.reasons.items()).encode())
         if clips:
             text = f"{reason} in {len(clips):,} of {self.total:,} utterances, such as {clips[0].label}"
-            listed = f"{self.folder.url_of(_LEFT_OUT)} lists them"
+            listed = f"{self.folder.url_of(LEFT_OUT)} lists them"
             require(
                 2 * len(self.reasons) <= self.total,
                 f"{text}. That leaves less than half of {self.source}; {listed}",

@@ -189,6 +189,7 @@ def missing_file(home):
             "has 13",
         ),
         (lambda home: (home / "out/lang/mine").mkdir(parents=True), [], "already holds lang"),
+        (lambda home: open_folder(home / "out").write("left_out.txt", b"mine"), [], "holds left_out.txt"),
         (None, ["--preset", "huge"], "--preset takes small, medium, large"),
         (None, ["--epochs", "0"], "--epochs 0"),
     ],
