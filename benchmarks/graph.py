@@ -102,7 +102,7 @@ def compare(options: argparse.Namespace, folder: Path) -> None:
     )
     line = f"build {an4}/audio/train --valid {an4}/audio/dev --lexicon dict --lm lm.arpa --out run --seed 0"
     ours = measure("descant", f"{DESCANT} {line} {QUIET}", folder)
-    preparing = "utils/prepare_lang.sh --phone-symbol-table run/phones.txt dict '<unk>' work lang"
+    preparing = "utils/prepare_lang.sh --phone-symbol-table run/lang/phones.txt dict '<unk>' work lang"
     measure(
         "lang",
         f"{preparing}\narpa2fst --disambig-symbol=#0 --read-symbol-table=lang/words.txt lm.arpa lang/G.fst",

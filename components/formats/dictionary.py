@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -32,6 +32,11 @@ def family(sound: str) -> str:
 def _listed(folder: Folder, name: str) -> list[str]:
     lines = text_lines(folder.url_of(name)) if folder.exists(name) else ()
     return [phone for line in lines for phone in unicodedata.normalize("NFC", line).split()]
+
+
+def _usual_silences(phones: Iterable[str]) -> list[str]:
+    found = [name for usual in _USUAL_SILENCES for name in sorted(phones) if name.lower() == usual]
+    return found if "sil" in map(str.lower, found) else ["SIL", *found]
 
 
 @dataclass
@@ -70,14 +75,8 @@ class Dictionary:
             folder = open_folder(folder.url.rpartition("/")[0] or "/")
         entries = read_entries(path)
         silences = [*_listed(folder, "optional_silence.txt"), *_listed(folder, "silence_phones.txt")]
-        own, sounds = cls(entries, spells, silences), _listed(folder, "nonsilence_phones.txt")
-        if not silences:
-            own.silences = [
-                name for usual in _USUAL_SILENCES for name in sorted(own.phones) if name.lower() == usual
-            ]
-            own.silences = (
-                ["SIL", *own.silences] if "sil" not in map(str.lower, own.silences) else own.silences
-            )
+        own, sounds = cls(entries, spells), _listed(folder, "nonsilence_phones.txt")
+        own.silences = silences or _usual_silences(own.phones)
         for phone, place in own.phones.items():
             require(
                 not _RESERVED.fullmatch(phone), f"{place}: Kaldi's tools keep the name {phone} for themselves"

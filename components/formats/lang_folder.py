@@ -26,7 +26,8 @@ def word_table(words: Sequence[str]) -> bytes:
     return _lines((word, n) for n, word in enumerate(["<eps>", *words, "#0", "<s>", "</s>"]))
 
 
-def phone_table(phones: PhoneSet, marks: int = 0) -> bytes:
+def phone_table(phones: PhoneSet, marks: int = 1) -> bytes:
+    """With so many disambiguation symbols. prepare_lang.sh needs the first."""
     return _lines((name, n) for n, name in enumerate([*phones.names, *(f"#{n}" for n in range(marks))]))
 
 
@@ -105,13 +106,14 @@ def lang_files(
     """By name. The first of `words` is number 1."""
     ways, count, backoff = _ways(said), len(phones.names), len(words) + 1
     marks = _homophone_marks(ways)
+    mark_count = max(marks.max(), 1) + 1  # Kaldi's check expects #0 and #1
     yield "words.txt", word_table(words)
-    yield "phones.txt", phone_table(phones, marks.max() + 1)
+    yield "phones.txt", phone_table(phones, mark_count)
     yield (
         "topo",
         f"<Topology>{topology_text([Topology(tuple(range(1, count)), CHAIN_STATES)])}</Topology>\n".encode(),
     )
-    yield from _phone_lists(phones, marks.max() + 1)
+    yield from _phone_lists(phones, mark_count)
     singles = {"oov.txt": unknown, "oov.int": words.index(unknown) + 1, "phones/wdisambig.txt": "#0"}
     singles |= {"phones/wdisambig_phones.int": count, "phones/wdisambig_words.int": backoff}
     yield from ((name, _lines([[value]])) for name, value in singles.items())

@@ -70,12 +70,12 @@ def estimate(tokens: np.ndarray, least_gain: float = -math.inf, kneser_ney: bool
         sources, leaders, owners = np.unique(history[at], return_index=True, return_inverse=True)
         totals = np.bincount(owners, counts)[owners]
         left = (_discounts(counts) if kneser_ney else _witten_bell(counts, owners)) * bool(length)
-        direct, spare = (counts - left) / totals, np.bincount(owners, left / totals)
+        direct, spare = (counts - left) / totals, np.bincount(owners, left).astype(float) / totals[leaders]
         own = direct + spare[owners] * lower
         is_kept = (counts * np.log(own / lower) - totals * (own - lower) > least_gain) | (not length)
         if length:
             freed = np.bincount(owners, ~is_kept * direct)
-            spare = spare + freed / np.maximum(1 - np.bincount(owners, is_kept * lower), 1e-9)
+            spare += freed / np.maximum(1 - np.bincount(owners, is_kept * lower), 1e-9)
             parts.append(Arcs(sources, histories[length - 1][at[leaders]], 0, 0, -np.log(spare)))
         chances[has] = np.where(is_kept, own, spare[owners] * lower)[which]
         ends, goes = is_kept & (words == 0), is_kept & (words > 0)

@@ -38,7 +38,9 @@ def align_all(
 
     def align(own: Aligner, clips: Sequence[Clip], name: str, text: str) -> dict[str, Sequence[float] | None]:
         transcripts, meter = {c.key: str(c.text).split() for c in clips}, begin_stage(tell, text, len(clips))
-        return make_lattices(own, transcripts, material.lexicon, work / name, process_runner(address), meter)
+        return make_lattices(
+            own, transcripts, material.inventory.lexicon, work / name, process_runner(address), meter
+        )
 
     plain = [played(clip, 1.0) for clip in material.clips]
     originals = {copy.key: clip for copy, clip in zip(plain, material.clips, strict=True)}

@@ -40,10 +40,9 @@ def make_chain_folder(
     tell: Listener,
 ) -> int:
     """`model` made the alignments. Returns the number of pdfs."""
-    phones, leaves, files = material.phones, method.leaves(material.hours), alignment_files(lattices)
-    inputs = files_stamp(
-        files, store.digest, phones, sorted(material.stand_ins.items()), leaves, method.PHONE_MODEL
-    )
+    phones, _, stand_ins, _ = material.inventory
+    leaves, files = method.leaves(material.hours), alignment_files(lattices)
+    inputs = files_stamp(files, store.digest, phones, sorted(stand_ins.items()), leaves, method.PHONE_MODEL)
 
     def stamp() -> str | None:
         return files_stamp(map(folder.url_of, _FILES), inputs)
@@ -60,7 +59,7 @@ def make_chain_folder(
             parts = [Statistics.merged([*parts, statistics])]
             ngrams.update(counts)
             meter(done := done + len(job))
-    hmms = phones.hmms(grow_tree(parts[0], phones, material.stand_ins, leaves))
+    hmms = phones.hmms(grow_tree(parts[0], phones, stand_ins, leaves))
     tell(Stage("making the denominator"))
     made = graph_files(ngrams, hmms, method.PHONE_MODEL)
     for name, data in (made | {"tree": tree_bytes(hmms.tree), "phones.txt": phone_table(phones)}).items():

@@ -14,6 +14,7 @@ from runner.events import Listener, Notice, RunError, Stage
 from runner.jobs.receipts import digest_of
 from runner.jobs.stamps import files_stamp
 from runner.jobs.tree_folder import TreeFolder
+from runner.recognition.errors import Errors
 from runner.recognition.model_files import ModelFiles, write_model
 from runner.recognition.packaging import with_own_graph
 from runner.training.run_folder import Record, write_run
@@ -21,7 +22,7 @@ from storage.audio.clips import Clip
 from storage.io.folder import Folder
 from storage.io.streams import file_stamp
 
-_USELESS_WER, _USELESS_CER = 80, 55
+_USELESS_WER, _USELESS_CER = 70, 50
 _POOR_WER = 50
 
 
@@ -53,16 +54,7 @@ def check_lexicon(inputs: Inputs, basis: Basis) -> None:
     inputs.dictionary.check_phones(known, "the model was trained without")
 
 
-def deliver(request: Request, inputs: Inputs, work: Folder, run: Record, tell: Listener) -> None:
-    """Vosk tries the model before any of it is written."""
-    out, target, stamp, scratch = request.folder, request.target, _stamp(request, inputs), work / "graph"
-    earlier = run.get("build", {})
-    if stamp and earlier.get("stamp") == stamp and all(map(out.exists, earlier["files"])):
-        tell(Notice(f"{target} is up to date"))
-        return
-    language = inputs.language or _of_transcripts(request, inputs.training)
-    vocabulary, files = _model(request, inputs, language, scratch, tell)
-    errors, findings = score(files, inputs.held_out, request.address, tell)
+def _judge(request: Request, inputs: Inputs, language: Language, errors: Errors, tell: Listener) -> None:
     if errors.wer >= _USELESS_WER and errors.cer >= _USELESS_CER and not request.flags.get("allow-worse"):
         raise RunError(
             f"the model gets {errors.wer:.1f}% of the held-out words wrong, and {errors.cer:.1f}% of their"
@@ -77,9 +69,20 @@ def deliver(request: Request, inputs: Inputs, work: Folder, run: Record, tell: L
                 "wer",
             )
         )
-    if not (
-        request.lm or request.valid
-    ):  # the held-out sentences have done their job, and their words are wanted
+
+
+def deliver(request: Request, inputs: Inputs, work: Folder, run: Record, tell: Listener) -> None:
+    """Vosk tries the model before any of it is written."""
+    out, target, stamp, scratch = request.folder, request.target, _stamp(request, inputs), work / "graph"
+    earlier = run.get("build", {})
+    if stamp and earlier.get("stamp") == stamp and all(map(out.exists, earlier["files"])):
+        tell(Notice(f"{target} is up to date"))
+        return
+    language = inputs.language or _of_transcripts(request, inputs.training)
+    vocabulary, files = _model(request, inputs, language, scratch, tell)
+    errors, findings = score(files, inputs.held_out, request.address, tell)
+    _judge(request, inputs, language, errors, tell)
+    if not (request.lm or request.valid):  # the held-out sentences have served, and their words are wanted
         language = _of_transcripts(request, inputs.training + inputs.held_out)
         vocabulary, files = _model(request, inputs, language, scratch, lambda event: None)
     tell(Stage(f"writing {target}"))

@@ -13,7 +13,7 @@ from components.hmm.phone_model import estimate_phone_model
 from components.hmm.training_graph import training_graph
 from components.hmm.tree import tree_bytes
 from runner.building import method, networks
-from runner.building.material import Material
+from runner.building.inventory import Inventory
 from runner.building.request import Request
 from runner.data import holdout
 from runner.events import Event, Listener, Notice, RoundDone, Stage
@@ -50,10 +50,10 @@ def _chosen(source: str, clips: Sequence[Clip], store: Store) -> tuple[list[Clip
     return chosen, frames
 
 
-def _plain_lexicon(material: Material) -> Lexicon:
+def _plain_lexicon(inventory: Inventory) -> Lexicon:
     """One phone for each sound, wherever it is in a word, which keeps the denominator small."""
-    phones, lexicon = material.phones, material.lexicon
-    plain = [phones.numbers[material.stand_ins.get(name, name)] for name in phones.sound_names]
+    phones, lexicon = inventory.phones, inventory.lexicon
+    plain = [phones.numbers[inventory.stand_ins.get(name, name)] for name in phones.sound_names]
     words = {
         word: sorted({tuple(plain[n] for n in way) for way in ways}) for word, ways in lexicon.words.items()
     }
@@ -76,14 +76,14 @@ def _write_graphs(clips: Sequence[Clip], lexicon: Lexicon, hmms: Hmms, folder: F
 
 def train_first_model(
     request: Request,
-    material: Material,
+    inventory: Inventory,
     clips: Sequence[Clip],
     store: Store,
     hmms: Hmms,
     work: Folder,
     tell: Listener,
 ) -> Network:
-    (clips, frames), lexicon = _chosen(request.audio, clips, store), _plain_lexicon(material)
+    (clips, frames), lexicon = _chosen(request.audio, clips, store), _plain_lexicon(inventory)
     values = method.first_settings(frames / FRAMES_PER_HOUR)
     # A run refuses other inputs than it began with, so they get another folder.
     said = [(clip.key, [lexicon.words[word] for word in str(clip.text).split()]) for clip in clips]

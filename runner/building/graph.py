@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,12 +18,14 @@ from components.hmm.phone_set import SILENCE, PhoneSet
 from components.hmm.transducer import Transducer
 from components.hmm.word_graph import Pronunciations, word_graph
 from runner.building.basis import Basis
+from runner.building.inventory import NOISE
 from runner.building.language import Language
-from runner.building.material import NOISE
 from runner.data.transcribed import commonest
 from runner.events import Listener, Notice
 from storage.errors import require
 from storage.io.folder import Folder
+
+_Said = dict[str, dict[Pronunciation, float]]  # the cost of each way to say each word
 
 
 @dataclass(frozen=True)
@@ -49,21 +51,31 @@ class Vocabulary:
         return names
 
 
-def _sayable(
-    dictionary: Dictionary, phones: PhoneSet, words: Collection[str]
-) -> dict[str, dict[Pronunciation, float]]:
-    """The cost of each way to say each word that the model's phones allow."""
-    known = phones.numbers.keys()
-    found = {
-        word: {
-            phones.placed(way): -math.log(chance)
-            for way, chance in dictionary.ways(word).items()
-            if known >= {*way}
-        }
-        for word in words
-        if word.lower() not in UNKNOWN_WORDS
-    }
-    return {word: ways for word, ways in found.items() if ways}
+def _sayable(dictionary: Dictionary, phones: PhoneSet, words: Iterable[str], tell: Listener) -> _Said:
+    """The ways that the model's phones allow."""
+    known, said, lost = phones.numbers.keys(), _Said(), Counter[str]()
+    for word in words:
+        ways = {} if word.lower() in UNKNOWN_WORDS else dictionary.ways(word)
+        if own := {phones.placed(way): -math.log(chance) for way, chance in ways.items() if known >= {*way}}:
+            said[word] = own
+        elif ways:
+            lost[word] = 0
+    if lost:
+        tell(Notice(f"{len(lost):,} words have phones that the model has not heard: {commonest(lost)}"))
+    return said
+
+
+def _with_lacking(
+    graph: Transducer, lacking: dict[str, int], basis: Basis, is_open: bool, tell: Listener
+) -> Transducer:
+    """`lacking` has the numbers of the lexicon's words that the language model does not know."""
+    trained, opening = set(basis.words), "the language model lacks"
+    if new := [number for word, number in lacking.items() if word not in trained]:
+        graph = grammar.with_words(graph, np.array(new), grammar.COMMON)
+        tell(Notice(f"{opening} {len(new):,} new words of the lexicon, so they may come anywhere"))
+    if (old := [number for word, number in lacking.items() if word in trained]) and not is_open:
+        tell(Notice(f"{opening} {len(old):,} of the lexicon's words, so the graph does too"))
+    return grammar.with_words(graph, np.array(old), grammar.RARE) if old and is_open else graph
 
 
 def make_vocabulary(
@@ -71,43 +83,22 @@ def make_vocabulary(
 ) -> Vocabulary:
     """The graph has the language model's words, and those that the lexicon has gained since training.
 
-    If it `is_open`, it has all the lexicon's.
+    If it `is_open`, it has all the lexicon's but for silences and noises.
     """
     phones, covered = basis.phones, {dictionary.spelling(word) for word in language.words}
     others = [word for word in dictionary.words if word not in covered]
-    said = _sayable(dictionary, phones, [*language.words, *others])
+    said = _sayable(dictionary, phones, [*language.words, *others], tell)
     require(not said.keys().isdisjoint(language.words), "no word of the language model has a pronunciation")
-    lost = (
-        word for word in [*language.words, *others] if word not in said and word.lower() not in UNKNOWN_WORDS
-    )
-    if unsayable := Counter({word: 0 for word in lost if dictionary.ways(word)}):
-        tell(
-            Notice(
-                f"{len(unsayable):,} words have phones that the model has not heard: {commonest(unsayable)}"
-            )
-        )
     unknown = next(filter(None, map(dictionary.spelling, UNKNOWN_WORDS)), UNKNOWN_WORDS[0])
-    noise = next((name for name in phones.silences if name.upper() == NOISE), phones.silences[0])
     numbers = {word: number for number, word in enumerate(sorted([*said, unknown]), 1)}
-
     labels = np.array([0, *(numbers[word] if word in said else -1 for word in language.words)], np.int32)
-    graph, trained, last_silence = (
-        grammar.renumbered(language.grammar, labels),
-        set(basis.words),
-        phones.edges.silences[-1],
-    )
-    spoken = [word for word in others if word in said and max(map(max, said[word])) > last_silence]
-    new, old = ([numbers[word] for word in spoken if (word in trained) == was] for was in (False, True))
-    for some, rank in (new, grammar.COMMON), (old * is_open, grammar.RARE):
-        graph = grammar.with_words(graph, np.array(some), rank) if some else graph
-    if new:
-        tell(
-            Notice(
-                f"the language model lacks {len(new):,} new words of the lexicon, so they may come anywhere"
-            )
-        )
-    if old and not is_open:
-        tell(Notice(f"the language model lacks {len(old):,} of the lexicon's words, so the graph does too"))
+    last_silence = phones.edges.silences[-1]
+    lacking = {
+        word: numbers[word] for word in others if word in said and max(map(max, said[word])) > last_silence
+    }
+    graph = _with_lacking(grammar.renumbered(language.grammar, labels), lacking, basis, is_open, tell)
+
+    noise = next((name for name in phones.silences if name.upper() == NOISE), phones.silences[0])
     said[unknown] = {phones.placed([noise]): 0.0}
     entries = ((way, numbers[word], cost) for word, ways in said.items() for way, cost in ways.items())
     return Vocabulary(phones, list(numbers), Pronunciations.of(entries), unknown, graph)

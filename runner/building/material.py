@@ -1,13 +1,11 @@
-"""The utterances that can be trained on, and the phones and the lexicon that they call for."""
+"""The utterances that can be trained on, and those that are left out."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
 
-from components.formats.dictionary import Dictionary, Sounds, family
-from components.hmm.lexicon import Lexicon
-from components.hmm.phone_set import SILENCE, PhoneSet
 from runner.building.basis import LEFT_OUT
 from runner.building.inputs import Inputs
+from runner.building.inventory import Inventory, take_inventory
 from runner.building.recordings import Heard, listen
 from runner.building.request import Request
 from runner.events import Listener, Notice
@@ -15,14 +13,9 @@ from storage.audio.clips import Clip, Span
 from storage.errors import require
 from storage.io.folder import Folder
 
-MAX_SOUNDS = 400
-NOISE = "SPN"  # the phone of a word that has no pronunciation
-
 _FEWEST_SECONDS, _FEWEST_UTTERANCES = 60, 10
 _SHORTEST, _LONGEST = 0.1, 1800  # seconds of an utterance
 _MOST_UNKNOWN_SHARE = 0.34  # of an utterance's words
-_ENOUGH_SAMPLES = 20  # of a sound, for pdfs of its own
-_PHONES_TO_SHOW = 20
 _NARROW_BAND, _WIDE_BAND = 8000, 16000
 
 
@@ -59,19 +52,12 @@ class Material:
     seconds: dict[str, float]  # by key
     noises: list[Span]
     sample_rate: int
-    phones: PhoneSet
-    unheard: set[str]  # the lexicon's other phones
-    stand_ins: dict[str, str]  # for the sounds that are too rare for pdfs of their own
-    lexicon: Lexicon  # of the transcripts' words
+    inventory: Inventory
     left_out: LeftOut
 
     @property
     def hours(self) -> float:
         return sum(self.seconds[clip.key] for clip in self.clips) / 3600
-
-
-def _noise_phone(dictionary: Dictionary) -> str:
-    return next((name for name in dictionary.silences if name.upper() == NOISE), NOISE)
 
 
 def _usable(inputs: Inputs, heard: dict[str, Heard], left_out: LeftOut) -> list[Clip]:
@@ -104,53 +90,6 @@ def _usable(inputs: Inputs, heard: dict[str, Heard], left_out: LeftOut) -> list[
     return clips
 
 
-def _stand_ins(sounds: set[str], samples: Counter[str]) -> dict[str, str]:
-    """A rare sound goes with the commonest of its family. One whose family is never spoken is not listed."""
-    families = defaultdict(list)
-    for sound, _ in samples.most_common():
-        families[family(sound)].append(sound)
-    heard = (sound for sound in sounds if family(sound) in families)
-    return {own: own if samples[own] >= _ENOUGH_SAMPLES else families[family(own)][0] for own in heard}
-
-
-def _phones(
-    inputs: Inputs, said: dict[str, list[Sounds]], counts: Counter[str]
-) -> tuple[PhoneSet, dict, set[str]]:
-    """With the stand-ins, and the sounds that are never heard."""
-    dictionary, samples = inputs.dictionary, Counter[str]()
-    for word, ways in said.items():
-        for sound in {sound for way in ways for sound in way}:
-            samples[sound] += counts[word]
-    others = [*dictionary.words, *(inputs.language.words if inputs.language else ())]
-    others += (word for clip in inputs.held_out for word in str(clip.text).split())
-    sounds = {*samples, *(sound for word in others for way in dictionary.ways(word) for sound in way)}
-    pause, *noises = silences = list(
-        dict.fromkeys([*(dictionary.silences or ["SIL"]), _noise_phone(dictionary)])
-    )
-    spoken = Counter({sound: count for sound, count in samples.items() if sound not in silences})
-    require(spoken, "the transcripts' words have no phones but silences")
-    stand_ins = _stand_ins(sounds.difference(silences), spoken)
-    require(
-        len(stand_ins) <= MAX_SOUNDS,
-        f"the words have {len(stand_ins):,} {'letters' if dictionary.spells else 'phones'}, and the limit is"
-        f" {MAX_SOUNDS}: give a --lexicon that has fewer phones",
-    )
-    phones = PhoneSet((pause, *(name for name in noises if samples[name])), tuple(sorted(stand_ins)))
-    return phones, stand_ins, sounds.difference(phones.numbers)
-
-
-def _tell_unheard(dictionary: Dictionary, unheard: set[str], tell: Listener) -> None:
-    places = dictionary.phones
-    if lost := sorted(unheard.difference(dictionary.silences)):
-        where = f" (first in {places[lost[0]]})" if lost[0] in places else ""
-        names = ", ".join([lost[0] + where, *lost[1:_PHONES_TO_SHOW]]) + ", ..." * (
-            len(lost) > _PHONES_TO_SHOW
-        )
-        tell(
-            Notice(f"no transcript has the phones {names}, so the pronunciations that have them are left out")
-        )
-
-
 def gather(request: Request, inputs: Inputs, work: Folder, tell: Listener) -> Material:
     def heard_in(name: str, source: str, clips: list[Clip]) -> list[Heard]:
         return listen(source, clips, work / "checks" / name, request.address, tell)
@@ -165,13 +104,10 @@ def gather(request: Request, inputs: Inputs, work: Folder, tell: Listener) -> Ma
     clips, dictionary = _usable(inputs, heard, left_out), inputs.dictionary
 
     counts = Counter(word for clip in clips for word in str(clip.text).split())
-    said = {word: list(dictionary.ways(word)) or [(_noise_phone(dictionary),)] for word in counts}
-    phones, stand_ins, unheard = _phones(inputs, said, counts)
-    _tell_unheard(dictionary, unheard, tell)
-    lexicon = Lexicon(
-        {word: list(map(phones.placed, ways)) for word, ways in said.items()}, phones.edges, SILENCE
-    )
+    others = [word for clip in inputs.held_out for word in str(clip.text).split()]
+    others += [*dictionary.words, *(inputs.language.words if inputs.language else ())]
+    inventory = take_inventory(dictionary, counts, others, tell)
     seconds = {clip.key: heard[clip.key].seconds for clip in clips}
     narrow = sum(own for key, own in seconds.items() if heard[key].rate < 0.75 * _WIDE_BAND)
     rate = _NARROW_BAND if 2 * narrow > sum(seconds.values()) else _WIDE_BAND
-    return Material(clips, seconds, audible, rate, phones, unheard, stand_ins, lexicon, left_out)
+    return Material(clips, seconds, audible, rate, inventory, left_out)

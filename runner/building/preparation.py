@@ -44,12 +44,13 @@ def prepare(
     if not inputs.network:
         tell(Notice(f"the network is the preset {preset}, for {material.hours:,.2f} hours of audio"))
     work.write("mfcc.conf", method.features_conf(material.sample_rate))
-    front_end, phones = FrontEnd.read(work.url_of("mfcc.conf"), None, is_live=True), material.phones
+    front_end = FrontEnd.read(work.url_of("mfcc.conf"), None, is_live=True)
+    phones, unheard, stand_ins, lexicon = material.inventory
 
-    clips, hmms = copies(material.clips), phones.hmms(monophone_tree(phones, material.stand_ins))
+    clips, hmms = copies(material.clips), phones.hmms(monophone_tree(phones, stand_ins))
     store = make_features(front_end, request.audio, clips, work / "features", address, tell)
-    first = train_first_model(request, material, clips, store, hmms, work, tell)
-    aligner = Aligner(first, hmms, method.STRIDE, None, store, material.lexicon.silence, method.LATTICE_BEAM)
+    first = train_first_model(request, material.inventory, clips, store, hmms, work, tell)
+    aligner = Aligner(first, hmms, method.STRIDE, None, store, lexicon.silence, method.LATTICE_BEAM)
     lattices = align_all(aligner, material, work, address, tell)
     pdfs = make_chain_folder(material, store, lattices, hmms.model, work / "chain", address, tell)
     if material.noises:
@@ -64,7 +65,7 @@ def prepare(
         inputs.dictionary.spells,
         list(phones.silences),
         list(phones.sounds),
-        sorted(material.unheard),
+        sorted(unheard),
         sorted(inputs.dictionary.words),
     ).write(request.folder)
     return training_settings(request, work, preset)
