@@ -15,6 +15,7 @@ from storage.audio.clips import Clip
 from storage.io.folder import Folder
 
 _SPREADS, _TIMES = 4, 1.8  # a misfit lies so many deviations above the median, and so many times as high
+_HARMLESS = (0.1, 0.4)  # where nearly all fit perfectly, the worst still fit
 
 
 def copies(clips: Sequence[Clip]) -> list[Clip]:
@@ -28,7 +29,9 @@ def misfits(scores: Mapping[str, Sequence[float]]) -> list[str]:
     values = np.array(list(scores.values()))
     usual = np.median(values, axis=0)
     limits = np.maximum(usual + _SPREADS * median_abs_deviation(values, scale="normal"), _TIMES * usual)
-    return [key for key, own in zip(scores, values, strict=True) if (own > limits).any()]
+    return [
+        key for key, own in zip(scores, values, strict=True) if (own > np.maximum(limits, _HARMLESS)).any()
+    ]
 
 
 def align_all(

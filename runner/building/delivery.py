@@ -63,12 +63,8 @@ def _judge(request: Request, inputs: Inputs, language: Language, errors: Errors,
         )
     if errors.wer >= _POOR_WER:
         unknown = sum(word not in language.words for c in inputs.held_out for word in str(c.text).split())
-        tell(
-            Notice(
-                f"the WER is high. The language model lacks {unknown:,} of {errors.words:,} held-out words",
-                "wer",
-            )
-        )
+        cause = f": the language model lacks {unknown:,} of {errors.words:,} held-out words" * bool(unknown)
+        tell(Notice(f"the WER is high{cause}", "wer"))
 
 
 def deliver(request: Request, inputs: Inputs, work: Folder, run: Record, tell: Listener) -> None:

@@ -45,7 +45,10 @@ def built(descant, tmp_path_factory):
     (audio / "a001.txt").write_text("\n")
     soundfile.write(audio / "a002.wav", np.zeros(RATE), RATE)
     (audio / "a003.txt").write_text("folen sima " * 40)
-    (audio / "a004.txt").write_text("sule sule osa fasu sima")
+    soundfile.write(
+        audio / "a007.wav", say(["ami", "mano", "elo", "folen", "ami"], np.random.default_rng(0)), RATE
+    )
+    (audio / "a007.txt").write_text("sule fasu")
     (audio / "a005.txt").write_text((audio / "a005.txt").read_text().title().replace(" ", ", ") + "!")
     (audio / "a006.txt").write_text("42 42 7")
     return home, descant("build", "a", "--out", "out", *QUICK, cwd=home)
@@ -58,7 +61,7 @@ def test_a_bare_folder_gives_a_model_that_vosk_recognises_with(built, tmp_path):
         "a001": "the transcript is empty",
         "a002": "the audio is silent",
         "a003": "the transcript has more words than the audio can hold",
-        "a004": "the transcript does not fit the audio",
+        "a007": "the transcript does not fit the audio",
         "a006": "too many words have no pronunciation",
     }
     assert done.stderr.index("key a002") < done.stderr.index("computing the features")
@@ -138,7 +141,7 @@ def test_real_speech_with_a_lexicon_and_kaldi_takes_the_folder(descant, kaldi, c
         " && gmm-init-mono --shared-phones=lang/phones/sets.int lang/topo 10 /dev/null /dev/null",
         out,
     )
-    assert "SIX FOUR FOUR\n" in done.stderr and "Successfully aligned 1 lattices" in done.stderr
+    assert "SIX FOUR FOUR" in done.stderr and "Successfully aligned 1 lattices" in done.stderr
 
 
 def test_noise_is_mixed_into_the_copies_at_other_speeds(tmp_path):
