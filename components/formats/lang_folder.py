@@ -1,12 +1,12 @@
 """The folder that Kaldi's scripts know as `lang`."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from components.hmm.fst import vector_bytes
+from components.hmm.lexicon import EVEN_CHANCE
 from components.hmm.phone_set import CHAIN_STATES, SILENCE, PhoneSet
 from components.hmm.transducer import Arcs, Transducer, runs
 from components.hmm.transition_model import Topology, topology_text
@@ -14,7 +14,6 @@ from components.hmm.word_edges import NAMES, NONWORD
 from components.hmm.word_graph import Pronunciations
 
 _START, _BETWEEN, _PAUSE = range(3)
-_EVEN_CHANCE = math.log(2)
 
 
 def _lines(rows: Iterable[Iterable[object]]) -> bytes:
@@ -62,8 +61,8 @@ def _lexicon_fst(said: Pronunciations, marks: np.ndarray, others: list[Arcs]) ->
     parts = [Arcs(*(own[is_inner] for own in (sources, targets, inputs, outputs, costs))), *others]
     parts.append(Arcs(np.array([_PAUSE]), _BETWEEN, SILENCE, 0, 0.0))
     for end in _BETWEEN, _PAUSE:
-        parts.append(Arcs(np.array([_START]), end, 0, 0, _EVEN_CHANCE))
-        parts.append(Arcs(sources[lasts], end, inputs[lasts], outputs[lasts], costs[lasts] + _EVEN_CHANCE))
+        parts.append(Arcs(np.array([_START]), end, 0, 0, EVEN_CHANCE))
+        parts.append(Arcs(sources[lasts], end, inputs[lasts], outputs[lasts], costs[lasts] + EVEN_CHANCE))
     finals = np.where(np.arange(targets[-1] + 1) == _BETWEEN, 0, np.inf)
     return vector_bytes(Transducer.of(_START, finals, parts))
 

@@ -14,7 +14,7 @@ from components.hmm.word_edges import WordEdges
 
 Pronunciation = tuple[int, ...]
 
-_EVEN_CHANCE = math.log(2)  # of a silence after a word
+EVEN_CHANCE = math.log(2)  # of a silence after a word
 _AFTER_WORD, _AFTER_SILENCE = 0, 1
 
 
@@ -83,7 +83,7 @@ class Lexicon:
         sources, targets, inputs, outputs = np.frombuffer(table, np.int32).reshape(-1, 4).T
         opens, cost, finals = (
             sources == _AFTER_WORD,
-            _EVEN_CHANCE * bool(self.silence),
+            EVEN_CHANCE * bool(self.silence),
             np.full(count, np.inf),
         )
         parts, finals[:2] = [Arcs(sources, targets, inputs, outputs, cost * opens)], (cost, 0)

@@ -4,17 +4,14 @@ General composition and determinization would reach it too. Knowing its shape, i
 that leave a state share their first phones, and the ways into a state share the rest.
 """
 
-import math
 from collections.abc import Iterable, Iterator
 from itertools import chain, count
 from typing import NamedTuple
 
 import numpy as np
 
-from components.hmm.lexicon import Pronunciation
+from components.hmm.lexicon import EVEN_CHANCE, Pronunciation
 from components.hmm.transducer import Arcs, Transducer, runs
-
-_EVEN_CHANCE = math.log(2)  # of a silence
 
 
 class Pronunciations(NamedTuple):
@@ -133,8 +130,8 @@ def word_graph(grammar: Transducer, said: Pronunciations, silence: int) -> Trans
         *builder.beginnings(),
         *builder.endings(),
         Arcs(arcs.sources[backs_off], grammar.targets[backs_off], 0, 0, grammar.costs[backs_off]),
-        Arcs(twins, own, silence, 0, _EVEN_CHANCE),
-        Arcs(twins, own, 0, 0, _EVEN_CHANCE),
+        Arcs(twins, own, silence, 0, EVEN_CHANCE),
+        Arcs(twins, own, 0, 0, EVEN_CHANCE),
     ]
     finals = np.append(grammar.finals, np.full(builder.states - builder.twins, np.inf, np.float32))
     del builder, arcs

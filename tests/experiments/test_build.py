@@ -18,6 +18,7 @@ from runner.training.initial_model import outline
 from storage.audio.corpus import read_corpus
 from storage.io.locations import open_folder
 from tests.audio import some_of, voice, write_folder
+from tests.s3 import s3  # noqa: F401
 from tests.vosk_models import heard_by_vosk
 
 QUICK = "--epochs", 1, "--threads", 1
@@ -118,6 +119,15 @@ def test_an_interrupted_build_keeps_its_finished_stages(built, descant):
     done = descant("build", "a", "--out", "again", *QUICK, "--no-tracking", cwd=home)
     assert "first model" not in done.stderr and "clustering" not in done.stderr
     assert (out / "final.mdl").read_bytes() == (home / "out/final.mdl").read_bytes()
+
+
+def test_into_s3(built, descant, tmp_path, s3):  # noqa: F811
+    (tmp_path / "net").write_text(TINY)
+    flags = "--network", tmp_path / "net", "--no-tracking", *QUICK
+    descant("build", built[0] / "a", "--out", f"{s3}/built", *flags)
+    out = open_folder(f"{s3}/built")
+    assert json.loads(out.read("run.json"))["result"]["valid_wer"] < 30
+    assert out.read("vosk/am/final.mdl") == out.read("final.mdl") and out.exists("lang/L.fst")
 
 
 def test_real_speech_with_a_lexicon_and_kaldi_takes_the_folder(descant, kaldi, corpora, tmp_path):
