@@ -49,7 +49,7 @@ def demo(
     out: Annotated[str, Option(help="Where the corpus and the run go.")] = "exp/demo",
     tracking: Annotated[bool, Option(help="Log to MLflow.")] = True,
 ) -> None:
-    """Train with two workers, and then build a Vosk model and recognise speech. All its data is synthetic."""
+    """Train and build on synthetic data, and recognise speech."""
     from experiments.cli.build import build
     from experiments.demo import make_demo, make_speech
     from experiments.session import run_experiment
