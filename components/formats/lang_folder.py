@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from components.formats.lexicon_file import NOT_WORDS
 from components.hmm.fst import vector_bytes
 from components.hmm.lexicon import EVEN_CHANCE
 from components.hmm.phone_set import CHAIN_STATES, SILENCE, PhoneSet
@@ -20,9 +21,9 @@ def _lines(rows: Iterable[Iterable[object]]) -> bytes:
     return "".join(f"{' '.join(map(str, row))}\n" for row in rows).encode()
 
 
-def word_table(words: Sequence[str]) -> bytes:
+def word_table(words: Iterable[str]) -> bytes:
     """The first of `words` is number 1."""
-    return _lines((word, n) for n, word in enumerate(["<eps>", *words, "#0", "<s>", "</s>"]))
+    return _lines((word, n) for n, word in enumerate([NOT_WORDS[0], *words, *NOT_WORDS[1:]]))
 
 
 def phone_table(phones: PhoneSet, marks: int = 1) -> bytes:

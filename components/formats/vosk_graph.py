@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from components.formats.lang_folder import word_table
 from components.formats.lexicon_file import NOT_WORDS, sound_names
 from components.formats.vosk_folder import Layout, VoskFolder
 from components.hmm import grammar
@@ -193,11 +194,10 @@ class VoskGraph:
                 (numbers.get(word, 0) for words in domain for word in (*words, "")), np.int32
             )
             language = grammar.mixed(language, grammar.estimate(tokens), weight)
-        listed = [NOT_WORDS[0], *numbers, *NOT_WORDS[1:]]
         return {
             "Gr.fst": list(const_bytes(language)),
-            "HCLr.fst": lookahead_bytes(with_hmms(phones, hmms), len(listed)),
-            "words.txt": ["".join(f"{word} {number}\n" for number, word in enumerate(listed)).encode()],
+            "HCLr.fst": lookahead_bytes(with_hmms(phones, hmms), len(numbers) + len(NOT_WORDS)),
+            "words.txt": [word_table(numbers)],
             "disambig_tid.int": [f"{len(hmms.model.log_probs)}\n".encode()],
             "word_boundary.int": [lexicon.edges.text().encode()],
         }

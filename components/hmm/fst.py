@@ -44,6 +44,18 @@ class Fst:
         """State s owns the arcs from element s up to element s + 1."""
         return np.searchsorted(self.sources, np.arange(len(self.finals) + 1))
 
+    def distances(self) -> np.ndarray:
+        """Each state's arcs from the start, or -1 if it cannot be reached."""
+        first, targets = self.first_arcs().tolist(), self.targets.tolist()
+        times, queue = [-1] * len(self.finals), [self.start]
+        times[self.start] = 0
+        for state in queue:
+            for target in targets[first[state] : first[state + 1]]:
+                if times[target] < 0:
+                    times[target] = times[state] + 1
+                    queue.append(target)
+        return np.array(times)
+
     @classmethod
     def from_arcs(cls, start: int, arcs: Sequence[Arc], ends: Mapping[int, float]) -> "Fst":
         """The arcs may come in any order. `ends` has the final states' costs."""

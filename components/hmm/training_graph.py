@@ -54,13 +54,5 @@ def in_pdfs(graph: Fst, model: TransitionModel) -> Fst:
 
 def fewest_frames(graph: Fst) -> int:
     """Of a graph with no epsilons. 0 if it has no path."""
-    first, targets, finals = graph.first_arcs().tolist(), graph.targets.tolist(), graph.finals.tolist()
-    times = {graph.start: 0}
-    for state in (queue := [graph.start]):
-        if finals[state] < np.inf and times[state]:
-            return times[state]
-        for target in targets[first[state] : first[state + 1]]:
-            if target not in times:
-                times[target] = times[state] + 1
-                queue.append(target)
-    return 0
+    lengths = graph.distances()[np.isfinite(graph.finals)]
+    return min(lengths[lengths > 0].tolist(), default=0)

@@ -39,7 +39,7 @@ def adapt(
     from runner.adaptation.request import Request
 
     given = given_flags(flags)
-    request = Request(model, audio, out, valid, keep, lexicon, lm, lm_weight, strength, allow_commands, given)
+    request = Request(audio, out, valid, lexicon, lm, allow_commands, given, model, keep, lm_weight, strength)
     run = run_recipe(request)
 
     def change(name: str) -> str:

@@ -44,7 +44,7 @@ def build(
     from runner.building.request import Request
 
     request = Request(
-        audio, out, valid, lexicon, lm, noise, preset, network, allow_commands, given_flags(flags)
+        audio, out, valid, lexicon, lm, allow_commands, given_flags(flags), noise, preset, network
     )
     run = run_recipe(request)
     result, words = run["result"], run["build"]["words"]

@@ -17,7 +17,6 @@ from runner.settings import Settings
 from runner.training.run_folder import Record
 from runner.training.scratch import Scratch
 from storage.io.folder import Folder
-from storage.io.locations import open_folder
 
 
 def _settings(request: Request, work: Folder, frames: int, size: method.WeightSize) -> Settings:
@@ -49,7 +48,7 @@ def _prepare(request: Request, inputs: Inputs, work: Folder, tell: Listener) -> 
 
 def adapt(request: Request) -> Record:
     """Returns the run's record. The same request resumes it."""
-    home, out = VoskFolder(request.model), open_folder(request.out)
+    home, out = VoskFolder(request.model), request.folder
     _settings(request, out, 1, method.WeightSize())  # a bad flag stops it now
     delivery.check_room(request)
     with Display() as tell:

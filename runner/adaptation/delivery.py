@@ -81,7 +81,7 @@ def deliver(
     request: Request, inputs: Inputs, before: Score, work: Folder, run: Record, tell: Listener
 ) -> None:
     """Try mixtures of the trained model and the original in Vosk, and write the best."""
-    out, target, stamp = open_folder(request.out), request.target, _stamp(request, inputs)
+    out, target, stamp = request.folder, request.target, _stamp(request, inputs)
     earlier = run.get("adaptation", {})
     if earlier.get("stamp") == stamp and all(map(target.exists, earlier["files"])):
         return

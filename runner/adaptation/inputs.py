@@ -10,7 +10,7 @@ from runner.adaptation import material
 from runner.adaptation.choice import HeldOut
 from runner.adaptation.original import Original
 from runner.adaptation.request import Request
-from runner.data.transcribed import commonest, read_transcribed, split
+from runner.data.transcribed import commonest, counted_lines, read_transcribed, split
 from runner.events import Listener, Notice
 from storage.audio.clips import Clip
 from storage.errors import require
@@ -32,9 +32,7 @@ class Inputs:
 
     def list_missing_words(self, folder: Folder, tell: Listener) -> None:
         missing = self.wording.missing
-        folder.write(
-            _MISSING_WORDS, "".join(f"{word} {count}\n" for word, count in missing.most_common()).encode()
-        )
+        folder.write(_MISSING_WORDS, counted_lines(missing))
         if missing:
             tell(
                 Notice(

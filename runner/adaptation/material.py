@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from components.hmm.grammar import MAX_TEXT_WORDS
 from components.hmm.lexicon import Lexicon
-from runner.data.transcribed import SPEEDS, commonest, played
+from runner.data.transcribed import at_all_speeds, commonest, for_features
 from runner.events import Listener, Notice
 from storage.audio.clips import Clip
 from storage.audio.spelling import SENTENCE_END, Speller
@@ -77,14 +77,11 @@ class Wording:
 
 
 def training_clips(own: Sequence[Clip], kept: Sequence[Clip]) -> list[Clip]:
-    """The user's at three speeds, and up to as much general speech.
-
-    None has a speaker, since a new recogniser starts each utterance with no i-vector and no running mean.
-    """
-    clips = [played(clip, speed) for clip in own for speed in SPEEDS]
+    """The user's at three speeds, and up to as much general speech."""
+    clips = at_all_speeds(own)
     room = sum(len(str(clip.text).split()) for clip in clips)
     for clip in kept:
         if (room := room - len(str(clip.text).split())) < 0:
             break
         clips.append(clip._replace(key=f"keep-{clip.key}"))
-    return sorted((clip._replace(speaker=None) for clip in clips), key=lambda clip: clip.span.recording.path)
+    return for_features(clips)

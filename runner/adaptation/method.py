@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from components.graph.network import Network
+from runner.inference.alignments import LATTICE_SETTINGS
 
 _REHEARSAL = 0.5  # at a strength of a half
 _LEAST_REHEARSAL = 1e-3
@@ -44,11 +45,7 @@ def training_settings(frames: int, size: WeightSize, strength: float) -> dict[st
         "minibatch-size": 16,
         "dropout-schedule": "none",
         "precision": "auto",
-        # The lattices are in output frames, and come from a model that does not yet suit the audio.
-        "alignment-subsampling-factor": 1,
-        "left-tolerance": 2,
-        "right-tolerance": 2,
-        "constrained": False,
+        **LATTICE_SETTINGS,
         "allow-worse": True,  # the held-out WER is the judge
     }
 

@@ -8,7 +8,7 @@ from scipy.stats import median_abs_deviation
 
 from runner.building.material import Material
 from runner.cluster.tasks import process_runner
-from runner.data.transcribed import SPEEDS, played
+from runner.data.transcribed import at_all_speeds, for_features, played
 from runner.events import Listener, begin_stage
 from runner.inference.alignments import Aligner, make_lattices
 from storage.audio.clips import Clip
@@ -19,9 +19,7 @@ _HARMLESS = (0.1, 0.4)  # where nearly all fit perfectly, the worst still fit
 
 
 def copies(clips: Sequence[Clip]) -> list[Clip]:
-    """None has a speaker, since a new recogniser starts each utterance with no running mean."""
-    all_speeds = (played(clip._replace(speaker=None), speed) for clip in clips for speed in SPEEDS)
-    return sorted(all_speeds, key=lambda clip: clip.span.recording.path)
+    return for_features(at_all_speeds(clips))
 
 
 def misfits(scores: Mapping[str, Sequence[float]]) -> list[str]:

@@ -11,7 +11,7 @@ from runner.building.basis import MISSING_WORDS, Basis
 from runner.building.language import Language, read_language
 from runner.building.request import Request
 from runner.data.features import check_features
-from runner.data.transcribed import commonest, read_transcribed, split
+from runner.data.transcribed import commonest, counted_lines, read_transcribed, split
 from runner.events import Listener, Notice
 from runner.jobs.receipts import digest_of
 from runner.sections import TrainingSettings
@@ -42,9 +42,7 @@ class Inputs:
             word for word in counts if not self.dictionary.ways(word) and word.lower() not in UNKNOWN_WORDS
         )
         missing = Counter({word: counts[word] for word in lacking})
-        folder.write(
-            MISSING_WORDS, "".join(f"{word} {count}\n" for word, count in missing.most_common()).encode()
-        )
+        folder.write(MISSING_WORDS, counted_lines(missing))
         if missing:
             advice = (
                 "write numbers and signs out in letters"

@@ -1,9 +1,10 @@
-"""The settings of a build. docs/build.md has the measurements behind them."""
+"""The settings of a build. docs/performance.md has the measurements behind them."""
 
 from typing import Any
 
 from components.hmm.phone_model import PhoneModelOptions
 from runner.building.networks import Preset
+from runner.inference.alignments import LATTICE_SETTINGS
 
 STRIDE = 3
 FIRST_HOURS = 2.0  # at most, of the copies that the first model learns from
@@ -43,13 +44,4 @@ def first_settings(hours: float) -> dict[str, Any]:
 
 
 def training_settings(preset: Preset) -> dict[str, Any]:
-    return {
-        **_SHARED,
-        "cmvn": "online",
-        "epochs": preset.epochs,
-        # The lattices are in output frames.
-        "alignment-subsampling-factor": 1,
-        "left-tolerance": 2,
-        "right-tolerance": 2,
-        "constrained": False,
-    }
+    return {**_SHARED, **LATTICE_SETTINGS, "cmvn": "online", "epochs": preset.epochs}

@@ -8,8 +8,7 @@ from storage.audio.clips import Clip
 from storage.audio.corpus import check_transcribed, read_corpus
 from storage.errors import require
 
-SPEEDS = (1.0, 0.9, 1.1)
-
+_SPEEDS = (1.0, 0.9, 1.1)
 _GAIN = 8.0  # at most, up or down
 _WANTED_HELD_OUT, _MOST_HELD_OUT, _FEWEST_UTTERANCES = 10, 200, 4
 _WORDS_TO_SHOW = 20
@@ -44,6 +43,22 @@ def played(clip: Clip, speed: float) -> Clip:
     key = f"sp{speed}-{clip.key}"
     gain = 1.0 if speed == 1 else _GAIN ** (holdout.rank(key)[0] / 127.5 - 1)
     return clip._replace(key=key, span=clip.span._replace(speed=speed, gain=gain))
+
+
+def at_all_speeds(clips: Sequence[Clip]) -> list[Clip]:
+    return [played(clip, speed) for clip in clips for speed in _SPEEDS]
+
+
+def for_features(clips: Sequence[Clip]) -> list[Clip]:
+    """By recording, so that each is decoded once.
+
+    None has a speaker, since a new recogniser starts each utterance with no i-vector and no running mean.
+    """
+    return sorted((clip._replace(speaker=None) for clip in clips), key=lambda clip: clip.span.recording.path)
+
+
+def counted_lines(words: Counter[str]) -> bytes:
+    return "".join(f"{word} {count}\n" for word, count in words.most_common()).encode()
 
 
 def commonest(words: Counter[str]) -> str:

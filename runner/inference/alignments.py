@@ -26,6 +26,14 @@ from storage.ingest.utterances import Utterance
 from storage.io.folder import Folder
 from storage.store.reader import Store
 
+# For `descant train`. These lattices are in output frames, and come from a model that is still rough.
+LATTICE_SETTINGS = {
+    "alignment-subsampling-factor": 1,
+    "left-tolerance": 2,
+    "right-tolerance": 2,
+    "constrained": False,
+}
+
 _FRAMES_A_TASK = 200_000
 
 

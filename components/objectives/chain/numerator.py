@@ -38,7 +38,7 @@ class Trellis:
             if trellis := cls.unrolled(fst, frames, supervision.weight):
                 return trellis
             raise InputError(f"no path of the supervision has its {frames} frames")
-        times = _state_times(fst)
+        times = fst.distances()
         starts, ends = times[fst.sources], times[fst.targets]
         require(
             (ends == starts + 1)[starts >= 0].all() and times.max() == frames,
@@ -82,19 +82,6 @@ class Trellis:
         sources, targets = np.clip(arcs[:, [SOURCE, TARGET]].T - opening, 0, final)
         finals = np.append(np.full(final, np.inf), 0)
         return Fst(0, finals, sources, targets, arcs[:, PDF] + 1, self.costs[start:stop])
-
-
-def _state_times(fst: Fst) -> np.ndarray:
-    """Each state's distance from the start, or -1 if it cannot be reached."""
-    first, targets = fst.first_arcs().tolist(), fst.targets.tolist()
-    times, queue = [-1] * len(fst.finals), [fst.start]
-    times[fst.start] = 0
-    for state in queue:
-        for target in targets[first[state] : first[state + 1]]:
-            if times[target] < 0:
-                times[target] = times[state] + 1
-                queue.append(target)
-    return np.array(times)
 
 
 def merge_numerators(
