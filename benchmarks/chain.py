@@ -2,8 +2,10 @@
 
     python -m benchmarks.chain an4
     python -m benchmarks.chain tdnnf-768
+    python -m benchmarks.chain cnn-tdnnf --kaldi KALDI_CHECKOUT     # or tdnn-lstm
 
-Both need Kaldi on PATH, and DESCANT_CORPORA for AN4's speech. The two take turns, and the clock is CPU time.
+The last two are the networks of Kaldi's recipes, with AN4's i-vectors and its small denominator graph.
+All need Kaldi on PATH, and DESCANT_CORPORA for AN4's speech. The two take turns, and the clock is CPU time.
 A turn is a multiple of four steps, after the eleven in which natural gradient refreshes at every step, so
 neither side's start-up counts. Kaldi reads merged, uncompressed examples. Descant's time also covers
 decoding its stored numerators and merging them.
@@ -24,6 +26,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.contenders import WARM_UP, KaldiTrainer, pin, processor, shell, speed_ratio
+from benchmarks.shell_recipes import training_lines
 from components.backends.chain_arguments import Coefficients
 from components.checks.startup import PRECISIONS, open_backend
 from components.formats.files import network_from_text, save_model
@@ -38,10 +41,17 @@ from components.training.trainer import StepSettings, Trainer
 from runner.data.cegs import read_minibatches
 from runner.jobs import chain_records
 from runner.jobs.chain_store import load_denominator
+from runner.training.initial_model import outline
 from storage.io.locations import open_folder
 from storage.kaldi.tables import read_table
 
 SHAPES = {"an4": (32, 141, 8, 7), "tdnnf-768": (16, 150, 4, 2)}  # chunks, input frames, steps a turn, turns
+RECIPES = {
+    "cnn-tdnnf": "mini_librispeech/s5/local/chain/run_cnn_tdnn.sh",
+    "tdnn-lstm": "wsj/s5/local/chain/run_tdnn_lstm.sh",
+}
+SHAPES |= dict.fromkeys(RECIPES, (32, 141, 4, 3))
+EXTRA_LEFT = {"tdnn-lstm": 40}  # frames
 STATES, ARCS, PDFS = 25_000, 500_000, 6000
 RATE, MINIBATCHES = 1e-4, 4
 KALDI = (
@@ -61,8 +71,11 @@ def large_graph() -> Fst:
     return Fst(0, np.zeros(STATES), *(array[order] for array in (sources, targets, labels, costs)))
 
 
-def make_network(name: str, corpus: Path) -> Network:
-    if name == "an4":
+def make_network(name: str, corpus: Path, checkout: Path | None) -> Network:
+    if name in RECIPES:
+        (line,) = training_lines((checkout / "egs" / RECIPES[name]).read_text())
+        network = outline(line.xconfig.replace("dim=100 name=ivector", "dim=20 name=ivector"), 0)
+    elif name == "an4":
         with contextlib.chdir(corpus):
             network = network_from_text(Path("chain/network.xconfig").read_text())
     else:
@@ -89,17 +102,16 @@ def write_inputs(name: str, corpus: Path, network: Network, folder: Path) -> Non
     ivectors = "--online-ivectors=scp:train/ivector_online.scp --online-ivector-period=10"
     run(
         f"nnet3-chain-get-egs --frame-subsampling-factor=3 --num-frames={width} --compress=false"
-        f" --left-context={left} --right-context={right} {ivectors * ('ivector' in network.inputs)}"
+        f" --left-context={left + EXTRA_LEFT.get(name, 0)} --right-context={right} {ivectors * ('ivector' in network.inputs)}"
         " chain/normalization.fst 'scp:head -200 train/feats.scp |'"
         " 'ark:gunzip -c train/supervision.ark.gz |'"
         f" ark:- | nnet3-chain-subset-egs --n={MINIBATCHES * chunks} ark:- ark:{folder}/egs"
     )
-    if name == "an4":
-        (folder / "den.fst").write_bytes((corpus / "chain/den.fst").read_bytes())
-    else:  # AN4's numerators stand in, with their count of pdfs raised
-        (folder / "den.fst").write_bytes(fst_bytes(large_graph()))
-        old, new = (b"<LabelDim> " + struct.pack("<bi", 4, count) for count in (192, PDFS))
-        (folder / "egs").write_bytes((folder / "egs").read_bytes().replace(old, new))
+    graph = fst_bytes(large_graph()) if name == "tdnnf-768" else (corpus / "chain/den.fst").read_bytes()
+    (folder / "den.fst").write_bytes(graph)
+    # AN4's numerators stand in, with their count of pdfs raised.
+    old, new = (b"<LabelDim> " + struct.pack("<bi", 4, count) for count in (192, network.dims["output"]))
+    (folder / "egs").write_bytes((folder / "egs").read_bytes().replace(old, new))
     run(f"nnet3-chain-merge-egs --minibatch-size={chunks} ark:{folder}/egs ark:{folder}/merged")
     save_model(Model(network), folder / "raw")
     run(f"nnet3-copy --learning-rate={RATE} {folder}/raw {folder}/start")
@@ -133,12 +145,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("network", choices=SHAPES)
     parser.add_argument("--precision", choices=PRECISIONS, default="auto")
+    parser.add_argument("--kaldi", type=Path, metavar="KALDI_CHECKOUT")
     options = parser.parse_args()
+    if options.network in RECIPES and not options.kaldi:
+        parser.error("this network comes from --kaldi")
     name, corpus = options.network, Path(os.environ["DESCANT_CORPORA"], "an4").resolve()
     chunks, width, steps, turns = SHAPES[name]
     pin()
     threadpool_limits(1)
-    network = make_network(name, corpus)
+    network = make_network(name, corpus, options.kaldi)
     with tempfile.TemporaryDirectory() as scratch:
         write_inputs(name, corpus, network, Path(scratch))
         descant = Descant(network, Path(scratch), chunks, options.precision)

@@ -4,6 +4,7 @@
     python -m benchmarks.step tdnnf-768 --precision bf16
     python -m benchmarks.step tdnnf-768 --threads
     python -m benchmarks.step small
+    python -m benchmarks.step xvector
     python -m benchmarks.step tdnnf-1536 --device cuda --precision tf32
 
 Each contender is a process of its own, on one core, and they take turns. On a CPU the clock is the
@@ -41,10 +42,11 @@ from components.backends.reference import Backend
 from components.checks.startup import open_backend
 from components.formats.files import network_from_text, save_model
 from components.formats.nnet3 import Model
+from components.graph.embedding import Lengths, pools_utterances
 from components.graph.network import Network
 from components.objectives.cross_entropy import CrossEntropy, Labels
 from components.planner.execution import Executor
-from components.planner.minibatch import Minibatch
+from components.planner.minibatch import Minibatch, input_span
 from components.training.trainer import StepSettings, Trainer
 from storage.kaldi.wire import Writer
 
@@ -52,6 +54,7 @@ SHAPES = {
     "small": (8, 16, 40),
     "tdnnf-768": (16, 150, 4),
     "tdnnf-1536": (64, 150, 20),
+    "xvector": (64, 300, 4),
 }  # chunks, frames, steps
 TORCH = [f"torch-{mode}-{layout}" for mode in ("eager", "compile") for layout in ("conv", "linear")]
 RATE, GEMM_SIZE = 1e-4, {"cpu": 1536, "cuda": 8192}
@@ -66,13 +69,17 @@ class Work:
         output = self.network.components["output.affine"].linear
         output[:] = 0.01 * rng.standard_normal(output.shape)  # a zero layer would pass back only zeros
         self.utterances = rng.standard_normal((self.chunks, self.frames, 40), np.float32)
-        self.features = np.pad(self.utterances, ((0, 0), self.network.context(), (0, 0)), "edge")
-        self.labels = rng.integers(len(output), size=(self.chunks, self.frames))
+        self.pools = pools_utterances(self.network)
+        padding = (0, 0) if self.pools else self.network.context()
+        self.features = np.pad(self.utterances, ((0, 0), padding, (0, 0)), "edge")
+        self.labels = rng.integers(len(output), size=(self.chunks, 1 if self.pools else self.frames))
+        self.extra = Lengths.of(self.network).extra_context(self.frames) if self.pools else (0, 0)
 
     def flops(self) -> float:
         """Of the three products in each layer. Natural gradient's work is not counted."""
         network: Network = self.network
-        times = network.wanted({"output": np.arange(self.frames)})
+        span = input_span(network.context(), outputs := self.labels.shape[1], 1, self.extra)
+        times = network.computable(network.wanted({"output": np.arange(outputs)}), {"input": span})
         layers = {name: getattr(network.components.get(name), "linear", None) for name in times}
         return sum(
             6.0 * self.chunks * len(times[name]) * w.size for name, w in layers.items() if w is not None
@@ -84,7 +91,7 @@ class Work:
         ids, rng = np.ascontiguousarray(self.labels.T[:, :, None], np.int32), np.random.default_rng(0)
         inputs = {"input": np.ascontiguousarray(self.features.transpose(1, 0, 2))}
         labels = Labels(ids, np.ones(ids.shape, "f"))
-        batch = Minibatch(self.chunks, self.frames, 1, inputs, labels, self.chunks)
+        batch = Minibatch(self.chunks, len(ids), 1, inputs, labels, self.chunks, self.extra)
         return trainer, lambda: trainer.step(batch, StepSettings(RATE), rng)
 
 
@@ -159,12 +166,16 @@ def start_kaldi(work: Work, folder: Path) -> KaldiTrainer:
     (folder / "labels").write_text(
         "".join(f"u{n:03} {' '.join(map(str, row))}\n" for n, row in enumerate(work.labels))
     )
-    left, right = work.network.context()
+    (left, right), pdfs = work.network.context(), work.network.dims["output"]
+    examples = (
+        f"nnet3-xvector-get-egs --num-pdfs={pdfs} --compress=false"
+        f" <(awk '{{print $1, 0, 1, 0, {work.frames}, $2}}' labels) ark:features ark:-"
+        if work.pools
+        else f"nnet3-get-egs --num-pdfs={pdfs} --num-frames={work.frames} --left-context={left}"
+        f" --right-context={right} --compress=false ark:features 'ark:ali-to-post ark:labels ark:- |' ark:-"
+    )
     shell(
-        f"nnet3-get-egs --num-pdfs={work.network.dims['output']} --num-frames={work.frames}"
-        f" --left-context={left} --right-context={right} --compress=false"
-        " ark:features 'ark:ali-to-post ark:labels ark:- |' ark:-"
-        f" | nnet3-merge-egs --minibatch-size={work.chunks} ark:- ark:egs"
+        f"{examples} | nnet3-merge-egs --minibatch-size={work.chunks} ark:- ark:egs"
         f" && nnet3-copy --learning-rate={RATE} raw start",
         folder,
     )
@@ -216,7 +227,7 @@ def main() -> None:
     work, on_gpu = Work(arguments.network), arguments.device == "cuda"
     names = ["descant", "descant-plain"]
     names += ["nnet3-train"] * (bool(shutil.which("nnet3-train")) and not on_gpu)
-    names += TORCH * bool(importlib.util.find_spec("torch"))
+    names += TORCH * bool(importlib.util.find_spec("torch") and not work.pools)
     names = ["descant", "descant-2-threads"] if arguments.threads else names
     contenders: dict[str, PythonContender | KaldiTrainer] = {}
     with tempfile.TemporaryDirectory() as scratch:

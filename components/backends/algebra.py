@@ -88,6 +88,11 @@ class Algebra(Recorder):
         self, target: Array, source: Array, times: TimeMap, scale: float, accumulate: bool
     ) -> None:
         """Both arrays may be column ranges of activations. Times that the map omits are left alone."""
+        self._sum_times(target, source, times, scale, accumulate)
+
+    def _sum_times(
+        self, target: Array, source: Array, times: TimeMap, scale: float, accumulate: bool
+    ) -> None:
         xp = self.xp
         sums = xp.zeros((len(times.targets), *source.shape[1:]), self.dtype)
         owners = xp.searchsorted(times.starts, xp.arange(len(times.sources)), side="right") - 1

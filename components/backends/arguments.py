@@ -70,7 +70,7 @@ class Splicing:
 class Normalization:
     """y = mask * batch_norm(relu(x)) + bypass, where all but the batch-norm is optional."""
 
-    statistics: Array  # float64: sums, sums of squares, count
+    statistics: Array  # float64: sums, sums of squares, count. If it is narrower than x, its columns repeat.
     from_batch: bool  # use this minibatch's moments and add them to `statistics`, or use `statistics`
     epsilon: float
     target_rms: float
@@ -82,6 +82,10 @@ class Normalization:
     energy: Energy | None = None  # of what the pass writes
     repeated: bool = False  # in the forward pass: `moments` are already set, and no statistics change
 
+    @property
+    def block_dim(self) -> int:
+        return len(self.statistics) // 2
+
 
 @dataclass(frozen=True)
 class TimeMap:
@@ -90,6 +94,24 @@ class TimeMap:
     targets: Array  # int32, like the others
     starts: Array
     sources: Array
+
+
+@dataclass(frozen=True)
+class Cells:
+    """What an LSTM's cells read. The first three have a row for each frame, and may be column ranges."""
+
+    gates: Array  # the input gates, the forget gates, the candidates and the output gates, before squashing
+    previous: Array  # the cells' last values
+    scales: Array | None  # dropout's factor for each of the three gates
+    peepholes: Array  # (3, cells)
+
+
+@dataclass(frozen=True)
+class Truncation:
+    scale: float
+    longest: float  # a longer derivative is shortened to this
+    longest_crossing: float  # and one that is longer than this at a boundary becomes zero
+    boundaries: Array  # int32: for each row, whether it is at one
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from components import matrix
-from components.backends.algebra import Algebra
 from components.backends.arguments import (
     Activation,
     ActivationKind,
@@ -24,11 +23,12 @@ from components.backends.chain_arguments import ChainProblem
 from components.backends.chain_reference import score_chain
 from components.backends.natural_gradient import PreconditionedGradient, Preconditioner
 from components.backends.recording import recorded
+from components.backends.sequences import Sequences
 from components.backends.update_reference import apply_update
 from components.matrix.arrays import Array
 
 
-class Backend(Algebra):
+class Backend(Sequences):
     name = "reference"
 
     # Features. These act at once, and are never recorded.
@@ -105,7 +105,8 @@ class Backend(Algebra):
 
     def _set_moments(self, norm: Normalization, x: Array) -> None:
         """A column whose moments are not finite leaves the statistics as they were."""
-        xp, dim, count = self.xp, x.shape[-1], x.size // x.shape[-1]
+        xp, dim, count = self.xp, norm.block_dim, x.size // norm.block_dim
+        x, moments = x.reshape(1, count, dim), norm.moments.reshape(2, -1, dim)
         stored = norm.statistics[:-1].reshape(2, dim)
         mean, square = stored / xp.maximum(norm.statistics[-1], 1e-300)
         square = square + (norm.statistics[-1] == 0)  # no statistics yet: unit variance
@@ -115,8 +116,8 @@ class Backend(Algebra):
             norm.statistics[-1] += count
             norm.statistics[...] *= norm.controls[Control.STATISTICS_DECAY]
             mean, square = batch
-        norm.moments[0] = mean
-        norm.moments[1] = norm.target_rms / xp.sqrt(xp.maximum(square - mean * mean, 0) + norm.epsilon)
+        moments[0] = mean
+        moments[1] = norm.target_rms / xp.sqrt(xp.maximum(square - mean * mean, 0) + norm.epsilon)
 
     @recorded
     def normalize_backward(self, norm: Normalization, x: Array, dy: Array, dx: Array) -> None:
@@ -130,7 +131,9 @@ class Backend(Algebra):
         dy = dy if norm.mask is None else dy * norm.mask
         if norm.from_batch:
             unit = (x - norm.moments[0]) * norm.moments[1] / norm.target_rms
-            dy = dy - dy.mean((0, 1), np.float64) - unit * (unit * dy).mean((0, 1), np.float64)
+            shift, tilt = (each.reshape(-1, norm.block_dim).mean(0, np.float64) for each in (dy, unit * dy))
+            blocks = x.shape[-1] // norm.block_dim
+            dy = dy - self.xp.tile(shift, blocks) - unit * self.xp.tile(tilt, blocks)
         dy = dy * norm.moments[1]
         dx[...] = dy * (x > 0) + self._repair(norm.relu, x) if norm.relu else dy
         self._add_energy(norm.energy, dx)

@@ -20,6 +20,7 @@ from components.backends.arguments import (
     Splicing,
     TimeMap,
 )
+from components.checks import sequences
 from components.checks.agreement import ROUNDING, Bench, Result
 from components.checks.chain import chain
 from components.steps.call import rows
@@ -167,13 +168,15 @@ def activation(bench: Bench) -> Results:
 def normalize(bench: Bench) -> Results:
     (times, batch, dim), rng = bench.shape, bench.rng
     controls = bench.controls({Control.STATISTICS_DECAY: 0.8})
-    for from_batch, fused, accumulate, count in (
-        (True, True, True, 40),
-        (True, False, False, 0),
-        (False, True, False, 40),
-        (False, False, False, 0),
+    part = dim if dim % 3 else dim // 3
+    for from_batch, fused, accumulate, count, block in (
+        (True, True, True, 40, dim),
+        (True, True, False, 40, part),
+        (True, False, False, 0, dim),
+        (False, True, False, 40, part),
+        (False, False, False, 0, dim),
     ):
-        stored = count * np.concatenate([rng.uniform(-0.5, 0.5, dim), rng.uniform(1, 2, dim), [1]])
+        stored = count * np.concatenate([rng.uniform(-0.5, 0.5, block), rng.uniform(1, 2, block), [1]])
         norm = Normalization(
             bench.put(stored, np.float64), from_batch, 0.1, 0.7, controls, bench.normal(2, dim)
         )
@@ -182,7 +185,7 @@ def normalize(bench: Bench) -> Results:
         results = [y, dx, norm.moments, norm.statistics]
         if fused:
             relu, source = (
-                _activation(bench, ActivationKind.RELU, dim),
+                _activation(bench, ActivationKind.RELU, block),
                 bench.activations(times + 2, batch, dim),
             )
             bypass = Bypass(source, bench.put(rng.permutation(times + 2)[:times], np.int32), 0.66, accumulate)
@@ -259,5 +262,6 @@ CASES = (
     dropout,
     log_softmax,
     cross_entropy,
+    *sequences.CASES,
     chain,
 )

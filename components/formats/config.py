@@ -1,5 +1,6 @@
 """nnet3 config: the lines that declare components and nodes."""
 
+import copy
 from collections.abc import Iterable
 
 import numpy as np
@@ -49,8 +50,13 @@ def format_node(node: Node) -> str:
     return f"{node.kind}-node name={node.name} {details[node.kind]}"
 
 
-def build_network(lines: Iterable[tuple[int, str]], rng: np.random.Generator) -> Network:
-    """A freshly initialised network, from config lines and the line numbers to blame for them."""
+def build_network(
+    lines: Iterable[tuple[int, str]], rng: np.random.Generator, existing: Network | None = None
+) -> Network:
+    """A freshly initialised network, from config lines and the line numbers to blame for them.
+
+    It is added to a copy of `existing`, and replaces what has the same name there.
+    """
     nodes: list[Node] = []
     components: dict[str, Component] = {}
     unsupported, budget = [], Budget()
@@ -69,4 +75,9 @@ def build_network(lines: Iterable[tuple[int, str]], rng: np.random.Generator) ->
                 components[name] = budget.admit(TYPES[kind].from_config(options, rng))
     if unsupported:
         raise InputError(f"unsupported components: {', '.join(unsupported)}")
-    return Network(nodes, components)
+    if not existing:
+        return Network(nodes, components)
+    names = {node.name for node in nodes}
+    nodes = [node for node in existing.nodes.values() if node.name not in names] + nodes
+    joined = Network(nodes, copy.deepcopy(existing.components) | components)
+    return joined.up_to([joined.nodes[name] for name in joined.outputs])

@@ -31,14 +31,19 @@ def _is_prototype(text: str) -> bool:
     return nnet1_prototype.is_prototype(next(numbered_lines(text), (0, ""))[1].split(None, 2))
 
 
-def network_from_text(text: str, seed: int = 0) -> Network:
-    """A freshly initialised network from an xconfig, an nnet3 config or an nnet1 prototype."""
+def network_from_text(text: str, seed: int = 0, existing: Network | None = None) -> Network:
+    """A freshly initialised network from an xconfig, an nnet3 config or an nnet1 prototype.
+
+    The first two may build on the `existing` one.
+    """
     lines = list(numbered_lines(text))
     require(lines, "there are no layers in it")
     if _is_prototype(text):
+        require(not existing, "an nnet1 prototype cannot build on an existing model")
         return nnet1_prototype.build_network(lines, np.random.default_rng(seed))
     is_config = lines[0][1].split()[0] in config.KINDS
-    return config.build_network(lines if is_config else xconfig.expand(lines), np.random.default_rng(seed))
+    expanded = lines if is_config else xconfig.expand(lines, existing=existing)
+    return config.build_network(expanded, np.random.default_rng(seed), existing)
 
 
 def _head(data: bytes) -> str:
@@ -60,10 +65,10 @@ def read_network_text(path: str | Path) -> str:
             raise InputError(f"it is not UTF-8 text: {error}") from error
 
 
-def initialize_model(path: str | Path, seed: int = 0) -> Model:
-    text = read_network_text(path)
+def initialize_model(path: str | Path, seed: int = 0, existing_model: str | None = None) -> Model:
+    text, existing = read_network_text(path), load_model(existing_model).network if existing_model else None
     with blame(path):
-        return Model(network_from_text(text, seed), nnet1=_is_prototype(text))
+        return Model(network_from_text(text, seed, existing), nnet1=_is_prototype(text))
 
 
 def for_cross_entropy(network: Network) -> Network:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,14 @@ NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,255}")
 
 # Given a node and some times, which of them can be computed.
 Availability = Callable[[str, np.ndarray], np.ndarray]
+
+
+class Link(NamedTuple):
+    """One place where a descriptor reads a node."""
+
+    source: str
+    delay: int | None  # added to the time; None if the time is chosen in any other way
+    is_optional: bool
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,19 @@ class Descriptor:
         yield self
         for part in self.parts:
             yield from part.walk()
+
+    def links(self, delay: int | None = 0, is_optional: bool = False) -> Iterator[Link]:
+        if not self.function:
+            yield Link(self.name, delay, is_optional)
+        if self.function in ("Round", "Switch", "Failover") or (self.function, self.name) == (
+            "ReplaceIndex",
+            "t",
+        ):
+            delay = None
+        if self.function == "Offset" and delay is not None:
+            delay += int(self.numbers[0])
+        for part in self.parts:
+            yield from part.links(delay, is_optional or self.function == "IfDefined")
 
     def substitute(self, change: Callable[[str], "Descriptor"]) -> "Descriptor":
         """This descriptor with `change(name)` in the place of each node."""

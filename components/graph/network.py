@@ -1,14 +1,16 @@
-"""A network: named nodes in a graph without cycles, their components, and the flat buffers."""
+"""A network: named nodes in a graph, their components, and the flat buffers."""
 
-import graphlib
+import copy
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
 
-from components.graph.descriptor import MAX_CONTEXT, Descriptor
+from components.graph.cycles import sort_nodes
+from components.graph.descriptor import MAX_CONTEXT, Descriptor, Link
 from components.graph.weights import Weights
 from components.layers.base.component import MAX_PARAMETERS, Component
 from components.layers.base.options import MAX_DIM
@@ -32,6 +34,13 @@ class Node:
     objective: str = "linear"
 
 
+class Computable(dict[str, np.ndarray]):
+    """For each node, the times at which it can be computed."""
+
+    def has(self, name: str, times: np.ndarray) -> np.ndarray:
+        return np.isin(times, self.get(name, ()))
+
+
 class Network:
     """Its structure is fixed. It takes over the components, whose arrays become views of `weights`."""
 
@@ -44,11 +53,13 @@ class Network:
         self.components = components
         self._parts = sum(node.input.size for node in nodes if node.input)
         require(self._parts <= MAX_NETWORK_PARTS, f"the descriptors have more than {MAX_NETWORK_PARTS} parts")
-        self.order = self._sort()
-        self.dims: dict[str, int] = {}
+        order, self.cycles = sort_nodes({name: self._links(node) for name, node in self.nodes.items()})
+        self.order = [self.nodes[name] for name in order]
+        self.cycle_of = {name: cycle for cycle in self.cycles for name in cycle.links}
+        self.dims = {node.name: self._own_dim(node) for node in self.order if node.kind != "output"}
         for node in self.order:
             with blame(f"node {node.name}"):
-                self.dims[node.name] = self._check(node)
+                self._check(node)
         self.inputs = [node.name for node in nodes if node.kind == "input"]
         self.outputs = [node.name for node in nodes if node.kind == "output"]
         require(self.outputs, "the network has no output")
@@ -60,35 +71,37 @@ class Network:
         """Copying would turn the components' views into separate arrays, so build the network again."""
         return Network, (list(self.nodes.values()), self.components)
 
-    def _sort(self) -> list[Node]:
-        sources = {name: list(node.input.nodes()) if node.input else [] for name, node in self.nodes.items()}
-        for name, needed in sources.items():
-            for source in needed:
-                require(source in self.nodes, f"node {name} reads {source}, which does not exist")
-                require(self.nodes[source].kind != "output", f"node {name} reads the output {source}")
-        try:
-            return [self.nodes[name] for name in graphlib.TopologicalSorter(sources).static_order()]
-        except graphlib.CycleError as error:
-            cycle = " -> ".join(error.args[1])[:400]
-            raise InputError(
-                f"recurrent networks are not supported, and this one has a cycle: {cycle}"
-            ) from None
+    def _links(self, node: Node) -> list[Link]:
+        require(
+            node.kind != "component" or node.component in self.components,
+            f"node {node.name}: there is no component {node.component}",
+        )
+        links = list(node.input.links()) if node.input else []
+        for source, *_ in links:
+            require(source in self.nodes, f"node {node.name} reads {source}, which does not exist")
+            require(self.nodes[source].kind != "output", f"node {node.name} reads the output {source}")
+        return links if not node.component or self.components[node.component].input_dim else []
 
-    def _check(self, node: Node) -> int:
-        """The node's dimension."""
+    def _own_dim(self, node: Node) -> int:
+        return self.components[node.component].output_dim if node.component else node.dim
+
+    def _check(self, node: Node) -> None:
         if node.input is None:
-            return node.dim
+            return
         given = node.input.dim(self.dims)
         require(given <= MAX_DIM, f"its input has {given} dimensions, and the limit is {MAX_DIM}")
         if node.kind == "dim-range":
             require(0 <= node.dim_offset <= given - node.dim, f"the range is outside the {given} dimensions")
-            return node.dim
-        if node.kind == "output":
-            return given
-        require(node.component in self.components, f"there is no component {node.component}")
-        component = self.components[node.component]
-        require(given == component.input_dim, f"its input has dimension {given}, not {component.input_dim}")
-        return component.output_dim
+        elif node.kind == "output":
+            self.dims[node.name] = given
+        else:
+            component = self.components[node.component]
+            expected = component.input_dim or component.output_dim  # Kaldi checks even what is never read
+            require(given == expected, f"its input has dimension {given}, not {expected}")
+            if node.name in self.cycle_of and not component.can_recur:
+                raise InputError(
+                    f"this {component.kind} takes many frames at once, so it cannot be in a cycle"
+                )
 
     def _flatten(self) -> Weights:
         parameters = statistics = 0
@@ -103,6 +116,20 @@ class Network:
             views[0][...], views[1][...] = component.parameters, component.statistics
             component.parameters, component.statistics = views
         return weights
+
+    def up_to(self, outputs: Sequence[Node]) -> "Network":
+        """A copy with these outputs, and with only what they read."""
+        needed, waiting = set[str](), list(outputs)
+        while waiting:
+            read = waiting.pop().input
+            new = set(read.nodes() if read else ()) - needed
+            waiting += [self.nodes[name] for name in new]
+            needed |= new
+        nodes = [node for node in self.nodes.values() if node.name in needed]
+        used = {node.component for node in nodes}
+        return Network(
+            [*nodes, *outputs], {n: copy.deepcopy(c) for n, c in self.components.items() if n in used}
+        )
 
     def parameter_span(self, name: str) -> slice:
         start = self._starts[name][0]
@@ -125,13 +152,27 @@ class Network:
         return self.components[node.component].input_times(times, optional) if node.component else times
 
     def wanted(
-        self, requests: dict[str, np.ndarray], optional: bool = True, max_reads: float = math.inf
+        self,
+        requests: dict[str, np.ndarray],
+        optional: bool = True,
+        max_reads: float = math.inf,
+        reach: int = 0,
     ) -> dict[str, np.ndarray]:
-        """The sorted times at which each node may be read, for the outputs and times in `requests`."""
+        """The sorted times at which each node may be read, for the outputs and times in `requests`.
+
+        A cycle could read without end, so it is followed for `reach` frames.
+        """
         found = {name: [times] for name, times in requests.items()}
-        wanted, reads = {}, 0
-        limit = 2 * MAX_CONTEXT + max(int(abs(asked).max()) for asked in requests.values())
+        wanted: dict[str, np.ndarray] = {}
+        reads, limit = 0, 2 * MAX_CONTEXT + reach * len(self.cycles)
+        limit += max(int(abs(asked).max()) for asked in requests.values())
         for node in reversed(self.order):
+            cycle = self.cycle_of.get(node.name) if optional else None
+            if cycle and node.name == next(reversed(list(cycle.links))):
+                asked = np.concatenate(
+                    [np.zeros(0, int), *(t for name in cycle.links for t in found.get(name, ()))]
+                )
+                found |= {name: [cycle.history(asked, reach)] for name in cycle.links if len(asked)}
             if node.name in found:
                 times = wanted[node.name] = np.unique(np.concatenate(found.pop(node.name)))
                 require(abs(times).max(initial=0) <= limit, f"the context exceeds {MAX_CONTEXT} frames")
@@ -141,8 +182,23 @@ class Network:
                     reads += splices * len(times) + node.input.size * len(input_times)
                     require(reads <= max_reads, f"an output frame reads over {MAX_READS} frames of nodes")
                     for source, needed in node.input.reads(input_times, optional):
-                        found.setdefault(source, []).append(needed)
+                        if not (cycle and source in cycle.links):
+                            found.setdefault(source, []).append(needed)
         return wanted
+
+    def computable(self, wanted: Mapping[str, np.ndarray], supplied: Mapping[str, range]) -> Computable:
+        """Which of the wanted times can be had. An input that `supplied` omits exists at every time."""
+        known = Computable()
+        for node in (node for node in self.order if node.name in wanted):
+            asked = wanted[node.name]
+            if node.input is None:
+                span = supplied.get(node.name)
+                known[node.name] = asked[(asked >= span.start) & (asked < span.stop)] if span else asked
+                continue
+            present = partial(node.input.computable, available=known.has)
+            component = self.components.get(node.component)
+            known[node.name] = asked[component.computable(asked, present) if component else present(asked)]
+        return known
 
     @cached_property
     def modulus(self) -> int:
@@ -178,4 +234,22 @@ class Network:
             if needed is not None and len(needed):
                 left, right = max(left, time - int(needed[0])), max(right, int(needed[-1]) - time)
         require(max(left, right) <= MAX_CONTEXT, f"the context exceeds {MAX_CONTEXT} frames")
+        pools = any(self.components[node.component].pools for node in self.order if node.component)
+        return self._least_context(outputs, left + right) if pools else (left, right)
+
+    def _least_context(self, outputs: tuple[str, ...], enough: int) -> tuple[int, int]:
+        """Pooling needs no frame in particular, so this finds the outputs that a stretch of input gives."""
+        width, left, right = enough + 2 * self.modulus, 0, 0
+        wanted = self.wanted(dict.fromkeys(outputs, np.arange(width + self.modulus)))
+        for start in range(self.modulus):
+            known, times = self.computable(wanted, {"input": range(start, start + width)}), np.arange(width)
+            given = times[np.all([known.has(name, start + times) for name in outputs], axis=0)]
+            if len(given):
+                left, right = max(left, int(given[0])), max(right, width - 1 - int(given[-1]))
         return left, right
+
+    def optional_reach(self, outputs: tuple[str, ...] = ("output",)) -> tuple[bool, bool]:
+        """Whether they would read frames beyond their context, on the left and on the right."""
+        (left, right), times = self.context(outputs), np.arange(self.modulus)
+        read = self.wanted(dict.fromkeys(outputs, times), reach=left + right).get("input", times)
+        return bool((read < -left).any()), bool((read > times[-1] + right).any())

@@ -31,7 +31,11 @@ USE_NATURAL_GRADIENT = Field(
 RANKS = (Field("<RankInOut>", "rank_in", INT, -1, "rank-in"), Field("", "rank_out", INT, -1, "rank-out"))
 HISTORY = Field("<NumSamplesHistory>", "history", FLOAT, 2000.0, "num-samples-history")
 ALPHA = Field("<Alpha>", "alpha", FLOAT, 4.0, "alpha")
-_PERIOD = Field("<UpdatePeriod>", "update_period", INT, 4, "update-period")
+ALPHAS = (
+    Field("<AlphaInOut>", "alpha_in", FLOAT, 4.0, "alpha-in"),
+    Field("", "alpha_out", FLOAT, 4.0, "alpha-out"),
+)
+PERIOD = Field("<UpdatePeriod>", "update_period", INT, 4, "update-period")
 
 
 class FixedAffine(Product):
@@ -126,7 +130,7 @@ class NaturalGradientAffine(PreconditionedProduct):
         Field("<RankIn>", "rank_in", INT, -1, "rank-in"),
         Field("<RankOut>", "rank_out", INT, -1, "rank-out"),
         ORTHONORMAL,
-        _PERIOD,
+        PERIOD,
         HISTORY,
         ALPHA,
         legacy("<MaxChangePerSample>", "max_change_per_sample", FLOAT),
@@ -147,5 +151,5 @@ class Linear(PreconditionedProduct):
         *RANKS,
         ALPHA,
         HISTORY,
-        _PERIOD,
+        PERIOD,
     )

@@ -74,20 +74,21 @@ class BatchNorm(Component):
 
     def normalization(self, call: LayerCall) -> Normalization:
         from_batch = call.gathers_statistics and not self.test_mode
-        moments = call.scratch((2, self.block_dim))
+        moments = call.scratch((2, self.dim))
         return Normalization(
             call.statistics, from_batch, self.epsilon, self.target_rms, call.controls, moments
         )
 
-    def fusions(self, node: TimedNode, wiring: Wiring) -> Iterable[Fusion]:
-        return fuse_around(node, self.normalization, wiring) if self.block_dim == self.dim else ()
+    @property
+    def can_recur(self) -> bool:
+        return False
 
-    def _blocks(self, array: Array) -> Array:
-        return array.reshape(len(array), -1, self.block_dim)
+    def fusions(self, node: TimedNode, wiring: Wiring) -> Iterable[Fusion]:
+        return fuse_around(node, self.normalization, wiring)
 
     def forward(self, call: LayerCall, x: Array, y: Array) -> None:
         call.memo = self.normalization(call)
-        call.ops.normalize_forward(call.memo, self._blocks(x), self._blocks(y))
+        call.ops.normalize_forward(call.memo, x, y)
 
     def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
-        call.ops.normalize_backward(call.memo, self._blocks(x), self._blocks(dy), self._blocks(dx))
+        call.ops.normalize_backward(call.memo, x, dy, dx)

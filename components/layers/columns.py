@@ -1,12 +1,12 @@
 """Components without parameters that reorder columns or combine groups of them."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from components import matrix
 from components.layers.base.component import Component
-from components.layers.base.fields import DIM, INTS, Codec, Field, Values, finite
+from components.layers.base.fields import DIM, FLOAT, INTS, Codec, Field, Values, finite
 from components.layers.base.options import MAX_DIM, Options, parse_dim, parse_ints
 from components.matrix.arrays import Array
 from components.steps.call import LayerCall
@@ -15,7 +15,7 @@ from storage.kaldi.wire import Reader
 
 
 class Reduction(Component):
-    fields = (
+    fields: ClassVar[tuple[Field, ...]] = (
         Field("<InputDim>", "inputs", DIM, key="input-dim"),
         Field("<OutputDim>", "outputs", DIM, key="output-dim"),
     )
@@ -65,12 +65,28 @@ class ElementwiseProduct(Reduction):
         def derivative(x: Array, dy: Array) -> Array:
             """The product of the factors before each and after it, since dividing fails at zero."""
             factors = self._factors(x)
+            if factors.shape[1] == 2:  # as in every gate
+                return factors[:, ::-1] * dy.reshape(-1, 1, self.outputs)
             others = call.ops.xp.ones_like(factors)
             others[:, 1:] = factors[:, :-1].cumprod(axis=1)
             others[:, :-1] *= factors[:, :0:-1].cumprod(axis=1)[:, ::-1]
             return others * dy.reshape(-1, 1, self.outputs)
 
         call.assign(dx, derivative, x, dy)
+
+
+class SumBlock(Reduction):
+    """The scaled sum of blocks of output-dim columns."""
+
+    kind = "SumBlockComponent"
+    fields = (*Reduction.fields, Field("<Scale>", "scale", FLOAT, 1.0, "scale"))
+    scale: float
+
+    def forward(self, call: LayerCall, x: Array, y: Array) -> None:
+        call.assign(y, lambda x: self.scale * x.reshape(*y.shape[:2], -1, self.outputs).sum(axis=2), x)
+
+    def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
+        call.assign(dx, lambda dy: call.ops.xp.tile(self.scale * dy, self.inputs // self.outputs), dy)
 
 
 class SumGroup(Component):
@@ -142,7 +158,7 @@ class Permute(Component):
         return *super().structure(), self.column_map
 
     def forward(self, call: LayerCall, x: Array, y: Array) -> None:
-        call.assign(y, matrix.take_cols, x, call.arena.constant(np.array(self.column_map)))
+        call.ops.sum_blocks(y, x, call.arena.constant(np.array(self.column_map)).reshape(-1, 1), False)
 
     def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
-        call.assign(dx, matrix.take_cols, dy, call.arena.constant(np.argsort(self.column_map)))
+        call.ops.sum_blocks(dx, dy, call.arena.constant(np.argsort(self.column_map)).reshape(-1, 1), False)

@@ -5,12 +5,21 @@ import operator
 import numpy as np
 
 from components.backends.arguments import Control
-from components.layers.base.component import Component
+from components.layers.base.component import Component, Presence
 from components.layers.base.fields import BOOL, DIM, FLAG, FLOAT, INT, Field, Values, optional
 from components.layers.base.options import REQUIRED
 from components.matrix.arrays import Array
+from components.steps.builder import Builder
 from components.steps.call import LayerCall, rows
+from components.steps.step import Step
+from components.steps.value import Value
+from components.steps.wiring import TimedNode
 from storage.errors import require
+
+
+def _proportion(call: LayerCall, own: float) -> Array:
+    scheduled = call.controls[Control.DROPOUT : Control.DROPOUT + 1]
+    return call.ops.xp.where(scheduled < 0, own, scheduled)
 
 
 class Masking(Component):
@@ -58,15 +67,73 @@ class Dropout(Masking):
         shape = (len(call.times), batch, 1 if self.per_frame else self.dim) if random else (1,)
 
         def draw() -> Array:
-            scheduled = call.controls[Control.DROPOUT : Control.DROPOUT + 1]
-            proportion = call.ops.xp.where(scheduled < 0, self.dropout_proportion, scheduled)
+            proportion = _proportion(call, self.dropout_proportion)
             return (
-                call.ops.uniform(shape, call.controls, call.salt) >= proportion if random else 1 - proportion
+                call.ops.uniform(shape, call.controls, call.frame_salt) >= proportion
+                if random
+                else 1 - proportion
             )
 
         mask = call.scratch(shape)
         call.assign(mask, draw)
         return mask
+
+
+class DropoutMask(Component):
+    """The mask alone, for an LSTM's gates. Of two or three columns, the first two are never both zero."""
+
+    kind = "DropoutMaskComponent"
+    fields = (
+        Field("<OutputDim>", "dim", DIM, key="output-dim"),
+        Field("<DropoutProportion>", "dropout_proportion", FLOAT, 0.5, "dropout-proportion"),
+        Field("<TestMode>", "test_mode", BOOL, False, "test-mode"),
+        optional("<Continuous>", "continuous", FLAG, False, "continuous"),
+    )
+    dropout_proportion: float
+    test_mode: bool
+    continuous: bool
+
+    def assemble(self, values: Values) -> None:
+        require(0 <= self.dropout_proportion <= 1, "dropout-proportion must be between 0 and 1")
+
+    def set_dropout(self, proportion: float) -> None:
+        self.dropout_proportion = proportion
+
+    @property
+    def input_dim(self) -> int:
+        return 0
+
+    def input_times(self, times: np.ndarray, optional: bool = True) -> np.ndarray:
+        return times[:0]
+
+    def computable(self, times: np.ndarray, present: Presence) -> np.ndarray:
+        return np.ones(len(times), bool)
+
+    def lower_to_steps(self, node: TimedNode, builder: Builder) -> Value:
+        return builder.add(_Draw(self, builder.output(node), builder.call(node)))
+
+    def draw(self, call: LayerCall, shape: tuple[int, ...]) -> Array:
+        proportion = _proportion(call, self.dropout_proportion)
+        if self.test_mode or not call.training:
+            return call.ops.xp.ones(shape) - (0 if self.continuous else proportion)
+        draws = call.ops.uniform(shape, call.controls, call.salt)
+        if self.continuous:
+            return 1 + 2 * proportion * (2 * draws - 1)
+        if self.dim in (2, 3):
+            draws[:, :, 1] = 1 - draws[:, :, 0]
+        return draws >= proportion
+
+
+class _Draw(Step):
+    def __init__(self, layer: DropoutMask, output: Value, call: LayerCall) -> None:
+        super().__init__(output, [], [call])
+        self._layer = layer
+
+    def forward(self) -> None:
+        self.calls[0].assign(self.output.data, self._layer.draw, self.calls[0], self.output.shape)
+
+    def backward(self, dy: Array) -> None:
+        raise AssertionError("a mask has no derivative")
 
 
 class SpecAugmentTimeMask(Masking):
@@ -88,6 +155,10 @@ class SpecAugmentTimeMask(Masking):
             self.zeroed == 0 or 1e-9 < self.zeroed < 1, "zeroed-proportion must be at least 0 and below 1"
         )
         require(not self.zeroed or self._longest_kept, "zeroed-proportion leaves no frames between the masks")
+
+    @property
+    def can_recur(self) -> bool:
+        return False
 
     @property
     def _longest_kept(self) -> int:

@@ -44,7 +44,7 @@ def fuse_around(
     """[ReLU,] batch-norm [, dropout] [, sum with a bypass]. Another block may have taken the sum."""
     block = _Block(norm, normalization)
     before, after = wiring.sole_source(norm), wiring.sole_reader(norm)
-    if before and isinstance(before.component, Relu) and before.component.block_dim is None:
+    if before and isinstance(before.component, Relu):
         block = replace(block, relu=(before, before.component))
     if after and isinstance(after.component, GeneralDropout) and after.component.fusable:
         block = replace(block, dropout=(after, after.component))

@@ -53,6 +53,10 @@ class GeneralDropout(Component):
         """Whether `mask` says all that this component does."""
         return self.block_dim == self.dim and self.time_period == 0
 
+    @property
+    def can_recur(self) -> bool:
+        return not self.time_period
+
     def mask(self, call: LayerCall, count: int) -> Array | None:
         """Record the drawing of a (count, block-dim) mask, unless dropout is off."""
         if self.test_mode or not call.training:

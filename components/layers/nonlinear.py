@@ -70,6 +70,7 @@ class Nonlinear(Component):
 class SelfRepairing(Nonlinear):
     activation_kind: ClassVar[ActivationKind]
     default_lower: ClassVar[float]
+    steepest = 0.0  # the slope at zero, if it saturates
 
     def activation(self, call: LayerCall) -> Activation:
         return Activation(
@@ -80,6 +81,10 @@ class SelfRepairing(Nonlinear):
             0.95 if self.upper == _UNSET else self.upper,
             self.repair_scale,
         )
+
+    def saturations(self) -> list[float]:
+        saturates = self.steepest and self.count and len(self.mean_slope)
+        return [1 - self.mean_slope.mean() / self.steepest] if saturates else []
 
     def forward(self, call: LayerCall, x: Array, y: Array) -> None:
         call.ops.activation_forward(self.activation(call), x, y)
@@ -97,13 +102,13 @@ class Relu(SelfRepairing):
 class Tanh(SelfRepairing):
     kind = "TanhComponent"
     activation_kind = ActivationKind.TANH
-    default_lower = 0.2
+    default_lower, steepest = 0.2, 1.0
 
 
 class Sigmoid(SelfRepairing):
     kind = "SigmoidComponent"
     activation_kind = ActivationKind.SIGMOID
-    default_lower = 0.05
+    default_lower, steepest = 0.05, 0.25
 
 
 class Softmax(Nonlinear):

@@ -24,8 +24,7 @@ class Tdnn(affine.PreconditionedProduct):
         dataclasses.replace(affine.ORTHONORMAL, written="always"),
         affine.USE_NATURAL_GRADIENT,
         affine.HISTORY,
-        Field("<AlphaInOut>", "alpha_in", FLOAT, 4.0, "alpha-in"),
-        Field("", "alpha_out", FLOAT, 4.0, "alpha-out"),
+        *affine.ALPHAS,
         legacy("<Alpha>", "alpha", FLOAT),
         *affine.RANKS,
     )

@@ -17,6 +17,7 @@ from components.graph.network import Network
 from components.graph.weights import Weights
 from components.matrix.arrays import Array
 from components.objectives.base import Objective, Scorer
+from components.planner.calls import Calls
 from components.planner.fusion import choose_fusions
 from components.planner.lowering import lower
 from components.planner.minibatch import Minibatch, input_span
@@ -122,6 +123,7 @@ class Executor:
             objective.capacity(batch.supervision),
             batch.constant_inputs,
             batch.extra_context,
+            batch.derivative_margin,
         )
         plan = self._plans.pop(key, None) or self._plan(batch, objective)
         self._plans[key] = plan  # most recently used last
@@ -156,11 +158,11 @@ class Executor:
     ) -> Program:
         network, arena = self.network, self.arena
         salts = {name: index for index, name in enumerate(network.nodes)}
-        calls: dict[str, LayerCall] = {}
+        calls = Calls(arena, [network.nodes[name].component for name in plan.wiring.nodes])
 
         def new_call(node: TimedNode) -> LayerCall:
             name = network.nodes[node.name].component
-            calls[name] = LayerCall(
+            call = LayerCall(
                 self.ops,
                 arena,
                 mode,
@@ -172,14 +174,19 @@ class Executor:
                 learner.gradient(name) if learner else None,
                 learner.preconditioning(name) if learner else None,
             )
-            return calls[name]
+            return calls.admit(name, network.components[name], call)
 
         arena.reset()
         fed = {}
         for name, (times, buffer) in plan.fed.items():
             fed[name] = Value(arena, name, times, batch.size, network.dims[name], False)
             fed[name].data = buffer
-        builder = Builder(plan.wiring, arena, batch.size, batch.stride, new_call)
+        live, margin = None, batch.derivative_margin
+        if margin is not None:
+            live = input_span(
+                network.context(objective.outputs), batch.frames, batch.stride, (margin, margin)
+            )
+        builder = Builder(plan.wiring, arena, batch.size, batch.stride, new_call, live)
         outputs = lower(builder, plan.fusions, fed, objective)
         with self.ops.record() as program:
             record_forward(builder.steps, outputs, keep=bool(learner))
@@ -187,6 +194,8 @@ class Executor:
                 arena, make_heads(builder.steps, outputs, objective.works_in_place), self._totals
             )
             if learner:
-                record_backward(builder.steps)
-                learner.record_update({name: call for name, call in calls.items() if call.measured_rows})
+                calls.record_clearing()
+                record_backward(builder.steps, builder.is_live)
+                calls.record_joining()
+                learner.record_update(calls.measured)
         return program

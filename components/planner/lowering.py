@@ -8,10 +8,11 @@ import numpy as np
 from components.layers.base.component import Component
 from components.objectives.base import Objective
 from components.steps.builder import Builder, Fusion
+from components.steps.loop import Recurrence
 from components.steps.step import Gather
 from components.steps.term import Term
 from components.steps.value import Value
-from components.steps.wiring import TimedNode
+from components.steps.wiring import Loop, TimedNode
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,10 @@ def lower(
     fusion_of = {node: fusion for fusion in fusions for node in fusion.nodes}
     outputs: dict[str, Output] = {}
     for name, node in builder.wiring.nodes.items():
-        if fusion := fusion_of.get(node):
+        if loop := builder.wiring.loop_of.get(name):
+            if name == loop.names[0]:
+                _lower_loop(builder, loop)
+        elif fusion := fusion_of.get(node):
             if node is fusion.nodes[-1]:
                 builder.values[name] = fusion.lower(builder)
         elif isinstance(node.component, Component):
@@ -41,6 +45,16 @@ def lower(
         elif name not in outputs:
             outputs[name] = Output(_own_input(builder, node))
     return outputs
+
+
+def _lower_loop(builder: Builder, loop: Loop) -> None:
+    nodes, members = [builder.wiring.nodes[name] for name in loop.names], []
+    builder.values |= {node.name: builder.output(node) for node in nodes}
+    for node in nodes:
+        assert isinstance(node.component, Component)
+        members.append(node.component.lower_to_member(node, builder, loop))
+        builder.add(members[-1])
+    builder.add(Recurrence(members, loop, builder))
 
 
 def _own_input(builder: Builder, node: TimedNode) -> Value:

@@ -20,6 +20,7 @@ class Minibatch:
     supervision: Any = None
     l2_count: float = 0.0  # the N that L2 is multiplied by
     extra_context: tuple[int, int] = (0, 0)  # input frames beyond the context, for optional reads
+    derivative_margin: int | None = None  # derivatives end so many frames beyond the context
 
     @property
     def constant_inputs(self) -> tuple[str, ...]:

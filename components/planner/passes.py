@@ -1,6 +1,6 @@
 """Recording the forward and backward passes, with each buffer held only as long as it is needed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -29,7 +29,8 @@ def record_forward(steps: Sequence[Step], outputs: Mapping[str, Output], keep: b
     for step in steps:
         step.output.allocate()
         step.forward()
-        _check_written(step.arena, step.output.data, step.output.name)
+        if step.finishes_output:
+            _check_written(step.arena, step.output.data, step.output.name)
         for value in dict.fromkeys(step.inputs):
             if last_reader[value] is step and value in makers and value not in results:
                 if not keep:
@@ -61,7 +62,7 @@ def make_heads(steps: Sequence[Step], outputs: Mapping[str, Output], in_place: b
     return heads
 
 
-def record_backward(steps: Sequence[Step]) -> None:
+def record_backward(steps: Sequence[Step], is_live: Callable[[np.ndarray], np.ndarray]) -> None:
     makers = {step.output: step for step in steps}
     for step in reversed(steps):
         for value in step.inputs:
@@ -69,6 +70,7 @@ def record_backward(steps: Sequence[Step]) -> None:
                 value.allocate()
                 repeat()
         if step.output.needs_derivative:
+            step.output.derivative.drop(~is_live(step.output.times))
             dy = step.output.derivative.finish()
             _check_written(step.arena, dy, f"the derivative of {step.output.name}")
             step.backward(dy)

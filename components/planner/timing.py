@@ -4,16 +4,16 @@ Three sweeps find what is wanted (backward), what is computable (forward) and wh
 Only used times are computed, because filling gaps would change batch-norm's statistics.
 """
 
-import functools
 from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
+from components.graph.cycles import Cycle
 from components.graph.descriptor import Availability
-from components.graph.network import Network, Node
+from components.graph.network import Computable, Network, Node
 from components.steps.term import Term
-from components.steps.wiring import TimedNode, Wiring, by_phase
+from components.steps.wiring import Loop, TimedNode, Wiring, by_phase
 from storage.errors import require
 
 
@@ -21,41 +21,39 @@ def plan_times(
     network: Network, outputs: tuple[str, ...], times: np.ndarray, supplied: Mapping[str, range], stride: int
 ) -> Wiring:
     """The nodes to compute. An input that `supplied` omits exists at every time."""
-    available = _availability(network, network.wanted(dict.fromkeys(outputs, times)), supplied)
+    wanted = network.wanted(dict.fromkeys(outputs, times), reach=max(map(len, supplied.values()), default=0))
+    known = network.computable(wanted, supplied)
     for name in outputs:
         require(
-            available(name, times).all(), f"the output {name} cannot be computed from the frames around it"
+            known.has(name, times).all(), f"the output {name} cannot be computed from the frames around it"
         )
     used = {name: [times] for name in outputs}
-    nodes = []
+    nodes, loops = [], dict[Cycle, Loop]()
     for node in reversed(network.order):
-        if node.name in used:
+        if (cycle := network.cycle_of.get(node.name)) and cycle not in loops and node.name in wanted:
+            used |= _used_in(cycle, used, known, wanted[node.name])
+            names = [name for name in cycle.links if name in used and network.nodes[name].component]
+            loops[cycle] = Loop(names, cycle.direction, min(map(abs, cycle.delays)))
+        if node.name in used and node.kind != "dim-range":
             own = by_phase(np.unique(np.concatenate(used[node.name])), stride)
-            nodes.append(_timed(network, node, own, available, stride))
+            nodes.append(_timed(network, node, own, known.has, stride))
             for term in nodes[-1].terms:
                 if term.node:
                     used.setdefault(term.node, []).append(term.times)
-    return Wiring(nodes[::-1])
+    return Wiring(nodes[::-1], list(loops.values()))
 
 
-def _availability(
-    network: Network, wanted: Mapping[str, np.ndarray], supplied: Mapping[str, range]
-) -> Availability:
-    computable: dict[str, np.ndarray] = {}
-
-    def available(name: str, asked: np.ndarray) -> np.ndarray:
-        return np.isin(asked, computable[name])
-
-    for node in (node for node in network.order if node.name in wanted):
-        asked = wanted[node.name]
-        if node.input is None:
-            span = supplied.get(node.name)
-            computable[node.name] = asked[(asked >= span.start) & (asked < span.stop)] if span else asked
-            continue
-        present = functools.partial(node.input.computable, available=available)
-        component = network.components.get(node.component)
-        computable[node.name] = asked[component.computable(asked, present) if component else present(asked)]
-    return available
+def _used_in(
+    cycle: Cycle, used: Mapping[str, list[np.ndarray]], known: Computable, wanted: np.ndarray
+) -> dict[str, list[np.ndarray]]:
+    needed = {name: np.concatenate(used[name]) for name in cycle.links if name in used}
+    closure, farthest = cycle.closure(needed, known.__getitem__), wanted[0 if cycle.direction > 0 else -1]
+    for name, own in closure.items():
+        require(
+            abs(own - farthest).min() >= min(map(abs, cycle.delays)),
+            f"the cycle through {name} has no beginning, since it does not depend on the frames of the input",
+        )
+    return {name: [own] for name, own in closure.items()}
 
 
 def _timed(

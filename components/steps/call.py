@@ -51,6 +51,8 @@ class LayerCall:
     statistics: Array
     gradient: Array | None  # shaped like `parameters`, if the component is being trained
     preconditioning: Preconditioning | None = None
+    first_position: int = 0  # of `times` among all the node's, where a loop hands it a few at a time
+    witnessed: list[tuple[Array, Array]] | None = None  # takes a shared matrix's input and derivative
     measured_rows: int = 0  # set by a layer that leaves the preconditioning of its matrix to the update
     projections: list[tuple[Array, Array]] = field(default_factory=list)  # and each side's gram and H
     memo: Any = None  # whatever the forward pass leaves for the backward one
@@ -63,6 +65,11 @@ class LayerCall:
     @property
     def gathers_statistics(self) -> bool:
         return self.mode is not Mode.TEST
+
+    @property
+    def frame_salt(self) -> int:
+        """For random numbers that differ from frame to frame."""
+        return self.salt + (self.first_position << 14)  # above the number of any node
 
     def scratch(self, shape: Sequence[int], dtype: Any = None) -> Array:
         """A buffer, by default of the parameters' type, that lasts until the backward pass is done."""

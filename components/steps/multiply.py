@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from components.backends.arguments import Energy
 from components.backends.natural_gradient import Preconditioner
 from components.matrix.arrays import Array
@@ -31,6 +33,7 @@ class Multiply(Step):
     def __init__(self, output: Value, spliced: Spliced, measured: Spliced, call: LayerCall) -> None:
         super().__init__(output, [view.source for view in spliced.views], [call])
         self.spliced, self.call, self.plan = spliced, call, call.preconditioning
+        self._read = spliced  # a subclass may put another in the place of `spliced`
         self.weights: Array = None  # in the activations' type
         self._copies: list[tuple[Array, Array]] = []
         self._derivative = Value(self.arena, "", output.times, *output.shape[1:], needs_derivative=False)
@@ -79,6 +82,9 @@ class Multiply(Step):
 
     def backward(self, dy: Array) -> None:
         self._derivative.data = dy
+        if self.call.witnessed is not None:
+            self.ops.scaled_copy(rows(kept := self.arena.take(dy.shape)), rows(dy))
+            self.call.witnessed.append((self._read.copied(), kept))
         self.differentiate(dy)
         for side in filter(None, (self.input_side, self.output_side)):
             self._measure(side)
@@ -105,3 +111,17 @@ class Multiply(Step):
         self.call.projections.append((estimate.gram, rows(side.along)[:, : estimate.rank]))
         if self.plan and self.plan.refreshing:
             spliced.correlate(estimate.padded_product, side.along)
+
+
+def record_matrix_gradient(call: LayerCall, x: Array, dy: Array) -> None:
+    """For y = x parametersᵀ, where the product itself is not a step: its gradient, and what is measured."""
+    (length, batch, _), times = x.shape, slice(0, len(x))
+    source, output = (
+        Value(call.arena, "", np.arange(length), batch, each.shape[2], False) for each in (x, dy)
+    )
+    source.data = x
+    spliced = Spliced(call.arena, [InputView(times, 0, source, times)], length, batch, None)
+    step = Multiply(output, spliced, spliced, call)
+    if copies := step.copies():
+        call.ops.copy_all(copies)
+    step.backward(dy)

@@ -80,6 +80,19 @@ class Spliced:
         if self.ones is not None:
             ops.column_sums(target[:, self.ones : self.ones + 1], rows(left))
 
+    def copied(self) -> Array:
+        """X itself, in a buffer that the caller owns."""
+        width = max(view.columns.stop for view in self.views) if self.ones is None else self.ones + 1
+        ops, copy = self.arena.ops, self.arena.take((self.length, self.batch, width))
+        ops.fill(rows(copy), 0.0)
+        for view in self.views:
+            ops.scaled_copy(
+                rows(copy[view.times])[:, view.columns], rows(view.source.data[view.source_times])
+            )
+        if self.ones is not None:
+            ops.fill(rows(copy)[:, self.ones :], 1.0)
+        return copy
+
     def energies(self, total: Array) -> list[tuple[Value, Energy]]:
         """What adds up to |X|², with each source once, however many views overlap in it."""
         uses: dict[Value, np.ndarray] = {}

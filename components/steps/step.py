@@ -13,6 +13,7 @@ from components.steps.value import Accumulator, Value, time_map
 
 class Step(ABC):
     backward_reads_output = True  # if not, the output's derivative may overwrite the output
+    finishes_output = True  # if not, a later step fills it in
     repeat: Callable[[], None] | None = None  # makes the output again, if that is cheap and changes nothing
 
     def __init__(self, output: Value, inputs: Sequence[Value], calls: Sequence[LayerCall] = ()) -> None:

@@ -59,6 +59,11 @@ class Accumulator:
         self.tally.taken = None  # it was of what this write changes
         return accumulate
 
+    def drop(self, times: np.ndarray) -> None:
+        """What was written at the times of this mask is to be zero."""
+        if times.any():
+            self._written[times], self.tally.taken = False, None
+
     def finish(self) -> Array:
         self._clear(~self._written)
         self._written[:] = True
@@ -88,6 +93,11 @@ class Value:
     def positions(self, times: np.ndarray) -> np.ndarray:
         order = np.argsort(self.times)
         return order[np.searchsorted(self.times, times, sorter=order)]
+
+    def stretches(self, times: np.ndarray) -> Iterator[tuple[slice, slice]]:
+        """Those of `times` that it has, as runs: their positions there, and here."""
+        present = np.flatnonzero(np.isin(times, self.times))
+        return runs(present, self.positions(times[present]))
 
     def allocate(self) -> None:
         self.data = self.arena.take(self.shape)

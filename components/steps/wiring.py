@@ -29,10 +29,20 @@ class TimedNode:
     terms: list[Term]  # the descriptor at `input_times`, with dim-range nodes resolved to their sources
 
 
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """The nodes of a cycle, which take turns."""
+
+    names: Sequence[str]
+    direction: int  # 1 for forward in time, and -1 for backward
+    window: int  # so many neighbouring times do not depend on each other
+
+
 class Wiring:
-    def __init__(self, nodes: Sequence[TimedNode]) -> None:
-        """Each node comes after those that it reads."""
+    def __init__(self, nodes: Sequence[TimedNode], loops: Sequence[Loop] = ()) -> None:
+        """Each node comes after those that it reads, but for the delayed reads within a loop."""
         self.nodes = {node.name: node for node in nodes}
+        self.loop_of = {name: loop for loop in loops for name in loop.names}
         self._readers: dict[str | None, list[TimedNode]] = defaultdict(list)
         for node in nodes:
             for term in node.terms:

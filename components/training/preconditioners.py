@@ -35,7 +35,9 @@ class Preconditioners:
             self.sides[name] = inputs, outputs
         for name in names:
             if estimations := network.components[name].row_estimations():
-                self.sides[name] = [Preconditioner(ops, each) for each in estimations]
+                self.sides[name] = [
+                    Preconditioner(ops, each) if each.dim > 1 else None for each in estimations
+                ]
         # In the order that checkpoints have them.
         self.all = [side for sides in self.sides.values() for side in sides if side]
         self._by_period = {side.estimation.period: side.estimation for side in self.all}

@@ -1,6 +1,5 @@
 """Which parameters are trained, and by what rules."""
 
-from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -17,14 +16,12 @@ def build_table(
     """The table, and the component of each of its blocks."""
     network, ops = executor.network, executor.ops
     reached = network.wanted(dict.fromkeys(objective.outputs, np.arange(network.modulus)))
-    uses = Counter(network.nodes[name].component for name in reached)
+    used = {network.nodes[name].component for name in reached}
     names, bounds, rules = [], [], []
     for name, component in network.components.items():
         start = network.parameter_span(name).start
-        for rule in component.update_rules() if uses[name] else ():
+        for rule in component.update_rules() if name in used else ():
             if factor := rule.rate_factor * rates.get(name, 1.0):
-                if uses[name] > 1:
-                    raise InputError(f"component {name} is shared by several nodes, so it cannot be trained")
                 names.append(name)
                 bounds.append((start, start + rule.size))
                 own = momentum if rule.momentum is None else rule.momentum

@@ -50,6 +50,9 @@ def init(
     ],
     target: OutputModel,
     seed: Annotated[int, Option(min=0, help="Of the random parameters.")] = 0,
+    existing_model: Annotated[
+        str | None, Option(metavar="MODEL", help="A trained model, whose nodes the layers may read.")
+    ] = None,
     text: Text = False,
     wanted: FormatOption = None,
 ) -> None:
@@ -57,7 +60,7 @@ def init(
     from components.formats.files import initialize_model
 
     check_not_input(target, [network])
-    _save(initialize_model(network, seed), target, text, wanted)
+    _save(initialize_model(network, seed, existing_model), target, text, wanted)
 
 
 @model.command()

@@ -1,6 +1,7 @@
 """Minibatches from Kaldi's own chain examples."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -35,14 +36,21 @@ def example_inputs(example: Example, network: Network, span: range) -> dict[str,
     return inputs
 
 
-def merge_chunks(chunks: Sequence[Chunk], stride: int, derivative_weights: bool) -> Minibatch:
+def _extra_context(example: Example, needed: range) -> tuple[int, int]:
+    times = example.inputs["input"][0] - example.times[0] if "input" in example.inputs else needed
+    return max(0, needed[0] - int(times[0])), max(0, int(times[-1]) - needed[-1])
+
+
+def merge_chunks(
+    chunks: Sequence[Chunk], stride: int, extra: tuple[int, int], derivative_weights: bool
+) -> Minibatch:
     inputs, trellises, weights = zip(*chunks, strict=True)
     frames = trellises[0].frames
     numerators = merge_numerators(
         trellises, frames, np.stack(weights, axis=1) if derivative_weights else None
     )
     stacked = {name: np.stack([own[name] for own in inputs], axis=1) for name in inputs[0]}
-    return Minibatch(len(chunks), frames, stride, stacked, numerators, len(chunks))
+    return Minibatch(len(chunks), frames, stride, stacked, numerators, len(chunks), extra)
 
 
 def read_minibatches(
@@ -55,7 +63,8 @@ def read_minibatches(
 ) -> Iterator[Minibatch]:
     """Examples of one shape, `size` at a time, and then those left over."""
     context, pdfs = network.context(outputs), network.dims["output"]
-    waiting: dict[tuple[int, ...], list[Chunk]] = {}
+    reaches = any(network.optional_reach(outputs))
+    waiting: dict[tuple[Any, ...], list[Chunk]] = {}
     for key, example in read_table(path, read_example, allow_commands=allow_commands):
         supervision, steps = example.supervision, np.diff(example.times)
         with blame(f"{path}: key {key}"):
@@ -65,11 +74,13 @@ def read_minibatches(
             )
             stride = int(steps[0]) if len(steps) else 1
             require(stride > 0 and (steps == stride).all(), "its output frames are not evenly spaced")
-            inputs = example_inputs(example, network, input_span(context, supervision.frames, stride))
+            needed = input_span(context, supervision.frames, stride)
+            extra = _extra_context(example, needed) if reaches else (0, 0)
+            inputs = example_inputs(example, network, input_span(context, supervision.frames, stride, extra))
             trellis = Trellis.from_supervision(supervision)
-        shape = stride, supervision.frames, *map(len, inputs.values())
+        shape = stride, extra, supervision.frames, *map(len, inputs.values())
         waiting.setdefault(shape, []).append((inputs, trellis, example.derivative_weights))
         if len(waiting[shape]) == size:
-            yield merge_chunks(waiting.pop(shape), stride, derivative_weights)
+            yield merge_chunks(waiting.pop(shape), stride, extra, derivative_weights)
     for shape, chunks in waiting.items():
-        yield merge_chunks(chunks, shape[0], derivative_weights)
+        yield merge_chunks(chunks, shape[0], shape[1], derivative_weights)

@@ -1,6 +1,5 @@
 """Testing a guess at CMVN against the statistics that a trained model keeps of its first layer."""
 
-import copy
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -50,15 +49,7 @@ def _up_to(network: Network, witness: Node) -> Network:
     """The layers that give what the witness keeps statistics of: a batch-norm's input, or else its output."""
     is_norm = isinstance(network.components[witness.component], BatchNorm)
     output = Node("output", "output", witness.input if is_norm else descriptor_of(witness.name))
-    nodes, needed = [output], set(output.input.nodes() if output.input else ())
-    for node in reversed(network.order):
-        if node.name in needed:
-            nodes.append(node)
-            needed.update(node.input.nodes() if node.input else ())
-    components = {
-        node.component: copy.deepcopy(network.components[node.component]) for node in nodes if node.component
-    }
-    return Network(nodes[::-1], components)
+    return network.up_to([output])
 
 
 def _misfit(component: object, rows: np.ndarray) -> float:

@@ -297,6 +297,17 @@ class Reader:
             raise self.wrong_kind("a list of integers")
         return self._array(np.dtype("<i4"), *struct.unpack("<i", self.bytes(4)))
 
+    def int_pairs(self) -> np.ndarray:
+        if not self.binary:
+            numbers = parse_numbers(self._bracketed("pairs of integers").replace(b",", b" "), np.int32)
+        elif self.skip(b"\4"):
+            numbers = self._array(np.dtype("<i4"), 2 * struct.unpack("<i", self.bytes(4))[0])
+        else:
+            raise self.wrong_kind("pairs of integers")
+        if len(numbers) % 2:
+            raise InputError("the last pair of integers is cut short")
+        return numbers.reshape(-1, 2)
+
     def vector(self, text_dtype: DTypeLike = np.float32) -> np.ndarray:
         if not self.binary:
             return parse_numbers(self._bracketed("a vector"), text_dtype)
@@ -386,6 +397,13 @@ class Writer:
             self.bytes(struct.pack("<bi", 4, len(array)) + array.tobytes())
         else:
             self.bytes(b"[ " + b"%d " * len(array) % tuple(array.tolist()) + b"]\n")
+
+    def int_pairs(self, pairs: ArrayLike) -> None:
+        array = np.array(pairs, "<i4")
+        if self.binary:
+            self.bytes(struct.pack("<bi", 4, len(array)) + array.tobytes())
+        else:
+            self.bytes(b"[ " + b"%d,%d " * len(array) % tuple(array.ravel().tolist()) + b"]\n")
 
     def vector(self, values: ArrayLike) -> None:
         """A float64 array is written as doubles, and anything else as floats."""

@@ -52,14 +52,14 @@ def randomize(network, seed=0):
     return network
 
 
-def random_batch(network, rng, size=5, frames=7, stride=1):
-    length = len(input_span(network.context(), frames, stride))
+def random_batch(network, rng, size=5, frames=7, stride=1, extra=(0, 0)):
+    length = len(input_span(network.context(), frames, stride, extra))
     inputs = {
         name: rng.standard_normal((length if name == "input" else 1, size, network.dims[name]), np.float32)
         for name in network.inputs
     }
     ids = rng.integers(network.dims["output"], size=(frames, size, 1), dtype=np.int32)
-    return Minibatch(size, frames, stride, inputs, Labels(ids, np.ones(ids.shape, np.float32)), size)
+    return Minibatch(size, frames, stride, inputs, Labels(ids, np.ones(ids.shape, np.float32)), size, extra)
 
 
 def forward(network, batch, ops=None, mode=Mode.TEST):
@@ -150,9 +150,9 @@ def write_ark(path, matrices):
             Writer.open(stream, True).matrix(matrix)
 
 
-def kaldi_egs(kaldi, folder, network, steps, size=6, frames=10, seed=0):
+def kaldi_egs(kaldi, folder, network, steps, size=6, frames=10, seed=0, extra=(0, 0)):
     """Minibatches, and the same data in folder/egs as Kaldi's merged examples."""
-    rng, (left, right) = np.random.default_rng(seed), network.context()
+    rng, (left, right) = np.random.default_rng(seed), np.add(network.context(), extra)
     dim, classes = network.dims["input"], network.dims["output"]
     mixing = rng.standard_normal((dim, dim)) / dim**0.5
     features = (rng.standard_normal((steps * size, frames, dim)) @ mixing).astype(np.float32)
@@ -173,5 +173,7 @@ def kaldi_egs(kaldi, folder, network, steps, size=6, frames=10, seed=0):
     for start in range(0, steps * size, size):
         ids = np.ascontiguousarray(labels[start : start + size].T[:, :, None])
         inputs = {"input": padded[start : start + size].transpose(1, 0, 2).copy()}
-        batches.append(Minibatch(size, frames, 1, inputs, Labels(ids, np.ones(ids.shape, np.float32)), size))
+        batches.append(
+            Minibatch(size, frames, 1, inputs, Labels(ids, np.ones(ids.shape, np.float32)), size, extra)
+        )
     return batches

@@ -18,7 +18,7 @@ from components.training.trainer import StepSettings
 from storage.codec.compressed import CompressedMatrix
 from storage.errors import InputError
 from tests.components import support
-from tests.components.examples import EXAMPLES, network_around
+from tests.components.examples import ARCHITECTURES, EXAMPLES, architecture, network_around
 from tests.cuda.emulator import HostDevice
 
 pytestmark = pytest.mark.cuda_host
@@ -95,6 +95,15 @@ def test_every_component_trains_between_the_kernels(example, precision, toleranc
     tuned = support.train(network, batches, CudaBackend(HostDevice(numpy=True), precision))
     plain = support.train(network, batches, Backend())
     assert support.relative_error(support.change(tuned), support.change(plain)) < tolerance
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.3)])
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_every_architecture_trains_between_the_kernels(name, precision, tolerance):
+    network = architecture(name)
+    batches = batches_for(network, 2, stride=3, size=5)
+    tuned = support.train(network, batches, CudaBackend(HostDevice(numpy=True), precision))
+    assert max(errors(tuned, support.train(network, batches, Backend()))) < tolerance
 
 
 def test_graphs_change_no_bit_and_a_step_is_one_graph_that_never_waits():

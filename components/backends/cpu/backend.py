@@ -7,14 +7,16 @@ import numpy as np
 from components.backends.arguments import (
     Activation,
     ActivationKind,
+    Cells,
     Control,
     Normalization,
     TimeMap,
+    Truncation,
     UpdateTable,
     Workspace,
 )
 from components.backends.chain_arguments import ChainProblem
-from components.backends.cpu import activations, copies, normalize, update
+from components.backends.cpu import activations, copies, normalize, pooling, recurrent, update
 from components.backends.cpu.chain.forward_backward import record_chain
 from components.backends.cpu.jit import span
 from components.backends.cpu.products.processor import Unit
@@ -24,6 +26,7 @@ from components.backends.natural_gradient import PreconditionedGradient, Precond
 from components.matrix.arrays import Array
 
 _NO_STATISTICS = np.zeros(0)
+_NO_DROPOUT = np.ones(3, np.float32)
 _NO_BYPASS = np.zeros((0, 0, 0), np.float32), np.zeros(0, np.int32), 0.0
 
 
@@ -68,8 +71,6 @@ class CpuBackend(Sweeps):
         self.emit(activations.activation_forward, int(activation.kind), _rows(x), _rows(y), statistics, sums)
 
     def activation_backward(self, activation: Activation, y: Array, dy: Array, dx: Array) -> None:
-        if activation.block_dim != y.shape[-1]:
-            return super().activation_backward(activation, y, dy, dx)
         repair = self.zeros(y.shape[-1:])
         self._record_repair(activation, repair)
         self.emit(activations.activation_backward, int(activation.kind), *map(_rows, (y, dy, dx)), repair)
@@ -79,7 +80,13 @@ class CpuBackend(Sweeps):
             return
         arguments = repair, activation.statistics, activation.lower
         if activation.kind == ActivationKind.RELU:
-            self.emit(normalize.relu_repair, *arguments, activation.upper, activation.repair_scale)
+            self.emit(
+                normalize.relu_repair,
+                *arguments,
+                activation.upper,
+                activation.repair_scale,
+                activation.block_dim,
+            )
         else:
             self.emit(activations.saturation_repair, *arguments, activation.repair_scale)
 
@@ -104,15 +111,21 @@ class CpuBackend(Sweeps):
             own = norm.statistics if norm.from_batch else _NO_STATISTICS
             decay = _control(norm.controls, Control.STATISTICS_DECAY)
             self.emit(normalize.add_statistics, sums, len(_rows(x)), relu, own, decay)
-        source = sums[0].reshape(-1) if norm.from_batch else norm.statistics
-        self.emit(normalize.set_moments, norm.moments, source, norm.epsilon, norm.target_rms)
+        block, stored = norm.block_dim, norm.statistics
+        source = (
+            (sums[0, 0, :block], sums[0, 1, :block], sums[0, 2])
+            if norm.from_batch
+            else (stored[:block], stored[block:], stored[-1:])
+        )
+        self.emit(normalize.set_moments, norm.moments, *source, norm.epsilon, norm.target_rms)
 
     def normalize_backward(self, norm: Normalization, x: Array, dy: Array, dx: Array) -> None:
         floor, mask = self._floor_and_mask(norm)
         terms, (mean, scale) = self.zeros((3, x.shape[-1])), norm.moments
         if norm.from_batch:
             sums = self.sweep_summing(normalize.sum_derivatives, 2, x, dy, floor, mean, mask)
-            self.emit(normalize.set_terms, terms, sums, len(_rows(x)), scale, norm.target_rms)
+            size = norm.block_dim, x.size // norm.block_dim
+            self.emit(normalize.set_terms, terms, sums, *size, scale, norm.target_rms)
         self._record_repair(norm.relu, terms[2])
         accumulate = bool(norm.bypass and norm.bypass.accumulate)
 
@@ -143,6 +156,38 @@ class CpuBackend(Sweeps):
         out = self.empty((1, x.shape[-1])) if dx is None else _rows(dx)
         matrices, scratch = map(_rows, (x, labels, weights)), (self.empty(x.shape[-1:]), activations.lanes())
         self.emit(activations.cross_entropy, *matrices, softmax, totals, out, scratch)
+
+    def sum_blocks(self, target: Array, source: Array, table: Array, accumulate: bool) -> None:
+        self.sweep(
+            copies.sum_blocks, target, lambda own: (_rows(target[own]), _rows(source[own]), table, accumulate)
+        )
+
+    def pool_forward(self, sums: Array, x: Array, windows: TimeMap) -> None:
+        self.emit(pooling.forward, sums, x, windows.targets, windows.starts, windows.sources)
+
+    def pool_backward(self, x: Array, d_sums: Array, dx: Array, windows: TimeMap) -> None:
+        def arguments(own: slice) -> tuple:
+            return x, d_sums, dx, windows.targets[own], windows.starts[own.start :], windows.sources
+
+        self.sweep(pooling.backward, dx, arguments)
+
+    def truncate(self, dy: Array, dx: Array, truncation: Truncation) -> None:
+        limits = float(truncation.scale), float(truncation.longest), float(truncation.longest_crossing)
+        self.emit(recurrent.truncate, dy, dx, truncation.boundaries, *limits)
+
+    def lstm_forward(self, cells: Cells, y: Array) -> None:
+        self.emit(recurrent.lstm_forward, *self._cells(cells), y)
+
+    def lstm_backward(
+        self, cells: Cells, dy: Array, d_gates: Array, d_previous: Array, repairs: Array, sums: Array
+    ) -> None:
+        derivatives = *span(d_gates), *span(d_previous)
+        self.emit(recurrent.lstm_backward, *self._cells(cells), dy, *derivatives, repairs, sums)
+
+    def _cells(self, cells: Cells) -> tuple:
+        scales = (_NO_DROPOUT, 0) if cells.scales is None else span(cells.scales)
+        room = self.empty((recurrent.ROOM, cells.peepholes.shape[1]))
+        return *span(cells.gates), *span(cells.previous), *scales, cells.peepholes, room
 
     def chain(self, problem: ChainProblem, totals: Array, workspace: Workspace) -> None:
         record_chain(self, self.team, problem, totals, workspace)

@@ -155,6 +155,28 @@ def unsplice(
 
 
 @kernel
+def sum_blocks(target: ndarray, source: ndarray, table: ndarray, accumulate: bool) -> None:
+    """Blocks that follow each other on both sides go as one run, since a block may be a few values."""
+    blocks, width, count = len(table), target.shape[1] // len(table), 0
+    runs = np.empty((table.size, 3), np.uint64)  # to, from, length
+    for k in range(table.shape[1]):
+        for n in range(blocks):
+            if table[n, k] > 0 and n and table[n - 1, k] == table[n, k] - 1:
+                runs[count - 1, 2] += width
+            elif table[n, k] >= 0:
+                runs[count, 0], runs[count, 1], runs[count, 2] = n * width, table[n, k] * width, width
+                count += 1
+    for i in range(len(target)):
+        out, row = target[i], source[i]
+        for j in range(0 if accumulate else len(out)):
+            out[j] = 0
+        for run in range(count):
+            to, start = runs[run, 0], runs[run, 1]
+            for step in range(runs[run, 2]):
+                out[to + step] += row[start + step]
+
+
+@kernel
 def apply_mask(target: ndarray, source: ndarray, mask: ndarray) -> None:
     for t in range(len(target)):
         into, row = target[t], source[t]

@@ -33,6 +33,15 @@ def _total(by_stretch: ndarray) -> ndarray:
 
 
 @kernel
+def _fold(sums: ndarray, block: int) -> None:
+    """The first block of the first two rows gains the other blocks."""
+    for k in range(2):
+        for start in range(block, sums.shape[1], block):
+            for j in range(block):
+                sums[k, j] += sums[k, start + j]
+
+
+@kernel
 def sum_moments(x: ndarray, floor: float, edges: ndarray, partial: ndarray, by_stretch: ndarray) -> None:
     """The sums of max(x, floor) and of its square, and how often it is positive."""
     total, squares, active, lowest = partial[0], partial[1], partial[2], f32(floor)
@@ -63,7 +72,8 @@ def add_statistics(
             relu_statistics[dim + j] += sums[2, j]
         relu_statistics[-1] += count
     if len(statistics):
-        before = statistics[-1]
+        before, count, dim = statistics[-1], count * dim // (len(statistics) // 2), len(statistics) // 2
+        _fold(sums, dim)
         for j in range(dim):
             if np.isfinite(sums[1, j]):
                 statistics[j] += sums[0, j]
@@ -80,15 +90,17 @@ def add_statistics(
 
 
 @kernel
-def set_moments(moments: ndarray, sums: ndarray, epsilon: float, target_rms: float) -> None:
-    """`sums` is flat: sums, sums of squares, count."""
-    dim = moments.shape[1]
-    count = sums[2 * dim]
-    for j in range(dim):
-        mean, square = (sums[j] / count, sums[dim + j] / count) if count else (0.0, 1.0)
+def set_moments(
+    moments: ndarray, sums: ndarray, squares: ndarray, counted: ndarray, epsilon: float, target_rms: float
+) -> None:
+    count, block = counted[0], len(sums)
+    for j in range(block):
+        mean, square = (sums[j] / count, squares[j] / count) if count else (0.0, 1.0)
         variance = square - mean * mean
         moments[0, j] = mean
         moments[1, j] = target_rms / np.sqrt((0 if variance < 0 else variance) + epsilon)
+    for j in range(block, moments.shape[1]):
+        moments[0, j], moments[1, j] = moments[0, j - block], moments[1, j - block]
 
 
 @kernel
@@ -147,20 +159,30 @@ def sum_derivatives(
 
 
 @kernel
-def set_terms(terms: ndarray, by_stretch: ndarray, count: int, scale: ndarray, rms: float) -> None:
+def set_terms(
+    terms: ndarray, by_stretch: ndarray, block: int, count: int, scale: ndarray, rms: float
+) -> None:
     """The first two rows become what the batch's mean and variance take from the derivative."""
     sums = _total(by_stretch)
-    for j in range(len(scale)):
-        terms[0, j] = sums[0, j] / count
-        terms[1, j] = sums[1, j] / count * (scale[j] / rms) ** 2
+    _fold(sums, block)
+    for start in range(0, len(scale), block):
+        for j in range(block):
+            terms[0, start + j] = sums[0, j] / count
+            terms[1, start + j] = sums[1, j] / count * (scale[j] / rms) ** 2
 
 
 @kernel
-def relu_repair(repair: ndarray, statistics: ndarray, lower: float, upper: float, scale: float) -> None:
-    dim, count = len(repair), statistics[-1]
-    for j in range(dim):
-        active = statistics[dim + j]
-        repair[j] = scale if active <= lower * count else -scale if active > upper * count else 0
+def relu_repair(
+    repair: ndarray, statistics: ndarray, lower: float, upper: float, scale: float, block: int
+) -> None:
+    dim = len(repair)
+    count = statistics[-1] * (dim // block)
+    for j in range(block):
+        active = 0.0
+        for unit in range(j, dim, block):
+            active += statistics[dim + unit]
+        for unit in range(j, dim, block):
+            repair[unit] = scale if active <= lower * count else -scale if active > upper * count else 0
 
 
 @kernel

@@ -8,11 +8,13 @@ import numpy as np
 
 from components.backends.arguments import (
     Activation,
+    Cells,
     Chunks,
     Energy,
     Normalization,
     Splicing,
     TimeMap,
+    Truncation,
     UpdateTable,
     Workspace,
 )
@@ -45,6 +47,12 @@ def _floor(norm: Normalization) -> float:
 
 def _bypass(norm: Normalization) -> tuple:
     return (norm.bypass.source, norm.bypass.positions, norm.bypass.scale) if norm.bypass else (None, None, 0)
+
+
+def _cells(cells: Cells) -> tuple:
+    scales = (None, 0) if cells.scales is None else (cells.scales, pitch(cells.scales))
+    read = cells.gates, pitch(cells.gates), cells.previous, pitch(cells.previous), *scales
+    return *cells.previous.shape, *read, cells.peepholes
 
 
 class CudaBackend(Launcher):
@@ -163,6 +171,7 @@ class CudaBackend(Launcher):
             *shared,
             *_bypass(norm),
             count,
+            x.size // norm.block_dim,
             norm.controls,
             *self._energy(norm.energy, sweep),
         )
@@ -172,7 +181,7 @@ class CudaBackend(Launcher):
         if norm.from_batch or relu is not None:
             (partial,) = self.scratch((sweep.slabs, 3, sweep.dim))
             sweep.launch("moment_partials", x, _floor(norm), partial)
-        settings = norm.from_batch, norm.controls, norm.epsilon, norm.target_rms
+        settings = norm.block_dim, norm.from_batch, norm.controls, norm.epsilon, norm.target_rms
         sweep.total("set_moments", partial, sweep.rows, relu, norm.statistics, *settings, norm.moments)
 
     def normalize_backward(self, norm: Normalization, x: Array, dy: Array, dx: Array) -> None:
@@ -183,9 +192,8 @@ class CudaBackend(Launcher):
             sweep.launch("derivative_partials", x, dy, *shared, partial)
         else:
             partial = None
-        sweep.total(
-            "set_terms", partial, sweep.rows, norm.moments, norm.target_rms, *_repair(norm.relu), terms
-        )
+        size = norm.block_dim, x.size // norm.block_dim
+        sweep.total("set_terms", partial, *size, norm.moments, norm.target_rms, *_repair(norm.relu), terms)
         accumulate = bool(norm.bypass and norm.bypass.accumulate)
         sweep.launch(
             "normalize_backward",
@@ -229,6 +237,45 @@ class CudaBackend(Launcher):
             "cross_entropy", (x, dx), x, labels, weights, labels.shape[-1], softmax, partial, dx
         )
         self._launch("copies.cu", "add_partials", 3, partial, rows, totals, 0, True)
+
+    def sum_blocks(self, target: Array, source: Array, table: Array, accumulate: bool) -> None:
+        blocks = target.reshape(len(target), -1, target.shape[2] // len(table))  # a pack must lie in one
+        kernels, pack = kernels_for(self, "sequences.cu", [blocks, target, source])
+        sizes = target.size // pack, blocks.shape[2], source.shape[2], *table.shape
+        grid = (ceil_div(sizes[0], _THREADS),)
+        kernels.launch("sum_blocks", grid, (_THREADS,), target, source, *sizes, table, accumulate)
+
+    def pool_forward(self, sums: Array, x: Array, windows: TimeMap) -> None:
+        sweep = Sweep(self, "sequences.cu", x, sums, times=len(windows.targets))
+        sweep.launch("pool_forward", sums, sums.shape[2], x, windows.targets, windows.starts, windows.sources)
+
+    def pool_backward(self, x: Array, d_sums: Array, dx: Array, windows: TimeMap) -> None:
+        sweep, indexes = (
+            Sweep(self, "sequences.cu", x, d_sums, dx),
+            (windows.targets, windows.starts, windows.sources),
+        )
+        sweep.launch("pool_backward", x, d_sums, d_sums.shape[2], dx, *indexes)
+
+    def truncate(self, dy: Array, dx: Array, truncation: Truncation) -> None:
+        limits = truncation.boundaries, truncation.scale, truncation.longest, truncation.longest_crossing
+        self.kernels(KERNELS / "sequences.cu").launch(
+            "truncate_rows", (len(dy),), (_THREADS,), dy.shape[1], dy, dx, *limits
+        )
+
+    def lstm_forward(self, cells: Cells, y: Array) -> None:
+        grid = (ceil_div(y.size // 2, _THREADS),)
+        self.kernels(KERNELS / "sequences.cu").launch("lstm_forward", grid, (_THREADS,), *_cells(cells), y)
+
+    def lstm_backward(
+        self, cells: Cells, dy: Array, d_gates: Array, d_previous: Array, repairs: Array, sums: Array
+    ) -> None:
+        derivatives, grid = (
+            (dy, d_gates, pitch(d_gates), d_previous, pitch(d_previous)),
+            (ceil_div(sums.shape[1], 32),),
+        )
+        self.kernels(KERNELS / "sequences.cu").launch(
+            "lstm_backward", grid, (32, 16), *_cells(cells), *derivatives, repairs, sums
+        )
 
     def chain(self, problem: ChainProblem, totals: Array, workspace: Workspace) -> None:
         record_chain(self, problem, totals, workspace)

@@ -1,5 +1,7 @@
 """An ONNX graph being built. A tensor is its name."""
 
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +11,11 @@ Tensor = str
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, scope: str = "", constants: list[TensorProto] | None = None) -> None:
+        """The body of a loop keeps its constants with those of the graph around it."""
         self.nodes: list[NodeProto] = []
-        self.constants: list[TensorProto] = []
-        self.scope = ""  # begins the names of new tensors. Kaldi's own names have no slash.
+        self.constants = [] if constants is None else constants
+        self.scope = scope  # begins the names of new tensors. Kaldi's own names have no slash.
 
     def add(self, operator: str, *inputs: Any, **attributes: Any) -> Tensor:
         """An input that is not a tensor becomes a constant, of int64 or of float32."""
@@ -20,6 +23,13 @@ class Graph:
         name = f"{self.scope}/{operator}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, names, [name], name, **attributes))
         return name
+
+    def columns(self, x: Tensor, start: int, stop: int) -> Tensor:
+        return self.add("Slice", x, [start], [stop], [-1])
+
+    def split(self, x: Tensor, widths: Sequence[int]) -> list[Tensor]:
+        edges = itertools.accumulate(widths, initial=0)
+        return [self.columns(x, start, stop) for start, stop in itertools.pairwise(edges)]
 
     def constant(self, value: Any) -> Tensor:
         array = np.asarray(value)

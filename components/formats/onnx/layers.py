@@ -6,17 +6,22 @@ import numpy as np
 
 from components.formats.onnx.graph import Graph, Tensor
 from components.layers import nonlinear
+from components.layers.attention import Attention
 from components.layers.base.component import Component
 from components.layers.base.product import Product
 from components.layers.batch_norm import BatchNorm
 from components.layers.block_affine import BlockAffine
-from components.layers.columns import ElementwiseProduct, Permute, Pnorm, SumGroup
+from components.layers.columns import ElementwiseProduct, Permute, Pnorm, SumBlock, SumGroup
+from components.layers.convolution import Convolution
 from components.layers.dropout import Dropout, SpecAugmentTimeMask
 from components.layers.general_dropout import GeneralDropout
+from components.layers.gru import Core, Gru
+from components.layers.lstm import Lstm
 from components.layers.no_op import NoOp
 from components.layers.normalize import Normalize
 from components.layers.parametric_relu import ParametricRelu
 from components.layers.per_element import PerElement
+from components.layers.truncation import BackpropTruncation
 from storage.errors import InputError
 
 _OPERATORS: dict[type[Component], str] = {
@@ -111,3 +116,73 @@ def _sum_group(component: SumGroup, graph: Graph, x: Tensor) -> Tensor:
     return graph.add(
         "Gather", graph.add("Concat", *sums, axis=1), np.argsort(np.argsort(sizes, stable=True)), axis=1
     )
+
+
+@apply.register
+def _sum_block(component: SumBlock, graph: Graph, x: Tensor) -> Tensor:
+    total = graph.add("ReduceSum", graph.add("Reshape", x, [0, -1, component.outputs]), [1], keepdims=0)
+    return graph.add("Mul", total, float(component.scale))
+
+
+@apply.register
+def _truncation(component: BackpropTruncation, graph: Graph, x: Tensor) -> Tensor:
+    return graph.add("Mul", x, float(component.scale))
+
+
+@apply.register
+def _convolution(component: Convolution, graph: Graph, x: Tensor) -> Tensor:
+    """The time offsets are stacked as more heights, after a height of zeros that stands for the outside."""
+    times, heights = np.array(component.offsets).T
+    read = component.heights_read(heights)
+    blocks = np.where(
+        read < 0, 0, 1 + read + component.height_in * np.searchsorted(component.time_offsets, times)
+    )
+    stacked = graph.add(
+        "Reshape", graph.add("Pad", x, [0, component.filters_in, 0, 0]), [0, -1, component.filters_in]
+    )
+    windows = graph.add("Reshape", graph.add("Gather", stacked, blocks, axis=1), [-1, component.columns])
+    return graph.add("Reshape", _product(component, graph, windows), [-1, component.output_dim])
+
+
+@apply.register
+def _attention(component: Attention, graph: Graph, x: Tensor) -> Tensor:
+    add, positions = graph.add, len(component.time_offsets)
+    x = add("Transpose", add("Reshape", x, [0, positions, component.heads, -1]), perm=[0, 2, 1, 3])
+    keys, values, *own = graph.split(
+        x, [component.key_dim, component.value_dim, component.key_dim, positions]
+    )
+    query, biases = (add("Gather", each, [component.left], axis=2) for each in own)
+    matches = add("MatMul", query, add("Transpose", keys, perm=[0, 1, 3, 2]))
+    shares = add("Softmax", add("Add", add("Mul", matches, float(component.key_scale)), biases))
+    mixed = add("Concat", add("MatMul", shares, values), *[shares] * component.gives_shares, axis=3)
+    return add("Reshape", mixed, [0, component.output_dim])
+
+
+@apply.register
+def _lstm(component: Lstm, graph: Graph, x: Tensor) -> Tensor:
+    add = graph.add
+    admit, keep, candidate, show, previous, *scales = graph.split(
+        x, [component.dim] * 5 + [1] * 3 * component.takes_dropout
+    )
+
+    def gated(index: int, given: Tensor, seen: Tensor, value: Tensor) -> Tensor:
+        gate = add("Sigmoid", add("Add", given, add("Mul", seen, component.peepholes[index])))
+        return add("Mul", add("Mul", gate, scales[index]) if scales else gate, value)
+
+    value = add("Add", gated(0, admit, previous, add("Tanh", candidate)), gated(1, keep, previous, previous))
+    return add("Concat", value, gated(2, show, value, add("Tanh", value)), axis=1)
+
+
+@apply.register
+def _gru(component: Core, graph: Graph, x: Tensor) -> Tensor:
+    def part(columns: slice) -> Tensor:
+        return graph.columns(x, columns.start, columns.stop)
+
+    add, previous = graph.add, part(component.previous)
+    if isinstance(component, Gru):
+        own = add("MatMul", add("Mul", part(component.reset), part(component.state)), component.parameters.T)
+    else:
+        own = add("Mul", previous, component.parameters)
+    candidate = add("Tanh", add("Add", part(component.given), own))
+    kept = add("Mul", graph.columns(x, 0, component.dim), add("Sub", previous, candidate))
+    return add("Concat", candidate, add("Add", candidate, kept), axis=1)

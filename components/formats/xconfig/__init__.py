@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from components.formats.xconfig import features, trained
+from components.formats.xconfig import features, gru, lstm, trained, windows
 from components.formats.xconfig.layer import Estimator, Layer, MissingTransform, Scope
-from components.graph.network import MAX_NODES
+from components.graph.network import MAX_NODES, Network
 from components.layers.base.options import Options, refuse_shell_variables
 from storage.errors import InputError, blame, require
 
@@ -31,19 +31,39 @@ LAYERS: dict[str, Callable[[Layer], None]] = {
     "prelu-component": trained.prelu_component,
     "output-layer": trained.output_layer,
     "output": trained.output,
+    "res-block": windows.res_block,
+    "channel-average-layer": windows.channel_average,
+    "stats-layer": windows.statistics,
+    **lstm.LAYERS,
+    **gru.LAYERS,
 }
+# Layers that are named by their stages: the stages that they may have, and those of which they need one.
+_FAMILIES = (
+    (trained.basic, trained.STAGES, trained.ACTIVATIONS),
+    (windows.convolution, windows.CONVOLUTION_STAGES, ("conv", "noconv")),
+    (windows.attention, windows.ATTENTION_STAGES, ("attention",)),
+)
+
+
+def _expander(kind: str) -> Callable[[Layer], None] | None:
+    *stages, last = kind.split("-")
+    for expander, known, cores in _FAMILIES:
+        if last == "layer" and len(set(stages) & set(known)) == len(stages) and set(stages) & set(cores):
+            return expander
+    return trained.basic if kind == "batchnorm-layer" else LAYERS.get(kind)
 
 
 def _refuse_unsupported(lines: list[tuple[int, str]]) -> None:
     first_lines: dict[str, int] = {}
     for number, line in lines:
-        if (kind := line.split()[0]) not in LAYERS and not trained.is_basic(kind):
+        if not _expander(kind := line.split()[0]):
             first_lines.setdefault(kind, number)
     if first_lines:
         found = [f"{kind[:80]} (line {number})" for kind, number in list(first_lines.items())[:20]]
         raise InputError(
             f"unsupported layers: {', '.join(found)}. The supported ones are {', '.join(LAYERS)},"
-            f" and those named like relu-batchnorm-layer from {', '.join(trained.STAGES)}"
+            " and those named by their stages, like relu-batchnorm-layer, conv-relu-batchnorm-layer and"
+            " attention-relu-renorm-layer"
         )
 
 
@@ -55,25 +75,29 @@ def _without_data(missing: MissingTransform) -> None:
 
 
 def expand(
-    lines: Iterable[tuple[int, str]], estimate: Estimator = _without_data
+    lines: Iterable[tuple[int, str]], estimate: Estimator = _without_data, existing: Network | None = None
 ) -> Iterator[tuple[int, str]]:
     """nnet3 config lines, each with the number of the xconfig line that it came from.
 
-    The whole text is checked before the first line is given.
+    The whole text is checked before the first line is given. Layers may read the nodes of `existing`.
     """
     lines = list(lines)
     _refuse_unsupported(lines)
     refuse_shell_variables(line for _, line in lines)
     scope = Scope(estimate)
+    if existing:
+        scope.dims = {name: dim for name, dim in existing.dims.items() if name not in existing.outputs}
     numbers: list[int] = []
     for number, line in lines:
         with blame(f"line {number}"):
             options = Options(line)
             layer = Layer(options, scope)
-            LAYERS.get(options.kind, trained.basic)(layer)
+            expander = _expander(options.kind)
+            assert expander
+            expander(layer)
             options.refuse_unused()
             require(len(scope.dims) <= MAX_NODES, f"the network has more than {MAX_NODES} nodes")
         scope.names.append(layer.name)
-        scope.results[layer.name] = None if options.kind.startswith("output") else layer.value.name
+        scope.results[layer.name] = None if options.kind.startswith("output") else layer.value
         numbers += [number] * (len(scope.config) - len(numbers))
     return zip(numbers, scope.config, strict=True)

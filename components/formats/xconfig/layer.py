@@ -11,7 +11,7 @@ from components.graph.descriptor import Descriptor, node, parse_descriptor
 from components.graph.network import MAX_NETWORK_PARTS
 from components.layers.base.component import MAX_PARAMETERS
 from components.layers.base.options import MAX_DIM, Options, parse_dim, parse_float
-from storage.errors import require
+from storage.errors import InputError, require
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ Estimator = Callable[[MissingTransform], np.ndarray | None]
 class Scope:
     estimate: Estimator
     names: list[str] = field(default_factory=list)  # of the layers, in order
-    results: dict[str, str | None] = field(default_factory=dict)  # each layer's last node; None for outputs
+    results: dict[str, Descriptor | None] = field(default_factory=dict)  # of each layer; None for outputs
     dims: dict[str, int] = field(default_factory=dict)  # of the nodes
     config: list[str] = field(default_factory=list)
     parameters: int = 0
@@ -53,11 +53,11 @@ class Scope:
         return Descriptor("Offset", (source,), (int(offset),)) if at and int(offset) else source
 
     def resolve(self, name: str) -> Descriptor:
-        """A layer's name stands for its last node. Any other node goes by its own, such as output.affine."""
+        """A layer's name stands for its result. Any other node goes by its own, such as output.affine."""
         require(name in self.results or name in self.dims, f"{name[:80]} is not an earlier layer")
-        result = self.results.get(name, name)
-        require(result, f"{name} is an output, which other layers cannot read")
-        return node(str(result))
+        if (result := self.results.get(name, node(name))) is None:
+            raise InputError(f"{name} is an output, which other layers cannot read")
+        return result
 
 
 class Layer:
@@ -92,9 +92,14 @@ class Layer:
             pairs.append(f"{key}={self.options.take(key, parse_float, default)}")
         return " ".join(pairs)
 
-    def quoted_settings(self, key: str) -> str:
+    def passed_on(self, *keys: str) -> str:
+        """Those of these options that are given, for the component to judge."""
+        given = ((key, self.options.take(key, _parse_word, "")) for key in keys)
+        return " ".join(f"{key}={value}" for key, value in given if value)
+
+    def quoted_settings(self, key: str, default: str = "") -> str:
         """Such as ng-affine-options="rank-in=10". Where they repeat a key, they go first and so win."""
-        text = self.options.take(key, str, "")
+        text = self.options.take(key, str, default)
         Options(f"{key} {text}")
         return text
 
@@ -108,20 +113,32 @@ class Layer:
         self.scope.dims[name] = dim
         self.value, self.dim = node(name), dim
 
-    def component(self, name: str, kind: str, settings: str, dim: int) -> None:
+    def define(self, name: str, kind: str, settings: str) -> None:
         self.scope.config.append(f"component name={name} type={kind} {settings}".rstrip())
+
+    def count(self, parameters: int) -> None:
+        """So that an absurd network is refused before any of it is allocated."""
+        self.scope.parameters += parameters
+        require(self.scope.parameters <= MAX_PARAMETERS, f"there are more than {MAX_PARAMETERS} parameters")
+
+    def component(self, name: str, kind: str, settings: str, dim: int) -> None:
+        self.define(name, kind, settings)
         self.declare("component", name, dim, f"component={name} input={self.value}")
 
     def add(
         self, suffix: str, kind: str, settings: str = "", dim: int | None = None, splices: int = 1
     ) -> None:
         """A component that maps `value` to `dim` dimensions, or with None keeps the dimension."""
-        # Counted here so that an absurd network is refused before any of it is allocated.
-        self.scope.parameters += self.dim * (splices * dim if dim else 1)
-        require(self.scope.parameters <= MAX_PARAMETERS, f"there are more than {MAX_PARAMETERS} parameters")
+        self.count(self.dim * (splices * dim if dim else 1))
         dims = f"dim={self.dim}" if dim is None else f"input-dim={self.dim} output-dim={dim}"
         name = f"{self.name}.{suffix}" if suffix else self.name
         self.component(name, kind, f"{dims} {settings}", dim or self.dim)
+
+
+def _parse_word(text: str) -> str:
+    if len(text.split()) > 1:
+        raise ValueError("expected one value, with no spaces")
+    return text
 
 
 def parse_optional_dim(text: str) -> int | None:

@@ -15,13 +15,6 @@ ACTIVATIONS = {
 STAGES = (*ACTIVATIONS, "batchnorm", "renorm", "so", "dropout")
 
 
-def is_basic(kind: str) -> bool:
-    """Whether it names what follows an affine component, as relu-batchnorm-dropout-layer does."""
-    *stages, last = kind.split("-")
-    known = last == "layer" and len(set(stages) & set(STAGES)) == len(stages)
-    return known and (stages == ["batchnorm"] or any(stage in ACTIVATIONS for stage in stages))
-
-
 def _prelu_settings(layer: Layer) -> str:
     return layer.settings(
         alpha=None, beta=None, alpha_learn_rate_coef=None, beta_learn_rate_coef=None, momentum=None

@@ -24,9 +24,10 @@ from components.layers.base.options import Options
 from components.matrix.arrays import Array
 from components.steps.builder import Builder, Fusion
 from components.steps.call import LayerCall
+from components.steps.loop import InTurns, Member
 from components.steps.step import FrameWise
 from components.steps.value import Value
-from components.steps.wiring import TimedNode, Wiring
+from components.steps.wiring import Loop, TimedNode, Wiring
 from storage.errors import require
 from storage.kaldi.wire import Reader, Writer
 
@@ -66,6 +67,7 @@ class Component:
 
     One that works frame by frame defines `forward` and `backward`. One that reads other frames defines
     `input_times` and `lower_to_steps`, and `computable` if it can do without some of them.
+    One that reads nothing has an `input_dim` of 0.
     """
 
     kind: ClassVar[str]  # Kaldi's name for the type. Setting it registers the class.
@@ -73,6 +75,7 @@ class Component:
     statistics_last_one_job = False  # whether each job starts them from zero
     modulus = 1  # it computes the same thing when shifted in time by a multiple of this
     reads_per_frame = 1  # at most, of its input; the limit on a network's work counts them
+    pools = False  # whether any one of the frames that it reads will do
     dim: int
 
     def __init_subclass__(cls) -> None:
@@ -149,7 +152,7 @@ class Component:
         return None
 
     def row_estimations(self) -> list[Estimation]:
-        """Natural gradient's settings for each row, if `parameters` is vectors that use it."""
+        """Natural gradient's settings where the component preconditions its gradient itself."""
         return []
 
     def before_update(self, ops: Backend, gradient: Array) -> None:
@@ -179,6 +182,10 @@ class Component:
     def fix_statistics(self) -> None:
         """Go on with the statistics as they are, if it applies any."""
 
+    def saturations(self) -> list[float]:
+        """For each of its sigmoids and tanhs that has statistics, the share of its slope that it has lost."""
+        return []
+
     # Time, as nnet3's GetInputIndexes and IsComputable have it
 
     def input_times(self, times: np.ndarray, optional: bool = True) -> np.ndarray:
@@ -189,11 +196,20 @@ class Component:
         """Which of `times` it can give, as a mask."""
         return present(times)
 
+    @property
+    def can_recur(self) -> bool:
+        """Whether it gives the same when it is handed its frames one by one."""
+        return True
+
     # Lowering
 
     def lower_to_steps(self, node: TimedNode, builder: Builder) -> Value:
         """Add the steps that compute the node, and return its value."""
         return builder.add(Apply(builder.output(node), builder.input(node), self, builder.call(node)))
+
+    def lower_to_member(self, node: TimedNode, builder: Builder, loop: Loop) -> Member:
+        """The same for a node of a cycle, whose value is already in `builder.values`."""
+        return InTurns(node, builder, self.forward, self.backward)
 
     def fusions(self, node: TimedNode, wiring: Wiring) -> Iterable[Fusion]:
         """Ways to lower the node together with its neighbours, the best first."""
@@ -206,6 +222,31 @@ class Component:
     def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
         """Record the operations that overwrite dx, and `call.gradient` if there is one."""
         raise TypeError(f"{self.kind} is not applied frame by frame")
+
+
+class Spreading(Component):
+    """It reads its input at fixed offsets in time. Those that it does not require give zeros if missing."""
+
+    time_offsets: tuple[int, ...] = (0,)
+    required_offsets: tuple[int, ...] = ()  # empty for all of them
+
+    @property
+    def reads_per_frame(self) -> int:  # type: ignore[override]
+        return len(self.time_offsets)
+
+    @property
+    def needed_offsets(self) -> tuple[int, ...]:
+        return self.required_offsets or self.time_offsets
+
+    @property
+    def can_recur(self) -> bool:
+        return self.time_offsets == (0,)
+
+    def input_times(self, times: np.ndarray, optional: bool = True) -> np.ndarray:
+        return np.unique(times[:, None] + np.array(self.time_offsets if optional else self.needed_offsets))
+
+    def computable(self, times: np.ndarray, present: Presence) -> np.ndarray:
+        return np.asarray(np.all([present(times + offset) for offset in self.needed_offsets], axis=0))
 
 
 class Apply(FrameWise):

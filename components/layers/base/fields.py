@@ -86,6 +86,11 @@ def optional(token: str, name: str, codec: Codec, default: Any, key: str | None 
     return Field(token, name, codec, default, key, "if set")
 
 
+def marker(token: str) -> Field:
+    """A token with no value."""
+    return Field(token, "unused", FLAG, True)
+
+
 def legacy(token: str, name: str, codec: Codec) -> Field:
     """A field of older models only."""
     return Field(token, name, codec, None, None, "never")

@@ -5,28 +5,29 @@ from typing import Any, ClassVar
 import numpy as np
 
 from components.backends.arena import Arena
-from components.layers.base.component import Component, Presence, random_normal
+from components.layers.base.component import Spreading, random_normal
 from components.layers.base.fields import Values, finite
 from components.layers.base.options import MAX_DIM, Options, parse_dim, parse_float, parse_matrix
 from components.matrix.arrays import Array
 from components.rounding import padded
 from components.steps.builder import Builder
+from components.steps.loop import Member
+from components.steps.recurrent_product import RecurrentProduct
 from components.steps.single_product import multiply_step
 from components.steps.spliced import InputView, Spliced
 from components.steps.term import Term
 from components.steps.value import Value, runs
-from components.steps.wiring import TimedNode, by_phase
+from components.steps.wiring import Loop, TimedNode, by_phase
 from storage.errors import require
 
 # A GEMM over fewer columns than this is slower than copying them next to their neighbours.
 MIN_VIEW_COLUMNS = 64
 
 
-class Product(Component):
+class Product(Spreading):
     """`parameters` is one matrix: the weights, the bias as one more column, then zeros to align the rows."""
 
     orthonormal = 0.0
-    time_offsets: tuple[int, ...] = (0,)
     biased: ClassVar[bool] = True  # whether the file form has a bias
     columns: int  # of the weights, so all time offsets together
     has_bias: bool
@@ -38,7 +39,6 @@ class Product(Component):
         self.columns, self.has_bias = linear.shape[1], len(bias) > 0
         self.parameters = np.zeros((len(linear), padded(self.columns + self.has_bias)), np.float32)
         self.linear[:], self.bias[:] = linear, bias
-        self.reads_per_frame = len(self.time_offsets)
 
     @property
     def linear(self) -> np.ndarray:
@@ -85,20 +85,18 @@ class Product(Component):
         ops.orthonormal_step(gram, self.orthonormal)
         ops.gemm(matrix, *((gram, before) if wide else (before, gram)), beta=1.0, precise=True)
 
-    def input_times(self, times: np.ndarray, optional: bool = True) -> np.ndarray:
-        return np.unique(times[:, None] + np.array(self.time_offsets))
-
-    def computable(self, times: np.ndarray, present: Presence) -> np.ndarray:
-        return np.asarray(np.all([present(times + offset) for offset in self.time_offsets], axis=0))
-
     def lower_to_steps(self, node: TimedNode, builder: Builder) -> Value:
         sources = _sources(node, builder)
         # Kaldi's TdnnComponent fills gaps in its times with rows that only natural gradient notices.
         grid = _without_gaps(node.times) if len(self.time_offsets) > 1 else node.times
+        grid = grid[live] if (live := builder.is_live(grid)).any() else grid
         spliced = measured = self._spliced(node, builder, sources, node.times)
         if not np.array_equal(grid := by_phase(grid, builder.stride), node.times):
             measured = self._spliced(node, builder, sources, grid)
         return builder.add(multiply_step(builder.output(node), spliced, measured, builder.call(node)))
+
+    def lower_to_member(self, node: TimedNode, builder: Builder, loop: Loop) -> Member:
+        return RecurrentProduct(node, builder, loop, self.columns if self.has_bias else None)
 
     def _spliced(
         self, node: TimedNode, builder: Builder, sources: list[tuple[Term, Value]], times: np.ndarray

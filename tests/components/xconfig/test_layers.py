@@ -38,6 +38,26 @@ def test_every_layer_gives_kaldis_network(monkeypatch):
     assert_equivalent(initialize_network("every_layer.xconfig"), initialize_network("every_layer.config"))
 
 
+def test_every_architecture_gives_kaldis_network(kaldi, tmp_path):
+    """Kaldi rewrites the descriptors of both, so that only their meaning is compared."""
+    save_model(initialize_model(DATA / "architectures.xconfig"), tmp_path / "ours")
+    kaldi(f"nnet3-copy ours copied && nnet3-init {DATA}/architectures.config theirs", cwd=tmp_path)
+    ours, theirs = (load_model(tmp_path / name).network for name in ("copied", "theirs"))
+    assert ours.nodes == theirs.nodes and ours.components.keys() == theirs.components.keys()
+    for name, component in theirs.components.items():
+        assert ours.components[name].info() == component.info(), name
+        assert ours.components[name].structure() == component.structure(), name
+
+
+def test_every_architecture_computes_what_nnet3_compute_does(kaldi, tmp_path):
+    network = randomize(initialize_network(DATA / "architectures.xconfig"))
+    features = np.random.default_rng(0).standard_normal((24, 12), np.float32)
+    save_model(Model(network), tmp_path / "model")
+    write_ark(tmp_path / "features", {"u": features})
+    kaldi("nnet3-compute --use-gpu=no model ark:features 'scp:echo u output |'", cwd=tmp_path)
+    assert relative_error(compute_utterance(network, features), read_matrix_file(tmp_path / "output")) < 1e-4
+
+
 def test_kaldi_reads_the_settings_alike(kaldi, monkeypatch, tmp_path):
     """Among them are repeated keys, of which the first counts."""
     monkeypatch.chdir(DATA)
@@ -120,8 +140,18 @@ def test_a_file_from_windows_is_the_same_network(tmp_path):
     ("lines", "message"),
     [
         (
-            "fast-lstmp-layer name=a\nconv-relu-layer name=b\nfast-lstmp-layer name=c\nstats-layer name=d",
-            r"fast-lstmp-layer \(line 2\), conv-relu-layer \(line 3\), stats-layer \(line 5\)\.",
+            "res2-block name=a\nconv-tanh-layer name=b\nres2-block name=c\nlstmq-layer name=d",
+            r"res2-block \(line 2\), conv-tanh-layer \(line 3\), lstmq-layer \(line 5\)\.",
+        ),
+        ("stats-layer name=a config=mean(1:1:1:9)", r"config must be like mean\+stddev"),
+        ("stats-layer name=a config=mean(-4:1:3:9)", "multiples of input-period"),
+        ("conv-layer name=a height-in=3", "height-in=3 does not divide 4"),
+        ("fast-lstmp-layer name=a cell-dim=8 recurrent-projection-dim=5", "projections together exceed"),
+        ("fast-lstm-layer name=a delay=0", "delay cannot be 0"),
+        ("gru-layer name=a decay-time=20", "option: decay-time"),
+        (
+            "conv-layer name=a height-in=4 height-out=9 time-offsets=0 height-offsets=0 num-filters-out=2",
+            "some output height reads nothing",
         ),
         ("relu-relu-layer name=a", "unsupported layers: relu-relu-layer"),
         ("relu-layer name=a $opts\nrelu-layer name=b dim=${dim}", r"shell variables .*\$opts, \$\{dim\}\."),

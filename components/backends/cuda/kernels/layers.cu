@@ -93,27 +93,30 @@ extern "C" __global__ void __launch_bounds__(SWEEP_THREADS, RESIDENT) moment_par
 // Every column reads the count in `statistics`, so normalize_forward is the one to change it.
 extern "C" __global__ void set_moments(
     const float* partial, int slabs, int dim, double count, double* relu_statistics, double* statistics,
-    int from_batch, const double* controls, double epsilon, double target_rms, float* moments) {
+    int block_dim, int from_batch, const double* controls, double epsilon, double target_rms, float* moments) {
   double totals[3];
   int column = total_partials(partial, slabs, dim, totals);
-  if (column < 0) return;
-  if (relu_statistics) {
+  if (column >= 0 && relu_statistics) {
     add_statistics(relu_statistics, dim, column, totals[0], totals[2]);
     if (column == 0) relu_statistics[2 * dim] += count;
   }
-  double seen = statistics[2 * dim];
-  double mean = statistics[column] / fmax(seen, 1e-300);
-  double square = statistics[dim + column] / fmax(seen, 1e-300) + (seen == 0);
+  if (block_dim < dim) {
+    __syncthreads();  // the totals go through the same shared memory again
+    total_partials(partial, slabs, dim, totals, block_dim);
+    count *= dim / block_dim;
+  }
+  if (column < 0 || column >= block_dim) return;
+  double seen = statistics[2 * block_dim], *sum = statistics + column, *squares = sum + block_dim;
+  double mean = *sum / fmax(seen, 1e-300), square = *squares / fmax(seen, 1e-300) + (seen == 0);
   if (from_batch) {
     bool finite = is_finite(totals[1]);
     double decay = controls[CONTROL_STATISTICS_DECAY];
-    statistics[column] = decay * (statistics[column] + (finite ? totals[0] : count * mean));
-    statistics[dim + column] = decay * (statistics[dim + column] + (finite ? totals[1] : count * square));
+    *sum = decay * (*sum + (finite ? totals[0] : count * mean));
+    *squares = decay * (*squares + (finite ? totals[1] : count * square));
     mean = totals[0] / count, square = totals[1] / count;
   }
-  double variance = square - mean * mean;
-  moments[column] = mean;
-  moments[dim + column] = target_rms / sqrt((variance < 0 ? 0 : variance) + epsilon);
+  double variance = square - mean * mean, scale = target_rms / sqrt((variance < 0 ? 0 : variance) + epsilon);
+  for (; column < dim; column += block_dim) moments[column] = mean, moments[dim + column] = scale;
 }
 
 INLINE Pack<float> load_mask(const float* mask, const Sweep& sweep) {
@@ -126,11 +129,11 @@ INLINE Pack<float> load_mask(const float* mask, const Sweep& sweep) {
 extern "C" __global__ void __launch_bounds__(SWEEP_THREADS, RESIDENT) normalize_forward(
     int times, int batch, int dim, int groups, const act_t* x, act_t* y, float floor, const float* moments,
     const float* mask, const act_t* bypass, const int* positions, float bypass_scale,
-    double* count, const double* controls,
+    double* count, double added, const double* controls,
     const float* weights, double* partial, unsigned* arrivals, double* total, double start, int keep, int tf32) {
   Energy energy = {weights, partial, arrivals, total, start, keep, tf32};
   struct Fetched { Pack<act_t> x, bypass; };
-  if (count && is_first_thread()) *count = (*count + (double)times * batch) * controls[CONTROL_STATISTICS_DECAY];
+  if (count && is_first_thread()) *count = (*count + added) * controls[CONTROL_STATISTICS_DECAY];
   Sweep sweep(times, batch, dim, groups);
   if (!sweep.inside) sweep.column = 0;  // it reads along, since the energy needs every thread
   Pack<float> mean = load(moments + sweep.column), scale = load(moments + dim + sweep.column);
@@ -171,10 +174,11 @@ extern "C" __global__ void __launch_bounds__(SWEEP_THREADS, RESIDENT) derivative
 // The rows of `terms`: what batch-norm takes from each derivative, what it takes for each unit that
 // the input lies above its mean, and the ReLU's repair.
 extern "C" __global__ void set_terms(
-    const float* partial, int slabs, int dim, double count, const float* moments, double target_rms,
+    const float* partial, int slabs, int dim, int norm_block_dim, double count, const float* moments,
+    double target_rms,
     const double* relu_statistics, int block_dim, double lower, double upper, float repair_scale, float* terms) {
   double totals[2];
-  int column = total_partials(partial, slabs, dim, totals);
+  int column = total_partials(partial, slabs, dim, totals, norm_block_dim);
   if (column < 0) return;
   double scale = moments[dim + column], to_unit = scale / target_rms;
   terms[column] = scale * totals[0] / count;

@@ -62,15 +62,18 @@ struct Sweep {
 };
 
 // The second stage, in blocks of 32 columns by 8 lanes. It returns the column to the one thread that
-// holds its totals, and -1 to the others.
+// holds its totals, and -1 to the others. With a `block_dim`, all the columns that far apart count.
 template <int KINDS>
-INLINE int total_partials(const float* partial, int slabs, int dim, double (&totals)[KINDS]) {
+INLINE int total_partials(const float* partial, int slabs, int dim, double (&totals)[KINDS], int block_dim = 0) {
   __shared__ double shares[KINDS][LANES][32];
   int column = blockIdx.x * 32 + threadIdx.x;
   double sums[KINDS] = {};
+  if (!block_dim) block_dim = dim;
+  for (int unit = column % block_dim; unit < dim && column < dim; unit += block_dim) {
 #pragma unroll 4
-  for (int slab = threadIdx.y; slab < slabs && column < dim; slab += LANES)
-    for (int kind = 0; kind < KINDS; kind++) sums[kind] += partial[((long long)slab * KINDS + kind) * dim + column];
+    for (int slab = threadIdx.y; slab < slabs; slab += LANES)
+      for (int kind = 0; kind < KINDS; kind++) sums[kind] += partial[((long long)slab * KINDS + kind) * dim + unit];
+  }
   for (int kind = 0; kind < KINDS; kind++) shares[kind][threadIdx.y][threadIdx.x] = sums[kind];
   __syncthreads();
   if (threadIdx.y || column >= dim) return -1;

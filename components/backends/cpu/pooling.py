@@ -1,0 +1,36 @@
+"""Kernels that sum frames, and their squares, over windows of time."""
+
+from numpy import ndarray
+
+from components.backends.cpu.jit import f32, kernel
+
+
+@kernel
+def forward(sums: ndarray, x: ndarray, targets: ndarray, starts: ndarray, sources: ndarray) -> None:
+    dim = x.shape[2]
+    for i in range(len(targets)):
+        sums[targets[i]] = 0
+        for k in range(starts[i], starts[i + 1]):
+            for b in range(x.shape[1]):
+                row, total, squares = x[sources[k], b], sums[targets[i], b, :dim], sums[targets[i], b, dim:]
+                for j in range(dim):
+                    total[j] += row[j]
+                for j in range(len(squares)):
+                    squares[j] += row[j] * row[j]
+
+
+@kernel
+def backward(
+    x: ndarray, d_sums: ndarray, dx: ndarray, targets: ndarray, starts: ndarray, sources: ndarray
+) -> None:
+    dim = x.shape[2]
+    for i in range(len(targets)):
+        for b in range(x.shape[1]):
+            row, out = x[targets[i], b], dx[targets[i], b]
+            out[:] = 0
+            for k in range(starts[i], starts[i + 1]):
+                total, squares = d_sums[sources[k], b, :dim], d_sums[sources[k], b, dim:]
+                for j in range(dim):
+                    out[j] += total[j]
+                for j in range(len(squares)):
+                    out[j] += f32(2) * row[j] * squares[j]

@@ -1,0 +1,130 @@
+"""What the recurrent layers are written with. Their nodes keep Kaldi's names, which recipes refer to."""
+
+from components.formats.xconfig.layer import Layer, parse_optional_dim
+from components.formats.xconfig.trained import ACTIVATIONS, AFFINE
+from components.graph.descriptor import node
+from components.layers.base.options import parse_bool, parse_dim, parse_float, parse_int
+from storage.errors import require
+
+# A descriptor, and its dimension.
+Signal = tuple[str, int]
+
+
+def joined(*signals: Signal) -> Signal:
+    return f"Append({', '.join(text for text, _ in signals)})", sum(dim for _, dim in signals)
+
+
+def summed(first: Signal, second: Signal) -> Signal:
+    return f"Sum({first[0]}, {second[0]})", first[1]
+
+
+class Cell:
+    """Each method adds a node, and a component the first time that it is named. `x` is the layer's input."""
+
+    def __init__(self, layer: Layer, projects: bool, max_change: float) -> None:
+        self.layer, self.take, self.x = layer, layer.options.take, (str(layer.value), layer.dim)
+        self._defined: set[str] = set()
+        self.dim = self.take("cell-dim", parse_dim) if projects else self._dim("cell-dim") or layer.dim
+        self.state_dim = self.output_dim = self.dim
+        if projects:
+            self.state_dim = self._dim("recurrent-projection-dim") or self.dim // 4
+            self.output_dim = self.state_dim + (self._dim("non-recurrent-projection-dim") or self.state_dim)
+            require(
+                0 < self.state_dim < self.output_dim <= self.dim, "the projections together exceed cell-dim"
+            )
+        self.delay = self.take("delay", parse_int, -1)
+        require(self.delay, "delay cannot be 0")
+        self.affine_settings = layer.quoted_settings("ng-affine-options", f"max-change={max_change}")
+        self.l2 = ""
+
+    def _dim(self, key: str) -> int | None:
+        return self.take(key, parse_optional_dim, None)
+
+    def take_l2(self) -> None:
+        self.l2 = self.layer.settings(l2_regularize=None)
+
+    def take_dropout(self, per_frame: bool | None = None) -> str | None:
+        """The settings of its dropout, if it has any."""
+        proportion = self.take("dropout-proportion", parse_float, -1.0)
+        settings = f"dropout-proportion={proportion}"
+        if per_frame is not None:
+            settings += (
+                f" dropout-per-frame={str(self.take('dropout-per-frame', parse_bool, per_frame)).lower()}"
+            )
+        return None if proportion == -1 else settings
+
+    def take_peephole_settings(self) -> str:
+        given = self.layer.quoted_settings("ng-per-element-scale-options", "max-change=0.75")
+        return (
+            given
+            if "param-mean" in given or "param-stddev" in given
+            else f"{given} param-mean=0 param-stddev=1"
+        )
+
+    def named(self, name: str, dim: int) -> Signal:
+        return f"{self.layer.name}.{name}", dim
+
+    def earlier(self, name: str, dim: int) -> Signal:
+        return f"IfDefined(Offset({self.layer.name}.{name}, {self.delay}))", dim
+
+    def node(self, name: str, component: str, kind: str, settings: str, source: Signal, dim: int) -> Signal:
+        layer = self.layer
+        if component not in self._defined:
+            layer.define(f"{layer.name}.{component}", kind, settings)
+            self._defined.add(component)
+        layer.declare(
+            "component", f"{layer.name}.{name}", dim, f"component={layer.name}.{component} input={source[0]}"
+        )
+        return self.named(name, dim)
+
+    def same(self, name: str, component: str, kind: str, source: Signal, settings: str = "") -> Signal:
+        return self.node(name, component, kind, f"dim={source[1]} {settings}", source, source[1])
+
+    def affine(
+        self, name: str, component: str, source: Signal, dim: int, kind: str = AFFINE, more: str | None = None
+    ) -> Signal:
+        self.layer.count(source[1] * dim)
+        settings = f"input-dim={source[1]} output-dim={dim} {self.affine_settings} "
+        settings += self.l2 if more is None else more
+        return self.node(name, component, kind, settings, source, dim)
+
+    def squash(self, name: str, component: str, kind: str, source: Signal) -> Signal:
+        scale = self.take("self-repair-scale-nonlinearity", parse_float, 1e-5)
+        return self.same(name, component, ACTIVATIONS[kind], source, f"self-repair-scale={scale}")
+
+    def gate(
+        self, letter: str, source: Signal, dropout: str | None, undropped: str, dropper: str = "dropout"
+    ) -> Signal:
+        """`undropped` names the sigmoid's node where dropout follows it."""
+        gate = self.squash(undropped if dropout else f"{letter}_t", letter, "sigmoid", source)
+        return self.same(f"{letter}_t", dropper, "DropoutComponent", gate, dropout) if dropout else gate
+
+    def product(self, name: str, component: str, first: Signal, second: Signal) -> Signal:
+        settings = f"input-dim={2 * first[1]} output-dim={first[1]}"
+        return self.node(
+            name, component, "ElementwiseProductComponent", settings, joined(first, second), first[1]
+        )
+
+    def part(self, name: str, source: Signal, start: int, dim: int) -> Signal:
+        self.layer.declare(
+            "dim-range",
+            f"{self.layer.name}.{name}",
+            dim,
+            f"input-node={source[0]} dim-offset={start} dim={dim}",
+        )
+        return self.named(name, dim)
+
+    def truncation(self, name: str, component: str, source: Signal, decays: bool = True) -> Signal:
+        decay = self.take("decay-time", parse_float, -1.0) if decays else -1.0
+        require(decay < 0 or decay > abs(self.delay), "decay-time must exceed the delay")
+        settings = self.layer.settings(clipping_threshold=30.0, zeroing_threshold=15.0)
+        settings += f" zeroing-interval={self.take('zeroing-interval', parse_dim, 20)}"
+        settings += (
+            f" recurrence-interval={abs(self.delay)} scale={1 if decay < 0 else 1 - abs(self.delay) / decay}"
+        )
+        return self.same(name, component, "BackpropTruncationComponent", source, settings)
+
+    def give(self, result: Signal, batchnorm: str | None = None) -> None:
+        """The layer's result, through a batch-norm of this name."""
+        name, dim = self.same(batchnorm, batchnorm, "BatchNormComponent", result) if batchnorm else result
+        self.layer.value, self.layer.dim = node(name), dim

@@ -1,0 +1,169 @@
+"""The layers that look through a window: convolution, statistics and attention."""
+
+import re
+
+from components.formats.xconfig.layer import Layer, parse_optional_dim
+from components.formats.xconfig.trained import ACTIVATIONS, AFFINE
+from components.graph.descriptor import MAX_DEPTH, Descriptor, node
+from components.layers.base.options import parse_bool, parse_dim, parse_float, parse_int
+from storage.errors import InputError, require
+
+CONVOLUTION_STAGES = ("conv", "noconv", "relu", "batchnorm", "renorm", "so", "dropout")
+ATTENTION_STAGES = ("attention", "relu", "sigmoid", "tanh", "batchnorm", "renorm", "dropout")
+
+_FILTER_OPTIONS = (
+    *("param-stddev", "bias-stddev", "l2-regularize", "use-natural-gradient", "num-minibatches-history"),
+    *("rank-in", "rank-out", "alpha-in", "alpha-out"),
+)
+_STATISTICS = re.compile(r"mean(\+stddev)?(\+count)?\((0|-0*\d{1,6}):(\d{1,6}):(\d{1,6}):(\d{1,6})\)")
+
+
+def _filters(layer: Layer, key: str) -> tuple[int, int]:
+    """The input's height, and its filters."""
+    height = layer.options.take(key, parse_dim)
+    require(
+        layer.dim % height == 0, f"{key}={height} does not divide {layer.dim}, the dimension of the input"
+    )
+    return height, layer.dim // height
+
+
+def _convolve(layer: Layer, suffix: str, heights: tuple[int, int], filters: int, settings: str) -> None:
+    layer.count(layer.dim // heights[0] * filters)
+    sizes = f"num-filters-in={layer.dim // heights[0]} num-filters-out={filters}"
+    sizes += f" height-in={heights[0]} height-out={heights[1]}"
+    shared = f"{layer.settings(max_change=0.75)} {layer.passed_on(*_FILTER_OPTIONS)}"
+    name = f"{layer.name}.{suffix}"
+    layer.component(
+        name, "TimeHeightConvolutionComponent", f"{sizes} {settings} {shared}", heights[1] * filters
+    )
+
+
+def _repair(layer: Layer, number: str = "") -> str:
+    lower = layer.options.take(f"self-repair-lower-threshold{number}", parse_float, 0.05)
+    return f"{layer.settings(self_repair_scale=2e-5)} self-repair-lower-threshold={lower}"
+
+
+def convolution(layer: Layer) -> None:
+    """As in Kaldi, it accepts the options of stages that it lacks."""
+    take, (height, filters) = layer.options.take, _filters(layer, "height-in")
+    own = layer.passed_on("time-offsets", "height-offsets", "required-time-offsets", "height-subsample-out")
+    own += f" {layer.settings(learning_rate_factor=None)}"
+    layer.passed_on("height-out", "num-filters-out", "max-change", *_FILTER_OPTIONS)
+    rms, repair, dropout = (
+        layer.settings(target_rms=1.0),
+        _repair(layer),
+        layer.settings(dropout_proportion=0.5),
+    )
+    for stage in layer.options.kind.split("-")[:-1]:
+        components = {
+            "relu": (ACTIVATIONS["relu"], f"block-dim={filters} {repair}"),
+            "batchnorm": ("BatchNormComponent", f"block-dim={filters} {rms}"),
+            "renorm": ("NormalizeComponent", rms),
+            "so": ("ScaleAndOffsetComponent", f"block-dim={filters}"),
+            "dropout": ("DropoutComponent", dropout),
+        }
+        if stage == "conv":
+            filters = take("num-filters-out", parse_dim)
+            _convolve(layer, stage, (height, take("height-out", parse_dim)), filters, own)
+        elif stage != "noconv":
+            layer.add(stage, *components[stage])
+
+
+def res_block(layer: Layer) -> None:
+    """Two convolutions, or three through a bottleneck, each after a ReLU and a batch-norm; and a bypass."""
+    take, source, (height, filters) = layer.options.take, layer.value, _filters(layer, "height")
+    require(
+        take("num-filters", parse_optional_dim, None) in (None, filters), f"num-filters must be {filters}"
+    )
+    time, up = (take(f"{axis}-period", parse_dim, 1) for axis in ("time", "height"))
+    wide = f"time-offsets={-time},0,{time} height-offsets={-up},0,{up}"
+    point, bottleneck = (
+        "time-offsets=0 height-offsets=0",
+        take("num-bottleneck-filters", parse_optional_dim, None),
+    )
+    stages = (
+        [(bottleneck, point), (bottleneck, wide), (filters, point)] if bottleneck else [(filters, wide)] * 2
+    )
+    padding = " required-time-offsets=0" * take("allow-zero-padding", parse_bool, True)
+    repairs = [_repair(layer, number) for number in "123"]
+    for number, (width, offsets) in enumerate(stages, 1):
+        block = f"block-dim={layer.dim // height}"
+        layer.add(f"relu{number}", ACTIVATIONS["relu"], f"{block} {repairs[number - 1]}")
+        layer.add(f"batchnorm{number}", "BatchNormComponent", block)
+        _convolve(layer, f"conv{number}", (height, height), width, offsets + padding)
+    bypass = take("bypass-source", str, "noop")
+    require(
+        bypass in ("noop", "input", "relu", "batchnorm"), "bypass-source takes noop, input, relu or batchnorm"
+    )
+    if bypass == "noop":
+        layer.value = Descriptor("Sum", (source, layer.value))
+        layer.add("noop", "NoOpComponent")
+    else:
+        layer.value = Descriptor(
+            "Sum", (layer.value, source if bypass == "input" else node(f"{layer.name}.{bypass}1"))
+        )
+        require(layer.value.size <= MAX_DEPTH, "too many bypasses follow each other: use bypass-source=noop")
+
+
+def channel_average(layer: Layer) -> None:
+    dim = layer.options.take("dim", parse_dim)
+    settings = f"input-dim={layer.dim} output-dim={dim} scale={dim / layer.dim}"
+    layer.component(layer.name, "SumBlockComponent", settings, dim)
+
+
+def statistics(layer: Layer) -> None:
+    if not (match := _STATISTICS.fullmatch(layer.options.take("config", str))):
+        raise InputError(
+            "config must be like mean+stddev(-99:3:9:99): left, input period, output period, right"
+        )
+    deviations, counts = bool(match[1]), bool(match[2])
+    left, step, period, right = (abs(int(number)) for number in match.groups()[2:])
+    name, width = f"{layer.name}-{{}}-{left}-{right}", layer.dim * (1 + deviations)
+    require(
+        layer.options.take("dim", parse_optional_dim, None) in (None, width + counts),
+        f"dim must be {width + counts}",
+    )
+    flag = str(deviations).lower()
+    settings = f"input-dim={layer.dim} input-period={step} output-period={period} include-variance={flag}"
+    layer.component(name.format("extraction"), "StatisticsExtractionComponent", settings, 1 + width)
+    settings = f"input-dim={layer.dim} input-period={period} left-context={left} right-context={right}"
+    settings += f" num-log-count-features={int(counts)} output-stddevs={flag}"
+    layer.component(name.format("pooling"), "StatisticsPoolingComponent", settings, width + counts)
+    layer.value = Descriptor("Round", (layer.value,), (period,))
+
+
+def attention(layer: Layer) -> None:
+    take = layer.options.take
+    take("dim", parse_int, -1)  # accepted as in Kaldi, although the heads decide it
+    heads, key, value = (
+        take("num-heads", parse_dim, 1),
+        take("key-dim", parse_dim),
+        take("value-dim", parse_dim),
+    )
+    positions = 1 + sum(take(f"num-{side}-inputs", parse_int) for side in ("left", "right"))
+    require(positions > 1, "num-left-inputs and num-right-inputs must add up to 1 or more")
+    own = layer.passed_on(
+        *("num-heads", "key-dim", "value-dim", "time-stride", "output-context"),
+        *(f"num-{side}-inputs{kind}" for side in ("left", "right") for kind in ("", "-required")),
+    )
+    rates = layer.settings(max_change=0.75, learning_rate_factor=None, l2_regularize=None)
+    layer.add(
+        "affine",
+        AFFINE,
+        f"{rates} {layer.quoted_settings('ng-affine-options')}",
+        heads * (2 * key + value + positions),
+    )
+    repair, rms = layer.settings(self_repair_scale=1e-5), layer.settings(target_rms=1.0)
+    components = {
+        **{stage: (kind, repair) for stage, kind in ACTIVATIONS.items()},
+        "batchnorm": ("BatchNormComponent", rms),
+        "renorm": ("NormalizeComponent", rms),
+        "dropout": ("DropoutComponent", layer.settings(dropout_proportion=0.5)),
+    }
+    for stage in layer.options.kind.split("-")[:-1]:
+        if stage == "attention":
+            dim = heads * (value + positions * take("output-context", parse_bool, True))
+            settings = f"{own} key-scale={take('key-scale', parse_float, 0.0) or key**-0.5}"
+            layer.component(f"{layer.name}.{stage}", "RestrictedAttentionComponent", settings, dim)
+        else:
+            layer.add(stage, *components[stage])
