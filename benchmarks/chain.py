@@ -102,7 +102,8 @@ def write_inputs(name: str, corpus: Path, network: Network, folder: Path) -> Non
     ivectors = "--online-ivectors=scp:train/ivector_online.scp --online-ivector-period=10"
     run(
         f"nnet3-chain-get-egs --frame-subsampling-factor=3 --num-frames={width} --compress=false"
-        f" --left-context={left + EXTRA_LEFT.get(name, 0)} --right-context={right} {ivectors * ('ivector' in network.inputs)}"
+        f" --left-context={left + EXTRA_LEFT.get(name, 0)} --right-context={right}"
+        f" {ivectors * ('ivector' in network.inputs)}"
         " chain/normalization.fst 'scp:head -200 train/feats.scp |'"
         " 'ark:gunzip -c train/supervision.ark.gz |'"
         f" ark:- | nnet3-chain-subset-egs --n={MINIBATCHES * chunks} ark:- ark:{folder}/egs"

@@ -24,6 +24,12 @@ TAKEN = "taken"
 _STAND_IN = "input dim=40 name=input\noutput-layer name=output dim=10"
 
 
+def recipe_scripts(egs: Path) -> list[Path]:
+    return sorted(
+        path for path in egs.rglob("*.sh") if not {"steps", "utils"} & set(path.relative_to(egs).parts)
+    )
+
+
 def _network_fault(xconfig: str | None) -> tuple[str, str] | None:
     try:
         if xconfig:
@@ -57,9 +63,7 @@ def main() -> None:
     parser.add_argument("--verbose", action="store_true", help="name each line that is stopped")
     options = parser.parse_args()
     egs = options.checkout / "egs"
-    scripts = sorted(
-        path for path in egs.rglob("*.sh") if not {"steps", "utils"} & set(path.relative_to(egs).parts)
-    )
+    scripts = recipe_scripts(egs)
     counts = {"all lines": Counter(), "speech lines": Counter(), "best speech recipes": Counter()}
     verdicts = {}
     with tempfile.TemporaryDirectory() as name:

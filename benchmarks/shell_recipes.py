@@ -6,10 +6,11 @@ import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_SCRIPT = r"steps/nnet3/(?:chain/train|train_dnn|train_raw_dnn)\.py"
+_SCRIPT = r"steps/nnet3/(?:chain/train|chain/e2e/train_e2e|train_(?:raw_)?[dr]nn)\.py"
 _STATEMENT = re.compile(
     r"(?P<head>^[ \t]*cat\b[^\n]*<<-?\s*(?P<mark>\w+)[^\n]*)\n(?P<body>.*?)^\s*(?P=mark)\s*$"
     rf"|^[ \t]*(?:python3? +)?(?P<line>{_SCRIPT}\s[^\n]*)"
+    r"|^[ \t]*(?:python3? +)?(?P<expansion>steps/nnet3/xconfig_to_configs\.py[^\n]*)"
     r"""|^[ \t]*(?:export +|local +|\[ -z \S+ \] && )?(?P<name>\w+)="""
     r"""(?P<value>\([^\n]*\)|(?:"[^"]*"|'[^']*'|\$\([^\n]*\)|`[^`]*`|[^\s;])*)""",
     re.MULTILINE | re.DOTALL,
@@ -64,15 +65,22 @@ class _Variables(dict[str, str]):
 
 
 def training_lines(script: str) -> Iterator[TrainingLine]:
+    return (line for line in _lines(script) if "xconfig_to_configs" not in line.words[0])
+
+
+def networks(script: str) -> Iterator[TrainingLine]:
+    """Each xconfig, with the line that expands it."""
+    return (line for line in _lines(script) if "xconfig_to_configs" in line.words[0] and line.xconfig)
+
+
+def _lines(script: str) -> Iterator[TrainingLine]:
     variables, xconfig = _Variables(), None
     for match in _STATEMENT.finditer(script.replace("\\\n", " ")):
         if name := match["name"]:
             if name.endswith("dim") and match["value"] == "0":  # in the branch with no i-vectors
                 continue
             variables[name] = re.sub(r"""["']|^\(|\)$""", "", variables.expand(match["value"], name))
-        elif match["line"]:
-            yield TrainingLine(
-                shlex.split(re.split(r"\|\||;|\s[&#]", variables.filled_in(match["line"]))[0]), xconfig
-            )
+        elif line := match["line"] or match["expansion"]:
+            yield TrainingLine(shlex.split(re.split(r"\|\||;|\s[&#]", variables.filled_in(line))[0]), xconfig)
         elif "xconfig" in match["head"]:
             xconfig = (xconfig or "") * (">>" in match["head"]) + variables.filled_in(match["body"])

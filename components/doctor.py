@@ -17,7 +17,8 @@ from components.backends.reference import Backend
 from components.checks import operations, updates
 from components.checks.agreement import Agreement, compare
 from components.checks.startup import PRECISIONS, open_backend
-from components.checks.step import compare_steps, random_minibatch, take_step, tdnnf
+from components.checks.step import compare_steps, medley, random_minibatch, take_step, tdnnf
+from components.graph.network import Network
 from components.objectives.cross_entropy import CrossEntropy
 from components.planner.execution import Executor
 from components.training.trainer import StepSettings, Trainer
@@ -51,8 +52,7 @@ def check_backend(ops: Backend) -> bool:
 
     precision = ops.precision
 
-    def step() -> Agreement:
-        network = tdnnf(96, 32, 1, 50)
+    def step(network: Network) -> Agreement:
         return compare_steps(take_step(ops, network), take_step(Backend(), network), precision)
 
     _line("backend", f"{ops.name}, {precision}")
@@ -60,7 +60,8 @@ def check_backend(ops: Backend) -> bool:
         _judge(case.__name__, functools.partial(compare, case, ops, _SHAPES, precision))
         for case in (*operations.CASES, *updates.CASES)
     ]
-    return all([*verdicts, _judge("training step", step), not ops.notices])
+    verdicts.append(_judge("training step", lambda: step(tdnnf(96, 32, 1, 50))))
+    return all([*verdicts, _judge("other architectures", lambda: step(medley())), not ops.notices])
 
 
 def measure_speed(ops: Backend, sizes: tuple[int, int, int, int], chunks: int, frames: int) -> str:

@@ -13,6 +13,7 @@ from storage.errors import InputError
 MAX_WORKERS = 4096
 LARGEST = 1e30  # well inside float32
 _LARGEST_COUNT = 10**18
+_FRAMES = {"ge": 0, "le": 10_000}
 _RATE = {"ge": 1 / LARGEST, "le": LARGEST}
 
 
@@ -99,8 +100,8 @@ class DataSettings(Section):
     ivector_dir: str | None = setting(None, "Holds ivector_online.scp for --train. Default: its own folder.")
     valid_ivector_dir: str | None = setting(None, "The same for --valid.")
     out: str = setting(..., "The run folder, on a disk or at s3://. The same command resumes it.")
-    cmvn: Literal["none", "mean", "mean-var", "online"] | None = setting(
-        None, "Default: as the folder of --init says, else mean where the data has statistics."
+    cmvn: Literal["none", "mean", "mean-var", "online", "sliding"] | None = setting(
+        None, "Default: as the folder of --init says, else sliding for speakers, else mean if possible."
     )
     online_cmvn_options: str | None = setting(None, "Those of apply-cmvn-online, such as '--cmn-window=300'.")
     allow_commands: bool = setting(False, "Run the shell commands that scp files name.")
@@ -120,6 +121,7 @@ class ModelSettings(Section):
 
     network: str | None = setting(None, "An xconfig, an nnet3 config or an nnet1 prototype.")
     init: str | None = setting(None, "A trained model or its folder, to fine-tune in place of --network.")
+    existing_model: str | None = setting(None, "A trained model, whose nodes --network may read and replace.")
     transition_model: str | None = setting(
         None, "Any model that holds one. Default: that of --tree-dir, --chain-dir, the alignments or --init."
     )
@@ -133,7 +135,7 @@ class ModelSettings(Section):
 class TrainingSettings(Section):
     heading: ClassVar[str] = "Training"
 
-    objective: Literal["cross-entropy", "chain", "quadratic"] = setting("cross-entropy", "")
+    objective: Literal["cross-entropy", "chain", "quadratic", "speaker"] = setting("cross-entropy", "")
     epochs: float = setting(4.0, "Passes over the data; for chain, one a frame shift.", gt=0, le=1e4)
     chunk_width: Widths | None = setting(None, "Input frames a chunk: one width, or W,W,...")
     minibatch_size: int | None = setting(None, "Chunks a minibatch.", gt=0, le=1 << 16)
@@ -148,6 +150,13 @@ class TrainingSettings(Section):
     backstitch: float = setting(0.0, "Size of the backward step, such as 0.3.", ge=0, le=1)
     backstitch_interval: int = setting(1, "Backstitch one minibatch in this many.", gt=0)
     proportional_shrink: float = setting(0.0, "Scale by 1 - this x rate each iteration.", ge=0)
+    shrink_value: float = setting(
+        1.0, "Scale by this each iteration, while the units are saturated.", gt=0.5, le=1
+    )
+    shrink_threshold: float = setting(
+        0.4, "The mean loss of slope at which units count as saturated.", ge=0, le=1
+    )
+    l2_per_chunk: bool = setting(False, "Count chunks for L2, and not frames, as train_rnn.py does.")
     recipe_jobs: str | None = setting(
         None,
         "Kaldi's jobs, N or FIRST-LAST, that the network's L2 was tuned with. Default: one.",
@@ -186,6 +195,24 @@ class TrainingSettings(Section):
     @property
     def recipe_job_range(self) -> tuple[int, int] | None:
         return None if self.recipe_jobs is None else _worker_range(self.recipe_jobs, may_fall=True)
+
+
+class ContextSettings(Section):
+    heading: ClassVar[str] = "Extra context"
+
+    chunk_left_context: int | None = setting(
+        None, "Frames before a chunk, beyond the network's own. Default: 40 if it recurs forward.", **_FRAMES
+    )
+    chunk_right_context: int | None = setting(
+        None, "Frames after it. Default: 40 if it recurs backward.", **_FRAMES
+    )
+    chunk_left_context_initial: int = setting(
+        0, "At the start of an utterance; -1 for the same.", ge=-1, le=10_000
+    )
+    chunk_right_context_final: int = setting(0, "At its end; -1 for the same.", ge=-1, le=10_000)
+    deriv_truncate_margin: int | None = setting(
+        None, "End the derivatives this far into the extra context. Default: at its end.", **_FRAMES
+    )
 
 
 class WorkerSettings(Section):

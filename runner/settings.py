@@ -4,10 +4,13 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
+from components.graph.network import Network
+from runner.data.context import ExtraContext
 from runner.objectives.base import TrainingObjective
 from runner.objectives.chain_settings import ChainSettings
 from runner.objectives.registry import OBJECTIVES
 from runner.sections import (
+    ContextSettings,
     DataSettings,
     ModelSettings,
     Section,
@@ -18,7 +21,13 @@ from runner.sections import (
 
 
 class Settings(
-    TrackingSettings, WorkerSettings, ChainSettings, TrainingSettings, ModelSettings, DataSettings
+    TrackingSettings,
+    WorkerSettings,
+    ChainSettings,
+    ContextSettings,
+    TrainingSettings,
+    ModelSettings,
+    DataSettings,
 ):
     """The bases are in reverse, since the last one's fields come first."""
 
@@ -31,6 +40,7 @@ class Settings(
     def _fill_implied(cls, values: dict[str, Any]) -> dict[str, Any]:
         implied = {"objective": "chain"} if values.get("tree-dir") else {}
         targets = values.get("lat-dir") or values.get("tree-dir")
+        targets = targets or (values.get("objective") == "speaker" and values.get("train"))
         return implied | ({"train-targets": targets} if targets else {}) | values
 
     @model_validator(mode="after")
@@ -45,6 +55,9 @@ class Settings(
             "--recipe-frames needs --recipe-jobs": self.recipe_frames and not self.recipe_jobs,
             "--average-posteriors needs the cross-entropy objective": self.average_posteriors
             and self.objective != "cross-entropy",
+            "--existing-model needs --network": self.existing_model and not self.network,
+            "--objective speaker is validated by --holdout, and not by --valid": self.valid
+            and self.objective == "speaker",
             "--new-output-dim needs --init": self.new_output_dim and not self.init,
             "--rehearsal needs the chain objective and --init, with its own output layer": self.rehearsal
             and (self.objective != "chain" or not self.init or self.new_output_dim),
@@ -67,6 +80,11 @@ class Settings(
     def stride(self) -> int:
         """Input frames for each output frame."""
         return self.frame_subsampling_factor or self.training_objective.default_stride
+
+    def extra_context(self, network: Network) -> ExtraContext:
+        ends = self.chunk_left_context_initial, self.chunk_right_context_final
+        chosen = ExtraContext.choose(network, self.chunk_left_context, self.chunk_right_context, *ends)
+        return ExtraContext() if self.objective == "speaker" else chosen
 
     def as_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)

@@ -7,6 +7,7 @@ import numpy as np
 from components.backends.reference import Backend
 from components.checks.agreement import Agreement, worst
 from components.formats.files import network_from_text
+from components.graph.embedding import Lengths, pools_utterances
 from components.graph.network import Network
 from components.graph.weights import Weights
 from components.layers.base.product import Product
@@ -33,14 +34,34 @@ def tdnnf(dim: int, bottleneck: int, layers: int, outputs: int) -> Network:
     return network_from_text("\n".join(lines))
 
 
+def medley() -> Network:
+    """Each kind of layer that reads other frames, in a small network."""
+    lines = (
+        "input dim=12 name=input",
+        "conv-relu-batchnorm-layer name=a height-in=6 height-out=6 num-filters-out=8 rank-in=4"
+        " time-offsets=-1,0,1 height-offsets=-1,0,1",
+        "attention-tanh-layer name=b key-dim=4 value-dim=8 num-left-inputs=2 num-right-inputs=1",
+        "stats-layer name=c config=mean(-6:1:3:6)",
+        "fast-lstmp-layer name=d input=Append(b,c) cell-dim=16 delay=-3 dropout-proportion=0.1",
+        "fast-pgru-layer name=e cell-dim=16 delay=6",
+        "output-layer name=output dim=20",
+    )
+    return network_from_text("\n".join(lines))
+
+
 def random_minibatch(network: Network, size: int, frames: int) -> Minibatch:
-    rng, length = np.random.default_rng(0), len(input_span(network.context(), frames, 1))
+    """For a network that pools an utterance, `frames` are those that it pools."""
+    extra = (0, 0)
+    if pools_utterances(network):
+        lengths = Lengths.of(network)
+        frames, extra = 1, lengths.extra_context(lengths.shortest + frames - 1)
+    rng, length = np.random.default_rng(0), len(input_span(network.context(), frames, 1, extra))
     inputs = {
         name: rng.standard_normal((length if name == "input" else 1, size, network.dims[name]), np.float32)
         for name in network.inputs
     }
     ids = rng.integers(network.dims["output"], size=(frames, size, 1), dtype=np.int32)
-    return Minibatch(size, frames, 1, inputs, Labels(ids, np.ones(ids.shape, np.float32)), size)
+    return Minibatch(size, frames, 1, inputs, Labels(ids, np.ones(ids.shape, np.float32)), size, extra)
 
 
 @dataclass(frozen=True)

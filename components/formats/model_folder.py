@@ -3,6 +3,7 @@
 Vosk        am/final.mdl and conf/model.conf
 older Vosk  final.mdl and mfcc.conf, side by side
 Kaldi       final.mdl or final.raw, with cmvn_opts and frame_subsampling_factor. A run folder is one too
+speakers    Vosk's speaker model: final.ext.raw
 """
 
 import os
@@ -29,10 +30,13 @@ CMVN_OPTIONS = {
     "mean-var": "--norm-means=true --norm-vars=true",
 }
 ONLINE = "online"  # a running mean, which starts from the global statistics
+SLIDING = "sliding"  # the mean of the three seconds around each frame, as for speaker models
+STATED_OPTIONS = {**CMVN_OPTIONS, SLIDING: "--norm-vars=false --center=true --cmn-window=300"}
+SPEAKER_MODEL = "final.ext.raw"
 GLOBAL_STATISTICS = "global_cmvn.stats"
 _MAX_STRIDE = 100
 
-_MODEL_FILES = ("am/final.mdl", "final.mdl", "final.raw", "final.nnet")
+_MODEL_FILES = ("am/final.mdl", "final.mdl", "final.raw", "final.nnet", SPEAKER_MODEL)
 _OLDER_VOSK_STRIDE = 3
 
 
@@ -77,7 +81,8 @@ def cmvn_mode(options: str) -> str:
 def read_cmvn_options(folder: Folder) -> str | None:
     if not folder.exists("cmvn_opts"):
         return None
-    text = folder.read_text("cmvn_opts")
+    if sorted((text := folder.read_text("cmvn_opts")).split()) == sorted(STATED_OPTIONS[SLIDING].split()):
+        return SLIDING
     try:
         return cmvn_mode(text)
     except InputError as error:

@@ -11,7 +11,7 @@ from components.layers.nonlinear import LogSoftmax, Softmax
 from components.layers.statistics import Pooling
 from storage.errors import require
 
-_WHOLE = 1000  # frames; a narrower window serves a network that has an output for each frame
+_WHOLE = 100  # frames from the first; any other window serves a network that has an output for each frame
 
 
 def _after_pooling(network: Network, output: str) -> list[Node] | None:
@@ -22,7 +22,7 @@ def _after_pooling(network: Network, output: str) -> list[Node] | None:
             return None
         node = network.nodes[name]
         component = network.components.get(node.component)
-        if isinstance(component, Pooling) and component.right >= _WHOLE:
+        if isinstance(component, Pooling) and not component.left and component.right >= _WHOLE:
             pools = True
         elif name not in found:
             waiting += node.input.nodes() if node.input else ()
@@ -61,7 +61,7 @@ class Lengths:
 
     shortest: int
     longest: int
-    context: int  # the frames that a minibatch with one output has anyway
+    context: tuple[int, int]  # which a minibatch with one output has anyway
 
     @classmethod
     def of(cls, network: Network) -> "Lengths":
@@ -69,8 +69,8 @@ class Lengths:
         pools = [network.components.get(node.component) for node in _after_pooling(network, "output") or ()]
         longest = min(pool.right for pool in pools if isinstance(pool, Pooling))
         period = network.modulus - 1  # the first frame that is pooled may lie so much further in
-        return cls(int(needed[-1] - needed[0]) + 1 + period, longest, sum(network.context()) + 1)
+        return cls(int(needed[-1] - needed[0]) + 1 + period, longest, network.context())
 
     def extra_context(self, frames: int) -> tuple[int, int]:
         """For a minibatch whose one output pools so many frames."""
-        return 0, frames - self.context
+        return 0, frames - sum(self.context) - 1

@@ -27,6 +27,7 @@ COMMANDS = {
     "track": "train:track",
     "compare": "compare:compare",
     "compute": "inference:compute",
+    "embed": "inference:embed",
     "evaluate": "inference:evaluate",
     "model": "model:model",
     "info": "info:info",

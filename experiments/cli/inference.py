@@ -1,4 +1,4 @@
-"""The commands that run a trained model: compute and evaluate."""
+"""The commands that run a trained model: compute, embed and evaluate."""
 
 import json
 import sys
@@ -8,18 +8,21 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from components.backends.chain_arguments import Coefficients
-from storage.errors import InputError
+from storage.errors import InputError, require
 
 if TYPE_CHECKING:
     import numpy as np
 
+    from components.backends.reference import Backend
     from runner.inference.windows import Block
 
 ModelArgument = Annotated[str, Argument(metavar="MODEL", help="A model, or a Vosk, Kaldi or run folder.")]
+DataArgument = Annotated[str, Argument(metavar="DATA", help="A data folder, a store or an rspecifier.")]
+TableArgument = Annotated[str, Argument(metavar="WSPECIFIER", help="Such as ark:- or ark,scp:a.ark,a.scp.")]
 CmvnOption = Annotated[
     str | None,
     Option(
-        metavar="none|mean|mean-var|online",
+        metavar="none|mean|mean-var|online|sliding",
         help="Default: as the model's folder says, else mean if possible.",
     ),
 ]
@@ -35,17 +38,41 @@ CommandsOption = Annotated[
     bool, Option("--allow-commands", help="Run the shell commands that scp files hold.")
 ]
 IvectorsOption = Annotated[bool, Option("--allow-other-ivectors", help="Go on although final.ie.id differs.")]
-ChunkOption = Annotated[int, Option(min=1, max=10_000, help="Input frames that share an i-vector.")]
+ChunkOption = Annotated[
+    int | None,
+    Option(
+        min=1,
+        max=10_000,
+        help="Input frames that share an i-vector or a state. Default: 50, or 150 if it recurs.",
+    ),
+]
+ExtraOption = Annotated[
+    int | None,
+    Option(min=0, max=10_000, help="Frames beside a chunk. Default: 40 on the side that it recurs from."),
+]
+NodeOption = Annotated[
+    str | None, Option(metavar="NODE", help="Default: the first affine layer after the pooling.")
+]
+PrecisionOption = Annotated[str, Option(metavar="auto|fp32|tf32|bf16", help="Of matrix products.")]
 
 
 def _note(text: str) -> None:
     print(f"note: {text}", file=sys.stderr)
 
 
+def _open(device: str, precision: str) -> "Backend":
+    from components.checks.startup import PRECISIONS, open_backend
+    from runner.cluster.cores import local_threads
+    from runner.inference.feeding import resolve_device
+
+    require(precision in PRECISIONS, f"--precision takes {', '.join(PRECISIONS)}")
+    return open_backend(resolve_device(device), precision, threads=local_threads())
+
+
 def compute(
     model: ModelArgument,
-    data: Annotated[str, Argument(metavar="DATA", help="A data folder, a store or an rspecifier.")],
-    wspecifier: Annotated[str, Argument(metavar="WSPECIFIER", help="Such as ark:- or ark,scp:a.ark,a.scp.")],
+    data: DataArgument,
+    wspecifier: TableArgument,
     cmvn: CmvnOption = None,
     stride: StrideOption = None,
     ivector_dir: IvectorFolderOption = None,
@@ -53,29 +80,29 @@ def compute(
         bool, Option("--use-priors", help="Subtract the log priors, giving what latgen-faster-mapped reads.")
     ] = False,
     output: Annotated[str, Option(help="The output node.")] = "output",
-    frames_per_chunk: ChunkOption = 50,
+    frames_per_chunk: ChunkOption = None,
+    extra_left_context: ExtraOption = None,
+    extra_right_context: ExtraOption = None,
     device: DeviceOption = "auto",
-    precision: Annotated[str, Option(metavar="auto|fp32|tf32|bf16", help="Of matrix products.")] = "fp32",
+    precision: PrecisionOption = "fp32",
     allow_commands: CommandsOption = False,
     allow_other_ivectors: IvectorsOption = False,
 ) -> None:
     """Write a model's output for each utterance."""
     import numpy as np
 
-    from components.checks.startup import PRECISIONS, open_backend
     from components.formats.files import load_model
     from components.formats.model_folder import ModelFolder
-    from runner.cluster.cores import local_threads
-    from runner.inference.feeding import Feeding, choose_stride, resolve_device
+    from runner.data.context import ExtraContext
+    from runner.inference.feeding import Feeding, choose_stride
     from runner.inference.windows import WindowedInference
-    from storage.errors import require
     from storage.kaldi.tables import TableWriter
 
-    require(precision in PRECISIONS, f"--precision takes {', '.join(PRECISIONS)}")
+    ops = _open(device, precision)
     loaded = load_model((folder := ModelFolder(model)).path)
-    ops = open_backend(resolve_device(device), precision, threads=local_threads())
+    extra = ExtraContext.choose(loaded.network, extra_left_context, extra_right_context)
     inference = WindowedInference(
-        loaded.network, ops, choose_stride(stride, folder, loaded, _note), output, frames_per_chunk
+        loaded.network, ops, choose_stride(stride, folder, loaded, _note), output, frames_per_chunk, extra
     )
     dim = loaded.network.dims[output]
     if use_priors and len(loaded.priors) not in (0, dim):
@@ -107,12 +134,52 @@ def compute(
     print(f"computed {frames:,} frames of {utterances:,} utterances", file=sys.stderr)
 
 
+def embed(
+    model: ModelArgument,
+    data: DataArgument,
+    wspecifier: TableArgument,
+    output: NodeOption = None,
+    cmvn: Annotated[
+        str | None, Option(metavar="sliding|none", help="Default: as the model's folder says, else sliding.")
+    ] = None,
+    device: DeviceOption = "auto",
+    precision: PrecisionOption = "fp32",
+    allow_commands: CommandsOption = False,
+) -> None:
+    """Write a speaker model's vector for each utterance."""
+    from components.formats.files import load_model
+    from components.formats.model_folder import ModelFolder
+    from runner.inference.embeddings import Embedder
+    from runner.inference.feeding import Feeding
+    from storage.kaldi.tables import TableWriter
+
+    embedder = Embedder(
+        load_model((folder := ModelFolder(model)).path).network, _open(device, precision), output
+    )
+    feeding = Feeding(embedder.network, folder, cmvn, allow_commands, False, _note)
+    source, count = (features := feeding.features(data)).source(), 0
+    print(
+        f"cmvn {features.cmvn.mode} ({features.cmvn.reason}), frames: {features.voice or 'all'}",
+        file=sys.stderr,
+    )
+    with TableWriter(wspecifier) as writer:
+        for key, vector in embedder.vectors(feeding.utterances(features, source), _note):
+            writer.write_vector(key, vector)
+            count += 1
+        require(count, f"{data} has no voiced frames")
+        writer.check_keeps([folder.path, *source.stamps])
+    print(f"embedded {count:,} utterances", file=sys.stderr)
+
+
 def evaluate(
     model: ModelArgument,
     data: Annotated[
         str, Argument(metavar="DATA", help="A data folder, a store, an rspecifier, or Kaldi's cegs.")
     ],
     targets: Annotated[str | None, Option(help="As for --train-targets. Not needed with cegs.")] = None,
+    trials: Annotated[
+        str | None, Option(help="For a speaker model: lines of two names, and target or nontarget.")
+    ] = None,
     cmvn: CmvnOption = None,
     stride: StrideOption = None,
     ivector_dir: IvectorFolderOption = None,
@@ -125,15 +192,18 @@ def evaluate(
     alignment_subsampling_factor: Annotated[
         int | None, Option(min=1, max=100, help="As for training.")
     ] = None,
-    frames_per_chunk: ChunkOption = 50,
+    frames_per_chunk: ChunkOption = None,
+    extra_left_context: ExtraOption = None,
+    extra_right_context: ExtraOption = None,
     device: DeviceOption = "auto",
     allow_commands: CommandsOption = False,
     allow_other_ivectors: IvectorsOption = False,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Print a model's objective per output frame."""
+    """Print a model's objective per frame, or its equal error rate."""
     from components.formats.files import load_model
     from components.formats.model_folder import ModelFolder
+    from runner.data.context import ExtraContext
     from runner.inference.feeding import Feeding, resolve_device
     from runner.inference.trees import Numbering
     from runner.objectives import registry
@@ -152,6 +222,8 @@ def evaluate(
         device=resolve_device(device),
         ivector_chunk=frames_per_chunk,
         ivector_dir=ivector_dir,
+        extra=ExtraContext.choose(loaded.network, extra_left_context, extra_right_context),
+        trials=trials,
     )
     scores = registry.evaluate(request, ChainSettings.parse(own))
     print(

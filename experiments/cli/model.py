@@ -1,4 +1,4 @@
-"""The commands for model files: init, copy, average, onnx, vosk and lexicon."""
+"""The commands for model files: init, copy, average, onnx, vosk, speaker and lexicon."""
 
 import sys
 from enum import StrEnum
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
+from experiments.cli.inference import CommandsOption, NodeOption
 from storage.errors import blame
 from storage.io.streams import check_not_input, open_output
 
@@ -134,6 +135,22 @@ def vosk(
     from runner.recognition.packaging import package
 
     package(run, out, graph, features, extractor, frame_subsampling_factor, no_cmvn, _note)
+    print(f"Vosk loads {out}")
+
+
+@model.command()
+def speaker(
+    run: Annotated[str, Argument(metavar="RUN", help="A speaker model, or its folder.")],
+    out: Annotated[str, Argument(metavar="OUT", help="The folder to make.")],
+    features: Annotated[str, Option(metavar="CONF", help="The mfcc.conf that it was trained with.")],
+    data: Annotated[str, Option(help="Features of many speakers, to take the mean embedding from.")],
+    output: NodeOption = None,
+    allow_commands: CommandsOption = False,
+) -> None:
+    """Package a speaker model for Vosk's SpkModel."""
+    from runner.recognition.speaker_packaging import package_speakers
+
+    package_speakers(run, out, features, data, output, allow_commands, _note)
     print(f"Vosk loads {out}")
 
 

@@ -58,6 +58,8 @@ _COMMON = Script(
     translated=(
         "feat.cmvn-opts",
         "egs.dir",
+        "egs.chunk-left-context",
+        "egs.chunk-right-context",
         "egs.opts",
         "trainer.add-option",
         f"{_OPTIMIZATION}.num-jobs-initial",
@@ -70,8 +72,6 @@ _COMMON = Script(
         "stage",
         "egs.cmd",
         "egs.stage",
-        "egs.chunk-left-context",
-        "egs.chunk-right-context",
         "trainer.shuffle-buffer-size",
         "trainer.lda.rand-prune",
         "trainer.lda.max-lda-jobs",
@@ -88,6 +88,8 @@ _COMMON = Script(
     ),
     refused={"exit-stage": "there are no stages. Stop the run at any time, and the same line resumes it"},
     defaults={
+        "egs.chunk-left-context": "0",
+        "egs.chunk-right-context": "0",
         "trainer.num-epochs": "8",
         "trainer.dropout-schedule": "none",
         f"{_OPTIMIZATION}.initial-effective-lrate": "0.0003",
@@ -105,17 +107,44 @@ _BACKSTITCH = {
     f"{_OPTIMIZATION}.backstitch-training-scale": "backstitch",
     f"{_OPTIMIZATION}.backstitch-training-interval": "backstitch-interval",
 }
+_RECURRENCE = (
+    "egs.chunk-left-context-initial",
+    "egs.chunk-right-context-final",
+    "trainer.deriv-truncate-margin",
+    f"{_OPTIMIZATION}.shrink-value",
+    f"{_OPTIMIZATION}.shrink-saturation-threshold",
+)
+_PRIORS = "trainer.prior-subset-size", "trainer.num-jobs-compute-prior"
 _FRAMES = _COMMON.extended(
     Script(
         name="",
         renamed={"egs.frames-per-eg": "chunk-width", "trainer.samples-per-iter": "recipe-frames"},
         translated=(f"{_OPTIMIZATION}.minibatch-size",),
-        idle=("trainer.prior-subset-size", "trainer.num-jobs-compute-prior"),
+        idle=_PRIORS,
         refused={},
         defaults={
             "egs.frames-per-eg": "8",
             "trainer.samples-per-iter": "400000",
             f"{_OPTIMIZATION}.minibatch-size": "512",
+        },
+        required=(),
+    )
+)
+_CHUNKS = _COMMON.extended(
+    Script(
+        name="",
+        renamed={"egs.chunk-width": "chunk-width"},
+        translated=(*_RECURRENCE, "trainer.rnn.num-chunk-per-minibatch", "trainer.samples-per-iter"),
+        idle=_PRIORS,
+        refused={},
+        defaults={
+            "egs.chunk-width": "20",
+            "egs.chunk-left-context": "40",
+            "trainer.samples-per-iter": "20000",
+            "trainer.deriv-truncate-margin": "8",
+            "trainer.rnn.num-chunk-per-minibatch": "100",
+            f"{_OPTIMIZATION}.momentum": "0.5",
+            f"{_OPTIMIZATION}.shrink-value": "0.99",
         },
         required=(),
     )
@@ -133,18 +162,8 @@ _CHAIN = _COMMON.extended(
             "chain.apply-deriv-weights": "derivative-weights",
             "chain.frame-subsampling-factor": "frame-subsampling-factor",
         },
-        translated=(
-            "chain.left-deriv-truncate",
-            "trainer.deriv-truncate-margin",
-            "trainer.num-chunk-per-minibatch",
-            f"{_OPTIMIZATION}.shrink-value",
-        ),
-        idle=(
-            "egs.chunk-left-context-initial",
-            "egs.chunk-right-context-final",
-            "trainer.samples-per-iter",
-            f"{_OPTIMIZATION}.shrink-saturation-threshold",
-        ),
+        translated=(*_RECURRENCE, "chain.left-deriv-truncate", "trainer.num-chunk-per-minibatch"),
+        idle=("trainer.samples-per-iter",),
         refused={},
         defaults={
             "trainer.num-epochs": "10",
@@ -215,4 +234,26 @@ RAW_DNN = _FRAMES.extended(
         required=(),
     )
 )
-SCRIPTS = CHAIN, FLAT_START, DNN, RAW_DNN
+RNN = _CHUNKS.extended(
+    Script(
+        name="train_rnn.py",
+        renamed={**_BACKSTITCH, "ali-dir": "train-targets"},
+        translated=(),
+        idle=("lang",),
+        refused={},
+        defaults={},
+        required=("ali-dir",),
+    )
+)
+RAW_RNN = _CHUNKS.extended(
+    Script(
+        name="train_raw_rnn.py",
+        renamed={"targets-scp": "train-targets", "compute-average-posteriors": "average-posteriors"},
+        translated=(),
+        idle=("nj", "use-dense-targets", *_BACKSTITCH),
+        refused={},
+        defaults={},
+        required=("targets-scp",),
+    )
+)
+SCRIPTS = CHAIN, FLAT_START, DNN, RAW_DNN, RNN, RAW_RNN

@@ -9,11 +9,14 @@ from typing import TypeVar
 
 from components.formats.files import load_model, read_network_text
 from components.formats.model_folder import model_file
+from components.graph.embedding import pools_utterances
 from components.graph.network import Network
+from components.layers.gru import Core
+from components.layers.lstm import Lstm
 from components.layers.nonlinear import Sigmoid, Tanh
-from experiments.recipes import passed_on
+from experiments.recipes import passed_on, speaker_egs
 from experiments.recipes.line import DRY_RUN, Line
-from experiments.recipes.scripts import CHAIN, FLAT_START, RAW_DNN
+from experiments.recipes.scripts import CHAIN, FLAT_START, RAW_DNN, RAW_RNN, RNN
 from runner.settings import Settings
 from runner.training.initial_model import outline
 from storage.errors import InputError, blame, require
@@ -26,7 +29,7 @@ _NETWORK_FILES = ("network.xconfig", "xconfig", "final.config")
 _NEW_DEFAULTS = {"precision": "auto", "holdout": "auto"}
 # A flag of Descant's own, and what the recipe says that it replaces.
 _REPLACES = {"valid": "holdout", "init": "network", "network": "init", "cmvn": "online-cmvn-options"}
-_IMPLIED = ("objective", "train-targets")  # by --tree-dir and --lat-dir
+_IMPLIED: tuple[str, ...] = ("objective", "train-targets")  # by --tree-dir and --lat-dir
 _USUAL_UTTERANCE = 300  # frames
 _DEVICES = {"yes": "auto", "true": "auto", "wait": "auto", "no": "cpu", "false": "cpu"}
 
@@ -40,10 +43,13 @@ class Translation:
     def command(self) -> str:
         """The `descant train` that does the same."""
         words, values = ["descant", "train"], self.settings.as_dict()
-        is_implied = self.settings.train_targets in (self.settings.lat_dir, self.settings.tree_dir)
+        implied = (
+            _IMPLIED if self.settings.train_targets in (self.settings.lat_dir, self.settings.tree_dir) else ()
+        )
+        implied = ("train-targets",) if self.settings.train_targets == self.settings.train else implied
         for name, field in Settings.model_fields.items():
             flag, value = str(field.alias), values[str(field.alias)]
-            if getattr(self.settings, name) == field.default or (flag in _IMPLIED and is_implied):
+            if getattr(self.settings, name) == field.default or flag in implied:
                 continue
             if isinstance(value, bool):
                 words.append(f"--{'' if value else 'no-'}{flag}")
@@ -73,6 +79,10 @@ def _largest_minibatch(text: str, width: int) -> int:
     rules = [rule.rpartition("=") for rule in text.replace(" ", "").split("/")]
     _, _, sizes = min(rules, key=lambda rule: abs(_count(rule[0]) - width) if rule[1] else 0)
     return max(map(_count, re.split("[,:]", sizes)))
+
+
+def _first_width(text: str) -> int:
+    return _count(text.split(",")[0].strip())
 
 
 def _first_length(text: str) -> int:
@@ -112,17 +122,20 @@ class _Translator:
         for flag in ("trainer.add-option", "chain-opts"):
             self.set(flag, *self.read(flag, lambda text: passed_on.trainer_options(text, self.is_chain)))
 
+    def require_data(self, flag: str) -> None:
+        advice = ": Descant cuts its own chunks, and cannot train on --egs.dir" * (
+            "egs.dir" in self.line.given
+        )
+        require(flag in self.line.given, f"--{flag} is required{advice}")
+
     def data(self) -> None:
         given = self.line.given
-        for flag in ("feat-dir", *["targets-scp"] * (self.line.script is RAW_DNN)):
-            advice = ": Descant cuts its own chunks, and cannot train on --egs.dir" * ("egs.dir" in given)
-            require(flag in given, f"--{flag} is required{advice}")
+        self.require_data("feat-dir")
         if (egs := given.get("egs.dir")) and (folder := existing_folder(egs)):
             require(
                 not folder.exists("info/num_tasks"),
                 f"--egs.dir {egs} mixes several tasks, which is not supported",
             )
-        self.mark_idle("egs.dir")
         values, idle = self.read("egs.opts", lambda text: passed_on.egs_options(text, self.is_chain))
         with blame("--egs.opts: --online-cmvn"):
             is_online = passed_on.boolean(values.pop("online-cmvn", "false"))
@@ -172,28 +185,68 @@ class _Translator:
             self.set(flag, {"chunk-width": str(width := self.read(flag, _first_length))})
         else:
             self.set("chain.lm-opts", self.read("chain.lm-opts", passed_on.phone_model_options))
-            width = self.read("egs.chunk-width", lambda text: _count(text.split(",")[0].strip()))
+            width = self.read("egs.chunk-width", _first_width)
         self.set(flag, {"minibatch-size": str(self.read(flag, lambda text: _largest_minibatch(text, width)))})
-        # Derivatives reach no further than the network's context, unless it is recurrent.
+
+    def recurrence(self) -> None:
+        """These flags matter only to a network that reads beyond its context, or that can saturate."""
+        line = self.line
         for flag, sign in ("trainer.deriv-truncate-margin", 1), ("chain.left-deriv-truncate", -1):
-            cuts = self.line[flag] and sign * self.read(flag, _number) < 0
-            require(
-                not cuts, f"--{flag} {self.line[flag]} would cut derivatives short, which is not supported"
-            )
-            self.mark_idle(flag)
-        if self.line[flag := "trainer.optimization.shrink-value"] and self.read(flag, _number) != 1:
-            saturates = any(isinstance(each, Sigmoid | Tanh) for each in self.network.components.values())
-            require(not saturates, f"--{flag} is not supported for a network with sigmoid or tanh units")
-        self.mark_idle(flag)
+            cuts = line[flag] and sign * self.read(flag, _number) < 0
+            require(not cuts, f"--{flag} {line[flag]} would cut derivatives short, which is not supported")
+        try:
+            network = self.network
+        except InputError:
+            return  # a dry run needs no network, and training names the fault
+        reaches = any(network.optional_reach(tuple(network.outputs))) and not pools_utterances(network)
+        saturates = any(
+            isinstance(each, Sigmoid | Tanh | Lstm | Core) for each in network.components.values()
+        )
+        for flag, setting, applies, default in (
+            ("egs.chunk-left-context", "chunk-left-context", reaches, ""),
+            ("egs.chunk-right-context", "chunk-right-context", reaches, ""),
+            ("egs.chunk-left-context-initial", "chunk-left-context-initial", reaches, "-1"),
+            ("egs.chunk-right-context-final", "chunk-right-context-final", reaches, "-1"),
+            ("trainer.deriv-truncate-margin", "deriv-truncate-margin", reaches, ""),
+            ("chain.left-deriv-truncate", "deriv-truncate-margin", reaches, ""),
+            ("trainer.optimization.shrink-value", "shrink-value", saturates, ""),
+            ("trainer.optimization.shrink-saturation-threshold", "shrink-threshold", saturates, ""),
+        ):
+            if not applies:
+                self.mark_idle(flag)
+            elif value := line[flag] or default:
+                self.set(flag, {setting: value.removeprefix("-") if flag.startswith("chain.") else value})
 
     def frames(self) -> None:
         """Kaldi trains on one frame of each example, so its minibatch size counts frames."""
         width, flag = self.read("egs.frames-per-eg", _count), "trainer.optimization.minibatch-size"
         frames = self.read(flag, lambda text: _largest_minibatch(text, width))
         self.set(flag, {"minibatch-size": str(max(1, round(frames / width)))})
-        output = self.network.nodes.get("output") if self.line.script is RAW_DNN else None
-        if output and output.objective == "quadratic":
+
+    def chunks(self) -> None:
+        width, flag = self.read("egs.chunk-width", _first_width), "trainer.rnn.num-chunk-per-minibatch"
+        self.set(flag, {"minibatch-size": str(self.read(flag, lambda text: _largest_minibatch(text, width)))})
+        self.set(flag := "trainer.samples-per-iter", {"recipe-frames": str(width * self.read(flag, _count))})
+        self.values["l2-per-chunk"] = "true"
+
+    def raw_targets(self) -> None:
+        self.require_data("targets-scp")
+        if (output := self.network.nodes.get("output")) and output.objective == "quadratic":
             self.values["objective"] = "quadratic"
+
+    def speakers(self) -> None:
+        """The line says little, since its egs were made beforehand. Their folder tells what they were."""
+        flag = "trainer.optimization.minibatch-size"
+        self.set(flag, {"minibatch-size": str(self.read(flag, lambda text: _largest_minibatch(text, 1)))})
+        for setting in ("cmvn", "chunk-width", "recipe-frames", "train-targets"):
+            self.values.pop(setting, None)
+        self.values["objective"] = "speaker"
+        for flag in ("egs.frames-per-eg", "feat.cmvn-opts", "trainer.samples-per-iter", "targets-scp"):
+            self.mark_idle(flag)
+        if (egs := self.line["egs.dir"]) and (folder := existing_folder(egs)) and folder.exists("pdf2num"):
+            self.set("egs.dir", speaker_egs.settings(folder, self.read("trainer.num-epochs", _number)))
+        else:
+            self.mark_idle("egs.dir")
 
     def settings(self) -> Settings:
         def with_origin(match: re.Match) -> str:
@@ -212,8 +265,17 @@ def translate(line: Line) -> Translation:
     translator.data()
     translator.workers()
     translator.find_network()
-    if translator.is_chain:
-        translator.chain()
+    if line.script is RAW_DNN and pools_utterances(translator.network):
+        translator.speakers()
     else:
-        translator.frames()
+        translator.mark_idle("egs.dir")
+        if translator.is_chain:
+            translator.chain()
+        elif line.script in (RNN, RAW_RNN):
+            translator.chunks()
+        else:
+            translator.frames()
+        if line.script in (RAW_DNN, RAW_RNN):
+            translator.raw_targets()
+    translator.recurrence()
     return Translation(translator.settings(), translator.idle)

@@ -82,5 +82,5 @@ def read_minibatches(
         waiting.setdefault(shape, []).append((inputs, trellis, example.derivative_weights))
         if len(waiting[shape]) == size:
             yield merge_chunks(waiting.pop(shape), stride, extra, derivative_weights)
-    for shape, chunks in waiting.items():
-        yield merge_chunks(chunks, shape[0], shape[1], derivative_weights)
+    for (stride, extra, *_), chunks in waiting.items():
+        yield merge_chunks(chunks, stride, extra, derivative_weights)

@@ -78,6 +78,14 @@ class ChainChunks(ChunkSet):
     def objective(self) -> Chain:
         return self._objective
 
+    def ends(self, group: int) -> tuple[np.ndarray, np.ndarray]:
+        chunks, numbers = self._chunks, self._members[self.groups[group].frames]
+        stops = chunks[:, FIRST] + chunks[:, FRAMES]
+        np.maximum.at(
+            lengths := np.zeros(chunks[:, UTTERANCE].max() + 1, stops.dtype), chunks[:, UTTERANCE], stops
+        )
+        return chunks[numbers, FIRST] == 0, stops[numbers] == lengths[chunks[numbers, UTTERANCE]]
+
     def cut(self, group: int, chunks: np.ndarray, live: np.ndarray, pass_number: int) -> Cut:
         frames = self.groups[group].frames
         numbers = self._members[frames][chunks]

@@ -68,6 +68,14 @@ class ChunkSet(ABC):
     def only(self, side: Side) -> "ChunkSet": ...
 
     @abstractmethod
+    def ends(self, group: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each chunk, whether it is the first of its utterance, and whether it is the last."""
+
+    def shape(self, group: int, extra: tuple[int, int]) -> tuple[int, tuple[int, int]]:
+        """A minibatch's output frames and extra context."""
+        return self.groups[group].frames, extra
+
+    @abstractmethod
     def cut(self, group: int, chunks: np.ndarray, live: np.ndarray, pass_number: int) -> Cut:
         """Chunks that are not `live` only fill the minibatch up, and must get no weight.
 

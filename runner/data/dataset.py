@@ -1,11 +1,12 @@
 """Minibatches, cut from the store on the fly and prepared ahead of the step."""
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from components.backends.arguments import Chunks
 from components.backends.reference import Backend
 from components.planner.minibatch import Minibatch, input_span
 from runner.data.chunks import ChunkSet
+from runner.data.context import ExtraContext
 from runner.data.sampling import Draw, Sampler, scramble
 
 if TYPE_CHECKING:
@@ -22,6 +24,14 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 U = TypeVar("U")
 _AHEAD = 3
+
+
+class _Kind(NamedTuple):
+    """The chunks of a group that have the same extra context, and so can share a minibatch."""
+
+    group: int
+    members: np.ndarray | None  # None for all
+    extra: tuple[int, int]
 
 
 @dataclass
@@ -35,10 +45,32 @@ class Dataset:
     seed: int
     pieces: "Pieces | None" = None
     ivector_pieces: "Pieces | None" = None
+    extra: ExtraContext = field(default_factory=ExtraContext)
+    derivative_margin: int | None = None
+    l2_per_chunk: bool = False
+
+    @cached_property
+    def _kinds(self) -> list[_Kind]:
+        own, kinds = self.extra, []
+        for index in range(len(self.chunks.groups)):
+            if own.of_chunk(True, True) == own.of_chunk(False, False):
+                kinds.append(_Kind(index, None, own.of_chunk(False, False)))
+                continue
+            is_first, is_last = self.chunks.ends(index)
+            lefts, rights = np.where(is_first, own.initial, own.left), np.where(is_last, own.final, own.right)
+            for left, right in itertools.product(np.unique(lefts).tolist(), np.unique(rights).tolist()):
+                if len(members := np.flatnonzero((lefts == left) & (rights == right))):
+                    kinds.append(_Kind(index, members, (left, right)))
+        return kinds
 
     @cached_property
     def sampler(self) -> Sampler:
-        return Sampler(self.chunks.groups, self.minibatch_size, self.seed)
+        whole = self.chunks.groups
+        groups = [
+            whole[group] if own is None else replace(whole[group], count=len(own))
+            for group, own, _ in self._kinds
+        ]
+        return Sampler(groups, self.minibatch_size, self.seed)
 
     @property
     def frames_per_minibatch(self) -> float:
@@ -57,9 +89,12 @@ class Dataset:
         return self.store.cmvn(self.cmvn)
 
     def minibatch(self, ops: Backend, draw: Draw, context: tuple[int, int], ivectors: bool) -> Minibatch:
-        store, stride, frames = self.store, self.chunks.stride, self.chunks.groups[draw.group].frames
-        cut = self.chunks.cut(draw.group, draw.chunks, draw.live, draw.pass_number)
-        span, size = input_span(context, frames, stride), len(draw.chunks)
+        store, stride, (group, members, extra) = self.store, self.chunks.stride, self._kinds[draw.group]
+        frames, extra = self.chunks.shape(group, extra)
+        cut = self.chunks.cut(
+            group, draw.chunks if members is None else members[draw.chunks], draw.live, draw.pass_number
+        )
+        span, size = input_span(context, frames, stride, extra), len(draw.chunks)
         if self.cmvn == "none":
             offset, scale = np.zeros((size, store.dim), np.float32), np.ones((size, store.dim), np.float32)
         else:
@@ -70,7 +105,10 @@ class Dataset:
         if ivectors:
             luck = scramble(draw.chunks, self.seed << 32 | draw.number)
             inputs["ivector"] = self._ivectors(cut.utterances, cut.starts + span.start, luck)
-        return Minibatch(size, frames, stride, inputs, cut.supervision, cut.l2_count)
+        l2_count = float(draw.live.sum()) if self.l2_per_chunk else cut.l2_count
+        return Minibatch(
+            size, frames, stride, inputs, cut.supervision, l2_count, extra, self.derivative_margin
+        )
 
     def _ivectors(self, utterances: np.ndarray, starts: np.ndarray, luck: np.ndarray) -> np.ndarray:
         """One for each chunk, as in Kaldi: from up to an utterance's length after its input starts.

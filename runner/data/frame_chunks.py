@@ -40,6 +40,11 @@ class FrameChunks(ChunkSet):
     def only(self, side: Side) -> "FrameChunks":
         return type(self)(self.targets, self.widths, self.seed, side)
 
+    def ends(self, group: int) -> tuple[np.ndarray, np.ndarray]:
+        is_edge = np.zeros(self.groups[group].count + 1, bool)
+        is_edge[self._firsts[group]] = True
+        return is_edge[:-1], is_edge[1:]
+
     def cut(self, group: int, chunks: np.ndarray, live: np.ndarray, pass_number: int) -> Cut:
         frames, firsts = self.groups[group].frames, self._firsts[group]
         members = np.searchsorted(firsts, chunks, side="right") - 1

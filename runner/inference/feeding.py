@@ -7,15 +7,19 @@ from itertools import chain
 
 from components.backends.devices import gpu_count
 from components.features.online_cmvn import OnlineCmvn, OnlineOptions
-from components.formats.model_folder import CMVN_OPTIONS, ONLINE, CmvnChoice, ModelFolder
+from components.formats.model_folder import CMVN_OPTIONS, ONLINE, SLIDING, CmvnChoice, ModelFolder
 from components.formats.nnet3 import Model
+from components.graph.embedding import pools_utterances
 from components.graph.network import Network
 from runner.inference.input_statistics import InputTest, take_sample
 from runner.inference.online_source import OnlineSource, global_statistics
+from runner.inference.speaker_source import SpeakerSource, voice_table
 from storage.errors import InputError, blame, require
 from storage.ingest.sources import FeatureSource
 from storage.ingest.utterances import NormalisedSource, Utterance, normalised, read_utterances
 from storage.store.reader import is_store
+
+_AS_READ = ONLINE, SLIDING
 
 
 def resolve_device(device: str) -> str:
@@ -43,20 +47,29 @@ class Features:
     allow_commands: bool
     ivector_dir: str | None = None
     online: OnlineCmvn | None = None
+    voice: str | None = None  # the vad.scp that chooses its frames
+
+    @property
+    def _is_for_speakers(self) -> bool:
+        return self.cmvn.mode == SLIDING or bool(self.voice)
 
     @property
     def later_cmvn(self) -> str:
-        """What is left to apply to the source. Online CMVN is applied as it is read."""
-        return "none" if self.online else self.cmvn.mode
+        """What is left to apply to the source. Online and sliding CMVN are applied as it is read."""
+        return "none" if self.cmvn.mode in _AS_READ else self.cmvn.mode
 
     @property
     def is_stored(self) -> bool:
         """Whether it is a store that can be used as it is."""
-        return is_store(self.name) and not self.online
+        return is_store(self.name) and self.cmvn.mode not in _AS_READ
 
     def source(self, normalised_first: bool = False) -> FeatureSource:
         """Each can be read once."""
-        kind = partial(OnlineSource, online=self.online) if self.online else FeatureSource
+        kind: Callable[..., FeatureSource] = (
+            partial(OnlineSource, online=self.online) if self.online else FeatureSource
+        )
+        if self._is_for_speakers:
+            kind = partial(SpeakerSource, slides=self.cmvn.mode == SLIDING, voice=self.voice)
         return (NormalisedSource if normalised_first else kind)(
             self.name,
             allow_commands=self.allow_commands,
@@ -78,10 +91,11 @@ class Feeding:
 
     def _stated_cmvn(self) -> CmvnChoice | None:
         if not self.cmvn:
-            return self.folder.cmvn if self.folder else None
+            usual = CmvnChoice(SLIDING, "a speaker model") if pools_utterances(self.network) else None
+            return (self.folder.cmvn if self.folder else None) or usual
         require(
-            self.cmvn in (*CMVN_OPTIONS, ONLINE),
-            f"--cmvn must be none, mean, mean-var or online, not {self.cmvn}",
+            self.cmvn in (*CMVN_OPTIONS, *_AS_READ),
+            f"--cmvn must be none, mean, mean-var, online or sliding, not {self.cmvn}",
         )
         if self.cmvn not in ("none", ONLINE) and self.folder and self.folder.is_vosk:
             self.note(f"Vosk never applies speakers' statistics, so --cmvn {self.cmvn} will not suit it")
@@ -101,20 +115,29 @@ class Feeding:
     def features(self, data: str, keep_statistics: bool = False, ivector_dir: str | None = None) -> Features:
         """Statistics that are not used are not read, unless `keep_statistics`."""
         choice = self._stated_cmvn()
-        reads = keep_statistics or not choice or choice.mode not in ("none", ONLINE)
+        reads = keep_statistics or not choice or choice.mode not in ("none", *_AS_READ)
         source = FeatureSource(data, allow_commands=self.allow_commands, cmvn=reads, ivector_dir=ivector_dir)
         has_statistics = source.companions.cmvn
         guess = ("mean", "the data has cmvn.scp") if has_statistics else ("none", "the data has no cmvn.scp")
         choice = choice or CmvnChoice(*guess, is_certain=False)
         require(
-            choice.mode in ("none", ONLINE) or has_statistics,
+            choice.mode in ("none", *_AS_READ) or has_statistics,
             f"{choice.reason} asks for CMVN ({choice.mode}), but {data} has no cmvn.scp;"
             " if it is applied, use --cmvn none",
         )
         if self.folder and source.extractor_id and "ivector" in self.network.inputs:
             self.check_extractors({self.folder.path: self.folder.extractor_id, data: source.extractor_id})
         online = (self.online or self._online_cmvn(data)) if choice.mode == ONLINE else None
-        return Features(data, choice, source.extractor_id, reads, self.allow_commands, ivector_dir, online)
+        voice = None
+        if pools_utterances(self.network):
+            require(
+                choice.mode in ("none", SLIDING),
+                f"a speaker model takes --cmvn sliding or none, not {choice.mode}",
+            )
+            voice = voice_table(data)
+        return Features(
+            data, choice, source.extractor_id, reads, self.allow_commands, ivector_dir, online, voice
+        )
 
     def check_extractors(self, ids: Mapping[str, str | None]) -> None:
         """As in Kaldi, an input that has no final.ie.id passes."""

@@ -6,15 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from components.backends.reference import Backend
+from components.graph.embedding import pools_utterances
 from components.graph.network import Network
 from components.objectives.outputs import KeepOutput, Kept
 from components.planner.execution import Executor
 from components.planner.minibatch import Minibatch, input_span
 from components.rounding import ceil_div, round_up
+from runner.data.context import ExtraContext
 from runner.data.features import check_features
+from storage.errors import require
 from storage.ingest.utterances import Utterance
 
 IVECTOR_CHUNK = 50  # input frames that share an i-vector, as in Kaldi's decoders
+_REACHING_CHUNK = 150  # for a network that reads beyond its context, as its training chunks would be
 _WINDOW_FRAMES = {"cpu": 1536, "cuda": 16384}
 _SHORTEST_WINDOW = 64
 
@@ -29,21 +33,20 @@ class Block:
     rows: np.ndarray
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Stretch:
     """`count` output frames of an utterance, from `first`, which lie at `position` in a lane."""
 
     utterance: Utterance
     first: int
     count: int
-    lane: int
     position: int
 
 
 class WindowedInference:
-    """Without i-vectors, utterances lie end to end in one long lane, each with its own context.
+    """Where they can, utterances lie end to end in one long lane, each with its own context.
 
-    With them, each lane is one short chunk, since a chunk has one i-vector.
+    Otherwise each lane is one short chunk: it has one i-vector, and nothing else that it could read.
     """
 
     def __init__(
@@ -52,16 +55,25 @@ class WindowedInference:
         ops: Backend,
         stride: int = 1,
         output: str = "output",
-        ivector_chunk: int = IVECTOR_CHUNK,
+        chunk: int | None = None,
+        extra: ExtraContext | None = None,
     ) -> None:
+        require(
+            not pools_utterances(network, output), "this model pools a whole utterance: use `descant embed`"
+        )
         self.network, self.ops, self.stride = network, ops, stride
         self._context, self._objective = network.context((output,)), KeepOutput(output)
-        self._ivectors = "ivector" in network.inputs
+        reach, self._extra = network.optional_reach((output,)), extra or ExtraContext.choose(network)
+        self._ivectors, self._reads_on = "ivector" in network.inputs, reach[1]
+        self._apart, chunk = (
+            self._ivectors or any(reach),
+            chunk or (_REACHING_CHUNK if any(reach) else IVECTOR_CHUNK),
+        )
         self._step = int(np.lcm(stride, network.modulus)) // stride  # stretches start at multiples of this
         self._gap = ceil_div(sum(self._context), stride)  # output frames that two neighbours' context takes
         window = max(_WINDOW_FRAMES["cpu" if ops.xp is np else "cuda"], 4 * sum(self._context))
-        self._frames = round_up(ceil_div(ivector_chunk if self._ivectors else window, stride), self._step)
-        self._lanes = max(1, window // ivector_chunk) if self._ivectors else 1
+        self._frames = round_up(ceil_div(chunk if self._apart else window, stride), self._step)
+        self._lanes = max(1, window // chunk) if self._apart else 1
         with ops.active():
             self._executor = Executor(network, ops)
 
@@ -79,9 +91,9 @@ class WindowedInference:
             first, frames = 0, self.output_frames(utterance)
             while True:
                 count = min(frames - first, self._frames - position)
-                stretches.append(_Stretch(utterance, first, count, lane, position))
+                stretches.append(_Stretch(utterance, first, count, position))
                 first, position = first + count, round_up(position + count + self._gap, self._step)
-                if self._ivectors or position >= self._frames:
+                if self._apart or position >= self._frames:
                     lane, position = lane + 1, 0
                 if lane == self._lanes:
                     yield from self._run(stretches)
@@ -91,31 +103,53 @@ class WindowedInference:
         if stretches:
             yield from self._run(stretches)
 
+    def _shape(self, stretch: _Stretch) -> tuple[int, tuple[int, int]]:
+        """Its lane's output frames and extra context. Padding would be read by a network that reads on."""
+        is_last = stretch.first + stretch.count == self.output_frames(stretch.utterance)
+        return stretch.count if self._reads_on else self._frames, self._extra.of_chunk(
+            not stretch.first, is_last
+        )
+
     def _run(self, stretches: list[_Stretch]) -> Iterator[Block]:
-        # A last window that is not full shrinks by halves, which keeps the number of plans small.
-        frames, lanes, last = self._frames, self._lanes, stretches[-1]
-        while not self._ivectors and frames // 2 >= max(_SHORTEST_WINDOW, last.position + last.count):
+        alike: dict[tuple[int, tuple[int, int]], list[_Stretch]] = {}
+        for stretch in (stretch for stretch in stretches if stretch.count):
+            alike.setdefault(self._shape(stretch), []).append(stretch)
+        outputs = {own: rows for shape, group in alike.items() for own, rows in self._compute(group, *shape)}
+        nothing = np.zeros((0, self.network.dims[self._objective.outputs[0]]), np.float32)
+        for stretch in stretches:
+            utterance = stretch.utterance
+            yield Block(
+                utterance.key, self.output_frames(utterance), stretch.first, outputs.get(stretch, nothing)
+            )
+
+    def _compute(
+        self, stretches: list[_Stretch], frames: int, extra: tuple[int, int]
+    ) -> Iterator[tuple[_Stretch, np.ndarray]]:
+        # A window that is not full shrinks by halves, which keeps the number of plans small.
+        lanes, last = self._lanes, stretches[-1]
+        while not self._apart and frames // 2 >= max(_SHORTEST_WINDOW, last.position + last.count):
             frames //= 2
-        while lanes // 2 > last.lane:
+        while lanes // 2 >= len(stretches):
             lanes //= 2
-        span = input_span(self._context, frames, self.stride)
+        span = input_span(self._context, frames, self.stride, extra)
         inputs = {"input": np.zeros((len(span), lanes, self.network.dims["input"]), np.float32)}
         if self._ivectors:
             inputs["ivector"] = np.zeros((1, lanes, self.network.dims["ivector"]), np.float32)
-        for stretch in (stretch for stretch in stretches if stretch.count):
-            utterance, own = stretch.utterance, input_span(self._context, stretch.count, self.stride)
+        for index, stretch in enumerate(stretches):
+            utterance, own = stretch.utterance, input_span(self._context, stretch.count, self.stride, extra)
             rows = np.arange(own.start, own.stop) + stretch.first * self.stride
             at = slice(stretch.position * self.stride, stretch.position * self.stride + len(own))
-            inputs["input"][at, stretch.lane] = utterance.features.take(rows, axis=0, mode="clip")
+            inputs["input"][at, index * self._apart] = utterance.features.take(rows, axis=0, mode="clip")
             if self._ivectors:
                 assert utterance.ivectors is not None and utterance.ivector_period
                 middle = stretch.first * self.stride + (stretch.count - 1) * self.stride // 2
                 row = min(middle // utterance.ivector_period, len(utterance.ivectors) - 1)
-                inputs["ivector"][0, stretch.lane] = utterance.ivectors[row]
+                inputs["ivector"][0, index] = utterance.ivectors[row]
         with self.ops.active():
-            kept = self._executor.run(Minibatch(lanes, frames, self.stride, inputs), self._objective)
+            kept = self._executor.run(
+                Minibatch(lanes, frames, self.stride, inputs, extra_context=extra), self._objective
+            )
             assert isinstance(kept, Kept)
             output = kept.fetch()
-        for stretch in stretches:
-            rows = output[stretch.position : stretch.position + stretch.count, stretch.lane]
-            yield Block(stretch.utterance.key, self.output_frames(stretch.utterance), stretch.first, rows)
+        for index, stretch in enumerate(stretches):
+            yield stretch, output[stretch.position : stretch.position + stretch.count, index * self._apart]

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from components.formats.nnet3 import Model
+from components.graph.embedding import pools_utterances
 from components.graph.network import Network
 from components.graph.weights import Weights
 from runner.data.chunks import ChunkSet
+from runner.data.context import ExtraContext
 from runner.events import Listener, Meter, no_meter
 from runner.inference.feeding import Features, Feeding
 from runner.inference.trees import Numbering
@@ -76,8 +78,10 @@ class Evaluation:
     targets: str | None
     stride: int | None
     device: str
-    ivector_chunk: int
+    ivector_chunk: int | None
     ivector_dir: str | None = None
+    extra: ExtraContext = field(default_factory=ExtraContext)
+    trials: str | None = None
 
     @property
     def network(self) -> Network:
@@ -96,6 +100,7 @@ class Evaluation:
 class TrainingObjective(ABC):
     name: ClassVar[str]  # as --objective takes it
     output_objective: ClassVar[str] = "linear"  # what the network's output node must say
+    pools: ClassVar[bool] = False  # whether a chunk has one output
     default_stride: ClassVar[int] = 1
     default_dropout_schedule: ClassVar[str | None] = None
 
@@ -128,6 +133,12 @@ class TrainingObjective(ABC):
         require(
             found == self.output_objective,
             f"the network's output has objective={found}, unfit for --objective {self.name}",
+        )
+        require(
+            pools_utterances(network) == self.pools,
+            f"--objective {self.name} needs a network that pools a whole utterance, as stats-layer can"
+            if self.pools
+            else "the network pools a whole utterance into one output: use --objective speaker",
         )
 
     def transition_model(self) -> str | None:

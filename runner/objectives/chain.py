@@ -197,7 +197,7 @@ class ChainTraining(TrainingObjective):
         table = request.table(request.stride or self.default_stride)
         _, chunks = self.chunks(ChunkRequest(store, table, network, scratch / "targets", _WIDTHS))
         pieces = cut_long(store, store.digest, lambda: scratch / "pieces")
-        dataset = Dataset(store, features.later_cmvn, chunks, _SCORED_CHUNKS, 0, pieces)
+        dataset = Dataset(store, features.later_cmvn, chunks, _SCORED_CHUNKS, 0, pieces, extra=request.extra)
         replica = Replica(ReplicaSpec(network, {"train": dataset}, request.device, "fp32", local_threads()))
         totals, _ = replica.score(network.weights, "train", range(dataset.sampler.per_pass), Mode.TEST)
         for note in chunks.notes:

@@ -52,6 +52,16 @@ def _minibatch_frames(workload: Workload) -> float:
     return min(max(min(workload.frames_trained / _MIN_UPDATES, workload.step_frames), least), most)
 
 
+def check_log_softmax(network: Network) -> None:
+    read = network.nodes["output"].input
+    assert read
+    closing = [network.components.get(network.nodes[name].component) for name in read.nodes()]
+    require(
+        closing and all(isinstance(component, LogSoftmax) for component in closing),
+        "cross-entropy needs an output with a log-softmax; did you mean --objective chain?",
+    )
+
+
 class FrameObjective(TrainingObjective):
     chunk_set: ClassVar[type[FrameChunks]]
 
@@ -85,7 +95,7 @@ class FrameObjective(TrainingObjective):
             raise InputError("give --targets, or --chain-dir with a file of Kaldi's chain egs")
         network, stride = self.trainable(request.network), request.stride or self.default_stride
         ops = open_backend(request.device, "fp32", threads=local_threads())
-        inference = WindowedInference(network, ops, stride, "output", request.ivector_chunk)
+        inference = WindowedInference(network, ops, stride, "output", request.ivector_chunk, request.extra)
         utterances = request.feeding.utterances(request.features())
         matcher = Matcher(table := request.table(stride), FRAME_LENGTHS)
         targets = matcher.by_key(self.read_targets(table))
@@ -124,13 +134,7 @@ class CrossEntropyTraining(FrameObjective):
 
     def check_output(self, network: Network) -> None:
         super().check_output(network)
-        read = network.nodes["output"].input
-        assert read
-        closing = [network.components.get(network.nodes[name].component) for name in read.nodes()]
-        require(
-            closing and all(isinstance(component, LogSoftmax) for component in closing),
-            "cross-entropy needs an output with a log-softmax; did you mean --objective chain?",
-        )
+        check_log_softmax(network)
 
     def finish(self, model: Model, weights: Weights, scoring: Scoring) -> Model:
         return replace(model, priors=scoring.priors(weights)) if model.transitions else model

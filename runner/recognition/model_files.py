@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Mapping
 
+from components.formats.model_folder import SPEAKER_MODEL
 from storage.io.folder import Folder, walk
 from storage.io.streams import file_stamp, open_input, stamped_size
 
@@ -18,8 +19,8 @@ def size_of(source: str | bytes) -> int:
 
 
 def write_model(files: ModelFiles, folder: Folder) -> None:
-    """final.mdl comes last, so that Vosk refuses a folder that is not whole."""
-    for name in sorted(files, key=lambda name: name in ("am/final.mdl", "final.mdl")):
+    """The network comes last, so that Vosk refuses a folder that is not whole."""
+    for name in sorted(files, key=lambda name: name in ("am/final.mdl", "final.mdl", SPEAKER_MODEL)):
         if isinstance(source := files[name], bytes):
             folder.write(name, source)
             continue

@@ -37,6 +37,19 @@ def _conf(options: Mapping[str, object]) -> bytes:
     return "".join(f"--{name}={value}\n".replace("=\n", "\n") for name, value in options.items()).encode()
 
 
+def feature_conf(path: str) -> bytes:
+    options = {name: value for name, value in read_config(path) if name not in _NOT_FOR_VOSK}
+    return _conf({**options, "allow-upsample": "true", "allow-downsample": "true"})
+
+
+def new_folder(name: str) -> Folder:
+    folder = open_folder(name)
+    require(
+        not (folder.is_obstructed() or folder.names()), f"{name} already exists; name a new or empty folder"
+    )
+    return folder
+
+
 def _check_cmvn(folder: ModelFolder, network: Network, has_none: bool) -> None:
     if cmvn := folder.cmvn:
         suits = cmvn.mode in ("none", ONLINE)
@@ -102,12 +115,7 @@ def _feature_files(folder: ModelFolder, network: Network, features: str, extract
     check_features(
         network, f"{features} with {extractor}" if extractor else features, mel.dim, own.dim if own else None
     )
-    options = {name: value for name, value in read_config(features) if name not in _NOT_FOR_VOSK}
-    files: Files = {
-        newer_path(f"{mel.kind}.conf"): _conf(
-            {**options, "allow-upsample": "true", "allow-downsample": "true"}
-        )
-    }
+    files: Files = {newer_path(f"{mel.kind}.conf"): feature_conf(features)}
     if not (home and own):
         return files
     require(
@@ -149,10 +157,7 @@ def package(
     note: Callable[[str], None],
 ) -> None:
     """Nothing is written unless Vosk loads it."""
-    target, folder = open_folder(out), ModelFolder(run)
-    require(
-        not (target.is_obstructed() or target.names()), f"{out} already exists; name a new or empty folder"
-    )
+    target, folder = new_folder(out), ModelFolder(run)
     graph_folder = Layout(open_folder(graph), {"word_boundary.int": "phones/word_boundary.int"})
     graph_folder.check_has_graph()
     if not (model := load_model(folder.path)).transitions:

@@ -148,6 +148,9 @@ class Split:
                 settings.seed,
                 pieces,
                 ivector_pieces,
+                settings.extra_context(self.network),
+                settings.deriv_truncate_margin,
+                settings.l2_per_chunk,
             )
             for name, part in parts.items()
         }

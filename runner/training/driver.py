@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from components.graph.weights import Weights, dot
+from components.training.saturation import saturation
 from components.training.trainer import StepSettings
 from runner import schedule
 from runner.events import Checkpointing, Event, Listener, Notice, RoundDone, RunError
@@ -215,8 +216,14 @@ class Driver:
             changes[name] = float(f"{math.sqrt(moved / size) if size else 0:.4g}")
         return changes
 
+    def _is_saturated(self) -> bool:
+        if self.settings.shrink_value == 1:
+            return False
+        return saturation(self.spec.network, self.state.model) > self.settings.shrink_threshold
+
     def _shrink(self, rate: float, jobs: Sequence[Job]) -> None:
-        if not self.settings.proportional_shrink:
+        fixed = self.settings.shrink_value if self._is_saturated() else 1.0
+        if not self.settings.proportional_shrink and fixed == 1:
             return
         width, iterations = float(len(jobs)), 1.0
         if self._recipe and self.settings.recipe_frames:
@@ -225,7 +232,7 @@ class Driver:
                 self._recipe.jobs(start / self.total),
                 self._iterations(stop) - self._iterations(start),
             )
-        factor = max(0.5, 1 - self.settings.proportional_shrink * rate * width) ** iterations
+        factor = min(fixed, max(0.5, 1 - self.settings.proportional_shrink * rate * width)) ** iterations
         for name in self._trained:
             self.state.model.parameters[self.spec.network.parameter_span(name)] *= factor
 

@@ -32,7 +32,7 @@ class InitialModel:
     network: Network
     transitions: TransitionModel | None
     digest: str
-    text: str | None  # the description, unless the model is a trained one
+    text: str | None  # the description, unless the model is a trained one or builds on one
     folder: ModelFolder | None  # of a trained one
     tree_folders: list[Folder]  # where its tree may be, the likeliest first
 
@@ -51,13 +51,27 @@ def read_initial_model(settings: Settings) -> InitialModel:
     else:
         assert settings.network
         text = files.read_network_text(settings.network)
+        folder = ModelFolder(settings.existing_model) if settings.existing_model else None
+        existing = files.load_model(folder.path).network if folder else None
         with blame(settings.network):
-            network = outline(text, settings.seed)
+            network = (
+                files.network_from_text(text, settings.seed, existing)
+                if existing
+                else outline(text, settings.seed)
+            )
         # Not of the text, so that a comment may change, nor of the random start, which NumPy may draw anew.
         lines = [*map(str, network.nodes.values()), *(str(c.info()) for c in network.components.values())]
-        digest = hashlib.sha256("\n".join(lines).encode()).hexdigest()
+        trained = files.model_bytes(Model(existing)) if existing else b""
+        digest, text = (
+            hashlib.sha256("\n".join(lines).encode() + trained).hexdigest(),
+            None if existing else text,
+        )
     network.context()
-    own = Numbering.of_model(folder, inherited) if folder and not settings.new_output_dim else None
+    own = (
+        Numbering.of_model(folder, inherited)
+        if folder and settings.init and not settings.new_output_dim
+        else None
+    )
     numberings, objective = _numberings(settings, own, network.dims["output"]), settings.training_objective
     objective.check_output(objective.trainable(network))
     transitions = numberings[0].transitions if numberings and numberings[0] is not own else inherited

@@ -7,8 +7,8 @@ import numpy as np
 
 from components.features.online_cmvn import OnlineOptions
 from components.formats.model_folder import (
-    CMVN_OPTIONS,
     GLOBAL_STATISTICS,
+    STATED_OPTIONS,
     read_cmvn_options,
     read_global_statistics,
     read_online_options,
@@ -44,7 +44,7 @@ def vector_bytes(vector: np.ndarray) -> bytes:
 def decoding_files(initial: InitialModel, features: Features, stride: int) -> Files:
     """What Kaldi's mkgraph.sh and decode.sh expect beside the model."""
     online = features.online
-    files = {"cmvn_opts": f"{online.options if online else CMVN_OPTIONS[features.cmvn.mode]}\n".encode()}
+    files = {"cmvn_opts": f"{online.options if online else STATED_OPTIONS[features.cmvn.mode]}\n".encode()}
     if online:
         files |= {
             "online_cmvn": b"",
@@ -61,7 +61,7 @@ def decoding_files(initial: InitialModel, features: Features, stride: int) -> Fi
         files[EXTRACTOR_ID_FILE] = f"{own}\n".encode()
     if model and model.beside and model.has_online_cmvn and features.cmvn.mode == "none":
         # The features came with it applied, and a decoder must go on applying it.
-        files |= {"online_cmvn": b"", "cmvn_opts": f"{CMVN_OPTIONS['mean']}\n".encode()}
+        files |= {"online_cmvn": b"", "cmvn_opts": f"{STATED_OPTIONS['mean']}\n".encode()}
         files |= _read(model.beside, GLOBAL_STATISTICS, *["cmvn_opts"] * (not model.is_vosk))
     return files
 
@@ -78,7 +78,7 @@ def _agrees(folder: Folder, name: str, data: bytes) -> bool:
     if name == "cmvn_opts" and folder.exists("online_cmvn"):
         return read_online_options(folder) == OnlineOptions.parse(data.decode(errors="replace"))
     if name == "cmvn_opts":
-        return CMVN_OPTIONS[read_cmvn_options(folder) or "none"].encode() == data.strip()
+        return STATED_OPTIONS[read_cmvn_options(folder) or "none"].encode() == data.strip()
     if name == GLOBAL_STATISTICS:  # Kaldi writes it as text, with few digits
         ours, theirs = Reader.open(io.BytesIO(data)).matrix(np.float64), read_global_statistics(folder)
         return ours.shape == theirs.shape and np.allclose(

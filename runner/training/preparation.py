@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -151,6 +151,8 @@ def prepare(
         "--cmvn": train.features.cmvn.mode,
         "--frame-subsampling-factor": settings.stride,
     }
+    if any(extra := astuple(settings.extra_context(network))):
+        identity["the extra context"] = list(extra)
     if train.features.online:
         identity["the online CMVN"] = train.features.online.digest
     resuming.check_unchanged(folder, earlier, identity)
@@ -160,7 +162,7 @@ def prepare(
     groundwork = settings.training_objective.lay_ground(scratch.claim, tell)
 
     store, valid_store = train.store(must_stay=bool(earlier)), valid.store() if valid else None
-    frames, context = int(store.rows.sum()), sum(network.context())
+    frames, context = int(store.rows.sum()), sum(network.context()) + sum(extra[:2])
     choices = _choose(resuming.as_before(settings, earlier), frames, context, placement, tell)
     identity |= {
         "the training features": store.digest,

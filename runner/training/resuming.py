@@ -5,7 +5,7 @@ from typing import Any
 
 from runner.events import Listener, Notice
 from runner.objectives.chain_settings import ChainSettings
-from runner.sections import TrainingSettings
+from runner.sections import ContextSettings, TrainingSettings
 from runner.settings import Settings
 from runner.training.checkpoint import Checkpoints
 from runner.training.run_folder import METRICS_FILE, Record, check_no_foreign_files, read_run
@@ -18,7 +18,7 @@ FIXED_SETTINGS = ("objective", "epochs", "seed", "freeze", "natural-gradient", "
 _METHOD_SETTINGS = (
     *(
         str(field.alias)
-        for section in (TrainingSettings, ChainSettings)
+        for section in (TrainingSettings, ContextSettings, ChainSettings)
         for field in section.model_fields.values()
         if field.alias not in ("allow-worse", "chain-dir", "tree-dir", "lat-dir")
     ),

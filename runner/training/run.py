@@ -49,7 +49,11 @@ def train(
         listener(event)
 
     tell, initial = FaultLog(announce), read_initial_model(settings)
-    if initial.folder and not (settings.frame_subsampling_factor or settings.new_output_dim):
+    if (
+        settings.init
+        and initial.folder
+        and not (settings.frame_subsampling_factor or settings.new_output_dim)
+    ):
         settings = settings.model_copy(update={"frame_subsampling_factor": initial.folder.stride})
     check_targets(settings, initial.network)
     checkpoints = Checkpoints(folder / "checkpoints", tell)

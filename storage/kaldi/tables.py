@@ -221,7 +221,7 @@ def _parse_posterior(line: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 class TableWriter:
-    """Writes matrices. Files appear when the `with` block ends without an error; pipes stream."""
+    """Writes matrices and vectors. Files appear when the `with` block ends without an error; pipes stream."""
 
     def __init__(self, wspecifier: str) -> None:
         self._target = parse_wspecifier(wspecifier)
@@ -246,6 +246,9 @@ class TableWriter:
 
     def write(self, key: str, matrix: ArrayLike | CompressedMatrix) -> None:
         self._begin(key).matrix(matrix)
+
+    def write_vector(self, key: str, vector: ArrayLike) -> None:
+        self._begin(key).vector(vector)
 
     def write_rows(self, key: str, shape: tuple[int, int], blocks: Iterable[np.ndarray]) -> None:
         """A matrix that is never held whole."""

@@ -182,8 +182,8 @@ ARCHITECTURES = {
     "lstmp": f"lstmp-layer name=a {_PROJECTED} delay=-3 dropout-proportion=0",
     "gru": f"gru-layer name=a cell-dim=6 delay=2\nopgru-layer name=b {_PROJECTED} delay=-3",
     "fast-gru": f"""
-        fast-pgru-layer name=a {_PROJECTED} delay=-3 ng-affine-options='max-change=0.25 bias-stddev=0.1'
-        fast-opgru-layer name=b {_PROJECTED} ng-affine-options='max-change=0.25 bias-stddev=0.1'""",
+        fast-pgru-layer name=a {_PROJECTED} delay=-3 ng-affine-options='max-change=0.25 rank-out=2'
+        fast-opgru-layer name=b {_PROJECTED} ng-affine-options='max-change=0.25 rank-out=2'""",
 }
 
 

@@ -16,7 +16,7 @@ from components.checks.startup import open_backend
 from components.checks.step import random_minibatch, tdnnf
 from storage.errors import InputError
 from tests.components import chain_support, support
-from tests.components.examples import EXAMPLES, network_around
+from tests.components.examples import ARCHITECTURES, EXAMPLES, architecture, network_around
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not gpu_count(), reason="there is no GPU")]
 each_precision = pytest.mark.parametrize("precision", ["fp32", "tf32", "bf16"])
@@ -57,9 +57,12 @@ def test_graphs_and_a_host_that_runs_ahead_change_no_bit(tuned, precision):
     assert np.array_equal(support.change(graphed), support.change(waiting))
 
 
-@pytest.mark.parametrize("example", EXAMPLES)
+@pytest.mark.parametrize("example", [*EXAMPLES, *ARCHITECTURES])
 def test_array_code_runs_on_cupy_between_the_graphs(tuned, example):
-    network, rng = network_around(example), np.random.default_rng(0)
+    network, rng = (
+        (architecture if example in ARCHITECTURES else network_around)(example),
+        np.random.default_rng(0),
+    )
     batches = [support.random_batch(network, rng) for _ in range(4)]
     changes = (support.change(support.train(network, batches, ops)) for ops in (tuned("fp32"), Backend()))
     assert support.relative_error(*changes) < 1e-4

@@ -142,8 +142,7 @@ def test_the_network_decides_what_its_flags_cannot(recipe):
         "output-layer name=output dim=4 objective-type=quadratic include-log-softmax=false"
     )
     assert_has(RAW, {"objective": "quadratic", "network": "exp/configs/xconfig"})
-    with pytest.raises(InputError, match="shrink-value is not supported for a network with sigmoid or tanh"):
-        translated(f"{CHAIN} --trainer.optimization.shrink-value 0.99")
+    assert_has(f"{CHAIN} --trainer.optimization.shrink-value 0.99", {"shrink-value": 0.99})
 
 
 @pytest.mark.parametrize(
@@ -180,7 +179,7 @@ def test_the_network_decides_what_its_flags_cannot(recipe):
         (f"{CHAIN} --chain.lm-opts=--order=2", "--chain.lm-opts: cannot follow the option --order"),
         (f"{RAW} --image.augmentation-opts=--num-channels=3", "--image.augmentation-opts is not supported"),
         (f"{RAW} --feat-dir '' --egs.dir egs", "cannot train on --egs.dir"),
-        ("steps/nnet3/train_rnn.py --dir exp", "steps/nnet3/train_rnn.py is not supported"),
+        ("steps/nnet3/train_lstm.py --dir exp", "steps/nnet3/train_lstm.py is not supported"),
         ("--dir exp", "expected a recipe's line"),
     ],
 )
@@ -243,3 +242,40 @@ def test_any_values_give_settings_or_an_input_error(line, pairs):
         assert str(error)
     else:
         assert shlex.split(command)[:2] == ["descant", "train"]
+
+
+LSTM = "input name=input dim=4\nfast-lstm-layer name=a\noutput-layer name=output dim=3"
+
+
+def test_a_recurrent_network_gets_its_context_and_shrinking(recipe):
+    (recipe / "exp/configs/network.xconfig").write_text(LSTM)
+    same = {"chunk-left-context-initial": -1, "chunk-right-context": 0, "chunk-right-context-final": -1}
+    assert_has(CHAIN, same | {"chunk-left-context": 0, "deriv-truncate-margin": None, "shrink-value": 1})
+    given = f"{EVERYTHING} --egs.chunk-left-context 50 --egs.chunk-left-context-initial 0"
+    own = {"chunk-left-context": 50, "chunk-left-context-initial": 0, "deriv-truncate-margin": 8}
+    assert_has(given, own | {"shrink-value": 0.99})
+    assert not [flag for flag in translated(given).idle if "context" in flag or "shrink" in flag]
+    defaults = {"chunk-left-context": 40, "deriv-truncate-margin": 8, "shrink-value": 0.99, "momentum": 0.5}
+    defaults |= {"chunk-width": [20], "minibatch-size": 100, "recipe-frames": 400_000, "l2-per-chunk": True}
+    for line in (DNN, RAW):
+        assert_has(line.replace("dnn", "rnn"), same | defaults)
+
+
+def test_an_x_vector_line_trains_on_as_many_chunks_as_its_egs_held(recipe):
+    pooled = LSTM.replace("fast-lstm-layer name=a", "stats-layer name=a config=mean(0:1:1:400)")
+    (recipe / "exp/configs/network.xconfig").write_text(pooled)
+    line = "steps/nnet3/train_raw_dnn.py --dir exp --egs.dir egs --egs.frames-per-eg 1 --trainer.num-epochs 3"
+    with pytest.raises(InputError, match="--feat-dir is required"):
+        translated(line)
+    line += " --feat-dir data --trainer.optimization.minibatch-size 64"
+    assert_has(
+        line, {"objective": "speaker", "cmvn": None, "chunk-width": None, "minibatch-size": 64, "epochs": 3}
+    )
+    for name, text in {
+        "pdf2num": "30 10",
+        "temp/archive_chunk_lengths": "1 200\n2 400",
+        "info/num_frames": "6000",
+    }.items():
+        (recipe / "egs" / name).parent.mkdir(parents=True, exist_ok=True)
+        (recipe / "egs" / name).write_text(text)
+    assert_has(line, {"chunk-width": [200, 400], "epochs": 6, "recipe-frames": 6000, "train-targets": "data"})

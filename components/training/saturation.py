@@ -1,0 +1,17 @@
+"""How far a model's sigmoids and tanhs have left their steep middles."""
+
+import copy
+import statistics
+
+from components.graph.network import Network
+from components.graph.weights import Weights
+
+
+def saturation(network: Network, weights: Weights) -> float:
+    """From 0 to 1, by the statistics in `weights`. It is 0 for a model that has no such units."""
+    shares = []
+    for name, component in network.components.items():
+        view = copy.copy(component)
+        view.statistics = network.statistics_of(name, weights.statistics)
+        shares += view.saturations()
+    return statistics.fmean(shares or [0])

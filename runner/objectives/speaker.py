@@ -1,0 +1,132 @@
+"""Speaker models, such as x-vectors: cross-entropy with one label for each chunk."""
+
+import numpy as np
+
+from components.checks.startup import open_backend
+from components.formats.files import for_cross_entropy
+from components.formats.speaker_folder import Whitening
+from components.graph.embedding import Lengths, pools_utterances
+from components.graph.network import Network
+from runner.cluster.cores import local_threads
+from runner.data.chunks import ChunkSet
+from runner.data.speaker_chunks import SpeakerChunks
+from runner.inference.embeddings import Embedder
+from runner.inference.trials import Trials
+from runner.jobs.matching import TargetTable
+from runner.objectives.base import ChunkRequest, Evaluation, Scores, TrainingObjective, Workload
+from runner.objectives.frames import check_log_softmax
+from storage.errors import InputError, require
+from storage.kaldi.specifiers import existing_folder
+from storage.kaldi.tables import read_lines
+from storage.store.arrays import unpack_lines
+from storage.store.reader import Store, is_store
+
+_WIDTHS = (200, 400)
+_LENGTHS = 8  # between the two; each needs a plan of its own
+_UPDATES = 1000  # the fewest that a small corpus should get
+_MINIBATCH_SIZES = {"cpu": (16, 64), "cuda": (16, 128)}
+_RATE = 0.002
+
+
+def read_speakers(source: str) -> dict[str, str]:
+    """From a store, a data folder or an utt2spk file. Empty if the first two have none."""
+    if is_store(source):
+        if (store := Store(source)).speakers is None:
+            return {}
+        names = unpack_lines(store.array("speaker_names"))
+        return {key: names[number] for key, number in zip(store, store.speakers.tolist(), strict=True)}
+    if (folder := existing_folder(source)) and not folder.exists("utt2spk"):
+        return {}
+    speakers: dict[str, str] = {}
+    for line, key, name in read_lines(path := folder.url_of("utt2spk") if folder else source):
+        require(len(name.encode().split()) == 1, f"{path} line {line}: expected an utterance and its speaker")
+        require(speakers.setdefault(key, name) == name, f"{path} line {line}: the key {key} appears twice")
+    return speakers
+
+
+def _lengths(widths: tuple[int, ...], rows: np.ndarray, limits: Lengths) -> list[int]:
+    """They shrink together until half the utterances hold the longest."""
+    require(
+        limits.shortest <= min(widths) and max(widths) <= limits.longest,
+        f"this network needs a --chunk-width from {limits.shortest} to {limits.longest}",
+    )
+    share = min(1, np.median(rows) / max(widths))
+    return sorted(
+        {max(limits.shortest, round(share * own)) for own in np.geomspace(min(widths), max(widths), _LENGTHS)}
+    )
+
+
+class SpeakerTraining(TrainingObjective):
+    name = "speaker"
+    pools = True
+
+    def default_widths(self, workload: Workload) -> tuple[int, ...]:
+        return _WIDTHS
+
+    def default_minibatch_size(self, workload: Workload, widths: tuple[int, ...]) -> int:
+        frames = min(workload.frames_trained / _UPDATES, workload.step_frames)
+        return int(np.clip(2 * round(frames / np.mean(widths) / 2), *_MINIBATCH_SIZES[workload.device]))
+
+    def default_rate(self, workload: Workload) -> float:
+        return _RATE
+
+    def trainable(self, network: Network) -> Network:
+        return for_cross_entropy(network)
+
+    def check_output(self, network: Network) -> None:
+        super().check_output(network)
+        check_log_softmax(network)
+        require("ivector" not in network.inputs, "a speaker model with an ivector input is not supported")
+
+    def numbering(self, targets: str | None) -> None:
+        """Speakers have nothing to do with a tree."""
+
+    def check_targets(self, table: TargetTable, features: str) -> None:
+        count = len(set(read_speakers(table.name).values()))
+        require(count > 1, f"{table.name} needs an utt2spk with two speakers or more")
+        require(
+            count <= table.output_dim,
+            f"{table.name} has {count} speakers, and the network has {table.output_dim} outputs",
+        )
+        require(table.stride == 1, "a speaker model has no --frame-subsampling-factor")
+
+    def chunks(self, request: ChunkRequest) -> tuple[ChunkSet, ChunkSet]:
+        """The outputs stand for the speakers in their sorted order."""
+        store, speakers, limits = (
+            request.store,
+            read_speakers(request.table.name),
+            Lengths.of(request.network),
+        )
+        if missing := next((key for key in store if key not in speakers), None):
+            raise InputError(f"{request.table.name} gives no speaker for {missing}")
+        require(store.rows.any(), "no utterance has a voiced frame")
+        numbers = {name: number for number, name in enumerate(sorted(set(speakers.values())))}
+        labels = np.array([numbers[speakers[key]] for key in store], np.int32)
+        lengths = _lengths(request.widths, store.rows[store.rows > 0], limits)
+        training, scoring = (
+            SpeakerChunks(store.rows, labels, lengths, limits, seed) for seed in (request.seed, 1 << 32)
+        )
+        is_used = store.rows >= min(lengths[0], store.rows.max())
+        training.notes = (
+            f"chunks of {lengths[0]} to {lengths[-1]} frames, from {len(set(labels[is_used]))} of"
+            f" {len(numbers)} speakers and {is_used.sum()} of {len(store)} utterances",
+        )
+        return training, scoring
+
+    def is_implied(self, network: Network) -> bool:
+        return pools_utterances(network)
+
+    def evaluate(self, request: Evaluation) -> Scores:
+        if not request.trials:
+            raise InputError("a speaker model is scored by --trials")
+        trials, folder = Trials.read(request.trials), request.feeding.folder
+        embedder = Embedder(request.network, open_backend(request.device, "fp32", threads=local_threads()))
+        own = folder and folder.beside and Whitening.read(folder.beside, embedder.network.dims["output"])
+        vectors = dict(embedder.vectors(request.feeding.utterances(request.features()), request.feeding.note))
+        require(vectors, f"{request.data} has no voiced frames")
+        whitening = (
+            own if isinstance(own, Whitening) else Whitening.centring(np.array(list(vectors.values())))
+        )
+        speakers = read_speakers(request.data) if existing_folder(request.data) else {}
+        scores = trials.scores({key: whitening.apply(vector) for key, vector in vectors.items()}, speakers)
+        return {"eer": trials.equal_error_rate(scores), "trials": len(scores)}
