@@ -23,7 +23,8 @@ from benchmarks.recipe import cpu_seconds, lay_out, start
 
 RECURRENT = (
     " --egs.chunk-left-context 40 --egs.chunk-left-context-initial 0 --trainer.deriv-truncate-margin 8"
-    " --trainer.optimization.shrink-value 0.99"
+    " --trainer.optimization.shrink-value 0.99 --trainer.num-epochs 8"
+    " --trainer.num-chunk-per-minibatch 32,16,8"  # or Kaldi would drop much of each of the six shapes
 )
 SPEAKERS = (
     "steps/nnet3/train_raw_dnn.py --cmd run.pl --use-gpu no --stage -1 --egs.dir egs --egs.frames-per-eg 1"

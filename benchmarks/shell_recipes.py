@@ -12,7 +12,7 @@ _STATEMENT = re.compile(
     rf"|^[ \t]*(?:python3? +)?(?P<line>{_SCRIPT}\s[^\n]*)"
     r"|^[ \t]*(?:python3? +)?(?P<expansion>steps/nnet3/xconfig_to_configs\.py[^\n]*)"
     r"""|^[ \t]*(?:export +|local +|\[ -z \S+ \] && )?(?P<name>\w+)="""
-    r"""(?P<value>\([^\n]*\)|(?:"[^"]*"|'[^']*'|\$\([^\n]*\)|`[^`]*`|[^\s;])*)""",
+    r"""(?P<value>\([^\n]*\)|(?:"(?:\\.|[^"\\])*"|'[^']*'|\$\([^\n]*\)|`[^`]*`|[^\s;])*)""",
     re.MULTILINE | re.DOTALL,
 )
 _ARITHMETIC = re.compile(r"\$\(\((.*?)\)\)|\$\[(.*?)\]")
@@ -79,7 +79,8 @@ def _lines(script: str) -> Iterator[TrainingLine]:
         if name := match["name"]:
             if name.endswith("dim") and match["value"] == "0":  # in the branch with no i-vectors
                 continue
-            variables[name] = re.sub(r"""["']|^\(|\)$""", "", variables.expand(match["value"], name))
+            value = variables.expand(match["value"], name)
+            variables[name] = re.sub(r"""\\(")|["']|^\(|\)$""", lambda found: found[1] or "", value)
         elif line := match["line"] or match["expansion"]:
             yield TrainingLine(shlex.split(re.split(r"\|\||;|\s[&#]", variables.filled_in(line))[0]), xconfig)
         elif "xconfig" in match["head"]:

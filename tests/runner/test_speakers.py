@@ -24,6 +24,7 @@ from runner.data.chunks import Side
 from runner.data.sampling import Sampler
 from runner.data.speaker_chunks import SpeakerChunks
 from runner.inference.embeddings import Embedder
+from runner.inference.speaker_source import less_sliding_mean
 from runner.inference.trials import Trials
 from storage.errors import InputError
 from storage.ingest.utterances import Utterance
@@ -156,9 +157,13 @@ def test_embeddings_are_kaldis(home, kaldi, descant_inline, flags, node):
     np.testing.assert_allclose(list(ours.values()), list(theirs.values()), atol=1e-4, rtol=0)
 
 
-def test_any_length_has_an_embedding_and_onnx_gives_it_too(home, kaldi):
-    network, rng = load_model(home / "run").network, np.random.default_rng(0)
-    features = {f"u{n}": rng.standard_normal((n, 40), np.float32) for n in (12, 24, 30, 200, 213, 12_020)}
+def test_any_length_has_an_embedding_and_onnx_gives_it_too(home, kaldi, corpora):
+    network, table = (
+        load_model(home / "run").network,
+        read_table(corpora / "an4/dev/feats.ark", Reader.matrix),
+    )
+    speech = np.concatenate([less_sliding_mean(own) for _, own in table])[::-3]
+    features = {f"u{n}": np.resize(speech, (n, 40)) for n in (20, 24, 30, 200, 223, 12_020)}
     support.write_ark(home / "lengths", features)
     save_model(Model(embedder(network)), home / "ext.raw")
     kaldi(
