@@ -4,7 +4,7 @@ Two-dimensional arguments may be views with any distance between rows.
 """
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
@@ -33,6 +33,7 @@ class Algebra(Recorder):
     precision = "fp32"  # of the matrix products
     rank_multiple = 8  # natural gradient's H is as wide as tensor cores or vector registers want it
     is_cold = False  # whether it found its kernels still to be compiled on this machine
+    cache_bytes = 1 << 28  # of a temporary that is worth making and using a piece at a time
     splices = False  # whether copying a layer's narrow side costs less than a product for each tap
 
     def __init__(self, xp: Any = np, dtype: Any = np.float32) -> None:
@@ -108,6 +109,13 @@ class Algebra(Recorder):
     ) -> None:
         """c = alpha a b + beta c. a and b may be transposed views. `precise` forbids reduced precision."""
         matrix.gemm(c, a, b, alpha, beta)
+
+    def repeated_gemm(self, b: Array, take: Callable[[tuple[int]], Array]) -> Callable[[Array, Array], None]:
+        """Each call records c += a b, for an `a` that is not transposed. b must not change among them.
+
+        `take` gives float32 memory that lasts as long.
+        """
+        return lambda c, a: self.gemm(c, a, b, beta=1.0)
 
     @recorded
     def set_rows(self, target: Array, column: Array) -> None:

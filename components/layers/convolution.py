@@ -1,13 +1,13 @@
 """Convolution over time and height. A frame's columns are its heights in turn, each with all its filters.
 
-The heights that each output reads are copied side by side. What is left is a TDNN layer over time, with a
-row for each height of each sequence.
+The heights that each output reads are copied side by side, as its windows. What is left is a TDNN layer over
+time, with a row for each height of each sequence. Windows are made a few times at once, and are never kept.
 """
 
 import itertools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,8 @@ from components.layers.base.options import MAX_DIM, Options, parse_bool, parse_f
 from components.matrix.arrays import Array
 from components.steps.builder import Builder
 from components.steps.call import LayerCall
-from components.steps.spliced import InputView, Spliced
 from components.steps.step import Step
-from components.steps.value import Value
+from components.steps.value import Accumulator, Value
 from components.steps.vector_gradient import precondition_by_itself
 from components.steps.wiring import TimedNode
 from storage.errors import require
@@ -160,64 +159,96 @@ class Convolution(affine.TrainedProduct):
         return False
 
     def lower_to_steps(self, node: TimedNode, builder: Builder) -> Value:
-        source, windows, views, column = builder.input(node), dict[tuple[int, ...], Value](), [], 0
-        for offset in self.time_offsets:
-            heights = tuple(height for time, height in self.offsets if time == offset)
-            if heights not in windows:
-                windows[heights] = builder.add(_Unfold(source, self.heights_read(heights), self.filters_in))
-            for own, theirs in source.stretches(node.times + offset):
-                views.append(InputView(own, column, windows[heights], theirs))
-            column += windows[heights].dim
-        spliced = Spliced(
-            builder.arena, views, len(node.times), builder.batch * self.height_out, self.columns
-        )
-        return builder.add(
-            _Convolve(builder.output(node), spliced, list(windows.values()), builder.call(node))
-        )
+        return builder.add(_Convolve(self, builder.output(node), builder.input(node), builder.call(node)))
 
 
-class _Unfold(Step):
-    backward_reads_output = False
+class _Piece(NamedTuple):
+    """Some times of the source, seen through one set of heights."""
 
-    def __init__(self, source: Value, heights: np.ndarray, filters: int) -> None:
-        (count, taps), arena = heights.shape, source.arena
-        name, rows = f"the windows of {source.name}", source.shape[1] * count
-        super().__init__(Value(arena, name, source.times, rows, taps * filters, False), [source])
-        readers = np.full((source.dim // filters, taps), -1)
-        height, tap = np.nonzero(heights >= 0)
-        readers[heights[height, tap], tap] = height * taps + tap
-        self._read = arena.constant(heights.ravel()).reshape(-1, 1)
-        self._readers, self.repeat = arena.constant(readers.ravel()).reshape(-1, taps), self.forward
-
-    def _by_frame(self, windows: Array) -> Array:
-        return windows.reshape(*self.inputs[0].shape[:2], -1)
-
-    def forward(self) -> None:
-        self.ops.sum_blocks(self._by_frame(self.output.data), self.inputs[0].data, self._read, False)
-
-    def backward(self, dy: Array) -> None:
-        derivative = self.inputs[0].derivative
-        self.ops.sum_blocks(derivative.data, self._by_frame(dy), self._readers, derivative.claim())
+    times: slice
+    read: Array  # for each block of the windows, the height that it copies
+    readers: Array  # and the reverse
+    taps: list[tuple[slice, slice, slice]]  # the weights' columns, the output's times, and the piece's own
 
 
 class _Convolve(Step):
     backward_reads_output = False
 
-    def __init__(self, output: Value, spliced: Spliced, windows: Sequence[Value], call: LayerCall) -> None:
-        super().__init__(output, windows, [call])
-        self._spliced, self._call = spliced, call
+    def __init__(self, layer: Convolution, output: Value, source: Value, call: LayerCall) -> None:
+        super().__init__(output, [source], [call])
+        self._layer, self._call, self._source = layer, call, source
+        by_heights: dict[tuple[int, ...], list[tuple[int, slice]]] = {}
+        for time, group in itertools.groupby(enumerate(layer.offsets), lambda entry: entry[1][0]):
+            places, heights = zip(*((place, height) for place, (_, height) in group), strict=True)
+            columns = slice(places[0] * layer.filters_in, (places[-1] + 1) * layer.filters_in)
+            by_heights.setdefault(heights, []).append((time, columns))
+        self._pieces = [piece for each in by_heights.items() for piece in self._cut(*each)]
+
+    def _cut(self, heights: tuple[int, ...], offsets: list[tuple[int, slice]]) -> Iterator[_Piece]:
+        read, readers = self._layer.heights_read(heights), np.full((self._layer.height_in, len(heights)), -1)
+        height, tap = np.nonzero(read >= 0)
+        readers[read[height, tap], tap] = height * len(heights) + tap
+        tables = [
+            self.arena.constant(each.ravel()).reshape(each.shape) for each in (read.reshape(-1, 1), readers)
+        ]
+        count, batch, _ = self._source.shape
+        time_bytes = 4 * batch * read.size * self._layer.filters_in
+        for start in range(0, count, step := max(1, self.ops.cache_bytes // time_bytes)):
+            times = slice(start, min(start + step, count))
+            taps = [
+                (columns, output_times, own)
+                for time, columns in offsets
+                for own, output_times in self.output.stretches(self._source.times[times] - time)
+            ]
+            yield _Piece(times, tables[0], tables[1], taps)
+
+    def _take_windows(self, piece: _Piece) -> Array:
+        count, batch, _ = self._source.data[piece.times].shape
+        return self.arena.take((count, batch, len(piece.read) * self._layer.filters_in))
+
+    def _unfold(self, piece: _Piece) -> Array:
+        windows = self._take_windows(piece)
+        self.ops.sum_blocks(windows, self._source.data[piece.times], piece.read, False)
+        return windows
 
     def _by_height(self, frames: Array) -> Array:
-        return frames.reshape(self._spliced.length, self._spliced.batch, -1)
+        return frames.reshape(-1, frames.shape[2] // self._layer.height_out)
 
     def forward(self) -> None:
-        self._weights = self._call.operand(self._call.parameters)
-        self._spliced.multiply(self._by_height(self.output.data), self._weights)
+        self._weights, y = self._call.operand(self._call.parameters), self.output.data
+        self.ops.set_rows(self._by_height(y), self._weights[:, self._layer.columns :][:, :1])
+        for piece in self._pieces:
+            windows = self._unfold(piece)
+            for columns, times, own in piece.taps:
+                x = self._by_height(windows[own])
+                self.ops.gemm(self._by_height(y[times]), x, self._weights[:, columns].T, beta=1.0)
+            self.arena.release(windows)
 
     def backward(self, dy: Array) -> None:
-        if (gradient := self._call.gradient) is not None:
-            assert self._spliced.ones
-            self.ops.fill(gradient, 0.0)  # an optional offset may have no frame at all
-            self._spliced.correlate(gradient, self._by_height(dy))
-            precondition_by_itself(self._call, gradient[:, : self._spliced.ones + 1])
-        self._spliced.propagate_back(self._by_height(dy), self._weights)
+        gradient, bias = self._call.gradient, self._layer.columns
+        if gradient is not None:
+            self.ops.fill(gradient, 0.0)
+            self.ops.column_sums(gradient[:, bias : bias + 1], self._by_height(dy))
+        for piece in self._pieces:
+            if gradient is not None:
+                self._correlate(piece, dy, gradient)
+            if self._source.needs_derivative:
+                self._pass_back(piece, dy)
+        if gradient is not None:
+            precondition_by_itself(self._call, gradient[:, : bias + 1])
+
+    def _correlate(self, piece: _Piece, dy: Array, gradient: Array) -> None:
+        windows = self._unfold(piece)
+        for columns, times, own in piece.taps:
+            x = self._by_height(windows[own])
+            self.ops.gemm(gradient[:, columns], self._by_height(dy[times]).T, x, beta=1.0)
+        self.arena.release(windows)
+
+    def _pass_back(self, piece: _Piece, dy: Array) -> None:
+        total, derivative = Accumulator(self.arena, self._take_windows(piece)), self._source.derivative
+        for columns, times, own in piece.taps:
+            dx, beta = self._by_height(total.data[own]), float(total.claim(own))
+            self.ops.gemm(dx, self._by_height(dy[times]), self._weights[:, columns], beta=beta)
+        accumulate = derivative.claim(piece.times)
+        self.ops.sum_blocks(derivative.data[piece.times], total.finish(), piece.readers, accumulate)
+        self.arena.release(total.data)

@@ -57,17 +57,22 @@ class RecurrentProduct(Multiply, Member):
 
     def forward(self) -> None:
         self._hoisted.multiply(self.output.data, self.weights)
+        self._products = [
+            self.ops.repeated_gemm(self.weights[:, own].T, self.call.scratch) for own, _ in self._inner
+        ]
 
     def advance(self, turn: slice) -> None:
-        for columns, _ in self._inner:
-            x = rows(self.inlet.read(turn, columns))
-            self.ops.gemm(rows(self.output.data[turn]), x, self.weights[:, columns].T, beta=1.0)
+        for (columns, _), add_product in zip(self._inner, self._products, strict=True):
+            add_product(rows(self.output.data[turn]), rows(self.inlet.read(turn, columns)))
 
     def turn_around(self) -> None:
+        self._products = [
+            self.ops.repeated_gemm(self.weights[:, own], self.call.scratch) for own, _ in self._inner
+        ]
         for _, gather in self._inner:
             self.collect(gather)
 
     def retreat(self, turn: slice, dy: Array) -> None:
-        for columns, _ in self._inner:
+        for (columns, _), add_product in zip(self._inner, self._products, strict=True):
             with self.inlet.derivative(turn, columns) as dx:
-                self.ops.gemm(dx, rows(dy), self.weights[:, columns], beta=1.0)
+                add_product(dx, rows(dy))

@@ -63,6 +63,17 @@ def test_the_tuned_cpu_path_matches_the_reference(name, unit, tolerance):
     assert relative_error(*(each.executor.weights().statistics for each in (tuned, plain))) < tolerance
 
 
+@pytest.mark.parametrize("stride", [1, 3])
+@pytest.mark.parametrize("cache_bytes", [1, 5000])
+def test_a_convolution_is_the_same_piece_by_piece(cache_bytes, stride):
+    network, pieces = architecture("convolution"), Backend()
+    pieces.cache_bytes, batches = cache_bytes, batches_for(network, 2, stride=stride)
+    changes = (
+        change(train(network, batches, ops, StepSettings(0.002), debug=True)) for ops in (pieces, Backend())
+    )
+    assert relative_error(*changes) < 1e-4
+
+
 @each_architecture
 @pytest.mark.parametrize(("steps", "output", "tolerance"), [(1, 0.3, 1e-4), (20, 0.0, 1e-3)])
 def test_updates_match_kaldis(kaldi, tmp_path, name, steps, output, tolerance):

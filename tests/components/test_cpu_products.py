@@ -68,6 +68,28 @@ def test_products(unit, m, k, n, a_transposed, b_transposed, beta, onto_row):
 
 
 @pytest.mark.parametrize("unit", UNITS)
+@given(sizes, sizes, st.booleans())
+@example(1700, 130, False)
+@example(1301, 2100, True)
+def test_repeated_products_read_the_same_packed_matrix(unit, k, n, transposed):
+    rng, ops, taken = np.random.default_rng([k, n]), CpuBackend(1, unit), []
+
+    def take(shape):
+        taken.append(np.full(shape[0] + 4096, 7, np.float32))
+        return taken[-1][:-4096]
+
+    b, _ = framed(rng, k, n, transposed)
+    add_product = ops.repeated_gemm(b, take)
+    for m in 9, 1, 70:
+        (a, _), (c, whole) = framed(rng, m, k), framed(rng, m, n)
+        expected = as_multiplied(a, unit) @ as_multiplied(b, unit) + c
+        with frame_untouched(whole):
+            add_product(c, a)
+        np.testing.assert_allclose(c, expected, atol=1e-5 * k**0.5, rtol=1e-5)
+    assert all((memory[-4096:] == 7).all() for memory in taken)
+
+
+@pytest.mark.parametrize("unit", UNITS)
 @pytest.mark.parametrize("transposed", [False, True])
 def test_threads_share_a_product(unit, transposed):
     check_product(unit, 401, 500, 300, transposed, False, 1.0, False, threads=3)

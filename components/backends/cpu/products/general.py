@@ -4,6 +4,7 @@ A block of b is packed, and stays in the second cache. Strips of a pass by it, a
 one before is multiplied. BLAS packs whole blocks of both first, and with a thin side it then waits on memory.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,8 @@ PLAN = np.dtype(
         ("whole", _SIZES),
         ("block", _SIZES),  # what is worked on at a time
         *((name, "i8") for name in ("panel", "unit", "scratch", "shapes")),  # a panel is so many columns of b
+        *((name, "i8") for name in ("right", "right_step")),  # where b's packed blocks lie
+        ("packs", "i8"),  # 0 if they are there already
         *((name, "f4") for name in ("alpha", "beta")),
     ]
 )
@@ -131,7 +134,7 @@ def _stage_left(plan: Any, block: tuple, words: int) -> tuple[int, int, int]:
 
 
 @kernel
-def _pass_strips(plan: Any, first: int, width: int, step: int, depth: int, words: int) -> None:
+def _pass_strips(plan: Any, right: int, first: int, width: int, step: int, depth: int, words: int) -> None:
     """All of a's rows at this depth, by the packed panels."""
     c, rows, strip, scratch = plan.c, plan.whole.rows, plan.block.rows, plan.scratch
     addend, beta = (plan.c, f32(1)) if step else (plan.addend, plan.beta)
@@ -146,7 +149,7 @@ def _pass_strips(plan: Any, first: int, width: int, step: int, depth: int, words
                 to = c.address + (top + row) * c.down + 4 * (first + at)
                 plus = addend.address + (top + row) * addend.down + 4 * (first + at)
                 shape = min(tall, height - row), min(plan.panel, width - at)
-                operands = (left + row * down, down, along), scratch + RIGHT + 4 * at * words, words
+                operands = (left + row * down, down, along), right + 4 * at * words, words
                 _tile(plan, (to, c.down, plus, addend.down), shape, operands, beta, (entry, end, share))
                 entry += share * turns
 
@@ -155,18 +158,19 @@ def _pass_strips(plan: Any, first: int, width: int, step: int, depth: int, words
 def _multiply(plans: np.ndarray) -> None:
     plan = plans[0]
     whole, block, pairs = plan.whole, plan.block, plan.unit != _FLOATS
-    unit = amx.WORDS if plan.unit == _AMX else TURN
+    unit, right = amx.WORDS if plan.unit == _AMX else TURN, plan.right
     if plan.unit == _AMX:
         amx.configure((plan.shapes,))
     for first in range(0, whole.columns, block.columns):
         for step in range(0, whole.depth, block.depth):
             width, depth = min(block.columns, whole.columns - first), min(block.depth, whole.depth - step)
             words = unit * ceil_div(depth, unit * (1 + pairs))
-            for at in range(0, width, plan.panel):
-                into, count = plan.scratch + RIGHT + 4 * at * words, min(plan.panel, width - at)
+            for at in range(0, width * plan.packs, plan.panel):
+                into, count = right + 4 * at * words, min(plan.panel, width - at)
                 part = first + at, count, step, depth
                 pack_right(into, _line_bytes(plan, count), plan.scratch + TURNING, plan.b, part, words, pairs)
-            _pass_strips(plan, first, width, step, depth, words)
+            _pass_strips(plan, right, first, width, step, depth, words)
+            right += plan.right_step
     if plan.unit == _AMX:
         amx.release()
 
@@ -188,6 +192,7 @@ def make_plan(c: np.ndarray, addend: np.ndarray | None, scratch: np.ndarray, **f
     plan, own = np.zeros(1, PLAN), (c.ctypes.data, c.strides[0])
     plan["c"], plan["addend"] = own, own if addend is None else (addend.ctypes.data, 0)
     plan["scratch"], plan["shapes"] = scratch.ctypes.data, amx.SHAPES.ctypes.data
+    plan["right"], plan["packs"] = scratch.ctypes.data + RIGHT, True
     for name, value in fields.items():
         plan[name] = value
     return plan
@@ -224,6 +229,15 @@ class Product:
         self._plan = make_plan(
             c, addend, scratch, whole=(rows, columns, inner), block=block, panel=panel, unit=unit, **operands
         )
+
+    def hold(self, take: Callable[[tuple[int]], np.ndarray], held: np.ndarray | None) -> np.ndarray:
+        """Read b as an earlier product left it in `held`. With None, keep all of it packed for later ones."""
+        plan = self._plan[0]
+        (_, columns, depth), (_, width, step) = plan["whole"].item(), plan["block"].item()
+        blocks, size = rounding.ceil_div(columns, width) * rounding.ceil_div(depth, step), width * step
+        self._held = take((blocks * size,)) if held is None else held
+        plan["right"], plan["right_step"], plan["packs"] = self._held.ctypes.data, 4 * size, held is None
+        return self._held
 
     def __call__(self) -> None:
         _multiply(self._plan)

@@ -1,6 +1,6 @@
 """The CPU backend's products: which method each takes, and how threads share it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -20,6 +20,8 @@ _MIN_PAIRED_WORK = 2e7  # multiplications that repay the short method's further 
 
 
 class Products(Backend):
+    cache_bytes = 1 << 21
+
     def __init__(self, threads: int = 1, unit: Unit = Unit.FLOATS) -> None:
         super().__init__()
         self.team, self.unit = Team(threads), unit
@@ -67,6 +69,21 @@ class Products(Backend):
         self, c: Array, a: Array, b: Array, alpha: float = 1.0, beta: float = 0.0, precise: bool = False
     ) -> None:
         self._multiply(c, a, b, Unit.FLOATS if precise else self.unit, alpha, beta)
+
+    def repeated_gemm(self, b: Array, take: Callable[[tuple[int]], Array]) -> Callable[[Array, Array], None]:
+        """With few rows, packing b would take longer than multiplying by it."""
+        if self.unit is Unit.FLOATS and not HAS_VECTORS:
+            return super().repeated_gemm(b, take)
+        held = None
+
+        def add(c: Array, a: Array) -> None:
+            nonlocal held
+            check_product(c, a, b)
+            product = Product(c, a, b, self._scratch(0), beta=1.0, unit=self.unit)
+            held = product.hold(take, held)
+            self.emit(product)
+
+        return add
 
     def grams(self, pairs: Sequence[tuple[Array, Array]]) -> None:
         """bf16 rounds H, as a GPU does when it stores it."""
