@@ -21,10 +21,13 @@ from benchmarks.lines import training_line
 from benchmarks.quality import DESCANT, QUIET, corpus
 from benchmarks.recipe import cpu_seconds, lay_out, start
 
+# By default Kaldi would hold out a third of AN4, and drop much of each shape of chunk.
+WHOLE_CORPUS = (
+    " --egs.opts '--frames-overlap-per-eg 0 --num-utts-subset 34' --trainer.num-chunk-per-minibatch 32,16,8"
+)
 RECURRENT = (
     " --egs.chunk-left-context 40 --egs.chunk-left-context-initial 0 --trainer.deriv-truncate-margin 8"
     " --trainer.optimization.shrink-value 0.99 --trainer.num-epochs 8"
-    " --trainer.num-chunk-per-minibatch 32,16,8"  # or Kaldi would drop much of each of the six shapes
 )
 SPEAKERS = (
     "steps/nnet3/train_raw_dnn.py --cmd run.pl --use-gpu no --stage -1 --egs.dir egs --egs.frames-per-eg 1"
@@ -68,7 +71,7 @@ def prepare(network: str, checkout: Path, folder: Path) -> None:
 
 
 def command(network: str, trainer: str, seed: int, out: Path) -> str:
-    line = training_line(corpus("an4"), out) + RECURRENT * (network == "lstm")
+    line = training_line(corpus("an4"), out) + WHOLE_CORPUS + RECURRENT * (network == "lstm")
     line = f"{SPEAKERS} --dir {out}" if network == "xvector" else line
     text = Path(__file__).with_name("networks").joinpath(f"an4-{network}.xconfig").read_text()
     (out / "configs/network.xconfig").write_text(text.replace("-file=", f"-file={out}/configs/"))

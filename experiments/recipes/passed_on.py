@@ -3,6 +3,7 @@
 from components.features.online_cmvn import OnlineOptions
 from components.formats.model_folder import ONLINE, cmvn_mode
 from components.hmm.phone_model import PhoneModelOptions
+from experiments.recipes.scripts import CHAIN, FLAT_START, RAW_RNN, RNN, Script
 from storage.errors import InputError, require
 from storage.kaldi.options import parse_options, split_words
 
@@ -15,6 +16,7 @@ _CHAIN_EGS = {
     "lattice-prune-beam": "lattice-beam",
     "acwt": "lattice-acoustic-scale",
 }
+_RNN_EGS = {**_EGS, "frame-subsampling-factor": "frame-subsampling-factor"}
 IDLE_EGS_OPTIONS = (
     "cmd",
     "stage",
@@ -47,7 +49,7 @@ def boolean(text: str) -> bool:
     return text == "true"
 
 
-def egs_options(text: str, is_chain: bool) -> tuple[Values, list[str]]:
+def egs_options(text: str, script: Script) -> tuple[Values, list[str]]:
     """Those of get_egs.sh: the settings, and the options that have no meaning here."""
     words = [
         part for word in split_words(text) for part in (word.split("=", 1) if word[:2] == "--" else [word])
@@ -56,7 +58,8 @@ def egs_options(text: str, is_chain: bool) -> tuple[Values, list[str]]:
         not len(words) % 2 and all(name.startswith("--") for name in words[::2]),
         f"expected pairs such as --constrained false, found {text[:80]!r}",
     )
-    values, idle, honoured = {}, [], _CHAIN_EGS if is_chain else _EGS
+    honoured = _CHAIN_EGS if script in (CHAIN, FLAT_START) else _RNN_EGS if script in (RNN, RAW_RNN) else _EGS
+    values, idle = {}, []
     for word, value in zip(words[::2], words[1::2], strict=True):
         if (name := word[2:].replace("_", "-")) in honoured:
             values[honoured[name]] = value

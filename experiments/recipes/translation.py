@@ -136,7 +136,7 @@ class _Translator:
                 not folder.exists("info/num_tasks"),
                 f"--egs.dir {egs} mixes several tasks, which is not supported",
             )
-        values, idle = self.read("egs.opts", lambda text: passed_on.egs_options(text, self.is_chain))
+        values, idle = self.read("egs.opts", lambda text: passed_on.egs_options(text, self.line.script))
         with blame("--egs.opts: --online-cmvn"):
             is_online = passed_on.boolean(values.pop("online-cmvn", "false"))
         self.set("egs.opts", values, idle)

@@ -11,7 +11,7 @@ from experiments.demo import DIM, PHONES, STATES
 from runner.data.context import ExtraContext
 from runner.data.dataset import Dataset
 from storage.errors import InputError
-from storage.kaldi.tables import read_table
+from storage.kaldi.tables import read_ints, read_table
 from storage.kaldi.wire import Reader
 from tests.components import support
 from tests.components.examples import architecture
@@ -126,3 +126,35 @@ def test_a_run_builds_on_an_existing_model(tiny, tmp_path):
     assert (new[frozen].parameters == old.components[frozen].parameters).all() and new[
         "output.affine"
     ].linear.any()
+
+
+@pytest.mark.parametrize(
+    "layer",
+    ["fast-lstmp-layer name=b cell-dim=32 delay=-3", "stats-layer name=b config=mean+count(-18:3:9:18)"],
+)
+def test_a_speech_detectors_line_learns_probabilities_at_a_third_of_the_rate(
+    kaldi, descant_inline, tiny, tmp_path, layer
+):
+    labels = {key: ids[::3] // STATES % 3 for key, ids in read_table(tiny["train-targets"], read_ints)}
+    shares = np.float32(0.85 * np.eye(3) + 0.05)
+    support.write_ark(tmp_path / "targets.ark", {key: shares[ids] for key, ids in labels.items()})
+    (tmp_path / "exp/configs").mkdir(parents=True)
+    (tmp_path / "exp/configs/network.xconfig").write_text(f"""input name=input dim={DIM}
+        fixed-affine-layer name=lda input=Append(-1,0,1) affine-transform-file=exp/configs/lda.mat
+        relu-renorm-layer name=a dim=32 add-log-stddev=true
+        {layer}
+        output-layer name=output input=Append(a, b) dim=3""")
+    line = f"""kaldi steps/nnet3/train_raw_rnn.py --feat-dir {tiny["train"]} --targets-scp targets.ark
+        --use-dense-targets=true --egs.chunk-width 20 --egs.chunk-left-context 18 --trainer.num-epochs 8
+        --egs.chunk-left-context-initial 0 --trainer.rnn.num-chunk-per-minibatch 16,8 --use-gpu no --threads 1
+        --trainer.optimization.initial-effective-lrate 0.01 --trainer.optimization.num-jobs-final 1
+        --feat.cmvn-opts=--norm-means=false --no-tracking --dir exp --egs.opts"""
+    descant_inline(*line.split(), "--frame-subsampling-factor 3 --num-utts-subset 4", cwd=tmp_path)
+    features = f"scp:{tiny['train']}/feats.scp"
+    kaldi(
+        f"nnet3-compute --use-gpu=no --frame-subsampling-factor=3 exp/final.raw {features} ark:out",
+        cwd=tmp_path,
+    )
+    right = [rows.argmax(1) == labels[key] for key, rows in read_table(tmp_path / "out", Reader.matrix)]
+    assert np.concatenate(right).mean() > 0.55  # chance is a third, and Kaldi's script gives the LSTM 0.6
+    assert (tmp_path / "exp/frame_subsampling_factor").read_text().strip() == "3"
