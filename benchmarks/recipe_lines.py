@@ -35,9 +35,7 @@ def _network_fault(xconfig: str | None) -> tuple[str, str] | None:
         if xconfig:
             outline(xconfig, 0).context()
     except InputError as error:
-        return ("a layer" if "unsupported layers" in str(error) else "the network") + " is refused", str(
-            error
-        )
+        return "the network is refused", str(error)
     return None if xconfig else ("it has no xconfig, so train.py cannot run it either", "")
 
 

@@ -143,7 +143,7 @@ def test_a_cut_model_is_refused_wherever_it_is_cut(binary, nnet1):
 @pytest.mark.parametrize(
     ("old", "new", "complaint"),
     [
-        (r"component=below input=input", "component=below input=Offset(it, -1)", "cycle: .*below"),
+        (r"component=below input=input", "component=below input=Offset(it, -1)", "below and it form a cycle"),
         (r"input=input", "input=Offset(input, 1000000)", "may not exceed 10000"),
         (r"<Dim> 2", "<Dim> 2000000000", "component it .*<Dim>: .*between 1 and 1048576"),
         (r"<Dim> 2", "<Dim> -2", "between 1 and"),
@@ -157,8 +157,8 @@ def test_a_cut_model_is_refused_wherever_it_is_cut(binary, nnet1):
         (r"<ComponentName> above", "<ComponentName> below", "two components are named below"),
         (
             r"(?s)<BatchNormComponent>.*</BatchNormComponent>",
-            "<LstmNonlinearityComponent> 1 </LstmNonlinearityComponent>",
-            r"unsupported components: it \(Lstm",
+            "<ClipGradientComponent> 1 </ClipGradientComponent>",
+            r"unsupported components: it \(ClipGradient",
         ),
         (r"<Nnet3>", "<Nnet>", "nnet2"),
     ],

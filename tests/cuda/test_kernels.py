@@ -92,7 +92,7 @@ def test_no_operation_is_left_to_array_code():
         n for kind in (Algebra, Backend) for n, value in vars(kind).items() if callable(value) and n[0] != "_"
     }
     inherited = {name for name in public if getattr(CudaBackend, name) is getattr(Backend, name)}
-    # `precondition` sets the gains itself, and the last four are made of other operations.
+    # `precondition` sets the gains itself, and the last five are made of other operations.
     assert inherited - {"warn"} == {
         "to_device",
         "zeros",
@@ -102,4 +102,5 @@ def test_no_operation_is_left_to_array_code():
         "convolve",
         "convolve_back",
         "correlate",
+        "repeated_gemm",
     }

@@ -78,8 +78,8 @@ MISTAKES = {
         "found a matrix",
     ),
     "unsupported layer": (
-        lambda tiny, tmp: {"network": written(tmp / "n", NETWORK.replace("tdnnf-layer", "fast-lstmp-layer"))},
-        "fast-lstmp-layer",
+        lambda tiny, tmp: {"network": written(tmp / "n", NETWORK.replace("tdnnf-layer", "res2-block"))},
+        "unsupported layers: res2-block",
     ),
     "no softmax": (
         lambda tiny, tmp: {"network": written(tmp / "n", f"{NETWORK.strip()} include-log-softmax=false")},

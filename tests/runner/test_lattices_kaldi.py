@@ -89,7 +89,7 @@ def our_objective(network, settings, lattices, out, stride=3):
     with (ops := CpuBackend()).active():
         executor = Executor(network, ops)
         for chunks in by_length.values():
-            executor.run(cegs.merge_chunks(chunks, stride, False), objective)
+            executor.run(cegs.merge_chunks(chunks, stride, (0, 0), False), objective)
         totals = executor.take_totals(objective)
     return totals["objective"] / totals["weight"]
 

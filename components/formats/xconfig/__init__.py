@@ -1,5 +1,6 @@
 """xconfig: Kaldi's short form for a network, one layer a line, expanded here to nnet3 config."""
 
+import difflib
 from collections.abc import Callable, Iterable, Iterator
 
 from components.formats.xconfig import features, gru, lstm, trained, windows
@@ -10,6 +11,7 @@ from storage.errors import InputError, blame, require
 
 __all__ = ["LAYERS", "MissingTransform", "expand"]
 
+_STAGED_EXAMPLES = ("relu-batchnorm-layer", "conv-relu-batchnorm-layer", "attention-relu-renorm-layer")
 LAYERS: dict[str, Callable[[Layer], None]] = {
     "input": features.input_layer,
     "fixed-affine-layer": features.fixed_affine,
@@ -60,10 +62,9 @@ def _refuse_unsupported(lines: list[tuple[int, str]]) -> None:
             first_lines.setdefault(kind, number)
     if first_lines:
         found = [f"{kind[:80]} (line {number})" for kind, number in list(first_lines.items())[:20]]
+        nearest = difflib.get_close_matches(next(iter(first_lines))[:80], [*LAYERS, *_STAGED_EXAMPLES], 3, 0)
         raise InputError(
-            f"unsupported layers: {', '.join(found)}. The supported ones are {', '.join(LAYERS)},"
-            " and those named by their stages, like relu-batchnorm-layer, conv-relu-batchnorm-layer and"
-            " attention-relu-renorm-layer"
+            f"unsupported layers: {', '.join(found)}. The nearest that exist are {', '.join(nearest)}"
         )
 
 

@@ -154,6 +154,7 @@ def test_a_file_from_windows_is_the_same_network(tmp_path):
             "some output height reads nothing",
         ),
         ("relu-relu-layer name=a", "unsupported layers: relu-relu-layer"),
+        ("fast-lsmtp-layer name=a", "nearest that exist are fast-lstmp-layer"),
         ("relu-layer name=a $opts\nrelu-layer name=b dim=${dim}", r"shell variables .*\$opts, \$\{dim\}\."),
         ("relu-layer name=a dim=4 dim=5", "line 2: dim is given twice"),
         ("relu-layer name=a dim=0", "dim=0"),
