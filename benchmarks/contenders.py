@@ -24,7 +24,8 @@ def processor() -> str:
         if name in facts.get("flags", "").split()
     ]
     model = f"{facts.get('model name')}, family {facts.get('cpu family')} model {facts.get('model')}"
-    return f"{model}, {' '.join(vectors)}"
+    forced = os.environ.get("OPENBLAS_CORETYPE")  # it may hold the peers to narrower vectors
+    return f"{model}, {' '.join(vectors)}" + f"; OPENBLAS_CORETYPE={forced}" * bool(forced)
 
 
 def shell(command: str, folder: Path) -> str:
