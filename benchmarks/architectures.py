@@ -1,5 +1,6 @@
 """One training line on AN4, by descant kaldi and by Kaldi's own script, for each kind of network.
 
+    python -m benchmarks.architectures tdnnf KALDI_CHECKOUT RUNS --seeds 3
     python -m benchmarks.architectures cnn KALDI_CHECKOUT RUNS --seeds 3
     python -m benchmarks.architectures lstm KALDI_CHECKOUT RUNS --seeds 3
     python -m benchmarks.architectures xvector KALDI_CHECKOUT RUNS --seeds 3
@@ -70,11 +71,17 @@ def prepare(network: str, checkout: Path, folder: Path) -> None:
         )
 
 
+def xconfig(network: str) -> Path:
+    if network == "tdnnf":
+        return corpus("an4") / "chain/network.xconfig"
+    return Path(__file__).with_name("networks") / f"an4-{network}.xconfig"
+
+
 def command(network: str, trainer: str, seed: int, out: Path) -> str:
     line = training_line(corpus("an4"), out) + WHOLE_CORPUS + RECURRENT * (network == "lstm")
     line = f"{SPEAKERS} --dir {out}" if network == "xvector" else line
-    text = Path(__file__).with_name("networks").joinpath(f"an4-{network}.xconfig").read_text()
-    (out / "configs/network.xconfig").write_text(text.replace("-file=", f"-file={out}/configs/"))
+    text = re.sub(r"-file=(\S*/)?", lambda _: f"-file={out}/configs/", xconfig(network).read_text())
+    (out / "configs/network.xconfig").write_text(text)
     if trainer == "descant":
         return f"{DESCANT} kaldi {line} --feat-dir train --trainer.srand {seed} {QUIET}"
     return (
@@ -109,7 +116,7 @@ def equal_error_rate(out: Path) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("network", choices=("cnn", "lstm", "xvector"))
+    parser.add_argument("network", choices=("tdnnf", "cnn", "lstm", "xvector"))
     parser.add_argument("checkout", type=lambda text: Path(text).resolve())
     parser.add_argument("runs", type=lambda text: Path(text).resolve())
     parser.add_argument("--seeds", type=int, default=3)

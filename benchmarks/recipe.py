@@ -25,7 +25,7 @@ def lay_out(name: str, checkout: Path, folder: Path) -> None:
     shell(
         f"cp -rs {corpus(name)}/. . && find . -type d -exec chmod u+w {{}} +"
         f" && ln -s {checkout}/egs/wsj/s5/{{steps,utils}} ."
-        " && touch path.sh && rm -f idct.mat train/cmvn.scp"
+        " && touch path.sh && rm -f idct.mat chain/idct.mat train/cmvn.scp"
         " && compute-cmvn-stats --spk2utt=ark:train/spk2utt scp:train/feats.scp"
         " ark,scp:cmvn.ark,train/cmvn.scp",
         folder,
