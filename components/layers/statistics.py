@@ -4,6 +4,7 @@ Extraction gives a count and sums for each short period, and pooling joins the p
 nothing else reads the first, the two are one step that sums the frames themselves.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import partial
 
@@ -24,22 +25,22 @@ _INPUT_DIM = Field("<InputDim>", "dim", DIM, key="input-dim")
 _INPUT_PERIOD = Field("<InputPeriod>", "input_period", DIM, 1, "input-period")
 
 
-class Summing(Component):
+class Summing(Component, ABC):
     """Each output reads those multiples of `input_period` within its window that exist."""
 
     pools = True
     input_period: int
 
+    @abstractmethod
     def window(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The first time and the last."""
-        raise NotImplementedError
 
+    @abstractmethod
     def finish(self, call: LayerCall, counts: Array | None, sums: Array) -> Array:
         """The output. With no `counts`, they are the first column of the sums."""
-        raise NotImplementedError
 
-    def differentiate(self, call: LayerCall, counts: Array | None, sums: Array, dy: Array) -> Array:
-        raise NotImplementedError
+    @abstractmethod
+    def differentiate(self, call: LayerCall, counts: Array | None, sums: Array, dy: Array) -> Array: ...
 
     @property
     def can_recur(self) -> bool:
