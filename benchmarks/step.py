@@ -14,6 +14,7 @@ refreshes at every step. Peers that are not installed are left out.
 
 import argparse
 import importlib.util
+import json
 import os
 import shutil
 import statistics
@@ -57,7 +58,15 @@ SHAPES = {
     "xvector": (64, 300, 4),
 }  # chunks, frames, steps
 TORCH = [f"torch-{mode}-{layout}" for mode in ("eager", "compile") for layout in ("conv", "linear")]
+LOWER_TIERS = {"descant-no-graphs": "tuned", "descant-reference": "reference"}  # of a GPU
 RATE, GEMM_SIZE = 1e-4, {"cpu": 1536, "cuda": 8192}
+COMPARISONS = (
+    ("descant", "nnet3-train"),
+    ("descant", "torch-eager"),
+    ("descant", "torch-compile"),
+    ("descant-plain", "torch"),
+    ("descant-2-threads", "descant"),
+)  # each with the fastest whose name begins so
 
 
 class Work:
@@ -97,7 +106,10 @@ class Work:
 
 def descant_step(work: Work, name: str, device: str, precision: str) -> tuple[Callable, Callable, Callable]:
     """The step, a wait for the device, and the device's peak memory."""
-    ops = open_backend(device, precision, work.network, threads=2 if name == "descant-2-threads" else 1)
+    if name in LOWER_TIERS:
+        os.environ["DESCANT_CUDA_TIER"] = LOWER_TIERS[name]
+    network = None if name == "gemm" else work.network
+    ops = open_backend(device, precision, network, threads=2 if name == "descant-2-threads" else 1)
     if ops.notices:
         raise SystemExit(f"{name} is not what was asked for")
     with ops.active():
@@ -149,12 +161,24 @@ class PythonContender:
             env={**os.environ, **ONE_THREAD},
             preexec_fn=pin if pinned else None,
         )
-        self.turn(3 if name in TORCH else WARM_UP + 4)
+        self._is_warm = False
+        self._ask(3 if name in TORCH else WARM_UP + 4)  # all the contenders warm up at once
+
+    def _ask(self, steps: int) -> None:
+        print(steps, file=self.process.stdin, flush=True)
+
+    def _answer(self) -> tuple[float, int]:
+        if not (line := self.process.stdout.readline()):
+            raise BrokenPipeError
+        seconds, memory = line.split()
+        return float(seconds), int(memory)
 
     def turn(self, steps: int) -> tuple[float, int]:
-        print(steps, file=self.process.stdin, flush=True)
-        seconds, memory = self.process.stdout.readline().split()
-        return float(seconds), int(memory)
+        if not self._is_warm:
+            self._answer()
+            self._is_warm = True
+        self._ask(steps)
+        return self._answer()
 
 
 def start_kaldi(work: Work, folder: Path) -> KaldiTrainer:
@@ -182,11 +206,13 @@ def start_kaldi(work: Work, folder: Path) -> KaldiTrainer:
     return KaldiTrainer(["nnet3-train", "start"], "egs", folder)
 
 
-def report(work: Work, times: dict[str, list[float]], memory: dict[str, int], device: str) -> None:
+def report(work: Work, times: dict[str, list[float]], memory: dict[str, int], device: str) -> dict:
+    """Print the table, and return its figures."""
     medians = {name: statistics.median(values) for name, values in times.items()}
     rate = 2 * GEMM_SIZE[device] ** 3 / medians.pop("gemm")
+    hardware = processor() if device == "cpu" else open_device().describe()["device"]
     print(f"{work.chunks} x {work.frames} frames, {work.flops() / 1e9:.2f} GFLOP a step")
-    print(processor() if device == "cpu" else open_device().describe()["device"])
+    print(hardware)
     print(f"GEMM: {rate / 1e9:.1f} GFLOP/s")
     print(f"{'':24}{'median ms':>10}{'range':>20}{'frames/s':>10}{'of GEMM':>9}{'peak MB':>9}")
     for name, median in medians.items():
@@ -195,19 +221,44 @@ def report(work: Work, times: dict[str, list[float]], memory: dict[str, int], de
             f"{name:24}{1e3 * median:10.1f}{spread:>20}{work.chunks * work.frames / median:10.0f}"
             f"{work.flops() / median / rate:9.0%}{memory[name] / 1e6:9.0f}"
         )
-    for ours, peers in (
-        ("descant", "nnet3-train"),
-        ("descant", "torch-eager"),
-        ("descant", "torch-compile"),
-        ("descant-plain", "torch"),
-        ("descant-2-threads", "descant"),
-    ):
-        if ours in medians and (
-            best := min(
-                (n for n in medians if n.startswith(peers) and n != ours), key=medians.get, default=None
-            )
-        ):
+    speeds = {}
+    for ours, peers in COMPARISONS:
+        rivals = [name for name in medians if name.startswith(peers) and name != ours]
+        if ours in medians and rivals:
+            best = min(rivals, key=medians.get)
             print(f"{ours} against {best}: {speed_ratio(times[ours], times[best])}")
+            if ours == "descant":
+                speeds[peers] = statistics.median(np.divide(times[best], times[ours]).tolist())
+    return {"hardware": hardware, "seconds": times, "peak_bytes": memory, "speed_against": speeds}
+
+
+def usual_contenders(work: Work, arguments: argparse.Namespace) -> list[str]:
+    if arguments.threads:
+        return ["descant", "descant-2-threads"]
+    names = ["descant", "descant-plain"]
+    if arguments.device == "cuda":
+        names += LOWER_TIERS
+    elif shutil.which("nnet3-train"):
+        names.append("nnet3-train")
+    if importlib.util.find_spec("torch") and not work.pools:
+        names += TORCH
+    return names
+
+
+def take_turns(work: Work, contenders: dict, turns: int) -> tuple[dict[str, list[float]], dict[str, int]]:
+    """Each one's seconds a step in each turn, and its peak memory. One that fails is left out."""
+    times = {name: [] for name in contenders}
+    memory = {}
+    for _ in range(1 + turns):
+        for name in list(times):
+            steps = 4 if name in ("gemm", "descant-reference") else work.steps
+            try:
+                seconds, memory[name] = contenders[name].turn(steps)
+                times[name].append(seconds)
+            except BrokenPipeError:
+                print(f"{name} failed, and is left out", file=sys.stderr)
+                del times[name]
+    return {name: values[1:] for name, values in times.items()}, memory  # others warm up during the first
 
 
 def main() -> None:
@@ -220,35 +271,32 @@ def main() -> None:
     parser.add_argument("--threads", action="store_true", help="two against one, by the wall clock")
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--only", nargs="+", help="descant-plain is Descant without natural gradient")
+    parser.add_argument("--json", type=Path, help="also write the figures here")
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.serve:
         return serve(arguments)
-    work, on_gpu = Work(arguments.network), arguments.device == "cuda"
-    names = ["descant", "descant-plain"]
-    names += ["nnet3-train"] * (bool(shutil.which("nnet3-train")) and not on_gpu)
-    names += TORCH * bool(importlib.util.find_spec("torch") and not work.pools)
-    names = ["descant", "descant-2-threads"] if arguments.threads else names
+    work = Work(arguments.network)
+    is_pinned = arguments.device == "cpu" and not arguments.threads
     contenders: dict[str, PythonContender | KaldiTrainer] = {}
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            for name in ["gemm", *(arguments.only or names)]:
-                is_kaldi = name == "nnet3-train"
-                contenders[name] = (
-                    start_kaldi(work, Path(scratch))
-                    if is_kaldi
-                    else PythonContender(name, not (on_gpu or arguments.threads))
-                )
-            times, memory = {name: [] for name in contenders}, {}
-            for _ in range(arguments.turns):
-                for name, contender in contenders.items():
-                    seconds, memory[name] = contender.turn(4 if name == "gemm" else work.steps)
-                    times[name].append(seconds)
+            for name in ["gemm", *(arguments.only or usual_contenders(work, arguments))]:
+                if name == "nnet3-train":
+                    contenders[name] = start_kaldi(work, Path(scratch))
+                else:
+                    contenders[name] = PythonContender(name, is_pinned)
+            times, memory = take_turns(work, contenders, arguments.turns)
         finally:
             for contender in contenders.values():
                 contender.process.kill()
                 contender.process.wait()
-    report(work, times, memory, arguments.device)
+    if "gemm" not in times:
+        raise SystemExit("the device does not work")
+    figures = report(work, times, memory, arguments.device)
+    if arguments.json:
+        arguments.json.write_text(json.dumps(figures))
+    sys.exit(len(times) < len(contenders))
 
 
 if __name__ == "__main__":

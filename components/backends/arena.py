@@ -14,6 +14,7 @@ from components.rounding import round_up
 
 _ALIGNMENT = 256
 _SLAB_BYTES = 1 << 24
+_GROWTH = 0.25
 
 
 class Arena:
@@ -42,7 +43,7 @@ class Arena:
         rounded = round_up(max(size, 1), _ALIGNMENT)
         fits = [span for span in self._free if span[2] - span[1] >= rounded]
         if not fits:
-            raw = self.ops.empty((max(_SLAB_BYTES, 4 * rounded) + _ALIGNMENT,), np.uint8)
+            raw = self.ops.empty((self._slab_bytes(rounded) + _ALIGNMENT,), np.uint8)
             skip = -raw.ctypes.data % _ALIGNMENT if isinstance(raw, np.ndarray) else 0
             self._slabs.append(raw[skip : skip + len(raw) - _ALIGNMENT])
             fits = [(len(self._slabs) - 1, 0, len(self._slabs[-1]))]
@@ -61,6 +62,21 @@ class Arena:
         self._taken[id(buffer)] = buffer, (slab, start, start + rounded)
         self._poison(buffer)
         return buffer
+
+    def _slab_bytes(self, wanted: int) -> int:
+        """The size of a new slab, for a buffer that fits in no other.
+
+        A host pays only for the pages that are touched, so its slabs can be roomy. A GPU pays for all, so
+        the arena grows by a share of what it has, in whole buffers of this size.
+        """
+        if self.ops.xp is np:
+            return max(_SLAB_BYTES, 4 * wanted)
+        growth = max(_SLAB_BYTES, int(_GROWTH * self.allocated_bytes))
+        return wanted * max(1, growth // wanted)
+
+    @property
+    def allocated_bytes(self) -> int:
+        return sum(map(len, self._slabs))
 
     @property
     def used_bytes(self) -> int:

@@ -1,5 +1,6 @@
 """Comparing one whole training step of a network."""
 
+import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +12,12 @@ from components.graph.embedding import Lengths, pools_utterances
 from components.graph.network import Network
 from components.graph.weights import Weights
 from components.layers.base.product import Product
+from components.layers.batch_norm import BatchNorm
 from components.layers.nonlinear import Relu
 from components.objectives.cross_entropy import CrossEntropy, Labels
 from components.planner.execution import Executor
 from components.planner.minibatch import Minibatch, input_span
+from components.steps.call import Mode
 from components.training.trainer import StepSettings, Trainer
 
 # Of the objective and of the update. They leave room for deep networks; operations are judged closely.
@@ -93,13 +96,29 @@ def steady_weights(network: Network) -> Weights:
     return weights
 
 
+def _fitted_statistics(network: Network, parameters: np.ndarray, batch: Minibatch) -> np.ndarray:
+    """The statistics that these parameters give on this minibatch.
+
+    A frozen batch-norm's own belong to other weights. With them, values grow from layer to layer until
+    rounding decides the result.
+    """
+    thawed = copy.deepcopy(network)
+    for component in thawed.components.values():
+        if isinstance(component, BatchNorm):
+            component.test_mode = False
+    executor = Executor(thawed, Backend())
+    executor.set_weights(Weights(parameters, np.zeros_like(network.weights.statistics)))
+    executor.run(batch, CrossEntropy(), Mode.CALIBRATE)
+    return executor.weights().statistics
+
+
 def take_step(ops: Backend, network: Network, size: int = 8, frames: int = 24) -> Outcome:
     """The third step, which is the first to be replayed as a graph. The two before it leave no change."""
-    batch, weights, rng = (
-        random_minibatch(network, size, frames),
-        steady_weights(network),
-        np.random.default_rng(0),
-    )
+    batch = random_minibatch(network, size, frames)
+    weights = steady_weights(network)
+    if any(component.has_fixed_statistics for component in network.components.values()):
+        weights.statistics[:] = _fitted_statistics(network, weights.parameters, batch)
+    rng = np.random.default_rng(0)
     with ops.active():
         executor = Executor(network, ops)
         trainer = Trainer(executor, CrossEntropy())

@@ -2,41 +2,53 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from components.backends.arena import Arena
 from components.backends.reference import Backend
 from components.matrix.arrays import Array
-from components.matrix.nonlinear import softmax
 from components.objectives.base import Head, Objective, Scorer
 from components.steps.call import rows
 
 
 class Divergence(Objective):
-    """Its supervision is the other's output, as (time, batch, dim). It adds to no totals."""
+    """Its supervision is the other's output, as (time, batch, dim) on the device. It adds to no totals."""
 
     totals = ()
 
     def __init__(self, weight: float) -> None:
         self.weight = weight
 
-    def capacity(self, supervision: np.ndarray) -> int:
+    def capacity(self, supervision: Array) -> int:
         return supervision.shape[2]
 
     def scorer(self, ops: Backend, frames: int, batch: int, capacity: int) -> Scorer:
-        return _Scorer(ops, ops.empty((frames, batch, capacity)), self.weight)
+        return _Scorer(ops, ops.empty((frames * batch, capacity)), self.weight)
 
 
 class _Scorer(Scorer):
-    def __init__(self, ops: Backend, wanted: Array, weight: float) -> None:
-        self.ops, self.wanted, self.weight = ops, wanted, weight
+    def __init__(self, ops: Backend, other_output: Array, weight: float) -> None:
+        self.ops = ops
+        self.other_output = other_output
+        self.weight = weight
 
-    def feed(self, supervision: np.ndarray) -> None:
-        self.ops.upload(self.wanted, self.weight * softmax(supervision))
+    def feed(self, supervision: Array) -> None:
+        self.ops.scaled_copy(self.other_output, rows(supervision))
 
     def record(self, arena: Arena, heads: Mapping[str, Head], totals: Array) -> None:
+        """The derivative is weight x (softmax(other) - softmax(output)).
+
+        Passing an even distribution back through a log-softmax gives that distribution less the softmax,
+        so the derivative is the difference of two such passes. They are in float32, as they nearly cancel.
+        """
+        ops = self.ops
         head = heads["output"]
-        found, wanted = (arena.take(self.wanted.shape, head.value.dtype) for _ in range(2))
-        self.ops.scaled_copy(rows(wanted), rows(self.wanted))  # activations may be bf16
-        self.ops.log_softmax_forward(rows(head.value), rows(found))
-        self.ops.log_softmax_backward(rows(found), rows(wanted), rows(head.derivative))
+        shape = self.other_output.shape
+        output, even, log_softmax, own_pass, other_pass = (arena.take(shape, ops.dtype) for _ in range(5))
+        ops.scaled_copy(output, rows(head.value))
+        ops.fill(even, self.weight / shape[1])
+        for values, passed_back in ((output, own_pass), (self.other_output, other_pass)):
+            ops.log_softmax_forward(values, log_softmax)
+            ops.log_softmax_backward(log_softmax, even, passed_back)
+        ops.scaled_copy(own_pass, other_pass, -1.0, accumulate=True)
+        ops.scaled_copy(rows(head.derivative), own_pass)
+        for buffer in (output, even, log_softmax, own_pass, other_pass):
+            arena.release(buffer)

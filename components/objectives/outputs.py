@@ -22,18 +22,18 @@ class KeepOutput(Objective):
 class Kept(Scorer):
     def __init__(self, ops: Backend) -> None:
         self.ops = ops
-        self._value: Array = None
+        self.value: Array = None  # in float32, on the device. The executor's next program overwrites it
 
     def feed(self, supervision: None) -> None:
         """There is no supervision."""
 
     def record(self, arena: Arena, heads: Mapping[str, Head], totals: Array) -> None:
         (head,) = heads.values()
-        self._value = head.value
+        self.value = head.value
         if head.value.dtype != self.ops.dtype:
-            self._value = arena.take(head.value.shape, self.ops.dtype)
-            self.ops.scaled_copy(rows(self._value), rows(head.value))
+            self.value = arena.take(head.value.shape, self.ops.dtype)
+            self.ops.scaled_copy(rows(self.value), rows(head.value))
 
     def fetch(self) -> np.ndarray:
         """The output as (time, batch, dim). It must be fetched before another program runs."""
-        return self.ops.to_host(self._value)
+        return self.ops.to_host(self.value)

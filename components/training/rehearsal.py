@@ -57,4 +57,4 @@ class Rehearser:
         other = self._rehearsal.disguised(batch, rng)
         kept = self._initial.run(other, self._keep_output)
         assert isinstance(kept, Kept)
-        self._trainer.step(replace(other, supervision=kept.fetch()), settings, rng, self._divergence)
+        self._trainer.step(replace(other, supervision=kept.value), settings, rng, self._divergence)

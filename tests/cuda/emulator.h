@@ -73,6 +73,10 @@ inline float atomicAdd(float* address, float value) { return add_in_place(addres
 inline double atomicAdd(double* address, double value) { return add_in_place(address, value); }
 inline int atomicAdd(int* address, int value) { return add_in_place(address, value); }
 inline unsigned atomicAdd(unsigned* address, unsigned value) { return add_in_place(address, value); }
+inline unsigned long long atomicAdd(unsigned long long* address, unsigned long long value) {
+  return add_in_place(address, value);
+}
+inline void atomicMax(long long* address, long long value) { *address = max(*address, value); }
 
 // Reads each argument as the type that the kernel declares, as CUDA does.
 template <size_t... I> struct Positions {};

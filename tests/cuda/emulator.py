@@ -34,7 +34,7 @@ _libc = ctypes.CDLL(None)
 _folder = tempfile.TemporaryDirectory(prefix="descant-emulator-")
 
 
-def _compile(text, *options):
+def compile_library(text, *options):
     path = Path(_folder.name, hashlib.sha256(text.encode()).hexdigest() + ".so")
     command = ["g++", "-std=c++17", "-shared", "-fPIC", "-U_FORTIFY_SOURCE", f"-I{HERE}", *options]
     done = subprocess.run([*command, "-xc++", "-", "-o", path], input=text, capture_output=True, text=True)
@@ -44,7 +44,7 @@ def _compile(text, *options):
 
 @functools.cache
 def scheduler():
-    path = _compile((HERE / "scheduler.cc").read_text(), "-O2", "-fcf-protection=none")
+    path = compile_library((HERE / "scheduler.cc").read_text(), "-O2", "-fcf-protection=none")
     library = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
     library.run_launch.argtypes = [*[ctypes.c_void_p] * 4, ctypes.c_int, ctypes.c_int]
     return library
@@ -62,7 +62,9 @@ def host_library(text, kernels):
     exports = "".join(f"\nEXPORT({name})" for name in kernels)
     options = "-O1", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-gnu-unique", "-Wl,-Bsymbolic"
     scheduler()
-    path = _compile(f'#include "emulator.h"\n{text}{exports}', *options, *SANITIZE, "-fno-sanitize-recover")
+    path = compile_library(
+        f'#include "emulator.h"\n{text}{exports}', *options, *SANITIZE, "-fno-sanitize-recover"
+    )
     return ctypes.CDLL(path)
 
 
@@ -92,7 +94,8 @@ class HostDevice:
         self.multiprocessors, self.shared_bytes = multiprocessors, shared_bytes
         self.launched = []  # the kernels' names
         self.waits = self.graphs_run = self.allocations = 0
-        self.cublas = Cublas(FakeCublas(), _workspace(), lambda array: self._address(array))
+        self.library = FakeCublas()
+        self.cublas = Cublas(self.library, _workspace(), lambda array: self._address(array))
         self.cublas.use_stream(0)
 
     def describe(self):

@@ -31,6 +31,7 @@ class FakeCublas:
         self.stream = self.workspace = None
         matrix = c_void_p, c_int, c_int
         gemm = c_void_p, *[c_int] * 5, c_void_p, *matrix, *matrix, c_void_p, *matrix, c_int, c_int
+        self.slow_products = 0  # of bf16, which NVIDIA says tensor cores cannot read at full speed
         self._callbacks = []
         self._export("cublasCreate_v2", self._create, c_void_p)
         self._export("cublasGetVersion_v2", lambda handle, version: 0, c_void_p, c_void_p)
@@ -63,13 +64,20 @@ class FakeCublas:
         supported = [(COMPUTE_32F, 0, 0), (COMPUTE_32F, 14, 0), (COMPUTE_32F, 14, 14)]
         if a_type != b_type or (compute, a_type, c_type) not in [*supported, (COMPUTE_32F_FAST_TF32, 0, 0)]:
             return NOT_SUPPORTED
-        left = column_major(a, a_type, *a_shape, lda).astype(np.float32)
-        right = column_major(b, b_type, *b_shape, ldb).astype(np.float32)
+        c_size = TYPES[c_type].itemsize
+        spans = a, b, c, 2 * lda, 2 * ldb, c_size * ldc, 2 * a_shape[0], 2 * b_shape[0], c_size * m
+        self.slow_products += TYPES[a_type].itemsize == 2 and any(span % 16 for span in spans)
+        left = column_major(a, a_type, *a_shape, lda)
+        right = column_major(b, b_type, *b_shape, ldb)
+        target = column_major(c, c_type, m, n, ldc)
+        alpha, beta = (ctypes.c_float.from_address(factor).value for factor in (alpha, beta))
+        self.multiply(target, left.T if a_op else left, right.T if b_op else right, alpha, beta, compute)
+        return 0
+
+    def multiply(self, target, left, right, alpha, beta, compute):
+        left, right = left.astype(np.float32), right.astype(np.float32)
         if compute == COMPUTE_32F_FAST_TF32:
             left, right = to_tf32(left), to_tf32(right)
-        alpha, beta = (ctypes.c_float.from_address(factor).value for factor in (alpha, beta))
-        target = column_major(c, c_type, m, n, ldc)
         with np.errstate(all="ignore"):
-            product = alpha * ((left.T if a_op else left) @ (right.T if b_op else right))
+            product = alpha * (left @ right)
             target[...] = product + beta * target.astype(np.float32) if beta else product
-        return 0

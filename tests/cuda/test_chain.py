@@ -7,6 +7,7 @@ from components.backends.chain_arguments import Coefficients
 from components.backends.cuda import CudaBackend
 from components.backends.cuda.source import BFLOAT16
 from components.backends.reference import Backend
+from components.hmm.fst import Fst
 from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.objectives.chain.objective import Chain
 from tests.components import chain_support as chain
@@ -37,6 +38,21 @@ def test_unconstrained_numerators(emulated):
     loops = [chain.random_loops(np.random.default_rng(frames), frames, 7) for frames in (9, 4, 9)]
     case = graph, EVERYTHING, merge_numerators([*map(Trellis.from_supervision, loops)], 9), *outputs
     assert_close(score(emulated, *case), expected(*case))
+
+
+def test_a_flat_start_with_more_arcs_in_a_frame_than_a_block_has_threads():
+    ops = CudaBackend(HostDevice(), "fp32")
+    graph = chain.random_case(4, 1, 1, 3, 6, 4)[0]
+    frames = 400
+    sources = np.repeat(np.arange(frames // 2), 2)
+    targets = sources + np.arange(frames) % 2
+    finals = np.append(np.full(frames // 2, np.inf), 0)
+    transcript = Fst(0, finals, sources, targets, sources % 4 + 1, np.zeros(frames))
+    numerators = merge_numerators([Trellis.unrolled(transcript, frames, 1.0)], frames)
+    outputs = np.random.default_rng(0).standard_normal((2, frames, 1, 4)).astype(np.float32)
+    case = graph, EVERYTHING, numerators, *outputs
+    assert np.diff(numerators.first_arcs).max() > 256
+    assert_close(score(ops, *case), expected(*case))
 
 
 def test_more_blocks_than_a_block_has_rows():

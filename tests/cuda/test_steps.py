@@ -8,7 +8,7 @@ import pytest
 from benchmarks.launches import count
 from benchmarks.step import Work
 from components.backends.arguments import Chunks
-from components.backends.cuda import CudaBackend
+from components.backends.cuda import CudaBackend, aligned_product
 from components.backends.cuda.launcher import Launch
 from components.backends.natural_gradient import EAGER_STEPS
 from components.backends.reference import Backend
@@ -19,7 +19,7 @@ from storage.codec.compressed import CompressedMatrix
 from storage.errors import InputError
 from tests.components import support
 from tests.components.examples import ARCHITECTURES, EXAMPLES, architecture, network_around
-from tests.cuda.emulator import HostDevice
+from tests.cuda.emulator import HostDevice, guard_scratch
 
 pytestmark = pytest.mark.cuda_host
 
@@ -104,6 +104,17 @@ def test_every_architecture_trains_between_the_kernels(name, precision, toleranc
     batches = batches_for(network, 2, stride=3, size=5)
     tuned = support.train(network, batches, CudaBackend(HostDevice(numpy=True), precision))
     assert max(errors(tuned, support.train(network, batches, Backend()))) < tolerance
+
+
+def test_bf16_products_are_aligned_whatever_the_widths(monkeypatch):
+    network = network_from_text(SMALL)
+    network.weights.assign(steady_weights(network))
+    batches = batches_for(network, 3, size=5)
+    direct = support.train(network, batches, CudaBackend(HostDevice(), "bf16"))
+    monkeypatch.setattr(aligned_product, "_LEAST_WORK", 0)
+    aligned = support.train(network, batches, guard_scratch(CudaBackend(HostDevice(), "bf16")), debug=True)
+    assert direct.ops.device.library.slow_products and not aligned.ops.device.library.slow_products
+    assert max(errors(aligned, direct)) < 5e-3
 
 
 def test_graphs_change_no_bit_and_a_step_is_one_graph_that_never_waits():

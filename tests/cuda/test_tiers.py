@@ -14,8 +14,9 @@ from components.backends.cpu import CpuBackend
 from components.backends.cuda import CudaBackend
 from components.backends.cuda.launcher import ArrayTier
 from components.checks import startup, tiers
-from components.checks.step import random_minibatch
+from components.checks.step import random_minibatch, tdnnf
 from components.formats.files import network_from_text
+from components.layers.batch_norm import BatchNorm
 from components.objectives.cross_entropy import CrossEntropy
 from components.planner.execution import Executor
 from components.training.trainer import StepSettings, Trainer
@@ -53,6 +54,16 @@ def test_a_sound_device_gets_graphs_and_no_notice(gpu, precision, caplog):
     ops = start(precision)
     assert (ops.name, ops.precision, ops.notices, caplog.text) == ("cuda-graphs", precision, [], "")
     assert gpu.graphs_run and not ops.must_capture
+
+
+def test_frozen_batch_norm_does_not_fail_right_kernels(gpu):
+    network = tdnnf(16, 8, 8, 8)
+    for component in network.components.values():
+        if isinstance(component, BatchNorm):
+            component.statistics[:] = [*[0.0] * 16, *[1e-3] * 16, 1.0]  # as small weights leave them
+            component.fix_statistics()
+    ops = startup.open_backend("cuda", "bf16", network)
+    assert (ops.name, ops.notices) == ("cuda-graphs", [])
 
 
 def test_a_network_that_cannot_be_trained_is_checked_through_another(gpu):

@@ -20,10 +20,11 @@ from components.backends.arguments import (
 )
 from components.backends.chain_arguments import ChainProblem
 from components.backends.cuda import natural_gradient, tables
+from components.backends.cuda.aligned_product import multiply_aligned
 from components.backends.cuda.chain import record_chain
 from components.backends.cuda.chunks import PackedChunks, pack_chunks
 from components.backends.cuda.launcher import Launch, Launcher
-from components.backends.cuda.source import KERNELS
+from components.backends.cuda.source import BFLOAT16, KERNELS
 from components.backends.cuda.sweep import Sweep, any_type, kernels_for, pitch
 from components.backends.natural_gradient import PreconditionedGradient, Preconditioner
 from components.matrix.arrays import Array
@@ -99,8 +100,16 @@ class CudaBackend(Launcher):
     def gemm(
         self, c: Array, a: Array, b: Array, alpha: float = 1.0, beta: float = 0.0, precise: bool = False
     ) -> None:
-        call = self.device.cublas.gemm(c, a, b, alpha, beta, tf32=self.precision != "fp32" and not precise)
-        self.emit(Launch("gemm", call, (c, a, b, c if beta else None)))
+        tf32 = self.precision != "fp32" and not precise
+
+        def multiply(c: Array, a: Array, b: Array) -> None:
+            call = self.device.cublas.gemm(c, a, b, alpha, beta, tf32=tf32)
+            self.emit(Launch("gemm", call, (c, a, b, c if beta else None)))
+
+        if a.dtype == BFLOAT16:
+            multiply_aligned(self, c, a, b, bool(beta), multiply)
+        else:
+            multiply(c, a, b)
 
     def column_sums(self, column: Array, source: Array) -> None:
         sweep = Sweep(self, "copies.cu", source)

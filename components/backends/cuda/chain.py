@@ -16,6 +16,7 @@ _TILE = 32
 _BLOCK = _TILE, 16  # the second is ROWS in the source
 _BLOCKS_A_MULTIPROCESSOR = 2  # as in the source's launch bounds
 _THREADS = (128,)
+_NUMERATOR_THREADS = (512,)
 
 
 def _links(first: Array, second: Array, probabilities: Array, initial: Array) -> Array:
@@ -83,10 +84,11 @@ def record_chain(ops: Launcher, problem: ChainProblem, totals: Array, arena: Wor
             rest = *by_source, x, fed.lengths, masses, later, own, parts, restarts
             launch("denominator_backward", sweep, _BLOCK, time, *common, *rest)
 
-    sizes = len(fed.arcs), fed.max_states, fed.max_states, 2 * batch
-    posteriors, *log_sums, results = (take(size, dtype=np.float64) for size in sizes)
+    posteriors = take(len(fed.arcs), dtype=np.float64)
+    log_sums = take(2, fed.max_states, 2, dtype=np.int64)  # alpha and beta, as the source's struct LogSum
+    results = take(2 * batch, dtype=np.float64)
     graphs = frames, batch, pdfs, fed.arcs, fed.costs, fed.first_arcs, fed.lengths
-    launch("numerator", (batch,), _THREADS, *graphs, y, z, posteriors, *log_sums, results)
+    launch("numerator", (batch,), _NUMERATOR_THREADS, *graphs, y, z, posteriors, *log_sums, results)
     sums, spoiler = (fed.lengths, fed.weights, results, masses, restarts, squares), take(1)
     launch("add_totals", (1,), _THREADS, batch, leak, l2, *sums, totals, spoiler)
     if dy is not None or dz is not None:

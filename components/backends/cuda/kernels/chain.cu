@@ -1,7 +1,7 @@
 // The chain objective. chain_reference.py defines it, and chain.py launches these kernels in order.
 //
 // The denominator's arrays are (time, state or pdf, sequence), and a warp takes 32 sequences of one state.
-// Every sum is gathered by one thread or reduced in a fixed order, so there are no atomics.
+// Every sum is gathered by one thread, reduced in a fixed order, or made of integers, so it never varies.
 // Alphas are stored before scaling and leaking, and betas before leaking: each reader applies those itself.
 //
 // The arcs are passed over twice. The forward pass keeps the flow through each bundle, which is the arcs that
@@ -169,54 +169,67 @@ extern "C" __global__ void __launch_bounds__(32 * ROWS, 2) denominator_backward(
   leave_part(parts, time, batch, sequence, part);
 }
 
-// One frame of a numerator sweep, in the log domain. Each state picks its own from the frame's arcs.
-INLINE void sweep_frame(const Arc* arcs, const double* scores, int start, int stop, int first_state,
-                        int last_state, bool forward, double* log_sums) {
-  for (int state = first_state + threadIdx.x; state <= last_state; state += blockDim.x) {
-    double top = MINUS_INFINITY, sum = 0;
-    for (int pass = 0; pass < 2; pass++)
-      for (int arc = start; arc < stop; arc++) {
-        if ((forward ? arcs[arc].target : arcs[arc].source) != state) continue;
-        double term = log_sums[forward ? arcs[arc].source : arcs[arc].target] + scores[arc];
-        if (pass) sum += exp(term - top);
-        else top = fmax(top, term);
-      }
-    log_sums[state] = top + log(sum);
-  }
-  __syncthreads();
-}
+// The logarithm of a sum, as top + log(units / WHOLE). Its terms are added as integers, so their order
+// does not matter, and threads can share out a frame's arcs.
+struct alignas(16) LogSum {
+  long long top;  // no term's logarithm is above this
+  unsigned long long units;
+};
 
-// A block for each sequence. `scores` ends up holding each arc's posterior.
-// A row of `results` is the sequence's log-probability, then its xent.
+#define WHOLE 1099511627776.0  // 2^40, which leaves room for 2^24 terms
+#define FARTHEST 1e18          // of a top from zero
+
+INLINE double value_of(LogSum sum) { return sum.top + log(sum.units / WHOLE); }
+
+INLINE long long top_of(double term) { return (long long)fmin(fmax(ceil(term), -FARTHEST), FARTHEST); }
+
+// Of a share between 0 and 1. NaN counts as 0: `add_totals` finds it in the outputs.
+INLINE unsigned long long units_of(double share) { return (unsigned long long)(fmin(fmax(share, 0.), 1.) * WHOLE + 0.5); }
+
+// A block for each sequence. Half of its threads sweep forward, and the others backward.
+// `scores` ends up holding each arc's posterior. A row of `results` is the sequence's log-probability, then its xent.
 extern "C" __global__ void numerator(
     int frames, int batch, int pdfs, const Arc* arcs, const float* costs, const int* first_arcs,
-    const int* lengths, const act_t* y, const act_t* z, double* scores, double* alpha, double* beta,
+    const int* lengths, const act_t* y, const act_t* z, double* scores, LogSum* alpha, LogSum* beta,
     double* results) {
   int sequence = blockIdx.x, length = lengths[sequence];
   if (!length) return;
   const int* first = first_arcs + sequence * (frames + 1);
-  int ending = arcs[first[length] - 1].target;
+  int opening = arcs[first[0]].source, ending = arcs[first[length] - 1].target;
   for (int arc = first[0] + threadIdx.x; arc < first[length]; arc += blockDim.x)
     scores[arc] = (double)widen(y[cell(arcs[arc].frame, batch, sequence, pdfs, arcs[arc].pdf)]) - costs[arc];
-  if (threadIdx.x == 0) alpha[arcs[first[0]].source] = beta[ending] = 0;
+  const LogSum empty = {(long long)-FARTHEST, 0}, certain = {0, (unsigned long long)WHOLE};
+  for (int state = opening + threadIdx.x; state <= ending; state += blockDim.x) {
+    alpha[state] = state == opening ? certain : empty;
+    beta[state] = state == ending ? certain : empty;
+  }
   __syncthreads();
-  for (int time = 0; time < length; time++) {
-    int last = time + 1 < length ? arcs[first[time + 2] - 1].source : ending;
-    int start = first[time], stop = first[time + 1];
-    sweep_frame(arcs, scores, start, stop, arcs[stop - 1].source + 1, last, true, alpha);
+
+  int half = blockDim.x / 2;
+  bool forward = threadIdx.x < half;
+  LogSum* sums = forward ? alpha : beta;
+  for (int step = 0; step < length; step++) {
+    int time = forward ? step : length - 1 - step;
+    for (int pass = 0; pass < 2; pass++) {  // the tops, and then the units
+      for (int index = first[time] + threadIdx.x % half; index < first[time + 1]; index += half) {
+        Arc arc = arcs[index];
+        double term = value_of(sums[forward ? arc.source : arc.target]) + scores[index];
+        LogSum* sum = sums + (forward ? arc.target : arc.source);
+        if (pass) atomicAdd(&sum->units, units_of(exp(term - sum->top)));
+        else atomicMax(&sum->top, top_of(term));
+      }
+      __syncthreads();
+    }
   }
-  for (int time = length - 1; time >= 0; time--) {
-    int start = first[time], stop = first[time + 1];
-    sweep_frame(arcs, scores, start, stop, arcs[start].source, arcs[stop - 1].source, false, beta);
-  }
-  double xent = 0;
+
+  double total = value_of(alpha[ending]), xent = 0;
   for (int index = first[0] + threadIdx.x; index < first[length]; index += blockDim.x) {
     Arc arc = arcs[index];
-    scores[index] = exp(alpha[arc.source] + scores[index] + beta[arc.target] - alpha[ending]);
+    scores[index] = exp(value_of(alpha[arc.source]) + scores[index] + value_of(beta[arc.target]) - total);
     if (z) xent += scores[index] * widen(z[cell(arc.frame, batch, sequence, pdfs, arc.pdf)]);
   }
   xent = block_sum(xent);
-  if (threadIdx.x == 0) results[2 * sequence] = alpha[ending], results[2 * sequence + 1] = xent;
+  if (threadIdx.x == 0) results[2 * sequence] = total, results[2 * sequence + 1] = xent;
 }
 
 // One block. `restarts` is null with no backward pass. `spoiler` becomes 0, or NaN if a sum is not finite.
@@ -257,7 +270,18 @@ extern "C" __global__ void __launch_bounds__(32 * ROWS, 2) derivatives(
     const int* lengths, const float* weights, const float* derivative_weights, const float* spoiler,
     const act_t* y, act_t* dy, act_t* dz) {
   __shared__ float occupancy[32][33];
+  __shared__ unsigned long long posterior_units[32][32];
   int time = blockIdx.z, frames = gridDim.z;
+  for (int row = threadIdx.y; row < 32; row += ROWS) {
+    posterior_units[row][threadIdx.x] = 0;
+    __syncwarp();
+    int sequence = blockIdx.y * 32 + row;
+    if (sequence >= batch) continue;
+    const int* first = first_arcs + sequence * (frames + 1) + time;
+    for (int arc = first[0] + threadIdx.x; arc < first[1]; arc += 32)
+      if (arcs[arc].pdf / 32 == blockIdx.x)
+        atomicAdd(&posterior_units[row][arcs[arc].pdf % 32], units_of(posteriors[arc]));
+  }
   for (int row = threadIdx.y; row < 32 && dy; row += ROWS) {
     int sequence = blockIdx.y * 32 + threadIdx.x, pdf = blockIdx.x * 32 + row;
     if (sequence >= batch || pdf >= pdfs || time >= lengths[sequence]) continue;
@@ -276,10 +300,8 @@ extern "C" __global__ void __launch_bounds__(32 * ROWS, 2) derivatives(
     int sequence = blockIdx.y * 32 + row, pdf = blockIdx.x * 32 + threadIdx.x;
     if (sequence >= batch || pdf >= pdfs) continue;
     size_t at = cell(time, batch, sequence, pdfs, pdf);
-    const int* first = first_arcs + sequence * (frames + 1) + time;
-    float scale = weights[sequence] * derivative_weights[time * batch + sequence], posterior = 0, against = 0;
-    for (int arc = first[0]; arc < first[1]; arc++)
-      if (arcs[arc].pdf == pdf) posterior += (float)posteriors[arc];
+    float scale = weights[sequence] * derivative_weights[time * batch + sequence];
+    float posterior = posterior_units[row][threadIdx.x] * (float)(1 / WHOLE), against = 0;
     if (dy && time < lengths[sequence]) {
       float value = widen(y[at]);
       against = occupancy[row][threadIdx.x] + l2 * value + beyond * (value - clamped(value));

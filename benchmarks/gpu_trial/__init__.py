@@ -1,0 +1,1 @@
+"""All that is to be learnt from a borrowed GPU, in one command."""
