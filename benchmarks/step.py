@@ -116,7 +116,8 @@ def descant_step(work: Work, name: str, device: str, precision: str) -> tuple[Ca
         marker = ops.zeros((1,))
         if name == "gemm":
             values = np.random.default_rng(0).standard_normal((GEMM_SIZE[device],) * 2, np.float32)
-            a, b, c = (ops.to_device(values.astype(ops.activation_dtype)) for _ in range(3))
+            dtype = np.float32 if device == "cpu" else ops.activation_dtype
+            a, b, c = (ops.to_device(values.astype(dtype)) for _ in range(3))
             run = partial(np.matmul, a, b, out=c) if device == "cpu" else partial(ops.gemm, c, a, b)
         else:
             _, run = work.training(ops, natural_gradient=name != "descant-plain")

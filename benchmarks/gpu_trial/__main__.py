@@ -30,6 +30,7 @@ TOTAL_SECONDS = 470
 UNTIMED_SHARE = 0.5  # of them, for the parts that run side by side
 PRECISIONS = ("bf16", "tf32")
 NETWORK = "tdnnf-1536"
+GPU_TESTS = ("tests/cuda/test_gpu.py", "tests/components/matrix/test_table.py")
 OUTPUT_TAIL = 6000  # characters
 
 LEAST_SPEED = {"torch-eager": 2.0, "torch-compile": 1.0}
@@ -58,7 +59,7 @@ def step_arguments(precision: str) -> list[str]:
 def untimed_parts(options: argparse.Namespace) -> list[Part]:
     """They also fill the caches of CuPy's and PyTorch's compilers, for the parts that are timed."""
     # The tests' common fixtures need pydantic.
-    tests = ["pytest", "--noconftest", "-p", "no:cacheprovider", "-q", "--tb=short", "tests/cuda/test_gpu.py"]
+    tests = ["pytest", "--noconftest", "-p", "no:cacheprovider", "-q", "--tb=short", "-m", "gpu", *GPU_TESTS]
     if importlib.util.find_spec("xdist"):
         tests += ["--numprocesses", str(max(1, min(6, os.cpu_count() // 3)))]
     parts = [

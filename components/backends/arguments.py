@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Protocol
 
+import ml_dtypes
 import numpy as np
 
 from components.matrix.arrays import Array
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
 
 class Control(IntEnum):

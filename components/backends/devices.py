@@ -59,7 +59,7 @@ def _remedy(driver: Driver) -> str:
 
 def _lack(driver: Driver) -> str | None:
     """What keeps this installation from using the GPUs."""
-    if not all(importlib.util.find_spec(name) for name in ("cupy", "ml_dtypes")):
+    if not importlib.util.find_spec("cupy"):
         return "CuPy is missing"
     if any(importlib.metadata.distributions(name="cupy-cuda13x")) and (
         driver.cuda < 13 or driver.capability < _OLDEST_IN_CUDA_13

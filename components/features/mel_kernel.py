@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from components.backends.cpu.jit import f32, intrinsic, kernel, log
+from components.backends.cpu.jit import allocating_kernel, f32, intrinsic, kernel, log
 from components.backends.cpu.products.moves import SQUARE, transpose_square
 from components.backends.cpu.products.vector_code import Code, inline
 
@@ -113,7 +113,7 @@ def _emphasise(typing_context: Any, places: Any, factors: Any) -> Any:
     return inline(LANES, [places, factors], write)
 
 
-@kernel
+@allocating_kernel
 def band_powers(
     samples: np.ndarray, shift: int, tables: Tables, centres: bool, emphasis: np.float32, bands: np.ndarray
 ) -> None:

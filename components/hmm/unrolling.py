@@ -11,6 +11,7 @@ from storage.errors import require
 
 _kernel = cached(numba.njit(nogil=True))
 _FRAME, _SOURCE, _TARGET, _ORIGIN = range(4)
+_USUAL_ROOM = 1 << 17  # arcs
 
 
 class Unrolled(NamedTuple):
@@ -67,7 +68,8 @@ def _trim(arcs: np.ndarray, frames: int, is_ending: np.ndarray) -> np.ndarray:
             numbers[state] = states
             states += 1
     for arc in range(len(arcs)):
-        time, source, target, origin = arcs[arc]
+        time, origin = arcs[arc, _FRAME], arcs[arc, _ORIGIN]
+        source, target = arcs[arc, _SOURCE], arcs[arc, _TARGET]
         if numbers[target] >= 0:
             arcs[count, _FRAME], arcs[count, _SOURCE] = time, numbers[source]
             arcs[count, _TARGET], arcs[count, _ORIGIN] = numbers[target], origin
@@ -92,17 +94,53 @@ def has_path(fst: Fst, frames: int) -> bool:
     return bool(fst.finals.min(where=ends, initial=np.inf) < np.inf)
 
 
-def unroll(fst: Fst, frames: int) -> Unrolled | None:
-    """None if no path has this length."""
-    return unroll_within(fst, np.zeros(len(fst.finals), np.int32), np.ones((frames, 1), bool))
-
-
-def unroll_within(fst: Fst, kinds: np.ndarray, allowed: np.ndarray) -> Unrolled | None:
-    """State s can be entered at a frame only if allowed[frame, kinds[s]]."""
+def _unrolled_arcs(fst: Fst, kinds: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     first_arcs, targets = fst.first_arcs(), np.array(fst.targets, np.int32)
-    room = 32 * len(allowed)
+    room = min(len(allowed) * len(targets) + 1, _USUAL_ROOM)
     while len(arcs := _spread(int(fst.start), first_arcs, targets, kinds, allowed, room)) == room:
         require(room < MAX_ARCS, f"the supervision has more than {MAX_ARCS} arcs once it is laid out in time")
         room = min(4 * room, MAX_ARCS)
-    arcs = _trim(arcs, len(allowed), np.isfinite(fst.finals)[targets])
+    return _trim(arcs, len(allowed), np.isfinite(fst.finals)[targets])
+
+
+def unroll_within(fst: Fst, kinds: np.ndarray, allowed: np.ndarray) -> Unrolled | None:
+    """State s can be entered at a frame only if allowed[frame, kinds[s]]. None if no path is left."""
+    arcs = _unrolled_arcs(fst, kinds, allowed)
     return Unrolled(*arcs.T.copy()) if len(arcs) else None
+
+
+@_kernel
+def _label(arcs: np.ndarray, labels: np.ndarray, costs: np.ndarray, final_costs: np.ndarray) -> np.ndarray:
+    """Put each arc's pdf in the place of its origin, join the final states, and return the arcs' costs."""
+    own_costs = np.empty(len(arcs), np.float32)
+    for arc in range(len(arcs)):
+        origin = arcs[arc, _ORIGIN]
+        arcs[arc, _ORIGIN] = labels[origin] - 1
+        own_costs[arc] = costs[origin]
+        if arcs[arc, _FRAME] == arcs[-1, _FRAME]:
+            arcs[arc, _TARGET] = arcs[-1, _SOURCE] + 1
+            own_costs[arc] = costs[origin] + final_costs[origin]
+    return own_costs
+
+
+def unroll_trellis(fst: Fst, frames: int) -> tuple[np.ndarray, np.ndarray]:
+    """The arcs of the paths of this length, as rows of frame, source, target and pdf; and their costs."""
+    arcs = _unrolled_arcs(fst, np.zeros(len(fst.finals), np.int32), np.ones((frames, 1), bool))
+    labels, costs = np.array(fst.labels, np.int32), np.array(fst.costs, np.float64)
+    return arcs, _label(arcs, labels, costs, fst.finals[fst.targets].astype(np.float64))
+
+
+@_kernel
+def append_trellis(merged: np.ndarray, start: int, arcs: np.ndarray, first_arcs: np.ndarray) -> None:
+    """Copy `arcs` to `merged` from row `start`, renumbering their states, and note each frame's start."""
+    first_state = merged[start - 1, _TARGET] + 1 if start else 0
+    frame = 0
+    for arc in range(len(arcs)):
+        while frame <= arcs[arc, _FRAME]:
+            first_arcs[frame] = start + arc
+            frame += 1
+        row = np.uint64(start + arc)
+        merged[row, _FRAME], merged[row, _ORIGIN] = arcs[arc, _FRAME], arcs[arc, _ORIGIN]
+        merged[row, _SOURCE] = first_state + arcs[arc, _SOURCE]
+        merged[row, _TARGET] = first_state + arcs[arc, _TARGET]
+    first_arcs[frame:] = start + len(arcs)

@@ -8,6 +8,7 @@ import pytest
 from components.backends.cpu import CpuBackend
 from components.backends.cpu.products.processor import Unit
 from components.backends.reference import Backend
+from components.checks.step import steady_weights
 from components.formats.files import load_model, network_from_text, save_model
 from components.formats.nnet3 import Model
 from components.steps.call import Mode
@@ -56,6 +57,8 @@ def test_gradients_match_finite_differences(name, stride):
 @pytest.mark.parametrize(("unit", "tolerance"), [(Unit.FLOATS, 1e-4), (Unit.PAIRS, 0.15)])
 def test_the_tuned_cpu_path_matches_the_reference(name, unit, tolerance):
     network, settings = architecture(name), StepSettings(0.002, dropout=0.2)
+    if unit is Unit.PAIRS and name == "convolution":  # or chance decides how many of its ReLUs rounding flips
+        network.weights.assign(steady_weights(network))
     batches = batches_for(network, 2, stride=3) + batches_for(network, size=4)
     tuned = train(network, batches, CpuBackend(2, unit), settings, debug=True)
     plain = train(network, batches, Backend(), settings, debug=True, fuse=False)

@@ -18,6 +18,7 @@ from components.checks.startup import open_backend
 from components.checks.step import steady_weights
 from runner.events import Notice
 from tests.components import support
+from tests.components.examples import ARCHITECTURES, EXAMPLES, architecture, network_around
 from tests.training import interrupt, model_digest, train
 
 
@@ -64,6 +65,18 @@ def test_a_step_is_rounded_and_stays_close(unit, stride):
     )
     assert 1e-3 < support.relative_error(support.change(tuned), support.change(plain)) < 0.05
     assert not any((side.basis.view(np.uint32) % (1 << 16)).any() for side in tuned.preconditioners.all)
+
+
+@pytest.mark.parametrize("example", [*EXAMPLES, *ARCHITECTURES])
+def test_every_component_trains_on_bf16_activations(example):
+    is_whole = example in ARCHITECTURES
+    network, rng = (architecture if is_whole else network_around)(example), np.random.default_rng(0)
+    batches = [support.random_batch(network, rng, 5, stride=3 if is_whole else 1) for _ in range(2)]
+    unit = (processor.bf16_units() or [Unit.PAIRS])[0]
+    changes = (
+        support.change(support.train(network, batches, ops)) for ops in (CpuBackend(1, unit), Backend())
+    )
+    assert support.relative_error(*changes) < (0.3 if is_whole else 0.1)  # as on a GPU
 
 
 def test_a_resume_is_byte_identical(monkeypatch, tiny, tmp_path):
@@ -118,7 +131,7 @@ numbers = lambda count: numba.types.UniTuple(numba.int64, count)
 
 @numba.njit((numbers(4), numbers(7), numba.types.UniTuple(numba.float32, 2), numbers(3)))
 def both(c, operands, scales, queue):
-    moves.pair_lines(operands[:5])
+    moves.finish_bf16(c, scales)
     tiles.multiply_pairs(c, operands, scales, queue)
 
 print(both.inspect_asm(both.signatures[0]))
@@ -128,5 +141,5 @@ print(both.inspect_asm(both.signatures[0]))
         script, NUMBA_CPU_NAME="znver4", NUMBA_CPU_FEATURES=features, NUMBA_CACHE_DIR=str(tmp_path)
     )
     dots = [line for line in code.splitlines() if "vdpbf16ps" in line]
-    assert len(dots) >= 6 * (1 + 2 + 3 + 4) and "vcvtne2ps2bf16" in code
+    assert len(dots) >= 6 * (1 + 2 + 3 + 4) and "vcvtneps2bf16" in code
     assert not any("%rsp" in line for line in dots)

@@ -10,6 +10,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from components.backends.arena import Arena
+from components.backends.arguments import BFLOAT16
 from components.backends.cpu import CpuBackend
 from components.backends.cpu.products import processor, two_taps
 from components.backends.cpu.products.processor import Unit
@@ -19,10 +21,10 @@ needs_vectors = pytest.mark.skipif(not processor.HAS_VECTORS, reason="this proce
 UNITS = sorted({Unit.FLOATS, Unit.PAIRS, *processor.bf16_units()})
 
 
-def framed(rng, rows, columns, transposed=False):
+def framed(rng, rows, columns, transposed=False, dtype=np.float32):
     """A view with NaN all around it, which shows a stray read, and the array that holds it."""
     rows, columns = (columns, rows) if transposed else (rows, columns)
-    whole = np.full((rows + 2, columns + 5), np.nan, np.float32)
+    whole = np.full((rows + 2, columns + 5), np.nan, dtype)
     view = whole[1:-1, 2:-3]
     view[:] = rng.standard_normal(view.shape)
     return view.T if transposed else view, whole
@@ -37,23 +39,43 @@ def frame_untouched(whole):
     assert (whole[frame] == 7).all()
 
 
-def as_multiplied(values, unit):
-    """bf16 keeps eight significant bits."""
-    fraction, exponent = np.frexp(values.astype(float))
-    return values.astype(float) if unit is Unit.FLOATS else np.ldexp(np.rint(256 * fraction), exponent - 8)
+def exact_product(a, b):
+    return a.astype(float) @ b.astype(float)
 
 
 def check_product(unit, m, k, n, a_transposed, b_transposed, beta, onto_row, threads=1):
     rng, ops = np.random.default_rng([m, k, n]), CpuBackend(threads, unit)
-    (a, _), (b, _) = framed(rng, m, k, a_transposed), framed(rng, k, n, b_transposed)
-    (c, whole), (column, _) = framed(rng, m, n), framed(rng, n, 1)
-    product = as_multiplied(a, unit) @ as_multiplied(b, unit)
-    expected = product + column.T if onto_row else 0.7 * product + beta * c
+    dtype = ops.activation_dtype
+    (a, _), (b, _) = framed(rng, m, k, a_transposed, dtype), framed(rng, k, n, b_transposed, dtype)
+    (c, whole), (column, _) = framed(rng, m, n), framed(rng, n, 1, dtype=dtype)
+    product = exact_product(a, b)
+    expected = product + column.T.astype(float) if onto_row else 0.7 * product + beta * c
     if onto_row or not beta:
         c[:] = np.nan
     with frame_untouched(whole):
         ops.affine(c, a, b, column) if onto_row else ops.gemm(c, a, b, 0.7, beta)
     np.testing.assert_allclose(c, expected, atol=1e-5 * k**0.5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("unit", UNITS[1:])
+@given(sizes, sizes, sizes, st.sampled_from([0.0, 1.0]))
+@example(70, 1536, 40, 1.0)
+def test_a_bf16_result_is_rounded_once(unit, m, k, n, beta):
+    rng = np.random.default_rng([m, k, n])
+    (a, _), (b, _), (c, whole) = (framed(rng, *shape, dtype=BFLOAT16) for shape in ((m, k), (k, n), (m, n)))
+    expected = exact_product(a, b) + beta * c.astype(float)
+    with frame_untouched(whole):
+        CpuBackend(1, unit).gemm(c, a, b, beta=beta)
+    np.testing.assert_allclose(c.astype(float), expected, atol=1e-5 * k**0.5, rtol=2**-8)
+
+
+@pytest.mark.parametrize("unit", UNITS[1:])
+def test_aligned_rows_are_read_in_place(unit):
+    rng, ops = np.random.default_rng(0), CpuBackend(1, unit)
+    a, b, c = Arena(ops).take((100, 96)), framed(rng, 96, 40, dtype=BFLOAT16)[0], np.empty((100, 40), "f")
+    a[:] = rng.standard_normal(a.shape)
+    ops.gemm(c, a, b)
+    np.testing.assert_allclose(c, exact_product(a, b), atol=1e-4)
 
 
 @pytest.mark.parametrize("unit", UNITS)
@@ -78,11 +100,11 @@ def test_repeated_products_read_the_same_packed_matrix(unit, k, n, transposed):
         taken.append(np.full(shape[0] + 4096, 7, np.float32))
         return taken[-1][:-4096]
 
-    b, _ = framed(rng, k, n, transposed)
+    b, _ = framed(rng, k, n, transposed, ops.activation_dtype)
     add_product = ops.repeated_gemm(b, take)
     for m in 9, 1, 70:
-        (a, _), (c, whole) = framed(rng, m, k), framed(rng, m, n)
-        expected = as_multiplied(a, unit) @ as_multiplied(b, unit) + c
+        (a, _), (c, whole) = framed(rng, m, k, dtype=b.dtype), framed(rng, m, n)
+        expected = exact_product(a, b) + c
         with frame_untouched(whole):
             add_product(c, a)
         np.testing.assert_allclose(c, expected, atol=1e-5 * k**0.5, rtol=1e-5)
@@ -99,9 +121,10 @@ def test_threads_share_a_product(unit, transposed):
 @pytest.mark.parametrize("beta", [0.0, 1.0])
 def test_a_product_with_no_scale(unit, beta):
     """AMX then sums in `c` itself."""
-    rng = np.random.default_rng(0)
-    (a, _), (b, _), (c, whole) = framed(rng, 70, 900), framed(rng, 900, 75), framed(rng, 70, 75)
-    expected = as_multiplied(a, unit) @ as_multiplied(b, unit) + beta * c
+    rng, dtype = np.random.default_rng(0), CpuBackend(1, unit).activation_dtype
+    (a, _), (b, _) = framed(rng, 70, 900, dtype=dtype), framed(rng, 900, 75, dtype=dtype)
+    c, whole = framed(rng, 70, 75)
+    expected = exact_product(a, b) + beta * c
     with frame_untouched(whole):
         CpuBackend(1, unit).gemm(c, a, b, beta=beta)
     np.testing.assert_allclose(c, expected, atol=3e-4)
@@ -109,10 +132,12 @@ def test_a_product_with_no_scale(unit, beta):
 
 @pytest.mark.parametrize("unit", UNITS)
 def test_what_is_not_finite_stays_so(unit):
-    a, c = np.ones((4, 3), np.float32), np.zeros((4, 2), np.float32)
+    ops, a = CpuBackend(1, unit), np.ones((4, 3), np.float32)
+    stored, b, c = (np.ones(shape, ops.activation_dtype) for shape in ((4, 3), (3, 2), (4, 2)))
     a[1, 1], a[2, 2] = np.inf, np.uint32(0x7FFFFFFF).view(np.float32)  # a NaN that rounds up to -0
-    CpuBackend(1, unit).gemm(c, a, np.ones((3, 2), np.float32))
-    np.testing.assert_array_equal(c[:, 0], [3, np.inf, np.nan, 3])
+    ops.scaled_copy(stored, a)
+    ops.gemm(c, stored, b)
+    np.testing.assert_array_equal(c[:, 0].astype(float), [3, np.inf, np.nan, 3])
 
 
 @needs_vectors
@@ -166,7 +191,8 @@ def test_the_gradient_of_two_taps(rows, shift, m, n, threads):
 def test_products_with_avx2_tiles():
     check = (
         "from tests.components import test_cpu_products as t; assert t.processor.WIDTH == 8;"
-        " t.test_products(t.Unit.FLOATS); t.test_two_taps(330, 5, 560, 88, 'back onto', 1)"
+        " t.test_products(t.Unit.FLOATS); t.test_a_bf16_result_is_rounded_once(t.Unit.PAIRS);"
+        " t.test_two_taps(330, 5, 560, 88, 'back onto', 1)"
     )
     older = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
     subprocess.run(

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from components.backends.arguments import BFLOAT16
 from components.backends.chain_arguments import Coefficients
 from components.backends.cuda import CudaBackend
-from components.backends.cuda.source import BFLOAT16
 from components.backends.reference import Backend
 from components.hmm.fst import Fst
 from components.objectives.chain.numerator import Trellis, merge_numerators

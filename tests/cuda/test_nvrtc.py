@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import components
-from components.backends.cuda.source import BFLOAT16, COMPILER_OPTIONS, CudaSource, read_source
+from components.backends.arguments import BFLOAT16
+from components.backends.cuda.source import COMPILER_OPTIONS, CudaSource, read_source
 
 pytestmark = pytest.mark.cuda_host
 

@@ -219,7 +219,7 @@ def test_the_doctor_fails_on_a_disagreement(monkeypatch, capsys):
 def test_the_doctor_needs_only_the_numerical_libraries():
     script = (
         "import runpy, sys;"
-        "sys.modules.update(dict.fromkeys('ray zarr mlflow pydantic typer cupy ml_dtypes obstore'.split()));"
+        "sys.modules.update(dict.fromkeys('ray zarr mlflow pydantic typer cupy obstore'.split()));"
         "runpy.run_module('components.doctor', run_name='__main__')"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

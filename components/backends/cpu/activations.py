@@ -1,10 +1,14 @@
-"""Kernels for nonlinearities that stand alone, and for the softmax. Arrays are contiguous matrices."""
+"""Kernels for nonlinearities that stand alone, and for the softmax. Arrays are contiguous matrices.
+
+`room` is what `new_room` returns: float32 for a row of input, for a row of output, and for `_maximum`.
+"""
 
 import numpy as np
 from numpy import ndarray
 
 from components.backends.arguments import ActivationKind
 from components.backends.cpu.jit import exp, f32, kernel
+from components.backends.cpu.values import copy_row, narrow, widen
 
 _RELU, _TANH = int(ActivationKind.RELU), int(ActivationKind.TANH)
 _LANES = 32
@@ -16,12 +20,15 @@ def _slope(kind: int, y: np.float32) -> np.float32:
 
 
 @kernel
-def activation_forward(kind: int, x: ndarray, y: ndarray, statistics: ndarray, sums: ndarray) -> None:
+def activation_forward(
+    kind: int, x: ndarray, y: ndarray, statistics: ndarray, sums: ndarray, room: tuple
+) -> None:
+    row, out, _ = room
     dim = x.shape[1]
     values, slopes = sums[:dim], sums[dim:]
     sums[:] = 0
     for i in range(len(x)):
-        row, out = x[i], y[i]
+        copy_row(row, x[i])
         if kind == _RELU:
             for j in range(dim):
                 out[j] = f32(0) if row[j] < 0 else row[j]
@@ -31,6 +38,7 @@ def activation_forward(kind: int, x: ndarray, y: ndarray, statistics: ndarray, s
         else:
             for j in range(dim):
                 out[j] = f32(1) / (f32(1) + exp(-row[j]))
+        copy_row(y[i], out)
         if len(statistics):
             for j in range(dim):
                 values[j] += out[j]
@@ -56,7 +64,9 @@ def activation_backward(kind: int, y: ndarray, dy: ndarray, dx: ndarray, repair:
     for i in range(len(y)):
         row, slope, out = y[i], dy[i], dx[i]
         for j in range(len(row)):
-            out[j] = slope[j] * _slope(kind, row[j]) + repair[j] * (constant + linear * row[j])
+            value = widen(row[j])
+            nudge = repair[j] * (constant + linear * value)
+            out[j] = narrow(out, widen(slope[j]) * _slope(kind, value) + nudge)
 
 
 @kernel
@@ -85,18 +95,19 @@ def _exponentiate(row: ndarray, shift: np.float32, out: ndarray) -> np.float32:
     return total
 
 
-def lanes() -> ndarray:
-    return np.empty(_LANES, np.float32)
+def new_room(dim: int) -> tuple[ndarray, ndarray, ndarray]:
+    return np.empty(dim, np.float32), np.empty(dim, np.float32), np.empty(_LANES, np.float32)
 
 
 @kernel
-def log_softmax_forward(x: ndarray, y: ndarray, lanes: ndarray) -> None:
+def log_softmax_forward(x: ndarray, y: ndarray, room: tuple) -> None:
+    row, exponentials, lanes = room
     for i in range(len(x)):
-        row, out = x[i], y[i]
-        top = _maximum(row, lanes)
-        normaliser = top + np.log(_exponentiate(row, top, out))
+        copy_row(row, x[i])
+        out, top = y[i], _maximum(row, lanes)
+        normaliser = top + np.log(_exponentiate(row, top, exponentials))
         for j in range(len(row)):
-            out[j] = row[j] - normaliser
+            out[j] = narrow(out, row[j] - normaliser)
 
 
 @kernel
@@ -104,24 +115,26 @@ def log_softmax_backward(y: ndarray, dy: ndarray, dx: ndarray) -> None:
     for i in range(len(y)):
         row, slope, out, total = y[i], dy[i], dx[i], f32(0)
         for j in range(len(row)):
-            total += slope[j]
+            total += widen(slope[j])
         for j in range(len(row)):
-            out[j] = slope[j] - exp(row[j]) * total
+            out[j] = narrow(out, widen(slope[j]) - exp(widen(row[j])) * total)
 
 
 @kernel
 def cross_entropy(
-    x: ndarray, labels: ndarray, weights: ndarray, softmax: bool, totals: ndarray, dx: ndarray, scratch: tuple
+    x: ndarray, labels: ndarray, weights: ndarray, softmax: bool, totals: ndarray, dx: ndarray, room: tuple
 ) -> None:
     """`dx` may be `x`. With no derivative wanted, it is one spare row."""
-    row, lanes = scratch
+    row, out, lanes = room
     for i in range(len(x)):
-        source, out, weight = x[i], dx[i % len(dx)], weights[i].sum()
-        for j in range(len(row)):
-            row[j] = source[j]
-        if weight == 0 and not weights[i].any():
-            out[:] = 0
+        weight, has_weight = f32(0), False
+        for k in range(labels.shape[1]):
+            weight += weights[i, k]
+            has_weight |= weights[i, k] != 0
+        if not has_weight:
+            dx[i % len(dx)] = 0
             continue
+        copy_row(row, x[i])
         top, normaliser = _maximum(row, lanes), f32(0)
         if softmax:
             total = _exponentiate(row, top, out)
@@ -133,6 +146,7 @@ def cross_entropy(
         for k in range(labels.shape[1]):
             out[labels[i, k]] += weights[i, k]
             totals[1] += weights[i, k] * (row[labels[i, k]] - normaliser)
+        copy_row(dx[i % len(dx)], out)
         totals[0] += weight
         if row[labels[i, 0]] == top and not _reached_before(row, labels[i, 0], top):
             totals[2] += weight

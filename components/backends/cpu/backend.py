@@ -14,34 +14,33 @@ from components.backends.arguments import (
     Truncation,
     UpdateTable,
     Workspace,
+    layout,
 )
 from components.backends.chain_arguments import ChainProblem
 from components.backends.cpu import activations, copies, normalize, pooling, recurrent, update
 from components.backends.cpu.chain.forward_backward import record_chain
-from components.backends.cpu.jit import span
 from components.backends.cpu.products.processor import Unit
 from components.backends.cpu.refresh import record_refresh
-from components.backends.cpu.sweeps import Sweeps
+from components.backends.cpu.sweeps import Sweeps, by_time
+from components.backends.cpu.values import for_kernel, span
 from components.backends.natural_gradient import PreconditionedGradient, Preconditioner
 from components.matrix.arrays import Array
 
 _NO_STATISTICS = np.zeros(0)
-_NO_DROPOUT = np.ones(3, np.float32)
-_NO_BYPASS = np.zeros((0, 0, 0), np.float32), np.zeros(0, np.int32), 0.0
 
 
 def _rows(activations: Array) -> Array:
-    return activations.reshape(-1, activations.shape[-1], copy=False)
+    return for_kernel(activations).reshape(-1, activations.shape[-1], copy=False)
 
 
 def _control(controls: Array, slot: Control) -> Array:
     return controls[slot : slot + 1]
 
 
-def _bypass(norm: Normalization, times: slice) -> tuple:
-    return (
-        (norm.bypass.source, norm.bypass.positions[times], norm.bypass.scale) if norm.bypass else _NO_BYPASS
-    )
+def _bypass(norm: Normalization, x: Array, times: slice) -> tuple:
+    if norm.bypass:
+        return norm.bypass.source, norm.bypass.positions[times], float(norm.bypass.scale)
+    return np.zeros((0, 0, 0), x.dtype), np.zeros(0, np.int32), 0.0
 
 
 class CpuBackend(Sweeps):
@@ -50,10 +49,17 @@ class CpuBackend(Sweeps):
         return "cpu" if self.unit is Unit.FLOATS else f"cpu-bf16-{self.unit.name.lower()}"
 
     def fill(self, target: Array, value: float) -> None:
-        self.emit(target.fill, value)
+        self.emit(for_kernel(target).fill, for_kernel(np.array(value, target.dtype)))
 
     def scaled_copy(self, target: Array, source: Array, scale: float = 1.0, accumulate: bool = False) -> None:
         self.emit(copies.scaled_copy, *span(target), *span(source), *target.shape, float(scale), accumulate)
+
+    def copy_all(self, pairs: Sequence[tuple[Array, Array]]) -> None:
+        for target, source in pairs:
+            if layout(source)[0]:
+                self.emit(copies.copy_transposed, *span(target), *span(source.T), *target.shape)
+            else:
+                self.scaled_copy(target, source)
 
     def copy_times(
         self, target: Array, source: Array, times: TimeMap, scale: float, accumulate: bool
@@ -63,12 +69,13 @@ class CpuBackend(Sweeps):
         self.emit(copies.copy_times, *views, *indexes, float(scale), accumulate)
 
     def set_rows(self, target: Array, column: Array) -> None:
-        self.emit(copies.set_rows, target, *span(column))
+        self.emit(copies.set_rows, *span(target), *target.shape, *span(column))
 
     def activation_forward(self, activation: Activation, x: Array, y: Array) -> None:
         statistics = _NO_STATISTICS if activation.statistics is None else activation.statistics
         sums = np.empty(2 * x.shape[-1])
-        self.emit(activations.activation_forward, int(activation.kind), _rows(x), _rows(y), statistics, sums)
+        kind, room = int(activation.kind), activations.new_room(x.shape[-1])
+        self.emit(activations.activation_forward, kind, _rows(x), _rows(y), statistics, sums, room)
 
     def activation_backward(self, activation: Activation, y: Array, dy: Array, dx: Array) -> None:
         repair = self.zeros(y.shape[-1:])
@@ -100,7 +107,7 @@ class CpuBackend(Sweeps):
             self._record_moments(norm, x, floor)
 
         def arguments(own: slice) -> tuple:
-            return x[own], y[own], floor, norm.moments, mask, *_bypass(norm, own)
+            return x[own], y[own], floor, norm.moments, mask, *_bypass(norm, x, own)
 
         self.sweep_squaring(normalize.forward, x, arguments, norm.energy)
 
@@ -130,7 +137,17 @@ class CpuBackend(Sweeps):
         accumulate = bool(norm.bypass and norm.bypass.accumulate)
 
         def arguments(own: slice) -> tuple:
-            return x[own], dy[own], dx[own], floor, norm.moments, mask, terms, *_bypass(norm, own), accumulate
+            return (
+                x[own],
+                dy[own],
+                dx[own],
+                floor,
+                norm.moments,
+                mask,
+                terms,
+                *_bypass(norm, x, own),
+                accumulate,
+            )
 
         self.sweep_squaring(normalize.backward, x, arguments, norm.energy)
 
@@ -141,11 +158,10 @@ class CpuBackend(Sweeps):
         self.emit(copies.dropout_mask, mask.reshape(-1), *slots, salt, proportion, continuous)
 
     def apply_mask(self, target: Array, source: Array, mask: Array) -> None:
-        by_time = (array.reshape(len(array), -1) for array in (target, source))
-        self.emit(copies.apply_mask, *by_time, mask.reshape(-1))
+        self.emit(copies.apply_mask, _rows(by_time(target)), _rows(by_time(source)), mask.reshape(-1))
 
     def log_softmax_forward(self, x: Array, y: Array) -> None:
-        self.emit(activations.log_softmax_forward, _rows(x), _rows(y), activations.lanes())
+        self.emit(activations.log_softmax_forward, _rows(x), _rows(y), activations.new_room(x.shape[-1]))
 
     def log_softmax_backward(self, y: Array, dy: Array, dx: Array) -> None:
         self.emit(activations.log_softmax_backward, *map(_rows, (y, dy, dx)))
@@ -153,9 +169,9 @@ class CpuBackend(Sweeps):
     def cross_entropy(
         self, x: Array, labels: Array, weights: Array, softmax: bool, totals: Array, dx: Array | None
     ) -> None:
-        out = self.empty((1, x.shape[-1])) if dx is None else _rows(dx)
-        matrices, scratch = map(_rows, (x, labels, weights)), (self.empty(x.shape[-1:]), activations.lanes())
-        self.emit(activations.cross_entropy, *matrices, softmax, totals, out, scratch)
+        out = self.empty((1, x.shape[-1]), x.dtype) if dx is None else dx
+        matrices, room = map(_rows, (x, labels, weights)), activations.new_room(x.shape[-1])
+        self.emit(activations.cross_entropy, *matrices, softmax, totals, _rows(out), room)
 
     def sum_blocks(self, target: Array, source: Array, table: Array, accumulate: bool) -> None:
         self.sweep(
@@ -163,7 +179,7 @@ class CpuBackend(Sweeps):
         )
 
     def pool_forward(self, sums: Array, x: Array, windows: TimeMap) -> None:
-        self.emit(pooling.forward, sums, x, windows.targets, windows.starts, windows.sources)
+        self.emit(pooling.forward, sums, for_kernel(x), windows.targets, windows.starts, windows.sources)
 
     def pool_backward(self, x: Array, d_sums: Array, dx: Array, windows: TimeMap) -> None:
         def arguments(own: slice) -> tuple:
@@ -173,19 +189,21 @@ class CpuBackend(Sweeps):
 
     def truncate(self, dy: Array, dx: Array, truncation: Truncation) -> None:
         limits = float(truncation.scale), float(truncation.longest), float(truncation.longest_crossing)
-        self.emit(recurrent.truncate, dy, dx, truncation.boundaries, *limits)
+        self.emit(recurrent.truncate, _rows(dy), _rows(dx), truncation.boundaries, *limits)
 
     def lstm_forward(self, cells: Cells, y: Array) -> None:
-        self.emit(recurrent.lstm_forward, *self._cells(cells), y)
+        self.emit(recurrent.lstm_forward, *self._cells(cells), _rows(y))
 
     def lstm_backward(
         self, cells: Cells, dy: Array, d_gates: Array, d_previous: Array, repairs: Array, sums: Array
     ) -> None:
         derivatives = *span(d_gates), *span(d_previous)
-        self.emit(recurrent.lstm_backward, *self._cells(cells), dy, *derivatives, repairs, sums)
+        self.emit(recurrent.lstm_backward, *self._cells(cells), _rows(dy), *derivatives, repairs, sums)
 
     def _cells(self, cells: Cells) -> tuple:
-        scales = (_NO_DROPOUT, 0) if cells.scales is None else span(cells.scales)
+        scales = (
+            (for_kernel(np.ones(3, cells.gates.dtype)), 0) if cells.scales is None else span(cells.scales)
+        )
         room = self.empty((recurrent.ROOM, cells.peepholes.shape[1]))
         return *span(cells.gates), *span(cells.previous), *scales, cells.peepholes, room
 

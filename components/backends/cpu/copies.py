@@ -3,17 +3,10 @@
 import numpy as np
 from numpy import ndarray
 
-from components.backends.cpu.jit import f32, kernel, to_bf16
+from components.backends.cpu.jit import allocating_kernel, f32, kernel
+from components.backends.cpu.values import add_row, copy_row, narrow, widen
 
-
-@kernel
-def _copy_row(target: ndarray, source: ndarray, scale: np.float32, accumulate: bool) -> None:
-    if accumulate:
-        for j in range(len(target)):
-            target[j] += scale * source[j]
-    else:
-        for j in range(len(target)):
-            target[j] = scale * source[j]
+_TILE = 16  # columns that a transposing copy takes at a time
 
 
 @kernel
@@ -28,7 +21,7 @@ def scaled_copy(
     add: bool,
 ) -> None:
     for i in range(rows):
-        _copy_row(target[i * to_step : i * to_step + dim], source[i * from_step :], f32(scale), add)
+        add_row(target[i * to_step : i * to_step + dim], source[i * from_step :], f32(scale), add)
 
 
 @kernel
@@ -52,34 +45,45 @@ def copy_times(
 
 
 @kernel
-def set_rows(target: ndarray, column: ndarray, column_step: int) -> None:
-    first = target[0]
-    for j in range(len(first)):
-        first[j] = column[j * column_step]
-    for i in range(1, len(target)):
-        _copy_row(target[i], first, f32(1), False)
+def copy_transposed(
+    target: ndarray, to_step: int, source: ndarray, from_step: int, rows: int, dim: int
+) -> None:
+    """`source` has `dim` rows."""
+    for first in range(0, dim, _TILE):
+        for i in range(rows):
+            out, column = target[i * to_step + first :], source[first * from_step + i :]
+            for j in range(np.uint64(min(_TILE, dim - first))):
+                out[j] = narrow(target, widen(column[j * np.uint64(from_step)]))
 
 
 @kernel
-def column_sums(column: ndarray, column_step: int, source: ndarray, first: int, sums: ndarray) -> None:
+def set_rows(target: ndarray, to_step: int, rows: int, dim: int, column: ndarray, column_step: int) -> None:
+    for j in range(dim):
+        target[j] = narrow(target, widen(column[j * column_step]))
+    for i in range(1, rows):
+        copy_row(target[i * to_step : i * to_step + dim], target)
+
+
+@kernel
+def column_sums(
+    column: ndarray, column_step: int, source: ndarray, from_step: int, rows: int, first: int, sums: ndarray
+) -> None:
     """Of as many columns from `first` as `sums` has room for."""
     sums[:] = 0
-    for i in range(len(source)):
-        _copy_row(sums, source[i][first:], f32(1), True)
+    for i in range(rows):
+        add_row(sums, source[i * from_step + first :], f32(1), True)
     for j in range(len(sums)):
         column[(first + j) * column_step] = sums[j]
 
 
 @kernel
-def add_squares(row: ndarray, time: int, tally: tuple) -> None:
-    """`tally` is a sum for each time, or empty if none is wanted, and whether products round to bf16."""
-    by_time, rounds = tally
-    if len(by_time):
+def add_squares(values: ndarray, time: int, tally: ndarray) -> None:
+    """`tally` is a sum for each time, or empty if none is wanted."""
+    if len(tally):
         squares = f32(0)
-        for j in range(len(row)):
-            value = to_bf16(row[j]) if rounds else row[j]
-            squares += value * value
-        by_time[time] += squares
+        for j in range(len(values)):
+            squares += widen(values[j]) * widen(values[j])
+        tally[time] += squares
 
 
 @kernel
@@ -92,35 +96,40 @@ def set_energy(total: ndarray, by_time: ndarray, weights: ndarray, start: float,
 
 
 @kernel
-def sum_squares(source: ndarray, tally: tuple) -> None:
+def sum_squares(source: ndarray, tally: ndarray) -> None:
+    """`source` has a row for each time."""
     for t in range(len(source)):
-        for b in range(source.shape[1]):
-            add_squares(source[t, b], t, tally)
+        add_squares(source[t], t, tally)
 
 
 @kernel
 def splice(target: ndarray, source: ndarray, positions: ndarray, interleaved: bool, ones: bool) -> None:
     taps, dim = len(positions), source.shape[2]
     for t in range(len(target)):
-        if positions[:, t].min() < 0:
-            target[t] = 0
+        is_whole = True
+        for tap in range(taps):
+            is_whole &= positions[tap, t] >= 0
         for b in range(target.shape[1]):
             out = target[t, b]
-            if interleaved and taps == 2 and min(positions[0, t], positions[1, t]) >= 0:  # this vectorises
+            for j in range(np.uint64(taps * dim if is_whole else 0), np.uint64(len(out))):
+                out[j] = 0
+            if ones:
+                out[taps * dim] = narrow(out, f32(1))
+            if interleaved and taps == 2 and is_whole:  # this vectorises
                 first, second = source[positions[0, t], b], source[positions[1, t], b]
                 for j in range(dim):
                     out[2 * j], out[2 * j + 1] = first[j], second[j]
-            else:
-                for tap in range(taps):
-                    if positions[tap, t] >= 0 and interleaved:
-                        for j in range(dim):
-                            out[j * taps + tap] = source[positions[tap, t], b, j]
-                    elif positions[tap, t] >= 0:
-                        _copy_row(
-                            out[tap * dim : (tap + 1) * dim], source[positions[tap, t], b], f32(1), False
-                        )
-            for j in range(taps * dim, len(out)):
-                out[j] = ones and j == taps * dim
+                continue
+            for tap in range(taps):
+                if positions[tap, t] < 0:
+                    continue
+                row, part = source[positions[tap, t], b], out[tap if interleaved else tap * dim :]
+                if interleaved:
+                    for j in range(dim):
+                        part[j * taps] = row[j]
+                else:
+                    for j in range(dim):
+                        part[j] = row[j]
 
 
 @kernel
@@ -131,30 +140,34 @@ def unsplice(
     positions: ndarray,
     interleaved: bool,
     add: bool,
-    tally: tuple,
+    sums: ndarray,
+    tally: ndarray,
 ) -> None:
-    taps, (_, batch, dim) = len(positions), target.shape
+    """`sums` is float32 room for one time, and like `target` has the batch's rows end to end."""
+    taps, (batch, dim) = len(positions), sums.shape
+    flat = sums.reshape(-1)
     for t in range(len(target)):
-        for b in range(batch):
-            out = target[t, b]
-            if not add:
-                out[:] = 0
-            for tap in range(taps):
-                if positions[tap, t] < 0:
-                    continue
+        if add:
+            copy_row(flat, target[t])
+        else:
+            flat[:] = 0
+        for tap in range(taps):
+            for b in range(batch if positions[tap, t] >= 0 else 0):
+                out = sums[b]
                 row = source[(positions[tap, t] * batch + b) * step + (tap if interleaved else tap * dim) :]
-                if not interleaved:
-                    _copy_row(out, row, f32(1), True)
+                if not interleaved or taps == 1:
+                    add_row(out, row, f32(1), True)
                 elif taps == 2:  # this vectorises
                     for j in range(dim):
-                        out[j] += row[2 * j]
+                        out[j] += widen(row[2 * j])
                 else:
                     for j in range(dim):
-                        out[j] += row[taps * j]
-            add_squares(out, t, tally)
+                        out[j] += widen(row[taps * j])
+        copy_row(target[t], flat)
+        add_squares(target[t], t, tally)
 
 
-@kernel
+@allocating_kernel
 def sum_blocks(target: ndarray, source: ndarray, table: ndarray, accumulate: bool) -> None:
     """Blocks that follow each other on both sides go as one run, since a block may be a few values."""
     blocks, width, count = len(table), target.shape[1] // len(table), 0
@@ -166,14 +179,18 @@ def sum_blocks(target: ndarray, source: ndarray, table: ndarray, accumulate: boo
             elif table[n, k] >= 0:
                 runs[count, 0], runs[count, 1], runs[count, 2] = n * width, table[n, k] * width, width
                 count += 1
+    sums = np.empty(target.shape[1], np.float32)
     for i in range(len(target)):
-        out, row = target[i], source[i]
-        for j in range(0 if accumulate else len(out)):
-            out[j] = 0
+        row = source[i]
+        if accumulate:
+            copy_row(sums, target[i])
+        else:
+            sums[:] = 0
         for run in range(count):
             to, start = runs[run, 0], runs[run, 1]
             for step in range(runs[run, 2]):
-                out[to + step] += row[start + step]
+                sums[to + step] += widen(row[start + step])
+        copy_row(target[i], sums)
 
 
 @kernel
@@ -181,7 +198,7 @@ def apply_mask(target: ndarray, source: ndarray, mask: ndarray) -> None:
     for t in range(len(target)):
         into, row = target[t], source[t]
         for j in range(len(mask)):
-            into[j] = row[j] * mask[j]
+            into[j] = narrow(into, widen(row[j]) * mask[j])
 
 
 @kernel

@@ -14,8 +14,11 @@ from components.backends.cpu.cache import cached
 _FAST = {"reassoc", "contract", "nsz", "arcp"}
 # Without inlining, a call may reach another copy of its callee in the process that compiled it than in those
 # that load the cache. The copies round differently, and a resumed run would not be byte-identical.
-kernel = cached(numba.njit(nogil=True, fastmath=_FAST, error_model="numpy", forceinline=True))
-_kernel_in_order = cached(numba.njit(fastmath={"contract"}, error_model="numpy", forceinline=True))
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "forceinline": True}
+allocating_kernel = cached(numba.njit(fastmath=_FAST, **_OPTIONS))
+# Without Numba's runtime, taking a row of an array counts no references, which would be atomic operations.
+kernel = cached(numba.njit(fastmath=_FAST, _nrt=False, **_OPTIONS))  # type: ignore[call-overload]
+_kernel_in_order = cached(numba.njit(fastmath={"contract"}, **_OPTIONS))
 f32 = np.float32
 ceil_div: Any = kernel(rounding.ceil_div)
 # Callers leave out the typing context, which Numba's own annotation does not know.
@@ -59,16 +62,3 @@ def to_bf16(x: np.float32) -> np.float32:
     bits = np.float32(x).view(np.int32)
     rounded = _float_from_bits(np.int32((bits + 0x7FFF + (bits >> 16 & 1)) & -0x10000))
     return rounded if x == x else x
-
-
-def span(view: np.ndarray) -> tuple[np.ndarray, int]:
-    """The memory under a view as one vector, and the distance between its rows.
-
-    Numba vectorises a slice of a contiguous vector, but not a row of a strided array.
-    """
-    if view.shape[-1] > 1 and view.strides[-1] != view.itemsize:
-        raise ValueError("the rows of this view are not contiguous")
-    rows = view.reshape(-1, view.shape[-1], copy=False)
-    distance = rows.strides[0] // view.itemsize if len(rows) > 1 else rows.shape[1]
-    length = (len(rows) - 1) * distance + rows.shape[1]
-    return np.lib.stride_tricks.as_strided(rows, (length,), (view.itemsize,)), distance

@@ -9,8 +9,15 @@ from numpy import ndarray
 
 from components.backends.cpu.copies import add_squares
 from components.backends.cpu.jit import f32, kernel
+from components.backends.cpu.values import add_row, narrow, widen
 
 _ROWS_PER_SUM = 32
+
+
+@kernel
+def _at_least(stored: float, lowest: np.float32) -> np.float32:
+    """Unlike max, this keeps a NaN."""
+    return lowest if widen(stored) < lowest else widen(stored)
 
 
 @kernel
@@ -23,13 +30,11 @@ def _flush(partial: ndarray, sums: ndarray) -> None:
 
 
 @kernel
-def _total(by_stretch: ndarray) -> ndarray:
-    """It takes the first stretch's place."""
+def _add_to_first(by_stretch: ndarray) -> None:
     for sums in by_stretch[1:]:
         for k in range(len(sums)):
             for j in range(sums.shape[1]):
                 by_stretch[0, k, j] += sums[k, j]
-    return by_stretch[0]
 
 
 @kernel
@@ -51,7 +56,7 @@ def sum_moments(x: ndarray, floor: float, edges: ndarray, partial: ndarray, by_s
             for b in range(x.shape[1]):
                 row = x[t, b]
                 for j in range(len(row)):
-                    value = lowest if row[j] < lowest else row[j]
+                    value = _at_least(row[j], lowest)
                     total[j] += value
                     squares[j] += value * value
                     active[j] += f32(1) if value > 0 else f32(0)
@@ -65,7 +70,8 @@ def add_statistics(
     by_stretch: ndarray, count: int, relu_statistics: ndarray, statistics: ndarray, decay: ndarray
 ) -> None:
     """Leaves the first stretch as `set_moments` takes it."""
-    sums, dim = _total(by_stretch), by_stretch.shape[2]
+    _add_to_first(by_stretch)
+    sums, dim = by_stretch[0], by_stretch.shape[2]
     if len(relu_statistics):
         for j in range(dim):
             relu_statistics[j] += sums[0, j] if np.isfinite(sums[0, j]) else 0
@@ -113,7 +119,7 @@ def forward(
     bypass: ndarray,
     positions: ndarray,
     bypass_scale: float,
-    tally: tuple,
+    tally: ndarray,
 ) -> None:
     """`mask` has one row, of ones, if there is no dropout."""
     mean, scale, lowest, weight = moments[0], moments[1], f32(floor), f32(bypass_scale)
@@ -123,12 +129,12 @@ def forward(
             if len(positions):
                 other = bypass[positions[t], b]
                 for j in range(len(row)):
-                    value = lowest if row[j] < lowest else row[j]
-                    out[j] = (value - mean[j]) * scale[j] * keep[j] + weight * other[j]
+                    value = _at_least(row[j], lowest)
+                    out[j] = narrow(out, (value - mean[j]) * scale[j] * keep[j] + weight * widen(other[j]))
             else:
                 for j in range(len(row)):
-                    value = lowest if row[j] < lowest else row[j]
-                    out[j] = (value - mean[j]) * scale[j] * keep[j]
+                    value = _at_least(row[j], lowest)
+                    out[j] = narrow(out, (value - mean[j]) * scale[j] * keep[j])
             add_squares(out, t, tally)
 
 
@@ -150,9 +156,9 @@ def sum_derivatives(
             for b in range(x.shape[1]):
                 row, slope, keep = x[t, b], dy[t, b], mask[b % len(mask)]
                 for j in range(len(row)):
-                    kept = slope[j] * keep[j]
+                    kept = widen(slope[j]) * keep[j]
                     total[j] += kept
-                    along[j] += kept * ((lowest if row[j] < lowest else row[j]) - mean[j])
+                    along[j] += kept * (_at_least(row[j], lowest) - mean[j])
                 if (t * x.shape[1] + b + 1) % _ROWS_PER_SUM == 0:
                     _flush(partial, by_stretch[stretch])
         _flush(partial, by_stretch[stretch])
@@ -163,7 +169,8 @@ def set_terms(
     terms: ndarray, by_stretch: ndarray, block: int, count: int, scale: ndarray, rms: float
 ) -> None:
     """The first two rows become what the batch's mean and variance take from the derivative."""
-    sums = _total(by_stretch)
+    _add_to_first(by_stretch)
+    sums = by_stretch[0]
     _fold(sums, block)
     for start in range(0, len(scale), block):
         for j in range(block):
@@ -198,7 +205,7 @@ def backward(
     positions: ndarray,
     bypass_scale: float,
     accumulate: bool,
-    tally: tuple,
+    tally: ndarray,
 ) -> None:
     """`terms` holds the two rows that `set_terms` leaves, and the self-repair. `dx` may be `dy`."""
     mean, scale, lowest, weight = moments[0], moments[1], f32(floor), f32(bypass_scale)
@@ -207,16 +214,11 @@ def backward(
         for b in range(x.shape[1]):
             row, slope, out, keep = x[t, b], dy[t, b], dx[t, b], mask[b % len(mask)]
             if len(positions):
-                other = bypass[positions[t], b]
-                if accumulate:
-                    for j in range(len(row)):
-                        other[j] += weight * slope[j]
-                else:
-                    for j in range(len(row)):
-                        other[j] = weight * slope[j]
+                add_row(bypass[positions[t], b], slope, weight, accumulate)
             for j in range(len(row) * (dx.ctypes.data != dy.ctypes.data)):
                 out[j] = slope[j]  # so that LLVM fears no overlap below
             for j in range(len(row)):
-                through = (out[j] * keep[j] - shift[j] - (row[j] - mean[j]) * along[j]) * scale[j]
-                out[j] = (f32(0) if row[j] <= lowest else through) + repair[j]
+                value = widen(row[j])
+                through = (widen(out[j]) * keep[j] - shift[j] - (value - mean[j]) * along[j]) * scale[j]
+                out[j] = narrow(out, (f32(0) if value <= lowest else through) + repair[j])
             add_squares(out, t, tally)

@@ -1,8 +1,10 @@
 """Kernels that sum frames, and their squares, over windows of time."""
 
+import numpy as np
 from numpy import ndarray
 
-from components.backends.cpu.jit import f32, kernel
+from components.backends.cpu.jit import allocating_kernel, f32, kernel
+from components.backends.cpu.values import copy_row, widen
 
 
 @kernel
@@ -14,23 +16,25 @@ def forward(sums: ndarray, x: ndarray, targets: ndarray, starts: ndarray, source
             for b in range(x.shape[1]):
                 row, total, squares = x[sources[k], b], sums[targets[i], b, :dim], sums[targets[i], b, dim:]
                 for j in range(dim):
-                    total[j] += row[j]
+                    total[j] += widen(row[j])
                 for j in range(len(squares)):
-                    squares[j] += row[j] * row[j]
+                    squares[j] += widen(row[j]) * widen(row[j])
 
 
-@kernel
+@allocating_kernel
 def backward(
     x: ndarray, d_sums: ndarray, dx: ndarray, targets: ndarray, starts: ndarray, sources: ndarray
 ) -> None:
     dim = x.shape[2]
+    out = np.empty(dim, np.float32)
     for i in range(len(targets)):
         for b in range(x.shape[1]):
-            row, out = x[targets[i], b], dx[targets[i], b]
+            row = x[targets[i], b]
             out[:] = 0
             for k in range(starts[i], starts[i + 1]):
                 total, squares = d_sums[sources[k], b, :dim], d_sums[sources[k], b, dim:]
                 for j in range(dim):
                     out[j] += total[j]
                 for j in range(len(squares)):
-                    out[j] += f32(2) * row[j] * squares[j]
+                    out[j] += f32(2) * widen(row[j]) * squares[j]
+            copy_row(dx[targets[i], b], out)

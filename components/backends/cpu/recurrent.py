@@ -4,10 +4,11 @@ import numpy as np
 from numpy import ndarray
 
 from components.backends.cpu.jit import exp, f32, kernel
+from components.backends.cpu.values import add_row, copy_row, narrow, widen
 from components.backends.sequences import SQUASHED
 
-# The rows of a cell kernel's room: the five squashed values, the cell's new value, and two derivatives.
-_ADMIT, _KEEP, _CANDIDATE, _SHOW, _SQUASHED, _VALUE, _D_VALUE, _D_GATE, ROOM = range(9)
+# The rows of a cell kernel's room: the five squashed values, the cell's new value, and three derivatives.
+_ADMIT, _KEEP, _CANDIDATE, _SHOW, _SQUASHED, _VALUE, _D_VALUE, _D_GATE, _D_BEFORE, ROOM = range(10)
 
 
 @kernel
@@ -17,23 +18,22 @@ def truncate(
     for i in range(len(dy)):
         row, out, squares = dy[i], dx[i], f32(0)
         for j in range(len(row)):
-            squares += row[j] * row[j]
+            squares += widen(row[j]) * widen(row[j])
         length = abs(scale) * np.sqrt(squares)
         factor = f32(0 if boundaries[i] and length > crossing else scale / max(length / longest, 1.0))
-        for j in range(len(row)):
-            out[j] = factor * row[j]
+        add_row(out, row, factor, False)
 
 
 @kernel
 def _gate(out: ndarray, given: ndarray, peepholes: ndarray, seen: ndarray) -> None:
     for j in range(len(out)):
-        out[j] = f32(1) / (f32(1) + exp(-given[j] - peepholes[j] * seen[j]))
+        out[j] = f32(1) / (f32(1) + exp(-widen(given[j]) - peepholes[j] * widen(seen[j])))
 
 
 @kernel
 def _tanh(out: ndarray, given: ndarray) -> None:
     for j in range(len(out)):
-        out[j] = f32(1) - f32(2) / (f32(1) + exp(f32(2) * given[j]))
+        out[j] = f32(1) - f32(2) / (f32(1) + exp(f32(2) * widen(given[j])))
 
 
 @kernel
@@ -48,9 +48,9 @@ def _squash(room: ndarray, gates: ndarray, previous: ndarray, scales: ndarray, p
     _gate(admit, gates, peepholes[0], previous)
     _gate(keep, gates[dim:], peepholes[1], previous)
     _tanh(candidate, gates[2 * dim :])
-    admit_scale, keep_scale = scales[0], scales[1]
+    admit_scale, keep_scale = widen(scales[0]), widen(scales[1])
     for j in range(dim):
-        value[j] = keep_scale * keep[j] * previous[j] + admit_scale * admit[j] * candidate[j]
+        value[j] = keep_scale * keep[j] * widen(previous[j]) + admit_scale * admit[j] * candidate[j]
     _gate(room[_SHOW], gates[3 * dim :], peepholes[2], value)
     _tanh(room[_SQUASHED], value)
 
@@ -58,13 +58,13 @@ def _squash(room: ndarray, gates: ndarray, previous: ndarray, scales: ndarray, p
 @kernel
 def _product(out: ndarray, scale: np.float32, first: ndarray, second: ndarray) -> None:
     for j in range(len(out)):
-        out[j] = scale * first[j] * second[j]
+        out[j] = narrow(out, widen(scale) * widen(first[j]) * widen(second[j]))
 
 
 @kernel
 def _add_product(out: ndarray, scale: np.float32, first: ndarray, second: ndarray) -> None:
     for j in range(len(out)):
-        out[j] += scale * first[j] * second[j]
+        out[j] += widen(scale) * widen(first[j]) * widen(second[j])
 
 
 @kernel
@@ -83,8 +83,7 @@ def lstm_forward(
     for i in range(len(y)):
         own, out, value = scales[i * scale_step :], y[i], room[_VALUE]
         _squash(room, gates[i * gate_step :], previous[i * previous_step :], own, peepholes)
-        for j in range(dim):
-            out[j] = value[j]
+        copy_row(out[:dim], value)
         _product(out[dim:], own[2], room[_SHOW], room[_SQUASHED])
 
 
@@ -104,8 +103,7 @@ def _unsquash(room: ndarray, which: int, repairs: ndarray, sums: ndarray, total:
         unit = stretch * values[j] - shift
         value_sums[j] += values[j]
         slope_sums[j] += steepest * (f32(1) - unit * unit)
-    for j in range(len(values)):
-        total[j] += derivative[j]
+    add_row(total[: len(values)], derivative, f32(1), True)
 
 
 @kernel
@@ -129,10 +127,10 @@ def lstm_backward(
     dim, d_value, d_gate, one = room.shape[1], room[_D_VALUE], room[_D_GATE], f32(1)
     for i in range(len(dy)):
         own, before, given = scales[i * scale_step :], previous[i * previous_step :], dy[i]
-        out, d_before = d_gates[i * d_gate_step :], d_previous[i * d_previous_step :][:dim]
+        out, d_before = d_gates[i * d_gate_step :], room[_D_BEFORE]
+        d_before[:] = 0
         _squash(room, gates[i * gate_step :], before, own, peepholes)
-        for j in range(dim):
-            d_value[j] = given[j]
+        copy_row(d_value, given)
         _product(d_gate, own[2], given[dim:], room[_SHOW])
         _unsquash(room, _SQUASHED, repairs, sums, d_value)
         _product(d_gate, own[2], given[dim:], room[_SQUASHED])
@@ -142,8 +140,12 @@ def lstm_backward(
         _product(d_gate, own[0], d_value, room[_ADMIT])
         _unsquash(room, _CANDIDATE, repairs, sums, out[_CANDIDATE * dim :])
         for gate in (_ADMIT, _KEEP):
-            _product(d_gate, own[gate], d_value, before[:dim] if gate == _KEEP else room[_CANDIDATE])
+            if gate == _KEEP:
+                _product(d_gate, own[gate], d_value, before)
+            else:
+                _product(d_gate, own[gate], d_value, room[_CANDIDATE])
             _unsquash(room, gate, repairs, sums, out[gate * dim :])
             _add_product(sums[gate], one, d_gate, before)
             _add_product(d_before, one, d_gate, peepholes[gate])
         _add_product(d_before, own[_KEEP], d_value, room[_KEEP])
+        add_row(d_previous[i * d_previous_step :][:dim], d_before, one, True)

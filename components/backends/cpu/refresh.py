@@ -4,20 +4,20 @@ import numpy as np
 from numpy import ndarray
 
 from components.backends.cpu import eigen
-from components.backends.cpu.jit import f32, kernel, to_bf16
+from components.backends.cpu.jit import allocating_kernel, f32, to_bf16
 from components.backends.natural_gradient import DELTA, EPSILON, ORTHOGONALITY, Preconditioner
 from components.backends.reference import Backend
 from components.rounding import round_up
 
 
-@kernel
+@allocating_kernel
 def _set_lengths(lengths: ndarray, spectrum: ndarray, alpha: float, dim: int) -> None:
     smoothing = spectrum[-1] * (1 + alpha) + alpha * spectrum[:-1].sum() / dim
     for i in range(len(lengths)):
         lengths[i] = np.sqrt(spectrum[i] / (spectrum[i] + smoothing))
 
 
-@kernel
+@allocating_kernel
 def _blend(
     product: ndarray, basis: ndarray, spectrum: ndarray, lengths: ndarray, energy: float, settings: tuple
 ) -> float:
@@ -33,7 +33,7 @@ def _blend(
     return trace
 
 
-@kernel
+@allocating_kernel
 def _solve(
     gram: ndarray, spectrum: ndarray, lengths: ndarray, trace: float, settings: tuple, work: tuple
 ) -> None:
@@ -63,7 +63,7 @@ def _solve(
             row[j] *= factor
 
 
-@kernel
+@allocating_kernel
 def _is_bent(overlap: ndarray, lengths: ndarray) -> bool:
     bent = 0
     for i in range(len(lengths)):
@@ -73,7 +73,7 @@ def _is_bent(overlap: ndarray, lengths: ndarray) -> bool:
     return bent > 0
 
 
-@kernel
+@allocating_kernel
 def _round(values: ndarray) -> None:
     for j in range(len(values)):
         values[j] = to_bf16(values[j])

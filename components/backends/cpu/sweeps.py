@@ -1,15 +1,14 @@
 """Passes over activations, which threads share out by time."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from components.backends.arguments import Energy, Splicing
 from components.backends.cpu import copies
-from components.backends.cpu.jit import span
 from components.backends.cpu.products.operations import Products
+from components.backends.cpu.values import bound, span
 from components.matrix.arrays import Array
 
 _VALUE = 50  # the multiplications that take as long as a pass over one value in memory
@@ -20,17 +19,17 @@ class Sweeps(Products):
     def sweep(self, kernel: Callable, swept: Array, arguments: Callable[[slice], tuple]) -> None:
         """`arguments` gives the kernel's for a slice of `swept`."""
         shares = self.team.share_out(len(swept), 1, _VALUE * swept.size)
-        self.emit_parts([partial(kernel, *arguments(own)) for own in shares])
+        self.emit_parts([bound(kernel, *arguments(own)) for own in shares])
 
     def sweep_squaring(
         self, kernel: Callable, swept: Array, arguments: Callable[[slice], tuple], energy: Energy | None
     ) -> None:
         """For a kernel whose last argument is a tally, as `copies.add_squares` takes it."""
-        by_time, rounds = np.zeros(len(swept) if energy else 0), self.precision == "bf16"
-        self.sweep(kernel, swept, lambda own: (*arguments(own), (by_time[own], rounds)))
+        tally = np.zeros(len(swept) if energy else 0)
+        self.sweep(kernel, swept, lambda own: (*arguments(own), tally[own]))
         if energy:
             start = float(energy.start or 0), energy.start is None
-            self.emit(copies.set_energy, energy.total, by_time, energy.weights, *start)
+            self.emit(copies.set_energy, energy.total, tally, energy.weights, *start)
 
     def sweep_summing(self, kernel: Callable, sums: int, x: Array, *arguments: Any) -> Array:
         """So many sums of each column for each stretch of times. The kernel ends (edges, room, sums)."""
@@ -41,7 +40,7 @@ class Sweeps(Products):
         )
         self.emit_parts(
             [
-                partial(
+                bound(
                     kernel,
                     x,
                     *arguments,
@@ -55,17 +54,16 @@ class Sweeps(Products):
         return by_stretch
 
     def column_sums(self, column: Array, source: Array) -> None:
-        self.emit_parts(
-            [
-                partial(
-                    copies.column_sums, *span(column), source, own.start, self.empty((own.stop - own.start,))
-                )
-                for own in self.team.share_out(len(column), 64, _VALUE * source.size)
-            ]
-        )
+        parts = []
+        for own in self.team.share_out(len(column), 64, _VALUE * source.size):
+            sums = self.empty((own.stop - own.start,))
+            parts.append(
+                bound(copies.column_sums, *span(column), *span(source), len(source), own.start, sums)
+            )
+        self.emit_parts(parts)
 
     def sum_squares(self, energy: Energy, source: Array) -> None:
-        self.sweep_squaring(copies.sum_squares, source, lambda own: (source[own],), energy)
+        self.sweep_squaring(copies.sum_squares, source, lambda own: (by_time(source[own]),), energy)
 
     def splice(self, target: Array, source: Array, splicing: Splicing, ones: bool) -> None:
         self.sweep(copies.splice, target, lambda own: (target[own], source, *_taps(splicing, own), ones))
@@ -74,9 +72,15 @@ class Sweeps(Products):
         self, target: Array, source: Array, splicing: Splicing, accumulate: bool, energy: Energy | None = None
     ) -> None:
         def arguments(own: slice) -> tuple:
-            return target[own], *span(source), *_taps(splicing, own), accumulate
+            sums = self.empty(target.shape[1:])
+            return by_time(target[own]), *span(source), *_taps(splicing, own), accumulate, sums
 
         self.sweep_squaring(copies.unsplice, target, arguments, energy)
+
+
+def by_time(activations: Array) -> Array:
+    """A row for each time, with the batch's rows end to end."""
+    return activations.reshape(len(activations), -1, copy=False)
 
 
 def _taps(splicing: Splicing, times: slice) -> tuple[Array, bool]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from components.backends.arguments import (
+    BFLOAT16,
     Activation,
     Cells,
     Chunks,
@@ -24,7 +25,7 @@ from components.backends.cuda.aligned_product import multiply_aligned
 from components.backends.cuda.chain import record_chain
 from components.backends.cuda.chunks import PackedChunks, pack_chunks
 from components.backends.cuda.launcher import Launch, Launcher
-from components.backends.cuda.source import BFLOAT16, KERNELS
+from components.backends.cuda.source import KERNELS
 from components.backends.cuda.sweep import Sweep, any_type, kernels_for, pitch
 from components.backends.natural_gradient import PreconditionedGradient, Preconditioner
 from components.matrix.arrays import Array

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from components.backends.arguments import layout
-from components.backends.cuda.source import BFLOAT16
+from components.backends.arguments import BFLOAT16, layout
 from components.matrix.arrays import Array
 
 WORKSPACE_BYTES = 32 << 20  # what NVIDIA recommends for Hopper

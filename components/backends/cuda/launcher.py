@@ -20,8 +20,9 @@ from typing import Any
 
 import numpy as np
 
+from components.backends.arguments import BFLOAT16
 from components.backends.cuda.device import Call, Device
-from components.backends.cuda.source import BFLOAT16, CudaSource
+from components.backends.cuda.source import CudaSource
 from components.backends.recording import Program
 from components.backends.reference import Backend
 from components.matrix.arrays import Array

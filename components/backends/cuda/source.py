@@ -6,13 +6,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from components.backends.arguments import Control
+from components.backends.arguments import BFLOAT16, Control
 from components.matrix.arrays import Array
 
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 KERNELS = Path(__file__).parent / "kernels"
 COMPILER_OPTIONS = ("--std=c++17",)
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from components.backends.arguments import BFLOAT16
 from components.backends.cuda.launcher import Kernels, Launcher
-from components.backends.cuda.source import BFLOAT16, KERNELS
+from components.backends.cuda.source import KERNELS
 from components.matrix.arrays import Array
 from components.rounding import ceil_div
 

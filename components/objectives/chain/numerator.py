@@ -61,16 +61,10 @@ class Trellis:
     @classmethod
     def unrolled(cls, fst: Fst, frames: int, weight: float) -> "Trellis | None":
         """The paths of this length through a graph with loops. None if it has none."""
-        from components.hmm.unrolling import unroll  # Numba is slow to import
+        from components.hmm.unrolling import unroll_trellis  # Numba is slow to import
 
-        if not (paths := unroll(fst, frames)):
-            return None
-        times, sources, targets, origins = paths
-        arcs = np.stack(
-            [times, sources, np.minimum(targets, sources[-1] + 1), fst.labels[origins] - 1], axis=1
-        )
-        costs = fst.costs[origins] + np.where(times == frames - 1, fst.finals[fst.targets[origins]], 0)
-        return cls(arcs.astype(np.int32, copy=False), costs.astype(np.float32, copy=False), weight)
+        arcs, costs = unroll_trellis(fst, frames)
+        return cls(arcs, costs, weight) if len(arcs) else None
 
     def excerpt(self, first: int, frames: int) -> Fst:
         """These frames alone, entered and left at any state. It is not deterministic."""
@@ -87,21 +81,20 @@ class Trellis:
 def merge_numerators(
     trellises: Sequence[Trellis | None], frames: int, derivative_weights: np.ndarray | None = None
 ) -> Numerators:
-    tables, costs = [np.zeros((0, 4), np.int32)], [np.zeros(0, np.float32)]
-    first_arcs = np.zeros((len(trellises), frames + 1), np.int32)
-    lengths, weights = np.zeros(len(trellises), np.int32), np.zeros(len(trellises), np.float32)
-    arc_count = state_count = 0
-    for index, trellis in enumerate(trellises):
-        first_arcs[index] = arc_count
-        if trellis is None:
-            continue
-        lengths[index], weights[index] = trellis.frames, trellis.weight
-        first_arcs[index] += np.searchsorted(trellis.arcs[:, FRAME], np.arange(frames + 1))
-        tables.append(trellis.arcs + np.array([0, state_count, state_count, 0], np.int32))
-        costs.append(trellis.costs)
-        arc_count, state_count = arc_count + len(trellis.arcs), tables[-1][-1, TARGET] + 1
+    from components.hmm.unrolling import append_trellis
+
+    lengths = np.array([trellis.frames if trellis else 0 for trellis in trellises], np.int32)
+    weights = np.array([trellis.weight if trellis else 0 for trellis in trellises], np.float32)
     if lengths.max() > frames:
         raise ValueError(f"a sequence of {lengths.max()} frames does not fit in {frames}")
+    costs = np.concatenate([np.zeros(0, np.float32), *(trellis.costs for trellis in trellises if trellis)])
+    arcs = np.empty((len(costs), 4), np.int32)
+    first_arcs = np.empty((len(trellises), frames + 1), np.int32)
+    arc_count = 0
+    for index, trellis in enumerate(trellises):
+        own = np.ascontiguousarray(trellis.arcs, np.int32) if trellis else arcs[:0]
+        append_trellis(arcs, arc_count, own, first_arcs[index])
+        arc_count += len(own)
     live = np.arange(frames)[:, None] < lengths
     scales = np.where(live, 1 if derivative_weights is None else derivative_weights, 0).astype(np.float32)
-    return Numerators(np.concatenate(tables), np.concatenate(costs), first_arcs, lengths, weights, scales)
+    return Numerators(arcs, costs, first_arcs, lengths, weights, scales)

@@ -2,53 +2,58 @@
 
 from dataclasses import astuple
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from components.backends.algebra import Algebra
 from components.backends.arguments import Workspace
-from components.backends.chain_arguments import ChainProblem, Denominator
+from components.backends.chain_arguments import ChainProblem
 from components.backends.cpu.chain import kernels
+from components.backends.cpu.chain.denominator import lay_out
 from components.backends.cpu.chain.lanes import LANES
 from components.backends.cpu.team import Team
+from components.backends.cpu.values import for_kernel
 from components.matrix.arrays import Array
-
-_ABSENT = np.zeros((0, 0, 0), np.float32)
-
-
-def _layout(graph: Denominator) -> tuple[Array, ...]:
-    """The arcs in bundles that share a target and a pdf, which are then looked up once for the bundle.
-
-    A row of bundles is: the end of its arcs, its target, its pdf. Bundles of one size lie together, so that
-    the processor foresees where each ends.
-    """
-    _, owners, sizes = np.unique(
-        graph.targets.astype(np.int64) * graph.pdf_count + graph.pdfs, return_inverse=True, return_counts=True
-    )
-    order = np.lexsort((graph.sources, owners, sizes[owners]))
-    targets, pdfs = graph.targets[order], graph.pdfs[order]
-    last = np.flatnonzero(np.append(np.diff(owners[order]) != 0, True))
-    bundles = np.stack([last + 1, targets[last], pdfs[last]], axis=1).astype(np.uint32)
-    initial, probabilities = graph.initial.astype(np.float32), graph.probabilities[order].astype(np.float32)
-    return initial, bundles, graph.sources[order].astype(np.uint32), probabilities
+from components.rounding import round_up
 
 
 def record_chain(ops: Algebra, team: Team, problem: ChainProblem, totals: Array, arena: Workspace) -> None:
-    fed, (frames, batch, pdfs), states = problem.numerators, problem.output.shape, len(problem.graph.initial)
-    heads = tuple(_ABSENT if array is None else array for array in problem.arrays)
-    common = (
-        problem.graph.arranged(_layout),
-        fed.arrays,
-        tuple(map(float, astuple(problem.coefficients))),
-        heads,
+    taken = []
+
+    def take(*shape: int, dtype: Any = np.float32) -> Array:
+        taken.append(arena.take(shape, dtype))
+        return taken[-1]
+
+    fed = problem.numerators
+    frames, batch, pdfs = problem.output.shape
+    pdfs = round_up(pdfs, LANES)
+    states = len(problem.graph.initial)
+    absent = np.zeros((0, 0, 0), problem.output.dtype)
+    heads = tuple(for_kernel(absent if array is None else array) for array in problem.arrays)
+    coefficients = tuple(map(float, astuple(problem.coefficients)))
+    common = problem.graph.arranged(lay_out), fed.arrays, coefficients, heads
+    scores = take(batch, 4, dtype=np.float64)
+    numerator_work = (
+        take(len(fed.arcs)),  # posteriors
+        take(len(fed.arcs), dtype=np.float64),  # terms
+        take(fed.max_states, dtype=np.float64),  # log_sums
+        take(fed.max_states),  # sums
+        take(fed.max_states, dtype=np.float64),  # visits
     )
-    scores, log_sums = arena.take((batch, 4), np.float64), arena.take((2, fed.max_states), np.float64)
-    blocks, shares, taken = np.arange(0, batch, LANES), [], [scores, log_sums]
+    blocks = np.arange(0, batch, LANES)
+    shares = []
     for own in np.array_split(blocks, min(team.threads, len(blocks))):
-        shapes = (frames + 1, states), (frames + 1,), (pdfs,), (pdfs,), (states,), (states,)
-        work, scales = tuple(arena.take((*shape, LANES)) for shape in shapes), arena.take((frames,))
-        shares.append(partial(kernels.score_blocks, own, *common, work, scales, log_sums, scores))
-        taken += [*work, scales]
+        room = kernels.Room(
+            alphas=take(frames + 1, states, LANES),
+            masses=take(frames + 1, LANES),
+            betas=take(2, states, LANES),
+            extra=take(1, LANES),
+            x=take(pdfs, LANES),
+            occupancy=take(pdfs, LANES),
+            rows=take(LANES, pdfs),
+        )
+        shares.append(partial(kernels.score_blocks, own, *common, room, numerator_work, scores))
     ops.emit(team.run, shares)
     l2 = float(problem.coefficients.output_l2)
     ops.emit(kernels.add_totals, scores, fed.lengths, fed.weights, l2, totals, heads)

@@ -1,194 +1,165 @@
-"""Numba kernels for the chain objective. A call works on one block of up to `LANES` sequences.
+"""The chain objective and its derivatives, a block of up to `LANES` sequences at a time.
 
-Arrays of `y`'s kind are (time, batch, pdf). An absent one is empty. `scores` has a row for each sequence.
+The network's outputs are (time, batch, pdf). An absent one is empty. `scores` has a row for each sequence.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from components.backends.chain_arguments import FRAME, OUTPUT_LIMIT, PDF, SOURCE, TARGET
-from components.backends.cpu.chain.lanes import LANES, load, spread, store
+from components.backends.chain_arguments import OUTPUT_LIMIT, PDF
+from components.backends.cpu.chain import denominator, numerator
+from components.backends.cpu.chain.denominator import Layout
+from components.backends.cpu.chain.lanes import LANES, spread, store
 from components.backends.cpu.jit import exp, f32, kernel
+from components.backends.cpu.products.packing import transpose
+from components.backends.cpu.values import add_row, narrow, widen
 
 Array = np.ndarray
 NUMERATOR, DENOMINATOR, XENT, SQUARES = range(4)  # the columns of `scores`
 
-_TILE = 64  # pdfs transposed at a time, so that both sides stay in the first cache
 _NEGLIGIBLE = 1e-20  # smaller derivatives would become denormals, which slow BLAS
 
 
-@kernel
-def _exponentiate(y: Array, first: int, lengths: Array, time: int, x: Array) -> None:
-    """x[pdf, lane] becomes the clamped exponential of one frame's outputs."""
-    pdfs, flat = len(x), x.reshape(-1)
-    for start in range(0, pdfs, _TILE):
-        tile = x[start : start + _TILE]
-        for lane in range(LANES):
-            if lane < len(lengths) and time < lengths[lane]:
-                row = y[time, first + lane, start : start + _TILE]
-                for pdf in range(len(tile)):
-                    tile[pdf, lane] = row[pdf]
-            else:
-                tile[:, lane] = 0
-    for index in range(len(flat)):
-        value = f32(-OUTPUT_LIMIT) if flat[index] < f32(-OUTPUT_LIMIT) else flat[index]
-        flat[index] = exp(f32(OUTPUT_LIMIT) if value > f32(OUTPUT_LIMIT) else value)
+class Room(NamedTuple):
+    """One thread's float32 buffers. Their pdfs are rounded up to a multiple of LANES."""
+
+    alphas: Array  # (frames + 1, states, LANES)
+    masses: Array  # (frames + 1, LANES)
+    betas: Array  # (2, states, LANES)
+    extra: Array  # (1, LANES)
+    x: Array  # (pdfs, LANES), like the next
+    occupancy: Array
+    rows: Array  # (LANES, pdfs)
 
 
 @kernel
-def _forward_frame(graph: tuple, x: Array, alpha: Array, arrived: Array) -> None:
-    _, bundles, sources, probabilities = graph
-    arrived[:] = 0
-    arc = np.uint64(0)
-    for bundle in range(len(bundles)):
-        stop, target, pdf = bundles[bundle, 0], bundles[bundle, 1], bundles[bundle, 2]
-        total = spread(0)
-        while arc < stop:
-            total += spread(probabilities[arc]) * load(alpha, sources[arc])
-            arc += np.uint64(1)
-        store(arrived, target, load(arrived, target) + total * load(x, pdf))
+def _clamped(value: np.float32) -> np.float32:
+    value = f32(-OUTPUT_LIMIT) if value < f32(-OUTPUT_LIMIT) else value
+    return f32(OUTPUT_LIMIT) if value > f32(OUTPUT_LIMIT) else value
 
 
 @kernel
-def _backward_frame(
-    graph: tuple, x: Array, alpha: Array, onward: Array, beta: Array, occupancy: Array
+def _longest(lengths: Array) -> int:
+    longest = 0
+    for length in lengths:
+        longest = max(longest, length)
+    return longest
+
+
+@kernel
+def _transpose(target: Array, source: Array) -> None:
+    rows, columns = source.shape
+    into, out_of = np.int64(target.ctypes.data), np.int64(source.ctypes.data)
+    transpose(into, 4 * rows, out_of, 4 * columns, rows, columns)
+
+
+@kernel
+def _exponentiate(y: Array, first: int, lengths: Array, time: int, room: Room) -> None:
+    """x[pdf, lane] becomes the clamped exponential of one frame's outputs, or 1 past a sequence's end."""
+    for lane in range(LANES):
+        out = room.rows[lane]
+        if lane < len(lengths) and time < lengths[lane]:
+            row = y[time, first + lane]
+            for pdf in range(len(row)):
+                out[pdf] = exp(_clamped(widen(row[pdf])))
+        else:
+            out[:] = 1
+    _transpose(room.x, room.rows)
+
+
+@kernel
+def _forward(
+    graph: Layout, leak: float, y: Array, first: int, lengths: Array, room: Room, scores: Array
 ) -> None:
-    _, bundles, sources, probabilities = graph
-    beta[:] = 0
-    occupancy[:] = 0
-    arc = np.uint64(0)
-    for bundle in range(len(bundles)):
-        stop, target, pdf = bundles[bundle, 0], bundles[bundle, 1], bundles[bundle, 2]
-        total, ahead = spread(0), load(x, pdf) * load(onward, target)
-        while arc < stop:
-            source, probability = sources[arc], spread(probabilities[arc])
-            total += probability * load(alpha, source)
-            store(beta, source, load(beta, source) + probability * ahead)
-            arc += np.uint64(1)
-        store(occupancy, pdf, load(occupancy, pdf) + total * ahead)
-
-
-@kernel
-def _weighted_sum(rows: Array, weights: Array, result: Array, at: int) -> None:
-    """With no `weights`, the plain sum. Summing in runs keeps float32 exact enough for large graphs."""
-    total = spread(0)
-    for start in range(0, len(rows), 128):
-        run = spread(0)
-        for row in range(start, min(start + 128, len(rows))):
-            run += spread(weights[row] if len(weights) else f32(1)) * load(rows, row)
-        total += run
-    store(result, at, total)
-
-
-@kernel
-def denominator_forward(
-    graph: tuple, leak: float, y: Array, first: int, lengths: Array, work: tuple, scores: Array
-) -> None:
-    initial, (alphas, masses, x, _, _, _) = graph[0], work
-    for state in range(len(initial)):
-        store(alphas[0], state, spread(f32(1 + leak) * initial[state]))
+    for state in range(len(graph.initial)):
+        store(room.alphas[0], state, spread(graph.initial[state]))
+    store(room.masses, 0, spread(1))
+    for time in range(_longest(lengths)):
+        _exponentiate(y, first, lengths, time, room)
+        denominator.forward_frame(graph, f32(leak), room.x, room.alphas, room.masses, time)
     for lane in range(len(lengths)):
         scores[lane, DENOMINATOR] = math.log1p(leak) if lengths[lane] else 0.0
-    for time in range(lengths.max()):
-        alpha = alphas[time + 1]
-        _exponentiate(y, first, lengths, time, x)
-        _forward_frame(graph, x, alphas[time], alpha)
-        _weighted_sum(alpha, initial[:0], masses, time)
-        scale = spread(1) / load(masses, time)
-        for state in range(len(initial)):
-            store(alpha, state, load(alpha, state) * scale + spread(f32(leak) * initial[state]))
-        for lane in range(len(lengths)):
-            if time < lengths[lane]:
-                scores[lane, DENOMINATOR] += math.log(np.float64(masses[time, lane]))
+        for time in range(lengths[lane]):
+            scores[lane, DENOMINATOR] += math.log(np.float64(room.masses[time + 1, lane]))
+            row, squares = y[time, first + lane], f32(0)
+            for pdf in range(len(row)):
+                squares += widen(row[pdf]) * widen(row[pdf])
+            scores[lane, SQUARES] += squares
 
 
 @kernel
-def denominator_backward(
-    graph: tuple, leak: float, y: Array, first: int, lengths: Array, work: tuple, scores: Array, dy: Array
+def _set_derivative(
+    out: Array, outputs: Array, row: Array, scale: np.float32, l2: float, beyond: float
 ) -> None:
-    """The block's part of `dy` becomes the occupancies, up to the longest sequence's end."""
-    initial, (alphas, masses, x, occupancy, beta, onward) = graph[0], work
-    spare = len(masses) - 1
-    beta[:] = 0
-    for time in range(lengths.max() - 1, -1, -1):
+    """`row` is the posteriors less the occupancies. They nearly cancel, so only this result is rounded."""
+    for pdf in range(len(out)):
+        value = widen(outputs[pdf])
+        difference = f32(0) if abs(row[pdf]) < f32(_NEGLIGIBLE) else row[pdf]
+        out[pdf] = narrow(
+            out, scale * (difference - f32(l2) * value - f32(beyond) * (value - _clamped(value)))
+        )
+
+
+@kernel
+def _backward(
+    graph: Layout,
+    numerators: tuple,
+    posteriors: Array,
+    coefficients: tuple,
+    heads: tuple,
+    first: int,
+    room: Room,
+    scores: Array,
+) -> None:
+    arcs, _, first_arcs, all_lengths, weights, derivative_weights = numerators
+    (leak, _, l2, beyond), (y, dy, _, _) = coefficients, heads
+    lengths, extra = all_lengths[first : first + LANES], room.extra[0]
+    longest = _longest(lengths)
+    room.betas[longest % 2], extra[:] = 0, 0
+    for time in range(longest - 1, -1, -1):
+        for lane in range(len(lengths)):  # what leaks, or a last frame's beta with that
+            extra[lane] = 1 if time == lengths[lane] - 1 else leak * extra[lane]
+        _exponentiate(y, first, lengths, time, room)
+        work = room.betas[(time + 1) % 2], room.betas[time % 2], room.occupancy, room.extra
+        denominator.backward_frame(graph, f32(leak), room.x, room.alphas, room.masses, time, work)
+        _transpose(room.rows, room.occupancy)
         for lane in range(len(lengths)):
-            if time == lengths[lane] - 1:
-                beta[:, lane] = 1 / (1 + leak)
-        _weighted_sum(beta, initial, masses, spare)
-        leaked, scale = spread(f32(leak)) * load(masses, spare), spread(1) / load(masses, time)
-        for state in range(len(initial)):
-            store(onward, state, (load(beta, state) + leaked) * scale)
-        _exponentiate(y, first, lengths, time, x)
-        _backward_frame(graph, x, alphas[time], onward, beta, occupancy)
-        for start in range(0, len(x), _TILE):
-            tile = occupancy[start : start + _TILE]
-            for lane in range(len(lengths)):
-                row = dy[time, first + lane, start : start + _TILE]
-                for pdf in range(len(tile)):
-                    row[pdf] = tile[pdf, lane]
-    _weighted_sum(beta, initial, masses, spare)
+            sequence, row = first + lane, room.rows[lane]
+            if time < lengths[lane]:
+                for pdf in range(len(row)):
+                    row[pdf] = -row[pdf]
+                numerator.add_posteriors(
+                    row, arcs, posteriors, first_arcs[sequence, time], first_arcs[sequence, time + 1]
+                )
+                scale = weights[sequence] * derivative_weights[time, sequence]
+                _set_derivative(dy[time, sequence], y[time, sequence], row, scale, l2, beyond)
     for lane in range(len(lengths)):
+        for time in range(lengths[lane], len(dy)):
+            dy[time, first + lane] = 0
         # All the occupancy, which is 1 unless float32 overflowed on the way.
-        if lengths[lane] and not abs((1 + leak) * masses[spare, lane] - 1) < 0.5:
+        if lengths[lane] and not abs((1 + leak) * extra[lane] - 1) < 0.5:
             scores[lane, DENOMINATOR] = np.nan
 
 
 @kernel
-def penalize(
-    y: Array, sequence: int, length: int, scales: Array, l2: float, beyond: float, dy: Array
+def _xent(
+    numerators: tuple, posteriors: Array, xent_scale: float, heads: tuple, sequence: int, row: Array
 ) -> float:
-    """Turn a sequence's occupancies in `dy` into derivatives, and return its outputs' sum of squares."""
-    total = 0.0
-    for time in range(length):
-        row, squares = y[time, sequence], f32(0)
-        for pdf in range(len(row)):
-            squares += row[pdf] * row[pdf]
-        total += float(squares)
-        if len(dy):
-            out, scale = dy[time, sequence], -scales[time]
-            for pdf in range(len(row)):
-                excess = row[pdf] - min(max(row[pdf], f32(-OUTPUT_LIMIT)), f32(OUTPUT_LIMIT))
-                occupancy = f32(0) if out[pdf] < f32(_NEGLIGIBLE) else out[pdf]
-                out[pdf] = scale * (occupancy + f32(l2) * row[pdf] + f32(beyond) * excess)
-    for time in range(length, len(dy)):
-        dy[time, sequence] = 0
-    return total
-
-
-@kernel
-def _log_add(a: float, b: float) -> float:
-    if a == -np.inf:
-        return b
-    return a + math.log1p(math.exp(b - a)) if a > b else b + math.log1p(math.exp(a - b))
-
-
-@kernel
-def numerator(
-    arcs: Array, costs: Array, sequence: int, scales: Array, heads: tuple, xent_scale: float, work: Array
-) -> tuple[float, float]:
-    """Add one sequence's posteriors to the derivatives. Returns its log-probability and its xent."""
-    y, dy, z, dz = heads
-    alpha, beta = work[0], work[1]
-    opening, ending = arcs[0, SOURCE], arcs[-1, TARGET]
-    alpha[opening : ending + 1] = beta[opening : ending + 1] = -np.inf
-    alpha[opening] = beta[ending] = 0.0
-    for arc in range(len(arcs)):
-        score = np.float64(y[arcs[arc, FRAME], sequence, arcs[arc, PDF]]) - costs[arc]
-        alpha[arcs[arc, TARGET]] = _log_add(alpha[arcs[arc, TARGET]], alpha[arcs[arc, SOURCE]] + score)
-    xent = 0.0
-    for arc in range(len(arcs) - 1, -1, -1):
-        time, source, pdf = arcs[arc, FRAME], arcs[arc, SOURCE], arcs[arc, PDF]
-        onward = np.float64(y[time, sequence, pdf]) - costs[arc] + beta[arcs[arc, TARGET]]
-        beta[source] = _log_add(beta[source], onward)
-        posterior = math.exp(alpha[source] + onward - alpha[ending])
-        if len(z):
-            xent += posterior * z[time, sequence, pdf]
-        if len(dy) and posterior > _NEGLIGIBLE:
-            dy[time, sequence, pdf] += scales[time] * posterior
-        if len(dz) and posterior > _NEGLIGIBLE:
-            dz[time, sequence, pdf] += xent_scale * scales[time] * posterior
-    return alpha[ending], xent
+    """A sequence's xent, and its derivative."""
+    (arcs, _, first_arcs, _, weights, derivative_weights), (_, _, z, dz), xent = numerators, heads, 0.0
+    for time in range(len(z)):
+        start, stop = first_arcs[sequence, time], first_arcs[sequence, time + 1]
+        log_probabilities = z[time, sequence]
+        for arc in range(np.uint64(start), np.uint64(stop)):
+            xent += posteriors[arc] * widen(log_probabilities[np.uint32(arcs[arc, PDF])])
+        if len(dz):
+            row[:] = 0
+            numerator.add_posteriors(row, arcs, posteriors, start, stop)
+            scale = f32(xent_scale) * weights[sequence] * derivative_weights[time, sequence]
+            add_row(dz[time, sequence], row, scale, False)
+    return xent
 
 
 @kernel
@@ -204,38 +175,33 @@ def add_totals(scores: Array, lengths: Array, weights: Array, l2: float, totals:
         for index, value in enumerate((weight, objective, xent, penalty)):
             totals[index] += value
     else:
-        heads[1][:] = heads[3][:] = np.nan
+        heads[1][:] = narrow(heads[1], f32(np.nan))
+        heads[3][:] = narrow(heads[3], f32(np.nan))
 
 
 @kernel
 def score_blocks(
     blocks: Array,
-    graph: tuple,
+    graph: Layout,
     numerators: tuple,
     coefficients: tuple,
     heads: tuple,
-    work: tuple,
-    scales: Array,
-    states: Array,
+    room: Room,
+    numerator_work: tuple,
     all_scores: Array,
 ) -> None:
     """All of one thread's share. `blocks` holds the first sequence of each of its blocks."""
-    arcs, costs, first_arcs, all_lengths, weights, derivative_weights = numerators
-    (leak, xent_scale, l2, beyond), (y, dy, _, dz) = coefficients, heads
+    arcs, costs, first_arcs, all_lengths, _, _ = numerators
+    (leak, xent_scale, _, _), (y, dy, _, _), posteriors = coefficients, heads, numerator_work[0]
     for first in blocks:
         lengths, scores = all_lengths[first : first + LANES], all_scores[first : first + LANES]
         scores[:] = 0
-        denominator_forward(graph, leak, y, first, lengths, work, scores)
-        if len(dy):
-            denominator_backward(graph, leak, y, first, lengths, work, scores, dy)
         for lane, sequence in enumerate(range(first, first + len(lengths))):
-            for time in range(len(y)):
-                scales[time] = weights[sequence] * derivative_weights[time, sequence]
-            for time in range(len(dz)):
-                dz[time, sequence] = 0
-            scores[lane, SQUARES] = penalize(y, sequence, lengths[lane], scales, l2, beyond, dy)
             if lengths[lane]:
-                own = slice(first_arcs[sequence, 0], first_arcs[sequence, -1])
-                scores[lane, NUMERATOR], scores[lane, XENT] = numerator(
-                    arcs[own], costs[own], sequence, scales, heads, xent_scale, states
-                )
+                frames = first_arcs[sequence, : lengths[lane] + 1]
+                scores[lane, NUMERATOR] = numerator.score(arcs, costs, frames, y, sequence, numerator_work)
+            scores[lane, XENT] = _xent(numerators, posteriors, xent_scale, heads, sequence, room.rows[0])
+        room.rows[:] = 0  # the pdfs that only round it up
+        _forward(graph, leak, y, first, lengths, room, scores)
+        if len(dy):
+            _backward(graph, numerators, posteriors, coefficients, heads, first, room, scores)

@@ -12,7 +12,6 @@ from numba.core import cgutils
 from components.backends.cpu.jit import intrinsic
 from components.backends.cpu.products.fetching import write_turn
 from components.backends.cpu.products.processor import IS_X86, WIDTH
-from components.backends.cpu.products.tiles import LINE
 from components.backends.cpu.products.vector_code import LONG, Code, inline
 
 SIDE = 32
@@ -48,10 +47,11 @@ def _corner(code: Code, address: ir.Value, down: ir.Value, register: int) -> ir.
 
 @intrinsic
 def multiply(typing_context: Any, c: Any, operands: Any, queue: Any) -> Any:
-    """For (target, down, addend or 0, down), and (left rows, right panel, words of depth)."""
+    """For (target, down, addend or 0, down), and (left rows, down, right panel, words of depth)."""
 
     def write(code: Code, c: list, operands: list, queue: list) -> None:
-        builder, (target, target_down, addend, addend_down), (left, panel, words) = code.builder, c, operands
+        builder, (target, target_down, addend, addend_down) = code.builder, c
+        left, left_down, panel, words = operands
         with builder.if_else(builder.icmp_signed("==", addend, LONG(0))) as (fresh, onto):
             with fresh:
                 _assemble(code, "; ".join(f"tilezero %tmm{register}" for register in range(4)))
@@ -61,7 +61,7 @@ def multiply(typing_context: Any, c: Any, operands: Any, queue: Any) -> Any:
         with cgutils.for_range_slice(builder, LONG(0), words, LONG(WORDS)) as (first, turn):
             rows, line = code.at(left, 4, first), code.at(panel, 4 * SIDE, first)
             for down in range(2):
-                _load(code, 4 + down, code.at(rows, WORDS * LINE, down), LONG(LINE))
+                _load(code, 4 + down, code.at(rows, left_down, WORDS * down), left_down)
                 for across in range(2):
                     if not down:  # the hint keeps the panel from pushing the left rows out of the first cache
                         _load(code, 6 + across, code.at(line, 64, across), LONG(4 * SIDE), "t1")

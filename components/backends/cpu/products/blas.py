@@ -5,15 +5,17 @@ import ctypes
 import numpy as np
 from numba.extending import get_cython_function_address
 
-from components.backends.arguments import layout
+from components.backends.arguments import BFLOAT16, layout
 
 _SGEMM = ctypes.CFUNCTYPE(None)(get_cython_function_address("scipy.linalg.cython_blas", "sgemm"))
 
 
 def check_product(c: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
     fits = a.shape[1] == len(b) and c.shape == (len(a), b.shape[1]) and not layout(c)[0]
-    if not fits or {a.dtype, b.dtype, c.dtype} != {np.dtype("f4")}:
+    if not fits:
         raise ValueError(f"cannot multiply {a.shape} by {b.shape} into {c.shape}")
+    if a.dtype not in (np.float32, BFLOAT16) or b.dtype != a.dtype or c.dtype not in (a.dtype, np.float32):
+        raise TypeError(f"cannot multiply {a.dtype} by {b.dtype} into {c.dtype}")
 
 
 class Gemm:

@@ -14,11 +14,12 @@ from components.backends.arguments import layout
 from components.backends.cpu.jit import ceil_div, f32, kernel
 from components.backends.cpu.products import amx
 from components.backends.cpu.products.fetching import LIST_BYTES, Queue, list_lines, pace
-from components.backends.cpu.products.moves import floats_at
+from components.backends.cpu.products.moves import finish_bf16, finish_floats
 from components.backends.cpu.products.packing import (
     OPERAND,
     Alternate,
     describe,
+    has_contiguous_depth,
     list_block,
     pack_left,
     pack_lines,
@@ -49,7 +50,7 @@ TURNING = LEFT + 64 * LINE
 LIST = TURNING + 64 * LINE
 RIGHT = LIST + LIST_BYTES
 
-_MATRIX = [("address", "i8"), ("down", "i8")]
+_MATRIX = [("address", "i8"), ("size", "i8"), ("down", "i8")]  # in bytes
 _SIZES = [("rows", "i8"), ("columns", "i8"), ("depth", "i8")]
 # A product's arguments as one record, which Numba unpacks far faster than as many numbers.
 PLAN = np.dtype(
@@ -72,50 +73,56 @@ def _line_bytes(plan: Any, columns: int) -> int:
 
 
 @kernel
+def _finish(plan: Any, c: tuple, shape: tuple, beta: np.float32) -> None:
+    """From a tile of sums in scratch to `c`."""
+    (target, target_down, addend, addend_down), (height, width), size = c, shape, plan.c.size
+    scales = plan.alpha, beta
+    for row in range(height):
+        for column in range(0, width, WIDTH):
+            sums = plan.scratch + row * SPARE + 4 * column
+            plus = addend + row * addend_down + size * column if beta else 0
+            places = target + row * target_down + size * column, sums, plus, width - column
+            if size == 4:
+                finish_floats(places, scales)
+            else:
+                finish_bf16(places, scales)
+
+
+@kernel
 def _tile(plan: Any, c: tuple, shape: tuple, operands: tuple, beta: np.float32, queue: Queue) -> None:
-    """A tile that overhangs `c` goes by way of scratch, as do those that AMX would have to scale."""
+    """A tile goes by way of scratch if it overhangs `c`, is to be rounded, or is to be scaled on AMX."""
     (target, target_down, addend, addend_down), (height, width), (left, panel, words) = c, shape, operands
     scratch, alpha = plan.scratch, plan.alpha
     if plan.unit == _AMX:
-        direct = height == width == amx.SIDE and alpha == 1 and beta in (0, 1)
+        direct = plan.c.size == 4 and height == width == amx.SIDE and alpha == 1 and beta in (0, 1)
         where = (target, target_down, addend * (beta == 1), addend_down) if direct else (scratch, SPARE, 0, 0)
-        amx.multiply(where, (left[0], panel, words), queue)
+        amx.multiply(where, (left[0], left[1], panel, words), queue)
     else:
-        direct = height == ROWS and width % WIDTH == 0
+        direct = plan.c.size == 4 and height == ROWS and width % WIDTH == 0
         where, scales = (c, (alpha, beta)) if direct else ((scratch, SPARE, 0, 0), (f32(1), f32(0)))
         factors = *left, panel, ceil_div(width, WIDTH), words, 0
         if plan.unit == _FLOATS:
             multiply_floats(where, factors, scales, queue)
         else:
             multiply_pairs(where, factors, scales, queue)
-    for row in range(0 if direct else height):
-        made, out = floats_at(scratch + row * SPARE), floats_at(target + row * target_down)
-        if not beta:
-            for column in range(width):
-                out[column] = alpha * made[column]
-        elif addend == target:  # apart, or LLVM would not vectorise for fear of an overlap
-            for column in range(width):
-                out[column] = alpha * made[column] + beta * out[column]
-        else:
-            before = floats_at(addend + row * addend_down)
-            for column in range(width):
-                out[column] = alpha * made[column] + beta * before[column]
+    if not direct:
+        _finish(plan, c, shape, beta)
 
 
 @kernel
 def _list_upcoming(plan: Any, top: int, first: int, width: int, step: int, depth: int) -> int:
     """What to fetch during this strip. Memory gives long runs fastest, so transposed operands go by depth."""
-    start, rows, strip = plan.scratch + LIST, plan.whole.rows, plan.block.rows
-    if plan.a.inner == 4:
+    start, rows, strip, c = plan.scratch + LIST, plan.whole.rows, plan.block.rows, plan.c
+    if has_contiguous_depth(plan.a):
         height = min(strip, rows - top - strip)
         end = list_block(start, start, plan.a, (top + strip, height, step, depth))
         for row in range(top + strip, top + strip + height):
-            end = list_lines(start, end, plan.c.address + row * plan.c.down + 4 * first, 4 * width)
+            end = list_lines(start, end, c.address + row * c.down + c.size * first, c.size * width)
         return end
     later = min(depth, plan.whole.depth - step - depth)
     done, due = later * top // rows, later * min(top + strip, rows) // rows
     end = list_block(start, start, plan.a, (0, rows, step + depth + done, due - done))
-    if plan.b.inner != 4:
+    if not has_contiguous_depth(plan.b):
         end = list_block(start, end, plan.b, (first, width, step + depth + done, due - done))
     return end
 
@@ -124,9 +131,13 @@ def _list_upcoming(plan: Any, top: int, first: int, width: int, step: int, depth
 def _stage_left(plan: Any, block: tuple, words: int) -> tuple[int, int, int]:
     """Where the tiles find a strip: its address, and the bytes down and along."""
     (top, height, step, depth), a, left, pairs = block, plan.a, plan.scratch + LEFT, plan.unit != _FLOATS
-    if a.inner == 4 and not pairs and height == ROWS and depth == words:
-        return a.address + top * a.outer + 4 * step, a.outer, 4
-    if a.inner != 4 and plan.unit != _AMX:
+    if has_contiguous_depth(a):
+        address = a.address + top * a.outer + a.size * step
+        is_whole = height == plan.block.rows and a.size * depth == 4 * words
+        # AMX loads a row that straddles two cache lines at half the speed.
+        if is_whole and (plan.unit != _AMX or (address | a.outer) % 64 == 0):
+            return address, a.outer, 4
+    elif plan.unit != _AMX:
         pack_lines(left, 4 * _TRANSPOSED_STRIP, a, block, words, pairs)
         return left, 4, 4 * _TRANSPOSED_STRIP
     pack_left(left, plan.scratch + TURNING, a, block, words, pairs)
@@ -146,8 +157,8 @@ def _pass_strips(plan: Any, right: int, first: int, width: int, step: int, depth
         share = pace(entry, end, turns * ceil_div(height, tall) * ceil_div(width, plan.panel))
         for row in range(0, height, tall):
             for at in range(0, width, plan.panel):
-                to = c.address + (top + row) * c.down + 4 * (first + at)
-                plus = addend.address + (top + row) * addend.down + 4 * (first + at)
+                to = c.address + (top + row) * c.down + c.size * (first + at)
+                plus = addend.address + (top + row) * addend.down + c.size * (first + at)
                 shape = min(tall, height - row), min(plan.panel, width - at)
                 operands = (left + row * down, down, along), right + 4 * at * words, words
                 _tile(plan, (to, c.down, plus, addend.down), shape, operands, beta, (entry, end, share))
@@ -189,8 +200,8 @@ def new_scratch() -> np.ndarray:
 
 def make_plan(c: np.ndarray, addend: np.ndarray | None, scratch: np.ndarray, **fields: Any) -> np.ndarray:
     """The addend is one contiguous row for all the rows of c, or with None c itself."""
-    plan, own = np.zeros(1, PLAN), (c.ctypes.data, c.strides[0])
-    plan["c"], plan["addend"] = own, own if addend is None else (addend.ctypes.data, 0)
+    plan, own = np.zeros(1, PLAN), (c.ctypes.data, c.itemsize, c.strides[0])
+    plan["c"], plan["addend"] = own, own if addend is None else (addend.ctypes.data, c.itemsize, 0)
     plan["scratch"], plan["shapes"] = scratch.ctypes.data, amx.SHAPES.ctypes.data
     plan["right"], plan["packs"] = scratch.ctypes.data + RIGHT, True
     for name, value in fields.items():
@@ -217,9 +228,12 @@ class Product:
         (rows, columns), inner, packed = c.shape, len(b), 1 if unit is Unit.FLOATS else 2
         left, right = alternates or (None, None)
         inner = (inner + left.run) // 2 if left else inner
-        strip, words = ROWS, min(max(RESIDENT // columns, _MIN_WORDS), MAX_WORDS // packed)
+        strip, words = ROWS, min(max(RESIDENT // columns, _MIN_WORDS), MAX_WORDS)
         if layout(a)[0]:
-            strip, words = _TRANSPOSED_STRIP, _TRANSPOSED_WORDS
+            strip, words = _TRANSPOSED_STRIP, _TRANSPOSED_WORDS * (2 if unit is Unit.AMX else 1)
+            import os
+
+            words = int(os.environ.get("TW", words))
         depth = packed * evenly(rounding.ceil_div(inner, packed), words, amx.WORDS)
         panel = evenly(columns, PANEL, WIDTH)
         if unit is Unit.AMX:

@@ -6,50 +6,21 @@ import numba
 from llvmlite import ir
 
 from components.backends.cpu.jit import intrinsic
-from components.backends.cpu.products.processor import FEATURES, WIDTH
-from components.backends.cpu.products.vector_code import BFLOAT, FLOAT, INT, LONG, Code, inline
+from components.backends.cpu.products.processor import WIDTH
+from components.backends.cpu.products.vector_code import LONG, SHORT, Code, inline
 
 SQUARE = 8
-
-
-def _load_first(code: Code, address: ir.Value, count: ir.Value) -> ir.Value:
-    """`count` floats, and then zeros. Nothing past them is read."""
-    builder, lanes = code.builder, ir.VectorType(INT, WIDTH)
-    with builder.if_else(builder.icmp_signed(">=", count, LONG(WIDTH)), likely=True) as (whole, part):
-        with whole:
-            first = code.load(address), builder.block
-        with part:
-            limit = code.words(code.spread(builder.bitcast(builder.trunc(count, INT), FLOAT)))
-            mask = builder.icmp_signed("<", lanes(list(range(WIDTH))), limit)
-            pointer = builder.inttoptr(address, code.vector.as_pointer())
-            name = f"llvm.masked.load.v{WIDTH}f32.p0"
-            second = code.call(name, code.vector, pointer, INT(4), mask, code.vector(None)), builder.block
-    values = builder.phi(code.vector)
-    values.add_incoming(*first)
-    values.add_incoming(*second)
-    return values
-
-
-def _to_pairs(code: Code, first: ir.Value, second: ir.Value, order: list[int]) -> ir.Value:
-    """Both vectors rounded to the nearest bf16, with ties to even, and put in this order."""
-    builder, halves = code.builder, ir.VectorType(ir.IntType(16), 2 * WIDTH)
-    if "avx512bf16" in FEATURES:
-        name = "llvm.x86.avx512bf16.cvtne2ps2bf16.512"  # its second argument fills the low half
-        rounded = builder.bitcast(code.call(name, ir.VectorType(BFLOAT, 2 * WIDTH), second, first), halves)
-    else:
-        both = code.shuffle(first, second, list(range(2 * WIDTH)))
-        bits = code.words(both)
-        odd = builder.and_(builder.lshr(bits, bits.type(16)), bits.type(1))
-        bits = builder.add(builder.add(bits, bits.type(0x7FFF)), odd)
-        bits = builder.select(builder.fcmp_unordered("uno", both, both), bits.type(0x7FC00000), bits)
-        rounded = builder.trunc(builder.lshr(bits, bits.type(16)), halves)
-    return builder.bitcast(code.shuffle(rounded, rounded, order), code.vector)
+_HALVES = ir.VectorType(SHORT, WIDTH)
 
 
 @intrinsic
 def copy_floats(typing_context: Any, arguments: Any) -> Any:
     """(target, source, how many floats the source has left)."""
-    return inline(WIDTH, [arguments], lambda code, at: code.store(at[0], _load_first(code, *at[1:])))
+
+    def write(code: Code, at: list) -> None:
+        code.store(at[0], code.load_first(at[1], at[2], code.vector))
+
+    return inline(WIDTH, [arguments], write)
 
 
 @intrinsic
@@ -57,7 +28,7 @@ def add_floats(typing_context: Any, arguments: Any, scale: Any) -> Any:
     """target = left + scale right, for (target, left, right, floats left) and (scale,) in float32."""
 
     def write(code: Code, at: list, scale: list) -> None:
-        left, right = (_load_first(code, address, at[3]) for address in at[1:3])
+        left, right = (code.load_first(address, at[3], code.vector) for address in at[1:3])
         code.store(at[0], code.multiply_add(code.spread(scale[0]), right, left))
 
     return inline(WIDTH, [arguments, scale], write)
@@ -65,30 +36,54 @@ def add_floats(typing_context: Any, arguments: Any, scale: Any) -> Any:
 
 @intrinsic
 def pair_neighbours(typing_context: Any, arguments: Any) -> Any:
-    """Two vectors of one line become one of words: (target, source, floats left)."""
+    """A vector of words from one line of bf16: (target, source, values left)."""
 
     def write(code: Code, at: list) -> None:
-        rest = code.at(at[1], 4 * WIDTH), code.builder.sub(at[2], LONG(WIDTH))
-        vectors = _load_first(code, *at[1:]), _load_first(code, *rest)
-        code.store(at[0], _to_pairs(code, *vectors, list(range(2 * WIDTH))))
+        halves = code.load_first(at[1], at[2], ir.VectorType(SHORT, 2 * WIDTH))
+        code.store(at[0], code.builder.bitcast(halves, code.vector))
 
     return inline(WIDTH, [arguments], write)
 
 
 @intrinsic
 def pair_lines(typing_context: Any, arguments: Any) -> Any:
-    """A vector of each of two lines becomes one of words: (target, first, its floats left, second, its)."""
+    """A vector of words from two lines of bf16: (target, first, its values left, second, its)."""
 
     def write(code: Code, at: list) -> None:
-        vectors = _load_first(code, *at[1:3]), _load_first(code, *at[3:])
-        code.store(at[0], _to_pairs(code, *vectors, [k // 2 + k % 2 * WIDTH for k in range(2 * WIDTH)]))
+        lines = code.load_first(at[1], at[2], _HALVES), code.load_first(at[3], at[4], _HALVES)
+        halves = code.shuffle(*lines, [k // 2 + k % 2 * WIDTH for k in range(2 * WIDTH)])
+        code.store(at[0], code.builder.bitcast(halves, code.vector))
 
     return inline(WIDTH, [arguments], write)
 
 
+def _finisher(is_bf16: bool) -> Any:
+    def finish(typing_context: Any, arguments: Any, scales: Any) -> Any:
+        def write(code: Code, at: list, scales: list) -> None:
+            builder, (target, sums, addend, count) = code.builder, at
+            alpha, beta = map(code.spread, scales)
+            plain, plain_block = builder.fmul(alpha, code.load(sums)), builder.block
+            with builder.if_then(builder.icmp_signed("!=", addend, LONG(0))):
+                before = code.load_first(addend, count, _HALVES if is_bf16 else code.vector)
+                added = code.multiply_add(beta, code.from_bf16(before) if is_bf16 else before, plain)
+                added_block = builder.block
+            result = builder.phi(code.vector)
+            result.add_incoming(plain, plain_block)
+            result.add_incoming(added, added_block)
+            code.store_first(target, count, code.to_bf16(result, _HALVES) if is_bf16 else result)
+
+        return inline(WIDTH, [arguments, scales], write)
+
+    return intrinsic(finish)
+
+
+# target = alpha sums + beta addend, for (target, float32 sums, addend or 0, values left) and (alpha, beta).
+finish_floats, finish_bf16 = _finisher(False), _finisher(True)
+
+
 @intrinsic
 def transpose_square(typing_context: Any, target: Any, source: Any) -> Any:
-    """Of SQUARE by SQUARE floats. Each argument is (address, down)."""
+    """Of SQUARE by SQUARE words. Each argument is (address, down)."""
 
     def write(code: Code, target: list, source: list) -> None:
         rows = [code.load(code.at(source[0], source[1], row)) for row in range(SQUARE)]
@@ -106,6 +101,22 @@ def transpose_square(typing_context: Any, target: Any, source: Any) -> Any:
     return inline(SQUARE, [target, source], write)
 
 
+@intrinsic
+def transpose_wide_square(typing_context: Any, target: Any, source: Any) -> Any:
+    """The same for twice SQUARE, which suits AVX-512: four perfect shuffles of its rows."""
+    side = 2 * SQUARE
+
+    def write(code: Code, target: list, source: list) -> None:
+        rows = [code.load(code.at(source[0], source[1], row)) for row in range(side)]
+        halves = [[first + k // 2 + k % 2 * side for k in range(side)] for first in (0, SQUARE)]
+        for _ in range(4):
+            rows = [code.shuffle(rows[i], rows[i + SQUARE], each) for i in range(SQUARE) for each in halves]
+        for row in range(side):
+            code.store(code.at(target[0], target[1], row), rows[row])
+
+    return inline(side, [target, source], write)
+
+
 def _pointers_to(kind: Any) -> Any:
     pointer = numba.types.CPointer(kind)
 
@@ -113,11 +124,6 @@ def _pointers_to(kind: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(pointer))
 
     return pointer(numba.int64), generate
-
-
-@intrinsic
-def floats_at(typing_context: Any, address: Any) -> Any:
-    return _pointers_to(numba.float32)
 
 
 @intrinsic

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from components.backends.arguments import layout
+from components.backends.arguments import BFLOAT16, layout
 from components.backends.cpu.products import two_taps
 from components.backends.cpu.products.blas import Gemm, check_product
 from components.backends.cpu.products.general import Product, new_scratch
@@ -25,14 +25,19 @@ class Products(Backend):
     def __init__(self, threads: int = 1, unit: Unit = Unit.FLOATS) -> None:
         super().__init__()
         self.team, self.unit = Team(threads), unit
-        self.precision, self.splices = ("fp32", False) if unit is Unit.FLOATS else ("bf16", True)
-        self.rank_multiple = WIDTH if unit is Unit.FLOATS else self.rank_multiple
+        if unit is Unit.FLOATS:
+            self.rank_multiple = WIDTH
+        else:
+            self.precision, self.activation_dtype, self.splices = "bf16", BFLOAT16, True
         self._pairs_taps = HAS_VECTORS and unit is Unit.FLOATS
         self._scratches: list[np.ndarray] = []  # one for each part of an operation
 
     def _scratch(self, part: int) -> np.ndarray:
         self._scratches += [new_scratch() for _ in range(part + 1 - len(self._scratches))]
         return self._scratches[part]
+
+    def _unit_for(self, operand: Array) -> Unit:
+        return self.unit if operand.dtype == BFLOAT16 else Unit.FLOATS
 
     def emit_parts(self, parts: Sequence[Part]) -> None:
         self.emit(parts[0]) if len(parts) == 1 else self.emit(self.team.run, parts)
@@ -42,17 +47,21 @@ class Products(Backend):
         c: Array,
         a: Array,
         b: Array,
-        unit: Unit,
         alpha: float = 1.0,
         beta: float = 0.0,
         row: Array | None = None,
         alternates: tuple[Alternate, Alternate] | None = None,
     ) -> None:
         check_product(c, a, b)
-        if not min(*a.shape, *b.shape) or (unit is Unit.FLOATS and not HAS_VECTORS):
+        unit, is_empty = self._unit_for(a), not min(*a.shape, *b.shape)
+        if is_empty or (unit is Unit.FLOATS and not HAS_VECTORS):
             if row is not None:
                 self.set_rows(c, row.T)
-            return self.emit(Gemm(c, a, b, alpha, beta))
+            if not is_empty:
+                self.emit(Gemm(c, a, b, alpha, beta))
+            elif c.size:
+                self.scaled_copy(c, c, beta) if beta else self.fill(c, 0.0)
+            return
         by_columns, work = int(layout(a)[0] and c.shape[1] > len(c) and row is None), c.size * len(b)
         shares = [
             (c[:, own], a, b[:, own]) if by_columns else (c[own], a[own], b)
@@ -68,33 +77,28 @@ class Products(Backend):
     def gemm(
         self, c: Array, a: Array, b: Array, alpha: float = 1.0, beta: float = 0.0, precise: bool = False
     ) -> None:
-        self._multiply(c, a, b, Unit.FLOATS if precise else self.unit, alpha, beta)
+        self._multiply(c, a, b, alpha, beta)
 
     def repeated_gemm(self, b: Array, take: Callable[[tuple[int]], Array]) -> Callable[[Array, Array], None]:
         """With few rows, packing b would take longer than multiplying by it."""
-        if self.unit is Unit.FLOATS and not HAS_VECTORS:
+        if self._unit_for(b) is Unit.FLOATS and not HAS_VECTORS:
             return super().repeated_gemm(b, take)
         held = None
 
         def add(c: Array, a: Array) -> None:
             nonlocal held
             check_product(c, a, b)
-            product = Product(c, a, b, self._scratch(0), beta=1.0, unit=self.unit)
+            product = Product(c, a, b, self._scratch(0), beta=1.0, unit=self._unit_for(a))
             held = product.hold(take, held)
             self.emit(product)
 
         return add
 
-    def grams(self, pairs: Sequence[tuple[Array, Array]]) -> None:
-        """bf16 rounds H, as a GPU does when it stores it."""
-        for gram, h in pairs:
-            self.gemm(gram, h.T, h)
-
     def affine(self, c: Array, a: Array, b: Array, column: Array) -> None:
-        self._multiply(c, a, b, self.unit, beta=1.0, row=self._as_row(column))
+        self._multiply(c, a, b, beta=1.0, row=self._as_row(column, c.dtype))
 
-    def _as_row(self, column: Array) -> Array:
-        row = self.empty((1, len(column)))
+    def _as_row(self, column: Array, dtype: np.dtype) -> Array:
+        row = self.empty((1, len(column)), dtype)
         self.set_rows(row, column)
         return row
 
@@ -121,7 +125,7 @@ class Products(Backend):
             return 0
         for tap in taps:
             check_product(c, a[shift:], tap)
-        row = None if column is None else self._as_row(column)
+        row = None if column is None else self._as_row(column, c.dtype)
         shares = enumerate(self.team.share_out(rows, 2 * shift * ROWS, 1.5 * rows * taps[0].size))
         self.emit_parts(
             [
@@ -146,7 +150,7 @@ class Products(Backend):
         def add(tap: Array, beta: float, *terms: tuple[int, Alternate]) -> None:
             (first, own), (second, other) = terms
             d, x = left[first * shift :][: done - shift], a[second * shift :][: done - shift]
-            self._multiply(tap, d.T, x, Unit.FLOATS, beta=beta, alternates=(own, other))
+            self._multiply(tap, d.T, x, beta=beta, alternates=(own, other))
 
         plain = Alternate(shift)
         add(taps[0], 0.0, (0, Alternate(shift, shift, 1)), (1, plain))

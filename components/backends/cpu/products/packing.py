@@ -1,4 +1,4 @@
-"""Copying blocks of the operands into the order, and the precision, in which the tiles read them.
+"""Copying blocks of the operands into the order in which the tiles read them.
 
 The left operand becomes rows of words, LINE bytes apart. The right one becomes panels, with a line for each
 word of depth. Both are padded with zeros. An operand's outer index is the left's row or the right's column.
@@ -19,12 +19,13 @@ from components.backends.cpu.products.moves import (
     pair_lines,
     pair_neighbours,
     transpose_square,
+    transpose_wide_square,
 )
 from components.backends.cpu.products.processor import WIDTH
 from components.backends.cpu.products.tiles import LINE
 
 _TURNED_WORDS = 32  # at a time, so that they stay in the first cache
-OPERAND = [(name, "i8") for name in ("address", "outer", "inner", "run", "gap", "other", "sign")]
+OPERAND = [(name, "i8") for name in ("address", "size", "outer", "inner", "run", "gap", "other", "sign")]
 Block = tuple[int, int, int, int]  # the first outer index and their count, and the same of the depth
 
 
@@ -43,18 +44,17 @@ class Alternate:
 def describe(view: np.ndarray, alternate: Alternate | None = None) -> tuple:
     """As an OPERAND. The rows of `view` are the outer index."""
     transposed, distance = layout(view)
-    outer, inner = (4, 4 * distance) if transposed else (4 * distance, 4)
+    size = view.itemsize
+    outer, inner = (size, size * distance) if transposed else (size * distance, size)
     if not alternate:
-        return view.ctypes.data, outer, inner, 1 << 30, 0, 0, 0
-    return (
-        view.ctypes.data,
-        outer,
-        inner,
-        alternate.run,
-        alternate.run * inner,
-        alternate.shift * inner,
-        alternate.sign,
-    )
+        return view.ctypes.data, size, outer, inner, 1 << 30, 0, 0, 0
+    steps = alternate.run, alternate.run * inner, alternate.shift * inner, alternate.sign
+    return view.ctypes.data, size, outer, inner, *steps
+
+
+@kernel
+def has_contiguous_depth(operand: Any) -> bool:
+    return operand.inner == operand.size
 
 
 @kernel
@@ -62,10 +62,11 @@ def _along(target: int, operand: Any, block: Block, words: int, pairs: bool) -> 
     """For an operand whose depth is contiguous: a row of words for each outer index."""
     first, count, step, depth = block
     for row in range(count):
-        into, source = target + row * LINE, operand.address + (first + row) * operand.outer + 4 * step
+        into = target + row * LINE
+        source = operand.address + (first + row) * operand.outer + operand.size * step
         if pairs:
             for word in range(0, words, WIDTH):
-                pair_neighbours((into + 4 * word, source + 8 * word, depth - 2 * word))
+                pair_neighbours((into + 4 * word, source + 4 * word, depth - 2 * word))
         else:
             for word in range(0, words, WIDTH):
                 copy_floats((into + 4 * word, source + 4 * word, depth - word))
@@ -76,13 +77,14 @@ def pack_lines(target: int, down: int, operand: Any, block: Block, words: int, p
     """For an operand whose outer index is contiguous: a line of `down` bytes for each word of depth."""
     first, count, step, depth = block
     inner, run, gap, other, sign = operand.inner, operand.run, operand.gap, operand.other, f32(operand.sign)
-    source, left = operand.address + 4 * first + step * inner + step // run * gap, run - step % run
+    source = operand.address + operand.size * first + step * inner + step // run * gap
+    left = run - step % run
     for word in range(words):
         into, live = target + word * down, count if (1 + pairs) * word < depth else 0
         if pairs:
             second = count if 2 * word + 1 < depth else 0
             for at in range(0, down // 4, WIDTH):
-                pair_lines((into + 4 * at, source + 4 * at, live - at, source + inner + 4 * at, second - at))
+                pair_lines((into + 4 * at, source + 2 * at, live - at, source + inner + 2 * at, second - at))
         elif other:
             for at in range(0, down // 4, WIDTH):
                 add_floats((into + 4 * at, source + 4 * at, source + other + 4 * at, live - at), (sign,))
@@ -95,27 +97,31 @@ def pack_lines(target: int, down: int, operand: Any, block: Block, words: int, p
 
 
 @kernel
-def _transpose(target: int, target_down: int, source: int, source_down: int, rows: int, columns: int) -> None:
+def transpose(target: int, target_down: int, source: int, source_down: int, rows: int, columns: int) -> None:
     """`rows` and `columns` are the source's, and are rounded up to whole squares."""
-    for top in range(0, rows, SQUARE):
-        for left in range(0, columns, SQUARE):
-            transpose_square(
-                (target + left * target_down + 4 * top, target_down),
-                (source + top * source_down + 4 * left, source_down),
-            )
+    is_wide = WIDTH == 2 * SQUARE and rows % WIDTH == columns % WIDTH == 0
+    side = 2 * SQUARE if is_wide else SQUARE
+    for top in range(0, rows, side):
+        for left in range(0, columns, side):
+            into = target + left * target_down + 4 * top, target_down
+            out_of = source + top * source_down + 4 * left, source_down
+            if is_wide:
+                transpose_wide_square(into, out_of)
+            else:
+                transpose_square(into, out_of)
 
 
 @kernel
 def pack_left(target: int, spare: int, operand: Any, block: Block, words: int, pairs: bool) -> None:
     first, count, step, depth = block
-    if operand.inner == 4:
+    if has_contiguous_depth(operand):
         _along(target, operand, block, words, pairs)
         return
     line = 4 * WIDTH * ceil_div(count, WIDTH)
     for word in range(0, words, _TURNED_WORDS):
         done, own = (1 + pairs) * word, min(_TURNED_WORDS, words - word)
         pack_lines(spare, line, operand, (first, count, step + done, depth - done), own, pairs)
-        _transpose(target + 4 * word, LINE, spare, line, own, count)
+        transpose(target + 4 * word, LINE, spare, line, own, line // 4)
 
 
 @kernel
@@ -124,26 +130,26 @@ def pack_right(
 ) -> None:
     """A panel whose lines are `down` bytes."""
     first, count, step, depth = block
-    if operand.inner != 4:
+    if not has_contiguous_depth(operand):
         pack_lines(target, down, operand, block, words, pairs)
         return
     _along(spare, operand, (first, count, step, depth), words, pairs)
     _along(spare + count * LINE, operand, (first, down // 4 - count, step, 0), words, pairs)
-    _transpose(target, down, spare, LINE, down // 4, words)
+    transpose(target, down, spare, LINE, down // 4, words)
 
 
 @kernel
 def list_block(start: int, end: int, operand: Any, block: Block) -> int:
     """As `list_lines`, for all of a block."""
-    first, count, step, depth = block
-    if operand.inner == 4:
+    (first, count, step, depth), size = block, operand.size
+    if has_contiguous_depth(operand):
         for row in range(first, first + count):
-            end = list_lines(start, end, operand.address + row * operand.outer + 4 * step, 4 * depth)
+            end = list_lines(start, end, operand.address + row * operand.outer + size * step, size * depth)
         return end
     for line in range(step, step + depth):
         skipped = np.uint32(line) // np.uint32(operand.run) * operand.gap
-        source = operand.address + 4 * first + line * operand.inner + skipped
-        end = list_lines(start, end, source, 4 * count)
+        source = operand.address + size * first + line * operand.inner + skipped
+        end = list_lines(start, end, source, size * count)
         if operand.other:
-            end = list_lines(start, end, source + operand.other, 4 * count)
+            end = list_lines(start, end, source + operand.other, size * count)
     return end

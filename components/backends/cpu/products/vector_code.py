@@ -10,7 +10,9 @@ import numba
 from llvmlite import binding, ir
 from numba.core import cgutils
 
-FLOAT, INT, LONG = ir.FloatType(), ir.IntType(32), ir.IntType(64)
+from components.backends.cpu.products.processor import FEATURES
+
+FLOAT, SHORT, INT, LONG = ir.FloatType(), ir.IntType(16), ir.IntType(32), ir.IntType(64)
 
 
 class Code:
@@ -51,12 +53,70 @@ class Code:
         pointer = self.builder.inttoptr(address, cgutils.voidptr_t)
         self.call("llvm.prefetch.p0", ir.VoidType(), pointer, INT(0), INT(2), INT(1))  # data, to L2
 
+    def load_first(self, address: ir.Value, count: ir.Value, kind: ir.VectorType) -> ir.Value:
+        """`count` elements, and then zeros. Nothing past them is read."""
+        builder, pointer = self.builder, self.builder.inttoptr(address, kind.as_pointer())
+        with builder.if_else(builder.icmp_signed(">=", count, LONG(kind.count)), likely=True) as (
+            whole,
+            part,
+        ):
+            with whole:
+                first = builder.load(pointer, align=2), builder.block
+            with part:
+                name, mask = f"llvm.masked.load.{_name_of(kind)}.p0", self._first_lanes(count, kind.count)
+                second = self.call(name, kind, pointer, INT(2), mask, kind(None)), builder.block
+        values = builder.phi(kind)
+        values.add_incoming(*first)
+        values.add_incoming(*second)
+        return values
+
+    def store_first(self, address: ir.Value, count: ir.Value, values: ir.Value) -> None:
+        """Only the first `count` elements."""
+        builder, kind = self.builder, values.type
+        pointer = builder.inttoptr(address, kind.as_pointer())
+        with builder.if_else(builder.icmp_signed(">=", count, LONG(kind.count)), likely=True) as (
+            whole,
+            part,
+        ):
+            with whole:
+                builder.store(values, pointer, align=2)
+            with part:
+                name, mask = f"llvm.masked.store.{_name_of(kind)}.p0", self._first_lanes(count, kind.count)
+                self.call(name, ir.VoidType(), values, pointer, INT(2), mask)
+
+    def _first_lanes(self, count: ir.Value, width: int) -> ir.Value:
+        lanes = ir.VectorType(INT, width)
+        limit = self.builder.insert_element(lanes(ir.Undefined), self.builder.trunc(count, INT), INT(0))
+        return self.builder.icmp_signed(
+            "<", lanes(list(range(width))), self.shuffle(limit, limit, [0] * width)
+        )
+
+    def to_bf16(self, value: ir.Value, result: ir.Type) -> ir.Value:
+        """The bits of the nearest bf16, with ties to even, for a float or for a vector of them."""
+        builder, is_vector = self.builder, isinstance(result, ir.VectorType)
+        if "avx512bf16" in FEATURES:
+            rounded = builder.fptrunc(value, ir.VectorType(BFLOAT, result.count) if is_vector else BFLOAT)
+            return builder.bitcast(rounded, result)
+        bits = self.words(value) if is_vector else builder.bitcast(value, INT)
+        odd = builder.and_(builder.lshr(bits, bits.type(16)), bits.type(1))
+        bits = builder.add(builder.add(bits, bits.type(0x7FFF)), odd)
+        bits = builder.select(builder.fcmp_unordered("uno", value, value), bits.type(0x7FC00000), bits)
+        return builder.trunc(builder.lshr(bits, bits.type(16)), result)
+
+    def from_bf16(self, halves: ir.Value) -> ir.Value:
+        bits = self.builder.zext(halves, ir.VectorType(INT, halves.type.count))
+        return self.floats(self.builder.shl(bits, bits.type(16)))
+
     def words(self, value: ir.Value) -> ir.Value:
         """The same bits, as integers."""
         return self.builder.bitcast(value, ir.VectorType(INT, value.type.count))
 
     def floats(self, value: ir.Value) -> ir.Value:
         return self.builder.bitcast(value, ir.VectorType(FLOAT, value.type.count))
+
+
+def _name_of(kind: ir.VectorType) -> str:
+    return f"v{kind.count}{kind.element.intrinsic_name}"
 
 
 def inline(width: int, kinds: list[Any], write: Callable[..., None]) -> tuple[Any, Callable]:
