@@ -60,7 +60,7 @@ def material(case: str, runs: Path) -> tuple[Path, Path]:
     folders = [corpus(name[: name.index("/")]).parent / name for name in names]
     if case in ("digits", "keep"):
         return folders[0], folders[1]
-    own, test = (read_corpus([str(folder)]) for folder in folders)
+    own, test = (list(read_corpus([str(folder)])) for folder in folders)
     if case == "speaker":
         own, test = ([clip for clip in clips if clip.speaker == own[-1].speaker] for clips in (own, test))
     if case == "strangers":

@@ -58,6 +58,7 @@ class Display:
             console=self._console,
             disable=not self._console.is_terminal,
             transient=True,
+            redirect_stdout=False,  # results must reach stdout, wherever that goes
         )
         self._task = self._bar.add_task("starting", total=1.0)
         self._shown, self._valid = 0.0, ""
@@ -74,6 +75,20 @@ class Display:
 
     def say(self, text: str) -> None:
         self._console.print(text)
+
+    def write_result(self, text: str) -> None:
+        """To stdout, at once. On a terminal, the live line makes way for it."""
+        shares_terminal = self._console.is_terminal and sys.stdout.isatty()
+        if shares_terminal:
+            self._bar.stop()
+        print(text, end="", flush=True)
+        if shares_terminal:
+            self._bar.start()
+
+    def advance(self, text: str, share: float) -> None:
+        """Progress that is not counted in utterances or rounds."""
+        self._bar.update(self._task, completed=share)
+        self._show(text, always=False)
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, Notice):

@@ -61,6 +61,11 @@ def no_meter(done: int) -> None:
 
 def begin_stage(tell: Listener, text: str, total: int | None = None) -> Meter:
     tell(Stage(text))
+    return meter_of(tell, text, total)
+
+
+def meter_of(tell: Listener, text: str, total: int | None = None) -> Meter:
+    """It says nothing of work that is over at once."""
     began = time.monotonic()
     due = began + _SECONDS_BETWEEN_READINGS
 

@@ -218,7 +218,10 @@ class ContextSettings(Section):
 class WorkerSettings(Section):
     heading: ClassVar[str] = "Workers"
 
-    workers: str | None = setting(None, "N, or MIN-MAX to follow the cluster. Default: its GPUs, or 1.")
+    workers: str | None = setting(
+        None,
+        "N, or MIN-MAX to follow the cluster. Default: its GPUs or cores, as far as the data can use them.",
+    )
     initial_workers: int | None = setting(
         None,
         "Start with this many, and ramp to --workers. Default: a shorter ramp from 2.",
@@ -232,7 +235,7 @@ class WorkerSettings(Section):
     block_momentum: float | None = setting(None, "Default: 1 - 1/workers, and at most 15/16.", ge=0, lt=1)
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "auto takes GPUs if there are any.")
     precision: Literal["auto", "fp32", "tf32", "bf16"] = setting(
-        "tf32", "Of matrix products. auto takes bf16 where the hardware has it. On a CPU, tf32 is fp32."
+        "auto", "Of matrix products. auto takes bf16 where the hardware has it. On a CPU, tf32 is fp32."
     )
     gpus_per_worker: float | None = setting(None, "A fraction lets workers share a GPU.", ge=1e-4, le=1)
     threads: int | None = setting(

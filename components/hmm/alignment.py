@@ -8,6 +8,7 @@ import numpy as np
 from components.backends.cpu.cache import cached
 from components.hmm.expansion import Hmms
 from components.hmm.fst import Fst
+from components.hmm.transition_model import TransitionModel
 
 _kernel = cached(numba.njit(nogil=True))
 _BAND = (
@@ -27,13 +28,20 @@ def _forward(first_arcs: np.ndarray, targets: np.ndarray, pdfs: np.ndarray, scor
         best = ahead[time].argmax()
         lows[time + 1] = min(lows[time] + max(0, best - width // 2), states - width)
         ahead[time] -= max(ahead[time, best], -1e30)  # so that float32 is enough for any length
-        for place in np.flatnonzero(ahead[time] > -np.inf):
-            for arc in range(first_arcs[lows[time] + place], first_arcs[lows[time] + place + 1]):
-                to = targets[arc] - lows[time + 1]
-                if 0 <= to < width:
-                    ahead[time + 1, to] = max(
-                        ahead[time + 1, to], ahead[time, place] + scores[time, pdfs[arc]]
-                    )
+        here, there, frame, low, next_low = (
+            ahead[time],
+            ahead[time + 1],
+            scores[time],
+            lows[time],
+            lows[time + 1],
+        )
+        for place in range(width):
+            if here[place] == -np.inf:
+                continue
+            for arc in range(np.uint64(first_arcs[low + place]), np.uint64(first_arcs[low + place + 1])):
+                to = np.uint64(targets[arc] - next_low)  # one before the band becomes huge
+                if to < np.uint64(width):
+                    there[to] = max(there[to], here[place] + frame[np.uint32(pdfs[arc])])
     return ahead, lows
 
 
@@ -99,21 +107,36 @@ def _one_path(rows: np.ndarray, graph: Fst) -> list[int]:
     return arcs
 
 
-def align(phones: Fst, hmms: Hmms, scores: np.ndarray, beam: float) -> Alignment | None:
+class AlignmentGraph(NamedTuple):
+    """A transcript's HMMs, ready to be searched."""
+
+    fst: Fst
+    first_arcs: np.ndarray
+    ids: np.ndarray  # each arc's transition id
+    entering_ids: np.ndarray  # by state
+    model: TransitionModel
+
+    @classmethod
+    def of(cls, phones: Fst, hmms: Hmms) -> "AlignmentGraph":
+        expansion = hmms.expand(phones)
+        fst = expansion.graph
+        return cls(fst, fst.first_arcs(), expansion.ids(hmms.model), expansion.entering_ids, hmms.model)
+
+
+def align(transcript: AlignmentGraph, scores: np.ndarray, beam: float) -> Alignment | None:
     """None if no path has this length.
 
     `scores` are (frames, pdfs). Transitions are not weighed, since a chain model gives them all the same.
     """
-    expansion = hmms.expand(phones)
-    graph, ids = expansion.graph, expansion.ids(hmms.model)
-    given = graph.first_arcs(), graph.targets, graph.labels - 1, np.array(scores, np.float32)
+    graph, first_arcs, ids, entering_ids, model = transcript
+    given = first_arcs, graph.targets, graph.labels - 1, np.array(scores, np.float32)
     walked = *given, *_forward(*given), np.isfinite(graph.finals)
     if not (best := _one_path(_near_best(*walked, 0.0)[::-1], graph)):
         return None
     states, times = graph.targets[best], np.arange(len(best))
     # Either pdf of a state will do, since a network is vague about the frame on which a sound begins.
-    entering = expansion.entering_ids[states]
-    pdfs = hmms.model.pdf_of_id[np.stack([entering, hmms.model.loop_of_id[entering]])]
+    entering = entering_ids[states]
+    pdfs = model.pdf_of_id[np.stack([entering, model.loop_of_id[entering]])]
     gap = float(np.sum(scores.max(axis=1) - scores[times, np.where(pdfs < 0, pdfs[0], pdfs)].max(axis=0)))
     moves = int(np.count_nonzero(graph.sources[best] != graph.targets[best]))
     if beam:

@@ -14,6 +14,7 @@ from storage.kaldi.wire import Reader
 
 _WEIGHT = struct.Struct("<ffi")  # graph cost, acoustic cost, how many ids follow
 _ARC = struct.Struct("<iiffi")  # the word twice, then a weight
+_ID = struct.Struct("<i")
 _END = -1  # the target of a final weight, until the states are numbered
 
 _Arc = tuple[int, int, float, float, bytes]  # source, target, the two costs, ids
@@ -79,14 +80,14 @@ def _text_arcs(reader: Reader) -> Iterator[_Arc]:
             states = [int(word) for word in words[: 2 if is_arc else 1]]
             (weight,) = words[3 if is_arc else 1 :] or ["0,0,"]
             graph, acoustic, run = weight.split(",")
-            ids = np.array([int(number) for number in run.split("_")] if run else [], "<i4")
+            ids = b"".join(map(_ID.pack, map(int, run.split("_")))) if run else b""
             costs = float(graph), float(acoustic)
             if not all(0 <= state < MAX_STATES for state in states):
                 raise ValueError
-        except (ValueError, OverflowError):
+        except (ValueError, struct.error):
             line = " ".join(words)[:60]
             raise InputError(f"expected a line of a compact lattice, found {line!r}") from None
-        yield states[0], states[1] if is_arc else _END, *costs, ids.tobytes()
+        yield states[0], states[1] if is_arc else _END, *costs, ids
 
 
 def _in_order(arcs: list[_Arc]) -> list[_Arc]:

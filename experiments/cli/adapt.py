@@ -60,5 +60,4 @@ add_flags(
     },
     epochs="Passes over the audio at each speed and frame shift. Default: 1 to 4, by its length.",
     initial_lr="Kaldi's effective rate, at the start. Default: by the size of the model's weights.",
-    precision="Of matrix products. Default: auto, which takes bf16 where the hardware has it.",
 )

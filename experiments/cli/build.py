@@ -62,5 +62,4 @@ add_flags(
     },
     epochs="Passes over the audio at each speed and frame shift. Default: by its length.",
     allow_worse="Write the model even if it recognises next to nothing.",
-    precision="Of matrix products. Default: auto, which takes bf16 where the hardware has it.",
 )

@@ -69,12 +69,19 @@ def _report(summary: "Summary") -> None:
 
 def _audio(sources: list[str], conf: str, extractor: str | None, allow_commands: bool) -> "AudioSource":
     from components.features.front_end import FrontEnd
-    from runner.jobs.audio_source import AudioSource
-    from storage.audio.corpus import read_corpus
+    from experiments.progress import Display
+    from runner.data.transcribed import read_clips
+    from runner.jobs.audio_source import AudioSource, in_stored_order
+    from storage.audio.clip_table import ClipTable
     from storage.io.locations import open_folder
 
     front_end = FrontEnd.read(conf, open_folder(extractor) if extractor else None)
-    return AudioSource(sources, read_corpus(sources, allow_commands), front_end)
+    with Display() as tell:
+        tables = [
+            in_stored_order(read_clips([each], allow_commands, tell), bool(extractor)) for each in sources
+        ]
+    clips = tables[0] if len(tables) == 1 else ClipTable(clip for table in tables for clip in table)
+    return AudioSource(sources, clips, front_end)
 
 
 def compress(

@@ -1,7 +1,6 @@
 """`descant transcribe`."""
 
 import json
-import sys
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -25,35 +24,33 @@ def transcribe(
 ) -> None:
     """Recognise speech with a Vosk model. Where there are transcripts, it gives the WER and CER too."""
     from components.formats.vosk_folder import VoskFolder
+    from experiments.progress import Display
+    from experiments.transcript_printer import TranscriptPrinter
     from runner.cluster.connection import cluster_address
+    from runner.data.transcribed import read_clips
     from runner.recognition.errors import Errors
     from runner.recognition.model_files import files_in
     from runner.recognition.transcription import recognise
-    from storage.audio.corpus import read_corpus
 
-    files, clips = files_in(VoskFolder(model).folder), read_corpus(sources, allow_commands)
+    files = files_in(VoskFolder(model).folder)
     errors, scored, unread = Errors(), 0, 0
     utterances: list[dict[str, Any]] = []
-    for _, clip, result in recognise({model: files}, clips, cluster_address(address), workers):
-        if isinstance(result, InputError):  # one bad file need not cost the others' text
-            print(f"descant: error: {result}", file=sys.stderr)
-            unread += 1
-            continue
-        if clip.text is not None:
-            errors.add(clip.text, result.text)
-            scored += 1
-        if as_json:
-            known = {} if clip.text is None else {"transcript": clip.text}
-            utterances.append(
-                {
-                    "key": clip.key,
-                    "text": result.text,
-                    **known,
-                    "words": [word._asdict() for word in result.words],
-                }
-            )
-        else:
-            print(f"{clip.key} {result.text}".rstrip(), flush=True)
+    with Display() as display:
+        clips = read_clips(sources, allow_commands, display)
+        printer = TranscriptPrinter(display, len(clips), prints_text=not as_json)
+        for _, clip, result in recognise({model: files}, clips, cluster_address(address), workers, printer):
+            printer.finish(clip, was_read=not isinstance(result, InputError))
+            if isinstance(result, InputError):  # one bad file need not cost the others' text
+                display.say(f"descant: error: {result}")
+                unread += 1
+                continue
+            if clip.text is not None:
+                errors.add(clip.text, result.text)
+                scored += 1
+            if as_json:
+                known = {} if clip.text is None else {"transcript": clip.text}
+                words = [word._asdict() for word in result.words]
+                utterances.append({"key": clip.key, "text": result.text, **known, "words": words})
     rates = {"wer": errors.wer, "cer": errors.cer, **vars(errors)} if errors.words and not unread else {}
     if as_json:
         print(json.dumps({"utterances": utterances} | rates, ensure_ascii=False))

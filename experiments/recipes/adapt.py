@@ -10,6 +10,7 @@ from runner.adaptation import choice, delivery, method, supervision
 from runner.adaptation.inputs import Inputs, read_inputs
 from runner.adaptation.request import Request
 from runner.cluster.connection import connect
+from runner.cluster.processes import keeping_processes
 from runner.events import Listener, Notice
 from runner.jobs.clip_features import make_features
 from runner.recognition.model_files import files_in
@@ -41,9 +42,10 @@ def _score_original(request: Request, inputs: Inputs, tell: Listener) -> choice.
 def _prepare(request: Request, inputs: Inputs, work: Folder, tell: Listener) -> Settings:
     original, lexicon, clips, address = inputs.original, inputs.lexicon, inputs.training, request.address
     store = make_features(original.front_end, request.audio, clips, work / "features", address, tell)
-    supervision.align(original, lexicon, clips, store, work / "lattices", address, tell)
+    settings = _settings(request, work, int(store.rows.sum()), method.WeightSize.of(original.model.network))
+    supervision.align(original, lexicon, clips, store, work / "lattices", settings, tell)
     supervision.make_chain_folder(original, lexicon, work / "lattices", work / "chain", tell)
-    return _settings(request, work, int(store.rows.sum()), method.WeightSize.of(original.model.network))
+    return settings
 
 
 def adapt(request: Request) -> Record:
@@ -54,7 +56,7 @@ def adapt(request: Request) -> Record:
     with Display() as tell:
         inputs = read_inputs(request, home, tell)
     work = Scratch(out / "data", is_unmarked=False).claim("adaptation")
-    with work.lock(), connect(request.address) if request.address else nullcontext():
+    with work.lock(), connect(request.address) if request.address else nullcontext(), keeping_processes():
         with Display() as tell:
             inputs.list_missing_words(work, tell)
             before = _score_original(request, inputs, tell)

@@ -11,6 +11,7 @@ from runner.building.inputs import read_inputs
 from runner.building.preparation import prepare, training_settings
 from runner.building.request import Request
 from runner.cluster.connection import connect
+from runner.cluster.processes import keeping_processes
 from runner.training.run_folder import Record
 from runner.training.scratch import Scratch
 
@@ -26,7 +27,7 @@ def build(request: Request) -> Record:
         delivery.check_lexicon(inputs, trained)
     work = Scratch(request.folder / "data", is_unmarked=False).claim(WORK)
     conclude = partial(delivery.deliver, request, inputs, work)
-    with work.lock(), connect(request.address) if request.address else nullcontext():
+    with work.lock(), connect(request.address) if request.address else nullcontext(), keeping_processes():
         with Display() as tell:
             inputs.list_missing_words(request.folder, tell)
             settings = settings if trained else prepare(request, inputs, basis, work, tell)

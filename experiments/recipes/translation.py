@@ -26,7 +26,7 @@ from storage.kaldi.specifiers import existing_folder
 T = TypeVar("T")
 
 _NETWORK_FILES = ("network.xconfig", "xconfig", "final.config")
-_NEW_DEFAULTS = {"precision": "auto", "holdout": "auto"}
+_NEW_DEFAULTS = {"holdout": "auto"}
 # A flag of Descant's own, and what the recipe says that it replaces.
 _REPLACES = {"valid": "holdout", "init": "network", "network": "init", "cmvn": "online-cmvn-options"}
 _IMPLIED: tuple[str, ...] = ("objective", "train-targets")  # by --tree-dir and --lat-dir

@@ -10,8 +10,9 @@ from runner.adaptation import material
 from runner.adaptation.choice import HeldOut
 from runner.adaptation.original import Original
 from runner.adaptation.request import Request
-from runner.data.transcribed import commonest, counted_lines, read_transcribed, split
+from runner.data.transcribed import by_name, commonest, counted_lines, read_transcribed, split
 from runner.events import Listener, Notice
+from storage.audio.clip_table import ClipTable
 from storage.audio.clips import Clip
 from storage.errors import require
 from storage.io.folder import Folder
@@ -56,10 +57,10 @@ def _domain(path: str, wording: material.Wording, held_out: HeldOut, tell: Liste
 
 def read_inputs(request: Request, home: VoskFolder, tell: Listener) -> Inputs:
     """What is quick to check comes before the graph."""
-    read = partial(read_transcribed, allow_commands=request.allow_commands)
-    clips, kept = read(request.audio), read(request.keep) if request.keep else []
+    read = partial(read_transcribed, allow_commands=request.allow_commands, tell=tell)
+    clips, kept = read(request.audio), read(request.keep) if request.keep else ClipTable()
     held, clips = (read(request.valid), clips) if request.valid else split(request.audio, clips, _HELD_OUT)
-    general, kept = split(request.keep, kept, _HELD_OUT) if request.keep else ([], [])
+    general, kept = split(request.keep, kept, _HELD_OUT) if request.keep else (kept, kept)
     entries = read_entries(request.lexicon) if request.lexicon else []
     if request.lm:
         check_readable(request.lm)
@@ -70,11 +71,11 @@ def read_inputs(request: Request, home: VoskFolder, tell: Listener) -> Inputs:
         lexicon = with_entries(known, entries, original.graph.phone_names())
         tell(Notice(f"new words in {request.lexicon}: {len(lexicon.words) - len(known.words):,}"))
     wording = material.Wording(lexicon)
-    clips = wording.trainable(request.audio, wording.spelt(clips), tell)
-    kept = wording.trainable(request.keep, wording.spelt(kept), tell) if request.keep else []
+    own = wording.trainable(request.audio, wording.spelt(clips), tell)
+    others = wording.trainable(request.keep, wording.spelt(by_name(kept)), tell) if request.keep else []
     held_out = HeldOut(wording.spelt(held), wording.spelt(general))
     require(
         any(clip.text for clip in held_out.own), "no held-out utterance has words; give others as --valid"
     )
     domain = _domain(request.lm, wording, held_out, tell) if request.lm else []
-    return Inputs(original, lexicon, material.training_clips(clips, kept), held_out, domain, wording)
+    return Inputs(original, lexicon, material.training_clips(own, others), held_out, domain, wording)

@@ -9,10 +9,10 @@ from components.hmm.lexicon import Lexicon
 from components.hmm.phone_model import PhoneModelOptions
 from components.hmm.tree import tree_bytes
 from runner.adaptation.original import Original
-from runner.cluster.tasks import process_runner
 from runner.events import Listener, Notice, Stage, begin_stage
-from runner.inference.alignments import Aligner, make_lattices
+from runner.inference.alignments import Aligner, make_lattices, place_aligner
 from runner.jobs.chain_graphs import aligned_phones, graph_files, phone_ngrams
+from runner.sections import WorkerSettings
 from storage.audio.clips import Clip
 from storage.errors import require
 from storage.io.folder import Folder
@@ -31,15 +31,16 @@ def align(
     clips: Sequence[Clip],
     store: Store,
     folder: Folder,
-    address: str | None,
+    machines: WorkerSettings,
     tell: Listener,
 ) -> None:
     cmvn, transcripts = original.feeding.online_cmvn, {clip.key: str(clip.text).split() for clip in clips}
     aligner = Aligner(
         original.model.network, original.hmms, original.stride, cmvn, store, lexicon.silence, _BEAM
     )
+    aligner, runner = place_aligner(aligner, machines, tell)
     meter = begin_stage(tell, "aligning the transcripts", len(clips))
-    misfits = make_lattices(aligner, transcripts, lexicon, folder, process_runner(address), meter)
+    misfits = make_lattices(aligner, transcripts, lexicon, folder, runner, meter)
     if failed := [key for key, misfit in misfits.items() if misfit is None]:
         first = next(clip for clip in clips if clip.key == failed[0])
         complaint = (

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.stats import median_abs_deviation
 
 from runner.building.material import Material
-from runner.cluster.tasks import process_runner
 from runner.data.transcribed import at_all_speeds, for_features, played
 from runner.events import Listener, begin_stage
-from runner.inference.alignments import Aligner, make_lattices
+from runner.inference.alignments import Aligner, make_lattices, place_aligner
+from runner.sections import WorkerSettings
 from storage.audio.clips import Clip
 from storage.io.folder import Folder
 
@@ -33,15 +33,15 @@ def misfits(scores: Mapping[str, Sequence[float]]) -> list[str]:
 
 
 def align_all(
-    aligner: Aligner, material: Material, work: Folder, address: str | None, tell: Listener
+    aligner: Aligner, material: Material, work: Folder, machines: WorkerSettings, tell: Listener
 ) -> Folder:
     """Returns the folder of lattices."""
 
     def align(own: Aligner, clips: Sequence[Clip], name: str, text: str) -> dict[str, Sequence[float] | None]:
-        transcripts, meter = {c.key: str(c.text).split() for c in clips}, begin_stage(tell, text, len(clips))
-        return make_lattices(
-            own, transcripts, material.inventory.lexicon, work / name, process_runner(address), meter
-        )
+        transcripts = {clip.key: str(clip.text).split() for clip in clips}
+        own, runner = place_aligner(own, machines, tell)
+        meter = begin_stage(tell, text, len(clips))
+        return make_lattices(own, transcripts, material.inventory.lexicon, work / name, runner, meter)
 
     plain = [played(clip, 1.0) for clip in material.clips]
     originals = {copy.key: clip for copy, clip in zip(plain, material.clips, strict=True)}

@@ -79,7 +79,7 @@ def deliver(request: Request, inputs: Inputs, work: Folder, run: Record, tell: L
     errors, findings = score(files, inputs.held_out, request.address, tell)
     _judge(request, inputs, language, errors, tell)
     if not (request.lm or request.valid):  # the held-out sentences have served, and their words are wanted
-        language = _of_transcripts(request, inputs.training + inputs.held_out)
+        language = _of_transcripts(request, [*inputs.training, *inputs.held_out])
         vocabulary, files = _model(request, inputs, language, scratch, lambda event: None)
     tell(Stage(f"writing {target}"))
     run.pop("build", None)

@@ -30,7 +30,16 @@ from storage.store.reader import Store
 
 _SHORT_FRAMES = 1500  # short utterances are easier to learn from, and cheaper
 _FEWEST_FRAMES = 3000
-_PASSED_ON = ("address", "device", "precision", "threads", "gpus-per-worker", "worker-wait", "seed")
+_PASSED_ON = (
+    "address",
+    "workers",
+    "device",
+    "precision",
+    "threads",
+    "gpus-per-worker",
+    "worker-wait",
+    "seed",
+)
 
 
 def _chosen(source: str, clips: Sequence[Clip], store: Store) -> tuple[list[Clip], int]:
@@ -91,6 +100,7 @@ def train_first_model(
         store.digest, said, tree_bytes(hmms.tree), values, networks.FIRST, request.flags.get("seed")
     )
     folder = work / f"first-{name[:8]}"
+    del values["workers"]  # any number makes a model that serves, so all share the name of one worker's
     if not (folder / "run").exists("final.mdl"):
         tell(Stage("training a first model, from a flat start"))
         _write_graphs(clips, lexicon, hmms, folder)

@@ -1,8 +1,10 @@
 """The texts of a build, read and checked before any audio is."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 
 from components.formats.dictionary import UNKNOWN_WORDS, Dictionary
 from components.formats.files import read_network_text
@@ -11,13 +13,12 @@ from runner.building.basis import MISSING_WORDS, Basis
 from runner.building.language import Language, read_language
 from runner.building.request import Request
 from runner.data.features import check_features
-from runner.data.transcribed import commonest, counted_lines, read_transcribed, split
+from runner.data.transcribed import commonest, counted_lines, read_clips, read_transcribed, split
 from runner.events import Listener, Notice
-from runner.jobs.receipts import digest_of
+from runner.jobs.receipts import digest_of, digest_of_list
 from runner.sections import TrainingSettings
 from runner.training.initial_model import outline
-from storage.audio.clips import Clip
-from storage.audio.corpus import read_corpus
+from storage.audio.clip_table import ClipTable
 from storage.errors import blame, require
 from storage.io.folder import Folder
 
@@ -25,18 +26,41 @@ _HELD_OUT = 0.05
 _ANY_PDFS = 104
 
 
+class _Normaliser(dict[str, str]):
+    """Puts a transcript in the dictionary's words. A corpus has few distinct tokens, so it keeps them."""
+
+    def __init__(self, dictionary: Dictionary) -> None:
+        self._dictionary = dictionary
+
+    def __missing__(self, token: str) -> str:
+        self[token] = " ".join(self._dictionary.words_of(token))
+        return self[token]
+
+    def __call__(self, text: str) -> str:
+        return " ".join(filter(None, map(self.__getitem__, text.split())))
+
+    def count(self, texts: Iterable[str | None]) -> Counter[str]:
+        """The words of texts that are still as they were read."""
+        counts = Counter[str]()
+        for token, count in Counter(chain.from_iterable(map(str.split, map(str, texts)))).items():
+            for word in self[token].split():
+                counts[word] += count
+        return counts
+
+
 @dataclass(frozen=True)
 class Inputs:
     dictionary: Dictionary
-    training: list[Clip]  # their texts are in the dictionary's words, like the next's
-    held_out: list[Clip]
-    noises: list[Clip]
+    training: ClipTable  # their texts are in the dictionary's words, like the next's
+    held_out: ClipTable
+    word_counts: Counter[str]  # of both
+    noises: ClipTable
     network: str | None  # its text
     language: Language | None  # of --lm
-    method: dict[str, str | None]
+    method: Callable[[], dict[str, str | None]]  # it digests every transcript, so it waits until it is needed
 
     def list_missing_words(self, folder: Folder, tell: Listener) -> None:
-        counts = Counter(word for clip in self.training + self.held_out for word in str(clip.text).split())
+        counts = self.word_counts.copy()
         counts.update(self.language.words if self.language else {})
         lacking = (
             word for word in counts if not self.dictionary.ways(word) and word.lower() not in UNKNOWN_WORDS
@@ -67,7 +91,7 @@ def _read_network(path: str) -> str:
     return text
 
 
-def _method(request: Request, clips: Sequence[Clip], noises: Sequence[Clip], network: str | None) -> dict:
+def _method(request: Request, clips: ClipTable, noises: ClipTable, network: str | None) -> dict:
     """No path is part of it, so a corpus may move."""
     names = [
         str(field.alias) for field in TrainingSettings.model_fields.values() if field.alias != "allow-worse"
@@ -75,9 +99,10 @@ def _method(request: Request, clips: Sequence[Clip], noises: Sequence[Clip], net
     given = TrainingSettings.parse(
         {"seed": 0} | {name: request.flags[name] for name in names if name in request.flags}
     )
+    transcripts = ((clip.key, clip.span[1:3], str(clip.text).split()) for clip in clips[clips.key_order()])
     return {
-        "audio or transcripts": digest_of(sorted((c.key, c.span[1:3], str(c.text).split()) for c in clips)),
-        "--noise": digest_of(sorted(clip.key for clip in noises)) if noises else None,
+        "audio or transcripts": digest_of_list(transcripts),
+        "--noise": digest_of(sorted(noises.keys())) if noises else None,
         "--network": network and digest_of(network.split()),
         "--preset": request.preset,
         **{
@@ -101,27 +126,24 @@ def read_inputs(request: Request, earlier: Basis | None, tell: Listener) -> Inpu
     require(
         request.lexicon or dictionary.spells, f"{request.folder} was started with --lexicon, and needs one"
     )
-    clips = read_transcribed(request.audio, request.allow_commands)
+    clips = read_transcribed(request.audio, request.allow_commands, tell)
     if request.valid:
-        held = read_transcribed(request.valid, request.allow_commands)
+        held = read_transcribed(request.valid, request.allow_commands, tell)
     else:
-        held, _ = split(request.audio, [clip for clip in clips if str(clip.text).strip()], _HELD_OUT)
-        keys = {clip.key for clip in held}
-        clips = [clip for clip in clips if clip.key not in keys]
-    noises = read_corpus([request.noise], request.allow_commands) if request.noise else []
+        held, clips = split(request.audio, clips, _HELD_OUT)
+    noises = read_clips([request.noise], request.allow_commands, tell) if request.noise else ClipTable()
+    noises = noises[noises.recording_order()]
     network = _read_network(request.network) if request.network else None
-    method = _method(request, clips, noises, network)
+    method = partial(_method, request, clips, noises, network)
     if earlier:
-        _check_unchanged(request, earlier, method)
-
-    def worded(some: Sequence[Clip]) -> list[Clip]:
-        return [clip._replace(text=" ".join(dictionary.words_of(str(clip.text)))) for clip in some]
-
-    held = worded(held)
-    require(any(clip.text for clip in held), "no held-out utterance has words; give others as --valid")
+        _check_unchanged(request, earlier, method())
+    normalise = _Normaliser(dictionary)
+    counts = normalise.count(chain(clips.texts(), held.texts()))
+    held = held.rewritten(normalise)
+    require(any(held.texts()), "no held-out utterance has words; give others as --valid")
     language = read_language(request.lm, dictionary, tell) if request.lm else None
     require(
         not language or any(map(dictionary.ways, language.words)),
         f"no word of {request.lm} has a pronunciation",
     )
-    return Inputs(dictionary, worded(clips), held, noises, network, language, method)
+    return Inputs(dictionary, clips.rewritten(normalise), held, counts, noises, network, language, method)

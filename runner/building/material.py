@@ -1,6 +1,7 @@
 """The utterances that can be trained on, and those that are left out."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from runner.building.basis import LEFT_OUT
@@ -61,7 +62,7 @@ class Material:
 
 
 def _usable(inputs: Inputs, heard: dict[str, Heard], left_out: LeftOut) -> list[Clip]:
-    clips, ways = inputs.training, inputs.dictionary.ways
+    clips, ways = list(inputs.training), inputs.dictionary.ways
 
     def is_unknown(words: list[str]) -> bool:
         return sum(not ways(word) for word in words) > _MOST_UNKNOWN_SHARE * len(words)
@@ -91,14 +92,14 @@ def _usable(inputs: Inputs, heard: dict[str, Heard], left_out: LeftOut) -> list[
 
 
 def gather(request: Request, inputs: Inputs, work: Folder, tell: Listener) -> Material:
-    def heard_in(name: str, source: str, clips: list[Clip]) -> list[Heard]:
+    def heard_in(name: str, source: str, clips: Sequence[Clip]) -> list[Heard]:
         return listen(source, clips, work / "checks" / name, request.address, tell)
 
     heard_in("held-out", request.valid or "the held-out audio", inputs.held_out)
     noises = heard_in("noise", request.noise, inputs.noises) if request.noise else []
     audible = [clip.span for clip, own in zip(inputs.noises, noises, strict=True) if not own.is_silent]
     require(audible or not request.noise, f"--noise {request.noise}: all its audio is silent")
-    keys = (clip.key for clip in inputs.training)
+    keys = inputs.training.keys()
     heard = dict(zip(keys, heard_in("training", request.audio, inputs.training), strict=True))
     left_out = LeftOut(request.audio, len(heard), request.folder, tell)
     clips, dictionary = _usable(inputs, heard, left_out), inputs.dictionary

@@ -10,7 +10,7 @@ from runner.building.first_model import train_first_model
 from runner.building.inputs import Inputs
 from runner.building.material import gather
 from runner.building.request import Request
-from runner.cluster.placement import place
+from runner.cluster.placement import find_device
 from runner.events import Listener, Notice
 from runner.inference.alignments import Aligner
 from runner.jobs.clip_features import make_features
@@ -29,18 +29,15 @@ def training_settings(request: Request, work: Folder, preset: str = "small") -> 
     return Settings.parse({**method.training_settings(networks.PRESETS[preset]), **places, **request.flags})
 
 
-def _device(request: Request, work: Folder, tell: Listener) -> str:
-    with place(training_settings(request, work), tell) as placement:
-        return placement.device
-
-
 def prepare(
     request: Request, inputs: Inputs, earlier: Basis | None, work: Folder, tell: Listener
 ) -> Settings:
     material, address = gather(request, inputs, work, tell), request.address
     # A run that goes on keeps the preset that its first device chose.
     preset = request.preset or (earlier.preset if earlier else None)
-    preset = preset or networks.preset_for(material.hours, _device(request, work, tell))
+    machines = training_settings(request, work)
+    device = find_device(machines, tell)
+    preset = preset or networks.preset_for(material.hours, device)
     if not inputs.network:
         tell(Notice(f"the network is the preset {preset}, for {material.hours:,.2f} hours of audio"))
     work.write("mfcc.conf", method.features_conf(material.sample_rate))
@@ -51,7 +48,7 @@ def prepare(
     store = make_features(front_end, request.audio, clips, work / "features", address, tell)
     first = train_first_model(request, material.inventory, clips, store, hmms, work, tell)
     aligner = Aligner(first, hmms, method.STRIDE, None, store, lexicon.silence, method.LATTICE_BEAM)
-    lattices = align_all(aligner, material, work, address, tell)
+    lattices = align_all(aligner, material, work, machines, tell)
     pdfs = make_chain_folder(material, store, lattices, hmms.model, work / "chain", address, tell)
     if material.noises:
         name = f"{request.audio} with noise"
@@ -59,7 +56,7 @@ def prepare(
     network = inputs.network or networks.PRESETS[preset].xconfig()
     work.write("network.xconfig", networks.with_outputs(network, pdfs).encode())
     Basis(
-        inputs.method,
+        inputs.method(),
         preset,
         material.sample_rate,
         inputs.dictionary.spells,

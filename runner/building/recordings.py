@@ -1,21 +1,21 @@
 """A first look at all the audio, so that a bad file is named before the long work starts."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from runner.cluster.tasks import process_runner
 from runner.events import Listener, begin_stage
 from runner.jobs.receipts import Job, Made, digest_of, map_jobs
-from storage.audio.clips import Clip, grouped, read_spans
+from storage.audio.clips import Clip, grouped
+from storage.audio.excerpts import Excerpt, stream_spans
 from storage.errors import InputError
 from storage.io.folder import Folder
 from storage.io.streams import file_stamp
 
-_SECONDS_A_TASK = 3600
+_SECONDS_A_TASK = 600
 _FAINTEST = 16  # from the lowest sample to the highest, of 65,536
 _FAULTS_TO_SHOW = 10
 
@@ -26,19 +26,28 @@ class Heard(NamedTuple):
     is_silent: bool
 
 
+def _hear(excerpt: Excerpt) -> Heard:
+    count = 0
+    lowest, highest = math.inf, -math.inf
+    for block in excerpt.blocks:
+        count += len(block)
+        lowest = min(lowest, float(block.min()))
+        highest = max(highest, float(block.max()))
+    return Heard(count / excerpt.rate, excerpt.rate, highest - lowest < _FAINTEST)
+
+
 def _listen(folder: str, job: Job) -> Made:
     found: list[Heard | str] = [""] * len(job.given)
-    for number, audio in read_spans(job.given, folder):
-        if isinstance(audio, InputError):
-            found[number] = str(audio)
-        else:
-            is_silent = not len(audio.samples) or np.ptp(audio.samples) < _FAINTEST
-            found[number] = Heard(audio.seconds, audio.rate, bool(is_silent))
+    for number, excerpt in stream_spans(job.given, folder):
+        try:
+            found[number] = str(excerpt) if isinstance(excerpt, InputError) else _hear(excerpt)
+        except InputError as error:
+            found[number] = str(error)
     return Made({}, {"found": found})
 
 
 def _jobs(clips: Sequence[Clip]) -> Iterator[Job]:
-    for number, group in enumerate(grouped(clips, _SECONDS_A_TASK, _SECONDS_A_TASK)):
+    for number, group in enumerate(grouped(clips, _SECONDS_A_TASK)):
         spans = [clip.span for clip in group]
         stamps = [file_stamp(span.recording.path) for span in spans]
         yield Job(number, digest_of(spans, stamps) if all(stamps) else None, spans)
@@ -55,7 +64,7 @@ def listen(
             found += notes["found"]
             meter(len(found))
     if faults := [
-        f"{clip.label}: {own}" for clip, own in zip(clips, found, strict=True) if isinstance(own, str)
+        f"{clips[number].label}: {own}" for number, own in enumerate(found) if isinstance(own, str)
     ]:
         folder.delete("receipts")  # a fault may pass without its file changing
         more = [f"and {len(faults) - _FAULTS_TO_SHOW:,} more"] * (len(faults) > _FAULTS_TO_SHOW)

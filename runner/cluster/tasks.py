@@ -1,19 +1,19 @@
 """One ordered, resumable map over tasks, in threads, in processes or on Ray."""
 
-import os
-import threading
-import time
+import queue
 from abc import ABC, abstractmethod
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
+from runner.cluster import processes
 from runner.cluster.connection import connect
+from runner.cluster.cores import local_cores
 from runner.events import RunError
 from storage.errors import InputError
 from storage.io.retries import note_reached
@@ -24,7 +24,7 @@ Work = Callable[[Any], Any]
 
 RAY_RETRIES = 5
 _CANCEL_SECONDS = 60
-_WATCH_SECONDS = 0.5
+_POLL_SECONDS = 0.2
 
 
 class Launcher(NamedTuple):
@@ -89,15 +89,12 @@ class Threads(TaskRunner):
             executor.shutdown(cancel_futures=True)
 
 
-def _end_with(parent: int) -> None:
-    """A parent that is killed cannot end its processes, and they would wait for work for ever."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(_WATCH_SECONDS)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+@contextmanager
+def _naming_deaths() -> Iterator[None]:
+    try:
+        yield
+    except BrokenExecutor as error:
+        raise RunError(f"a task's process died: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -105,61 +102,123 @@ class Processes(TaskRunner):
     """For work that holds the interpreter's lock. The first task runs here, so a small job starts none."""
 
     processes: int | None = None  # default: one a core
-    isolated: bool = False  # no task runs here
+    isolated: bool = False  # no task runs here, nor in a process that has run other work
 
     @contextmanager
     def open(self, work: Work) -> Iterator[Launcher]:
-        import loky
-
-        processes, started = self.processes or loky.cpu_count(), count()
-        executor = None  # making one already starts a helper process
+        kept = None if self.isolated or self.processes else processes.kept_pool.get()
+        pool = kept or processes.ProcessPool(self.processes or local_cores())
+        started = count()
+        running: set[Future] = set()
 
         def start(task: Any) -> Callable[[], Any]:
-            nonlocal executor
-            if not self.isolated and (processes == 1 or not next(started)):
+            is_first = not next(started) and not pool.has_started
+            if not self.isolated and (pool.processes == 1 or is_first):
                 return partial(work, task)
-            executor = executor or loky.ProcessPoolExecutor(
-                processes, initializer=_end_with, initargs=(os.getpid(),)
-            )
-            return executor.submit(work, task).result
+            running.add(future := pool.submit(work, task))
+            return partial(wait, future)
+
+        def wait(future: Future) -> Any:
+            result = future.result()
+            running.remove(future)
+            return result
 
         try:
-            yield Launcher(start, processes + 1)
-        except BrokenExecutor as error:
-            raise RunError(f"a task's process died: {error}") from None
+            with _naming_deaths():
+                # With tasks to spare, a slow one that is next in order leaves no core idle.
+                yield Launcher(start, 2 * pool.processes + 1)
         finally:
-            if executor:
-                executor.shutdown(kill_workers=True)
+            if running or not kept:
+                pool.close()
+
+
+def _post_items(work: Work, number: int, task: Any) -> None:
+    for item in work(task):
+        processes.mailbox.put((number, item))
+    processes.mailbox.put((number, None))
+
+
+@dataclass(frozen=True)
+class StreamingProcesses(TaskRunner):
+    """For work that is a generator. A task's result iterates over its items as they are made.
+
+    No item may be None. The processes are isolated.
+    """
+
+    processes: int
+
+    @contextmanager
+    def open(self, work: Work) -> Iterator[Launcher]:
+        from loky.backend import get_context
+
+        mailbox = get_context().Queue()
+        executor = processes.new_executor(self.processes, mailbox)
+        arrived: dict[int, deque] = defaultdict(deque)
+        numbers = count()
+
+        def items(number: int, future: Future) -> Iterator[Any]:
+            while True:
+                while not arrived[number]:
+                    try:
+                        sender, item = mailbox.get(timeout=_POLL_SECONDS)
+                        arrived[sender].append(item)
+                    except queue.Empty:
+                        if future.done():
+                            future.result()  # raises what the task raised
+                if (item := arrived[number].popleft()) is None:
+                    del arrived[number]
+                    return
+                yield item
+
+        def start(task: Any) -> Callable[[], Any]:
+            number = next(numbers)
+            return partial(items, number, executor.submit(_post_items, work, number, task))
+
+        try:
+            with _naming_deaths():
+                yield Launcher(start, 2 * self.processes + 1)
+        finally:
+            executor.shutdown(kill_workers=True)
 
 
 @dataclass(frozen=True)
 class RayTasks(TaskRunner):
     address: str
     at_once: int | None = None
+    gpus: float = 0  # for each task
+    streams: bool = False  # as in StreamingProcesses
 
     @contextmanager
     def open(self, work: Work) -> Iterator[Launcher]:
         with connect(self.address):
             import ray
 
-            remote = ray.remote(num_cpus=1, max_retries=RAY_RETRIES, retry_exceptions=True)(_attempt)
-            shared = ray.put(work)
-            running: set[Any] = set()
+            is_live = self.streams and not ray.util.client.ray.is_connected()  # ray:// has no generators
+            remote = ray.remote(
+                num_cpus=1, num_gpus=self.gpus, max_retries=RAY_RETRIES, retry_exceptions=True
+            )(_attempt_items if is_live else _attempt)
+            shared = ray.put(partial(_all_items, work) if self.streams and not is_live else work)
+            running: dict[Any, Any] = {}  # by the reference that is ready when the task has ended
 
-            def wait(reference: Any) -> Any:
+            def fetch(reference: Any) -> Any:
                 try:
                     outcome = ray.get(reference)
                 except ray.exceptions.RayError as error:
                     why = getattr(error, "cause", error)
                     raise InputError(f"a task failed {RAY_RETRIES + 1} times: {why}") from None
-                running.remove(reference)
+                running.pop(reference, None)
                 if isinstance(outcome, InputError):
                     raise outcome
                 return outcome
 
+            def fetch_items(generator: Any) -> Iterator[Any]:
+                yield from map(fetch, generator)
+                del running[generator.completed()]
+
             def start(task: Any) -> Callable[[], Any]:
-                running.add(reference := remote.remote(shared, task))
-                return partial(wait, reference)
+                handle: Any = remote.remote(shared, task)
+                running[handle.completed() if is_live else handle] = handle
+                return partial(fetch_items if is_live else fetch, handle)
 
             try:
                 # More tasks than CPUs keeps the cluster busy, and lets one that scales itself grow.
@@ -167,7 +226,7 @@ class RayTasks(TaskRunner):
             finally:
                 # Ray can abort this process if a task is cancelled just as its outcome arrives.
                 for reference in ray.wait(list(running), num_returns=len(running), timeout=0)[1]:
-                    ray.cancel(reference)
+                    ray.cancel(running[reference])
                 if running:
                     ray.wait(list(running), num_returns=len(running), timeout=_CANCEL_SECONDS)
 
@@ -183,6 +242,23 @@ def _attempt(work: Work, task: Any) -> Any:
     try:
         return work(task)
     except InputError as error:
-        if isinstance(error.__cause__, OSError):  # A disk or S3 that failed may work the next time.
-            raise
-        return error
+        return _unless_passing(error)
+
+
+def _attempt_items(work: Work, task: Any) -> Iterator[Any]:
+    """If Ray runs it again, it passes on only the items that had not come before."""
+    note_reached()
+    try:
+        yield from work(task)
+    except InputError as error:
+        yield _unless_passing(error)
+
+
+def _all_items(work: Work, task: Any) -> list[Any]:
+    return list(work(task))
+
+
+def _unless_passing(error: InputError) -> InputError:
+    if isinstance(error.__cause__, OSError):  # A disk or S3 that failed may work the next time.
+        raise error
+    return error

@@ -1,9 +1,14 @@
 """Transcribed clips: reading them, holding some out, and playing the rest at other speeds."""
 
+import heapq
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
 from runner.data import holdout
+from runner.events import Listener, meter_of
+from storage.audio.clip_table import ClipTable
 from storage.audio.clips import Clip
 from storage.audio.corpus import check_transcribed, read_corpus
 from storage.errors import require
@@ -14,28 +19,40 @@ _WANTED_HELD_OUT, _MOST_HELD_OUT, _FEWEST_UTTERANCES = 10, 200, 4
 _WORDS_TO_SHOW = 20
 
 
-def read_transcribed(source: str, allow_commands: bool) -> list[Clip]:
-    check_transcribed(clips := read_corpus([source], allow_commands))
-    require(any(str(clip.text).strip() for clip in clips), f"{source}: all its transcripts are empty")
-    return clips
+def read_clips(sources: Sequence[str], allow_commands: bool, tell: Listener) -> ClipTable:
+    """A long list shows its progress."""
+    return read_corpus(sources, allow_commands, meter_of(tell, f"reading {', '.join(sources)}"))
 
 
-def _some(clips: Sequence[Clip], count: int) -> tuple[list[Clip], list[Clip]]:
-    """So many, chosen by their names alone, and the rest."""
-    ranked = sorted(clips, key=lambda clip: holdout.rank(clip.key))
-    return ranked[:count], ranked[count:]
+def read_transcribed(source: str, allow_commands: bool, tell: Listener) -> ClipTable:
+    """By recording, so that the order of the rows changes nothing."""
+    clips = read_clips([source], allow_commands, tell)
+    check_transcribed(clips)
+    require(any(str(text).strip() for text in clips.texts()), f"{source}: all its transcripts are empty")
+    return clips[clips.recording_order()]
 
 
-def split(source: str, clips: Sequence[Clip], share: float) -> tuple[list[Clip], list[Clip]]:
-    """Those that are held out, and the rest."""
+def by_name(clips: Sequence[Clip]) -> list[Clip]:
+    """In an order that looks random, and follows from their keys alone."""
+    return sorted(clips, key=lambda clip: holdout.rank(clip.key))
+
+
+def split(source: str, clips: ClipTable, share: float) -> tuple[ClipTable, ClipTable]:
+    """Those that are held out, and the rest. They are chosen by their keys, among those that have text."""
+    has_text = np.array([bool(text and text.strip()) for text in clips.texts()])
+    total = int(has_text.sum())
     require(
-        len(clips) >= _FEWEST_UTTERANCES,
-        f"{source} has {len(clips)} utterances, too few to hold some out: cut long recordings into"
+        total >= _FEWEST_UTTERANCES,
+        f"{source} has {total} utterances, too few to hold some out: cut long recordings into"
         f" {_FEWEST_UTTERANCES} or more with a segments file or a manifest's start and end,"
         " or give other audio as --valid",
     )
-    fewest = min(_WANTED_HELD_OUT, len(clips) // _FEWEST_UTTERANCES)
-    return _some(clips, max(fewest, min(_MOST_HELD_OUT, round(share * len(clips)))))
+    fewest = min(_WANTED_HELD_OUT, total // _FEWEST_UTTERANCES)
+    count = max(fewest, min(_MOST_HELD_OUT, round(share * total)))
+    ranks = zip(map(holdout.rank, clips[has_text].keys()), np.flatnonzero(has_text).data, strict=True)
+    is_held = np.zeros(len(clips), bool)
+    is_held[[position for _, position in heapq.nsmallest(count, ranks)]] = True
+    return clips[is_held], clips[~is_held]
 
 
 def played(clip: Clip, speed: float) -> Clip:
@@ -54,7 +71,8 @@ def for_features(clips: Sequence[Clip]) -> list[Clip]:
 
     None has a speaker, since a new recogniser starts each utterance with no i-vector and no running mean.
     """
-    return sorted((clip._replace(speaker=None) for clip in clips), key=lambda clip: clip.span.recording.path)
+    table = ClipTable(clip._replace(speaker=None) for clip in clips)
+    return list(table[table.recording_order()])
 
 
 def counted_lines(words: Counter[str]) -> bytes:

@@ -1,13 +1,15 @@
 """Features that are read through online CMVN, and the global statistics that it starts from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from components.features.online_cmvn import OnlineCmvn, Speakers
 from storage.errors import InputError, require
+from storage.ingest.batches import shard_values_for
 from storage.ingest.entries import Entry, load
 from storage.ingest.sources import FeatureSource
 from storage.ingest.utterances import finite, read_utterances
@@ -15,6 +17,32 @@ from storage.io.streams import file_stamp
 from storage.kaldi.cmvn import statistics_of
 from storage.kaldi.specifiers import existing_folder, parse_rspecifier
 from storage.kaldi.tables import PlaceReader
+from storage.store.reader import Store, is_store
+
+
+@dataclass(frozen=True)
+class _Normaliser:
+    """With no speakers, an utterance depends on no other, so each task can normalise its own."""
+
+    online: OnlineCmvn
+
+    def __str__(self) -> str:
+        return self.online.digest
+
+    def __call__(self, entries: Sequence[Entry]) -> list[Entry]:
+        return list(_normalised(entries, Speakers(self.online), None))
+
+
+def _normalised(entries: Iterable[Entry], speakers: Speakers, base: str | None) -> Iterator[Entry]:
+    with closing(PlaceReader(base)) as places:
+        for entry in entries:
+            try:
+                raw = finite(load(entry.features, places))
+                features = speakers.normalise(raw, entry.speaker if entry.speaker >= 0 else None)
+            except InputError as error:
+                yield entry._replace(features=error)
+            else:
+                yield entry._replace(features=features, values=features.size)
 
 
 class OnlineSource(FeatureSource):
@@ -22,21 +50,20 @@ class OnlineSource(FeatureSource):
         super().__init__(source, **options)
         self._online = online
 
+    def leave_to_tasks(self) -> None:
+        (source,) = self._given
+        if is_store(source) and not self.companions.speakers:
+            manifest = Store(source).manifest
+            self.maker = _Normaliser(self._online)
+            self.shard_values = shard_values_for(manifest.frames * manifest.dim)
+
     @property
     def changes(self) -> dict[str, str]:
         return super().changes | {"cmvn": f"online {self._online.digest}"}
 
     def entries(self) -> Iterator[Entry]:
-        speakers = Speakers(self._online)
-        with closing(PlaceReader(self.base)) as places:
-            for entry in super().entries():
-                try:
-                    raw = finite(load(entry.features, places))
-                    features = speakers.normalise(raw, entry.speaker if entry.speaker >= 0 else None)
-                except InputError as error:
-                    yield entry._replace(features=error)
-                else:
-                    yield entry._replace(features=features, values=features.size)
+        entries = super().entries()
+        return entries if self.maker else _normalised(entries, Speakers(self._online), self.base)
 
 
 def global_statistics(name: str, allow_commands: bool) -> np.ndarray:

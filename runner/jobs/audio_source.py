@@ -5,6 +5,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import cast
 
 import numpy as np
@@ -12,8 +13,11 @@ from threadpoolctl import threadpool_limits
 
 from components.features.front_end import FrontEnd
 from components.features.noise import with_noise
-from storage.audio.clips import Clip, Span, read_spans
+from storage.audio import manifest
+from storage.audio.clip_table import ClipTable
+from storage.audio.clips import Clip, Span, belong_together
 from storage.audio.decoding import Audio
+from storage.audio.excerpts import read_spans
 from storage.codec.compressed import CompressedMatrix, Method
 from storage.errors import InputError
 from storage.ingest.batches import SHARD_VALUES, compress_matrix
@@ -26,6 +30,26 @@ _NOISES_A_BATCH = 16
 
 def _luck(key: str) -> np.random.Generator:
     return np.random.default_rng(zlib.crc32(key.encode(errors="replace")))
+
+
+def _share_a_batch(clip: Clip, following: Clip) -> bool:
+    is_same_speaker = clip.speaker is not None and following.speaker == clip.speaker
+    return is_same_speaker or belong_together(clip.span, following.span)
+
+
+def in_stored_order(clips: ClipTable, has_ivectors: bool) -> ClipTable:
+    """The order of one source's clips in a store. It never depends on the order of the rows.
+
+    A data folder's are sorted by key, as Kaldi needs. A manifest's go by recording, so that each is
+    decoded once; but i-vectors first need each speaker's together.
+    """
+    if not clips[0].origin.lower().endswith(manifest.SUFFIXES):
+        return clips[clips.key_order()] if clips[0].line else clips
+    clips = clips[clips.recording_order()]
+    if has_ivectors:
+        speakers = [clip.speaker or "" for clip in clips]
+        return clips[np.array(sorted(range(len(clips)), key=speakers.__getitem__))]
+    return clips
 
 
 @dataclass(frozen=True)
@@ -97,16 +121,20 @@ class AudioSource(FeatureSource):
 
     @property
     def changes(self) -> dict[str, str]:
-        listed = hashlib.sha256(ascii([(clip.key, clip.span, clip.speaker) for clip in self._clips]).encode())
+        listed = hashlib.sha256(b"[")
+        for number, clip in enumerate(self._clips):
+            listed.update(f"{', ' if number else ''}{(clip.key, clip.span, clip.speaker)!a}".encode())
+        listed.update(b"]")
         for noise in self._noises:
             listed.update(ascii((noise, file_stamp(noise.recording.path))).encode())
         return {"features": self._front_end.digest, "clips": listed.hexdigest()}
 
     def entries(self) -> Iterator[Entry]:
-        """A speaker's values are counted at the last utterance, so that a batch ends between speakers."""
+        """Values are counted at the last clip of a speaker or a recording, so that a batch ends there."""
         options, numbers, owed = self._front_end.mel.options, dict[str, int](), 0.0
         channel = options.channel if options.channel >= 0 else None
-        for clip, following in zip(self._clips, [*self._clips[1:], None], strict=True):
+        for clip, following in pairwise(chain(self._clips, [None])):
+            assert clip
             self._note(path := clip.span.recording.path)
             speaker = (
                 numbers.setdefault(clip.speaker or clip.key, len(numbers)) if self.companions.speakers else -1
@@ -114,7 +142,7 @@ class AudioSource(FeatureSource):
             if speaker == len(self.speaker_names):
                 self.speaker_names.append(clip.speaker or clip.key)
             owed += clip.span.likely_seconds(self.stamps[path]) * options.rate / options.shift * options.dim
-            goes_on = following and clip.speaker and following.speaker == clip.speaker and owed < SHARD_VALUES
+            goes_on = following and _share_a_batch(clip, following) and owed < SHARD_VALUES
             values, owed = (0, owed) if goes_on else (int(min(owed, SHARD_VALUES)), 0.0)
             span = clip.span._replace(channel=channel) if clip.span.channel is None else clip.span
             yield Entry(clip.key, clip.origin, clip.line, span, values, speaker)

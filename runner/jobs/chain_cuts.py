@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import combinations_with_replacement
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from components.rounding import ceil_div
+from runner.cluster.tasks import TaskRunner
 from runner.jobs.chain_sources import ChainSource
 from runner.jobs.matching import Matcher
 from storage.errors import require
@@ -92,9 +93,9 @@ class Cutter:
         frames = ceil_div(int(self.store.rows[utterance]), self.table.stride)
         return [(0, np.ones(frames, np.float32))] * (frames <= MAX_WHOLE_FRAMES)
 
-    def chunks(self) -> Iterator[PendingChunk]:
+    def chunks(self, runner: TaskRunner) -> Generator[PendingChunk, None, None]:
         matcher, short, long = Matcher(self.table, self.source.lengths), 0, 0
-        for key, utterance, supervision in matcher.with_store(self.store, self.source.read()):
+        for key, utterance, supervision in matcher.with_store(self.store, self.source.read_all(runner)):
             if self.source.has_times:
                 cuts = cut_utterance(key, supervision.frames, self.widths)
                 short += supervision.frames < min(self.widths)

@@ -13,8 +13,9 @@ from components.hmm.phones import PhoneFinder
 from components.hmm.timed_paths import TimedPaths
 from components.objectives.chain.normalization import Normalizer
 from components.rounding import ceil_div
+from runner.cluster.tasks import TaskRunner
 from runner.jobs.chain_sources import MISFITS_TO_STOP, ChainSource, NumeratorMaker, lengths_fit
-from runner.jobs.job_folders import job_files, read_jobs
+from runner.jobs.job_folders import job_files, parse_jobs, read_jobs
 from runner.jobs.matching import LengthRule, Matcher, TargetTable
 from runner.jobs.stamps import files_stamp
 from runner.jobs.tree_folder import TreeFolder
@@ -54,7 +55,13 @@ class LatticeFolder(ChainSource):
         return files_stamp(self._paths, self.salt, *others)
 
     def read(self) -> Iterator[tuple[str, _Utterance]]:
-        for _, key, lattice in read_jobs(self._paths, read_lattice):
+        return self._utterances((key, lattice) for _, key, lattice in read_jobs(self._paths, read_lattice))
+
+    def read_all(self, runner: TaskRunner) -> Iterator[tuple[str, _Utterance]]:
+        return self._utterances(parse_jobs(self._paths, read_lattice, runner))
+
+    def _utterances(self, lattices: Iterable[tuple[str, Lattice | None]]) -> Iterator[tuple[str, _Utterance]]:
+        for key, lattice in lattices:
             if lattice:  # an empty one counts as missing
                 yield key, _Utterance(lattice, ceil_div(lattice.frames, self._options.tolerance.subsampling))
 

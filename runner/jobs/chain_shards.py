@@ -1,7 +1,7 @@
 """The shards of a chain store. Tasks return their records, so a cluster needs no access to any file."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -71,18 +71,21 @@ def _write_shard(folder: Folder, task: _Task, records: list[bytes | None]) -> Sh
     return receipt
 
 
+@contextmanager
 def make_shards(
     folder: Folder, cutter: Cutter, normalization: Fst, salt: bytes, runner: TaskRunner
-) -> AbstractContextManager[Iterator[tuple[Any, ShardReceipt]]]:
+) -> Iterator[Iterator[tuple[Any, ShardReceipt]]]:
     """Make those that are missing or out of date. Every shard's receipt comes, in order.
 
     `salt` is a digest of `normalization`, so that another graph outdates every shard.
     """
-    remaining = cutter.chunks()
+    remaining = cutter.chunks(runner)
     groups = iter(lambda: list(islice(remaining, CHUNKS_A_SHARD)), [])
     tasks = (
         _Task(number, chunks, fingerprint(chunks, cutter.source, salt))
         for number, chunks in enumerate(groups)
     )
     work = partial(make_records, cutter.source, normalization)
-    return map_tasks(runner, work, tasks, partial(_kept_receipt, folder), partial(_write_shard, folder))
+    finished, keep = partial(_kept_receipt, folder), partial(_write_shard, folder)
+    with map_tasks(runner, work, tasks, finished, keep) as receipts, closing(remaining):
+        yield receipts

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from components.formats.supervision import Supervision, read_supervision
 from components.objectives.chain.numerator import Trellis
+from runner.cluster.tasks import TaskRunner
 from runner.jobs.chain_records import Numerator
 from runner.jobs.matching import LengthRule, TargetTable, advise_stride
 from runner.jobs.stamps import table_stamp
@@ -42,6 +43,10 @@ class ChainSource(ABC):
 
     @abstractmethod
     def read(self) -> Iterator[tuple[str, Any]]: ...
+
+    def read_all(self, runner: TaskRunner) -> Iterator[tuple[str, Any]]:
+        """The same as `read`, where it is worth having tasks help."""
+        return self.read()
 
     @abstractmethod
     def contents(self, utterance: Any) -> Iterable[Any]:

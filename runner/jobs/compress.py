@@ -162,6 +162,7 @@ def compress(
     inputs = (
         source if isinstance(source, FeatureSource) else FeatureSource(source, allow_commands=allow_commands)
     )
+    inputs.leave_to_tasks()
     period = inputs.companions.ivector_period
     encoding = Encoding(folder, parse_method(method), skip_bad, period, inputs.base, inputs.maker)
     job = {"sources": inputs.names, "method": int(encoding.method), "folder": inputs.base}

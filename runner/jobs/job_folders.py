@@ -1,15 +1,20 @@
 """Kaldi's folders of alignments, lattices or graphs: a file for each job, and the model that made them."""
 
+import io
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TypeVar
 
-from storage.errors import require
+from runner.cluster.tasks import TaskRunner, map_tasks, never_finished
+from storage.errors import blame, require
 from storage.io.folder import Folder
-from storage.kaldi.tables import read_table
+from storage.io.streams import file_stamp, open_input, stamped_size
+from storage.kaldi.tables import read_entries, read_table
 from storage.kaldi.wire import Reader
 
 T = TypeVar("T")
+_LARGEST_TASK_FILE = 2 << 20  # bytes, as stored
 
 
 def job_files(folder: Folder, prefix: str, expected: str, suffix: str = "gz") -> list[str]:
@@ -40,3 +45,27 @@ def read_jobs(paths: list[str], read_value: Callable[[Reader], T]) -> Iterator[t
     for path in paths:
         for key, value in read_table(path, read_value):
             yield path, key, value
+
+
+def _parse(read_value: Callable[[Reader], T], file: tuple[str, bytes]) -> list[tuple[str, T]]:
+    path, data = file
+    return list(read_entries(io.BytesIO(data), path, read_value))
+
+
+def parse_jobs(
+    paths: list[str], read_value: Callable[[Reader], T], runner: TaskRunner
+) -> Iterator[tuple[str, T]]:
+    """Each key and value, parsed by tasks. Large files would not fit in a task, and are parsed here."""
+
+    def files() -> Iterator[tuple[str, bytes]]:
+        for path in paths:
+            with open_input(path) as stream, blame(path):
+                data = stream.read()
+            yield path, data
+
+    if len(paths) == 1 or any((stamped_size(file_stamp(path)) or 0) > _LARGEST_TASK_FILE for path in paths):
+        yield from ((key, value) for _, key, value in read_jobs(paths, read_value))
+        return
+    with map_tasks(runner, partial(_parse, read_value), files(), never_finished) as results:
+        for _, entries in results:
+            yield from entries

@@ -1,6 +1,7 @@
 """A map over tasks whose results are a few files and some notes, and last until their inputs change."""
 
 import hashlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from typing import Any, NamedTuple
@@ -24,6 +25,24 @@ class Made(NamedTuple):
 
 def digest_of(*values: object) -> str:
     return hashlib.sha256(ascii(values).encode()).hexdigest()
+
+
+def digest_of_list(items: Iterable[object]) -> str:
+    """The same as `digest_of(list(items))`, without the list."""
+    digest = hashlib.sha256(b"([")
+    separator = ""
+    for item in items:
+        digest.update(f"{separator}{item!a}".encode())
+        separator = ", "
+    digest.update(b"],)")
+    return digest.hexdigest()
+
+
+def earlier_notes(folder: Folder, first: int) -> Iterator[dict[str, Any]]:
+    """Those of the jobs from number `first` on, as far as their receipts go."""
+    with suppress(FileNotFoundError, DamageError, KeyError):
+        for number in itertools.count(first):
+            yield read_json(folder, f"receipts/{number}.json")["notes"]
 
 
 def map_jobs(

@@ -1,18 +1,20 @@
 """What runs in a worker process. The vosk package and kaldifst crash if one process imports both."""
 
+import ctypes
 import json
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from components.features.resampling import LIVE_BAND, resample
+from components.features.resampling import LIVE_BAND, resample_blocks
 from components.formats.vosk_folder import VoskFolder
 from runner.recognition.model_files import ModelFiles, write_model
-from storage.audio.clips import Span, read_spans
-from storage.audio.decoding import FULL_SCALE, Audio
+from storage.audio.clips import Span
+from storage.audio.decoding import FULL_SCALE
+from storage.audio.excerpts import Excerpt, stream_spans
 from storage.errors import InputError, name_full_disk, require
 from storage.io.locations import open_folder
 from storage.io.streams import file_stamp, is_s3
@@ -20,6 +22,8 @@ from storage.io.streams import file_stamp, is_s3
 _USUAL_RATE = 16_000
 _SECONDS_A_CALL = 0.25
 _SECONDS_A_RECOGNISER = 3600  # its clock is a float32
+_SECONDS_A_REPORT = 30  # of audio, if no sentence ends in them
+_M_MXFAST = 1  # from glibc's malloc.h
 
 
 class Model(NamedTuple):
@@ -40,6 +44,17 @@ class Recognised(NamedTuple):
     words: list[Word]  # none if the model has no word_boundary.int
 
 
+class Update(NamedTuple):
+    """How far one span of a task has got."""
+
+    span: int  # its place in the task
+    sentence: Recognised | None = None
+    seconds: float = 0.0  # heard so far
+    likely_seconds: float | None = None  # in all
+    is_last: bool = False
+    error: InputError | None = None
+
+
 def _load(model: Model) -> tuple[Any, int]:
     """Vosk's model, and the lowest rate that it takes.
 
@@ -48,6 +63,8 @@ def _load(model: Model) -> tuple[Any, int]:
     import vosk
 
     vosk.SetLogLevel(-1)
+    if tune_malloc := getattr(ctypes.CDLL(None), "mallopt", None):
+        tune_malloc(_M_MXFAST, 0)  # or the decoder spends a sixth of its time merging the tokens it has freed
     with tempfile.TemporaryDirectory(prefix="descant-") as scratch, name_full_disk(scratch):
         linked = {name: own for name, own in model.files.items() if isinstance(own, str) and not is_s3(own)}
         write_model(
@@ -83,45 +100,68 @@ class _Listener:
             raise InputError(f"Vosk cannot use the graph of {self._name}; its own message says why") from None
         self._recogniser.SetWords(True)
 
-    def _results(self, samples: np.ndarray) -> Iterator[str]:
-        size = int(_SECONDS_A_CALL * self._rate)
-        for first in range(0, len(samples), size):
-            block = np.rint(samples[first : first + size]).clip(-FULL_SCALE, FULL_SCALE - 1)
-            if self._recogniser.AcceptWaveform(block.astype(np.int16).tobytes()):
-                yield self._recogniser.Result()
-        yield self._recogniser.FinalResult()
-
-    def recognise(self, audio: Audio, start: float) -> Recognised:
-        if not len(audio.samples):  # Vosk would repeat its last result
-            return Recognised("", [])
-        if (rate := max(audio.rate, self._least_rate)) != self._rate or self._clock > _SECONDS_A_RECOGNISER:
-            self._begin(rate)
-        samples, offset = resample(audio.samples, audio.rate, rate, LIVE_BAND), start - self._clock
-        results = list(map(json.loads, self._results(samples)))
-        self._clock += len(samples) / rate
+    def _sentence(self, result: str, offset: float) -> Recognised | None:
+        found = json.loads(result)
         words = [
             Word(
                 own["word"], abs(round(own["start"] + offset, 2)), round(own["end"] + offset, 2), own["conf"]
             )
-            for result in results
-            for own in result.get("result", ())
+            for own in found.get("result", ())
         ]
-        return Recognised(" ".join(filter(None, (result["text"] for result in results))), words)
+        return Recognised(found["text"], words) if found["text"] else None
+
+    def recognise(self, number: int, excerpt: Excerpt, start: float) -> Iterator[Update]:
+        """`start` is the span's, in its recording."""
+        rate = max(excerpt.rate, self._least_rate)
+        if rate != self._rate or self._clock > _SECONDS_A_RECOGNISER:
+            self._begin(rate)
+        # Kaldi's dither draws on C's generator, so a result would depend on all that was heard before.
+        ctypes.CDLL(None).srand(1)
+        offset = start - self._clock
+        seconds = reported = 0.0
+        error = None
+        try:
+            blocks = resample_blocks(excerpt.blocks, excerpt.rate, rate, LIVE_BAND)
+            for samples in _in_pieces(blocks, int(_SECONDS_A_CALL * rate)):
+                seconds += len(samples) / rate
+                has_ended = self._recogniser.AcceptWaveform(samples.tobytes())
+                sentence = self._sentence(self._recogniser.Result(), offset) if has_ended else None
+                if sentence or seconds - reported >= _SECONDS_A_REPORT:
+                    reported = seconds
+                    yield Update(number, sentence, seconds, excerpt.likely_seconds)
+        except InputError as damage:
+            error = damage
+        self._clock += seconds
+        # With no audio, Vosk would repeat its last result.
+        sentence = self._sentence(self._recogniser.FinalResult(), offset) if seconds else None
+        yield Update(number, sentence, seconds, seconds, is_last=True, error=error)
+
+
+def _in_pieces(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
+    """As 16-bit samples. Where Vosk ends a sentence depends on these, so all but the last have one size."""
+    held = np.zeros(0, np.int16)
+    for block in blocks:
+        held = np.concatenate([held, np.rint(block).clip(-FULL_SCALE, FULL_SCALE - 1).astype(np.int16)])
+        whole = len(held) // size * size
+        yield from held[:whole].reshape(-1, size)
+        held = held[whole:]
+    if len(held):
+        yield held
 
 
 _listeners: dict[str, _Listener] = {}  # the last one, by its model's token
 
 
-def recognise_spans(folder: str, task: tuple[Model, Sequence[Span]]) -> list[Recognised | InputError]:
+def recognise_spans(folder: str, task: tuple[Model, Sequence[Span]]) -> Iterator[Update]:
     """Commands run in `folder`."""
     model, spans = task
     if model.token not in _listeners:
         _listeners.clear()
         _listeners[model.token] = _Listener(model)
-    results = {
-        number: audio
-        if isinstance(audio, InputError)
-        else _listeners[model.token].recognise(audio, spans[number].start)
-        for number, audio in read_spans(spans, folder)
-    }
-    return [results[number] for number in range(len(spans))]
+    listener = _listeners.pop(model.token)  # a task that is cancelled leaves it in the middle of an utterance
+    for number, excerpt in stream_spans(spans, folder):
+        if isinstance(excerpt, InputError):
+            yield Update(number, is_last=True, error=excerpt)
+        else:
+            yield from listener.recognise(number, excerpt, spans[number].start)
+    _listeners[model.token] = listener

@@ -16,6 +16,9 @@ _FILLING_FRAMES = {"cpu": 0, "cuda": 4800}  # more workers never make a minibatc
 _WANTED_MEMORIES, _FEWEST_MEMORIES = 16, 6
 _ROUNDS_A_JOINER = 14
 _LONGEST_RAMP = 0.9  # as a share of the data
+_PARAMETER_FRAMES_A_SECOND = {"cpu": 1.5e10, "cuda": 1e13}
+_LEAST_FRAME_SECONDS = {"cpu": 1e-5, "cuda": 2e-6}  # cutting minibatches, and the objective
+_LEAST_WORKER_SECONDS = {"cpu": 4.0, "cuda": 20.0}
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,13 @@ def workers_served(settings: Settings, frames: int, context: int, device: str) -
     shortest = choose(settings, frames, context, device, workers=10**9).frames_per_round
     memories = _workload(settings, frames, context, device).frames_trained / shortest / _FEWEST_MEMORIES
     return max(FIRST_WORKERS, int(max(math.sqrt(memories), memories / MAX_MEMORY)))
+
+
+def workers_repaid(settings: Settings, frames: int, parameters: int, device: str) -> int:
+    """The most workers that each get enough work to repay their start, by a rough guess of the speed."""
+    frame_seconds = max(parameters / _PARAMETER_FRAMES_A_SECOND[device], _LEAST_FRAME_SECONDS[device])
+    seconds = _workload(settings, frames, 0, device).frames_trained * frame_seconds
+    return max(1, int(seconds / _LEAST_WORKER_SECONDS[device]))
 
 
 def joining_pace(jobs: float, workers: int) -> float:

@@ -1,4 +1,4 @@
-"""Refusing a run that cannot fit, which the system would otherwise kill without a word."""
+"""A run's memory: what a worker is likely to take, and refusing a run that cannot fit."""
 
 from components.backends.memory import host_memory
 from components.graph.network import Network
@@ -9,10 +9,19 @@ from storage.errors import require
 
 # The fewest copies that each holds, so that nothing that fits is refused.
 _DRIVER_MODELS, _WORKER_MODELS, _WORKER_MINIBATCHES = 5, 3, 3
+_LIKELY_MODELS = 8
+_PROCESS_BYTES = {"cpu": 400 << 20, "cuda": 1500 << 20}
+
+
+def worker_bytes(network: Network, minibatch_frames: int, device: str) -> int:
+    """A generous guess of the host's memory. Fused layers store about half of their nodes' outputs."""
+    activations = 0 if device == "cuda" else 4 * minibatch_frames * sum(network.dims.values()) // 2
+    return _PROCESS_BYTES[device] + _LIKELY_MODELS * network.weights.parameters.nbytes + activations
 
 
 def check_memory(network: Network, settings: Settings, placement: Placement) -> None:
-    workers = 0 if cluster_address(settings.address) or placement.device == "cuda" else placement.most
+    """The system would kill a run that cannot fit, without a word."""
+    workers = 0 if cluster_address(settings.address) or placement.device == "cuda" else placement.expected
     model = network.weights.parameters.nbytes * (_DRIVER_MODELS + workers * _WORKER_MODELS)
     frames = (settings.minibatch_size or 1) * min(settings.chunk_width or [1])
     minibatches = 4 * frames * network.dims.get("input", 0) * workers * _WORKER_MINIBATCHES

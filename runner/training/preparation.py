@@ -8,12 +8,11 @@ from typing import Any
 
 from components.graph.network import Network
 from components.training.rehearsal import Rehearsal
-from runner.cluster.placement import Placement
+from runner.cluster.placement import Placement, Placer
 from runner.data.dataset import Dataset
 from runner.events import Listener, Notice
 from runner.inference.feeding import Features, Feeding
 from runner.inference.usual_input import usual_mean
-from runner.objectives.base import FRAMES_PER_HOUR
 from runner.schedule import minibatches_a_job
 from runner.settings import Settings
 from runner.training import defaults, fine_tuning, resuming
@@ -23,6 +22,7 @@ from runner.training.initial_model import InitialModel
 from runner.training.outputs import HOLDOUT_FILE, Files, check_room, decoding_files
 from runner.training.run_folder import Record
 from runner.training.scratch import Scratch
+from runner.training.sizing import size_run
 from runner.workers.pool import ReplicaPool
 from runner.workers.replica import ReplicaSpec
 from runner.workers.scoring import Scoring
@@ -118,26 +118,11 @@ def _splits(
     return feeding, train, split("valid", held_out, str(settings.valid_targets))
 
 
-def _choose(settings: Settings, frames: int, context: int, placement: Placement, tell: Listener) -> Choices:
-    served = defaults.workers_served(settings, frames, context, placement.device)
-    if placement.most > served:
-        tell(
-            Notice(
-                f"{frames / FRAMES_PER_HOUR:.2g} hours of data are too little for {placement.most}"
-                f" workers with these settings, so the model may be worse. At most {served} would"
-                f" serve: pass --workers {served}, or more --epochs"
-            )
-        )
-    # An elastic run may never get the workers that it allows.
-    workers = max(placement.expected, min(placement.most, served))
-    return defaults.choose(settings, frames, context, placement.device, workers)
-
-
 def prepare(
     settings: Settings,
     folder: Folder,
     initial: InitialModel,
-    placement: Placement,
+    placer: Placer,
     earlier: Record | None,
     scratch: Scratch,
     tell: Listener,
@@ -163,7 +148,7 @@ def prepare(
 
     store, valid_store = train.store(must_stay=bool(earlier)), valid.store() if valid else None
     frames, context = int(store.rows.sum()), sum(network.context()) + sum(extra[:2])
-    choices = _choose(resuming.as_before(settings, earlier), frames, context, placement, tell)
+    placement, choices = size_run(settings, network, frames, context, placer, earlier, tell)
     identity |= {
         "the training features": store.digest,
         "--chunk-width": list(choices.chunk_width),

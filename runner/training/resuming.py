@@ -55,6 +55,13 @@ def as_before(settings: Settings, earlier: Record | None) -> Settings:
     return settings.model_copy(update=kept)
 
 
+def with_earlier_precision(settings: Settings, earlier: Record | None) -> Settings:
+    """Unless another is asked for, a run goes on in the precision that it began with."""
+    if not earlier or "precision" in settings.model_fields_set:
+        return settings
+    return settings.model_copy(update={"precision": earlier["settings"]["precision"]})
+
+
 def check_unchanged(folder: Folder, earlier: Record | None, identity: Mapping[str, Any]) -> None:
     for name, value in identity.items():
         if earlier and (old := (_BEFORE_THEY_EXISTED | earlier["identity"]).get(name, value)) != value:

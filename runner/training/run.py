@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from runner.cluster.placement import place
+from runner.cluster.placement import Demand, place
+from runner.cluster.processes import keeping_processes
 from runner.events import Event, Listener, Notice
 from runner.settings import Settings
 from runner.training.attempt import Attempt
@@ -12,7 +13,7 @@ from runner.training.driver import FaultLog
 from runner.training.initial_model import read_initial_model
 from runner.training.memory import check_memory
 from runner.training.preparation import prepare
-from runner.training.resuming import earlier_run
+from runner.training.resuming import earlier_run, with_earlier_precision
 from runner.training.run_folder import MetricsWriter, Record, read_run
 from runner.training.scratch import Scratch
 from runner.workers.opening import PoolOpener, open_pool
@@ -57,14 +58,16 @@ def train(
         settings = settings.model_copy(update={"frame_subsampling_factor": initial.folder.stride})
     check_targets(settings, initial.network)
     checkpoints = Checkpoints(folder / "checkpoints", tell)
-    with place(settings, tell) as placement, folder.lock():
-        check_memory(initial.network, settings, placement)
+    with place(settings, tell) as placer, folder.lock(), keeping_processes():
+        check_memory(initial.network, settings, placer(Demand(repaid=1)))  # what cannot fit stops it now
         rebuilds = 0
         while True:
             earlier = earlier_run(folder, checkpoints, tell)
             scratch = Scratch(folder / "data", is_unmarked=_format_of(folder) == 1)
             try:
-                run = prepare(settings, folder, initial, placement, earlier, scratch, tell)
+                run = prepare(
+                    with_earlier_precision(settings, earlier), folder, initial, placer, earlier, scratch, tell
+                )
                 return Attempt(run, checkpoints, tell, pool_opener, checkpoint_pace).complete()
             except DamageError as error:
                 if (rebuilds := rebuilds + 1) > _MAX_REBUILDS or not (damaged := scratch.discard_damaged()):

@@ -100,7 +100,7 @@ class ActorPool(ReplicaPool):
         self._results: list[list[Any]] = []
         for _ in range(placement.most):
             self._spawn()
-        self._wait_for(placement.expected, placement.least)
+        self._wait_for(placement.expected, 1 if placement.is_derived else placement.least)
 
     def _spawn(self) -> None:
         actor: Any = self._factory.remote()

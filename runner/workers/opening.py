@@ -9,6 +9,7 @@ from runner.cluster.connection import cluster_address, connect
 from runner.cluster.placement import Placement
 from runner.events import Listener, Notice, Stage
 from runner.sections import WorkerSettings
+from runner.workers.helpers import MOST_WORKERS, HelpedPool
 from runner.workers.pool import LocalPool, ReplicaPool
 from runner.workers.replica import Replica, ReplicaSpec
 
@@ -19,15 +20,19 @@ PoolOpener = Callable[[ReplicaSpec, Placement, WorkerSettings, Listener], Abstra
 def open_pool(
     spec: ReplicaSpec, placement: Placement, settings: WorkerSettings, tell: Listener
 ) -> Iterator[ReplicaPool]:
-    """One worker on this machine needs no Ray."""
+    """On this machine, one worker needs no Ray, and nor do the few that a default may choose on a CPU."""
     address = cluster_address(settings.address)
-    if not address and placement.most == 1:
+    if not address and placement.expected == 1:
         yield LocalPool(Replica(spec), tell)
+        return
+    if not address and placement.is_derived and placement.device == "cpu" and placement.most <= MOST_WORKERS:
+        with closing(HelpedPool(spec, placement.expected, tell)) as helped:
+            yield helped
         return
     if placement.expected < placement.most:
         tell(Notice(f"{placement.expected} of up to {placement.most} workers fit now; more join as they can"))
     tell(Stage(f"starting {placement.expected} workers"))
-    with connect(address, cpus=placement.most, gpus=gpu_count() if placement.gpus and not address else 0):
+    with connect(address, cpus=placement.expected, gpus=gpu_count() if placement.gpus and not address else 0):
         from runner.workers.actors import ActorPool
 
         pool = ActorPool(partial(Replica, spec), placement, tell, settings.job_timeout, settings.worker_wait)

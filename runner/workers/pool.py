@@ -56,7 +56,9 @@ class LocalPool(ReplicaPool):
         return 1
 
     def train(self, start: Weights, jobs: Sequence[Job]) -> list[Report]:
-        self._results = [self._replica.train(start, job, self._trainer_states.get(job.slot)) for job in jobs]
+        self._results = self.map(
+            type(self._replica).train, start, [(job, self.trainer_state(job.slot)) for job in jobs]
+        )
         return [report for report, _, _ in self._results]
 
     def accept(self, slots: Sequence[int]) -> Weights:

@@ -1,16 +1,16 @@
 """An utterance as a stretch of a recording."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from storage.audio.decoding import Audio, read_audio
-from storage.errors import InputError, require
+from storage.audio.decoding import seeks_cheaply
+from storage.errors import InputError
 from storage.io.streams import file_stamp, stamped_size
 from storage.kaldi.specifiers import Place
 
-_MOST_OVERSHOOT = 0.5  # seconds by which a segment may end after its recording, as in Kaldi
 _USUAL_BYTES_A_SECOND, _USUAL_SECONDS = 20_000, 10.0
+_LONGEST_GROUP = 1800  # seconds of one recording, beyond which a task would rather jump into it
 
 
 class Span(NamedTuple):
@@ -44,15 +44,26 @@ class Clip(NamedTuple):
         return self.origin + (f" line {self.line}" if self.line else "") + f": key {self.key}"
 
 
-def grouped(clips: Sequence[Clip], seconds: float, most_seconds: float) -> Iterator[Sequence[Clip]]:
-    """Runs of about so many seconds. Those of one recording stay together, up to `most_seconds`."""
-    first, total = 0, 0.0
-    for stop, clip in enumerate(clips, 1):
+def belong_together(span: Span, following: Span) -> bool:
+    """Whether decoding these two in separate tasks would repeat work."""
+    if span.recording != following.recording:
+        return False
+    return span.start == following.start or not seeks_cheaply(span.recording)
+
+
+def grouped(clips: Iterable[Clip], seconds: float) -> Iterator[list[Clip]]:
+    """Runs of about so many seconds, for a task each. Each recording's clips should be together."""
+    group: list[Clip] = []
+    total = 0.0
+    for clip in clips:
+        if group and total >= (_LONGEST_GROUP if belong_together(group[-1].span, clip.span) else seconds):
+            yield group
+            group = []
+            total = 0.0
+        group.append(clip)
         total += clip.span.likely_seconds(file_stamp(clip.span.recording.path))
-        goes_on = stop < len(clips) and clips[stop].span.recording == clip.span.recording
-        if stop == len(clips) or total >= (most_seconds if goes_on else seconds):
-            yield clips[first:stop]
-            first, total = stop, 0.0
+    if group:
+        yield group
 
 
 def checked_span(recording: Place, start: str | float, end: str | float, channel: int | None = None) -> Span:
@@ -64,35 +75,6 @@ def checked_span(recording: Place, start: str | float, end: str | float, channel
             f"expected times in seconds, found {str(start)[:40]!r} and {str(end)[:40]!r}"
         ) from None
     last = math.inf if last == -1 else last
-    require(0 <= first < last, f"it cannot start at {first:g} s and end at {last:g} s")
+    if not 0 <= first < last:
+        raise InputError(f"it cannot start at {first:g} s and end at {last:g} s")
     return Span(recording, first, last, channel)
-
-
-def _excerpt(whole: Audio, span: Span) -> Audio:
-    samples, length = whole.samples, whole.seconds
-    if span.start or span.end < math.inf:
-        is_inside = span.start < length and not length + _MOST_OVERSHOOT < span.end < math.inf
-        require(
-            is_inside, f"it runs from {span.start:g} to {span.end:g} s, and {span.recording} has {length:g} s"
-        )
-        first, stop = (int(min(time, length) * whole.rate + 0.5) for time in (span.start, span.end))
-        samples = samples[first:stop]
-    return Audio(samples if span.gain == 1 else samples * span.gain, round(whole.rate * span.speed))
-
-
-def read_spans(spans: Sequence[Span], folder: str | None) -> Iterator[tuple[int, Audio | InputError]]:
-    """Each one's place in `spans`, and its audio. A recording is read once, so they come out of order."""
-    together: dict[tuple[Place, int | None], list[int]] = {}
-    for number, span in enumerate(spans):
-        together.setdefault((span.recording, span.channel), []).append(number)
-    for (recording, channel), numbers in together.items():
-        try:
-            whole = read_audio(recording, channel, folder)
-        except InputError as error:
-            yield from ((number, error) for number in numbers)
-            continue
-        for number in numbers:
-            try:
-                yield number, _excerpt(whole, spans[number])
-            except InputError as error:
-                yield number, error

@@ -1,9 +1,12 @@
 """AUDIO as the commands take it: a Kaldi data folder, a folder of recordings, a manifest, or one file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
 
+import numpy as np
+
 from storage.audio import decoding, manifest
+from storage.audio.clip_table import ClipTable
 from storage.audio.clips import Clip, Span
 from storage.audio.kaldi_folder import read_kaldi_folder
 from storage.errors import InputError, require
@@ -14,6 +17,7 @@ from storage.io.text import text_lines
 from storage.kaldi.specifiers import Place
 
 _TRANSCRIPT_SUFFIXES = (".txt", ".lab", ".TXT", ".LAB")
+_CLIPS_A_REPORT = 1000
 _EXPECTED = "a folder with wav.scp, a folder of audio files, an audio file, or a CSV, TSV or JSONL manifest"
 
 
@@ -47,25 +51,35 @@ def _clips(source: str, allow_commands: bool) -> Iterator[Clip]:
     return iter([_file_clip(open_folder(home or "/"), name)])
 
 
-def read_corpus(sources: Sequence[str], allow_commands: bool = False) -> list[Clip]:
-    """No audio is opened. Keys may repeat between sources."""
-    clips: list[Clip] = []
-    for source in sources:
-        seen: dict[str, Clip] = {}
-        for clip in _clips(source, allow_commands):
-            if (first := seen.setdefault(clip.key, clip)) is not clip:
-                places = (
-                    f"{own.origin} line {own.line}" if own.line else own.span.recording.path
-                    for own in (first, clip)
-                )
-                raise InputError(f"{' and '.join(places)} have the same key, {clip.key}")
-        require(seen, f"{source} holds no recordings; expected {_EXPECTED}")
-        clips += seen.values()
-    return clips
+def read_corpus(
+    sources: Sequence[str], allow_commands: bool = False, progress: Callable[[int], None] | None = None
+) -> ClipTable:
+    """No audio is opened. Keys may repeat between sources. `progress` takes the number of clips so far."""
+    ends = []
+
+    def clips() -> Iterator[Clip]:
+        count = 0
+        for source in sources:
+            for clip in _clips(source, allow_commands):
+                count += 1
+                if progress and not count % _CLIPS_A_REPORT:
+                    progress(count)
+                yield clip
+            ends.append(count)
+
+    table = ClipTable(clips())
+    for source, start, stop in zip(sources, [0, *ends], ends, strict=False):
+        require(start < stop, f"{source} holds no recordings; expected {_EXPECTED}")
+        if twins := table[start:stop].repeated_key():
+            places = (
+                f"{own.origin} line {own.line}" if own.line else own.span.recording.path for own in twins
+            )
+            raise InputError(f"{' and '.join(places)} have the same key, {twins[0].key}")
+    return table
 
 
-def check_transcribed(clips: Sequence[Clip]) -> None:
-    if not (lacking := [clip for clip in clips if clip.text is None]):
+def check_transcribed(clips: ClipTable) -> None:
+    if not (lacking := clips[np.array([text is None for text in clips.texts()], bool)]):
         return
     first, others = lacking[0], f"; nor have {len(lacking) - 1} more" * (len(lacking) > 1)
     if not first.line:

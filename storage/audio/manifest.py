@@ -2,14 +2,17 @@
 
 import csv
 import json
-from collections.abc import Iterator
-from pathlib import Path, PurePath
-from typing import Any
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from storage.audio.bases import find_base
 from storage.audio.clips import Clip, Span, checked_span
-from storage.errors import InputError, blame, require
-from storage.io.streams import absolute
+from storage.errors import InputError, require
+from storage.io.streams import absolute, is_s3
 from storage.io.text import text_lines
 from storage.kaldi.specifiers import Place
 
@@ -34,21 +37,70 @@ _COLUMNS = {
     "end": ("end", "end_time", "stop"),
     "duration": ("duration",),
 }
-_Row = dict[str, Any]
+_ROWS_A_BLOCK = 1000
+_SUFFIX = re.compile(r"(?<=[^/])\.[^./]+$")
 
 
-def _json_rows(path: str) -> Iterator[tuple[int, _Row]]:
+class _Row(NamedTuple):
+    """None where the manifest has no such column."""
+
+    line: int
+    path: str | None
+    text: str | None
+    speaker: str | None
+    id: str | None
+    start: str | None
+    end: str | None
+    duration: str | None
+
+
+def _plain(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))
+
+
+@lru_cache(maxsize=256)
+def _columns_of(names: tuple[str, ...]) -> list[int | None]:
+    """For each of _COLUMNS, its place among these names."""
+    places = {_plain(name): place for place, name in enumerate(names)}
+    return [
+        next((places[name] for name in map(_plain, known) if name in places), None)
+        for known in _COLUMNS.values()
+    ]
+
+
+def _no_path(path: str, line: int, names: Iterable[str]) -> InputError:
+    expected = f"expected a file in a column named {', '.join(_COLUMNS['path'])}"
+    return InputError(f"{path} line {line}: {expected}; found {', '.join(names)[:200]}")
+
+
+def _json_text(name: str, value: object) -> str:
+    require(not isinstance(value, list | dict), f"expected text or a number as {name}")
+    return str(value).strip().encode(errors="replace").decode()  # JSON allows half a surrogate pair
+
+
+def _json_rows(path: str) -> Iterator[_Row]:
     for number, line in enumerate(text_lines(path), 1):
-        if line.strip():
-            try:
-                row = json.loads(line)
-            except (ValueError, RecursionError):
-                row = None
-            require(isinstance(row, dict), f"{path} line {number}: expected one JSON object a line")
-            yield number, row
+        if not line.strip():
+            continue
+        try:
+            given = json.loads(line)
+        except (ValueError, RecursionError):
+            given = None
+        if not isinstance(given, dict):
+            raise InputError(f"{path} line {number}: expected one JSON object a line")
+        names = tuple(name for name, value in given.items() if value is not None)
+        try:
+            values = [
+                None if n is None else _json_text(names[n], given[names[n]]) for n in _columns_of(names)
+            ]
+        except InputError as error:
+            raise InputError(f"{path} line {number}: {error}") from None
+        if not values[0]:
+            raise _no_path(path, number, given)
+        yield _Row(number, *values)
 
 
-def _table_rows(path: str) -> Iterator[tuple[int, _Row]]:
+def _table_rows(path: str) -> Iterator[_Row]:
     header = next((line for line in text_lines(path) if line.strip()), "")
     delimiter = max(",\t;|", key=header.count)  # a spreadsheet uses semicolons in many countries
     # Tab-separated corpora hold bare quotation marks. Those that a spreadsheet adds are only punctuation.
@@ -57,48 +109,32 @@ def _table_rows(path: str) -> Iterator[tuple[int, _Row]]:
     rows = csv.reader(
         text_lines(path), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
     )
-    names: list[str] = []
     try:
-        for row in (row for row in rows if "".join(row).strip()):
-            if names:
-                require(
-                    not "".join(row[len(names) :]).strip(),
+        filled = (row for row in rows if any(map(str.strip, row)))
+        names = tuple(next(filled, ()))
+        columns = _columns_of(names)
+        for row in filled:
+            if len(row) > len(names) and any(map(str.strip, row[len(names) :])):
+                raise InputError(
                     f"{path} line {rows.line_num} has {len(row)} fields, and the header {len(names)};"
-                    f" text that holds {delimiter!r} needs quotation marks",
+                    f" text that holds {delimiter!r} needs quotation marks"
                 )
-                yield rows.line_num, dict(zip(names, row, strict=False))
-            names = names or row
+            places = columns if len(row) >= len(names) else _columns_of(names[: len(row)])
+            values = [None if place is None else row[place].strip() for place in places]
+            if not values[0]:
+                raise _no_path(path, rows.line_num, names[: len(row)])
+            yield _Row(rows.line_num, *values)
     except csv.Error as error:
         raise InputError(f"{path} line {rows.line_num}: {error}") from None
 
 
-def _plain(name: str) -> str:
-    return "".join(filter(str.isalnum, name.lower()))
-
-
-def _known(row: _Row) -> dict[str, str]:
-    given = {_plain(name): value for name, value in row.items() if value is not None}
-    found = {}
-    for field, names in _COLUMNS.items():
-        if name := next(filter(given.__contains__, map(_plain, names)), None):
-            require(not isinstance(given[name], list | dict), f"expected text or a number as {name}")
-            # JSON allows half a surrogate pair.
-            found[field] = str(given[name]).strip().encode(errors="replace").decode()
-    require(
-        found.get("path"),
-        f"expected a file in a column named {', '.join(_COLUMNS['path'])}; found {', '.join(row)[:200]}",
-    )
-    return found
-
-
-def _span(row: dict[str, str], base: str) -> Span:
+def _span(row: _Row, recording: Place) -> Span:
     """A duration with no start only describes the file."""
-    recording = Place(absolute(row["path"], base))
-    if not (row.get("start") or row.get("end")):
+    if not (row.start or row.end):
         return Span(recording)
-    span = checked_span(recording, row.get("start") or 0, row.get("end") or -1)
-    if row.get("duration") and not row.get("end"):
-        return span._replace(end=span.start + checked_span(recording, 0, row["duration"]).end)
+    span = checked_span(recording, row.start or 0, row.end or -1)
+    if row.duration and not row.end:
+        return span._replace(end=span.start + checked_span(recording, 0, row.duration).end)
     return span
 
 
@@ -107,16 +143,18 @@ def as_key(name: str) -> str:
 
 
 def read_manifest(path: str) -> Iterator[Clip]:
-    rows = []
-    for line, row in (_json_rows if path.lower().endswith((".jsonl", ".json")) else _table_rows)(path):
-        with blame(f"{path} line {line}"):
-            rows.append((line, _known(row)))
+    read_rows = _json_rows if path.lower().endswith((".jsonl", ".json")) else _table_rows
+    rows = read_rows(path)
     home = absolute(path).rpartition("/")[0]
-    base = find_base(path, (row["path"] for _, row in rows), [home, f"{home}/clips", str(Path.cwd())])
-    for line, row in rows:
-        with blame(f"{path} line {line}"):
-            span = _span(row, base)
-        stem = row["path"].removesuffix(PurePath(row["path"]).suffix)
-        name = f"{stem}-{span.start:.10g}" if span.start else stem
-        speaker = as_key(row.get("speaker", "")) or None
-        yield Clip(as_key(row.get("id") or name), path, line, span, row.get("text"), speaker)
+    base = None  # of relative paths, which the first ones decide
+    while block := list(islice(rows, _ROWS_A_BLOCK)):
+        files = [str(row.path) for row in block]
+        if base is None and not all(file.startswith("/") or is_s3(file) for file in files):
+            base = find_base(path, files, [home, f"{home}/clips", str(Path.cwd())])
+        for row, file in zip(block, files, strict=True):
+            try:
+                span = _span(row, Place(file if file[0] == "/" else absolute(file, base)))
+            except InputError as error:
+                raise InputError(f"{path} line {row.line}: {error}") from None
+            name = row.id or _SUFFIX.sub("", file) + (f"-{span.start:.10g}" if span.start else "")
+            yield Clip(as_key(name), path, row.line, span, row.text, as_key(row.speaker or "") or None)

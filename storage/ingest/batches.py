@@ -23,6 +23,7 @@ from storage.store.index import FEATURES, IVECTORS, UNFINISHED
 from storage.store.shards import SHARD_SLOTS, open_shard
 
 SHARD_VALUES = 1 << 24  # numbers a shard, so about 16 MB
+_WANTED_SHARDS = 128
 _PROBE_EVERY = 64  # Of an scp file's entries, this share is read to learn how large they are.
 _SAMPLE_EVERY = 512  # The quantisation error is measured on this share of the utterances.
 
@@ -60,6 +61,11 @@ class Receipt:
     largest_error: float = 0.0
 
 
+def shard_values_for(total: float) -> int:
+    """For a source of about so many values, each of which takes work: enough shards for many cores."""
+    return int(min(max(total / _WANTED_SHARDS, SHARD_VALUES / 16), SHARD_VALUES / 2))
+
+
 def plan(source: FeatureSource, first_number: int) -> Iterator[Batch]:
     """The same source always gives the same batches, whoever runs them."""
     entries: list[Entry] = []
@@ -80,7 +86,7 @@ def plan(source: FeatureSource, first_number: int) -> Iterator[Batch]:
             values += entry.values
             entries.append(entry)
             fatal = isinstance(entry.features, InputError) and not entry.key
-            if len(entries) == SHARD_SLOTS or values >= SHARD_VALUES or fatal:
+            if len(entries) == SHARD_SLOTS or values >= (source.shard_values or SHARD_VALUES) or fatal:
                 yield batch()
                 entries, number, values = [], number + 1, 0
     if entries:

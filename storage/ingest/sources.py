@@ -56,6 +56,7 @@ class FeatureSource:
     """One or more sources. Relative paths, those in scp files too, start from the current folder."""
 
     maker: Maker | None = None
+    shard_values: int | None = None  # for smaller shards than the usual, and so more tasks
 
     def __init__(
         self,
@@ -87,6 +88,9 @@ class FeatureSource:
         for name, kind in zip(self._given, kinds, strict=True):
             if kind != self.companions:
                 raise InputError(f"{self._given[0]} has {self.companions}, but {name} has {kind}")
+
+    def leave_to_tasks(self) -> None:
+        """Whoever reads `entries` will pass them through `maker`, so a source may put its work there."""
 
     @property
     def changes(self) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 
-from storage.errors import InputError, require
+from storage.errors import InputError
 from storage.io.streams import open_input
 
 MAX_LINE = 1 << 22
@@ -14,8 +14,10 @@ def text_lines(path: str, expected: str = "a text file") -> Iterator[str]:
     with io.TextIOWrapper(open_input(path, expected), "utf-8-sig") as stream:
         try:
             for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE), ""), 1):
-                require(len(line) < MAX_LINE, f"{path} line {number} is longer than {MAX_LINE} characters")
-                require("\0" not in line, f"{path} is not UTF-8 text; save it as UTF-8")
+                if len(line) >= MAX_LINE:
+                    raise InputError(f"{path} line {number} is longer than {MAX_LINE} characters")
+                if "\0" in line:
+                    raise InputError(f"{path} is not UTF-8 text; save it as UTF-8")
                 yield line
         except UnicodeDecodeError:
             raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None

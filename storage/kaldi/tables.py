@@ -138,15 +138,20 @@ def _cut(value: Any, place: Place) -> Any:
     return value[top : top + rows, left : left + columns]
 
 
+def read_entries(stream: BinaryIO, name: str, read_value: Callable[[Reader], T]) -> Iterator[tuple[str, T]]:
+    """Each key and value of an ark that is open. `name` is for messages."""
+    reader = Reader(stream, False)
+    with blame(name):
+        while (key := next_key(reader)) is not None:
+            with blame(f"key {key}"):
+                value = read_value(reader)
+            yield key, value
+
+
 def _read_ark(name: str, read_value: Callable[[Reader], T], permissive: bool) -> Iterator[tuple[str, T]]:
     with open_named_input(name, expected="a Kaldi table, as an ark or scp file") as stream:
-        reader = Reader(stream, False)
         try:
-            with blame(name):
-                while (key := next_key(reader)) is not None:
-                    with blame(f"key {key}"):
-                        value = read_value(reader)
-                    yield key, value
+            yield from read_entries(stream, name, read_value)
         except InputError as error:
             if not permissive:
                 raise

@@ -9,8 +9,9 @@ from components.features.extractor_folder import read_extractor
 from components.features.front_end import FrontEnd
 from components.features.ivectors import OnlineIvectors
 from components.features.mel_kernel import take_logs
-from storage.audio.clips import read_spans
+from components.features.resampling import LIVE_BAND, resample, resample_blocks
 from storage.audio.corpus import read_corpus
+from storage.audio.excerpts import read_spans
 from storage.errors import InputError
 from storage.io.locations import open_folder
 from storage.kaldi.tables import TableWriter, read_table
@@ -125,3 +126,11 @@ def test_logarithms_are_as_exact_as_float32_allows():
     expected = np.log(np.maximum(values, floor).astype(np.float64))
     take_logs(values, floor)
     np.testing.assert_allclose(values, expected, rtol=3e-7)
+
+
+@pytest.mark.parametrize(("rate", "wanted"), [(44100, 16000), (8000, 16000), (17600, 16000), (8000, 8000)])
+def test_resampling_block_by_block_gives_the_same_samples(rate, wanted):
+    samples = voice(1.3, rate).astype(np.float32)
+    blocks = np.split(samples, [1, 8, 3000, 3001, 9000])
+    streamed = np.concatenate(list(resample_blocks(blocks, rate, wanted, LIVE_BAND)))
+    np.testing.assert_allclose(streamed, resample(samples, rate, wanted, LIVE_BAND), atol=1e-6)

@@ -14,7 +14,7 @@ from components.formats.lexicon_file import lexicon_lines, read_entries, sound_n
 from components.formats.vosk_folder import VoskFolder
 from components.formats.vosk_graph import VoskGraph, read_symbols
 from components.hmm import grammar
-from components.hmm.alignment import align
+from components.hmm.alignment import AlignmentGraph, align
 from components.hmm.lexicon import sentence_graph
 from components.hmm.lookahead_file import const_bytes, lookahead_bytes
 from components.hmm.recovery import Biphones
@@ -249,7 +249,7 @@ def test_the_alignment_is_kaldis(kaldi, corpora, tmp_path, an4, repeats):
     """The long one needs more states than the band holds, so its scores favour a path as real ones do."""
     words, hmms, folder = ["ZERO", "A", "TWENTY"] * repeats, an4.hmms(), corpora / "an4"
     scores = write_scores(tmp_path / "scores", 192, 40 * repeats, 1)
-    phones = sentence_graph([an4.lexicon.words[word] for word in words], 1)
+    graph = AlignmentGraph.of(sentence_graph([an4.lexicon.words[word] for word in words], 1), hmms)
     if repeats > 1:
         spoken = [0, *an4.lexicon.say(words, np.random.default_rng(0)).tolist()]
         places = np.arange(len(scores)) * (len(spoken) - 1) // len(scores)
@@ -259,7 +259,7 @@ def test_the_alignment_is_kaldis(kaldi, corpora, tmp_path, an4, repeats):
     numbers = {word: number for number, word in read_symbols(str(folder / "lang/words.txt")).items()}
     (tmp_path / "text").write_text(f"u0 {' '.join(str(numbers[word]) for word in words)}\n")
     for name, beam in ("best", 1e-3), ("wide", 6.0):
-        (tmp_path / name).write_text(f"u0 \n{align(phones, hmms, scores, beam).lattice}\n")
+        (tmp_path / name).write_text(f"u0 \n{align(graph, scores, beam).lattice}\n")
     kaldi(
         f"""set -e
         compile-train-graphs {folder}/chain/tree {folder}/chain/final.mdl {folder}/lang/L.fst ark:text ark:- |
@@ -271,7 +271,7 @@ def test_the_alignment_is_kaldis(kaldi, corpora, tmp_path, an4, repeats):
     ours, theirs = (next(read_table(tmp_path / name, read_ints))[1] for name in ("ours", "theirs"))
     assert np.mean(ours == theirs) > 0.99
     best, wide = ((tmp_path / name).read_text().count(",") for name in ("best", "wide"))
-    assert 1.3 * best < wide < 30 * best and align(phones, hmms, scores[:5], 6.0) is None
+    assert 1.3 * best < wide < 30 * best and align(graph, scores[:5], 6.0) is None
 
 
 def next_word_chances(model, state):

@@ -19,6 +19,7 @@ from storage.audio.corpus import read_corpus
 from storage.io.locations import open_folder
 from tests.audio import some_of, voice, write_folder
 from tests.s3 import s3  # noqa: F401
+from tests.training import contents
 from tests.vosk_models import heard_by_vosk
 
 QUICK = "--epochs", 1, "--threads", 1
@@ -119,6 +120,17 @@ def test_an_interrupted_build_keeps_its_finished_stages(built, descant):
     done = descant("build", "a", "--out", "again", *QUICK, "--no-tracking", cwd=home)
     assert "first model" not in done.stderr and "clustering" not in done.stderr
     assert (out / "final.mdl").read_bytes() == (home / "out/final.mdl").read_bytes()
+
+
+def test_the_order_of_rows_does_not_change_the_model(built, descant, tmp_path):
+    recordings = sorted((built[0] / "a").glob("*.wav"))[8:]
+    rows = [f"{path}\t{path.with_suffix('.txt').read_text().strip()}\n" for path in recordings]
+    (tmp_path / "net").write_text(TINY)
+    for name, own in ("forward", rows), ("backward", rows[::-1]):
+        (tmp_path / f"{name}.tsv").write_text("path\ttext\n" + "".join(own))
+        flags = "--network", "net", "--no-tracking", *QUICK
+        descant("build", f"{name}.tsv", "--out", name, *flags, cwd=tmp_path)
+    assert contents(tmp_path / "forward/vosk") == contents(tmp_path / "backward/vosk")
 
 
 def test_into_s3(built, descant, tmp_path, s3):  # noqa: F811

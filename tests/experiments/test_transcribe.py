@@ -8,6 +8,8 @@ import pytest
 import soundfile
 
 from components.features.resampling import resample
+from experiments import transcript_printer
+from experiments.progress import Display
 from runner.jobs import audio_source
 from runner.recognition.errors import Errors
 from storage.codec.compressed import CompressedMatrix
@@ -66,6 +68,51 @@ def test_text_for_the_files_that_can_be_read_at_a_rate_that_the_model_forbids(
         and "bad.wav: it is damaged" in done.stderr
         and "1 of 2" in done.stderr
     )
+
+
+def long_recording(dev, path):
+    """The utterances with pauses between them. Returns a manifest's rows."""
+    rows, parts, start = [], [], 0.0
+    for number, source in enumerate(recordings(dev)):
+        parts += [soundfile.read(source)[0], np.random.default_rng(0).normal(0, 3e-4, 24000)]
+        rows.append(f"{path.stem}{number},{path},{start},{start + len(parts[-2]) / 16000}\n")
+        start += (len(parts[-2]) + len(parts[-1])) / 16000
+    soundfile.write(path, np.concatenate(parts), 16000)
+    return rows
+
+
+def test_the_order_of_rows_changes_no_words_and_no_features(descant_inline, corpora, dev, tmp_path):
+    rows = long_recording(dev, tmp_path / "a.mp3") + long_recording(dev, tmp_path / "b.flac")
+    shuffled = [rows[n] for n in np.random.default_rng(0).permutation(len(rows))]
+    (tmp_path / "mfcc.conf").write_text("")
+    found = []
+    for name, own, workers in ("sorted", rows, 1), ("shuffled", shuffled, 2):
+        (manifest := tmp_path / f"{name}.csv").write_text("id,path,start,end\n" + "".join(own))
+        done = descant_inline("transcribe", corpora / "an4/vosk", manifest, "--json", "--workers", workers)
+        utterances = json.loads(done.stdout)["utterances"]
+        assert [each["key"] for each in utterances] == [row.split(",")[0] for row in own]
+        found.append({each["key"]: each for each in utterances})
+        descant_inline("compress", manifest, tmp_path / name, "--features", tmp_path / "mfcc.conf")
+    assert found[0] == found[1] and all(each["words"] for each in found[0].values())
+    assert Store(tmp_path / "sorted") == Store(tmp_path / "shuffled")
+
+
+def test_a_long_file_shows_progress_and_prints_sentence_by_sentence(
+    descant_inline, corpora, dev, tmp_path, monkeypatch
+):
+    long_recording(dev, path := tmp_path / "long.flac")
+    shown, real = [], Display.write_result
+    monkeypatch.setattr(transcript_printer, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(Display, "advance", lambda self, text, share: shown.append(share))
+    monkeypatch.setattr(Display, "write_result", lambda self, text: (shown.append(text), real(self, text)))
+    done = descant_inline("transcribe", corpora / "an4/vosk", path)
+    assert done.stdout.count("\n") == 1 and done.stdout.startswith("long ")
+    shares = [each for each in shown if isinstance(each, float)]
+    texts = [each for each in shown if isinstance(each, str)]
+    assert len(texts) > 5 and shares == sorted(shares) and shares[0] < 0.5 and shares[-1] > 0.95
+    assert max(each for each in shown[: shown.index(texts[0])]) < 0.5
+    whole = json.loads(descant_inline("transcribe", corpora / "an4/vosk", path, "--json").stdout)
+    assert done.stdout == f"long {whole['utterances'][0]['text']}\n"
 
 
 def test_a_model_that_is_not_there_or_does_not_load_is_named(descant_inline, corpora, dev, tmp_path):

@@ -85,10 +85,11 @@ def test_gpus_that_are_still_to_come_are_preferred_to_the_cpu():
     """The node only declares its GPU, so no replica is started."""
     script = """
 import sys
-from runner.cluster.placement import place
+from runner.cluster.placement import Demand, place
 from runner.sections import WorkerSettings
 for values in ({"device": "cuda"}, {"workers": "1-4"}):
-    with place(WorkerSettings.parse({"address": sys.argv[1], **values}), lambda event: None) as placed:
+    with place(WorkerSettings.parse({"address": sys.argv[1], **values}), lambda event: None) as placer:
+        placed = placer(Demand())
         print("placed", placed.device, placed.least, placed.most, file=sys.stderr)
 """
     with bare_head(2, {"CPU": 2, "GPU": 1}) as cluster:

@@ -287,7 +287,8 @@ def settings_with(**values):
 def test_placement():
     nodes = [{"CPU": 8}, {"CPU": 4, "GPU": 2}, {"CPU": 4, "GPU": 1}]
     free = {"CPU": 16, "GPU": 2}
-    assert place_on_cluster(settings_with(), nodes, free).most == 3
+    assert place_on_cluster(settings_with(), nodes, free).most == 2  # another job holds the third
+    assert place_on_cluster(settings_with(), nodes, {"CPU": 16, "GPU": 3}).most == 3
     ranged = place_on_cluster(settings_with(workers="1-8"), nodes, free)
     assert (ranged.device, ranged.least, ranged.expected, ranged.most) == ("cuda", 1, 2, 8)
     assert place_on_cluster(settings_with(device="cpu", workers=4, threads=4), nodes, free).cpus == 4

@@ -355,7 +355,7 @@ def test_a_speakers_name_may_hold_unicode_spaces(kaldi, tiny, tmp_path, space):
 
 
 def test_either_model_file_can_be_made_from_the_other(fsdd, tmp_path):
-    train(DIGITS, tmp_path, init="nnet")
+    train(DIGITS, tmp_path, init="nnet", precision="fp32")
     (tmp_path / "checkpoints/final.zip").unlink()
     before = {name: (tmp_path / name).read_bytes() for name in ("final.mdl", "final.raw")}
     for name in before:

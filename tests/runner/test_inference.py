@@ -165,7 +165,7 @@ def test_soft_posteriors_train_and_score(tiny, tmp_path, descant_inline):
     soft = {
         f"{split}_targets": soften(tiny[f"{split}-targets"], tmp_path / split) for split in ("train", "valid")
     }
-    result = train(tiny, tmp_path / "run", **soft)["result"]
+    result = train(tiny, tmp_path / "run", precision="fp32", **soft)["result"]  # as `evaluate` computes
     evaluated = descant_inline(
         "evaluate",
         tmp_path / "run/final.raw",

@@ -4,17 +4,20 @@ import os
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
 import psutil
 import pytest
 
+from runner.cluster import processes
 from runner.cluster.connection import connect
-from runner.cluster.tasks import Processes, RayTasks, Threads, map_tasks
+from runner.cluster.tasks import Processes, RayTasks, StreamingProcesses, Threads, map_tasks
 from runner.events import RunError
 from runner.jobs import chain_shards
 from runner.jobs.compress import compress
+from runner.jobs.receipts import digest_of, digest_of_list
 from storage.errors import InputError, require
 from tests.runner import test_chain, test_compress
 from tests.runner.test_lattices import stored  # noqa: F401
@@ -107,6 +110,51 @@ def test_a_lone_task_makes_no_process_pool(monkeypatch):
     monkeypatch.delattr("loky.ProcessPoolExecutor")
     with map_tasks(Processes(2), lambda _: os.getpid(), [0], {}.get) as results:
         assert list(results) == [(0, os.getpid())]
+
+
+def test_stages_share_their_processes_unless_one_fails(monkeypatch):
+    def pids(work=lambda _: time.sleep(0.1) or os.getpid()):
+        with map_tasks(Processes(), work, range(9), {}.get) as results:
+            return {pid for _, pid in results} - {os.getpid()}
+
+    monkeypatch.setattr(processes, "local_cores", lambda: 2)
+    with processes.keeping_processes():
+        first = pids() | pids() | pids()
+        assert len(first) in (1, 2)
+        with pytest.raises(InputError):
+            pids(lambda _: require(False, "bad"))
+        later = pids()
+        assert later and not later & first
+    assert not any(map(psutil.pid_exists, first | later))
+
+
+@pytest.mark.parametrize("kind", ["processes", "ray"])
+def test_a_streaming_task_gives_each_item_before_it_makes_the_next(request, tmp_path, kind):
+    def work(number):
+        yield number, "first"
+        wait_until((tmp_path / str(number)).exists, 60)
+        yield number, "second"
+        require(number != 2, "key u2 is bad")
+
+    if kind == "ray":
+        runner = replace(request.getfixturevalue("ray_tasks"), streams=True)
+    else:
+        runner = StreamingProcesses(2)
+    seen = []
+    with (
+        pytest.raises(InputError, match=r"^key u2 is bad$"),
+        map_tasks(runner, work, range(3), {}.get) as results,
+    ):
+        for number, items in results:
+            for item in items:
+                seen.append(item)
+                (tmp_path / str(number)).touch()
+    assert seen[:5] == [(0, "first"), (0, "second"), (1, "first"), (1, "second"), (2, "first")]
+
+
+@pytest.mark.parametrize("items", [[], ["é"], [("a", (0.0, 1.5), ["b"]), None]])
+def test_a_list_has_the_same_digest_item_by_item(items):
+    assert digest_of_list(iter(items)) == digest_of(items)
 
 
 def test_compression_retries_on_ray_and_gives_the_same_store(ray_tasks, tmp_path, monkeypatch):

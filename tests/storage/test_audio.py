@@ -11,9 +11,10 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storage.audio.clips import read_spans
+from storage.audio.clips import Span
 from storage.audio.corpus import check_transcribed, read_corpus
-from storage.audio.decoding import FULL_SCALE, read_audio
+from storage.audio.decoding import FULL_SCALE
+from storage.audio.excerpts import read_spans
 from storage.audio.spelling import Speller, plain_words
 from storage.errors import InputError
 from storage.io.locations import open_folder
@@ -32,6 +33,13 @@ def write_m4a(path, samples, rate):
         frame = av.AudioFrame.from_ndarray(samples.T.astype("f").copy(), "fltp", "stereo")
         frame.rate, frame.pts = rate, 0
         file.mux([*stream.encode(frame), *stream.encode()])
+
+
+def read_audio(place, channel=None):
+    ((_, audio),) = read_spans([Span(place, channel=channel)], None)
+    if isinstance(audio, InputError):
+        raise audio
+    return audio
 
 
 def audio_of(clips):
