@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import Self
 
 from experiments.config import settings_yaml, write_settings
 from experiments.pages import may_replace
@@ -15,17 +16,29 @@ from storage.io.folder import Folder
 from storage.io.locations import open_folder
 
 
-def run_experiment(
-    settings: Settings,
-    make_tracker: Callable[..., Tracker] = Tracker,
-    conclude: Callable[[Record, Listener], None] | None = None,
-) -> Record:
-    """`conclude` may add to the finished run, before its report is written and MLflow closes it."""
-    folder = open_folder(settings.out)
-    with ExitStack() as stack:
-        display = stack.enter_context(Display())
-        tracker = stack.enter_context(make_tracker(folder, display.say)) if settings.tracking else None
+class Session(ExitStack):
+    """The display, the tracker and the report of a run, which all end with the `with` block."""
 
+    def __init__(self, settings: Settings, make_tracker: Callable[..., Tracker] = Tracker) -> None:
+        super().__init__()
+        self._folder = open_folder(settings.out)
+        self.display = Display()
+        self._tracker = make_tracker(self._folder, self.display.say) if settings.tracking else None
+
+    def __enter__(self) -> Self:
+        self.enter_context(self.display)
+        if self._tracker:
+            self.enter_context(self._tracker)
+        return self
+
+    def warm_up(self) -> None:
+        """For a command that has other work to do before it trains."""
+        if self._tracker:
+            self._tracker.warm_up()
+
+    def train(self, settings: Settings, conclude: Callable[[Record, Listener], None] | None = None) -> Record:
+        """`conclude` may add to the finished run, before its report is written and MLflow closes it."""
+        folder, display, tracker = self._folder, self.display, self._tracker
         started, earlier = False, read_run(folder)
         unsigned = settings_yaml(earlier["settings"]) if earlier else b""  # as format 1 wrote it
 
@@ -36,7 +49,7 @@ def run_experiment(
                 started = True
                 if not write_settings(folder, "settings.yaml", event.run["settings"], unsigned):
                     display(Notice("settings.yaml is yours, and is left as it is; run.json has the settings"))
-                stack.callback(_write_report, folder, display)  # also of a run that fails
+                self.callback(_write_report, folder, display)  # also of a run that fails
                 if tracker:
                     tracker.start()
 
@@ -44,12 +57,17 @@ def run_experiment(
         if not folder.exists("settings.yaml"):
             write_settings(folder, "settings.yaml", run["settings"])
         if not started and (conclude or not (earlier and earlier["result"] and folder.exists("report.html"))):
-            stack.callback(_write_report, folder, display)
+            self.callback(_write_report, folder, display)
         if conclude:
             conclude(run, display)
         if tracker:
             tracker.start()  # a finished run may still have to catch up
-    return run
+        return run
+
+
+def run_experiment(settings: Settings, make_tracker: Callable[..., Tracker] = Tracker) -> Record:
+    with Session(settings, make_tracker) as session:
+        return session.train(settings)
 
 
 def revisit_experiment(settings: Settings, conclude: Callable[[Record, Listener], None]) -> Record:

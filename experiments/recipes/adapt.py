@@ -5,7 +5,7 @@ from functools import partial
 
 from components.formats.vosk_folder import VoskFolder
 from experiments.progress import Display
-from experiments.session import run_experiment
+from experiments.session import Session
 from runner.adaptation import choice, delivery, method, supervision
 from runner.adaptation.inputs import Inputs, read_inputs
 from runner.adaptation.request import Request
@@ -51,14 +51,16 @@ def _prepare(request: Request, inputs: Inputs, work: Folder, tell: Listener) -> 
 def adapt(request: Request) -> Record:
     """Returns the run's record. The same request resumes it."""
     home, out = VoskFolder(request.model), request.folder
-    _settings(request, out, 1, method.WeightSize())  # a bad flag stops it now
+    settings = _settings(request, out, 1, method.WeightSize())  # a bad flag stops it now
     delivery.check_room(request)
     with Display() as tell:
         inputs = read_inputs(request, home, tell)
     work = Scratch(out / "data", is_unmarked=False).claim("adaptation")
-    with work.lock(), connect(request.address) if request.address else nullcontext(), keeping_processes():
-        with Display() as tell:
-            inputs.list_missing_words(work, tell)
-            before = _score_original(request, inputs, tell)
-            settings = _prepare(request, inputs, work, tell)
-        return run_experiment(settings, conclude=partial(delivery.deliver, request, inputs, before, work))
+    cluster = connect(request.address) if request.address else nullcontext()
+    with work.lock(), cluster, keeping_processes(), Session(settings) as session:
+        session.warm_up()
+        tell = session.display
+        inputs.list_missing_words(work, tell)
+        before = _score_original(request, inputs, tell)
+        settings = _prepare(request, inputs, work, tell)
+        return session.train(settings, partial(delivery.deliver, request, inputs, before, work))

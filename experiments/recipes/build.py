@@ -4,7 +4,7 @@ from contextlib import nullcontext
 from functools import partial
 
 from experiments.progress import Display
-from experiments.session import revisit_experiment, run_experiment
+from experiments.session import Session, revisit_experiment
 from runner.building import delivery
 from runner.building.basis import WORK, earlier_basis, is_trained
 from runner.building.inputs import read_inputs
@@ -30,7 +30,8 @@ def build(request: Request) -> Record:
     with work.lock(), connect(request.address) if request.address else nullcontext(), keeping_processes():
         with Display() as tell:
             inputs.list_missing_words(request.folder, tell)
-            settings = settings if trained else prepare(request, inputs, basis, work, tell)
-        return (
-            revisit_experiment(settings, conclude) if trained else run_experiment(settings, conclude=conclude)
-        )
+        if trained:
+            return revisit_experiment(settings, conclude)
+        with Session(settings) as session:
+            session.warm_up()
+            return session.train(prepare(request, inputs, basis, work, session.display), conclude)

@@ -14,6 +14,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,6 +25,7 @@ from storage.io.locations import open_folder
 
 # The lines that the forwarding process prints.
 ALIVE, UPLOADING, DOWN, REFUSED, DONE = "alive", "uploading", "down", "refused", "done"
+GO = "go"  # the line that it waits for, before it writes anything
 MAX_TEXT = 5000  # MLflow's tags and parameters hold little more
 _SILENCE_SECONDS = 120.0  # creating a database on a busy machine takes a good part of this
 _SERVER_SILENCE_SECONDS = 45.0
@@ -73,13 +75,15 @@ class Tracker:
             _SERVER_SILENCE_SECONDS if self.uri.startswith("http") else _SILENCE_SECONDS
         )
         self.caught_up = False
+        self._has_started = False
         self._process: subprocess.Popen[str] | None = None
         self._lines: queue.Queue[tuple[str, str]] = queue.Queue()
 
     def __enter__(self) -> Self:
         return self
 
-    def start(self) -> None:
+    def warm_up(self) -> None:
+        """MLflow takes ten seconds to import and to make a database. Idle cores can do that beforehand."""
         if self._process:
             return
         root = str(Path(__file__).parents[2])  # the code may be shipped with a job, and not installed
@@ -102,6 +106,18 @@ class Tracker:
             },
         )
         threading.Thread(target=self._listen, daemon=True).start()
+
+    def _send(self, line: str) -> None:
+        assert self._process and self._process.stdin
+        with suppress(BrokenPipeError):  # its end is noticed on its output
+            os.write(self._process.stdin.fileno(), f"{line}\n".encode())
+
+    def start(self) -> None:
+        if self._has_started:
+            return
+        self._has_started = True
+        self.warm_up()
+        self._send(GO)
         self._say(f"MLflow: {_ui_hint(self.uri, self._home)}")
 
     def _listen(self) -> None:
@@ -128,13 +144,13 @@ class Tracker:
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         if not (process := self._process):
             return
-        assert process.stdin
         interrupted = kind is not None and not issubclass(kind, Exception)
         try:
-            process.stdin.write("KILLED\n" if interrupted else "FAILED\n" if kind else "FINISHED\n")
-            process.stdin.flush()
+            if not self._has_started:
+                return
+            self._send("KILLED" if interrupted else "FAILED" if kind else "FINISHED")
             self.caught_up = self._await_end(2 if interrupted else self._patience, not interrupted)
-        except (queue.Empty, BrokenPipeError):
+        except queue.Empty:
             pass
         finally:
             process.kill()

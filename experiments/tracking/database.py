@@ -3,6 +3,7 @@
 import tempfile
 import uuid
 from contextlib import chdir
+from functools import cache
 from pathlib import Path
 
 from mlflow import MlflowClient
@@ -18,16 +19,22 @@ def database_path(uri: str) -> Path | None:
     return Path(make_url(uri).database or "") if uri.startswith(_SCHEME) else None
 
 
+@cache
+def empty_database() -> bytes:
+    name = f"{uuid.uuid4().hex}-mlflow.db"  # MLflow keeps a connection for each URI
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):  # whose name may not suit a URI
+        MlflowClient(f"{_SCHEME}{name}").search_experiments()
+        return Path(name).read_bytes()
+
+
 def ensure_database(path: Path) -> None:
     """MLflow builds its schema in many commits, and can never open a file left between two of them."""
     if path.exists():
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as scratch, path.with_name(f".{path.name}.lock").open("a") as lock:
-        fresh = Path(scratch, f"{uuid.uuid4().hex}-mlflow.db")  # MLflow keeps a connection for each URI
-        with chdir(scratch):  # whose name may not suit a URI
-            MlflowClient(f"{_SCHEME}{fresh.name}").search_experiments()
+    content = empty_database()
+    with path.with_name(f".{path.name}.lock").open("a") as lock:
         take_lock(lock.fileno(), path, wait=True)
         if not path.exists():  # another job, or `mlflow ui`, may have made it meanwhile
             with publish(path) as stream:
-                stream.write(fresh.read_bytes())
+                stream.write(content)

@@ -1,6 +1,7 @@
 """The process that copies a run to MLflow: `python -m experiments.tracking.forward URI HOME JOB URL PAYLOAD`.
 
-Its parent ends it by writing the run's status to its standard input. It ends at once if the parent dies.
+On its standard input, its parent writes a line to start it, and the run's status to end it. It ends at once
+if the parent dies.
 """
 
 import json
@@ -8,9 +9,10 @@ import logging
 import os
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
-from experiments.tracking import ALIVE, DONE, DOWN, REFUSED, UPLOADING
+from experiments.tracking import ALIVE, DONE, DOWN, GO, REFUSED, UPLOADING
 from storage.io.local_folder import LocalFolder
 from storage.io.locations import open_folder
 
@@ -29,9 +31,12 @@ _ENVIRONMENT = {
 
 def main(uri: str, home: str, job: str, url: str, payload: str) -> None:
     os.nice(10)
-    ending, status = threading.Event(), []
+    starting, ending, status = threading.Event(), threading.Event(), []
 
     def await_parent() -> None:
+        if sys.stdin.readline().strip() != GO:
+            os._exit(0)
+        starting.set()
         status.append(sys.stdin.readline().strip())
         ending.set()
         sys.stdin.read()
@@ -42,8 +47,13 @@ def main(uri: str, home: str, job: str, url: str, payload: str) -> None:
         os.environ.setdefault(name, value)
     logging.disable(logging.WARNING)
     logging.captureWarnings(True)
+    from experiments.tracking.database import database_path, empty_database
     from experiments.tracking.mirror import CompressionMirror, TrainingMirror, refusal
 
+    with suppress(Exception):  # the loop below meets the same fault, and reports it
+        if (database := database_path(uri)) and not Path(home, database).exists():
+            empty_database()
+    starting.wait()
     folder = open_folder(url)
     mirror = TrainingMirror(uri, folder) if job == "training" else CompressionMirror(uri, json.loads(payload))
     while True:

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.stats import median_abs_deviation
 
 from runner.building.material import Material
 from runner.data.transcribed import at_all_speeds, for_features, played
@@ -15,6 +14,7 @@ from storage.audio.clips import Clip
 from storage.io.folder import Folder
 
 _SPREADS, _TIMES = 4, 1.8  # a misfit lies so many deviations above the median, and so many times as high
+_NORMAL_QUARTILE = 0.6744897501960817  # scipy.stats has this measure, and takes half a second to import
 _HARMLESS = (0.1, 0.4)  # where nearly all fit perfectly, the worst still fit
 
 
@@ -26,7 +26,8 @@ def misfits(scores: Mapping[str, Sequence[float]]) -> list[str]:
     """By either measure. Wrong words show most by the frame, and missing ones by the phone."""
     values = np.array(list(scores.values()))
     usual = np.median(values, axis=0)
-    limits = np.maximum(usual + _SPREADS * median_abs_deviation(values, scale="normal"), _TIMES * usual)
+    deviation = np.median(np.abs(values - usual), axis=0) / _NORMAL_QUARTILE
+    limits = np.maximum(usual + _SPREADS * deviation, _TIMES * usual)
     return [
         key for key, own in zip(scores, values, strict=True) if (own > np.maximum(limits, _HARMLESS)).any()
     ]

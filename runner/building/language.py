@@ -15,7 +15,7 @@ from components.formats.lang_folder import word_table
 from components.hmm import grammar
 from components.hmm.transducer import Transducer
 from components.hmm.transducer_files import load_graph
-from runner.cluster.tasks import Processes
+from runner.cluster.tasks import IsolatedProcesses
 from runner.events import Listener, Stage
 from storage.audio.spelling import SENTENCE_END
 from storage.errors import name_full_disk, require
@@ -55,7 +55,7 @@ def _of_arpa(path: str) -> Language:
             words = arpa.copy_checked(path, stream)
         require(words, f"{path} has no words")
         table.write_bytes(word_table(words))
-        with Processes(1, isolated=True).open(arpa.convert) as launcher:
+        with IsolatedProcesses(1).open(arpa.convert) as launcher:
             launcher.start((copy, table, target))()
         return Language(load_graph(str(target)).graph, Counter(dict.fromkeys(words, 0)))
 

@@ -3,16 +3,18 @@
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from runner.cluster.cores import local_cores
-
 _WATCH_SECONDS = 0.5
-_IDLE_SECONDS = 30  # after which a kept process gives its memory back. Another starts when one is needed
-_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # there is a process for each core
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",  # there is a process for each core
+    "OPENBLAS_NUM_THREADS": "1",
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",  # or loky takes a replica for a leak, and replaces its process
+}
 
 mailbox: Any = None  # in a helper process, the queue that its executor was given
 
@@ -30,28 +32,22 @@ def _begin(parent: int, queue: Any) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def new_executor(processes: int, queue: Any = None, idle_seconds: float | None = None) -> Any:
+def new_executor(processes: int, queue: Any = None) -> Any:
     import loky
 
     return loky.ProcessPoolExecutor(
-        processes, timeout=idle_seconds, initializer=_begin, initargs=(os.getpid(), queue), env=_ONE_THREAD
+        processes, initializer=_begin, initargs=(os.getpid(), queue), env=_ENVIRONMENT
     )
 
 
-class ProcessPool:
-    """It starts its processes when it is first used, and again after `close`."""
+class Helper:
+    """One process. It starts when it is first used, and again after `close`."""
 
-    def __init__(self, processes: int, idle_seconds: float | None = None) -> None:
-        self.processes = processes
-        self._idle_seconds = idle_seconds
-        self._executor: Any = None  # making one already starts a helper process
+    def __init__(self) -> None:
+        self._executor: Any = None  # making one already starts a process
 
-    @property
-    def has_started(self) -> bool:
-        return self._executor is not None
-
-    def submit(self, function: Any, *arguments: Any) -> Any:
-        self._executor = self._executor or new_executor(self.processes, idle_seconds=self._idle_seconds)
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future:
+        self._executor = self._executor or new_executor(1)
         return self._executor.submit(function, *arguments)
 
     def close(self) -> None:
@@ -61,19 +57,36 @@ class ProcessPool:
         self._executor = None
 
 
-kept_pool: ContextVar[ProcessPool | None] = ContextVar("kept_pool", default=None)
+_kept: ContextVar[list[Helper] | None] = ContextVar("kept", default=None)
 
 
 @contextmanager
 def keeping_processes() -> Iterator[None]:
-    """Inside the block, one stage after another runs its tasks in the same processes."""
-    if kept_pool.get():
+    """Inside the block, one stage after another borrows the same helpers."""
+    if _kept.get() is not None:
         yield
         return
-    pool = ProcessPool(local_cores(), _IDLE_SECONDS)
-    token = kept_pool.set(pool)
+    helpers: list[Helper] = []
+    token = _kept.set(helpers)
     try:
         yield
     finally:
-        kept_pool.reset(token)
-        pool.close()
+        _kept.reset(token)
+        for helper in helpers:
+            helper.close()
+
+
+@contextmanager
+def borrow_helpers(count: int) -> Iterator[list[Helper]]:
+    """The borrower must close any that it leaves at work."""
+    with keeping_processes():
+        helpers = _kept.get()
+        assert helpers is not None
+        helpers += [Helper() for _ in range(count - len(helpers))]
+        yield helpers[:count]
+
+
+def dismiss_helpers(but: int) -> None:
+    """Before a long stage that needs no more than so many, the others give their memory back."""
+    for helper in (_kept.get() or [])[but:]:
+        helper.close()

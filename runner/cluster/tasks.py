@@ -5,15 +5,18 @@ from abc import ABC, abstractmethod
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
+from threadpoolctl import threadpool_limits
+
 from runner.cluster import processes
 from runner.cluster.connection import connect
 from runner.cluster.cores import local_cores
+from runner.cluster.sharing import Sharing
 from runner.events import RunError
 from storage.errors import InputError
 from storage.io.retries import note_reached
@@ -99,37 +102,37 @@ def _naming_deaths() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Processes(TaskRunner):
-    """For work that holds the interpreter's lock. The first task runs here, so a small job starts none."""
+    """For work that holds the interpreter's lock. This process is one of them."""
 
     processes: int | None = None  # default: one a core
-    isolated: bool = False  # no task runs here, nor in a process that has run other work
 
     @contextmanager
     def open(self, work: Work) -> Iterator[Launcher]:
-        kept = None if self.isolated or self.processes else processes.kept_pool.get()
-        pool = kept or processes.ProcessPool(self.processes or local_cores())
-        started = count()
-        running: set[Future] = set()
+        count = self.processes or local_cores()
+        with (
+            processes.borrow_helpers(count - 1) as helpers,
+            closing(Sharing(work, helpers)) as sharing,
+            threadpool_limits(1),
+            _naming_deaths(),
+        ):
+            # With tasks to spare, a slow one that is next in order leaves no core idle.
+            yield Launcher(sharing.start, 4 * count)
 
-        def start(task: Any) -> Callable[[], Any]:
-            is_first = not next(started) and not pool.has_started
-            if not self.isolated and (pool.processes == 1 or is_first):
-                return partial(work, task)
-            running.add(future := pool.submit(work, task))
-            return partial(wait, future)
 
-        def wait(future: Future) -> Any:
-            result = future.result()
-            running.remove(future)
-            return result
+@dataclass(frozen=True)
+class IsolatedProcesses(TaskRunner):
+    """For work that may crash, or that leaves its process unfit for other work."""
 
+    processes: int
+
+    @contextmanager
+    def open(self, work: Work) -> Iterator[Launcher]:
+        executor = processes.new_executor(self.processes)
         try:
             with _naming_deaths():
-                # With tasks to spare, a slow one that is next in order leaves no core idle.
-                yield Launcher(start, 2 * pool.processes + 1)
+                yield Launcher(lambda task: executor.submit(work, task).result, 2 * self.processes + 1)
         finally:
-            if running or not kept:
-                pool.close()
+            executor.shutdown(kill_workers=True)
 
 
 def _post_items(work: Work, number: int, task: Any) -> None:

@@ -23,7 +23,7 @@ from components.hmm.tree import tree_bytes
 from runner.cluster.connection import cluster_address
 from runner.cluster.cores import local_cores
 from runner.cluster.placement import find_device
-from runner.cluster.tasks import Processes, RayTasks, TaskRunner, process_runner
+from runner.cluster.tasks import IsolatedProcesses, RayTasks, TaskRunner, process_runner
 from runner.events import Listener, Meter
 from runner.inference.windows import WindowedInference
 from runner.jobs.receipts import Job, Made, digest_of, earlier_notes, map_jobs
@@ -111,7 +111,7 @@ def place_aligner(aligner: Aligner, machines: WorkerSettings, tell: Listener) ->
     on_gpu = replace(aligner, device="cuda")
     if address:
         return on_gpu, RayTasks(address, gpus=1 / _TASKS_A_GPU)
-    return on_gpu, Processes(min(_TASKS_A_GPU, local_cores()), isolated=True)
+    return on_gpu, IsolatedProcesses(min(_TASKS_A_GPU, local_cores()))
 
 
 def _shares(store: Store, keys: list[str], folder: Folder) -> list[list[str]]:

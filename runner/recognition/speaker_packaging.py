@@ -12,7 +12,7 @@ from components.formats.model_folder import SLIDING, SPEAKER_MODEL, ModelFolder
 from components.formats.nnet3 import Model
 from components.formats.speaker_folder import Whitening
 from runner.cluster.cores import local_threads
-from runner.cluster.tasks import Processes, map_tasks, never_finished
+from runner.cluster.tasks import IsolatedProcesses, map_tasks, never_finished
 from runner.data.features import check_features
 from runner.inference.embeddings import Embedder
 from runner.inference.feeding import Feeding
@@ -59,6 +59,6 @@ def package_speakers(
     require(vectors, f"{data} has no voiced frames")
     files = {"mfcc.conf": feature_conf(features), **Whitening.centring(np.array(vectors)).files()}
     files[SPEAKER_MODEL] = model_bytes(Model(embedder.network))
-    with map_tasks(Processes(1, isolated=True), _try_loading, [files], never_finished) as done:
+    with map_tasks(IsolatedProcesses(1), _try_loading, [files], never_finished) as done:
         list(done)
     write_model(files, target)

@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Future
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from components.graph.weights import Weights
-from runner.cluster.processes import ProcessPool
+from runner.cluster.processes import Helper
 from runner.events import Listener, Notice
 from runner.workers.pool import LocalPool
 from runner.workers.replica import Replica, ReplicaSpec
@@ -21,8 +23,25 @@ def _start(spec: ReplicaSpec) -> None:
     _replica.describe()  # the driver's own replica says the same
 
 
+def _stop() -> None:
+    """The helper goes back to other work."""
+    global _replica
+    _replica = None
+    threadpool_limits(1)
+
+
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(_replica, *arguments)
+
+
+def _submit(helper: Helper, function: Callable[..., Any], *arguments: Any) -> Future:
+    """If the helper has died, the future says so."""
+    try:
+        return helper.submit(function, *arguments)
+    except BrokenExecutor as error:
+        failure: Future = Future()
+        failure.set_exception(error)
+        return failure
 
 
 class HelpedPool(LocalPool):
@@ -32,24 +51,20 @@ class HelpedPool(LocalPool):
     to start.
     """
 
-    def __init__(self, spec: ReplicaSpec, workers: int, tell: Listener) -> None:
+    def __init__(self, spec: ReplicaSpec, helpers: Sequence[Helper], tell: Listener) -> None:
         self._tell = tell
-        helpers = [ProcessPool(1) for _ in range(workers - 1)]
-        self._starts = {helper: helper.submit(_start, spec) for helper in helpers}
+        self._starts = {helper: _submit(helper, _start, spec) for helper in helpers}
+        self._latest = dict(self._starts)  # what each was last asked
         try:
             super().__init__(Replica(spec), tell)
         except BaseException:
             self.close()
             raise
 
-    def _submit(self, helper: ProcessPool, function: Callable[..., Any], *arguments: Any) -> Future:
-        try:
-            self._starts[helper].result()
-            return helper.submit(_call, function, *arguments)
-        except BrokenExecutor as error:
-            failure: Future = Future()
-            failure.set_exception(error)
-            return failure
+    def _ask(self, helper: Helper, function: Callable[..., Any], *arguments: Any) -> Future:
+        start = self._starts[helper]
+        self._latest[helper] = start if start.exception() else _submit(helper, _call, function, *arguments)
+        return self._latest[helper]
 
     def map(
         self, function: Callable[..., Any], weights: Weights, arguments: Sequence[tuple[Any, ...]]
@@ -58,7 +73,7 @@ class HelpedPool(LocalPool):
         given = {}
         for number, each in enumerate(arguments):
             if helper := workers[number % len(workers)]:
-                given[number] = helper, self._submit(helper, function, weights, *each)
+                given[number] = helper, self._ask(helper, function, weights, *each)
         results = {
             number: function(self._replica, weights, *each)
             for number, each in enumerate(arguments)
@@ -76,4 +91,8 @@ class HelpedPool(LocalPool):
 
     def close(self) -> None:
         for helper in self._starts:
-            helper.close()
+            latest = self._latest[helper]
+            if latest.done() and not latest.exception():
+                _submit(helper, _stop)
+            else:
+                helper.close()

@@ -7,6 +7,7 @@ from functools import partial
 from components.backends.devices import gpu_count
 from runner.cluster.connection import cluster_address, connect
 from runner.cluster.placement import Placement
+from runner.cluster.processes import borrow_helpers, dismiss_helpers
 from runner.events import Listener, Notice, Stage
 from runner.sections import WorkerSettings
 from runner.workers.helpers import MOST_WORKERS, HelpedPool
@@ -22,11 +23,16 @@ def open_pool(
 ) -> Iterator[ReplicaPool]:
     """On this machine, one worker needs no Ray, and nor do the few that a default may choose on a CPU."""
     address = cluster_address(settings.address)
+    is_helped = placement.is_derived and placement.device == "cpu" and placement.most <= MOST_WORKERS
+    dismiss_helpers(but=MOST_WORKERS - 1)
     if not address and placement.expected == 1:
         yield LocalPool(Replica(spec), tell)
         return
-    if not address and placement.is_derived and placement.device == "cpu" and placement.most <= MOST_WORKERS:
-        with closing(HelpedPool(spec, placement.expected, tell)) as helped:
+    if not address and is_helped:
+        with (
+            borrow_helpers(placement.expected - 1) as helpers,
+            closing(HelpedPool(spec, helpers, tell)) as helped,
+        ):
             yield helped
         return
     if placement.expected < placement.most:

@@ -63,7 +63,7 @@ class Receipt:
 
 def shard_values_for(total: float) -> int:
     """For a source of about so many values, each of which takes work: enough shards for many cores."""
-    return int(min(max(total / _WANTED_SHARDS, SHARD_VALUES / 16), SHARD_VALUES / 2))
+    return int(min(max(total / _WANTED_SHARDS, SHARD_VALUES / 64), SHARD_VALUES / 2))
 
 
 def plan(source: FeatureSource, first_number: int) -> Iterator[Batch]:

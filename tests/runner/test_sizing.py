@@ -7,13 +7,12 @@ from concurrent.futures import wait
 import psutil
 import pytest
 
-from runner.cluster import cores, placement
+from runner.cluster import cores, placement, processes
 from runner.cluster.placement import Demand, place_locally, place_on_cluster
 from runner.events import RoundDone
 from runner.objectives.base import FRAMES_PER_HOUR
 from runner.settings import Settings
 from runner.training import defaults
-from runner.workers import helpers
 from storage.errors import InputError
 from tests.training import faults, interrupt, metrics, model_digest, notices, train, train_in_turn, wait_until
 
@@ -125,14 +124,14 @@ def waiting_for_helpers(monkeypatch):
     """The tiny run would be over before a helper had started. Gives the helpers' pids."""
     pids = []
 
-    class Waiting(helpers.ProcessPool):
+    class Waiting(processes.Helper):
         def submit(self, function, *arguments):
-            if not self.has_started:
+            if not pids:
                 pids.append(super().submit(os.getpid).result())
             wait([future := super().submit(function, *arguments)])
             return future
 
-    monkeypatch.setattr(helpers, "ProcessPool", Waiting)
+    monkeypatch.setattr(processes, "Helper", Waiting)
     return pids
 
 

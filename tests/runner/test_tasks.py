@@ -13,7 +13,14 @@ import pytest
 
 from runner.cluster import processes
 from runner.cluster.connection import connect
-from runner.cluster.tasks import Processes, RayTasks, StreamingProcesses, Threads, map_tasks
+from runner.cluster.tasks import (
+    IsolatedProcesses,
+    Processes,
+    RayTasks,
+    StreamingProcesses,
+    Threads,
+    map_tasks,
+)
 from runner.events import RunError
 from runner.jobs import chain_shards
 from runner.jobs.compress import compress
@@ -98,11 +105,25 @@ def test_only_ray_tasks_that_have_not_ended_are_cancelled(ray_tasks):
     assert cancel.call_count == 1
 
 
-def test_a_process_that_dies_is_explained():
-    with (
-        pytest.raises(RunError, match="process died"),
-        map_tasks(Processes(2), lambda number: number and os.kill(os.getpid(), 9), [0, 1], {}.get) as results,
-    ):
+def in_a_helper(folder, action):
+    """Work that this process cannot finish before a helper has run some."""
+    own = os.getpid()
+
+    def work(number):
+        if os.getpid() == own:
+            wait_until((folder / "helped").exists)
+        else:
+            (folder / "helped").touch()
+            action()
+        return os.getpid()
+
+    return work
+
+
+@pytest.mark.parametrize("runner", [Processes(2), IsolatedProcesses(1)])
+def test_a_process_that_dies_is_explained(runner, tmp_path):
+    work = in_a_helper(tmp_path, lambda: os.kill(os.getpid(), 9))
+    with pytest.raises(RunError, match="process died"), map_tasks(runner, work, range(9), {}.get) as results:
         list(results)
 
 
@@ -112,20 +133,34 @@ def test_a_lone_task_makes_no_process_pool(monkeypatch):
         assert list(results) == [(0, os.getpid())]
 
 
-def test_stages_share_their_processes_unless_one_fails(monkeypatch):
-    def pids(work=lambda _: time.sleep(0.1) or os.getpid()):
-        with map_tasks(Processes(), work, range(9), {}.get) as results:
+def test_stages_share_their_helper_unless_it_is_left_at_work(tmp_path):
+    def helpers(name):
+        (folder := tmp_path / name).mkdir()
+        with map_tasks(Processes(2), in_a_helper(folder, lambda: None), range(9), {}.get) as results:
             return {pid for _, pid in results} - {os.getpid()}
 
-    monkeypatch.setattr(processes, "local_cores", lambda: 2)
     with processes.keeping_processes():
-        first = pids() | pids() | pids()
-        assert len(first) in (1, 2)
-        with pytest.raises(InputError):
-            pids(lambda _: require(False, "bad"))
-        later = pids()
-        assert later and not later & first
-    assert not any(map(psutil.pid_exists, first | later))
+        (first,) = helpers("a") | helpers("b")
+        processes.dismiss_helpers(but=0)
+        (second,) = helpers("c")
+        assert not psutil.pid_exists(first)
+        with Processes(2).open(in_a_helper(tmp_path, lambda: time.sleep(99))) as launcher:
+            launcher.start(0), launcher.start(1)
+            wait_until((tmp_path / "helped").exists)
+        assert not psutil.pid_exists(second)
+        (third,) = helpers("d")
+    assert not psutil.pid_exists(third)
+
+
+def test_a_helper_that_has_grown_is_not_replaced():
+    def grow():
+        os.ballast = b"x" * 400_000_000
+        time.sleep(1.1)
+
+    with processes.borrow_helpers(1) as (helper,):
+        before = helper.submit(os.getpid).result()
+        helper.submit(grow).result()
+        assert helper.submit(os.getpid).result() == before
 
 
 @pytest.mark.parametrize("kind", ["processes", "ray"])
@@ -191,8 +226,8 @@ def test_ray_makes_the_same_numerators_from_lattices(ray_tasks, stored):  # noqa
 def test_no_process_outlives_a_parent_that_is_killed():
     script = """
 import time
-from runner.cluster.tasks import Processes, map_tasks
-with map_tasks(Processes(2), time.sleep, [0, 0, 100, 100], lambda task: None) as results:
+from runner.cluster.tasks import IsolatedProcesses, map_tasks
+with map_tasks(IsolatedProcesses(2), time.sleep, [0, 0, 100, 100], lambda task: None) as results:
     for _ in results:
         print(flush=True)
 """

@@ -1,0 +1,92 @@
+"""Sharing tasks between this process and its helpers."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import BrokenExecutor, Future
+from functools import partial
+from typing import Any
+
+from runner.cluster.processes import Helper
+
+_TASKS_A_HELPER = 2  # one runs, and the next is on its way
+
+
+def _take_in(work: object) -> None:
+    """A helper imports the work's modules as it receives it."""
+
+
+class Sharing:
+    """This process runs tasks whenever it would otherwise wait, and a helper gets none until it has started.
+
+    So helpers never make a small job slower, and a lone task starts none.
+    """
+
+    def __init__(self, work: Callable[[Any], Any], helpers: Sequence[Helper]) -> None:
+        self._work = work
+        self._unstarted = deque(helpers)
+        self._loads: dict[Helper, int] = {}  # the tasks of each helper that has started
+        self._waiting: deque[tuple[Any, Future]] = deque()
+        self._lock = threading.RLock()  # helpers report on threads of their own
+        self._is_closed = False
+
+    def start(self, task: Any) -> Callable[[], Any]:
+        """Returns a wait for the result."""
+        outcome: Future = Future()
+        with self._lock:
+            self._waiting.append((task, outcome))
+            self._hand_out()
+            has_backlog = len(self._waiting) > 1
+        if has_backlog and self._unstarted:
+            helper = self._unstarted.popleft()
+            helper.submit(_take_in, self._work).add_done_callback(partial(self._on_start, helper))
+        return partial(self._wait, outcome)
+
+    def _on_start(self, helper: Helper, start: Future) -> None:
+        with self._lock:
+            self._loads[helper] = 0
+            self._hand_out()
+
+    def _on_result(self, helper: Helper, outcome: Future, done: Future) -> None:
+        error = done.exception()
+        with self._lock:
+            if not isinstance(error, BrokenExecutor):  # a dead one counts as busy, and so is closed
+                self._loads[helper] -= 1
+            self._hand_out()
+        if error:
+            outcome.set_exception(error)
+        else:
+            outcome.set_result(done.result())
+
+    def _hand_out(self) -> None:
+        while self._waiting and self._loads and not self._is_closed:
+            helper = min(self._loads, key=self._loads.__getitem__)
+            # The last task is not queued behind another, since this process could run it sooner.
+            if self._loads[helper] >= min(_TASKS_A_HELPER, len(self._waiting)):
+                return
+            task, outcome = self._waiting.popleft()
+            self._loads[helper] += 1
+            try:
+                helper.submit(self._work, task).add_done_callback(partial(self._on_result, helper, outcome))
+            except BrokenExecutor as error:
+                outcome.set_exception(error)
+
+    def _wait(self, wanted: Future) -> Any:
+        while not wanted.done():
+            with self._lock:
+                if not self._waiting:
+                    break
+                task, outcome = self._waiting.popleft()
+            try:
+                outcome.set_result(self._work(task))
+            except Exception as error:  # it is raised in its turn
+                outcome.set_exception(error)
+        return wanted.result()
+
+    def close(self) -> None:
+        """Ends the helpers that are still at work."""
+        with self._lock:
+            self._is_closed = True
+            busy = [helper for helper, load in self._loads.items() if load]
+        for helper in busy:
+            helper.close()
