@@ -50,8 +50,9 @@ def write_manifest(path: Path, columns: str, rows: Iterable[tuple]) -> Path:
 
 
 def manifest(options: argparse.Namespace, clips: list[Clip], flags: list[str]) -> None:
+    texts = {clip.key: " ".join(str(clip.text).split()[: options.words]) for clip in clips}
     rows = (
-        (f"{options.runs}/audio/{number:07}-{clip.key}.flac", f"s{number // 100}", clip.text)
+        (f"{options.runs}/audio/{number:07}-{clip.key}.flac", f"s{number // 100}", texts[clip.key])
         for number, clip in enumerate(islice(cycle(clips), 1_000_000))
     )
     path = write_manifest(options.runs / "million.tsv", "path speaker text", rows)
@@ -168,6 +169,7 @@ def main() -> None:
     for name in ("runs", "train", "--model"):
         parser.add_argument(name, type=lambda text: Path(text).resolve())
     parser.add_argument("--hours", type=int, nargs="+", default=[20, 200])
+    parser.add_argument("--words", type=int, default=10, help="at most, in a row of the manifest")
     words = [*sys.argv[1:], "--"]
     options = parser.parse_args(words[: words.index("--")])
     options.runs.mkdir(parents=True)

@@ -1,6 +1,7 @@
 """A user's lexicon, for a model whose phones may have no names."""
 
 import re
+import sys
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -47,7 +48,7 @@ def read_entries(path: str) -> list[Entry]:
                 require(phones and phones != [SOUNDS_LIKE], f"{word} has no phones")
                 require(word not in NOT_WORDS, f"{word} cannot be a word")
                 require(0 < probability <= 1, f"{word} cannot have the probability {probability:g}")
-            entries.append(Entry(place, word, phones, probability))
+            entries.append(Entry(place, word, list(map(sys.intern, phones)), probability))
     require(entries, f"{path} holds no words")
     return entries
 

@@ -28,7 +28,7 @@ def read_transcribed(source: str, allow_commands: bool, tell: Listener) -> ClipT
     """By recording, so that the order of the rows changes nothing."""
     clips = read_clips([source], allow_commands, tell)
     check_transcribed(clips)
-    require(any(str(text).strip() for text in clips.texts()), f"{source}: all its transcripts are empty")
+    require(clips.text_lengths().any(), f"{source}: all its transcripts are empty")
     return clips[clips.recording_order()]
 
 
@@ -39,7 +39,7 @@ def by_name(clips: Sequence[Clip]) -> list[Clip]:
 
 def split(source: str, clips: ClipTable, share: float) -> tuple[ClipTable, ClipTable]:
     """Those that are held out, and the rest. They are chosen by their keys, among those that have text."""
-    has_text = np.array([bool(text and text.strip()) for text in clips.texts()])
+    has_text = clips.text_lengths() > 0
     total = int(has_text.sum())
     require(
         total >= _FEWEST_UTTERANCES,

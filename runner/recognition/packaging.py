@@ -25,6 +25,8 @@ from storage.io.streams import absolute
 from storage.kaldi.options import read_config
 
 _DECODING = {"min-active": 200, "max-active": 7000, "beam": 13.0, "lattice-beam": 4.0}
+# For the models of `build`, a wider search takes twice as long and finds no better words.
+_BUILT_DECODING = {**_DECODING, "max-active": 3000, "beam": 11.0}
 _GRAPH_FILES = ("HCLG.fst", "HCLr.fst", "Gr.fst", "disambig_tid.int", "words.txt", "phones.txt")
 _NOT_FOR_VOSK = ("channel", "verbose", "print-args", "allow-upsample", "allow-downsample")
 _USUAL_CHAIN_STRIDE = 3
@@ -125,13 +127,13 @@ def _feature_files(folder: ModelFolder, network: Network, features: str, extract
     return files | _extractor_files(own, home)
 
 
-def _decoding_files(is_chain: bool, stride: int, silences: list[int]) -> Files:
+def _decoding_files(search: Mapping[str, float], is_chain: bool, stride: int, silences: list[int]) -> Files:
     decoding = {
         "acoustic-scale": 1.0 if is_chain else 0.1,
         "frame-subsampling-factor": stride,
         "endpoint.silence-phones": ":".join(map(str, silences)),
     }
-    return {newer_path("model.conf"): _conf(_DECODING | decoding)}
+    return {newer_path("model.conf"): _conf({**search, **decoding})}
 
 
 def with_own_graph(run: str, graph: Folder, features: str, edges: WordEdges) -> Files:
@@ -142,7 +144,7 @@ def with_own_graph(run: str, graph: Folder, features: str, edges: WordEdges) -> 
         | _feature_files(folder, load_model(folder.path).network, features, None)
         | {newer_path(name): graph.url_of(name) for name in _GRAPH_FILES if graph.exists(name)}
         | {newer_path("word_boundary.int"): edges.text().encode()}
-        | _decoding_files(True, folder.stride or 1, edges.silences)
+        | _decoding_files(_BUILT_DECODING, True, folder.stride or 1, edges.silences)
     )
 
 
@@ -168,6 +170,6 @@ def package(
     if not (stride := stride or folder.stride):
         stride = _USUAL_CHAIN_STRIDE if model.is_chain else 1
         note(f"the folder of {folder.path} has no frame_subsampling_factor, so it is taken to be {stride}")
-    files |= graph_files | _decoding_files(model.is_chain, stride, silences)
+    files |= graph_files | _decoding_files(_DECODING, model.is_chain, stride, silences)
     list(recognise({f"{run} with {graph}": files}, [], address=None))
     write_model(files, target)

@@ -11,7 +11,7 @@ import numpy as np
 from storage.audio.clips import Clip, Span
 from storage.kaldi.specifiers import Place
 
-_BLOCK = 2048  # clips that are taken in at a time
+_BLOCK = 100  # clips at a time. More would keep Python's garbage collector busy
 _ABSENT = b"\xff"  # for None. No UTF-8 text has this byte
 
 
@@ -30,6 +30,12 @@ class _TextColumn:
     def __getitem__(self, row: int) -> Any:
         data = self._data[self._starts[row] : self._starts[row + 1]]
         return None if data == _ABSENT else data.decode("utf-8", "surrogatepass")
+
+    def order(self, rows: Iterable[int], count: int) -> np.ndarray:
+        """The positions that sort these rows. NumPy's strings take half the memory of Python's."""
+        # UTF-8 sorts as its text does, and Latin-1 passes any bytes on in that order.
+        texts = (self._data[self._starts[row] : self._starts[row + 1]].decode("latin-1") for row in rows)
+        return np.fromiter(texts, np.dtypes.StringDType(), count).argsort(kind="stable")
 
 
 class _SharedColumn:
@@ -50,6 +56,7 @@ class ClipTable(Sequence[Clip]):
         self._keys = _TextColumn()
         self._paths = _TextColumn()
         self._texts = _TextColumn()
+        self._text_lengths = array("i")
         self._lines = array("q")
         self._starts = array("d")
         self._ends = array("d")
@@ -66,6 +73,7 @@ class ClipTable(Sequence[Clip]):
             self._keys.extend(keys)
             self._paths.extend(paths)
             self._texts.extend(texts)
+            self._text_lengths.extend([-1 if text is None else len(text.strip()) for text in texts])
             self._lines.extend(lines)
             self._starts.extend(starts)
             self._ends.extend(ends)
@@ -118,6 +126,10 @@ class ClipTable(Sequence[Clip]):
     def texts(self) -> Iterator[str | None]:
         return map(self._text, self._row_numbers())
 
+    def text_lengths(self) -> np.ndarray:
+        """Of the texts as they were read, without outer spaces. -1 where a clip has none."""
+        return np.asarray(self._text_lengths)[self._rows]
+
     def rewritten(self, rewrite: Callable[[str], str]) -> "ClipTable":
         """The same clips, whose texts as they were read go through `rewrite` each time they are asked for."""
         table = copy.copy(self)
@@ -137,8 +149,7 @@ class ClipTable(Sequence[Clip]):
 
     def key_order(self) -> np.ndarray:
         """The positions that sort the clips by key."""
-        keys = list(self.keys())
-        return np.array(sorted(range(len(keys)), key=keys.__getitem__), np.int64)
+        return self._keys.order(self._row_numbers(), len(self))
 
     def recording_order(self) -> np.ndarray:
         """The positions that put each recording's clips together, in the order of their starts.

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
 
-import numpy as np
-
 from storage.audio import decoding, manifest
 from storage.audio.clip_table import ClipTable
 from storage.audio.clips import Clip, Span
@@ -79,7 +77,7 @@ def read_corpus(
 
 
 def check_transcribed(clips: ClipTable) -> None:
-    if not (lacking := clips[np.array([text is None for text in clips.texts()], bool)]):
+    if not (lacking := clips[clips.text_lengths() < 0]):
         return
     first, others = lacking[0], f"; nor have {len(lacking) - 1} more" * (len(lacking) > 1)
     if not first.line:

@@ -5,7 +5,6 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,8 +36,7 @@ _COLUMNS = {
     "end": ("end", "end_time", "stop"),
     "duration": ("duration",),
 }
-_ROWS_A_BLOCK = 1000
-_SUFFIX = re.compile(r"(?<=[^/])\.[^./]+$")
+_SUFFIX = re.compile(r"\.(?<=[^/]\.)[^./]+$")  # with the dot first, it is found far faster
 
 
 class _Row(NamedTuple):
@@ -142,19 +140,23 @@ def as_key(name: str) -> str:
     return "_".join(name.split())
 
 
+def _base(path: str, rows: Iterable[_Row]) -> str:
+    """Of relative paths. The first ones decide."""
+    home = absolute(path).rpartition("/")[0]
+    return find_base(path, (str(row.path) for row in rows), [home, f"{home}/clips", str(Path.cwd())])
+
+
 def read_manifest(path: str) -> Iterator[Clip]:
     read_rows = _json_rows if path.lower().endswith((".jsonl", ".json")) else _table_rows
-    rows = read_rows(path)
-    home = absolute(path).rpartition("/")[0]
-    base = None  # of relative paths, which the first ones decide
-    while block := list(islice(rows, _ROWS_A_BLOCK)):
-        files = [str(row.path) for row in block]
-        if base is None and not all(file.startswith("/") or is_s3(file) for file in files):
-            base = find_base(path, files, [home, f"{home}/clips", str(Path.cwd())])
-        for row, file in zip(block, files, strict=True):
-            try:
-                span = _span(row, Place(file if file[0] == "/" else absolute(file, base)))
-            except InputError as error:
-                raise InputError(f"{path} line {row.line}: {error}") from None
-            name = row.id or _SUFFIX.sub("", file) + (f"-{span.start:.10g}" if span.start else "")
-            yield Clip(as_key(name), path, row.line, span, row.text, as_key(row.speaker or "") or None)
+    base = None
+    for row in read_rows(path):
+        file = found = str(row.path)
+        if file[0] != "/" and not is_s3(file):
+            base = base or _base(path, read_rows(path))
+            found = absolute(file, base)
+        try:
+            span = _span(row, Place(found))
+        except InputError as error:
+            raise InputError(f"{path} line {row.line}: {error}") from None
+        name = row.id or _SUFFIX.sub("", file) + (f"-{span.start:.10g}" if span.start else "")
+        yield Clip(as_key(name), path, row.line, span, row.text, as_key(row.speaker or "") or None)

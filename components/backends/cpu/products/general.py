@@ -231,9 +231,6 @@ class Product:
         strip, words = ROWS, min(max(RESIDENT // columns, _MIN_WORDS), MAX_WORDS)
         if layout(a)[0]:
             strip, words = _TRANSPOSED_STRIP, _TRANSPOSED_WORDS * (2 if unit is Unit.AMX else 1)
-            import os
-
-            words = int(os.environ.get("TW", words))
         depth = packed * evenly(rounding.ceil_div(inner, packed), words, amx.WORDS)
         panel = evenly(columns, PANEL, WIDTH)
         if unit is Unit.AMX:
