@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from itertools import accumulate
 
@@ -16,6 +17,7 @@ _WEIGHT = struct.Struct("<ffi")  # graph cost, acoustic cost, how many ids follo
 _ARC = struct.Struct("<iiffi")  # the word twice, then a weight
 _ID = struct.Struct("<i")
 _END = -1  # the target of a final weight, until the states are numbered
+_KEPT_WEIGHTS = 4096  # an alignment's lattice repeats a few hundred
 
 _Arc = tuple[int, int, float, float, bytes]  # source, target, the two costs, ids
 
@@ -72,22 +74,27 @@ def _binary_arcs(reader: Reader, states: int) -> Iterator[_Arc]:
             yield state, target, graph, acoustic, ids
 
 
+@lru_cache(maxsize=_KEPT_WEIGHTS)
+def _text_weight(text: str = "0,0,") -> tuple[float, float, bytes]:
+    graph, acoustic, run = text.split(",")
+    ids = b"".join(map(_ID.pack, map(int, run.split("_")))) if run else b""
+    return float(graph), float(acoustic), ids
+
+
 def _text_arcs(reader: Reader) -> Iterator[_Arc]:
     """Lines are `source target word [weight]` or `state [weight]`. A weight is `graph,acoustic,id_id`."""
     while words := reader.line().split():
         is_arc = len(words) > 2
         try:
-            states = [int(word) for word in words[: 2 if is_arc else 1]]
-            (weight,) = words[3 if is_arc else 1 :] or ["0,0,"]
-            graph, acoustic, run = weight.split(",")
-            ids = b"".join(map(_ID.pack, map(int, run.split("_")))) if run else b""
-            costs = float(graph), float(acoustic)
-            if not all(0 <= state < MAX_STATES for state in states):
+            source = int(words[0])
+            target = int(words[1]) if is_arc else source
+            graph, acoustic, ids = _text_weight(*words[3 if is_arc else 1 :])
+            if not (0 <= source < MAX_STATES and 0 <= target < MAX_STATES):
                 raise ValueError
-        except (ValueError, struct.error):
+        except (ValueError, TypeError, struct.error):
             line = " ".join(words)[:60]
             raise InputError(f"expected a line of a compact lattice, found {line!r}") from None
-        yield states[0], states[1] if is_arc else _END, *costs, ids
+        yield source, target if is_arc else _END, graph, acoustic, ids
 
 
 def _in_order(arcs: list[_Arc]) -> list[_Arc]:

@@ -4,16 +4,18 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Future
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
+from runner.cluster.parcel import Parcel, unpack
 from runner.cluster.processes import Helper
 
 _TASKS_A_HELPER = 2  # one runs, and the next is on its way
 
 
-def _take_in(work: object) -> None:
-    """A helper imports the work's modules as it receives it."""
+def _take_in(parcel: Parcel) -> None:
+    """A helper imports the work's modules as it unpacks it."""
+    unpack(parcel)
 
 
 class Sharing:
@@ -30,6 +32,12 @@ class Sharing:
         self._lock = threading.RLock()  # helpers report on threads of their own
         self._is_closed = False
 
+    @cached_property
+    def _parcel(self) -> Parcel:
+        from loky.backend.reduction import dumps
+
+        return Parcel(self._work, dumps)
+
     def start(self, task: Any) -> Callable[[], Any]:
         """Returns a wait for the result."""
         outcome: Future = Future()
@@ -39,7 +47,7 @@ class Sharing:
             has_backlog = len(self._waiting) > 1
         if has_backlog and self._unstarted:
             helper = self._unstarted.popleft()
-            helper.submit(_take_in, self._work).add_done_callback(partial(self._on_start, helper))
+            helper.submit(_take_in, self._parcel).add_done_callback(partial(self._on_start, helper))
         return partial(self._wait, outcome)
 
     def _on_start(self, helper: Helper, start: Future) -> None:
@@ -67,7 +75,8 @@ class Sharing:
             task, outcome = self._waiting.popleft()
             self._loads[helper] += 1
             try:
-                helper.submit(self._work, task).add_done_callback(partial(self._on_result, helper, outcome))
+                done = helper.submit(self._parcel, task)
+                done.add_done_callback(partial(self._on_result, helper, outcome))
             except BrokenExecutor as error:
                 outcome.set_exception(error)
 

@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 from runner.cluster import processes
 from runner.cluster.connection import connect
 from runner.cluster.cores import local_cores
+from runner.cluster.parcel import Parcel
 from runner.cluster.sharing import Sharing
 from runner.events import RunError
 from storage.errors import InputError
@@ -200,10 +201,15 @@ class RayTasks(TaskRunner):
             remote = ray.remote(
                 num_cpus=1, num_gpus=self.gpus, max_retries=RAY_RETRIES, retry_exceptions=True
             )(_attempt_items if is_live else _attempt)
-            shared = ray.put(partial(_all_items, work) if self.streams and not is_live else work)
+            sent = partial(_all_items, work) if self.streams and not is_live else work
+            shared = ray.put(Parcel(sent, ray.cloudpickle.dumps))
             running: dict[Any, Any] = {}  # by the reference that is ready when the task has ended
+            elsewhere: set[Any] = set()  # results that have not reached this node
 
             def fetch(reference: Any) -> Any:
+                # `get` alone often takes a second to bring a large result from another node.
+                while reference in elsewhere:
+                    elsewhere.difference_update(ray.wait(list(elsewhere), fetch_local=True)[0])
                 try:
                     outcome = ray.get(reference)
                 except ray.exceptions.RayError as error:
@@ -221,6 +227,8 @@ class RayTasks(TaskRunner):
             def start(task: Any) -> Callable[[], Any]:
                 handle: Any = remote.remote(shared, task)
                 running[handle.completed() if is_live else handle] = handle
+                if not is_live:
+                    elsewhere.add(handle)
                 return partial(fetch_items if is_live else fetch, handle)
 
             try:

@@ -54,6 +54,23 @@ def test_results_keep_their_order_and_finished_tasks_do_not_run(runner, tmp_path
     assert {int(path.name) for path in tmp_path.iterdir()} == set(range(12)) - {4, 7}
 
 
+def test_a_process_unpacks_the_work_once_for_all_its_tasks(runner):
+    class Work:
+        def __init__(self):
+            self.made = os.urandom(8)
+
+        def __reduce__(self):
+            return type(self), ()
+
+        def __call__(self, number):
+            time.sleep(0.1)
+            return os.getpid(), self.made
+
+    with map_tasks(runner, Work(), range(30), {}.get) as results:
+        copies = {result for _, result in results}
+    assert len(copies) == len(dict(copies))
+
+
 def test_only_a_window_of_tasks_is_taken(runner):
     tasks = iter(range(1000))
     with map_tasks(runner, abs, tasks, {}.get) as results:
