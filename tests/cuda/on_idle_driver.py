@@ -1,8 +1,5 @@
 """The product's CUDA path through the real CuPy. test_idle_driver.py runs this in a process of its own."""
 
-import gc
-import re
-
 import numpy as np
 import pytest
 
@@ -16,11 +13,11 @@ from components.training.trainer import StepSettings
 from runner.building.networks import PRESETS
 from runner.inference.windows import WindowedInference
 from runner.workers.replica import Job, Replica
-from storage.errors import InputError
 from storage.ingest.utterances import Utterance
 from tests.components import support
 from tests.components.examples import ARCHITECTURES, EXAMPLES, architecture, network_around
 from tests.cuda import idle_driver
+from tests.cuda.memory_advice import train_as_advised
 
 DRIVER = idle_driver.install()
 
@@ -103,20 +100,7 @@ def test_inference(tuned):
 
 
 def test_running_out_of_memory_names_a_minibatch_that_fits(tuned):
-    network = tdnnf(512, 64, 2, 512)
-    pool = tuned().xp.get_default_memory_pool()
-    gc.collect()
-    pool.free_all_blocks()
-    pool.set_limit(pool.total_bytes() + (256 << 20))
-    try:
-        with pytest.raises(InputError, match="would fit") as raised:
-            support.train(network, [random_minibatch(network, 512, 150)], tuned())
-        size = int(re.search(r"--minibatch-size (\d+)", str(raised.value))[1])
-        del raised  # its traceback holds the executor
-        gc.collect()
-        support.train(network, [random_minibatch(network, size, 150)], tuned())
-    finally:
-        pool.set_limit(0)
+    train_as_advised(tdnnf(512, 64, 2, 512), tuned, 256 << 20)
 
 
 def test_the_arena_takes_little_more_than_the_widest_minibatch_needs(tuned):

@@ -1,8 +1,6 @@
 """What only a real GPU can show."""
 
-import gc
 import importlib
-import re
 
 import numpy as np
 import pytest
@@ -13,10 +11,10 @@ from components.backends.reference import Backend
 from components.checks import operations, updates
 from components.checks.agreement import compare, largest_error
 from components.checks.startup import open_backend
-from components.checks.step import random_minibatch, tdnnf
-from storage.errors import InputError
+from components.checks.step import tdnnf
 from tests.components import chain_support, support
 from tests.components.examples import ARCHITECTURES, EXAMPLES, architecture, network_around
+from tests.cuda.memory_advice import train_as_advised
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not gpu_count(), reason="there is no GPU")]
 each_precision = pytest.mark.parametrize("precision", ["fp32", "tf32", "bf16"])
@@ -69,18 +67,8 @@ def test_array_code_runs_on_cupy_between_the_graphs(tuned, example):
 
 
 def test_running_out_of_memory_names_a_minibatch_that_fits(tuned):
-    network, pool = tdnnf(1536, 160, 4, 512), tuned().xp.get_default_memory_pool()
-    pool.set_limit(pool.used_bytes() + (1 << 30))
-    try:
-        with pytest.raises(InputError, match="would fit") as raised:
-            support.train(network, [random_minibatch(network, 512, 150)], tuned())
-        size = int(re.search(r"--minibatch-size (\d+)", str(raised.value))[1])
-        del raised  # its traceback holds the executor
-        gc.collect()
-        trainer = support.train(network, [random_minibatch(network, size, 150)], tuned())
-        assert np.isfinite(support.change(trainer)).all()
-    finally:
-        pool.set_limit(0)
+    trainer = train_as_advised(tdnnf(1536, 160, 4, 512), tuned, 1 << 30)
+    assert np.isfinite(support.change(trainer)).all()
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
