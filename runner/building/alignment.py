@@ -1,5 +1,6 @@
 """Aligning all the transcripts with the first model, and leaving out those that do not fit their audio."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -39,7 +40,8 @@ def align_all(
     """Returns the folder of lattices."""
 
     def align(own: Aligner, clips: Sequence[Clip], name: str, text: str) -> dict[str, Sequence[float] | None]:
-        transcripts = {clip.key: str(clip.text).split() for clip in clips}
+        # Interned, since a string for each spoken word would be most of the driver's memory.
+        transcripts = {clip.key: list(map(sys.intern, str(clip.text).split())) for clip in clips}
         own, runner = place_aligner(own, machines, tell)
         meter = begin_stage(tell, text, len(clips))
         return make_lattices(own, transcripts, material.inventory.lexicon, work / name, runner, meter)
