@@ -202,7 +202,7 @@ class RayTasks(TaskRunner):
                 num_cpus=1, num_gpus=self.gpus, max_retries=RAY_RETRIES, retry_exceptions=True
             )(_attempt_items if is_live else _attempt)
             sent = partial(_all_items, work) if self.streams and not is_live else work
-            shared = ray.put(Parcel(sent, ray.cloudpickle.dumps))
+            shared: Any = ray.put(Parcel(sent, ray.cloudpickle.dumps))
             running: dict[Any, Any] = {}  # by the reference that is ready when the task has ended
             elsewhere: set[Any] = set()  # results that have not reached this node
 
