@@ -38,7 +38,9 @@ class Session(ExitStack):
 
     def train(self, settings: Settings, conclude: Callable[[Record, Listener], None] | None = None) -> Record:
         """`conclude` may add to the finished run, before its report is written and MLflow closes it."""
-        folder, display, tracker = self._folder, self.display, self._tracker
+        folder = self._folder
+        display = self.display
+        tracker = self._tracker
         started, earlier = False, read_run(folder)
         unsigned = settings_yaml(earlier["settings"]) if earlier else b""  # as format 1 wrote it
 

@@ -31,7 +31,9 @@ _ENVIRONMENT = {
 
 def main(uri: str, home: str, job: str, url: str, payload: str) -> None:
     os.nice(10)
-    starting, ending, status = threading.Event(), threading.Event(), []
+    starting = threading.Event()
+    ending = threading.Event()
+    status: list[str] = []
 
     def await_parent() -> None:
         if sys.stdin.readline().strip() != GO:

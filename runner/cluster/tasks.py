@@ -109,15 +109,15 @@ class Processes(TaskRunner):
 
     @contextmanager
     def open(self, work: Work) -> Iterator[Launcher]:
-        count = self.processes or local_cores()
+        process_count = self.processes or local_cores()
         with (
-            processes.borrow_helpers(count - 1) as helpers,
+            processes.borrow_helpers(process_count - 1) as helpers,
             closing(Sharing(work, helpers)) as sharing,
             threadpool_limits(1),
             _naming_deaths(),
         ):
             # With tasks to spare, a slow one that is next in order leaves no core idle.
-            yield Launcher(sharing.start, 4 * count)
+            yield Launcher(sharing.start, 4 * process_count)
 
 
 @dataclass(frozen=True)
