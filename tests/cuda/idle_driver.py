@@ -9,6 +9,7 @@ is not written here, is added to `driver.faults`.
 """
 
 import ctypes
+import importlib.util
 import itertools
 import mmap
 import re
@@ -22,6 +23,10 @@ from tests.cuda.emulator import compile_library
 from tests.cuda.fake_cublas import FakeCublas
 
 MEMORY_BYTES = 16 << 30
+CUDA_VERSION = 13000
+DRIVER_VERSION_FUNCTION = f"""
+extern "C" int cuDriverGetVersion(int* version) {{ *version = {CUDA_VERSION}; return 0; }}
+"""
 ATTRIBUTES = {
     "MultiProcessorCount": 132,
     "MaxSharedMemoryPerBlockOptin": 227 << 10,
@@ -86,7 +91,7 @@ class IdleDriver:
         return 1
 
     def driverGetVersion(self):
-        return 13000
+        return CUDA_VERSION
 
     runtimeGetVersion = driverGetVersion
 
@@ -198,12 +203,23 @@ def _replace(module, name, function):
     setattr(module, name, function)
 
 
+def _load_library(soname, text):
+    """Whoever asks for a library of this name, or for one of its functions, now gets this one."""
+    ctypes.CDLL(compile_library(text, f"-Wl,-soname,{soname}", "-Wl,--default-symver"), ctypes.RTLD_GLOBAL)
+
+
 def _load_empty_cublas(bindings):
-    """For CuPy's own products: a library of the same name, whose every function does nothing."""
-    (module,) = Path(bindings.__file__).parents[1].glob("libs/cublas.*.so")
-    names = set(re.findall(rb"\0(cublas[A-Z]\w+)(?=\0)", module.read_bytes()))
+    """For CuPy's own products: a cuBLAS whose every function does nothing."""
+    # CuPy 14.2 links cuBLAS itself. Later ones call it through nvmath, which first asks the driver's version.
+    modules = list(Path(bindings.__file__).parents[1].glob("libs/cublas.*.so"))
+    if nvmath := importlib.util.find_spec("nvmath"):
+        modules += Path(nvmath.origin).parent.glob("bindings/_internal/cublas.*.so")
+    names = set()
+    for module in modules:
+        names.update(re.findall(rb"\0(cublas[A-Z]\w+)(?=\0)", module.read_bytes()))
     text = "".join(f'extern "C" int {name.decode()}() {{ return 0; }}\n' for name in sorted(names))
-    ctypes.CDLL(compile_library(text, "-Wl,-soname,libcublas.so.13", "-Wl,--default-symver"))
+    _load_library("libcublas.so.13", text)
+    _load_library("libcuda.so.1", DRIVER_VERSION_FUNCTION)
 
 
 def install():
