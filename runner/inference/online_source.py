@@ -1,6 +1,6 @@
 """Features that are read through online CMVN, and the global statistics that it starts from."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -29,8 +29,8 @@ class _Normaliser:
     def __str__(self) -> str:
         return self.online.digest
 
-    def __call__(self, entries: Sequence[Entry]) -> list[Entry]:
-        return list(_normalised(entries, Speakers(self.online), None))
+    def __call__(self, entries: Sequence[Entry]) -> Generator[Entry, None, None]:
+        yield from _normalised(entries, Speakers(self.online), None)
 
 
 def _normalised(entries: Iterable[Entry], speakers: Speakers, base: str | None) -> Iterator[Entry]:

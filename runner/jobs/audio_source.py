@@ -3,7 +3,7 @@
 import hashlib
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import cast
@@ -71,24 +71,37 @@ class _Maker:
             noises.append(audio)
         return noises
 
-    def __call__(self, entries: Sequence[Entry]) -> list[Entry]:
-        made, noises = list(entries), self._some_noises(entries[0].key)
+    def __call__(self, entries: Sequence[Entry]) -> Generator[Entry, None, None]:
         with threadpool_limits(1):  # there is a task for each core
-            for number, audio in read_spans([cast(Span, entry.features) for entry in entries], self.folder):
-                try:
-                    if isinstance(audio, InputError):
-                        raise audio
-                    if noises and cast(Span, entries[number].features).speed != 1:
-                        rng = _luck(entries[number].key)
-                        audio = with_noise(audio, noises[rng.integers(len(noises))], rng)
-                    made[number] = made[number]._replace(
-                        features=self.front_end.features(audio, made[number].key)
-                    )
-                except InputError as error:
-                    made[number] = made[number]._replace(features=error)
-            return list(self._with_ivectors(made)) if self.front_end.extractor else made
+            made = self._with_features(entries)
+            yield from self._with_ivectors(made) if self.front_end.extractor else made
 
-    def _with_ivectors(self, entries: list[Entry]) -> Iterator[Entry]:
+    def _with_features(self, entries: Sequence[Entry]) -> Iterator[Entry]:
+        """The entries in their order. Audio comes by recording, so an entry may wait for earlier ones."""
+        noises = self._some_noises(entries[0].key)
+        waiting = {}
+        next_number = 0
+        for number, audio in read_spans([cast(Span, entry.features) for entry in entries], self.folder):
+            entry = entries[number]
+            waiting[number] = entry._replace(features=self._features(entry, audio, noises))
+            while next_number in waiting:
+                yield waiting.pop(next_number)
+                next_number += 1
+
+    def _features(
+        self, entry: Entry, audio: Audio | InputError, noises: list[Audio]
+    ) -> np.ndarray | InputError:
+        if isinstance(audio, InputError):
+            return audio
+        try:
+            if noises and cast(Span, entry.features).speed != 1:
+                rng = _luck(entry.key)
+                audio = with_noise(audio, noises[rng.integers(len(noises))], rng)
+            return self.front_end.features(audio, entry.key)
+        except InputError as error:
+            return error
+
+    def _with_ivectors(self, entries: Iterable[Entry]) -> Iterator[Entry]:
         from components.features.ivectors import Heard, OnlineIvectors
 
         assert self.front_end.extractor

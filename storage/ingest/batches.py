@@ -3,7 +3,7 @@
 import hashlib
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -154,7 +154,10 @@ def encode_batch(
             ivector_shard = files.enter_context(open_shard(store and store / IVECTORS, batch.number))
         shard = files.enter_context(open_shard(store and store / FEATURES, batch.number))
         files.enter_context(core or nullcontext())
-        for position, entry in enumerate(encoding.maker(batch.entries) if encoding.maker else batch.entries):
+        entries: Iterable[Entry] = batch.entries
+        if encoding.maker:
+            entries = files.enter_context(closing(encoding.maker(batch.entries)))
+        for position, entry in enumerate(entries):
             may_skip = encoding.skip_bad or entry.permissive
             try:
                 matrix = load(entry.features, places)

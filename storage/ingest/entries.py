@@ -1,7 +1,7 @@
 """An utterance on its way from a source: either its matrix, or where a worker can read it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -36,8 +36,8 @@ class Entry(NamedTuple):
         return self.origin + line + (f": key {self.key}" if self.key else "")
 
 
-# Gives a batch's entries their features. As text, it names all that those depend on.
-Maker = Callable[[Sequence[Entry]], Sequence[Entry]]
+# Gives a batch's entries their features, one by one and in order. As text, it names all that those depend on.
+Maker = Callable[[Sequence[Entry]], Generator[Entry, None, None]]
 
 
 def read_npy(reader: Reader) -> np.ndarray:
