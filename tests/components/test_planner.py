@@ -189,6 +189,14 @@ def test_frozen_components_stay_and_still_pass_derivatives():
         Trainer(Executor(network, Backend()), CrossEntropy(), rates=dict.fromkeys(network.components, 0.0))
 
 
+def test_training_repeats_bit_for_bit_wherever_its_arrays_lie():
+    network = support.tdnnf()
+    batches = [support.random_batch(network, np.random.default_rng(0))] * 2
+    trainers = [support.train(network, batches, CpuBackend()) for _ in range(8)]
+    for trainer in trainers[1:]:
+        assert np.array_equal(support.change(trainer), support.change(trainers[0]))
+
+
 def test_restored_memory_continues_bit_for_bit():
     network, rng = support.tdnnf(), np.random.default_rng(0)
     batches = [support.random_batch(network, rng) for _ in range(16)]

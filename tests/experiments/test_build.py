@@ -1,5 +1,6 @@
 """Building a model from nothing, judged by the vosk package."""
 
+import filecmp
 import json
 import shutil
 import sqlite3
@@ -119,7 +120,7 @@ def test_an_interrupted_build_keeps_its_finished_stages(built, descant):
     (out / "data/building/lattices/lat.1.gz").write_bytes(b"damaged")
     done = descant("build", "a", "--out", "again", *QUICK, "--no-tracking", cwd=home)
     assert "first model" not in done.stderr and "clustering" not in done.stderr
-    assert (out / "final.mdl").read_bytes() == (home / "out/final.mdl").read_bytes()
+    assert filecmp.cmp(out / "final.mdl", home / "out/final.mdl", shallow=False)
 
 
 def test_the_order_of_rows_does_not_change_the_model(built, descant, tmp_path):

@@ -214,6 +214,7 @@ def test_real_speech_trains_to_a_model_that_kaldi_decodes(kaldi, descant_inline,
         ),
         *("--valid", "dev", "--valid-targets", "dev/pdf.ark", "--transition-model", "gmm/final.mdl"),
         *("--epochs", "1", "--chunk-width", "16", "--threads", "1", "--no-tracking", "--out", tmp_path),
+        *("--precision", "fp32"),  # as Kaldi computes the objective below
     )
     result = json.loads((tmp_path / "run.json").read_text())["result"]
     objective, _ = kaldi_scores(kaldi, tmp_path / "final.mdl")

@@ -12,6 +12,7 @@ from components.backends.cpu.values import copy_row, narrow, widen
 
 _RELU, _TANH = int(ActivationKind.RELU), int(ActivationKind.TANH)
 _LANES = 32
+_GAP = 256  # values; more than one turn of any vector loop takes
 
 
 @kernel
@@ -96,7 +97,12 @@ def _exponentiate(row: ndarray, shift: np.float32, out: ndarray) -> np.float32:
 
 
 def new_room(dim: int) -> tuple[ndarray, ndarray, ndarray]:
-    return np.empty(dim, np.float32), np.empty(dim, np.float32), np.empty(_LANES, np.float32)
+    """The rows lie a fixed distance apart, so that a result does not depend on the allocator.
+
+    A compiled loop turns scalar if its input and output are close, and then it sums in another order.
+    """
+    rows = np.empty((2, dim + _GAP), np.float32)
+    return rows[0, :dim], rows[1, :dim], np.empty(_LANES, np.float32)
 
 
 @kernel
