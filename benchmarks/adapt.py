@@ -23,13 +23,13 @@ import numpy as np
 import soundfile
 from scipy.signal import fftconvolve, lfilter
 
-from benchmarks.contenders import processor
 from benchmarks.quality import corpus
+from benchmarks.support.contenders import processor
 from runner.recognition.errors import Errors
 from storage.audio.clips import Clip
 from storage.audio.corpus import read_corpus
 
-DESCANT = [sys.executable, "-m", "experiments"]
+DESCANT = [sys.executable, "-m", "descant"]
 ECHO_SAMPLES, NOISE_DB = 1100, 15
 
 

@@ -16,11 +16,11 @@ import statistics
 from pathlib import Path
 
 from benchmarks.adapt import wer
-from benchmarks.contenders import processor, shell
-from benchmarks.kaldi_recipe import write_lines
-from benchmarks.lines import training_line
 from benchmarks.quality import DESCANT, QUIET, corpus
 from benchmarks.recipe import cpu_seconds, lay_out, start
+from benchmarks.support.contenders import processor, shell
+from benchmarks.support.kaldi_recipe import write_lines
+from benchmarks.support.lines import training_line
 
 # By default Kaldi would hold out a third of AN4, and drop much of each shape of chunk.
 WHOLE_CORPUS = (

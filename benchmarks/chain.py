@@ -25,22 +25,22 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.contenders import WARM_UP, KaldiTrainer, pin, processor, shell, speed_ratio
-from benchmarks.shell_recipes import training_lines
+from benchmarks.kaldi_recipes.shell import training_lines
+from benchmarks.support.contenders import WARM_UP, KaldiTrainer, pin, processor, shell, speed_ratio
 from components.backends.chain_arguments import Coefficients
 from components.checks.startup import PRECISIONS, open_backend
 from components.formats.files import network_from_text, save_model
 from components.formats.nnet3 import Model
 from components.formats.supervision import read_example
-from components.graph.network import Network
 from components.hmm.fst import Fst, fst_bytes
+from components.network.network import Network
 from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.objectives.chain.objective import Chain
 from components.planner.execution import Executor
 from components.training.trainer import StepSettings, Trainer
 from runner.data.cegs import read_minibatches
-from runner.jobs import chain_records
-from runner.jobs.chain_store import load_denominator
+from runner.targets import chain_records
+from runner.targets.chain_store import load_denominator
 from runner.training.initial_model import outline
 from storage.io.locations import open_folder
 from storage.kaldi.tables import read_table
@@ -79,7 +79,11 @@ def make_network(name: str, corpus: Path, checkout: Path | None) -> Network:
         with contextlib.chdir(corpus):
             network = network_from_text(Path("chain/network.xconfig").read_text())
     else:
-        trunk = Path(__file__).with_name(f"{name}.xconfig").read_text().partition("output-layer")[0]
+        trunk = (
+            (Path(__file__).with_name("networks") / f"{name}.xconfig")
+            .read_text()
+            .partition("output-layer")[0]
+        )
         network = network_from_text(
             f"{trunk}output-layer name=output include-log-softmax=false dim={PDFS} l2-regularize=0.015\n"
             "prefinal-layer name=prefinal-xent input=prefinal-l small-dim=192 big-dim=768"

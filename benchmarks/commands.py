@@ -19,16 +19,16 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.contenders import ONE_THREAD, pin, speed_ratio
+from benchmarks.support.contenders import ONE_THREAD, pin, speed_ratio
 from components.formats.files import network_from_text, save_model
 from components.formats.nnet3 import Model
-from runner.training.run_folder import read_metrics
+from runner.runs.run_folder import read_metrics
 from storage.io.folder import Folder
 from storage.io.locations import open_folder
 from storage.kaldi.tables import TableWriter
 
-DESCANT = [sys.executable, "-m", "experiments"]
-HERE = Path(__file__).resolve().parent
+DESCANT = [sys.executable, "-m", "descant"]
+NETWORKS = Path(__file__).resolve().parent / "networks"
 PDFS, DIM = 2048, 40
 
 
@@ -49,7 +49,7 @@ def training(
 ) -> Iterator[tuple[subprocess.Popen, Folder]]:
     out = folder / f"run-{workers}"
     flags += f" --train train.ark --train-targets train.pdf --workers {workers} --threads 1 --device cpu"
-    command = [*DESCANT, "train", "--network", HERE / f"{network}.xconfig", "--out", out, *flags.split()]
+    command = [*DESCANT, "train", "--network", NETWORKS / f"{network}.xconfig", "--out", out, *flags.split()]
     with (folder / "log").open("w") as log, subprocess.Popen(command, cwd=folder, stderr=log) as process:
         try:
             yield process, open_folder(str(out))
@@ -107,7 +107,7 @@ def driver(folder: Path) -> None:
 def compute(folder: Path) -> None:
     """Start-up counts. Kaldi's chunk sizes each get a turn, and the fastest is the peer."""
     write_corpus(folder, "test", 200_000)
-    network = network_from_text((HERE / "tdnnf-768.xconfig").read_text())
+    network = network_from_text((NETWORKS / "tdnnf-768.xconfig").read_text())
     save_model(Model(network), folder / "raw")
 
     def seconds(*command: str) -> float:

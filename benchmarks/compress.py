@@ -20,19 +20,19 @@ from pathlib import Path
 import numpy as np
 from scipy.signal import lfilter
 
-from storage import CompressedMatrix, Store
+from descant import CompressedMatrix, Store
 from storage.codec.compressed import decode_rows
 from storage.kaldi.tables import TableWriter
 
 DIM, CHUNK = 40, 150
 CORES = sorted(os.sched_getaffinity(0))
-DESCANT = [sys.executable, "-m", "experiments"]
+DESCANT = [sys.executable, "-m", "descant"]
 PEAK = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1]))"
 OPEN = """
 import sys, time
 resident = lambda: int(open('/proc/self/statm').read().split()[1]) * 4096
 start = time.perf_counter()
-from storage import Store
+from descant import Store
 before = resident()
 store = Store(sys.argv[1])
 store.blob(store.index(store.key(len(store) - 1)))

@@ -15,9 +15,9 @@ from pathlib import Path
 
 import soundfile
 
-from benchmarks.contenders import processor, speed_ratio
 from benchmarks.quality import corpus
 from benchmarks.recipe import cpu_seconds, start
+from benchmarks.support.contenders import processor, speed_ratio
 
 TURNS = 3
 
@@ -40,7 +40,7 @@ def lay_out(folder: Path, copies: int) -> float:
 def race(folder: Path, kind: str, options: str) -> str:
     (conf := folder / f"{kind}.conf").write_text(options)
     commands = {
-        folder / "descant.log": f"PYTHONPATH={Path(__file__).parents[1]} {sys.executable} -m experiments"
+        folder / "descant.log": f"PYTHONPATH={Path(__file__).parents[1]} {sys.executable} -m descant"
         f" compress wav.scp store --overwrite --features {conf}",
         folder / "kaldi.log": f"compute-{kind}-feats --config={conf} scp:wav.scp ark:/dev/null",
     }

@@ -20,10 +20,10 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks import kaldi_recipe
-from benchmarks.contenders import processor, shell
 from benchmarks.quality import DESCANT, QUIET, corpus
 from benchmarks.recipe import start
+from benchmarks.support import kaldi_recipe
+from benchmarks.support.contenders import processor, shell
 
 _SENTENCE_WORDS = 12
 

@@ -25,15 +25,15 @@ import av
 import psutil
 import soundfile
 
-from benchmarks.contenders import peak_resident, processor
-from benchmarks.watching import Watch
+from benchmarks.support.contenders import peak_resident, processor
+from benchmarks.support.watching import Watch
 from runner.building.method import features_conf
 from storage.audio.clips import Clip
 from storage.audio.corpus import read_corpus
 from tests.cluster import RAY, Cluster, free_port
 from tests.training import end_tree
 
-DESCANT = [sys.executable, "-m", "experiments"]
+DESCANT = [sys.executable, "-m", "descant"]
 CORES = os.sched_getaffinity(0)
 RATE = 16000
 NODES = 3

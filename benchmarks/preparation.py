@@ -11,9 +11,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.contenders import processor, shell
 from benchmarks.quality import corpus
 from benchmarks.recipe import cpu_seconds, start
+from benchmarks.support.contenders import processor, shell
 
 HOURS = 4.0
 PDFS = 448
@@ -54,11 +54,11 @@ def kaldi_command(constrained: bool) -> str:
 def prepare(constrained: bool, out: str) -> None:
     """What descant train does before its first round."""
     from components.formats.files import network_from_text
-    from runner.jobs.compress import compress
-    from runner.jobs.matching import TargetTable
+    from runner.features.compress import compress
     from runner.objectives.base import ChunkRequest
     from runner.objectives.chain import ChainTraining
     from runner.objectives.chain_settings import ChainSettings
+    from runner.targets.matching import TargetTable
     from storage.io.locations import open_folder
     from storage.store.reader import Store
 

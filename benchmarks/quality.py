@@ -19,13 +19,13 @@ import statistics
 import sys
 from pathlib import Path
 
-from benchmarks.contenders import shell
-from benchmarks.lines import training_line
+from benchmarks.support.contenders import shell
+from benchmarks.support.lines import training_line
 from components.rounding import ceil_div
-from runner.training.run_folder import read_metrics
+from runner.runs.run_folder import read_metrics
 from storage.io.locations import open_folder
 
-DESCANT = f"{shlex.quote(sys.executable)} -m experiments"
+DESCANT = f"{shlex.quote(sys.executable)} -m descant"
 QUIET = "--no-tracking --threads 1"
 INPUTS = {
     "fsdd": "--network nnet/network.xconfig --train train --train-targets train/pdf.ark"

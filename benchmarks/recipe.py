@@ -12,9 +12,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from benchmarks.contenders import ONE_THREAD, pin, processor, shell
-from benchmarks.lines import training_line
 from benchmarks.quality import DESCANT, QUIET, corpus, score_an4, score_mboshi
+from benchmarks.support.contenders import ONE_THREAD, pin, processor, shell
+from benchmarks.support.lines import training_line
 from components.checks.startup import PRECISIONS
 
 SCORES = {"an4": score_an4, "mboshi": score_mboshi}

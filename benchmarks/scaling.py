@@ -17,14 +17,14 @@ import sys
 from collections.abc import Collection
 from pathlib import Path
 
-from benchmarks.contenders import processor, speed_ratio
-from benchmarks.watching import Watch
+from benchmarks.support.contenders import processor, speed_ratio
+from benchmarks.support.watching import Watch
 
 HERE = Path(__file__).parents[1]
 
 
 def start(words: list[str], out: Path, cores: Collection[int], code: Path = HERE) -> Watch:
-    command = [sys.executable, "-m", "experiments", *words, "--out", out]
+    command = [sys.executable, "-m", "descant", *words, "--out", out]
     return Watch(command, out.with_suffix(".log"), cores, code, {"PYTHONPATH": str(code)})
 
 

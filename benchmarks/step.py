@@ -28,7 +28,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.contenders import (
+from benchmarks.support.contenders import (
     ONE_THREAD,
     WARM_UP,
     KaldiTrainer,
@@ -43,8 +43,8 @@ from components.backends.reference import Backend
 from components.checks.startup import open_backend
 from components.formats.files import network_from_text, save_model
 from components.formats.nnet3 import Model
-from components.graph.embedding import Lengths, pools_utterances
-from components.graph.network import Network
+from components.network.embedding import Lengths, pools_utterances
+from components.network.network import Network
 from components.objectives.cross_entropy import CrossEntropy, Labels
 from components.planner.execution import Executor
 from components.planner.minibatch import Minibatch, input_span
@@ -71,7 +71,7 @@ COMPARISONS = (
 
 class Work:
     def __init__(self, name: str) -> None:
-        self.text = Path(__file__).with_name(f"{name}.xconfig").read_text()
+        self.text = (Path(__file__).with_name("networks") / f"{name}.xconfig").read_text()
         self.network = network_from_text(self.text)
         self.chunks, self.frames, self.steps = SHAPES[name]
         rng = np.random.default_rng(0)
@@ -127,7 +127,7 @@ def descant_step(work: Work, name: str, device: str, precision: str) -> tuple[Ca
 def torch_step(work: Work, name: str, device: str, precision: str) -> tuple[Callable, Callable, Callable]:
     import torch
 
-    from benchmarks.torch_tdnnf import make_step
+    from benchmarks.support.torch_tdnnf import make_step
 
     data = torch.from_numpy(work.features), torch.from_numpy(work.labels)
     step = make_step(work.text, *data, "conv" in name, "compile" in name, device, precision)

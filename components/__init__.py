@@ -1,4 +1,1 @@
-"""The mathematics: layers, natural gradient, the graph, objectives and model files.
-
-Only `matrix` is public. The other contracts are the command line and Kaldi's file formats.
-"""
+"""The mathematics: layers, natural gradient, networks, FSTs, objectives and model files."""

@@ -18,7 +18,7 @@ from components.checks import operations, updates
 from components.checks.agreement import Agreement, compare
 from components.checks.startup import PRECISIONS, open_backend
 from components.checks.step import compare_steps, medley, random_minibatch, take_step, tdnnf
-from components.graph.network import Network
+from components.network.network import Network
 from components.objectives.cross_entropy import CrossEntropy
 from components.planner.execution import Executor
 from components.training.trainer import StepSettings, Trainer

@@ -1,14 +1,1 @@
-"""What a person touches. The `descant` command and `train` are public; all else may change."""
-
-from pathlib import Path
-from typing import Any
-
-__all__ = ["train"]
-
-
-def train(experiment_file: str | Path | None = None, /, **settings: Any) -> dict[str, Any]:
-    """What `descant train` does. Keywords are its flags, with _ for -. Returns the `result` of run.json."""
-    from experiments.config import load_settings
-    from experiments.session import run_experiment
-
-    return run_experiment(load_settings(experiment_file, settings))["result"]
+"""What a person touches: the commands, their recipes, progress, reports and tracking."""

@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any, Self
 
 from experiments.wording import brief
-from runner.training.run_folder import (
+from runner.runs.run_folder import (
     Record,
     latest_scores,
     read_metrics,

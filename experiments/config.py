@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from runner.settings import Settings
-from storage.errors import InputError, blame
+from storage.errors import InputError, error_context
 from storage.io.folder import Folder
 from storage.io.streams import file_stamp, is_command, is_s3, open_input
 
@@ -44,7 +44,7 @@ def _refuse_commands(path: str | Path | None, values: Mapping[str, Any], setting
 
 
 def _read(path: str | Path) -> dict[str, Any]:
-    with open_input(path, "an experiment file in YAML") as stream, blame(path):
+    with open_input(path, "an experiment file in YAML") as stream, error_context(path):
         if len(data := stream.read(MAX_BYTES + 1)) > MAX_BYTES:
             raise InputError(f"an experiment file may not exceed {MAX_BYTES} bytes")
         try:

@@ -8,7 +8,7 @@ from typing import Any, Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from runner.events import Event, Notice, RoundDone, Stage, Started, Working
+from runner.events import Event, Notice, RoundDone, StageStarted, Started, Working
 from runner.objectives.base import FRAMES_PER_HOUR
 
 _SECONDS_BETWEEN_LINES = 5.0
@@ -93,7 +93,7 @@ class Display:
     def __call__(self, event: Event) -> None:
         if isinstance(event, Notice):
             self.say(f"{'warning' if event.fault else 'note'}: {event.text}")
-        elif isinstance(event, Stage):
+        elif isinstance(event, StageStarted):
             self._show(event.text, always=True)
         elif isinstance(event, Working):
             self._show(_describe_work(event), always=False)

@@ -9,9 +9,9 @@ from experiments.pages import may_replace
 from experiments.progress import Display
 from experiments.tracking import Tracker
 from runner.events import Event, Listener, Notice, Started
+from runner.runs.run_folder import Record, read_run
 from runner.settings import Settings
 from runner.training.run import train
-from runner.training.run_folder import Record, read_run
 from storage.io.folder import Folder
 from storage.io.locations import open_folder
 
@@ -85,10 +85,10 @@ def revisit_experiment(settings: Settings, conclude: Callable[[Record, Listener]
     return run
 
 
-def _write_report(folder: Folder, tell: Listener) -> None:
+def _write_report(folder: Folder, listener: Listener) -> None:
     from experiments.pages.report import write_report
 
     if not may_replace(folder, "report.html"):
-        tell(Notice("report.html is yours, and is left as it is"))
+        listener(Notice("report.html is yours, and is left as it is"))
     else:
         write_report(folder)

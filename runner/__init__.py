@@ -1,17 +1,13 @@
-"""Training and bulk jobs. The public API is `AcousticModel`; all else is private, and may change."""
+"""Training, bulk jobs and the pipeline's stages, on one machine or on Ray."""
 
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from runner.inference.acoustic_model import AcousticModel
-
-__all__ = ["AcousticModel"]
+from functools import partial
+from typing import Any
 
 
 def __getattr__(name: str) -> Any:
-    """Imported on first use, so that a compression job does not load the trainer."""
-    if name not in __all__:
+    """Models that release 0.1 logged to MLflow hold code that imports `AcousticModel` from here."""
+    if name != "AcousticModel":
         raise AttributeError(f"module 'runner' has no attribute {name!r}")
     from runner.inference.acoustic_model import AcousticModel
 
-    return AcousticModel
+    return partial(AcousticModel, online_cmvn=False)  # those models take features after CMVN

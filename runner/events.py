@@ -7,7 +7,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Stage:
+class StageStarted:
     """Work outside the rounds has begun."""
 
     text: str
@@ -48,7 +48,7 @@ class Checkpointing:
     """The rounds so far are about to become permanent, so their records must be too."""
 
 
-Event = Stage | Working | Notice | Started | RoundDone | Checkpointing
+Event = StageStarted | Working | Notice | Started | RoundDone | Checkpointing
 Listener = Callable[[Event], None]
 Meter = Callable[[int], None]  # takes the utterances done so far
 
@@ -59,12 +59,12 @@ def no_meter(done: int) -> None:
     pass
 
 
-def begin_stage(tell: Listener, text: str, total: int | None = None) -> Meter:
-    tell(Stage(text))
-    return meter_of(tell, text, total)
+def start_progress(listener: Listener, text: str, total: int | None = None) -> Meter:
+    listener(StageStarted(text))
+    return progress_meter(listener, text, total)
 
 
-def meter_of(tell: Listener, text: str, total: int | None = None) -> Meter:
+def progress_meter(listener: Listener, text: str, total: int | None = None) -> Meter:
     """It says nothing of work that is over at once."""
     began = time.monotonic()
     due = began + _SECONDS_BETWEEN_READINGS
@@ -73,7 +73,7 @@ def meter_of(tell: Listener, text: str, total: int | None = None) -> Meter:
         nonlocal due
         if (now := time.monotonic()) >= due:
             due = now + _SECONDS_BETWEEN_READINGS
-            tell(Working(text, done, total, now - began))
+            listener(Working(text, done, total, now - began))
 
     return meter
 

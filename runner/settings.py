@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from components.graph.network import Network
+from components.network.network import Network
 from runner.data.context import ExtraContext
 from runner.objectives.base import TrainingObjective
 from runner.objectives.chain_settings import ChainSettings

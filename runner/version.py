@@ -4,7 +4,7 @@ import hashlib
 import importlib.metadata
 from pathlib import Path
 
-_PACKAGES = ("components", "experiments", "runner", "storage")
+_PACKAGES = ("components", "descant", "experiments", "runner", "storage")
 _SOURCE_SUFFIXES = (".py", ".cu", ".cuh", ".jinja")
 
 
@@ -22,4 +22,4 @@ def code_version() -> str:
 
 def source_files(root: Path) -> list[Path]:
     files = [path for package in _PACKAGES for path in (root / package).rglob("*")]
-    return sorted(path for path in [*files, *root.glob("descant.py")] if path.suffix in _SOURCE_SUFFIXES)
+    return sorted(path for path in files if path.suffix in _SOURCE_SUFFIXES)

@@ -19,7 +19,7 @@ def require(condition: object, complaint: str) -> None:
 
 
 @contextmanager
-def blame(place: object) -> Iterator[None]:
+def error_context(place: object) -> Iterator[None]:
     """Put `place` (a file, a line, a key) in front of any InputError raised inside."""
     try:
         yield

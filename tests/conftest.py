@@ -70,7 +70,7 @@ def descant():
 
     def run(*arguments, status=0, env=None, **options):
         done = subprocess.run(
-            [sys.executable, "-m", "experiments", *map(str, arguments)],
+            [sys.executable, "-m", "descant", *map(str, arguments)],
             env={**os.environ, "PATH": PATH_WITHOUT_KALDI, **(env or {})},
             **{"capture_output": True, "text": True, "timeout": 600, **options},
         )

@@ -1,4 +1,4 @@
-"""The names that programs use: today's, and those of earlier releases."""
+"""The names that programs use: the command, and those that `descant` exports."""
 
 import os
 import re
@@ -35,9 +35,8 @@ def test_the_public_names_are_the_released_ones_and_load_on_first_use():
 import sys, descant
 assert "numpy" not in sys.modules
 from descant import train, AcousticModel, Store, StoreWriter, CompressedMatrix, InputError, matrix
-import components.matrix, experiments, runner, storage
-assert (train, AcousticModel, matrix) == (experiments.train, runner.AcousticModel, components.matrix)
-assert all(getattr(storage, name) is getattr(descant, name) for name in storage.__all__)
+import experiments, storage
+assert not hasattr(experiments, "train") and not hasattr(storage, "Store")
 assert not hasattr(descant, "Settings")
 """
     done = python("-c", script)
@@ -50,11 +49,9 @@ def test_a_users_module_that_hides_ours_is_named(tmp_path, own):
     (tmp_path / own).write_text("print('theirs')")
     message = f"{tmp_path / own} hides Descant's package"
     assert f"ImportError: {message}" in python("-c", "from descant import Store", cwd=tmp_path).stderr
-    for module in {"descant", "experiments"} - {own.removesuffix(".py")}:
-        done = python("-m", module, "--version", cwd=tmp_path)
-        assert (done.returncode, done.stdout) == (2, "") and done.stderr.startswith(
-            f"descant: error: {message}"
-        )
+    done = python("-m", "descant", "--version", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr.startswith(f"descant: error: {message}")
 
 
 def test_a_folder_of_data_or_a_shipped_copy_hides_nothing(tmp_path):
@@ -66,11 +63,11 @@ def test_a_folder_of_data_or_a_shipped_copy_hides_nothing(tmp_path):
 
 
 def test_the_version_covers_every_source_file():
-    packages = ("components", "experiments", "runner", "storage")
+    packages = ("components", "descant", "experiments", "runner", "storage")
     files = {
         path for name in packages for path in (ROOT / name).rglob("*.*") if "__pycache__" not in path.parts
     }
-    assert set(source_files(ROOT)) == {*files, ROOT / "descant.py"}
+    assert set(source_files(ROOT)) == {path for path in files if path.name != "py.typed"}
 
 
 @pytest.mark.parametrize("command", ["", *COMMANDS, "model copy", "model vosk"])
@@ -92,5 +89,5 @@ def test_help_names_every_flag_whole_under_its_heading(capsys, monkeypatch):
 
 
 def test_reading_the_settings_loads_no_compiler():
-    done = python("-c", "import sys, experiments.recipes.translation; assert 'numba' not in sys.modules")
+    done = python("-c", "import sys, experiments.kaldi.translation; assert 'numba' not in sys.modules")
     assert done.returncode == 0, done.stderr

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from components.formats.files import load_model
-from experiments.recipes.passed_on import IDLE_EGS_OPTIONS
-from experiments.recipes.scripts import SCRIPTS
+from experiments.kaldi.passed_on import IDLE_EGS_OPTIONS
+from experiments.kaldi.scripts import SCRIPTS
 from runner.settings import Settings
 from tests.training import metrics
 

@@ -17,10 +17,10 @@ import pytest
 
 from experiments.demo import DIM, PHONES, STATES, write_data_folder
 from runner.events import Notice, RoundDone, Started
+from runner.runs.checkpoint import checkpoint_gap
+from runner.runs.run_folder import read_metrics
 from runner.settings import Settings
 from runner.training import run
-from runner.training.checkpoint import checkpoint_gap
-from runner.training.run_folder import read_metrics
 from runner.workers.opening import open_pool
 from runner.workers.pool import LocalPool
 from runner.workers.replica import Replica
@@ -92,8 +92,8 @@ def every_round(saving_seconds):
 def train_in_turn(settings, out, listener=lambda event: None, replica=Replica, **changes):
     """Any number of workers, run one after another in this process."""
 
-    def local_pool(spec, placement, settings, tell):
-        return nullcontext(LocalPool(replica(spec), tell))
+    def local_pool(spec, placement, settings, listener):
+        return nullcontext(LocalPool(replica(spec), listener))
 
     return train(settings, out, listener, local_pool, **changes)
 
@@ -148,9 +148,7 @@ def running(*command, **options):
 
 
 def running_descant(*arguments, env=None, **options):
-    return running(
-        sys.executable, "-m", "experiments", *arguments, env={**os.environ, **(env or {})}, **options
-    )
+    return running(sys.executable, "-m", "descant", *arguments, env={**os.environ, **(env or {})}, **options)
 
 
 class Interruption(BaseException):

@@ -23,7 +23,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.contenders import processor
+from benchmarks.support.contenders import processor
 
 ROOT = Path(__file__).resolve().parents[2]
 TOTAL_SECONDS = 470

@@ -21,7 +21,7 @@ from components.objectives.chain.objective import Chain, frame_posteriors
 from components.objectives.cross_entropy import Labels
 from runner.building.networks import INPUT_DIM
 from runner.data.chunks import ChunkSet, Cut, Group, Side
-from runner.jobs import chain_records
+from runner.targets import chain_records
 from storage.codec.compressed import CompressedMatrix
 from storage.kaldi.wire import Reader
 
@@ -105,7 +105,7 @@ class CarriedSet(ChunkSet):
 
 
 def from_build(run: Path) -> CarriedSet:
-    from runner.jobs.chain_store import FRAMES, UTTERANCE, read_manifest
+    from runner.targets.chain_store import FRAMES, UTTERANCE, read_manifest
     from storage.io.locations import open_folder
     from storage.store import arrays
     from storage.store.reader import Store

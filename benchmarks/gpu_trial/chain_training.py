@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.gpu_trial.carried_set import CarriedSet, synthetic
 from components.formats.files import network_from_text
-from components.graph.weights import Weights
+from components.network.weights import Weights
 from components.steps.call import Mode
 from components.training.trainer import StepSettings
 from runner import schedule

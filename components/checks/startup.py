@@ -2,7 +2,7 @@
 
 from components.backends.devices import open_device, precision_on
 from components.backends.reference import Backend
-from components.graph.network import Network
+from components.network.network import Network
 
 PRECISIONS = ("auto", "fp32", "tf32", "bf16")
 

@@ -8,12 +8,12 @@ import numpy as np
 from components.backends.reference import Backend
 from components.checks.agreement import Agreement, worst
 from components.formats.files import network_from_text
-from components.graph.embedding import Lengths, pools_utterances
-from components.graph.network import Network
-from components.graph.weights import Weights
 from components.layers.base.product import Product
 from components.layers.batch_norm import BatchNorm
 from components.layers.nonlinear import Relu
+from components.network.embedding import Lengths, pools_utterances
+from components.network.network import Network
+from components.network.weights import Weights
 from components.objectives.cross_entropy import CrossEntropy, Labels
 from components.planner.execution import Executor
 from components.planner.minibatch import Minibatch, input_span

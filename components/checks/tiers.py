@@ -12,7 +12,7 @@ from components.backends.reference import Backend
 from components.checks import operations, updates
 from components.checks.agreement import compare
 from components.checks.step import Outcome, compare_steps, take_step, tdnnf
-from components.graph.network import Network
+from components.network.network import Network
 from storage.errors import InputError
 
 TIERS = ("graphs", "tuned", "reference")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from components.features.online_cmvn import OnlineCmvn, OnlineOptions
-from storage.errors import blame, require
+from storage.errors import error_context, require
 from storage.io.folder import Folder
 from storage.io.streams import open_input
 from storage.kaldi.cmvn import checked_statistics
@@ -79,7 +79,7 @@ class Extractor:
 
 @contextmanager
 def _reader(folder: Folder, name: str) -> Iterator[Reader]:
-    with open_input(path := folder.url_of(name)) as stream, blame(path):
+    with open_input(path := folder.url_of(name)) as stream, error_context(path):
         yield Reader.open(stream)
 
 
@@ -138,7 +138,7 @@ def _read_options(folder: Folder, is_live: bool) -> IvectorOptions:
     if is_live or not (name or folder.exists("splice_opts")):
         return IvectorOptions(max_count=_VOSK_MAX_COUNT)
     pairs = [pair for pair in read_config(folder.url_of(name)) if pair[0] not in _IDLE] if name else []
-    with blame(folder.url_of(name or "")):
+    with error_context(folder.url_of(name or "")):
         values = values_of(pairs, _FIELDS)
         return IvectorOptions(**{"normalises_statistics": folder.exists("online_cmvn_iextractor"), **values})
 
@@ -156,12 +156,12 @@ def read_extractor(folder: Folder, is_live: bool = False) -> Extractor:
         _read_options(folder, is_live),
         [_without_comments(folder, n) for n in (splice_name, "online_cmvn.conf")],
     )
-    with blame(folder.url_of(splice_name)):
+    with error_context(folder.url_of(splice_name)):
         splice = {"left": 4, "right": 4} | parse_options(texts[0], _SPLICE)
         require(
             all(0 <= own <= _MAX_CONTEXT for own in splice.values()), f"a context must be 0 to {_MAX_CONTEXT}"
         )
-    with blame(folder.url_of("online_cmvn.conf")):
+    with error_context(folder.url_of("online_cmvn.conf")):
         cmvn_options = OnlineOptions.parse(texts[1])
     with _reader(folder, "global_cmvn.stats") as reader:
         cmvn = OnlineCmvn(checked_statistics(reader.matrix(np.float64)), cmvn_options)

@@ -12,7 +12,7 @@ from components.features.mel import MelFeatures
 from components.features.mel_options import read_mel_options
 from components.features.resampling import FILE_BAND, LIVE_BAND, resample
 from storage.audio.decoding import Audio
-from storage.errors import blame, require
+from storage.errors import error_context, require
 from storage.io.folder import Folder
 
 
@@ -33,7 +33,7 @@ class FrontEnd:
                 f"{conf} gives features of dimension {options.dim},"
                 f" and {extractor_folder} takes {extractor.feature_dim}",
             )
-        with blame(conf):
+        with error_context(conf):
             return cls(MelFeatures(options), extractor, LIVE_BAND if is_live else FILE_BAND)
 
     @cached_property

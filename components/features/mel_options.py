@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, fields
 
 from storage.audio.decoding import MAX_RATE, MIN_RATE
-from storage.errors import blame, require
+from storage.errors import error_context, require
 from storage.kaldi.options import Fields, boolean, read_config, values_of
 
 WINDOWS = ("povey", "hamming", "hanning", "sine", "rectangular", "blackman")
@@ -106,7 +106,7 @@ def read_mel_options(path: str) -> MelOptions:
         path.rpartition("/")[2].lower(),
     )
     given = dict(pairs)
-    with blame(path):
+    with error_context(path):
         is_pitch = "pitch" in name and "mfcc" not in name and "fbank" not in name
         require(not (is_pitch or given.keys() & _PITCH), "pitch features are not supported")
         require("plp" not in name and "lpc-order" not in given, "PLP features are not supported")

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from components.graph.descriptor import NAME, node, parse_descriptor
-from components.graph.network import Network, Node
 from components.layers.base.component import TYPES, Budget, Component
 from components.layers.base.options import Options, parse_dim, parse_int
-from storage.errors import InputError, blame, require
+from components.network.descriptor import NAME, node, parse_descriptor
+from components.network.network import Network, Node
+from storage.errors import InputError, error_context, require
 
 KINDS = ("component", "input-node", "component-node", "dim-range-node", "output-node")
 
@@ -61,7 +61,7 @@ def build_network(
     components: dict[str, Component] = {}
     unsupported, budget = [], Budget()
     for number, line in lines:
-        with blame(f"line {number}"):
+        with error_context(f"line {number}"):
             options = Options(line)
             if options.kind != "component":
                 nodes.append(parse_node(options))
@@ -71,7 +71,7 @@ def build_network(
             if kind not in TYPES:
                 unsupported.append(f"{name} ({kind}, line {number})")
                 continue
-            with blame(f"component {name}"):
+            with error_context(f"component {name}"):
                 components[name] = budget.admit(TYPES[kind].from_config(options, rng))
     if unsupported:
         raise InputError(f"unsupported components: {', '.join(unsupported)}")

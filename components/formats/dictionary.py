@@ -9,7 +9,7 @@ from functools import cached_property
 from components.formats.lexicon_file import NOT_WORDS, SOUNDS_LIKE, Entry, read_entries
 from components.hmm.graph_walks import MAX_WORD_PHONES
 from storage.audio.spelling import Speller, letters, written_words
-from storage.errors import blame, require
+from storage.errors import error_context, require
 from storage.io.folder import Folder
 from storage.io.locations import open_folder
 from storage.io.text import text_lines
@@ -49,7 +49,7 @@ class Dictionary:
     def __post_init__(self) -> None:
         self.words, self._speller = {}, Speller(entry.word for entry in self.entries)
         for entry in sorted(self.entries, key=lambda entry: entry.phones[0] == SOUNDS_LIKE):
-            with blame(entry.place):
+            with error_context(entry.place):
                 sounds = self._sounds_of(entry)
                 require(len(sounds) <= MAX_WORD_PHONES, f"a word may have up to {MAX_WORD_PHONES} phones")
             ways = self.words.setdefault(entry.word, {})

@@ -15,11 +15,11 @@ from components.formats.nnet1 import export as nnet1_export
 from components.formats.nnet1 import model as nnet1
 from components.formats.nnet1 import prototype as nnet1_prototype
 from components.formats.nnet3 import Model, read_model, write_model
-from components.graph.network import Network
 from components.hmm.transition_model import TransitionModel
 from components.layers.base.options import numbered_lines
 from components.layers.nonlinear import Nonlinear, Softmax, TrainedSoftmax
-from storage.errors import InputError, blame, require
+from components.network.network import Network
+from storage.errors import InputError, error_context, require
 from storage.io.streams import open_input, open_named_input, open_output
 from storage.kaldi.wire import Reader, Writer
 
@@ -51,7 +51,7 @@ def _head(data: bytes) -> str:
 
 
 def read_network_text(path: str | Path) -> str:
-    with open_input(path, "an xconfig, an nnet3 config or an nnet1 prototype") as stream, blame(path):
+    with open_input(path, "an xconfig, an nnet3 config or an nnet1 prototype") as stream, error_context(path):
         data = stream.read(MAX_CONFIG_BYTES + 1)
         head = _head(data)
         is_model = data.startswith(b"\0B") or (head.startswith("<") and not _is_prototype(head))
@@ -67,7 +67,7 @@ def read_network_text(path: str | Path) -> str:
 
 def initialize_model(path: str | Path, seed: int = 0, existing_model: str | None = None) -> Model:
     text, existing = read_network_text(path), load_model(existing_model).network if existing_model else None
-    with blame(path):
+    with error_context(path):
         return Model(network_from_text(text, seed, existing), nnet1=_is_prototype(text))
 
 
@@ -125,7 +125,7 @@ def _write(model: Model, stream: BinaryIO, binary: bool) -> None:
 def load_model(path: str | Path) -> Model:
     """From a file, or from a folder that holds one."""
     path = model_file(str(path))
-    with open_named_input(path, expected="a model") as stream, blame(path):
+    with open_named_input(path, expected="a model") as stream, error_context(path):
         return parse_model(stream)
 
 
@@ -133,7 +133,7 @@ def load_transition_model(path: str | Path) -> TransitionModel:
     """From any file that begins with one: a GMM, an nnet3 .mdl, or 0.trans_mdl."""
     with (
         open_named_input(str(path), expected="a file such as final.mdl or 0.trans_mdl") as stream,
-        blame(path),
+        error_context(path),
     ):
         return TransitionModel.read(Reader.open(stream))
 

@@ -12,7 +12,7 @@ from components.hmm.graph_walks import MAX_WORD_PHONES
 from components.hmm.lexicon import Lexicon
 from components.hmm.word_edges import NONWORD, SUFFIXES, WordEdges
 from storage.audio.spelling import Speller, folded
-from storage.errors import InputError, blame, require
+from storage.errors import InputError, error_context, require
 from storage.io.text import text_lines
 
 NOT_WORDS = ("<eps>", "#0", "<s>", "</s>")
@@ -44,7 +44,7 @@ def read_entries(path: str) -> list[Entry]:
             word, phones = re.sub(r"(?<=.)\([0-9]+\)$", "", words[0]), words[1:]
             probability = float(phones.pop(0)) if phones and _PROBABILITY.fullmatch(phones[0]) else 1.0
             phones = phones[3:] if _SILENCE_FIGURES.match(" ".join(phones)) else phones
-            with blame(place := f"{path} line {number}"):
+            with error_context(place := f"{path} line {number}"):
                 require(phones and phones != [SOUNDS_LIKE], f"{word} has no phones")
                 require(word not in NOT_WORDS, f"{word} cannot be a word")
                 require(0 < probability <= 1, f"{word} cannot have the probability {probability:g}")
@@ -98,7 +98,7 @@ def with_entries(lexicon: Lexicon, entries: Sequence[Entry], names: Mapping[int,
         )
 
     for place, typed, given, _ in entries:
-        with blame(place):
+        with error_context(place):
             is_like = given[0] == SOUNDS_LIKE
             sounds = [sound for name in given[is_like:] for sound in sounds_of(name, is_like)]
             require(len(sounds) <= MAX_WORD_PHONES, f"a word may have up to {MAX_WORD_PHONES} phones")

@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from components.features.online_cmvn import OnlineCmvn, OnlineOptions
-from storage.errors import InputError, blame, require
+from storage.errors import InputError, error_context, require
 from storage.io.folder import Folder
 from storage.io.locations import open_folder
 from storage.io.streams import absolute, is_command, is_s3, open_input
@@ -91,12 +91,15 @@ def read_cmvn_options(folder: Folder) -> str | None:
 
 def read_online_options(folder: Folder) -> OnlineOptions:
     text = folder.read_text("cmvn_opts") if folder.exists("cmvn_opts") else ""
-    with blame(folder.url_of("cmvn_opts")):
+    with error_context(folder.url_of("cmvn_opts")):
         return OnlineOptions.parse(text)
 
 
 def read_global_statistics(folder: Folder) -> np.ndarray:
-    with open_input(path := folder.url_of(GLOBAL_STATISTICS), "CMVN statistics") as stream, blame(path):
+    with (
+        open_input(path := folder.url_of(GLOBAL_STATISTICS), "CMVN statistics") as stream,
+        error_context(path),
+    ):
         return checked_statistics(Reader.open(stream).matrix(np.float64))
 
 
@@ -141,7 +144,7 @@ class ModelFolder:
             return None
         options = OnlineOptions() if self._vosk else read_online_options(self.beside)
         statistics = read_global_statistics(self.beside)
-        with blame(self.beside):
+        with error_context(self.beside):
             return OnlineCmvn(statistics, options)
 
     @cached_property

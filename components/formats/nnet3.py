@@ -6,13 +6,13 @@ import numpy as np
 
 from components.formats import stock_form
 from components.formats.config import format_node, parse_node
-from components.graph.network import MAX_NODES, Network, Node
 from components.hmm.transition_model import TransitionModel
 from components.layers.base.component import TYPES, Budget, Component
 from components.layers.base.fields import VECTOR
 from components.layers.base.options import Options
 from components.layers.parametric_relu import ParametricRelu
-from storage.errors import InputError, blame, require
+from components.network.network import MAX_NODES, Network, Node
+from storage.errors import InputError, error_context, require
 from storage.kaldi.wire import Reader, Writer
 
 
@@ -44,7 +44,7 @@ def read_model(reader: Reader) -> Model:
         reader.expect(token)
         reader.int()
     reader.expect("<Priors>")
-    with blame("<Priors>"):
+    with error_context("<Priors>"):
         priors = VECTOR.read(reader)
         require(priors.min(initial=0) >= 0, "one is negative")
     network.context()  # refuses a model that could not be written again
@@ -71,7 +71,7 @@ def _read_network(reader: Reader) -> Network:
     reader.token()
     nodes: list[Node] = []
     while line := reader.line().strip() or (not nodes and reader.line().strip()):
-        with blame(f"node line '{line[:200]}'"):
+        with error_context(f"node line '{line[:200]}'"):
             nodes.append(parse_node(Options(line)))
         require(len(nodes) <= MAX_NODES, f"the network has more than {MAX_NODES} nodes")
     reader.expect("<NumComponents>")
@@ -83,7 +83,7 @@ def _read_network(reader: Reader) -> Network:
         reader.expect("<ComponentName>")
         name, kind = reader.token(), reader.token().strip("<>")
         require(name not in components, f"two components are named {name}")
-        with blame(f"component {name[:200]} ({kind[:60]})"):
+        with error_context(f"component {name[:200]} ({kind[:60]})"):
             if kind in TYPES and kind != ParametricRelu.kind:
                 components[name] = budget.admit(TYPES[kind].read(reader))
             else:

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from components.layers.base.fields import MATRIX, VECTOR
-from storage.errors import blame, require
+from storage.errors import error_context, require
 from storage.io.folder import Folder
 from storage.io.streams import open_input
 from storage.kaldi.wire import Reader, Writer
@@ -31,7 +31,7 @@ class Whitening:
             return None
         arrays = []
         for name, codec in _FILES.items():
-            with open_input(path := folder.url_of(name)) as stream, blame(path):
+            with open_input(path := folder.url_of(name)) as stream, error_context(path):
                 arrays.append(codec.read(Reader.open(stream)))
                 require(arrays[-1].shape[-1] == dim, f"it does not fit embeddings of dimension {dim}")
         return cls(*arrays)

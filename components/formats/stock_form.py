@@ -9,13 +9,13 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from components.graph.descriptor import Descriptor, node
-from components.graph.network import Node
 from components.layers.base.component import Component, Updatable
 from components.layers.no_op import NoOp
 from components.layers.nonlinear import Relu
 from components.layers.parametric_relu import ParametricRelu
 from components.layers.per_element import PerElementScale
+from components.network.descriptor import Descriptor, node
+from components.network.network import Node
 from storage.errors import require
 
 Components = dict[str, Component]

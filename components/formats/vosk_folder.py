@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from functools import cached_property
 
-from storage.errors import InputError, blame, require
+from storage.errors import InputError, error_context, require
 from storage.io.folder import Folder
 from storage.io.locations import open_folder
 from storage.kaldi.options import boolean, read_config, values_of
@@ -85,7 +85,7 @@ class VoskFolder(Layout):
     @cached_property
     def least_rate(self) -> int:
         """The lowest sample rate that Vosk accepts for it."""
-        with blame(self.features_conf):
+        with error_context(self.features_conf):
             given = values_of(
                 (own for own in read_config(self.features_conf) if own[0] in _RATE_FIELDS), _RATE_FIELDS
             )

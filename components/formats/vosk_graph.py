@@ -20,7 +20,7 @@ from components.hmm.transducer_files import MAX_GRAPH_SIZE, GraphFile, load_grap
 from components.hmm.transition_model import TransitionModel
 from components.hmm.tree import load_tree
 from components.hmm.word_edges import WordEdges
-from storage.errors import InputError, blame, require
+from storage.errors import InputError, error_context, require
 from storage.kaldi.tables import read_numbered
 
 _OWN_GRAMMAR = "rescore/G.fst"  # Vosk takes its scores away before it rescores, so it is that of HCLG.fst
@@ -67,7 +67,7 @@ class CheckedGraph:
         sentences = load_graph(words_path)
         names = _words(sentences, words_path, home.url("words.txt"))
         sounds = (sentences if is_whole else load_graph(path)).graph
-        with blame(path):
+        with error_context(path):
             require(sounds.outputs.max() <= _MAX_WORDS, f"a word's number may not exceed {_MAX_WORDS}")
             biphones = Biphones.of(sounds, model, [] if is_whole else home.disambiguators())
         if not home.has("word_boundary.int"):
@@ -99,7 +99,7 @@ class CheckedGraph:
 
 def hmms_with_tree(biphones: Biphones, path: str) -> Hmms:
     tree = load_tree(path)
-    with blame(path):
+    with error_context(path):
         hmms = Hmms(tree, biphones.model)
         biphones.check_against(tree)
     return hmms
@@ -117,7 +117,7 @@ class VoskGraph:
     @classmethod
     def read(cls, home: VoskFolder, model: TransitionModel) -> "VoskGraph":
         graph = CheckedGraph.read(home, model)
-        with blame(graph.path):
+        with error_context(graph.path):
             if not graph.edges:
                 raise InputError(
                     "it has no word_boundary.int, and its phones do not mark where words begin and end"
@@ -134,7 +134,7 @@ class VoskGraph:
         """With the folder's tree, if it has one."""
         if self.home.tree:
             return hmms_with_tree(self.biphones, self.home.tree)
-        with blame(self.home):
+        with error_context(self.home):
             return Hmms(self.biphones.tree(self.lexicon.edges), self.biphones.model)
 
     def phone_names(self) -> dict[int, str]:

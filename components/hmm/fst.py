@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from components.hmm.transducer import Transducer
-from storage.errors import InputError, blame, require
+from storage.errors import InputError, error_context, require
 from storage.io.streams import open_input
 from storage.kaldi.wire import Reader
 
@@ -76,7 +76,7 @@ class Header(NamedTuple):
 
 
 def load_fst(path: str | Path) -> Fst:
-    with open_input(path, "an FST") as stream, blame(path):
+    with open_input(path, "an FST") as stream, error_context(path):
         return read_fst(Reader(stream, True))
 
 

@@ -10,7 +10,7 @@ from components.backends.cpu.cache import cached
 from components.hmm.fst import ALIGNED_FLAG, Header, read_any_header
 from components.hmm.ngram_file import read_ngram
 from components.hmm.transducer import Transducer
-from storage.errors import InputError, blame, require
+from storage.errors import InputError, error_context, require
 from storage.io.streams import open_input
 from storage.kaldi.wire import Reader
 
@@ -103,5 +103,5 @@ def _read(reader: Reader) -> GraphFile:
 
 
 def load_graph(path: str) -> GraphFile:
-    with open_input(path, "an FST") as stream, blame(path):
+    with open_input(path, "an FST") as stream, error_context(path):
         return _read(Reader(stream, True))

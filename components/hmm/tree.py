@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from storage.errors import InputError, blame, require
+from storage.errors import InputError, error_context, require
 from storage.io.streams import open_input
 from storage.kaldi.wire import Reader, Writer
 
@@ -100,7 +100,7 @@ def read_tree(reader: Reader) -> Tree:
 
 
 def load_tree(path: str) -> Tree:
-    with open_input(path, "a tree") as stream, blame(path):
+    with open_input(path, "a tree") as stream, error_context(path):
         return read_tree(Reader.open(stream))
 
 

@@ -13,9 +13,9 @@ from components.backends.arena import Arena
 from components.backends.arguments import Control
 from components.backends.recording import Program
 from components.backends.reference import Backend
-from components.graph.network import Network
-from components.graph.weights import Weights
 from components.matrix.arrays import Array
+from components.network.network import Network
+from components.network.weights import Weights
 from components.objectives.base import Objective, Scorer
 from components.planner.calls import Calls
 from components.planner.fusion import choose_fusions

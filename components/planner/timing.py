@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from components.graph.cycles import Cycle
-from components.graph.descriptor import Availability
-from components.graph.network import Computable, Network, Node
+from components.network.cycles import Cycle
+from components.network.descriptor import Availability
+from components.network.network import Computable, Network, Node
 from components.steps.term import Term
 from components.steps.wiring import Loop, TimedNode, Wiring, by_phase
 from storage.errors import require

@@ -8,8 +8,8 @@ import numpy as np
 
 from components.formats.files import load_model
 from components.formats.nnet3 import Model
-from components.graph.network import Network
-from storage.errors import blame, require
+from components.network.network import Network
+from storage.errors import error_context, require
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def average_models(paths: Sequence[str]) -> Model:
     for path in paths[1:]:
         other = load_model(path).network
         theirs = _structure(other)
-        with blame(path):
+        with error_context(path):
             for part in {**structure, **theirs}:
                 same = structure.get(part) == theirs.get(part)
                 require(same, f"it is not the same network as {paths[0]}: they differ in {part}")

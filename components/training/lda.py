@@ -14,14 +14,14 @@ import scipy.sparse
 from components.backends.reference import Backend
 from components.formats import config, xconfig
 from components.formats.files import network_from_text
-from components.graph.network import Network
 from components.layers.base.options import numbered_lines
+from components.network.network import Network
 from components.objectives.cross_entropy import Labels
 from components.objectives.outputs import KeepOutput, Kept
 from components.planner.execution import Executor
 from components.planner.minibatch import Minibatch
 from components.steps.call import Mode, rows
-from storage.errors import blame, require
+from storage.errors import error_context, require
 
 MAX_LDA_DIM = 2048
 WITHIN_CLASS_FACTOR = 0.001
@@ -77,7 +77,7 @@ def _estimate(missing: xconfig.MissingTransform, seed: int, examples: Examples) 
     for batch in examples(front.context()):
         kept = cast(Kept, executor.run(batch, keep, Mode.CALIBRATE))
         statistics.add(kept.fetch(), batch.supervision)
-    with blame(f"the LDA of {missing.name}"):
+    with error_context(f"the LDA of {missing.name}"):
         return statistics.transform(missing.output_dim)
 
 

@@ -3,8 +3,8 @@
 import copy
 import statistics
 
-from components.graph.network import Network
-from components.graph.weights import Weights
+from components.network.network import Network
+from components.network.weights import Weights
 
 
 def saturation(network: Network, weights: Weights) -> float:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from components.backends.arguments import UpdateTable
 from components.backends.natural_gradient import PreconditionedGradient, Preconditioner
 from components.backends.reference import Backend
-from components.graph.network import Network
 from components.matrix.arrays import Array
+from components.network.network import Network
 
 
 @dataclass(frozen=True)

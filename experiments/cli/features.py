@@ -11,8 +11,8 @@ from typer import Argument, Option
 from storage.errors import InputError, require
 
 if TYPE_CHECKING:
-    from runner.jobs.audio_source import AudioSource
-    from runner.jobs.compress import Summary
+    from runner.features.audio_source import AudioSource
+    from runner.features.compress import Summary
 
 StoreArgument = Annotated[str, Argument(metavar="STORE", help="A folder, or s3://BUCKET/PATH.")]
 SOURCE_HELP = (
@@ -71,14 +71,14 @@ def _audio(sources: list[str], conf: str, extractor: str | None, allow_commands:
     from components.features.front_end import FrontEnd
     from experiments.progress import Display
     from runner.data.transcribed import read_clips
-    from runner.jobs.audio_source import AudioSource, in_stored_order
+    from runner.features.audio_source import AudioSource, in_stored_order
     from storage.audio.clip_table import ClipTable
     from storage.io.locations import open_folder
 
     front_end = FrontEnd.read(conf, open_folder(extractor) if extractor else None)
-    with Display() as tell:
+    with Display() as listener:
         tables = [
-            in_stored_order(read_clips([each], allow_commands, tell), bool(extractor)) for each in sources
+            in_stored_order(read_clips([each], allow_commands, listener), bool(extractor)) for each in sources
         ]
     clips = tables[0] if len(tables) == 1 else ClipTable(clip for table in tables for clip in table)
     return AudioSource(sources, clips, front_end)
@@ -106,7 +106,7 @@ def compress(
     tracking: Annotated[bool, Option("--tracking", help="Log the job to MLflow.")] = False,
 ) -> None:
     """Compress features, or those of audio, into a store. After an interruption, the same command goes on."""
-    from runner.jobs.compress import compress as run
+    from runner.features.compress import compress as run
 
     require(features or not extractor, "--extractor needs --features")
     started = time.time()

@@ -23,7 +23,7 @@ def info(
 ) -> None:
     """Describe a store, a model or a run."""
     from components.formats.model_folder import holds_model
-    from runner.training.run_folder import read_run
+    from runner.runs.run_folder import read_run
     from storage.store.reader import Store
 
     folder = open_folder(path)
@@ -84,7 +84,7 @@ def _feeding(folder: "ModelFolder") -> dict[str, Any]:
 
 
 def _run(folder: "Folder", run: dict[str, Any]) -> dict[str, Any]:
-    from runner.training.run_folder import latest_scores, read_metrics, status_of, training_seconds
+    from runner.runs.run_folder import latest_scores, read_metrics, status_of, training_seconds
 
     records = read_metrics(folder)
     last = records[-1] if records else {}

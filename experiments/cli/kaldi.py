@@ -20,8 +20,8 @@ def kaldi(
     The script is only a name. It takes the script's flags, and any of `descant train`, which win.
     It prints the `descant train` that does the same. With --dry-run it stops there.
     """
-    from experiments.recipes.line import DRY_RUN, read_line
-    from experiments.recipes.translation import translate
+    from experiments.kaldi.line import DRY_RUN, read_line
+    from experiments.kaldi.translation import translate
 
     translation = translate(line := read_line(words))
     print(translation.command, flush=True)

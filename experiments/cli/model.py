@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from experiments.cli.inference import CommandsOption, NodeOption
-from storage.errors import blame
+from storage.errors import error_context
 from storage.io.streams import check_not_input, open_output
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ def onnx(
     loaded = load_model((folder := ModelFolder(source)).path)
     check_not_input(target, [folder.path])
     stride = choose_stride(frame_subsampling_factor, folder, loaded, _note)
-    with blame(source):
+    with error_context(source):
         exported = export_network(loaded.network, output, stride)
     with open_output(target) as stream:
         stream.write(exported.SerializeToString())

@@ -13,7 +13,7 @@ from storage.io.folder import Folder
 from storage.io.locations import open_folder
 
 if TYPE_CHECKING:
-    from runner.training.run_folder import Record
+    from runner.runs.run_folder import Record
 
 
 def print_result(folder: Folder, run: "Record") -> None:
@@ -64,7 +64,7 @@ def track(run: Annotated[str, Argument(metavar="DIR", help="A run folder.")]) ->
     """Bring MLflow up to date with a run, and rewrite its report."""
     from experiments.pages.report import write_report
     from experiments.tracking import Tracker
-    from runner.training.run_folder import read_run
+    from runner.runs.run_folder import read_run
 
     if not read_run(folder := open_folder(run)):
         raise InputError(f"{run} is not a run folder")

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from experiments.comparison import Comparison
 from experiments.pages.drawing import chart, frame_later_values, later_values, render, thin
-from runner.training.run_folder import training_seconds
+from runner.runs.run_folder import training_seconds
 
 _MINUTES = "minutes of training"
 _CHARTS = {

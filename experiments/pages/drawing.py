@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from components.rounding import ceil_div
-from runner.training.run_folder import Record
+from runner.runs.run_folder import Record
 
 _MAX_POINTS = 600
 _STYLE: dict[Any, Any] = {

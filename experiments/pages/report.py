@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from components.rounding import ceil_div
 from experiments.pages.drawing import chart, frame_later_values, later_values, render, thin
 from experiments.progress import describe_plan
-from runner.training.run_folder import Record, read_metrics, read_run, training_seconds
+from runner.runs.run_folder import Record, read_metrics, read_run, training_seconds
 from storage.io.folder import Folder
 
 _MAX_FAULTS = 200

@@ -1,1 +1,1 @@
-"""The front that takes the training line of a Kaldi recipe."""
+"""One page for each command: the stages that it runs, from top to bottom."""

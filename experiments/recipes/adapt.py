@@ -12,11 +12,11 @@ from runner.adaptation.request import Request
 from runner.cluster.connection import connect
 from runner.cluster.processes import keeping_processes
 from runner.events import Listener, Notice
-from runner.jobs.clip_features import make_features
+from runner.features.clip_features import make_features
 from runner.recognition.model_files import files_in
+from runner.runs.run_folder import Record
+from runner.runs.scratch import Scratch
 from runner.settings import Settings
-from runner.training.run_folder import Record
-from runner.training.scratch import Scratch
 from storage.io.folder import Folder
 
 
@@ -32,19 +32,19 @@ def _settings(request: Request, work: Folder, frames: int, size: method.WeightSi
     )
 
 
-def _score_original(request: Request, inputs: Inputs, tell: Listener) -> choice.Score:
+def _score_original(request: Request, inputs: Inputs, listener: Listener) -> choice.Score:
     original = {request.model: files_in(inputs.original.home.folder)}
-    (score,) = choice.score(original, inputs.held_out, request.address, "scoring the original", tell)
-    tell(Notice(f"the original's WER is {score.own.wer:.2f}%, on {score.own.words:,} held-out words"))
+    (score,) = choice.score(original, inputs.held_out, request.address, "scoring the original", listener)
+    listener(Notice(f"the original's WER is {score.own.wer:.2f}%, on {score.own.words:,} held-out words"))
     return score
 
 
-def _prepare(request: Request, inputs: Inputs, work: Folder, tell: Listener) -> Settings:
+def _prepare(request: Request, inputs: Inputs, work: Folder, listener: Listener) -> Settings:
     original, lexicon, clips, address = inputs.original, inputs.lexicon, inputs.training, request.address
-    store = make_features(original.front_end, request.audio, clips, work / "features", address, tell)
+    store = make_features(original.front_end, request.audio, clips, work / "features", address, listener)
     settings = _settings(request, work, int(store.rows.sum()), method.WeightSize.of(original.model.network))
-    supervision.align(original, lexicon, clips, store, work / "lattices", settings, tell)
-    supervision.make_chain_folder(original, lexicon, work / "lattices", work / "chain", tell)
+    supervision.align(original, lexicon, clips, store, work / "lattices", settings, listener)
+    supervision.make_chain_folder(original, lexicon, work / "lattices", work / "chain", listener)
     return settings
 
 
@@ -53,14 +53,14 @@ def adapt(request: Request) -> Record:
     home, out = VoskFolder(request.model), request.folder
     settings = _settings(request, out, 1, method.WeightSize())  # a bad flag stops it now
     delivery.check_room(request)
-    with Display() as tell:
-        inputs = read_inputs(request, home, tell)
+    with Display() as listener:
+        inputs = read_inputs(request, home, listener)
     work = Scratch(out / "data", is_unmarked=False).claim("adaptation")
     cluster = connect(request.address) if request.address else nullcontext()
     with work.lock(), cluster, keeping_processes(), Session(settings) as session:
         session.warm_up()
-        tell = session.display
-        inputs.list_missing_words(work, tell)
-        before = _score_original(request, inputs, tell)
-        settings = _prepare(request, inputs, work, tell)
+        listener = session.display
+        inputs.list_missing_words(work, listener)
+        before = _score_original(request, inputs, listener)
+        settings = _prepare(request, inputs, work, listener)
         return session.train(settings, partial(delivery.deliver, request, inputs, before, work))

@@ -12,8 +12,8 @@ from runner.building.preparation import prepare, training_settings
 from runner.building.request import Request
 from runner.cluster.connection import connect
 from runner.cluster.processes import keeping_processes
-from runner.training.run_folder import Record
-from runner.training.scratch import Scratch
+from runner.runs.run_folder import Record
+from runner.runs.scratch import Scratch
 
 
 def build(request: Request) -> Record:
@@ -21,15 +21,15 @@ def build(request: Request) -> Record:
     settings = training_settings(request, request.folder)  # a bad flag stops it now
     basis = earlier_basis(request)
     trained = basis if is_trained(request.folder) else None
-    with Display() as tell:
-        inputs = read_inputs(request, basis, tell)
+    with Display() as listener:
+        inputs = read_inputs(request, basis, listener)
     if trained:
         delivery.check_lexicon(inputs, trained)
     work = Scratch(request.folder / "data", is_unmarked=False).claim(WORK)
     conclude = partial(delivery.deliver, request, inputs, work)
     with work.lock(), connect(request.address) if request.address else nullcontext(), keeping_processes():
-        with Display() as tell:
-            inputs.list_missing_words(request.folder, tell)
+        with Display() as listener:
+            inputs.list_missing_words(request.folder, listener)
         if trained:
             return revisit_experiment(settings, conclude)
         with Session(settings) as session:

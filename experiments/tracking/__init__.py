@@ -18,7 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from runner.jobs.compress import Summary
+from runner.features.compress import Summary
 from storage.io.folder import Folder
 from storage.io.local_folder import LocalFolder
 from storage.io.locations import open_folder

@@ -17,8 +17,8 @@ from mlflow.exceptions import MlflowException
 
 from experiments.tracking import MAX_TEXT
 from experiments.tracking.database import database_path, ensure_database
-from runner.training.checkpoint import saved_rounds
-from runner.training.run_folder import METRICS_FILE, RUN_FILE, Record, read_metrics, read_run
+from runner.runs.checkpoint import saved_rounds
+from runner.runs.run_folder import METRICS_FILE, RUN_FILE, Record, read_metrics, read_run
 from runner.version import code_version
 from storage.errors import InputError
 from storage.io.folder import Folder

@@ -9,9 +9,9 @@ from mlflow.pyfunc import PythonModel
 
 class DescantModel(PythonModel):
     def load_context(self, context: Any) -> None:
-        from runner import AcousticModel
+        from descant import AcousticModel
 
-        self.model = AcousticModel(Path(context.artifacts["kaldi"], "final.raw"))
+        self.model = AcousticModel(Path(context.artifacts["kaldi"], "final.raw"), online_cmvn=False)
 
     # MLflow turns type hints on this method into a schema, and has none for "a matrix or a dict".
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]

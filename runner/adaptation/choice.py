@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from components.formats.files import model_bytes
 from components.formats.nnet3 import Model
-from components.graph.weights import Weights
-from runner.events import Listener, begin_stage
+from components.network.weights import Weights
+from runner.events import Listener, start_progress
 from runner.recognition.errors import Errors
 from runner.recognition.model_files import ModelFiles
 from runner.recognition.transcription import recognise
@@ -39,10 +39,10 @@ class Score(NamedTuple):
 
 
 def score(
-    models: Mapping[str, ModelFiles], held_out: HeldOut, address: str | None, text: str, tell: Listener
+    models: Mapping[str, ModelFiles], held_out: HeldOut, address: str | None, text: str, listener: Listener
 ) -> list[Score]:
     scores, clips = {name: Score(Errors(), Errors()) for name in models}, [*held_out.own, *held_out.general]
-    meter = begin_stage(tell, text, len(clips) * len(models))
+    meter = start_progress(listener, text, len(clips) * len(models))
     for done, (name, clip, result) in enumerate(recognise(models, clips, address)):
         if isinstance(result, InputError):
             raise result

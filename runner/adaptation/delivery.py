@@ -8,10 +8,10 @@ from runner.adaptation.choice import Score
 from runner.adaptation.inputs import Inputs
 from runner.adaptation.new_graph import with_new_graph
 from runner.adaptation.request import Request
-from runner.events import Listener, Notice, RunError, Stage
+from runner.events import Listener, Notice, RunError, StageStarted
 from runner.recognition.model_files import ModelFiles, files_in, write_model
+from runner.runs.run_folder import Record, check_no_foreign_files, read_run, write_run
 from runner.training.run import open_run_folder
-from runner.training.run_folder import Record, check_no_foreign_files, read_run, write_run
 from storage.errors import require
 from storage.io.folder import Folder
 from storage.io.locations import open_folder
@@ -41,12 +41,14 @@ def _stamp(request: Request, inputs: Inputs) -> str:
     return hashlib.sha256(ascii(described).encode()).hexdigest()
 
 
-def _candidates(request: Request, inputs: Inputs, scratch: Folder, tell: Listener) -> dict[float, ModelFiles]:
+def _candidates(
+    request: Request, inputs: Inputs, scratch: Folder, listener: Listener
+) -> dict[float, ModelFiles]:
     """By the trained model's share. With a new graph, the original's network is one too."""
     original, shares = inputs.original, method.shares(request.strength)
     files, trained = files_in(original.home.folder), load_model(request.out).network.weights
     if request.changes_graph:
-        files = with_new_graph(original, inputs.lexicon, inputs.domain, request.lm_weight, scratch, tell)
+        files = with_new_graph(original, inputs.lexicon, inputs.domain, request.lm_weight, scratch, listener)
         shares.append(0.0)
     for share in shares:
         scratch.write(f"{share:g}.mdl", choice.mixture(original.model, trained, share))
@@ -56,14 +58,14 @@ def _candidates(request: Request, inputs: Inputs, scratch: Folder, tell: Listene
 
 
 def _scores(
-    request: Request, inputs: Inputs, candidates: dict[float, ModelFiles], before: Score, tell: Listener
+    request: Request, inputs: Inputs, candidates: dict[float, ModelFiles], before: Score, listener: Listener
 ) -> list[Score]:
     """A few at a time, until they are clearly past the best. Decoding can cost as much as training did."""
     named, scores = [(f"the mixture {share:g}", files) for share, files in candidates.items()], list[Score]()
     for first in range(0, len(named), _TRIED_AT_ONCE):
         some = dict(named[first : first + _TRIED_AT_ONCE])
         scores += choice.score(
-            some, inputs.held_out, request.address, "trying mixtures with the original", tell
+            some, inputs.held_out, request.address, "trying mixtures with the original", listener
         )
         best = choice.best_of(scores, before, request.changes_graph)
         if best is not None and scores[-1].cost > scores[best].cost + scores[best].noise:
@@ -78,24 +80,24 @@ def _figures(score: Score, suffix: str) -> Record:
 
 
 def deliver(
-    request: Request, inputs: Inputs, before: Score, work: Folder, run: Record, tell: Listener
+    request: Request, inputs: Inputs, before: Score, work: Folder, run: Record, listener: Listener
 ) -> None:
     """Try mixtures of the trained model and the original in Vosk, and write the best."""
     out, target, stamp = request.folder, request.target, _stamp(request, inputs)
     earlier = run.get("adaptation", {})
     if earlier.get("stamp") == stamp and all(map(target.exists, earlier["files"])):
         return
-    candidates = _candidates(request, inputs, work / "candidates", tell)
-    scores = _scores(request, inputs, candidates, before, tell)
+    candidates = _candidates(request, inputs, work / "candidates", listener)
+    scores = _scores(request, inputs, candidates, before, listener)
     tried = (f"{score.own.wer:.1f}% at {share:g}" for share, score in zip(candidates, scores, strict=False))
-    tell(Notice(f"held-out WER by the adapted model's share: {', '.join(tried)}"))
+    listener(Notice(f"held-out WER by the adapted model's share: {', '.join(tried)}"))
     if (best := choice.best_of(scores, before, may_tie=request.changes_graph)) is None:
         raise RunError(
             f"nothing beats the original, whose held-out WER is {before.own.wer:.2f}%, so no model is"
             " written. Check that the transcripts match the audio, or bring more of the speech"
             " that the model gets wrong"
         )
-    tell(Stage(f"writing {target}"))
+    listener(StageStarted(f"writing {target}"))
     share, files = list(candidates.items())[best]
     run["adaptation"] = {"stamp": None, "files": list(files), "share": share, "words": before.own.words}
     write_run(out, run)  # from here on, the folder is known to be this run's

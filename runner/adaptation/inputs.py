@@ -31,11 +31,11 @@ class Inputs:
     domain: list[list[str]]  # the sentences of --lm
     wording: material.Wording
 
-    def list_missing_words(self, folder: Folder, tell: Listener) -> None:
+    def list_missing_words(self, folder: Folder, listener: Listener) -> None:
         missing = self.wording.missing
         folder.write(_MISSING_WORDS, counted_lines(missing))
         if missing:
-            tell(
+            listener(
                 Notice(
                     f"the model lacks {len(missing):,} words, which are {missing.total():,} of the"
                     f" {self.wording.total:,} in the text: {commonest(missing)}."
@@ -44,10 +44,10 @@ class Inputs:
             )
 
 
-def _domain(path: str, wording: material.Wording, held_out: HeldOut, tell: Listener) -> list[list[str]]:
+def _domain(path: str, wording: material.Wording, held_out: HeldOut, listener: Listener) -> list[list[str]]:
     sentences, judged = wording.sentences(path), {clip.text for clip in held_out.own}
     if seen := judged.intersection(map(" ".join, sentences)):
-        tell(
+        listener(
             Notice(
                 f"{path} has {len(seen)} of the held-out sentences, so new ones may fare worse than they do"
             )
@@ -55,9 +55,9 @@ def _domain(path: str, wording: material.Wording, held_out: HeldOut, tell: Liste
     return sentences
 
 
-def read_inputs(request: Request, home: VoskFolder, tell: Listener) -> Inputs:
+def read_inputs(request: Request, home: VoskFolder, listener: Listener) -> Inputs:
     """What is quick to check comes before the graph."""
-    read = partial(read_transcribed, allow_commands=request.allow_commands, tell=tell)
+    read = partial(read_transcribed, allow_commands=request.allow_commands, listener=listener)
     clips, kept = read(request.audio), read(request.keep) if request.keep else ClipTable()
     held, clips = (read(request.valid), clips) if request.valid else split(request.audio, clips, _HELD_OUT)
     general, kept = split(request.keep, kept, _HELD_OUT) if request.keep else (kept, kept)
@@ -65,17 +65,17 @@ def read_inputs(request: Request, home: VoskFolder, tell: Listener) -> Inputs:
     if request.lm:
         check_readable(request.lm)
 
-    original = Original.read(home, tell)
+    original = Original.read(home, listener)
     lexicon = known = original.graph.lexicon
     if entries:
         lexicon = with_entries(known, entries, original.graph.phone_names())
-        tell(Notice(f"new words in {request.lexicon}: {len(lexicon.words) - len(known.words):,}"))
+        listener(Notice(f"new words in {request.lexicon}: {len(lexicon.words) - len(known.words):,}"))
     wording = material.Wording(lexicon)
-    own = wording.trainable(request.audio, wording.spelt(clips), tell)
-    others = wording.trainable(request.keep, wording.spelt(by_name(kept)), tell) if request.keep else []
+    own = wording.trainable(request.audio, wording.spelt(clips), listener)
+    others = wording.trainable(request.keep, wording.spelt(by_name(kept)), listener) if request.keep else []
     held_out = HeldOut(wording.spelt(held), wording.spelt(general))
     require(
         any(clip.text for clip in held_out.own), "no held-out utterance has words; give others as --valid"
     )
-    domain = _domain(request.lm, wording, held_out, tell) if request.lm else []
+    domain = _domain(request.lm, wording, held_out, listener) if request.lm else []
     return Inputs(original, lexicon, material.training_clips(own, others), held_out, domain, wording)

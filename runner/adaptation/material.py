@@ -46,17 +46,19 @@ class Wording:
             return None
         return " ".join(word if word in self._speller else str(self._unknown) for word in words)
 
-    def trainable(self, source: str, clips: Sequence[Clip], tell: Listener) -> list[Clip]:
+    def trainable(self, source: str, clips: Sequence[Clip], listener: Listener) -> list[Clip]:
         """Of clips that are `spelt`."""
         kept = [clip._replace(text=text) for clip in clips if (text := self._alignable(clip.text or ""))]
         if empty := [clip.key for clip in clips if not clip.text]:
-            tell(Notice(f"left out {len(empty)} utterances whose transcripts are empty, such as {empty[0]}"))
+            listener(
+                Notice(f"left out {len(empty)} utterances whose transcripts are empty, such as {empty[0]}")
+            )
         require(
             kept,
             f"{source} has words that the model lacks: {commonest(self.missing)}. Add them with --lexicon",
         )
         if lost := len(clips) - len(empty) - len(kept):
-            tell(Notice(f"left out {lost} of {len(clips)} utterances of {source}, for unknown words"))
+            listener(Notice(f"left out {lost} of {len(clips)} utterances of {source}, for unknown words"))
         return kept
 
     def sentences(self, path: str) -> list[list[str]]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from components.graph.network import Network
+from components.network.network import Network
 from runner.inference.alignments import LATTICE_SETTINGS
 
 _REHEARSAL = 0.5  # at a strength of a half

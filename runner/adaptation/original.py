@@ -10,7 +10,7 @@ from components.formats.vosk_folder import VoskFolder
 from components.formats.vosk_graph import VoskGraph
 from components.hmm.expansion import Hmms
 from runner.data.features import check_features
-from runner.events import Listener, Notice, Stage
+from runner.events import Listener, Notice, StageStarted
 from storage.errors import InputError, require
 
 
@@ -28,7 +28,7 @@ class Original:
         return self.feeding.stride or 1
 
     @classmethod
-    def read(cls, home: VoskFolder, tell: Listener) -> "Original":
+    def read(cls, home: VoskFolder, listener: Listener) -> "Original":
         require(not home.has("pitch.conf"), f"{home.url('pitch.conf')}: pitch features are not supported")
         feeding = ModelFolder(home.url("final.mdl"))
         front_end = FrontEnd.read(home.features_conf, feeding.extractor, is_live=True)
@@ -45,8 +45,10 @@ class Original:
         )
         ivector_dim = front_end.extractor.dim if front_end.extractor else None
         check_features(model.network, str(home), front_end.mel.options.dim, ivector_dim)
-        tell(Stage(f"reading the graph of {home}"))
+        listener(StageStarted(f"reading the graph of {home}"))
         graph = VoskGraph.read(home, model.transitions)
         hmms = graph.hmms()
-        tell(Notice(f"it holds {len(graph.lexicon.words):,} words and {len(graph.biphones.rows):,} biphones"))
+        listener(
+            Notice(f"it holds {len(graph.lexicon.words):,} words and {len(graph.biphones.rows):,} biphones")
+        )
         return cls(home, feeding, model, front_end, graph, hmms)

@@ -9,10 +9,10 @@ from components.hmm.lexicon import Lexicon
 from components.hmm.phone_model import PhoneModelOptions
 from components.hmm.tree import tree_bytes
 from runner.adaptation.original import Original
-from runner.events import Listener, Notice, Stage, begin_stage
+from runner.events import Listener, Notice, StageStarted, start_progress
 from runner.inference.alignments import Aligner, make_lattices, place_aligner
-from runner.jobs.chain_graphs import aligned_phones, graph_files, phone_ngrams
 from runner.sections import WorkerSettings
+from runner.targets.chain_graphs import aligned_phones, graph_files, phone_ngrams
 from storage.audio.clips import Clip
 from storage.errors import require
 from storage.io.folder import Folder
@@ -32,14 +32,14 @@ def align(
     store: Store,
     folder: Folder,
     machines: WorkerSettings,
-    tell: Listener,
+    listener: Listener,
 ) -> None:
     cmvn, transcripts = original.feeding.online_cmvn, {clip.key: str(clip.text).split() for clip in clips}
     aligner = Aligner(
         original.model.network, original.hmms, original.stride, cmvn, store, lexicon.silence, _BEAM
     )
-    aligner, runner = place_aligner(aligner, machines, tell)
-    meter = begin_stage(tell, "aligning the transcripts", len(clips))
+    aligner, runner = place_aligner(aligner, machines, listener)
+    meter = start_progress(listener, "aligning the transcripts", len(clips))
     misfits = make_lattices(aligner, transcripts, lexicon, folder, runner, meter)
     if failed := [key for key, misfit in misfits.items() if misfit is None]:
         first = next(clip for clip in clips if clip.key == failed[0])
@@ -48,7 +48,7 @@ def align(
             f" such as {first.label}"
         )
         require(2 * len(failed) < len(clips), complaint)
-        tell(Notice(f"{complaint}; they are left out"))
+        listener(Notice(f"{complaint}; they are left out"))
 
 
 def _said(original: Original, lexicon: Lexicon) -> Iterator[np.ndarray]:
@@ -72,10 +72,10 @@ def _listed(lexicon: Lexicon) -> Iterator[np.ndarray]:
 
 
 def make_chain_folder(
-    original: Original, lexicon: Lexicon, lattices: Folder, folder: Folder, tell: Listener
+    original: Original, lexicon: Lexicon, lattices: Folder, folder: Folder, listener: Listener
 ) -> None:
     """A denominator of the new transcripts alone would let the model forget every other word."""
-    tell(Stage("making the denominator"))
+    listener(StageStarted("making the denominator"))
     ngrams: Counter[tuple[int, ...]] = Counter()
     for sentences, share in zip(
         (aligned_phones(lattices, original.hmms.model), _said(original, lexicon), _listed(lexicon)),

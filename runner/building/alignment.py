@@ -8,7 +8,7 @@ import numpy as np
 
 from runner.building.material import Material
 from runner.data.transcribed import at_all_speeds, for_features, played
-from runner.events import Listener, begin_stage
+from runner.events import Listener, start_progress
 from runner.inference.alignments import Aligner, make_lattices, place_aligner
 from runner.sections import WorkerSettings
 from storage.audio.clips import Clip
@@ -35,15 +35,15 @@ def misfits(scores: Mapping[str, Sequence[float]]) -> list[str]:
 
 
 def align_all(
-    aligner: Aligner, material: Material, work: Folder, machines: WorkerSettings, tell: Listener
+    aligner: Aligner, material: Material, work: Folder, machines: WorkerSettings, listener: Listener
 ) -> Folder:
     """Returns the folder of lattices."""
 
     def align(own: Aligner, clips: Sequence[Clip], name: str, text: str) -> dict[str, Sequence[float] | None]:
         # Interned, since a string for each spoken word would be most of the driver's memory.
         transcripts = {clip.key: list(map(sys.intern, str(clip.text).split())) for clip in clips}
-        own, runner = place_aligner(own, machines, tell)
-        meter = begin_stage(tell, text, len(clips))
+        own, runner = place_aligner(own, machines, listener)
+        meter = start_progress(listener, text, len(clips))
         return make_lattices(own, transcripts, material.inventory.lexicon, work / name, runner, meter)
 
     plain = [played(clip, 1.0) for clip in material.clips]

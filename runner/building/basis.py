@@ -5,8 +5,8 @@ from functools import cached_property
 
 from components.hmm.phone_set import PhoneSet
 from runner.building.request import Request
+from runner.runs.run_folder import check_no_foreign_files, read_run
 from runner.training.run import open_run_folder
-from runner.training.run_folder import check_no_foreign_files, read_run
 from storage.errors import InputError, require
 from storage.io.folder import Folder
 from storage.io.json_files import read_json, write_json

@@ -13,10 +13,10 @@ from components.hmm.transition_model import TransitionModel
 from components.hmm.tree import load_tree, tree_bytes
 from runner.building import method
 from runner.building.material import Material
+from runner.cluster.digests import files_stamp, recall, remember
 from runner.cluster.tasks import map_tasks, never_finished, process_runner
-from runner.events import Listener, Stage, begin_stage
-from runner.jobs.chain_graphs import GRAPH_FILES, alignment_files, graph_files, phone_ngrams
-from runner.jobs.stamps import files_stamp, recall, remember
+from runner.events import Listener, StageStarted, start_progress
+from runner.targets.chain_graphs import GRAPH_FILES, alignment_files, graph_files, phone_ngrams
 from storage.io.folder import Folder
 from storage.kaldi.tables import read_ints, read_table
 from storage.store.reader import Store
@@ -37,7 +37,7 @@ def make_chain_folder(
     model: TransitionModel,
     folder: Folder,
     address: str | None,
-    tell: Listener,
+    listener: Listener,
 ) -> int:
     """`model` made the alignments. Returns the number of pdfs."""
     phones, _, stand_ins, _ = material.inventory
@@ -49,7 +49,7 @@ def make_chain_folder(
 
     if recall(folder, stamp()):
         return load_tree(folder.url_of("tree")).pdf_count
-    meter, done = begin_stage(tell, "clustering the biphones", len(store)), 0
+    meter, done = start_progress(listener, "clustering the biphones", len(store)), 0
     # A pdf that the denominator lacks would never learn that it is wrong.
     alone = (np.array([SILENCE, *phones.placed([sound]), SILENCE]) for sound in phones.numbers)
     ngrams, parts = phone_ngrams(alone, method.PHONE_MODEL.order), list[Statistics]()
@@ -60,7 +60,7 @@ def make_chain_folder(
             ngrams.update(counts)
             meter(done := done + len(job))
     hmms = phones.hmms(grow_tree(parts[0], phones, stand_ins, leaves))
-    tell(Stage("making the denominator"))
+    listener(StageStarted("making the denominator"))
     made = graph_files(ngrams, hmms, method.PHONE_MODEL)
     for name, data in (made | {"tree": tree_bytes(hmms.tree), "phones.txt": phone_table(phones)}).items():
         folder.write(name, data)

@@ -10,14 +10,14 @@ from runner.building.inputs import Inputs
 from runner.building.language import Language, of_sentences
 from runner.building.request import Request
 from runner.building.scoring import score
-from runner.events import Listener, Notice, RunError, Stage
-from runner.jobs.receipts import digest_of
-from runner.jobs.stamps import files_stamp
-from runner.jobs.tree_folder import TreeFolder
+from runner.cluster.digests import files_stamp
+from runner.cluster.stage import digest_of
+from runner.events import Listener, Notice, RunError, StageStarted
 from runner.recognition.errors import Errors
 from runner.recognition.model_files import ModelFiles, write_model
 from runner.recognition.packaging import with_own_graph
-from runner.training.run_folder import Record, write_run
+from runner.runs.run_folder import Record, write_run
+from runner.targets.tree_folder import TreeFolder
 from storage.audio.clips import Clip
 from storage.io.folder import Folder
 from storage.io.streams import file_stamp
@@ -38,11 +38,11 @@ def _of_transcripts(request: Request, clips: Sequence[Clip]) -> Language:
 
 
 def _model(
-    request: Request, inputs: Inputs, language: Language, scratch: Folder, tell: Listener
+    request: Request, inputs: Inputs, language: Language, scratch: Folder, listener: Listener
 ) -> tuple[Vocabulary, ModelFiles]:
     basis = Basis.read(request.folder)
-    vocabulary = make_vocabulary(basis, inputs.dictionary, language, not request.lm, tell)
-    tell(Stage(f"making a graph of {len(vocabulary.words) - 1:,} words"))
+    vocabulary = make_vocabulary(basis, inputs.dictionary, language, not request.lm, listener)
+    listener(StageStarted(f"making a graph of {len(vocabulary.words) - 1:,} words"))
     vocabulary.write_graph(TreeFolder(request.folder, "final.mdl").hmms, scratch)
     scratch.write("mfcc.conf", method.features_conf(basis.sample_rate))
     return vocabulary, with_own_graph(request.out, scratch, scratch.url_of("mfcc.conf"), basis.phones.edges)
@@ -54,7 +54,7 @@ def check_lexicon(inputs: Inputs, basis: Basis) -> None:
     inputs.dictionary.check_phones(known, "the model was trained without")
 
 
-def _judge(request: Request, inputs: Inputs, language: Language, errors: Errors, tell: Listener) -> None:
+def _judge(request: Request, inputs: Inputs, language: Language, errors: Errors, listener: Listener) -> None:
     if errors.wer >= _USELESS_WER and errors.cer >= _USELESS_CER and not request.flags.get("allow-worse"):
         raise RunError(
             f"the model gets {errors.wer:.1f}% of the held-out words wrong, and {errors.cer:.1f}% of their"
@@ -64,24 +64,24 @@ def _judge(request: Request, inputs: Inputs, language: Language, errors: Errors,
     if errors.wer >= _POOR_WER:
         unknown = sum(word not in language.words for c in inputs.held_out for word in str(c.text).split())
         cause = f": the language model lacks {unknown:,} of {errors.words:,} held-out words" * bool(unknown)
-        tell(Notice(f"the WER is high{cause}", "wer"))
+        listener(Notice(f"the WER is high{cause}", "wer"))
 
 
-def deliver(request: Request, inputs: Inputs, work: Folder, run: Record, tell: Listener) -> None:
+def deliver(request: Request, inputs: Inputs, work: Folder, run: Record, listener: Listener) -> None:
     """Vosk tries the model before any of it is written."""
     out, target, stamp, scratch = request.folder, request.target, _stamp(request, inputs), work / "graph"
     earlier = run.get("build", {})
     if stamp and earlier.get("stamp") == stamp and all(map(out.exists, earlier["files"])):
-        tell(Notice(f"{target} is up to date"))
+        listener(Notice(f"{target} is up to date"))
         return
     language = inputs.language or _of_transcripts(request, inputs.training)
-    vocabulary, files = _model(request, inputs, language, scratch, tell)
-    errors, findings = score(files, inputs.held_out, request.address, tell)
-    _judge(request, inputs, language, errors, tell)
+    vocabulary, files = _model(request, inputs, language, scratch, listener)
+    errors, findings = score(files, inputs.held_out, request.address, listener)
+    _judge(request, inputs, language, errors, listener)
     if not (request.lm or request.valid):  # the held-out sentences have served, and their words are wanted
         language = _of_transcripts(request, [*inputs.training, *inputs.held_out])
         vocabulary, files = _model(request, inputs, language, scratch, lambda event: None)
-    tell(Stage(f"writing {target}"))
+    listener(StageStarted(f"writing {target}"))
     run.pop("build", None)
     write_run(out, run)
     target.delete(newer_path("final.mdl"))

@@ -5,23 +5,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from components.formats.files import load_model, transition_model_bytes
-from components.graph.network import Network
 from components.hmm.expansion import Hmms
 from components.hmm.fst import fst_bytes
 from components.hmm.lexicon import Lexicon, sentence_graph
 from components.hmm.phone_model import estimate_phone_model
 from components.hmm.training_graph import training_graph
 from components.hmm.tree import tree_bytes
+from components.network.network import Network
 from runner.building import method, networks
 from runner.building.inventory import Inventory
 from runner.building.request import Request
+from runner.cluster.stage import digest_of
 from runner.data import holdout
-from runner.events import Event, Listener, Notice, RoundDone, Stage
-from runner.jobs.chain_cuts import MAX_WHOLE_FRAMES
-from runner.jobs.chain_graphs import PHONE_MODEL, phone_ngrams
-from runner.jobs.receipts import digest_of
+from runner.events import Event, Listener, Notice, RoundDone, StageStarted
 from runner.objectives.base import FRAMES_PER_HOUR
 from runner.settings import Settings
+from runner.targets.chain_cuts import MAX_WHOLE_FRAMES
+from runner.targets.chain_graphs import PHONE_MODEL, phone_ngrams
 from runner.training.run import train
 from storage.audio.clips import Clip
 from storage.errors import require
@@ -90,7 +90,7 @@ def train_first_model(
     store: Store,
     hmms: Hmms,
     work: Folder,
-    tell: Listener,
+    listener: Listener,
 ) -> Network:
     (clips, frames), lexicon = _chosen(request.audio, clips, store), _plain_lexicon(inventory)
     values = method.first_settings(frames / FRAMES_PER_HOUR)
@@ -102,7 +102,7 @@ def train_first_model(
     folder = work / f"first-{name[:8]}"
     del values["workers"]  # any number makes a model that serves, so all share the name of one worker's
     if not (folder / "run").exists("final.mdl"):
-        tell(Stage("training a first model, from a flat start"))
+        listener(StageStarted("training a first model, from a flat start"))
         _write_graphs(clips, lexicon, hmms, folder)
         folder.write("network.xconfig", networks.with_outputs(networks.FIRST, hmms.tree.pdf_count).encode())
         values |= {"train": store.url, "tree-dir": folder.url}
@@ -111,7 +111,7 @@ def train_first_model(
 
         def listen(event: Event) -> None:
             if isinstance(event, RoundDone) or (isinstance(event, Notice) and event.fault):
-                tell(event)
+                listener(event)
 
         train(Settings.parse(values), listen)
     return load_model(folder.url_of("run/final.mdl")).network

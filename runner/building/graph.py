@@ -51,7 +51,7 @@ class Vocabulary:
         return names
 
 
-def _sayable(dictionary: Dictionary, phones: PhoneSet, words: Iterable[str], tell: Listener) -> _Said:
+def _sayable(dictionary: Dictionary, phones: PhoneSet, words: Iterable[str], listener: Listener) -> _Said:
     """The ways that the model's phones allow."""
     known, said, lost = phones.numbers.keys(), _Said(), Counter[str]()
     for word in words:
@@ -61,25 +61,25 @@ def _sayable(dictionary: Dictionary, phones: PhoneSet, words: Iterable[str], tel
         elif ways:
             lost[word] = 0
     if lost:
-        tell(Notice(f"{len(lost):,} words have phones that the model has not heard: {commonest(lost)}"))
+        listener(Notice(f"{len(lost):,} words have phones that the model has not heard: {commonest(lost)}"))
     return said
 
 
 def _with_lacking(
-    graph: Transducer, lacking: dict[str, int], basis: Basis, is_open: bool, tell: Listener
+    graph: Transducer, lacking: dict[str, int], basis: Basis, is_open: bool, listener: Listener
 ) -> Transducer:
     """`lacking` has the numbers of the lexicon's words that the language model does not know."""
     trained, opening = set(basis.words), "the language model lacks"
     if new := [number for word, number in lacking.items() if word not in trained]:
         graph = grammar.with_words(graph, np.array(new), grammar.COMMON)
-        tell(Notice(f"{opening} {len(new):,} new words of the lexicon, so they may come anywhere"))
+        listener(Notice(f"{opening} {len(new):,} new words of the lexicon, so they may come anywhere"))
     if (old := [number for word, number in lacking.items() if word in trained]) and not is_open:
-        tell(Notice(f"{opening} {len(old):,} of the lexicon's words, so the graph does too"))
+        listener(Notice(f"{opening} {len(old):,} of the lexicon's words, so the graph does too"))
     return grammar.with_words(graph, np.array(old), grammar.RARE) if old and is_open else graph
 
 
 def make_vocabulary(
-    basis: Basis, dictionary: Dictionary, language: Language, is_open: bool, tell: Listener
+    basis: Basis, dictionary: Dictionary, language: Language, is_open: bool, listener: Listener
 ) -> Vocabulary:
     """The graph has the language model's words, and those that the lexicon has gained since training.
 
@@ -87,7 +87,7 @@ def make_vocabulary(
     """
     phones, covered = basis.phones, {dictionary.spelling(word) for word in language.words}
     others = [word for word in dictionary.words if word not in covered]
-    said = _sayable(dictionary, phones, [*language.words, *others], tell)
+    said = _sayable(dictionary, phones, [*language.words, *others], listener)
     require(not said.keys().isdisjoint(language.words), "no word of the language model has a pronunciation")
     unknown = next(filter(None, map(dictionary.spelling, UNKNOWN_WORDS)), UNKNOWN_WORDS[0])
     numbers = {word: number for number, word in enumerate(sorted([*said, unknown]), 1)}
@@ -96,7 +96,7 @@ def make_vocabulary(
     lacking = {
         word: numbers[word] for word in others if word in said and max(map(max, said[word])) > last_silence
     }
-    graph = _with_lacking(grammar.renumbered(language.grammar, labels), lacking, basis, is_open, tell)
+    graph = _with_lacking(grammar.renumbered(language.grammar, labels), lacking, basis, is_open, listener)
 
     noise = next((name for name in phones.silences if name.upper() == NOISE), phones.silences[0])
     said[unknown] = {phones.placed([noise]): 0.0}

@@ -12,14 +12,14 @@ from runner.building import networks
 from runner.building.basis import MISSING_WORDS, Basis
 from runner.building.language import Language, read_language
 from runner.building.request import Request
+from runner.cluster.stage import digest_of, digest_of_list
 from runner.data.features import check_features
 from runner.data.transcribed import commonest, counted_lines, read_clips, read_transcribed, split
 from runner.events import Listener, Notice
-from runner.jobs.receipts import digest_of, digest_of_list
 from runner.sections import TrainingSettings
 from runner.training.initial_model import outline
 from storage.audio.clip_table import ClipTable
-from storage.errors import blame, require
+from storage.errors import error_context, require
 from storage.io.folder import Folder
 
 _HELD_OUT = 0.05
@@ -59,7 +59,7 @@ class Inputs:
     language: Language | None  # of --lm
     method: Callable[[], dict[str, str | None]]  # it digests every transcript, so it waits until it is needed
 
-    def list_missing_words(self, folder: Folder, tell: Listener) -> None:
+    def list_missing_words(self, folder: Folder, listener: Listener) -> None:
         counts = self.word_counts.copy()
         counts.update(self.language.words if self.language else {})
         lacking = (
@@ -73,7 +73,7 @@ class Inputs:
                 if self.dictionary.spells
                 else "add them to the lexicon"
             )
-            tell(
+            listener(
                 Notice(
                     f"{len(missing):,} words have no pronunciation: {commonest(missing)}."
                     f" {folder.url_of(MISSING_WORDS)} lists them; {advice}"
@@ -83,7 +83,7 @@ class Inputs:
 
 def _read_network(path: str) -> str:
     text = read_network_text(path)
-    with blame(path):
+    with error_context(path):
         network = outline(networks.with_outputs(text, _ANY_PDFS), 0)
         require("ivector" not in network.inputs, "`descant build` makes no i-vectors, so remove that input")
         check_features(network, "`descant build`", networks.INPUT_DIM, None)
@@ -121,17 +121,17 @@ def _check_unchanged(request: Request, earlier: Basis, method: dict[str, str | N
         )
 
 
-def read_inputs(request: Request, earlier: Basis | None, tell: Listener) -> Inputs:
+def read_inputs(request: Request, earlier: Basis | None, listener: Listener) -> Inputs:
     dictionary = Dictionary.read(request.lexicon, earlier.spells if earlier else not request.lexicon)
     require(
         request.lexicon or dictionary.spells, f"{request.folder} was started with --lexicon, and needs one"
     )
-    clips = read_transcribed(request.audio, request.allow_commands, tell)
+    clips = read_transcribed(request.audio, request.allow_commands, listener)
     if request.valid:
-        held = read_transcribed(request.valid, request.allow_commands, tell)
+        held = read_transcribed(request.valid, request.allow_commands, listener)
     else:
         held, clips = split(request.audio, clips, _HELD_OUT)
-    noises = read_clips([request.noise], request.allow_commands, tell) if request.noise else ClipTable()
+    noises = read_clips([request.noise], request.allow_commands, listener) if request.noise else ClipTable()
     noises = noises[noises.recording_order()]
     network = _read_network(request.network) if request.network else None
     method = partial(_method, request, clips, noises, network)
@@ -141,7 +141,7 @@ def read_inputs(request: Request, earlier: Basis | None, tell: Listener) -> Inpu
     counts = normalise.count(chain(clips.texts(), held.texts()))
     held = held.rewritten(normalise)
     require(any(held.texts()), "no held-out utterance has words; give others as --valid")
-    language = read_language(request.lm, dictionary, tell) if request.lm else None
+    language = read_language(request.lm, dictionary, listener) if request.lm else None
     require(
         not language or any(map(dictionary.ways, language.words)),
         f"no word of {request.lm} has a pronunciation",

@@ -33,17 +33,19 @@ def _stand_ins(sounds: set[str], samples: Counter[str]) -> dict[str, str]:
     return {own: own if samples[own] >= _ENOUGH_SAMPLES else families[family(own)][0] for own in heard}
 
 
-def _tell_unheard(dictionary: Dictionary, unheard: set[str], tell: Listener) -> None:
+def _tell_unheard(dictionary: Dictionary, unheard: set[str], listener: Listener) -> None:
     if not (lost := sorted(unheard.difference(dictionary.silences))):
         return
     if place := dictionary.phones.get(lost[0]):
         lost[0] += f" (first in {place})"
     names = ", ".join(lost[:_PHONES_TO_SHOW]) + ", ..." * (len(lost) > _PHONES_TO_SHOW)
-    tell(Notice(f"no transcript has the phones {names}, so the pronunciations that have them are left out"))
+    listener(
+        Notice(f"no transcript has the phones {names}, so the pronunciations that have them are left out")
+    )
 
 
 def take_inventory(
-    dictionary: Dictionary, counts: Counter[str], others: Iterable[str], tell: Listener
+    dictionary: Dictionary, counts: Counter[str], others: Iterable[str], listener: Listener
 ) -> Inventory:
     """`counts` has the transcripts' words, and `others` are those that only the graph may need."""
     noise = next((name for name in dictionary.silences if name.upper() == NOISE), NOISE)
@@ -61,6 +63,6 @@ def take_inventory(
         f" {MAX_SOUNDS}: give a --lexicon that has fewer phones",
     )
     phones = PhoneSet((pause, *(name for name in noises if samples[name])), tuple(sorted(stand_ins)))
-    _tell_unheard(dictionary, unheard := sounds.difference(phones.numbers), tell)
+    _tell_unheard(dictionary, unheard := sounds.difference(phones.numbers), listener)
     words = {word: list(map(phones.placed, ways)) for word, ways in said.items()}
     return Inventory(phones, unheard, stand_ins, Lexicon(words, phones.edges, SILENCE))

@@ -16,7 +16,7 @@ from components.hmm import grammar
 from components.hmm.transducer import Transducer
 from components.hmm.transducer_files import load_graph
 from runner.cluster.tasks import IsolatedProcesses
-from runner.events import Listener, Stage
+from runner.events import Listener, StageStarted
 from storage.audio.spelling import SENTENCE_END
 from storage.errors import name_full_disk, require
 from storage.io.text import text_lines
@@ -60,6 +60,6 @@ def _of_arpa(path: str) -> Language:
         return Language(load_graph(str(target)).graph, Counter(dict.fromkeys(words, 0)))
 
 
-def read_language(path: str, dictionary: Dictionary, tell: Listener) -> Language:
-    tell(Stage(f"reading {path}"))
+def read_language(path: str, dictionary: Dictionary, listener: Listener) -> Language:
+    listener(StageStarted(f"reading {path}"))
     return _of_arpa(path) if arpa.is_arpa(path) else of_sentences(path, _sentences(path, dictionary))

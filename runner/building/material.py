@@ -27,7 +27,7 @@ class LeftOut:
     source: str
     total: int
     folder: Folder
-    tell: Listener
+    listener: Listener
     reasons: dict[str, str] = field(default_factory=dict)
 
     def add(self, clips: list[Clip], reason: str) -> None:
@@ -41,7 +41,7 @@ class LeftOut:
                 2 * len(self.reasons) <= self.total,
                 f"{text}. That leaves less than half of {self.source}; {listed}",
             )
-            self.tell(Notice(f"{text}. They are left out, and {listed}"))
+            self.listener(Notice(f"{text}. They are left out, and {listed}"))
 
     def rest_of(self, clips: list[Clip]) -> list[Clip]:
         return [clip for clip in clips if clip.key not in self.reasons]
@@ -91,9 +91,9 @@ def _usable(inputs: Inputs, heard: dict[str, Heard], left_out: LeftOut) -> list[
     return clips
 
 
-def gather(request: Request, inputs: Inputs, work: Folder, tell: Listener) -> Material:
+def gather(request: Request, inputs: Inputs, work: Folder, listener: Listener) -> Material:
     def heard_in(name: str, source: str, clips: Sequence[Clip]) -> list[Heard]:
-        return listen(source, clips, work / "checks" / name, request.address, tell)
+        return listen(source, clips, work / "checks" / name, request.address, listener)
 
     heard_in("held-out", request.valid or "the held-out audio", inputs.held_out)
     noises = heard_in("noise", request.noise, inputs.noises) if request.noise else []
@@ -101,13 +101,13 @@ def gather(request: Request, inputs: Inputs, work: Folder, tell: Listener) -> Ma
     require(audible or not request.noise, f"--noise {request.noise}: all its audio is silent")
     keys = inputs.training.keys()
     heard = dict(zip(keys, heard_in("training", request.audio, inputs.training), strict=True))
-    left_out = LeftOut(request.audio, len(heard), request.folder, tell)
+    left_out = LeftOut(request.audio, len(heard), request.folder, listener)
     clips, dictionary = _usable(inputs, heard, left_out), inputs.dictionary
 
     counts = Counter(word for clip in clips for word in str(clip.text).split())
     others = [word for clip in inputs.held_out for word in str(clip.text).split()]
     others += [*dictionary.words, *(inputs.language.words if inputs.language else ())]
-    inventory = take_inventory(dictionary, counts, others, tell)
+    inventory = take_inventory(dictionary, counts, others, listener)
     seconds = {clip.key: heard[clip.key].seconds for clip in clips}
     narrow = sum(own for key, own in seconds.items() if heard[key].rate < 0.75 * _WIDE_BAND)
     rate = _NARROW_BAND if 2 * narrow > sum(seconds.values()) else _WIDE_BAND

@@ -12,8 +12,8 @@ from runner.building.material import gather
 from runner.building.request import Request
 from runner.cluster.placement import find_device
 from runner.events import Listener, Notice
+from runner.features.clip_features import make_features
 from runner.inference.alignments import Aligner
-from runner.jobs.clip_features import make_features
 from runner.settings import Settings
 from storage.io.folder import Folder
 
@@ -30,29 +30,29 @@ def training_settings(request: Request, work: Folder, preset: str = "small") -> 
 
 
 def prepare(
-    request: Request, inputs: Inputs, earlier: Basis | None, work: Folder, tell: Listener
+    request: Request, inputs: Inputs, earlier: Basis | None, work: Folder, listener: Listener
 ) -> Settings:
-    material, address = gather(request, inputs, work, tell), request.address
+    material, address = gather(request, inputs, work, listener), request.address
     # A run that goes on keeps the preset that its first device chose.
     preset = request.preset or (earlier.preset if earlier else None)
     machines = training_settings(request, work)
-    device = find_device(machines, tell)
+    device = find_device(machines, listener)
     preset = preset or networks.preset_for(material.hours, device)
     if not inputs.network:
-        tell(Notice(f"the network is the preset {preset}, for {material.hours:,.2f} hours of audio"))
+        listener(Notice(f"the network is the preset {preset}, for {material.hours:,.2f} hours of audio"))
     work.write("mfcc.conf", method.features_conf(material.sample_rate))
     front_end = FrontEnd.read(work.url_of("mfcc.conf"), None, is_live=True)
     phones, unheard, stand_ins, lexicon = material.inventory
 
     clips, hmms = copies(material.clips), phones.hmms(monophone_tree(phones, stand_ins))
-    store = make_features(front_end, request.audio, clips, work / "features", address, tell)
-    first = train_first_model(request, material.inventory, clips, store, hmms, work, tell)
+    store = make_features(front_end, request.audio, clips, work / "features", address, listener)
+    first = train_first_model(request, material.inventory, clips, store, hmms, work, listener)
     aligner = Aligner(first, hmms, method.STRIDE, None, store, lexicon.silence, method.LATTICE_BEAM)
-    lattices = align_all(aligner, material, work, machines, tell)
-    pdfs = make_chain_folder(material, store, lattices, hmms.model, work / "chain", address, tell)
+    lattices = align_all(aligner, material, work, machines, listener)
+    pdfs = make_chain_folder(material, store, lattices, hmms.model, work / "chain", address, listener)
     if material.noises:
         name = f"{request.audio} with noise"
-        make_features(front_end, name, clips, work / "noisy-features", address, tell, material.noises)
+        make_features(front_end, name, clips, work / "noisy-features", address, listener, material.noises)
     network = inputs.network or networks.PRESETS[preset].xconfig()
     work.write("network.xconfig", networks.with_outputs(network, pdfs).encode())
     Basis(

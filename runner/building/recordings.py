@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from runner.cluster.stage import Job, Made, digest_of, map_jobs
 from runner.cluster.tasks import process_runner
-from runner.events import Listener, begin_stage
-from runner.jobs.receipts import Job, Made, digest_of, map_jobs
+from runner.events import Listener, start_progress
 from storage.audio.clips import Clip, grouped
 from storage.audio.excerpts import Excerpt, stream_spans
 from storage.errors import InputError
@@ -54,9 +54,9 @@ def _jobs(clips: Sequence[Clip]) -> Iterator[Job]:
 
 
 def listen(
-    name: str, clips: Sequence[Clip], folder: Folder, address: str | None, tell: Listener
+    name: str, clips: Sequence[Clip], folder: Folder, address: str | None, listener: Listener
 ) -> list[Heard]:
-    found, meter = [], begin_stage(tell, f"checking {name}", len(clips))
+    found, meter = [], start_progress(listener, f"checking {name}", len(clips))
     with map_jobs(
         process_runner(address), partial(_listen, str(Path.cwd())), _jobs(clips), folder
     ) as results:

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from runner.events import Listener, begin_stage
+from runner.events import Listener, start_progress
 from runner.recognition.errors import Errors, confusions
 from runner.recognition.model_files import ModelFiles
 from runner.recognition.transcription import recognise
-from runner.training.run_folder import Record
+from runner.runs.run_folder import Record
 from storage.audio.clips import Clip
 from storage.errors import InputError
 
@@ -15,10 +15,10 @@ _SHOWN, _LONGEST_TEXT = 20, 500
 
 
 def score(
-    files: ModelFiles, clips: Sequence[Clip], address: str | None, tell: Listener
+    files: ModelFiles, clips: Sequence[Clip], address: str | None, listener: Listener
 ) -> tuple[Errors, Record]:
     """With the worst utterances and the commonest confusions."""
-    meter, errors = begin_stage(tell, "recognising the held-out audio", len(clips)), Errors()
+    meter, errors = start_progress(listener, "recognising the held-out audio", len(clips)), Errors()
     utterances, confused = list[Record](), Counter[tuple[str, str]]()
     for done, (_, clip, result) in enumerate(recognise({"the new model": files}, clips, address), 1):
         if isinstance(result, InputError):

@@ -4,7 +4,7 @@ import json
 import time
 from typing import NamedTuple
 
-from runner.events import Listener, RunError, Stage
+from runner.events import Listener, RunError, StageStarted
 
 _FIRST_REPORT_SECONDS = 10.0
 _REACTION_SECONDS = 16.0  # an autoscaler looks at the demand every five seconds
@@ -48,11 +48,11 @@ def can_grow() -> bool:
     return bool(report and report.can_grow)
 
 
-def summon_gpu(patience: float, tell: Listener) -> bool:
+def summon_gpu(patience: float, listener: Listener) -> bool:
     """Ask for one GPU. False if the autoscaler starts no node for it."""
     import ray
 
-    tell(Stage("asking the autoscaler for a GPU (--device cpu or cuda skips this)"))
+    listener(StageStarted("asking the autoscaler for a GPU (--device cpu or cuda skips this)"))
     request = ray.util.placement_group([{"GPU": 1}])
     began = stirred = time.monotonic()
     try:

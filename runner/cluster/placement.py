@@ -139,7 +139,7 @@ def place_on_cluster(
 
 
 @contextmanager
-def place(settings: WorkerSettings, tell: Listener) -> Iterator[Placer]:
+def place(settings: WorkerSettings, listener: Listener) -> Iterator[Placer]:
     """On the cluster that the settings name, which stays joined for the block, or else on this machine."""
     if not (address := cluster_address(settings.address)):
         yield partial(place_locally, settings, 0 if settings.device == "cpu" else gpu_count())
@@ -149,8 +149,8 @@ def place(settings: WorkerSettings, tell: Listener) -> Iterator[Placer]:
 
         can_grow = cache(autoscaling.can_grow)
         is_undecided = settings.device == "auto" and not ray.cluster_resources().get("GPU") and can_grow()
-        if is_undecided and not autoscaling.summon_gpu(settings.worker_wait, tell):
-            tell(Notice("the autoscaler has no GPU to give, so the workers use CPUs"))
+        if is_undecided and not autoscaling.summon_gpu(settings.worker_wait, listener):
+            listener(Notice("the autoscaler has no GPU to give, so the workers use CPUs"))
 
         def place_now(demand: Demand) -> Placement:
             nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -172,7 +172,7 @@ def _free_resources() -> Resources:
         time.sleep(_SETTLING_SECONDS / 20)
 
 
-def find_device(settings: WorkerSettings, tell: Listener) -> str:
+def find_device(settings: WorkerSettings, listener: Listener) -> str:
     """The kind that the workers would train on."""
-    with place(settings, tell) as placer:
+    with place(settings, listener) as placer:
         return placer(Demand(served=1)).device

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from components.formats.supervision import Example, read_example
-from components.graph.network import Network
+from components.network.network import Network
 from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.planner.minibatch import Minibatch, input_span
-from storage.errors import blame, require
+from storage.errors import error_context, require
 from storage.kaldi.tables import read_table
 
 Chunk = tuple[dict[str, np.ndarray], Trellis, np.ndarray]  # inputs, numerator, derivative weights
@@ -67,7 +67,7 @@ def read_minibatches(
     waiting: dict[tuple[Any, ...], list[Chunk]] = {}
     for key, example in read_table(path, read_example, allow_commands=allow_commands):
         supervision, steps = example.supervision, np.diff(example.times)
-        with blame(f"{path}: key {key}"):
+        with error_context(f"{path}: key {key}"):
             require(
                 supervision.pdf_count == pdfs,
                 f"the supervision has {supervision.pdf_count} pdfs and the network's output has {pdfs}",

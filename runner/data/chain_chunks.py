@@ -10,8 +10,8 @@ from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.objectives.chain.objective import Chain, frame_posteriors
 from components.objectives.cross_entropy import Labels
 from runner.data.chunks import ChunkSet, Cut, Group, Side
-from runner.jobs.chain_records import decode
-from runner.jobs.chain_store import FIRST, FRAMES, UTTERANCE, load_denominator
+from runner.targets.chain_records import decode
+from runner.targets.chain_store import FIRST, FRAMES, UTTERANCE, load_denominator
 from storage.io.folder import Folder
 from storage.store import arrays
 from storage.store.shards import Records

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from components.graph.network import Network
+from components.network.network import Network
 
 _WARM_UP = 40  # frames, as in Kaldi's recipes
 

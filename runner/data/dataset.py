@@ -18,7 +18,7 @@ from runner.data.context import ExtraContext
 from runner.data.sampling import Draw, Sampler, scramble
 
 if TYPE_CHECKING:
-    from runner.jobs.pieces import Pieces
+    from runner.features.pieces import Pieces
     from storage.store.reader import Matrices, Store
 
 T = TypeVar("T")

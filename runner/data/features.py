@@ -1,6 +1,6 @@
 """Checking features against a network."""
 
-from components.graph.network import Network
+from components.network.network import Network
 from storage.errors import require
 
 

@@ -12,7 +12,7 @@ from components.objectives.quadratic import DenseTargets, Quadratic
 from components.rounding import ceil_div
 from runner.data.chunks import ChunkSet, Cut, Group, Side
 from runner.data.sampling import scramble
-from runner.jobs.frame_store import StoredTargets
+from runner.targets.frame_store import StoredTargets
 from storage.errors import InputError
 
 

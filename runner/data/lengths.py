@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 
-from storage.errors import blame
+from storage.errors import error_context
 from storage.ingest.entries import load
 from storage.kaldi.specifiers import existing_folder, parse_place
 from storage.kaldi.tables import PlaceReader, read_lines
@@ -32,7 +32,7 @@ class _Lengths(Mapping[str, int]):
         if isinstance(self._features, Store):
             return int(self._features.rows[self._features.index(key)])
         base = str(Path.cwd())
-        with closing(PlaceReader(base)) as places, blame(f"{self._features}: key {key}"):
+        with closing(PlaceReader(base)) as places, error_context(f"{self._features}: key {key}"):
             return len(load(parse_place(self._keys[key], base, self._allow_commands), places))
 
 

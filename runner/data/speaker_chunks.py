@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from components.graph.embedding import Lengths
+from components.network.embedding import Lengths
 from components.objectives.base import Objective
 from components.objectives.cross_entropy import CrossEntropy, Labels
 from components.rounding import ceil_div, round_up

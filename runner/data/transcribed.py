@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from runner.data import holdout
-from runner.events import Listener, meter_of
+from runner.events import Listener, progress_meter
 from storage.audio.clip_table import ClipTable
 from storage.audio.clips import Clip
 from storage.audio.corpus import check_transcribed, read_corpus
@@ -19,14 +19,14 @@ _WANTED_HELD_OUT, _MOST_HELD_OUT, _FEWEST_UTTERANCES = 10, 200, 4
 _WORDS_TO_SHOW = 20
 
 
-def read_clips(sources: Sequence[str], allow_commands: bool, tell: Listener) -> ClipTable:
+def read_clips(sources: Sequence[str], allow_commands: bool, listener: Listener) -> ClipTable:
     """A long list shows its progress."""
-    return read_corpus(sources, allow_commands, meter_of(tell, f"reading {', '.join(sources)}"))
+    return read_corpus(sources, allow_commands, progress_meter(listener, f"reading {', '.join(sources)}"))
 
 
-def read_transcribed(source: str, allow_commands: bool, tell: Listener) -> ClipTable:
+def read_transcribed(source: str, allow_commands: bool, listener: Listener) -> ClipTable:
     """By recording, so that the order of the rows changes nothing."""
-    clips = read_clips([source], allow_commands, tell)
+    clips = read_clips([source], allow_commands, listener)
     check_transcribed(clips)
     require(clips.text_lengths().any(), f"{source}: all its transcripts are empty")
     return clips[clips.recording_order()]

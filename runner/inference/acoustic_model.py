@@ -1,6 +1,5 @@
 """The Python API for running a model."""
 
-import logging
 import threading
 from pathlib import Path
 
@@ -13,12 +12,10 @@ from components.formats.model_folder import ModelFolder
 from runner.cluster.cores import local_threads
 from runner.inference.feeding import resolve_device
 from runner.inference.windows import WindowedInference
-from storage.errors import blame, require
-from storage.ingest.utterances import Utterance, finite
+from storage.errors import error_context, require
+from storage.ingest.utterances import UtteranceFeatures, finite
 
 _MAX_STRIDE = 10_000
-
-log = logging.getLogger(__name__)
 
 
 class AcousticModel:
@@ -34,13 +31,12 @@ class AcousticModel:
     ):
         """`path` is a model or its folder. The subsampling factor defaults to the folder's, or else to 1.
 
-        With `online_cmvn`, it takes raw features and applies the folder's online CMVN.
+        If the folder asks for online CMVN, it takes raw features and applies that. `online_cmvn=False`
+        says that the caller has applied it already.
         """
         folder = ModelFolder(str(path))
-        cmvn = folder.online_cmvn if online_cmvn else None
+        cmvn = None if online_cmvn is False else folder.online_cmvn
         require(cmvn or not online_cmvn, f"the folder of {folder.path} does not ask for online CMVN")
-        if online_cmvn is None and folder.has_online_cmvn:
-            log.warning("%s needs online CMVN: pass online_cmvn=True, or False if it is applied", folder.path)
         self._speakers = Speakers(cmvn) if cmvn else None
         stride = frame_subsampling_factor or folder.stride or 1
         require(0 < stride <= _MAX_STRIDE, f"frame_subsampling_factor must be 1 to {_MAX_STRIDE}")
@@ -70,7 +66,7 @@ class AcousticModel:
         rows = None if ivectors is None else np.atleast_2d(np.asarray(ivectors, np.float32))
         with self._turn:
             if self._speakers:
-                with blame("the utterance"):
+                with error_context("the utterance"):
                     features = self._speakers.normalise(finite(features), speaker)
-            utterance = Utterance("the utterance", features, rows, ivector_period)
+            utterance = UtteranceFeatures("the utterance", features, rows, ivector_period)
             return np.concatenate([block.rows for block in self._inference.blocks([utterance])])

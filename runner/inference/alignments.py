@@ -15,21 +15,21 @@ from components.backends.reference import Backend
 from components.checks.startup import open_backend
 from components.features.online_cmvn import OnlineCmvn
 from components.formats.files import transition_model_bytes
-from components.graph.network import Network
 from components.hmm.alignment import AlignmentGraph, align
 from components.hmm.expansion import Hmms
 from components.hmm.lexicon import Lexicon, sentence_graph
 from components.hmm.tree import tree_bytes
+from components.network.network import Network
 from runner.cluster.connection import cluster_address
 from runner.cluster.cores import local_cores
 from runner.cluster.placement import find_device
+from runner.cluster.stage import Job, Made, digest_of, earlier_notes, map_jobs
 from runner.cluster.tasks import IsolatedProcesses, RayTasks, TaskRunner, process_runner
 from runner.events import Listener, Meter
 from runner.inference.windows import WindowedInference
-from runner.jobs.receipts import Job, Made, digest_of, earlier_notes, map_jobs
 from runner.sections import WorkerSettings
 from storage.codec.compressed import CompressedMatrix
-from storage.ingest.utterances import Utterance
+from storage.ingest.utterances import UtteranceFeatures
 from storage.io.folder import Folder
 from storage.store.reader import Store
 
@@ -65,12 +65,12 @@ class Aligner:
     beam: float
     device: str = "cpu"  # that runs the network
 
-    def _utterance(self, key: str) -> Utterance:
+    def _utterance(self, key: str) -> UtteranceFeatures:
         store, features = self.store, self.store[key]
         ivectors = (
             CompressedMatrix(store.ivectors.blob(store.index(key))).decode() if store.ivectors else None
         )
-        return Utterance(
+        return UtteranceFeatures(
             key, self.cmvn.apply(features) if self.cmvn else features, ivectors, store.ivector_period
         )
 
@@ -98,7 +98,9 @@ class Aligner:
         )
 
 
-def place_aligner(aligner: Aligner, machines: WorkerSettings, tell: Listener) -> tuple[Aligner, TaskRunner]:
+def place_aligner(
+    aligner: Aligner, machines: WorkerSettings, listener: Listener
+) -> tuple[Aligner, TaskRunner]:
     """The aligner with its device, and what is to run its tasks. `--device cuda` insists on the GPU."""
     address = cluster_address(machines.address)
     parameters = aligner.network.parameter_count
@@ -106,7 +108,7 @@ def place_aligner(aligner: Aligner, machines: WorkerSettings, tell: Listener) ->
     is_worthwhile = machines.device == "cuda" or (
         parameters >= _GPU_PARAMETERS and work >= _GPU_PARAMETER_FRAMES
     )
-    if not is_worthwhile or find_device(machines, tell) == "cpu":
+    if not is_worthwhile or find_device(machines, listener) == "cpu":
         return aligner, process_runner(address)
     on_gpu = replace(aligner, device="cuda")
     if address:

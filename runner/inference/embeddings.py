@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from components.backends.reference import Backend
-from components.graph.embedding import Lengths, embedder
-from components.graph.network import Network
+from components.network.embedding import Lengths, embedder
+from components.network.network import Network
 from components.objectives.outputs import KeepOutput, Kept
 from components.planner.execution import Executor
 from components.planner.minibatch import Minibatch
 from runner.data.features import check_features
 from storage.errors import require
-from storage.ingest.utterances import Utterance
+from storage.ingest.utterances import UtteranceFeatures
 
 _FEWEST_FRAMES = 25  # as in Kaldi's recipes
 _LENGTHS_AN_EXECUTOR = 1000  # it keeps some tables for each length that it has seen
@@ -44,7 +44,7 @@ class Embedder:
             return kept.fetch()[0, 0]
 
     def vectors(
-        self, utterances: Iterable[Utterance], note: Callable[[str], None]
+        self, utterances: Iterable[UtteranceFeatures], note: Callable[[str], None]
     ) -> Iterator[tuple[str, np.ndarray]]:
         longest = self._lengths.longest
         for key, features, *_ in utterances:

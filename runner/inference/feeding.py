@@ -9,14 +9,14 @@ from components.backends.devices import gpu_count
 from components.features.online_cmvn import OnlineCmvn, OnlineOptions
 from components.formats.model_folder import CMVN_OPTIONS, ONLINE, SLIDING, CmvnChoice, ModelFolder
 from components.formats.nnet3 import Model
-from components.graph.embedding import pools_utterances
-from components.graph.network import Network
+from components.network.embedding import pools_utterances
+from components.network.network import Network
 from runner.inference.input_statistics import InputTest, take_sample
 from runner.inference.online_source import OnlineSource, global_statistics
 from runner.inference.speaker_source import SpeakerSource, voice_table
-from storage.errors import InputError, blame, require
+from storage.errors import InputError, error_context, require
 from storage.ingest.sources import FeatureSource
-from storage.ingest.utterances import NormalisedSource, Utterance, normalised, read_utterances
+from storage.ingest.utterances import NormalisedSource, UtteranceFeatures, normalised, read_utterances
 from storage.store.reader import is_store
 
 _AS_READ = ONLINE, SLIDING
@@ -104,7 +104,7 @@ class Feeding:
     def _online_cmvn(self, data: str) -> OnlineCmvn:
         """A trained model keeps the statistics that it knows."""
         known = self.folder.online_cmvn if self.folder else None
-        with blame("--online-cmvn-options"):
+        with error_context("--online-cmvn-options"):
             options = OnlineOptions.parse(self.online_options or "")
         if known:
             return OnlineCmvn(known.global_statistics, options) if self.online_options else known
@@ -148,7 +148,9 @@ class Feeding:
         require(self.allow_other_ivectors, f"{complaint}. Use one extractor, or pass --allow-other-ivectors")
         self.note(complaint)
 
-    def test_guess(self, features: Features, utterances: Iterator[Utterance]) -> Sequence[Utterance]:
+    def test_guess(
+        self, features: Features, utterances: Iterator[UtteranceFeatures]
+    ) -> Sequence[UtteranceFeatures]:
         """Stop if a guess at CMVN is clearly wrong. Returns the raw utterances that the test used up."""
         guess = features.cmvn
         if guess.is_certain or not self.folder:
@@ -159,7 +161,7 @@ class Feeding:
             )
             return []
         sample = take_sample(utterances)
-        with blame(features.name):
+        with error_context(features.name):
             better = test.better_mode(guess.mode, sample)
         if better:
             raise InputError(
@@ -171,9 +173,11 @@ class Feeding:
             )
         return sample
 
-    def utterances(self, features: Features, source: FeatureSource | None = None) -> Iterator[Utterance]:
+    def utterances(
+        self, features: Features, source: FeatureSource | None = None
+    ) -> Iterator[UtteranceFeatures]:
         raw = read_utterances(source or features.source(), None)
         for utterance in chain(self.test_guess(features, raw), raw):
-            with blame(f"{features.name}: key {utterance.key}"):
+            with error_context(f"{features.name}: key {utterance.key}"):
                 ready = normalised(utterance, features.later_cmvn)
             yield ready

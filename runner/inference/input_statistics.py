@@ -6,12 +6,12 @@ import numpy as np
 
 from components.backends.reference import Backend
 from components.formats.model_folder import CMVN_OPTIONS
-from components.graph.descriptor import node as descriptor_of
-from components.graph.network import Network, Node
 from components.layers.batch_norm import BatchNorm
 from components.layers.nonlinear import Relu, SelfRepairing
+from components.network.descriptor import node as descriptor_of
+from components.network.network import Network, Node
 from runner.inference.windows import WindowedInference
-from storage.ingest.utterances import Utterance, normalised
+from storage.ingest.utterances import UtteranceFeatures, normalised
 from storage.kaldi.cmvn import statistics_of
 
 _SAMPLE_FRAMES = 6000
@@ -22,7 +22,7 @@ _CLEAR_MISFIT = 0.7
 _CLEARLY_BETTER = 0.5
 
 
-def take_sample(utterances: Iterator[Utterance]) -> list[Utterance]:
+def take_sample(utterances: Iterator[UtteranceFeatures]) -> list[UtteranceFeatures]:
     """The first few. The rest stay in the iterator."""
     sample, frames = [], 0
     while frames < _SAMPLE_FRAMES and (utterance := next(utterances, None)) is not None:
@@ -69,7 +69,7 @@ def _misfit(component: object, rows: np.ndarray) -> float:
     return float(misfit) if np.isfinite(misfit) else np.inf
 
 
-def _prepared(utterance: Utterance, mode: str) -> Utterance:
+def _prepared(utterance: UtteranceFeatures, mode: str) -> UtteranceFeatures:
     """Where its speaker's statistics will not do, the utterance's own show as well what CMVN would give."""
     statistics = utterance.statistics
     if statistics is None or np.isnan(statistics).any():
@@ -88,7 +88,7 @@ class InputTest:
     def is_possible(self) -> bool:
         return self._witness is not None
 
-    def better_mode(self, guess: str, sample: Sequence[Utterance]) -> str | None:
+    def better_mode(self, guess: str, sample: Sequence[UtteranceFeatures]) -> str | None:
         """A mode that clearly suits the model better than `guess` does, on these raw utterances."""
         sample = [utterance for utterance in sample if len(utterance.features)]
         if not self._witness or sum(len(utterance.features) for utterance in sample) < _FEWEST_FRAMES:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from storage.errors import InputError, blame, require
+from storage.errors import InputError, error_context, require
 from storage.ingest.entries import Entry, load
 from storage.ingest.sources import FeatureSource
 from storage.ingest.utterances import finite
@@ -49,7 +49,7 @@ class SpeakerSource(FeatureSource):
     def _voiced(self, key: str, frames: int, table: Lookup, places: PlaceReader) -> np.ndarray:
         if not (line := table.pop(key)):
             raise InputError(f"{table.name} has no line for it")
-        with blame(f"{table.name} line {line[0]}"):
+        with error_context(f"{table.name} line {line[0]}"):
             marks = places.read(self._place(line[1]), Reader.vector)
             require(len(marks) == frames, f"it has {len(marks)} decisions for {frames} frames")
             require(np.isin(marks, (0, 1)).all(), "its decisions must be 0 or 1")

@@ -3,9 +3,9 @@
 import numpy as np
 
 from components.formats.model_folder import GLOBAL_STATISTICS, ModelFolder, read_global_statistics
-from components.graph.network import Network, Node
 from components.layers.affine import FixedAffine
 from components.layers.batch_norm import BatchNorm
+from components.network.network import Network, Node
 
 
 def _source(network: Network, node: Node) -> Node | None:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from components.backends.reference import Backend
-from components.graph.embedding import pools_utterances
-from components.graph.network import Network
+from components.network.embedding import pools_utterances
+from components.network.network import Network
 from components.objectives.outputs import KeepOutput, Kept
 from components.planner.execution import Executor
 from components.planner.minibatch import Minibatch, input_span
@@ -15,7 +15,7 @@ from components.rounding import ceil_div, round_up
 from runner.data.context import ExtraContext
 from runner.data.features import check_features
 from storage.errors import require
-from storage.ingest.utterances import Utterance
+from storage.ingest.utterances import UtteranceFeatures
 
 IVECTOR_CHUNK = 50  # input frames that share an i-vector, as in Kaldi's decoders
 _REACHING_CHUNK = 150  # for a network that reads beyond its context, as its training chunks would be
@@ -37,7 +37,7 @@ class Block:
 class _Stretch:
     """`count` output frames of an utterance, from `first`, which lie at `position` in a lane."""
 
-    utterance: Utterance
+    utterance: UtteranceFeatures
     first: int
     count: int
     position: int
@@ -77,10 +77,10 @@ class WindowedInference:
         with ops.active():
             self._executor = Executor(network, ops)
 
-    def output_frames(self, utterance: Utterance) -> int:
+    def output_frames(self, utterance: UtteranceFeatures) -> int:
         return ceil_div(len(utterance.features), self.stride)
 
-    def blocks(self, utterances: Iterable[Utterance]) -> Iterator[Block]:
+    def blocks(self, utterances: Iterable[UtteranceFeatures]) -> Iterator[Block]:
         """In order. An empty utterance gives one empty block."""
         stretches: list[_Stretch] = []
         lane = position = 0

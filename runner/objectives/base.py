@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from components.formats.nnet3 import Model
-from components.graph.embedding import pools_utterances
-from components.graph.network import Network
-from components.graph.weights import Weights
+from components.network.embedding import pools_utterances
+from components.network.network import Network
+from components.network.weights import Weights
 from runner.data.chunks import ChunkSet
 from runner.data.context import ExtraContext
 from runner.events import Listener, Meter, no_meter
 from runner.inference.feeding import Features, Feeding
 from runner.inference.trees import Numbering
-from runner.jobs.matching import TargetTable
+from runner.targets.matching import TargetTable
 from runner.workers.replica import Totals
 from runner.workers.scoring import Scoring, per_frame
 from storage.errors import require
@@ -152,7 +152,7 @@ class TrainingObjective(ABC):
         """Compressing may take hours, so what can be found wrong at a glance is caught first."""
         check_readable(parse_rspecifier(table.name).name, f"a table of {self.name} targets")
 
-    def lay_ground(self, claim: Callable[[str], Folder], tell: Listener) -> Groundwork:
+    def lay_ground(self, claim: Callable[[str], Folder], listener: Listener) -> Groundwork:
         """`claim` gives a folder of the run's, by name."""
         return Groundwork()
 

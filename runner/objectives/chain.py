@@ -10,7 +10,7 @@ import numpy as np
 from components.backends.chain_arguments import Coefficients
 from components.backends.reference import Backend
 from components.checks.startup import open_backend
-from components.graph.network import Network
+from components.network.network import Network
 from components.objectives.chain.objective import Chain
 from components.planner.execution import Executor
 from components.steps.call import Mode
@@ -23,13 +23,9 @@ from runner.data.dataset import Dataset
 from runner.data.features import check_features
 from runner.data.lengths import lengths_by_key
 from runner.events import Listener
-from runner.jobs.chain_sources import ChainSource, SupervisionTable
-from runner.jobs.chain_store import load_denominator, store_supervision
-from runner.jobs.compress import compress
-from runner.jobs.matching import TargetTable
-from runner.jobs.pieces import cut_long
-from runner.jobs.survey import Survey
-from runner.jobs.tree_folder import TreeFolder
+from runner.features.compress import compress
+from runner.features.pieces import cut_long
+from runner.features.survey import Survey
 from runner.objectives.base import (
     FRAMES_PER_HOUR,
     FULL_WIDTH,
@@ -42,6 +38,10 @@ from runner.objectives.base import (
     reported,
 )
 from runner.objectives.chain_settings import ChainSettings
+from runner.targets.chain_sources import ChainSource, SupervisionTable
+from runner.targets.chain_store import load_denominator, store_supervision
+from runner.targets.matching import TargetTable
+from runner.targets.tree_folder import TreeFolder
 from runner.workers.replica import Replica, ReplicaSpec
 from storage.errors import require
 from storage.ingest.utterances import read_utterances
@@ -51,7 +51,7 @@ from storage.kaldi.specifiers import existing_folder
 from storage.store.reader import Store
 
 if TYPE_CHECKING:
-    from runner.jobs.chain_lattices import LatticeFolder
+    from runner.targets.chain_lattices import LatticeFolder
 
 _WIDTHS = (140, 100, 160)
 _UPDATES = 1000  # the fewest that a small corpus should get
@@ -98,12 +98,12 @@ class ChainTraining(TrainingObjective):
             return SupervisionTable(table)
         if not _holds_graphs(folder):
             return self._lattices(table, folder)
-        from runner.jobs.chain_flat_start import GraphFolder
+        from runner.targets.chain_flat_start import GraphFolder
 
         return GraphFolder(table, folder, TreeFolder(self._folder, self._model_name))
 
     def _lattices(self, table: TargetTable, lattices: Folder) -> "LatticeFolder":
-        from runner.jobs.chain_lattices import LatticeFolder
+        from runner.targets.chain_lattices import LatticeFolder
 
         tree = TreeFolder(self._folder, self._model_name)
         return LatticeFolder(table, lattices, tree, self.settings.lattice_options(table.stride))
@@ -152,14 +152,14 @@ class ChainTraining(TrainingObjective):
             f"{table.name} is supervision with fixed times, and --no-constrained needs a folder of lattices",
         )
 
-    def lay_ground(self, claim: Callable[[str], Folder], tell: Listener) -> Groundwork:
+    def lay_ground(self, claim: Callable[[str], Folder], listener: Listener) -> Groundwork:
         if not self.settings.tree_dir:
             return Groundwork()
-        from runner.jobs.chain_graphs import GRAPH_FILES, make_graphs
+        from runner.targets.chain_graphs import GRAPH_FILES, make_graphs
 
         tree, folder = TreeFolder(self._folder, self._model_name), claim("graphs")
         options = None if _holds_graphs(tree.folder) else self.settings.phone_model_options
-        make_graphs(tree, options, folder, tell)
+        make_graphs(tree, options, folder, listener)
         return Groundwork(folder, {name: folder.read(name) for name in GRAPH_FILES})
 
     def chunks(self, request: ChunkRequest) -> tuple[ChunkSet, ChunkSet]:

@@ -11,22 +11,13 @@ import numpy as np
 from components.checks.startup import open_backend
 from components.formats.files import for_cross_entropy
 from components.formats.nnet3 import Model
-from components.graph.network import Network
-from components.graph.weights import Weights
 from components.layers.nonlinear import LogSoftmax
+from components.network.network import Network
+from components.network.weights import Weights
 from runner.cluster.cores import local_threads
 from runner.data.chunks import ChunkSet
 from runner.data.frame_chunks import DenseChunks, FrameChunks, LabelChunks
 from runner.inference.windows import WindowedInference
-from runner.jobs.frame_store import store_targets
-from runner.jobs.frame_targets import (
-    FRAME_LENGTHS,
-    FrameTargets,
-    alignment_files,
-    read_dense_targets,
-    read_labels,
-)
-from runner.jobs.matching import Matcher, TargetTable
 from runner.objectives.base import (
     FULL_WIDTH,
     ChunkRequest,
@@ -36,6 +27,15 @@ from runner.objectives.base import (
     Workload,
     reported,
 )
+from runner.targets.frame_store import store_targets
+from runner.targets.frame_targets import (
+    FRAME_LENGTHS,
+    FrameTargets,
+    alignment_files,
+    read_dense_targets,
+    read_labels,
+)
+from runner.targets.matching import Matcher, TargetTable
 from runner.workers.scoring import Scoring
 from storage.errors import InputError, require
 from storage.kaldi.specifiers import existing_folder

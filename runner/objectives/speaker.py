@@ -5,16 +5,16 @@ import numpy as np
 from components.checks.startup import open_backend
 from components.formats.files import for_cross_entropy
 from components.formats.speaker_folder import Whitening
-from components.graph.embedding import Lengths, pools_utterances
-from components.graph.network import Network
+from components.network.embedding import Lengths, pools_utterances
+from components.network.network import Network
 from runner.cluster.cores import local_threads
 from runner.data.chunks import ChunkSet
 from runner.data.speaker_chunks import SpeakerChunks
 from runner.inference.embeddings import Embedder
 from runner.inference.trials import Trials
-from runner.jobs.matching import TargetTable
 from runner.objectives.base import ChunkRequest, Evaluation, Scores, TrainingObjective, Workload
 from runner.objectives.frames import check_log_softmax
+from runner.targets.matching import TargetTable
 from storage.errors import InputError, require
 from storage.kaldi.specifiers import existing_folder
 from storage.kaldi.tables import read_lines

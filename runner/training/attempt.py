@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from components.formats.files import load_model, model_bytes
 from components.formats.nnet3 import Model
-from runner.events import Notice, RunError, Stage, Started
-from runner.training.checkpoint import Checkpoints, RunState
+from runner.events import Notice, RunError, StageStarted, Started
+from runner.runs.checkpoint import Checkpoints, RunState
+from runner.runs.run_folder import Record, write_run
 from runner.training.driver import Driver, FaultLog
 from runner.training.finishing import as_saved, finish, model_files
 from runner.training.initial_model import estimate_transforms
@@ -15,7 +16,6 @@ from runner.training.outputs import MODEL_FILES, Files, check_room, deliver, kee
 from runner.training.preparation import PreparedRun
 from runner.training.record import describe_run
 from runner.training.resuming import review_changes
-from runner.training.run_folder import Record, write_run
 from runner.workers.opening import PoolOpener
 from storage.errors import InputError
 
@@ -25,20 +25,20 @@ class Attempt:
         self,
         run: PreparedRun,
         checkpoints: Checkpoints,
-        tell: FaultLog,
+        listener: FaultLog,
         pool_opener: PoolOpener,
         pace: Callable[[float], float],
     ) -> None:
-        self.run, self.folder, self.checkpoints, self.tell = run, run.folder, checkpoints, tell
+        self.run, self.folder, self.checkpoints, self.listener = run, run.folder, checkpoints, listener
         self._pool_opener, self._pace = pool_opener, pace
         self.record = checkpoints.run = describe_run(run)
 
     def complete(self) -> Record:
         if not (earlier := self.run.earlier):
             return self._train()
-        self.record["changes"] += review_changes(self.folder, earlier, self.record, self.tell)
+        self.record["changes"] += review_changes(self.folder, earlier, self.record, self.listener)
         if earlier["result"]:
-            self.tell(Notice(f"{self.folder} is already finished"))
+            self.listener(Notice(f"{self.folder} is already finished"))
             self._restore(earlier)
             if (experiment := self.run.settings.experiment) not in (None, earlier["settings"]["experiment"]):
                 earlier["settings"]["experiment"] = experiment  # so that MLflow gets it there
@@ -48,24 +48,24 @@ class Attempt:
         return self._hand_over(*final) if final else self._train()
 
     def _train(self) -> Record:
-        run, record, tell = self.run, self.record, self.tell
+        run, record, listener = self.run, self.record, self.listener
         network, matrices = estimate_transforms(run.initial, run.settings, run.datasets["probe"])
         spec = run.replica_spec(network)
         if frozen := [name for name, each in network.components.items() if each.has_fixed_statistics]:
-            tell(
+            listener(
                 Notice(
                     f"{len(frozen)} batch-norms, such as {frozen[0]}, are in test mode; that needs a low rate"
                 )
             )
         fresh = RunState(network.weights.copy(), network.weights.copy().scale(0))
         state, trainer_states = self.checkpoints.latest(network.weights) or (fresh, {})
-        with self._pool_opener(spec, run.placement, run.settings, tell) as pool:
+        with self._pool_opener(spec, run.placement, run.settings, listener) as pool:
             while trainer_states:
                 pool.set_trainer_state(*trainer_states.popitem())
-            driver = Driver(run, spec, pool, self.checkpoints, state, tell, self._pace)
+            driver = Driver(run, spec, pool, self.checkpoints, state, listener, self._pace)
             record["facts"]["backend"] = pool.backend
             write_run(self.folder, record)
-            tell(Started(record, state.round, state.position / run.minibatches))
+            listener(Started(record, state.round, state.position / run.minibatches))
             with self._recording_failure():
                 try:
                     driver.run()
@@ -74,8 +74,10 @@ class Attempt:
                     raise RunError(
                         f"{error}\nThe last good model is {keep_last_good(self.folder, last_good)}"
                     ) from error
-                tell(Stage("combining the last models"))
-                record["result"], files = finish(run, network, state, self.checkpoints, driver.scoring, tell)
+                listener(StageStarted("combining the last models"))
+                record["result"], files = finish(
+                    run, network, state, self.checkpoints, driver.scoring, listener
+                )
         files |= run.decoding_files | run.by_products
         files |= {f"{name}.mat": matrix_bytes(each) for name, each in matrices.items()}
         record["outputs"] = list(files)
@@ -114,7 +116,7 @@ class Attempt:
             has_models = all(self.folder.exists(name) for name in names if name in MODEL_FILES)
             files = self.run.decoding_files | self.run.by_products
             files |= {} if has_models else self._remake_model(finished)
-        deliver(self.folder, files, self.tell)
+        deliver(self.folder, files, self.listener)
 
     def _remake_model(self, finished: Record) -> Files:
         """Without final.zip, as in format 1: from the model's other file, or else from the last round."""
@@ -128,18 +130,18 @@ class Attempt:
                     f"{self.folder} has lost its model and its checkpoints; choose another --out"
                 )
             state = replace(found[0], candidates=[])
-            self.tell(
+            self.listener(
                 Notice(
                     "the models that were averaged are gone, so the last round's takes their place",
                     "checkpoint",
                 )
             )
         with self._pool_opener(
-            spec := run.replica_spec(network), run.placement, run.settings, self.tell
+            spec := run.replica_spec(network), run.placement, run.settings, self.listener
         ) as pool:
             scoring = run.scoring(pool, spec)
             if not state:
                 return model_files(run, network, network.weights, scoring)
-            finished["result"], files = finish(run, network, state, self.checkpoints, scoring, self.tell)
+            finished["result"], files = finish(run, network, state, self.checkpoints, scoring, self.listener)
         write_run(self.folder, finished)
         return files

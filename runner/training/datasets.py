@@ -3,23 +3,23 @@
 from dataclasses import dataclass
 from functools import partial
 
-from components.graph.network import Network
+from components.network.network import Network
 from components.rounding import ceil_div
 from runner.cluster.connection import cluster_address
 from runner.data import holdout
 from runner.data.chunks import ChunkSet, Side
 from runner.data.dataset import Dataset
 from runner.data.features import check_features
-from runner.events import Listener, Notice, begin_stage
+from runner.events import Listener, Notice, start_progress
+from runner.features.compress import SourceChangedError, compress
+from runner.features.pieces import cut_long
+from runner.features.survey import Survey
 from runner.inference.feeding import Features
-from runner.jobs.compress import SourceChangedError, compress
-from runner.jobs.matching import TargetTable
-from runner.jobs.pieces import cut_long
-from runner.jobs.survey import Survey
 from runner.objectives.base import ChunkRequest
+from runner.runs.scratch import Scratch
 from runner.settings import Settings
+from runner.targets.matching import TargetTable
 from runner.training.defaults import Choices
-from runner.training.scratch import Scratch
 from storage.errors import require
 from storage.io.folder import Folder
 from storage.io.streams import file_stamp
@@ -61,11 +61,11 @@ class Split:
     network: Network
     settings: Settings
     scratch: Scratch
-    tell: Listener
+    listener: Listener
 
     def _compress(self, name: str, must_stay: bool, normalised_first: bool = False) -> Store:
         folder = self.scratch.claim(name)
-        meter = begin_stage(self.tell, f"compressing {self.features.name}")
+        meter = start_progress(self.listener, f"compressing {self.features.name}")
         job = partial(
             compress, address=self.settings.address, progress=lambda so_far: meter(so_far.utterances)
         )
@@ -94,12 +94,12 @@ class Split:
     def survey(self, store: Store) -> bool:
         """Refuse wild values. Returns whether CMVN must come before compression."""
         source, mode = self.features.name, self.features.later_cmvn
-        survey = Survey.of(store, begin_stage(self.tell, f"checking {source}", len(store)))
+        survey = Survey.of(store, start_progress(self.listener, f"checking {source}", len(store)))
         if wild := survey.wild_values(mode, "ivector" in self.network.inputs):
             complaint = "\n  ".join([f"{source} has wild values, which can spoil a model:", *wild])
             advice = "Mend them or leave them out, or pass --allow-wild-values"
             require(self.settings.allow_wild_values, f"{complaint}\n{advice}")
-            self.tell(Notice(complaint, "wild-values"))
+            self.listener(Notice(complaint, "wild-values"))
         return mode == "mean-var" and survey.blurs_a_column()
 
     def datasets(
@@ -125,17 +125,17 @@ class Split:
             choices.chunk_width,
             settings.seed,
             cluster_address(settings.address),
-            begin_stage(self.tell, f"reading {self.targets}", len(store)),
+            start_progress(self.listener, f"reading {self.targets}", len(store)),
             groundwork,
         )
         training, scoring = settings.training_objective.chunks(request)
         for note in training.notes:
-            self.tell(Notice(note))
+            self.listener(Notice(note))
         parts = {"train": training, "probe": scoring}
         if find_original:
             numbers = training.utterances().tolist()
             held = holdout.choose({n: find_original(store.key(n)) for n in numbers}, settings.holdout)
-            self.tell(Notice(f"holding out {len(held)} of {len(numbers)} utterances"))
+            self.listener(Notice(f"holding out {len(held)} of {len(numbers)} utterances"))
             if len(held):
                 parts = {name: part.only(Side(held, False)) for name, part in parts.items()}
                 parts["valid"] = scoring.only(Side(held, True))

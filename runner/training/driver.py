@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from components.graph.weights import Weights, dot
+from components.network.weights import Weights, dot
 from components.training.saturation import saturation
 from components.training.trainer import StepSettings
 from runner import schedule
 from runner.events import Checkpointing, Event, Listener, Notice, RoundDone, RunError
-from runner.training.checkpoint import Checkpoints, RunState
+from runner.runs.checkpoint import Checkpoints, RunState
 from runner.training.preparation import PreparedRun
 from runner.workers import averaging
 from runner.workers.pool import ReplicaPool
@@ -28,8 +28,8 @@ _MIN_VALIDATIONS = 8
 class FaultLog:
     """Passes events on, and keeps the faults for the next line of metrics.jsonl."""
 
-    def __init__(self, tell: Listener) -> None:
-        self._tell = tell
+    def __init__(self, listener: Listener) -> None:
+        self._tell = listener
         self._faults: list[dict[str, str]] = []
 
     def __call__(self, event: Event) -> None:
@@ -50,7 +50,7 @@ class Driver:
         pool: ReplicaPool,
         checkpoints: Checkpoints,
         state: RunState,
-        tell: FaultLog,
+        listener: FaultLog,
         pace: Callable[[float], float],
     ) -> None:
         self.settings, self.choices, self.placement, self.spec = (
@@ -59,7 +59,7 @@ class Driver:
             run.placement,
             spec,
         )
-        self.pool, self.checkpoints, self.state, self.tell = pool, checkpoints, state, tell
+        self.pool, self.checkpoints, self.state, self.listener = pool, checkpoints, state, listener
         self.data, self.total, self._pace = spec.datasets["train"], run.minibatches, pace
         self.scoring, self._joining_pace = run.scoring(pool, spec), run.joining_pace
         self.dropout = schedule.DropoutSchedule.parse(run.choices.dropout_schedule)
@@ -78,8 +78,8 @@ class Driver:
             record = self._round()
             # A round is recorded before its checkpoint is written, so the next one carries the cost.
             record["seconds"]["checkpoint"], unreported = unreported, 0.0
-            record["faults"] = self.tell.take()
-            self.tell(RoundDone(record))
+            record["faults"] = self.listener.take()
+            self.listener(RoundDone(record))
             if time.perf_counter() - saved_at >= self._pace(saving_took) or self.state.position == self.total:
                 began = time.perf_counter()
                 self._checkpoint()
@@ -87,7 +87,7 @@ class Driver:
                 saving_took = unreported = saved_at - began
 
     def _checkpoint(self) -> None:
-        self.tell(Checkpointing())
+        self.listener(Checkpointing())
         self.checkpoints.save(self.state, self.placement.most, self.pool.trainer_state)
 
     def _workers(self, progress: float) -> int:
@@ -142,17 +142,17 @@ class Driver:
             jobs, rate, momentum = self._jobs()
             reports = self.pool.train(averaging.look_ahead(state.model, state.velocity, momentum), jobs)
             for notice in dict.fromkeys(notice for report in reports for notice in report.notices):
-                self.tell(notice)
+                self.listener(notice)
             left_out = averaging.diverged(reports, state.objective)
             for slot, reason in left_out.items():
-                self.tell(Notice(f"job {slot} of round {state.round} is left out: {reason}", "diverged"))
+                self.listener(Notice(f"job {slot} of round {state.round} is left out: {reason}", "diverged"))
             if sound := [slot for slot in range(len(jobs)) if slot not in left_out]:
                 return jobs, reports, sound, rate, momentum
             if state.retreats == MAX_RETREATS:
                 raise RunError(f"every replica diverged in round {state.round}, even at a rate of {rate:.3g}")
             state.retreats, state.rate_scale = state.retreats + 1, state.rate_scale / 2
             state.velocity.scale(0)
-            self.tell(
+            self.listener(
                 Notice(
                     f"round {state.round} starts again from the last good model, at half the rate", "retreat"
                 )

@@ -6,11 +6,11 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from components.graph.network import Network
 from components.layers.affine import TrainedProduct
 from components.layers.base.component import Component
 from components.layers.base.options import Options
 from components.layers.nonlinear import Nonlinear
+from components.network.network import Network
 from runner.sections import ModelSettings
 from storage.errors import require
 

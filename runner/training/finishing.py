@@ -4,15 +4,15 @@ import time
 
 from components.formats.files import model_bytes
 from components.formats.nnet3 import Model
-from components.graph.network import Network
-from components.graph.weights import Weights
+from components.network.network import Network
+from components.network.weights import Weights
 from runner.events import Listener
+from runner.runs.checkpoint import Checkpoints, RunState
+from runner.runs.run_folder import Record
 from runner.schedule import DropoutSchedule
-from runner.training.checkpoint import Checkpoints, RunState
 from runner.training.defaults import Choices
 from runner.training.outputs import Files, vector_bytes
 from runner.training.preparation import PreparedRun
-from runner.training.run_folder import Record
 from runner.training.verdict import judge
 from runner.workers.scoring import Scoring
 
@@ -44,7 +44,7 @@ def finish(
     state: RunState,
     checkpoints: Checkpoints,
     scoring: Scoring,
-    tell: Listener,
+    listener: Listener,
 ) -> tuple[Record, Files]:
     """Combine the last models. Returns the `result` of run.json and the model's files.
 
@@ -61,5 +61,5 @@ def finish(
         "combined": combined,
         **{f"valid_{name}": value for name, value in scores.items()},
     }
-    result |= judge(run, scoring, network.weights, weights, scores, tell)
+    result |= judge(run, scoring, network.weights, weights, scores, listener)
     return result, model_files(run, network, weights, scoring)

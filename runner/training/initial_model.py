@@ -10,16 +10,16 @@ from components.backends.reference import Backend
 from components.formats import config, files, xconfig
 from components.formats.model_folder import ModelFolder
 from components.formats.nnet3 import Model
-from components.graph.network import Network
 from components.hmm.transition_model import TransitionModel
 from components.layers.base.options import numbered_lines
+from components.network.network import Network
 from components.planner.minibatch import Minibatch
 from components.training.lda import build_network
 from runner.data.dataset import Dataset
 from runner.inference.trees import Numbering, check_same_tree
 from runner.settings import Settings
 from runner.training import fine_tuning
-from storage.errors import InputError, blame
+from storage.errors import InputError, error_context
 from storage.io.folder import Folder
 
 _LDA_FRAMES = 4_000_000
@@ -53,7 +53,7 @@ def read_initial_model(settings: Settings) -> InitialModel:
         text = files.read_network_text(settings.network)
         folder = ModelFolder(settings.existing_model) if settings.existing_model else None
         existing = files.load_model(folder.path).network if folder else None
-        with blame(settings.network):
+        with error_context(settings.network):
             network = (
                 files.network_from_text(text, settings.seed, existing)
                 if existing

@@ -1,7 +1,7 @@
 """A run's memory: what a worker is likely to take, and refusing a run that cannot fit."""
 
 from components.backends.memory import host_memory
-from components.graph.network import Network
+from components.network.network import Network
 from runner.cluster.connection import cluster_address
 from runner.cluster.placement import Placement
 from runner.settings import Settings

@@ -101,13 +101,13 @@ def check_room(folder: Folder, files: Mapping[str, bytes]) -> None:
         )
 
 
-def deliver(folder: Folder, files: Mapping[str, bytes], tell: Listener | None = None) -> None:
+def deliver(folder: Folder, files: Mapping[str, bytes], listener: Listener | None = None) -> None:
     """Write those that are missing. The model comes last, so that it is never there without the rest."""
     for name in sorted(files, key=lambda name: (name in MODEL_FILES, name == "final.mdl")):
         if not folder.exists(name):
             folder.write(name, files[name])
-            if tell:
-                tell(Notice(f"{folder.url_of(name)} was missing, and is written again"))
+            if listener:
+                listener(Notice(f"{folder.url_of(name)} was missing, and is written again"))
 
 
 def keep_last_good(folder: Folder, model: bytes) -> str:

@@ -6,13 +6,15 @@ from dataclasses import astuple, dataclass, replace
 from functools import partial
 from typing import Any
 
-from components.graph.network import Network
+from components.network.network import Network
 from components.training.rehearsal import Rehearsal
 from runner.cluster.placement import Placement, Placer
 from runner.data.dataset import Dataset
 from runner.events import Listener, Notice
 from runner.inference.feeding import Features, Feeding
 from runner.inference.usual_input import usual_mean
+from runner.runs.run_folder import Record
+from runner.runs.scratch import Scratch
 from runner.schedule import minibatches_a_job
 from runner.settings import Settings
 from runner.training import defaults, fine_tuning, resuming
@@ -20,8 +22,6 @@ from runner.training.datasets import Split
 from runner.training.defaults import Choices
 from runner.training.initial_model import InitialModel
 from runner.training.outputs import HOLDOUT_FILE, Files, check_room, decoding_files
-from runner.training.run_folder import Record
-from runner.training.scratch import Scratch
 from runner.training.sizing import size_run
 from runner.workers.pool import ReplicaPool
 from runner.workers.replica import ReplicaSpec
@@ -93,7 +93,7 @@ class PreparedRun:
 
 
 def _splits(
-    settings: Settings, initial: InitialModel, earlier: Record | None, scratch: Scratch, tell: Listener
+    settings: Settings, initial: InitialModel, earlier: Record | None, scratch: Scratch, listener: Listener
 ) -> tuple[Feeding, Split, Split | None]:
     feeding = Feeding(
         initial.network,
@@ -101,10 +101,10 @@ def _splits(
         settings.cmvn,
         settings.allow_commands,
         settings.allow_other_ivectors,
-        lambda text: tell(Notice(text)),
+        lambda text: listener(Notice(text)),
         settings.online_cmvn_options,
     )
-    split = partial(Split, network=initial.network, settings=settings, scratch=scratch, tell=tell)
+    split = partial(Split, network=initial.network, settings=settings, scratch=scratch, listener=listener)
     # Format 1 always stored the statistics, and they are part of its features' digest.
     features = feeding.features(
         settings.train, bool(earlier and earlier["facts"].get("reads-statistics", True)), settings.ivector_dir
@@ -125,11 +125,11 @@ def prepare(
     placer: Placer,
     earlier: Record | None,
     scratch: Scratch,
-    tell: Listener,
+    listener: Listener,
 ) -> PreparedRun:
     """The caller holds the folder's lock. Each check comes as early as it can, since the steps are long."""
     network, rates = initial.network, fine_tuning.rate_factors(initial.network, settings)
-    feeding, train, valid = _splits(settings, initial, earlier, scratch, tell)
+    feeding, train, valid = _splits(settings, initial, earlier, scratch, listener)
     identity: dict[str, Any] = {
         "the network": initial.digest,
         **{f"--{name}": settings.as_dict()[name] for name in resuming.FIXED_SETTINGS},
@@ -144,11 +144,11 @@ def prepare(
     files = decoding_files(initial, train.features, settings.stride)
     if not (earlier and (earlier["result"] or earlier["format"] == 1)):
         check_room(folder, files)
-    groundwork = settings.training_objective.lay_ground(scratch.claim, tell)
+    groundwork = settings.training_objective.lay_ground(scratch.claim, listener)
 
     store, valid_store = train.store(must_stay=bool(earlier)), valid.store() if valid else None
     frames, context = int(store.rows.sum()), sum(network.context()) + sum(extra[:2])
-    placement, choices = size_run(settings, network, frames, context, placer, earlier, tell)
+    placement, choices = size_run(settings, network, frames, context, placer, earlier, listener)
     identity |= {
         "the training features": store.digest,
         "--chunk-width": list(choices.chunk_width),

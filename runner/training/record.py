@@ -4,8 +4,8 @@ import time
 import uuid
 from dataclasses import asdict
 
+from runner.runs.run_folder import Record
 from runner.training.preparation import PreparedRun
-from runner.training.run_folder import Record
 from runner.version import code_version
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from runner.events import Listener, Notice
 from runner.objectives.chain_settings import ChainSettings
+from runner.runs.checkpoint import Checkpoints
+from runner.runs.run_folder import METRICS_FILE, Record, check_no_foreign_files, read_run
 from runner.sections import ContextSettings, TrainingSettings
 from runner.settings import Settings
-from runner.training.checkpoint import Checkpoints
-from runner.training.run_folder import METRICS_FILE, Record, check_no_foreign_files, read_run
 from storage.errors import InputError
 from storage.io.folder import Folder
 
@@ -28,7 +28,7 @@ _BEFORE_THEY_EXISTED = {"--holdout": 0}
 _MACHINE_SETTINGS = ("workers", "device", "precision")
 
 
-def earlier_run(folder: Folder, checkpoints: Checkpoints, tell: Listener) -> Record | None:
+def earlier_run(folder: Folder, checkpoints: Checkpoints, listener: Listener) -> Record | None:
     """The run to go on with. If there is none, the folder is made ready for a new one."""
     earlier = read_run(folder)
     if earlier and (earlier["result"] or checkpoints.has_progress()):
@@ -36,7 +36,7 @@ def earlier_run(folder: Folder, checkpoints: Checkpoints, tell: Listener) -> Rec
     check_no_foreign_files(folder, has_metrics=bool(earlier))
     # Someone who deleted the metrics as well as run.json wants to begin again.
     if not earlier and folder.exists(METRICS_FILE) and (recovered := checkpoints.recorded_run()):
-        tell(Notice("run.json is missing, and is restored from a checkpoint"))
+        listener(Notice("run.json is missing, and is restored from a checkpoint"))
         return recovered
     checkpoints.clear()
     return None
@@ -75,19 +75,19 @@ def _refuse(folder: Folder, earlier: Record, change: str) -> None:
     raise InputError(f"{folder} {state} started with {change}; restore it, or choose another --out{more}")
 
 
-def review_changes(folder: Folder, earlier: Record, now: Record, tell: Listener) -> list[str]:
+def review_changes(folder: Folder, earlier: Record, now: Record, listener: Listener) -> list[str]:
     """A finished run refuses another method. Any other change is reported, and returned for the record."""
     before, after = earlier["settings"], now["settings"]
     changed = [n for n in (*_METHOD_SETTINGS, *_MACHINE_SETTINGS) if before.get(n, after[n]) != after[n]]
     if not earlier["result"]:
         changes = [f"--{name} was {before[name]}, and is {after[name]} from here on" for name in changed]
         for change in changes:
-            tell(Notice(change))
+            listener(Notice(change))
         return changes
     for name in changed:
         if name in _METHOD_SETTINGS:
             _refuse(folder, earlier, f"--{name} {before[name]}, not {after[name]}")
-        tell(Notice(f"the run was made with --{name} {before[name]}, not {after[name]}"))
+        listener(Notice(f"the run was made with --{name} {before[name]}, not {after[name]}"))
     # Format 1 has no digest of the transition model, and says only whether there was one.
     had_transitions = earlier["result"]["model"] == "final.mdl"
     known = {"transition-model": now["digests"].get("transition-model")} if had_transitions else {}

@@ -5,17 +5,17 @@ from collections.abc import Callable
 from runner.cluster.placement import Demand, place
 from runner.cluster.processes import keeping_processes
 from runner.events import Event, Listener, Notice
+from runner.runs.checkpoint import Checkpoints, checkpoint_gap
+from runner.runs.run_folder import MetricsWriter, Record, read_run
+from runner.runs.scratch import Scratch
 from runner.settings import Settings
 from runner.training.attempt import Attempt
-from runner.training.checkpoint import Checkpoints, checkpoint_gap
 from runner.training.datasets import check_targets
 from runner.training.driver import FaultLog
 from runner.training.initial_model import read_initial_model
 from runner.training.memory import check_memory
 from runner.training.preparation import prepare
 from runner.training.resuming import earlier_run, with_earlier_precision
-from runner.training.run_folder import MetricsWriter, Record, read_run
-from runner.training.scratch import Scratch
 from runner.workers.opening import PoolOpener, open_pool
 from storage.errors import DamageError, require
 from storage.io.folder import Folder
@@ -49,7 +49,7 @@ def train(
         metrics(event)
         listener(event)
 
-    tell, initial = FaultLog(announce), read_initial_model(settings)
+    listener, initial = FaultLog(announce), read_initial_model(settings)
     if (
         settings.init
         and initial.folder
@@ -57,22 +57,28 @@ def train(
     ):
         settings = settings.model_copy(update={"frame_subsampling_factor": initial.folder.stride})
     check_targets(settings, initial.network)
-    checkpoints = Checkpoints(folder / "checkpoints", tell)
-    with place(settings, tell) as placer, folder.lock(), keeping_processes():
+    checkpoints = Checkpoints(folder / "checkpoints", listener)
+    with place(settings, listener) as placer, folder.lock(), keeping_processes():
         check_memory(initial.network, settings, placer(Demand(repaid=1)))  # what cannot fit stops it now
         rebuilds = 0
         while True:
-            earlier = earlier_run(folder, checkpoints, tell)
+            earlier = earlier_run(folder, checkpoints, listener)
             scratch = Scratch(folder / "data", is_unmarked=_format_of(folder) == 1)
             try:
                 run = prepare(
-                    with_earlier_precision(settings, earlier), folder, initial, placer, earlier, scratch, tell
+                    with_earlier_precision(settings, earlier),
+                    folder,
+                    initial,
+                    placer,
+                    earlier,
+                    scratch,
+                    listener,
                 )
-                return Attempt(run, checkpoints, tell, pool_opener, checkpoint_pace).complete()
+                return Attempt(run, checkpoints, listener, pool_opener, checkpoint_pace).complete()
             except DamageError as error:
                 if (rebuilds := rebuilds + 1) > _MAX_REBUILDS or not (damaged := scratch.discard_damaged()):
                     raise
-                tell(Notice(f"{error}; making {', '.join(map(str, damaged))} again", "data"))
+                listener(Notice(f"{error}; making {', '.join(map(str, damaged))} again", "data"))
 
 
 def _format_of(folder: Folder) -> int | None:

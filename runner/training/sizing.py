@@ -2,16 +2,16 @@
 
 from dataclasses import replace
 
-from components.graph.network import Network
+from components.network.network import Network
 from runner.cluster.placement import Demand, Placement, Placer
 from runner.events import Listener, Notice
 from runner.objectives.base import FRAMES_PER_HOUR
+from runner.runs.run_folder import Record
 from runner.sections import MAX_WORKERS
 from runner.settings import Settings
 from runner.training import defaults, resuming
 from runner.training.defaults import Choices
 from runner.training.memory import worker_bytes
-from runner.training.run_folder import Record
 
 
 def _as_before(demand: Demand, earlier: Record | None, device: str) -> Demand:
@@ -35,7 +35,7 @@ def size_run(
     context: int,
     placer: Placer,
     earlier: Record | None,
-    tell: Listener,
+    listener: Listener,
 ) -> tuple[Placement, Choices]:
     """`frames` is the size of the corpus, and `context` the network's left and right context together."""
     asked = placer(Demand(repaid=1))
@@ -53,9 +53,9 @@ def size_run(
 
     too_little = f"{frames / FRAMES_PER_HOUR:.2g} hours of data are too little for {asked.most} workers"
     if placement.most < asked.most:
-        tell(Notice(f"{too_little} with these settings, so it takes {placement.most}"))
+        listener(Notice(f"{too_little} with these settings, so it takes {placement.most}"))
     elif asked.most > served:
-        tell(
+        listener(
             Notice(
                 f"{too_little} with these settings, so the model may be worse. At most {served} would"
                 f" serve: pass --workers {served}, or more --epochs"

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from components.graph.weights import Weights
+from components.network.weights import Weights
 from runner.events import Listener, Notice, RunError
+from runner.runs.run_folder import Record, read_metrics
 from runner.training.preparation import PreparedRun
-from runner.training.run_folder import Record, read_metrics
 from runner.workers.replica import Totals
 from runner.workers.scoring import Scoring
 
@@ -78,7 +78,7 @@ def _against_start(before: Totals, after: Totals, data: str, records: Sequence[R
 
 
 def judge(
-    run: PreparedRun, scoring: Scoring, start: Weights, final: Weights, valid: Totals, tell: Listener
+    run: PreparedRun, scoring: Scoring, start: Weights, final: Weights, valid: Totals, listener: Listener
 ) -> Record:
     """Raise a RunError for a spoilt model. `valid` is its score. Returns more for the run's `result`."""
     records = read_metrics(run.folder)
@@ -92,11 +92,11 @@ def judge(
         findings["initial_objective"] = began = before["objective"]
         if not complaint and after["objective"] < began:
             scores = f"{after['objective']:.4g} against {began:.4g} on {data} data"
-            tell(Notice(f"the run ends a little worse than it began: {scores}", "worse"))
+            listener(Notice(f"the run ends a little worse than it began: {scores}", "worse"))
     if complaint and not run.settings.allow_worse:
         raise RunError(
             f"{complaint}\nNo model is saved. To have it all the same, run again with --allow-worse"
         )
     if complaint:
-        tell(Notice(complaint, "worse"))
+        listener(Notice(complaint, "worse"))
     return findings | ({"warning": complaint} if complaint else {})

@@ -10,14 +10,14 @@ from typing import Any
 import ray
 from ray.exceptions import ObjectLostError, RayError, RayTaskError
 
-from components.graph.weights import Weights
+from components.network.weights import Weights
 from components.training.trainer import TrainerState
 from runner.cluster.placement import Placement
-from runner.events import Listener, Notice, RunError, Stage
+from runner.events import Listener, Notice, RunError, StageStarted
 from runner.workers import averaging
 from runner.workers.pool import ReplicaPool
 from runner.workers.replica import Job, Replica, Report
-from storage.errors import InputError, blame
+from storage.errors import InputError, error_context
 from storage.io.retries import note_reached
 
 _FAN_IN = 4
@@ -36,7 +36,7 @@ class ReplicaActor:
 
     def start(self, make_replica: Callable[[], Replica]) -> tuple[str, list[Notice]]:
         try:
-            with blame(f"the worker on {socket.gethostname()} cannot start"):
+            with error_context(f"the worker on {socket.gethostname()} cannot start"):
                 self._replica = make_replica()
         except OSError as error:
             raise InputError(f"the worker on {socket.gethostname()} cannot start: {error}") from error
@@ -83,11 +83,11 @@ class ActorPool(ReplicaPool):
         self,
         make_replica: Callable[[], Replica],
         placement: Placement,
-        tell: Listener,
+        listener: Listener,
         timeout: float | None,
         patience: float,
     ) -> None:
-        self._tell, self._timeout, self._patience = tell, timeout, patience
+        self._tell, self._timeout, self._patience = listener, timeout, patience
         self._factory = ray.remote(ReplicaActor).options(num_cpus=placement.cpus, num_gpus=placement.gpus)
         self._make_replica = ray.put(make_replica)
         self._starting: dict[ray.ObjectRef, Any] = {}
@@ -137,7 +137,7 @@ class ActorPool(ReplicaPool):
         while len(self._idle) < hoped and (now := time.monotonic()) < began + self._patience:
             if now > told + _QUIET_SECONDS:
                 told = now
-                self._tell(Stage(f"{len(self._idle)} of {hoped} workers have started"))
+                self._tell(StageStarted(f"{len(self._idle)} of {hoped} workers have started"))
             self._admit(_POLL_SECONDS)
         if len(self._idle) < needed:
             raise RunError(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from components.graph.weights import Weights
+from components.network.weights import Weights
 from runner.workers.replica import Report
 
 _OBJECTIVE_MARGIN = 1.0  # Kaldi's

@@ -6,7 +6,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from components.graph.weights import Weights
+from components.network.weights import Weights
 from runner.cluster.processes import Helper
 from runner.events import Listener, Notice
 from runner.workers.pool import LocalPool
@@ -51,12 +51,12 @@ class HelpedPool(LocalPool):
     to start.
     """
 
-    def __init__(self, spec: ReplicaSpec, helpers: Sequence[Helper], tell: Listener) -> None:
-        self._tell = tell
+    def __init__(self, spec: ReplicaSpec, helpers: Sequence[Helper], listener: Listener) -> None:
+        self._tell = listener
         self._starts = {helper: _submit(helper, _start, spec) for helper in helpers}
         self._latest = dict(self._starts)  # what each was last asked
         try:
-            super().__init__(Replica(spec), tell)
+            super().__init__(Replica(spec), listener)
         except BaseException:
             self.close()
             raise

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from components.graph.weights import Weights
+from components.network.weights import Weights
 from components.training.trainer import TrainerState
 from runner.events import Listener
 from runner.workers import averaging
@@ -44,11 +44,11 @@ class ReplicaPool(ABC):
 class LocalPool(ReplicaPool):
     """One replica in this process, which runs the jobs in turn."""
 
-    def __init__(self, replica: Replica, tell: Listener) -> None:
+    def __init__(self, replica: Replica, listener: Listener) -> None:
         self._replica = replica
         self.backend, notices = self._replica.describe()
         for notice in notices:
-            tell(notice)
+            listener(notice)
         self._trainer_states: dict[int, TrainerState] = {}
         self._results: list[tuple[Report, Weights, TrainerState]] = []
 

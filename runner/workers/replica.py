@@ -10,8 +10,8 @@ from threadpoolctl import threadpool_limits
 from components.backends.algebra import notices_unlogged
 from components.backends.reference import Backend
 from components.checks.startup import open_backend
-from components.graph.network import Network
-from components.graph.weights import Weights
+from components.network.network import Network
+from components.network.weights import Weights
 from components.objectives.outputs import KeepOutput, Kept
 from components.planner.execution import Executor
 from components.planner.minibatch import Minibatch

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from components.graph.weights import Weights
+from components.network.weights import Weights
 from components.steps.call import Mode
 from runner.workers.pool import ReplicaPool
 from runner.workers.replica import Replica, ReplicaSpec, Totals

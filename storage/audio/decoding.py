@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, NamedTuple, cast
 
 import numpy as np
 
-from storage.errors import InputError, blame, name_full_disk, require
+from storage.errors import InputError, error_context, name_full_disk, require
 from storage.io.streams import is_command, open_named_input
 from storage.kaldi.specifiers import Place
 
@@ -210,7 +210,7 @@ def _seekable(source: BinaryIO, place: Place, files: ExitStack) -> BinaryIO:
 def open_recording(place: Place, channel: int | None, folder: str | None, files: ExitStack) -> Decoder:
     """With no `channel`, it gives the mean of them all. A command runs in `folder`. `files` closes it."""
     source = files.enter_context(open_named_input(place.path, folder, "an audio file"))
-    with blame(place):
+    with error_context(place):
         stream = _seekable(source, place, files)
         container = _FFMPEG_FORMATS.get(_suffix(place))
         decoder = _Ffmpeg(stream, container, channel) if container else _Libsndfile(stream, channel)

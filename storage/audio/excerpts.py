@@ -10,7 +10,7 @@ import numpy as np
 
 from storage.audio.clips import Span
 from storage.audio.decoding import Audio, Decoder, open_recording
-from storage.errors import InputError, blame, require
+from storage.errors import InputError, error_context, require
 from storage.kaldi.specifiers import Place
 
 MAX_SAMPLES = 1 << 30  # of an utterance that is held whole: 18 hours at 16 kHz, or 6 at 48
@@ -57,7 +57,7 @@ class _Tape:
             if self._damage:
                 raise InputError(str(self._damage))
             try:
-                with blame(self._place):
+                with error_context(self._place):
                     if first - decoder.position > _SHORTEST_JUMP * decoder.rate:
                         decoder.skip_toward(first)
                         first = 0  # one jump comes as near as any can

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from storage.audio.bases import find_base
 from storage.audio.clips import Clip, Span, checked_span
-from storage.errors import blame, require
+from storage.errors import error_context, require
 from storage.io.folder import Folder
 from storage.kaldi.specifiers import Place, parse_place
 from storage.kaldi.tables import read_lines
@@ -34,13 +34,13 @@ def read_kaldi_folder(folder: Folder, allow_commands: bool) -> Iterator[Clip]:
     origin, recordings = folder.url_of("wav.scp"), {}
     base = find_base(origin, (rest for _, rest in listed.values()), [str(Path.cwd())])
     for key, (line, rest) in listed.items():
-        with blame(f"{origin} line {line}: key {key}"):
+        with error_context(f"{origin} line {line}: key {key}"):
             recordings[key] = parse_place(rest, base, allow_commands)
     if has_segments := folder.exists("segments"):
         origin, listed = folder.url_of("segments"), _table(folder, "segments")
     for key, (line, rest) in listed.items():
         speaker = speakers.get(key, (0, ""))[1]
-        with blame(f"{origin} line {line}: key {key}"):
+        with error_context(f"{origin} line {line}: key {key}"):
             span = _segment(rest, recordings) if has_segments else Span(recordings[key])
             has_one = len(speaker.encode().split()) == 1
             require(has_one or not speakers, f"{folder.url_of('utt2spk')} does not give it one speaker")

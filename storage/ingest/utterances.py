@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from storage.codec.compressed import CompressedMatrix, as_float32, value_range, why_not_encodable
-from storage.errors import InputError, blame, require
+from storage.errors import InputError, error_context, require
 from storage.ingest.entries import Entry, Matrix, check_ivectors, load
 from storage.ingest.sources import FeatureSource
 from storage.kaldi.cmvn import mean_and_deviation, offset_and_scale
@@ -24,7 +24,7 @@ _ROUNDING = 1e-3  # statistics are sums of float32 squares, so a deviation this 
 log = logging.getLogger(__name__)
 
 
-class Utterance(NamedTuple):
+class UtteranceFeatures(NamedTuple):
     key: str
     features: np.ndarray
     ivectors: np.ndarray | None
@@ -61,7 +61,7 @@ def _mend_unresolved(features: np.ndarray, statistics: np.ndarray, span: float) 
             )
 
 
-def normalised(utterance: Utterance, mode: str) -> Utterance:
+def normalised(utterance: UtteranceFeatures, mode: str) -> UtteranceFeatures:
     """What Kaldi's apply-cmvn gives. `mode` is `none`, `mean` or `mean-var`."""
     if mode == "none" or not len(utterance.features):
         return utterance
@@ -90,7 +90,7 @@ def _stored_span(entry: Entry) -> float:
     return highest - lowest
 
 
-def read_utterances(source: str | Path | FeatureSource, cmvn: str | None) -> Iterator[Utterance]:
+def read_utterances(source: str | Path | FeatureSource, cmvn: str | None) -> Iterator[UtteranceFeatures]:
     """`cmvn` is as `normalised` takes it, or None. A key that comes twice is refused."""
     source = source if isinstance(source, FeatureSource) else FeatureSource(source)
     mode, (_, has_cmvn, period) = cmvn or "none", source.companions
@@ -101,14 +101,14 @@ def read_utterances(source: str | Path | FeatureSource, cmvn: str | None) -> Ite
     with closing(PlaceReader(source.base)) as places, closing(PlaceReader(source.base)) as ivector_places:
         for entry in source.entries():
             try:
-                with blame(entry.label):
+                with error_context(entry.label):
                     matrix = load(entry.features, places)
             except InputError as error:
                 if not entry.permissive:
                     raise
                 log.warning("skipping %s", error)
                 continue
-            with blame(entry.label):
+            with error_context(entry.label):
                 check_key(entry.key)
                 require(entry.key not in seen, "the key appears twice")
                 seen.add(entry.key)
@@ -117,7 +117,7 @@ def read_utterances(source: str | Path | FeatureSource, cmvn: str | None) -> Ite
                     ivectors = finite(load(entry.ivectors, ivector_places))
                     check_ivectors(len(features), len(ivectors), period)
                 statistics = source.cmvn_statistics[entry.speaker] if has_cmvn else None
-                raw = Utterance(
+                raw = UtteranceFeatures(
                     entry.key, features, ivectors, period or None, statistics, _stored_span(entry)
                 )
                 utterance = normalised(raw, mode)
@@ -139,9 +139,9 @@ class NormalisedSource(FeatureSource):
                     given.append(statistics := self.cmvn_statistics[speaker])
                     self.cmvn_statistics[speaker] = neutral = np.ones_like(statistics)
                     neutral[0, :-1] = 0
-                with blame(entry.label):
+                with error_context(entry.label):
                     features = finite(load(entry.features, places))
-                    raw = Utterance(
+                    raw = UtteranceFeatures(
                         entry.key, features, None, None, given[entry.speaker], _stored_span(entry)
                     )
                     features = normalised(raw, "mean-var").features

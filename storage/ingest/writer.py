@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from storage.codec.compressed import CompressedMatrix, as_float32, parse_method
-from storage.errors import DamageError, InputError, blame
+from storage.errors import DamageError, InputError, error_context
 from storage.ingest.batches import SHARD_VALUES, Batch, Encoding, Receipt, compress_matrix, encode_batch
 from storage.ingest.catalogue import Catalogue
 from storage.ingest.entries import Entry
@@ -210,7 +210,7 @@ class StoreWriter:
 
     def write(self, key: str, matrix: ArrayLike | CompressedMatrix) -> None:
         """Add a matrix. A CompressedMatrix is stored as it is."""
-        with blame(f"key {key}"):
+        with error_context(f"key {key}"):
             check_key(key)
             matrix = matrix if isinstance(matrix, CompressedMatrix) else as_float32(matrix)
             blob = compress_matrix(matrix, self._encoding.method)

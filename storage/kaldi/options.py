@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from storage.errors import InputError, blame, require
+from storage.errors import InputError, error_context, require
 from storage.io.folder import read_small_text
 from storage.io.streams import is_command
 
@@ -35,7 +35,7 @@ def read_config(path: str) -> list[tuple[str, str]]:
     """Each option's name and value."""
     require(path not in ("", "-") and not is_command(path), f"--config={path[:80]} does not name a file")
     lines = [line.partition("#")[0].strip() for line in read_small_text(path).splitlines()]
-    with blame(path):
+    with error_context(path):
         return [_pair(line) for line in lines if line]
 
 

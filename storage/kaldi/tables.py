@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from storage.codec.compressed import CompressedMatrix
-from storage.errors import InputError, blame, require
+from storage.errors import InputError, error_context, require
 from storage.io.streams import check_not_input, is_command, name_os_errors, open_named_input, open_output
 from storage.kaldi.specifiers import Place, block_of, parse_place, parse_rspecifier, parse_wspecifier
 from storage.kaldi.wire import BINARY_MARKER, MAX_TOKEN_BYTES, Reader, Writer, parse_numbers
@@ -40,7 +40,7 @@ def _is_word(key: str) -> bool:
 
 def read_lines(name: str) -> Iterator[tuple[int, str, str]]:
     """Line number, key and the rest, for each line of a text table such as an scp file or utt2spk."""
-    with open_named_input(name, expected="a text table") as stream, blame(name):
+    with open_named_input(name, expected="a text table") as stream, error_context(name):
         for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES), b""), 1):
             if not (fields := line.removeprefix(BOM_UTF8).split(None, 1)):
                 continue
@@ -141,9 +141,9 @@ def _cut(value: Any, place: Place) -> Any:
 def read_entries(stream: BinaryIO, name: str, read_value: Callable[[Reader], T]) -> Iterator[tuple[str, T]]:
     """Each key and value of an ark that is open. `name` is for messages."""
     reader = Reader(stream, False)
-    with blame(name):
+    with error_context(name):
         while (key := next_key(reader)) is not None:
-            with blame(f"key {key}"):
+            with error_context(f"key {key}"):
                 value = read_value(reader)
             yield key, value
 
@@ -170,7 +170,7 @@ def read_table(
     with closing(PlaceReader(base)) as places:
         for number, key, rest in read_lines(name):
             try:
-                with blame(f"{name} line {number}: key {key}"):
+                with error_context(f"{name} line {number}: key {key}"):
                     value = places.read(parse_place(rest, base, allow_commands), read_value)
             except InputError as error:
                 if not permissive:
@@ -264,11 +264,11 @@ class TableWriter:
         self._key = key
         self._emit(f"{key} ".encode())
         if self._script:
-            with blame(f"key {key}"), name_os_errors("write", self._target.script):
+            with error_context(f"key {key}"), name_os_errors("write", self._target.script):
                 self._script.write(f"{key} {self._target.ark}:{self._offset}\n".encode())
         return Writer.open(cast(BinaryIO, SimpleNamespace(write=self._emit)), self._target.binary)
 
     def _emit(self, data: bytes | memoryview) -> None:
-        with blame(f"key {self._key}"), name_os_errors("write", self._target.ark):
+        with error_context(f"key {self._key}"), name_os_errors("write", self._target.ark):
             self._ark.write(data)
         self._offset += len(data)

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from storage.codec.compressed import EMPTY, HEADER, TOKENS, CompressedMatrix, payload_size
-from storage.errors import InputError, blame
+from storage.errors import InputError, error_context
 from storage.io.streams import open_input
 
 BINARY_MARKER = b"\0B"
@@ -443,10 +443,10 @@ def _real(values: ArrayLike) -> tuple[np.ndarray, bytes, bytes]:
 
 def read_matrix_file(path: str | Path) -> np.ndarray:
     """A file that holds one matrix, such as lda.mat."""
-    with open_input(path) as stream, blame(path):
+    with open_input(path) as stream, error_context(path):
         return Reader.open(stream).matrix()
 
 
 def read_vector_file(path: str | Path) -> np.ndarray:
-    with open_input(path) as stream, blame(path):
+    with open_input(path) as stream, error_context(path):
         return Reader.open(stream).vector()

@@ -1,7 +1,7 @@
 import pytest
 
 from components.backends.cuda import CudaBackend
-from tests.cuda.emulator import HostDevice, guard_scratch
+from tests.cuda.harness.emulator import HostDevice, guard_scratch
 
 
 @pytest.fixture(params=["forward", "reverse"])

@@ -13,12 +13,12 @@ from experiments.demo import DIM
 from runner.building.inventory import take_inventory
 from runner.cluster import placement
 from runner.cluster.tasks import Threads
+from runner.features.compress import compress
 from runner.inference import alignments
-from runner.jobs.compress import compress
 from runner.sections import WorkerSettings
 from storage.io.locations import open_folder
 from storage.store.reader import Store
-from tests.cuda.emulator import HostDevice
+from tests.cuda.harness.emulator import HostDevice
 
 pytestmark = pytest.mark.cuda_host
 

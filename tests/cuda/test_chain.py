@@ -12,7 +12,7 @@ from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.objectives.chain.objective import Chain
 from tests.components import chain_support as chain
 from tests.components.chain_support import EVERYTHING, score
-from tests.cuda.emulator import HostDevice
+from tests.cuda.harness.emulator import HostDevice
 
 pytestmark = pytest.mark.cuda_host
 

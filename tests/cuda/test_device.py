@@ -9,7 +9,7 @@ import pytest
 
 from components.backends.cuda.cublas import Cublas
 from components.backends.cuda.device import Device
-from tests.cuda.fake_cublas import FakeCublas
+from tests.cuda.harness.fake_cublas import FakeCublas
 
 pytestmark = pytest.mark.cuda_host
 

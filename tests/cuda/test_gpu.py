@@ -14,7 +14,7 @@ from components.checks.startup import open_backend
 from components.checks.step import tdnnf
 from tests.components import chain_support, support
 from tests.components.examples import ARCHITECTURES, EXAMPLES, architecture, network_around
-from tests.cuda.memory_advice import train_as_advised
+from tests.cuda.harness.memory_advice import train_as_advised
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not gpu_count(), reason="there is no GPU")]
 each_precision = pytest.mark.parametrize("precision", ["fp32", "tf32", "bf16"])

@@ -13,7 +13,7 @@ from benchmarks.gpu_trial import chain_training
 from benchmarks.gpu_trial.carried_set import CarriedSet, synthetic
 from components.backends.devices import gpu_count
 from components.checks import startup
-from tests.cuda.emulator import HostDevice
+from tests.cuda.harness.emulator import HostDevice
 
 ABSENT = "ray zarr mlflow pydantic google_crc32c obstore kaldifst loky av soundfile vosk"
 TINY = """

@@ -20,7 +20,7 @@ os._exit(status)
 
 
 def test_the_cuda_path_runs_through_the_real_cupy(tmp_path):
-    command = [sys.executable, "-c", SCRIPT, Path(__file__).with_name("on_idle_driver.py")]
+    command = [sys.executable, "-c", SCRIPT, Path(__file__).parent / "harness/on_idle_driver.py"]
     done = subprocess.run(
         command, capture_output=True, text=True, env={**os.environ, "TMPDIR": str(tmp_path)}
     )

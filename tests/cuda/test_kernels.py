@@ -9,7 +9,7 @@ from components.backends.cuda import CudaBackend
 from components.backends.reference import Backend
 from components.checks import operations, updates
 from components.checks.agreement import Bench, compare
-from tests.cuda.emulator import HostDevice
+from tests.cuda.harness.emulator import HostDevice
 
 pytestmark = pytest.mark.cuda_host
 

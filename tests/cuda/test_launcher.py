@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from components.backends.cuda import CudaBackend
-from tests.cuda.emulator import HostDevice
+from tests.cuda.harness.emulator import HostDevice
 
 pytestmark = pytest.mark.cuda_host
 

@@ -16,8 +16,8 @@ from components.backends.cuda import backend, cublas, source
 from components.checks import operations as layers
 from components.checks import updates
 from components.checks.agreement import compare
-from tests.cuda import emulator
-from tests.cuda.planting import plant, tokens
+from tests.cuda.harness import emulator
+from tests.cuda.harness.planting import plant, tokens
 
 pytestmark = [pytest.mark.cuda_host, pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")]
 

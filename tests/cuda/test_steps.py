@@ -19,7 +19,7 @@ from storage.codec.compressed import CompressedMatrix
 from storage.errors import InputError
 from tests.components import support
 from tests.components.examples import ARCHITECTURES, EXAMPLES, architecture, network_around
-from tests.cuda.emulator import HostDevice, guard_scratch
+from tests.cuda.harness.emulator import HostDevice, guard_scratch
 
 pytestmark = pytest.mark.cuda_host
 

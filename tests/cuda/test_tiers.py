@@ -21,7 +21,7 @@ from components.objectives.cross_entropy import CrossEntropy
 from components.planner.execution import Executor
 from components.training.trainer import StepSettings, Trainer
 from storage.errors import InputError
-from tests.cuda.emulator import HostDevice
+from tests.cuda.harness.emulator import HostDevice
 
 pytestmark = pytest.mark.cuda_host
 

@@ -14,7 +14,7 @@ from experiments.demo_speech import RATE, WORDS, say, write_recordings
 from runner.building import method, networks
 from runner.building.alignment import copies
 from runner.building.basis import Basis
-from runner.jobs.clip_features import make_features
+from runner.features.clip_features import make_features
 from runner.training.initial_model import outline
 from storage.audio.corpus import read_corpus
 from storage.io.locations import open_folder

@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 
-from storage import Store
+from descant import Store
 from storage.kaldi.tables import TableWriter
 from storage.store.shards import SHARD_SLOTS
 
@@ -50,7 +50,7 @@ def test_compress_export_and_verify(descant, kaldi, ark, tmp_path):
 def test_a_killed_job_goes_on_from_its_finished_shards(descant, tmp_path):
     ark, store = write_ark(tmp_path / "in.ark", 4 * SHARD_SLOTS, 2), tmp_path / "store"
     arguments = ["compress", "ark:-", store, "--workers", "1"]
-    with subprocess.Popen([sys.executable, "-m", "experiments", *arguments], stdin=subprocess.PIPE) as job:
+    with subprocess.Popen([sys.executable, "-m", "descant", *arguments], stdin=subprocess.PIPE) as job:
         job.stdin.write(ark.read_bytes()[:-5000])
         job.stdin.flush()
         deadline = time.monotonic() + 120

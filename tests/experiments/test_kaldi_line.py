@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from experiments import session
-from experiments.recipes.line import read_line
-from experiments.recipes.scripts import SCRIPTS
-from experiments.recipes.translation import translate
+from experiments.kaldi.line import read_line
+from experiments.kaldi.scripts import SCRIPTS
+from experiments.kaldi.translation import translate
 from storage.errors import InputError
 from tests.training import NETWORK
 

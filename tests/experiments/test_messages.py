@@ -13,10 +13,10 @@ import pytest
 
 from components.formats.files import network_from_text, save_model
 from components.formats.nnet3 import Model
+from descant import InputError
 from experiments.config import load_settings
-from runner.jobs.compress import compress
+from runner.features.compress import compress
 from runner.settings import Settings
-from storage import InputError
 from storage.io.locations import open_folder
 from storage.kaldi.wire import Writer
 from tests.s3 import s3  # noqa: F401

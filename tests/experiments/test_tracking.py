@@ -14,9 +14,9 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from descant import AcousticModel
 from experiments import tracking
 from experiments.session import run_experiment
-from runner import AcousticModel
 from runner.settings import Settings
 from storage.io.locations import open_folder
 from tests.faulty_proxy import faulty_proxy

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-import experiments
+import descant as api
 from experiments.cli import main
 from experiments.config import load_settings
 from runner.settings import Settings
@@ -173,7 +173,7 @@ def test_the_run_folder_and_what_is_printed(tiny, tmp_path, descant, descant_inl
 
     chosen = load_settings(out / "settings.yaml", {})
     assert f"chunk-width {chosen.chunk_width[0]}, minibatch-size {chosen.minibatch_size}" in done.stderr
-    experiments.train(out / "settings.yaml", out=tmp_path / "again")
+    api.train(out / "settings.yaml", out=tmp_path / "again")
     assert model_digest(tmp_path / "again") == model_digest(out)
 
     report = (out / "report.html").read_text()
@@ -192,10 +192,10 @@ def test_the_report_is_drawn_once_and_again_only_if_it_is_lost(tiny, tmp_path, m
     )
     settings = merged(tiny, out=tmp_path, epochs=0.2)
     for _ in range(2):
-        experiments.train(**settings)
+        api.train(**settings)
         assert len(drawn) == 1
     (tmp_path / "report.html").unlink()
-    experiments.train(**settings)
+    api.train(**settings)
     assert len(drawn) == 2
 
 
@@ -216,8 +216,8 @@ def test_one_worker_starts_no_ray_and_the_replica_needs_few_libraries(tiny, tmp_
 import sys
 import benchmarks.step, components.training.trainer, runner.workers.replica
 assert not {{"ray", "zarr", "mlflow", "pydantic", "obstore", "google_crc32c", "kaldifst"}} & set(sys.modules)
-import experiments
-experiments.train(**{merged(tiny, out=str(tmp_path), epochs=0.2)!r})
+import descant as api
+api.train(**{merged(tiny, out=str(tmp_path), epochs=0.2)!r})
 assert "ray" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])

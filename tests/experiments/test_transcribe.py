@@ -10,7 +10,7 @@ import soundfile
 from components.features.resampling import resample
 from experiments import transcript_printer
 from experiments.progress import Display
-from runner.jobs import audio_source
+from runner.features import audio_source
 from runner.recognition.errors import Errors
 from storage.codec.compressed import CompressedMatrix
 from storage.ingest import batches

@@ -7,7 +7,7 @@ import pytest
 import soundfile
 
 from components.features.front_end import FrontEnd
-from runner.jobs.audio_source import AudioSource
+from runner.features.audio_source import AudioSource
 from storage.audio.clips import Clip, Span
 from storage.audio.excerpts import read_spans
 from storage.codec.compressed import Method

@@ -8,7 +8,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from runner.jobs.compress import compress
+from runner.features.compress import compress
 from tests.cluster import Cluster
 from tests.s3 import proxy, s3  # noqa: F401
 from tests.training import faults, flags, metrics, wait_until

@@ -4,7 +4,6 @@ import json
 import pickle
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,17 +16,18 @@ from components.objectives.chain.numerator import Trellis
 from runner.cluster.tasks import Processes
 from runner.data.chain_chunks import ChainChunks
 from runner.data.chunks import Group
-from runner.jobs import chain_records, chain_shards, chain_store
-from runner.jobs.chain_cuts import chunk_sizes, cut_utterance
-from runner.jobs.chain_sources import SupervisionTable
-from runner.jobs.compress import compress
-from runner.jobs.matching import TargetTable
+from runner.features.compress import compress
+from runner.targets import chain_records, chain_shards, chain_store
+from runner.targets.chain_cuts import chunk_sizes, cut_utterance
+from runner.targets.chain_sources import SupervisionTable
+from runner.targets.matching import TargetTable
 from storage.errors import InputError
 from storage.io.locations import open_folder
 from storage.store.reader import Store
 from tests.components.chain_support import random_supervision, supervision_bytes
 from tests.components.support import write_ark
 from tests.s3 import s3  # noqa: F401
+from tests.samples import SAMPLES
 
 PDFS = 6
 LENGTHS = {f"u{index:02}": frames for index, frames in enumerate([3, 5, 7, 8, 9, 12, 14, 19, 23, 31])}
@@ -272,7 +272,7 @@ def test_damage_is_named(corpus, tmp_path):
 
 
 def test_format_1_stays_readable(tmp_path):
-    shutil.unpack_archive(Path(__file__).with_name("chain-store-format-1.zip"), tmp_path)
+    shutil.unpack_archive((SAMPLES / "chain-store-format-1.zip"), tmp_path)
     chunks = ChainChunks(
         open_folder(tmp_path), chain_store.read_manifest(open_folder(tmp_path)), Coefficients()
     )

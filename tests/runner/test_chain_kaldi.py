@@ -16,10 +16,10 @@ from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.objectives.chain.objective import Chain
 from components.training.trainer import StepSettings
 from runner.data.cegs import read_minibatches
-from runner.jobs.chain_sources import SupervisionTable
-from runner.jobs.chain_store import load_denominator
 from runner.objectives.chain import ChainTraining
 from runner.objectives.chain_settings import ChainSettings
+from runner.targets.chain_sources import SupervisionTable
+from runner.targets.chain_store import load_denominator
 from storage.errors import InputError
 from storage.io.locations import open_folder
 from storage.kaldi.tables import read_table

@@ -17,10 +17,10 @@ import numpy as np
 import psutil
 import pytest
 
+from descant import Store
 from experiments import demo_speech
 from runner.cluster.placement import place_locally, place_on_cluster
 from runner.settings import Settings
-from storage import Store
 from storage.errors import InputError
 from tests.audio import some_of, voice, write_folder
 from tests.cluster import Cluster, free_port
@@ -216,13 +216,13 @@ def test_a_job_builds_from_segments_of_a_long_recording_with_noise(cluster, tmp_
 
 
 def test_descant_can_be_shipped_with_the_job(cluster, tiny, tmp_path):
-    for package in ("components", "experiments", "runner", "storage"):
+    for package in ("components", "descant", "experiments", "runner", "storage"):
         shutil.copytree(
             ROOT / package, tmp_path / "work" / package, ignore=shutil.ignore_patterns("__pycache__")
         )
     with (tmp_path / "work/runner/jobs/compress.py").open("a") as source:  # shows which copy the tasks run
         source.write(f"\nimport os\nopen({str(tmp_path / 'pids')!r}, 'a').write(f'{{os.getpid()}} ')\n")
-    command = "python", "-m", "experiments", "compress", tiny["train"], tmp_path / "store"
+    command = "python", "-m", "descant", "compress", tiny["train"], tmp_path / "store"
     cluster.ray("submit", "--working-dir", tmp_path / "work", "--", *command)
     assert len(Store(tmp_path / "store")) == 36
     assert len(set((tmp_path / "pids").read_text().split())) > 1

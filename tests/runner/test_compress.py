@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from runner.jobs.compress import compress
-from storage import CompressedMatrix, InputError, Store
+from descant import CompressedMatrix, InputError, Store
+from runner.features.compress import compress
 from storage.ingest.utterances import read_utterances
 from storage.io.locations import open_folder
 from storage.kaldi.tables import TableWriter, read_table

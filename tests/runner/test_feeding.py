@@ -15,10 +15,9 @@ from components.formats.files import load_model, network_from_text, parse_model,
 from components.formats.model_folder import ModelFolder
 from components.formats.nnet3 import Model
 from components.hmm.tree import are_same_tree
-from runner import AcousticModel
+from descant import AcousticModel, InputError, Store
 from runner.events import Working
-from runner.jobs.compress import compress
-from storage import InputError, Store
+from runner.features.compress import compress
 from storage.ingest.utterances import read_utterances
 from storage.io.locations import open_folder
 from storage.kaldi.tables import read_table

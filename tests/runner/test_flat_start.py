@@ -12,7 +12,7 @@ from components.hmm.tree import load_tree
 from components.rounding import round_up
 from runner.data.chunks import Group
 from runner.data.sampling import Sampler
-from runner.training.run_folder import read_metrics
+from runner.runs.run_folder import read_metrics
 from storage.io.locations import open_folder
 from tests.components.test_new_graphs import PHONES, monophone_tree
 

@@ -12,13 +12,13 @@ from components.backends.cpu import CpuBackend
 from components.formats.files import load_model, network_from_text, save_model
 from components.formats.nnet3 import Model
 from components.rounding import ceil_div
+from descant import AcousticModel
 from experiments.cli import main
-from runner import AcousticModel
 from runner.inference.windows import WindowedInference
-from runner.jobs.frame_targets import read_labels
-from runner.jobs.matching import TargetTable
+from runner.targets.frame_targets import read_labels
+from runner.targets.matching import TargetTable
 from storage.errors import InputError
-from storage.ingest.utterances import Utterance, read_utterances
+from storage.ingest.utterances import UtteranceFeatures, read_utterances
 from storage.kaldi.tables import TableWriter, read_table
 from storage.kaldi.wire import Reader
 from tests.components import support
@@ -54,7 +54,9 @@ def kaldi_scores(kaldi, model):
 def test_windows_give_what_whole_utterances_do(stride):
     network, rng = support.randomize(support.tdnnf()), np.random.default_rng(0)
     lengths = [1, 40, 0, 7000, 2, 3061, 5]
-    utterances = [Utterance(f"u{n}", rng.standard_normal((n, 13), np.float32), None, None) for n in lengths]
+    utterances = [
+        UtteranceFeatures(f"u{n}", rng.standard_normal((n, 13), np.float32), None, None) for n in lengths
+    ]
     blocks = list(WindowedInference(network, CpuBackend(), stride).blocks(utterances))
     for utterance in utterances:
         rows = np.concatenate([block.rows for block in blocks if block.key == utterance.key])
@@ -86,7 +88,7 @@ def test_compute_matches_kaldi_and_pipes_into_its_decoder(kaldi, descant_inline,
     kaldi(f"nnet3-compute --use-gpu=no --use-priors=true nnet/final.mdl '{FEATURES}' ark:{tmp_path}/theirs")
     assert_same_matrices(tmp_path / "ours", tmp_path / "theirs")
     piped = kaldi(
-        f"{sys.executable} -m experiments compute nnet/final.mdl dev ark:- --use-priors |"
+        f"{sys.executable} -m descant compute nnet/final.mdl dev ark:- --use-priors |"
         f" latgen-faster-mapped {DECODE} nnet/final.mdl graph/HCLG.fst ark:- ark:/dev/null ark,t:-"
     )
     own = kaldi(

@@ -10,16 +10,17 @@ import pytest
 from components.backends.chain_arguments import Coefficients
 from runner.cluster.tasks import Processes
 from runner.data.chain_chunks import ChainChunks
-from runner.events import Stage
-from runner.jobs import chain_shards, chain_store
-from runner.jobs.compress import compress
-from runner.jobs.matching import TargetTable
+from runner.events import StageStarted
+from runner.features.compress import compress
 from runner.objectives.chain import ChainTraining
 from runner.objectives.chain_settings import ChainSettings
+from runner.targets import chain_shards, chain_store
+from runner.targets.matching import TargetTable
 from storage.errors import InputError
 from storage.io.locations import open_folder
 from storage.store.reader import Store
 from tests.runner.test_chain import contents, cut_all
+from tests.samples import SAMPLES
 from tests.training import model_digest, notices, train
 
 NETWORK = """
@@ -163,7 +164,7 @@ def test_lattices_from_a_chain_model_at_a_third_of_the_rate(kaldi, descant_inlin
 def test_a_second_start_makes_only_what_is_lost(recipe, tmp_path):
     def stages():
         train(recipe, out, (events := []).append, constrained=False, epochs=0.3)
-        return " ".join(event.text for event in events if isinstance(event, Stage))
+        return " ".join(event.text for event in events if isinstance(event, StageStarted))
 
     out = tmp_path / "out"
     assert "making the denominator" in stages()
@@ -211,7 +212,7 @@ def test_the_store_is_the_same_in_processes_and_after_an_interruption(stored, tm
 
 
 def test_format_2_stays_readable(tmp_path):
-    shutil.unpack_archive(Path(__file__).with_name("chain-store-format-2.zip"), tmp_path)
+    shutil.unpack_archive((SAMPLES / "chain-store-format-2.zip"), tmp_path)
     chunks = ChainChunks(
         open_folder(tmp_path), chain_store.read_manifest(open_folder(tmp_path)), Coefficients()
     )

@@ -18,11 +18,11 @@ from components.objectives.chain.objective import Chain
 from components.planner.execution import Executor
 from components.planner.minibatch import input_span
 from runner.data import cegs
-from runner.jobs import chain_records
-from runner.jobs.chain_store import load_denominator
-from runner.jobs.matching import TargetTable
 from runner.objectives.chain import ChainTraining
 from runner.objectives.chain_settings import ChainSettings
+from runner.targets import chain_records
+from runner.targets.chain_store import load_denominator
+from runner.targets.matching import TargetTable
 from storage.io.locations import open_folder
 from storage.kaldi.tables import read_table
 from tests.vosk_models import triphone_gmm

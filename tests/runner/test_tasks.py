@@ -13,6 +13,7 @@ import pytest
 
 from runner.cluster import processes
 from runner.cluster.connection import connect
+from runner.cluster.stage import digest_of, digest_of_list
 from runner.cluster.tasks import (
     IsolatedProcesses,
     Processes,
@@ -22,9 +23,8 @@ from runner.cluster.tasks import (
     map_tasks,
 )
 from runner.events import RunError
-from runner.jobs import chain_shards
-from runner.jobs.compress import compress
-from runner.jobs.receipts import digest_of, digest_of_list
+from runner.features.compress import compress
+from runner.targets import chain_shards
 from storage.errors import InputError, require
 from tests.runner import test_chain, test_compress
 from tests.runner.test_lattices import stored  # noqa: F401

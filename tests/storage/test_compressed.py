@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from storage import CompressedMatrix, InputError
+from descant import CompressedMatrix, InputError
 from storage.codec.compressed import decode_rows
 from storage.kaldi.tables import TableWriter, read_table
 from storage.kaldi.wire import Reader, Writer
@@ -132,8 +132,8 @@ def test_misuse_never_reads_outside_the_blob():
 def test_cached_kernels_load_without_numba_or_the_stores_dependencies():
     CompressedMatrix.encode([[1.0]])
     program = (
-        "import sys, storage.kaldi.tables, storage.io.locations, storage;"
-        "assert storage.CompressedMatrix.encode([[1, 2]]).decode().tolist() == [[1, 2]];"
+        "import sys, storage.kaldi.tables, storage.io.locations, descant;"
+        "assert descant.CompressedMatrix.encode([[1, 2]]).decode().tolist() == [[1, 2]];"
         "print(*{'numba', 'zarr', 'obstore', 'google_crc32c'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], env=os.environ).strip() == b""

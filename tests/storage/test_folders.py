@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from storage import InputError
+from descant import InputError
 from storage.io.folder import LOCK_NAME
 from storage.io.locations import open_folder
 from tests.s3 import s3  # noqa: F401

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from storage import InputError
+from descant import InputError
 from storage.io import retries
 from storage.io.folder import LOCK_NAME
 from storage.io.locations import open_folder

@@ -14,12 +14,13 @@ import zarr
 from zarr.codecs import Crc32cCodec
 from zarr.dtype import VariableLengthBytes
 
-from storage import CompressedMatrix, InputError, Store, StoreWriter
+from descant import CompressedMatrix, InputError, Store, StoreWriter
 from storage.io.locations import open_folder
 from storage.store.arrays import read_array, write_array
 from storage.store.reader import is_store
 from storage.store.shards import SHARD_SLOTS, Records, write_records
 from tests.s3 import s3  # noqa: F401
+from tests.samples import SAMPLES
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
 
@@ -169,7 +170,7 @@ def test_the_documented_examples_run(tmp_path, monkeypatch, page):
 
 
 def test_a_store_of_format_1_still_opens_and_a_later_format_is_refused(tmp_path):
-    shutil.unpack_archive(Path(__file__).with_name("store-format-1.zip"), tmp_path)
+    shutil.unpack_archive((SAMPLES / "store-format-1.zip"), tmp_path)
     store = Store(tmp_path)
     assert {key: value.tolist() for key, value in store.items()} == {"a": [[1, 2], [3, 4]], "b": [[5, 6]]}
     assert list(store.damage()) == [] and store.speakers.tolist() == [0, 0]
@@ -186,7 +187,7 @@ def test_opening_a_store_loads_no_cupy_and_zarr_can_still_reach_it(tmp_path):
     script = f"""
 import sys
 sys.path.insert(0, {str(tmp_path)!r})
-from storage import Store
+from descant import Store
 Store({write(str(tmp_path / "store")).url!r})
 assert "zarr" in sys.modules and "cupy" not in sys.modules
 from zarr.buffer import gpu

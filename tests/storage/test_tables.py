@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from storage import CompressedMatrix, InputError
+from descant import CompressedMatrix, InputError
 from storage.kaldi.tables import TableWriter, read_ints, read_posterior, read_table
 from storage.kaldi.wire import Reader
 

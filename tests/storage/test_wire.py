@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from storage import CompressedMatrix, InputError
+from descant import CompressedMatrix, InputError
 from storage.kaldi.wire import Reader, Writer, read_matrix_file, read_vector_file
 
 floats = st.floats(width=32, allow_nan=False)

@@ -17,10 +17,10 @@ from components.backends.arguments import (
     layout,
 )
 from components.backends.chain_arguments import ChainProblem
-from components.backends.cpu import activations, copies, normalize, pooling, recurrent, update
 from components.backends.cpu.chain.forward_backward import record_chain
+from components.backends.cpu.kernels import activations, copies, normalize, pooling, recurrent, update
+from components.backends.cpu.kernels.refresh import record_refresh
 from components.backends.cpu.products.processor import Unit
-from components.backends.cpu.refresh import record_refresh
 from components.backends.cpu.sweeps import Sweeps, by_time
 from components.backends.cpu.values import for_kernel, span
 from components.backends.natural_gradient import PreconditionedGradient, Preconditioner

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from components.backends.arguments import Energy, Splicing
-from components.backends.cpu import copies
+from components.backends.cpu.kernels import copies
 from components.backends.cpu.products.operations import Products
 from components.backends.cpu.values import bound, span
 from components.matrix.arrays import Array

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from components.formats.nnet1.model import NONLINEARITIES, Layer
-from components.graph.descriptor import Descriptor
-from components.graph.network import Network
 from components.layers.affine import AffineTransform
 from components.layers.base.component import Component
 from components.layers.base.product import Product
@@ -17,7 +15,9 @@ from components.layers.no_op import NoOp
 from components.layers.nonlinear import Relu
 from components.layers.parametric_relu import ParametricRelu
 from components.layers.per_element import PerElement
-from storage.errors import InputError, blame, require
+from components.network.descriptor import Descriptor
+from components.network.network import Network
+from storage.errors import InputError, error_context, require
 
 
 def _offsets(descriptor: Descriptor) -> list[int]:
@@ -72,7 +72,7 @@ def layers_of(network: Network) -> list[Layer]:
     layers: list[Layer] = []
     current = network.nodes[network.outputs[0]]
     while current.input:
-        with blame(f"node {current.name}"):
+        with error_context(f"node {current.name}"):
             source, *others = sorted(set(current.input.nodes())) or [""]
             require(current.kind != "dim-range" and not others, "nnet1 holds only a plain chain of layers")
             component, dim = network.components.get(current.component), network.dims.get(source, 0)

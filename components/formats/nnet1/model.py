@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from components.graph.descriptor import MAX_CONTEXT, Descriptor, node
-from components.graph.network import MAX_NODES, Network, Node
 from components.layers.affine import AffineTransform, Linear
 from components.layers.base.component import Budget, Component
 from components.layers.base.fields import DIM, FLOAT, INTS, MATRIX, VECTOR, Codec, Values
@@ -13,7 +11,9 @@ from components.layers.no_op import NoOp
 from components.layers.nonlinear import Sigmoid, Softmax, Tanh
 from components.layers.parametric_relu import ParametricRelu
 from components.layers.per_element import PerElementOffset, PerElementScale
-from storage.errors import blame, require
+from components.network.descriptor import MAX_CONTEXT, Descriptor, node
+from components.network.network import MAX_NODES, Network, Node
+from storage.errors import error_context, require
 from storage.kaldi.wire import Reader, Writer
 
 _RATE = {"<LearnRateCoef>": 1.0}
@@ -109,7 +109,7 @@ def network_of(layers: Iterable[Layer]) -> Network:
     budget, dim = Budget(), 0
     for number, layer in enumerate(layers, 1):
         require(number < MAX_NODES, f"the network has more than {MAX_NODES} nodes")
-        with blame(f"layer {number} ({layer.kind})"):
+        with error_context(f"layer {number} ({layer.kind})"):
             if not nodes:
                 nodes.append(Node("input", "input", dim=(dim := layer.inputs)))
             require(layer.inputs == dim, f"it takes {layer.inputs} inputs, but the layer before gives {dim}")
@@ -129,7 +129,7 @@ def _read_layers(reader: Reader) -> Iterator[Layer]:
     while (enclosed or reader.peek_token()) and not reader.accept("</Nnet>"):
         kind = kind_of(reader.token())
         settings, arrays = LAYOUTS[kind]
-        with blame(f"<{kind}>"):
+        with error_context(f"<{kind}>"):
             outputs, inputs = DIM.read(reader), DIM.read(reader)
             values: Values = dict(settings)
             while reader.peek_token() in settings:

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from components.formats.nnet1.model import LAYOUTS, Layer, kind_of, network_of
-from components.graph.descriptor import MAX_CONTEXT
-from components.graph.network import Network
 from components.layers.base.component import random_normal
 from components.layers.base.fields import Values, finite
 from components.layers.base.options import Options, parse_dim, parse_float, parse_int
-from storage.errors import blame, require
+from components.network.descriptor import MAX_CONTEXT
+from components.network.network import Network
+from storage.errors import error_context, require
 from storage.kaldi.wire import read_matrix_file
 
 _SETTING = re.compile(r"(?<!\S)<(\w+)>(?!\S)")
@@ -68,7 +68,7 @@ def _layers(lines: Iterable[tuple[int, str]], rng: np.random.Generator) -> Itera
         marker, *rest = line.split(None, 1)
         if marker in ("<NnetProto>", "</NnetProto>"):
             continue
-        with blame(f"line {number}"):
+        with error_context(f"line {number}"):
             kind, settings = kind_of(marker), "".join(rest)
             require(_SETTING.match(settings), f"expected <InputDim> after {marker}")
             options = Options(kind + _SETTING.sub(r" \1=", settings))

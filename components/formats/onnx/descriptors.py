@@ -5,8 +5,8 @@ from functools import reduce
 
 from components.formats.onnx.graph import Graph, Tensor
 from components.formats.onnx.grids import Grid
-from components.graph.descriptor import Descriptor
-from components.graph.network import Network
+from components.network.descriptor import Descriptor
+from components.network.network import Network
 
 
 class Descriptors:

@@ -7,13 +7,13 @@ from components.formats.onnx.descriptors import Descriptors
 from components.formats.onnx.graph import Graph, Tensor
 from components.formats.onnx.grids import plan_grids
 from components.formats.onnx.windows import sum_windows
-from components.graph.cycles import Cycle
-from components.graph.embedding import pools_utterances
-from components.graph.network import Network, Node
 from components.layers.base.component import Spreading
 from components.layers.dropout import DropoutMask
 from components.layers.statistics import Summing
-from storage.errors import blame, require
+from components.network.cycles import Cycle
+from components.network.embedding import pools_utterances
+from components.network.network import Network, Node
+from storage.errors import error_context, require
 
 OPSET = 17
 MAX_BYTES = 2_000_000_000  # a protocol buffer holds 2 GiB
@@ -86,7 +86,7 @@ class _Exporter(Descriptors):
         for name, delay in delayed:
             self.in_turn[name, delay] = body.add("Gather", f"{scope}/{name}", [abs(delay) // grid.step - 1])
         for name in names:
-            with blame(f"node {name}"):
+            with error_context(f"node {name}"):
                 self.in_turn[name, 0] = self._node_value(self.network.nodes[name], f"{scope}//time")
         states, results = [], []
         for name, depth in depths.items():
@@ -130,7 +130,7 @@ class _Exporter(Descriptors):
             if has_gaps:
                 self.defined[node.name] = self._node_is_defined(node, times)
             if not cycle:
-                with blame(f"node {node.name}"):
+                with error_context(f"node {node.name}"):
                     self.values[node.name] = self._node_value(node, times)
             elif node.name == list(cycle.links)[-1]:
                 self._add_loop(cycle)

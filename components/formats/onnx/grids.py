@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from components.graph.network import Network
+from components.network.network import Network
 from storage.errors import require
 
 

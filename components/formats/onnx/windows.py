@@ -4,8 +4,8 @@ from onnx import TensorProto
 
 from components.formats.onnx.descriptors import Descriptors
 from components.formats.onnx.graph import Graph, Tensor
-from components.graph.network import Node
 from components.layers.statistics import Extraction, Pooling, Summing
+from components.network.network import Node
 
 
 def _summed(reader: Descriptors, node: Node, layer: Summing) -> Tensor:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 
 from components.formats.xconfig import features, gru, lstm, trained, windows
 from components.formats.xconfig.layer import Estimator, Layer, MissingTransform, Scope
-from components.graph.network import MAX_NODES, Network
 from components.layers.base.options import Options, refuse_shell_variables
-from storage.errors import InputError, blame, require
+from components.network.network import MAX_NODES, Network
+from storage.errors import InputError, error_context, require
 
 __all__ = ["LAYERS", "MissingTransform", "expand"]
 
@@ -90,7 +90,7 @@ def expand(
         scope.dims = {name: dim for name, dim in existing.dims.items() if name not in existing.outputs}
     numbers: list[int] = []
     for number, line in lines:
-        with blame(f"line {number}"):
+        with error_context(f"line {number}"):
             options = Options(line)
             layer = Layer(options, scope)
             expander = _expander(options.kind)

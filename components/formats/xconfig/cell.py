@@ -2,8 +2,8 @@
 
 from components.formats.xconfig.layer import Layer, parse_optional_dim
 from components.formats.xconfig.trained import ACTIVATIONS, AFFINE
-from components.graph.descriptor import node
 from components.layers.base.options import parse_bool, parse_dim, parse_float, parse_int
+from components.network.descriptor import node
 from storage.errors import require
 
 # A descriptor, and its dimension.

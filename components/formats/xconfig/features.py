@@ -5,7 +5,6 @@ import os
 import numpy as np
 
 from components.formats.xconfig.layer import Layer, MissingTransform, delayed
-from components.graph.descriptor import parse_descriptor
 from components.layers.base.options import (
     MAX_DIM,
     format_matrix,
@@ -14,6 +13,7 @@ from components.layers.base.options import (
     parse_float,
     parse_int,
 )
+from components.network.descriptor import parse_descriptor
 from storage.errors import require
 from storage.kaldi.wire import read_matrix_file
 

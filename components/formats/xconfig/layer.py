@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from components.formats.config import parse_name
-from components.graph.descriptor import Descriptor, node, parse_descriptor
-from components.graph.network import MAX_NETWORK_PARTS
 from components.layers.base.component import MAX_PARAMETERS
 from components.layers.base.options import MAX_DIM, Options, parse_dim, parse_float
+from components.network.descriptor import Descriptor, node, parse_descriptor
+from components.network.network import MAX_NETWORK_PARTS
 from storage.errors import InputError, require
 
 

@@ -1,8 +1,8 @@
 """The layers that have parameters to train, and the outputs."""
 
 from components.formats.xconfig.layer import Layer, delayed, parse_optional_dim
-from components.graph.descriptor import Descriptor
 from components.layers.base.options import parse_bool, parse_dim, parse_float, parse_int
+from components.network.descriptor import Descriptor
 from storage.errors import require
 
 AFFINE = "NaturalGradientAffineComponent"

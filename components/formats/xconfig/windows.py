@@ -4,8 +4,8 @@ import re
 
 from components.formats.xconfig.layer import Layer, parse_optional_dim
 from components.formats.xconfig.trained import ACTIVATIONS, AFFINE
-from components.graph.descriptor import MAX_DEPTH, Descriptor, node
 from components.layers.base.options import parse_bool, parse_dim, parse_float, parse_int
+from components.network.descriptor import MAX_DEPTH, Descriptor, node
 from storage.errors import InputError, require
 
 CONVOLUTION_STAGES = ("conv", "noconv", "relu", "batchnorm", "renorm", "so", "dropout")

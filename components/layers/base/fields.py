@@ -15,7 +15,7 @@ from components.layers.base.options import (
     parse_int,
     parse_ints,
 )
-from storage.errors import InputError, blame
+from storage.errors import InputError, error_context
 from storage.kaldi.wire import Reader, Writer
 
 Values = dict[str, Any]
@@ -104,7 +104,7 @@ def read_fields(reader: Reader, fields: Sequence[Field], closing: Sequence[str])
             raise InputError(f"unexpected token {token[:60]!r}")
         index = positions[token]
         while index < len(fields) and fields[index].token in (token, ""):
-            with blame(token):
+            with error_context(token):
                 values[fields[index].name] = fields[index].codec.read(reader)
             index += 1
     for field in fields:

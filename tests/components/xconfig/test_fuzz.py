@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from components.formats.files import network_from_text
-from components.graph.descriptor import Descriptor, node, parse_descriptor
 from components.layers.base.options import Options, format_matrix, parse_matrix
+from components.network.descriptor import Descriptor, node, parse_descriptor
 from storage.errors import InputError
 
 DATA = Path(__file__).parent / "data"

@@ -1,0 +1,224 @@
+"""ReLU, batch-norm, dropout and the bypass, fused: two passes over memory in each direction.
+
+An absent array arrives empty. Sums run in float32 over a few rows, and then go into float64. Each
+stretch of times between two `edges` has its own sums, so that any number of threads gives one result.
+"""
+
+import numpy as np
+from numpy import ndarray
+
+from components.backends.cpu.jit import f32, kernel
+from components.backends.cpu.kernels.copies import add_squares
+from components.backends.cpu.values import add_row, narrow, widen
+
+_ROWS_PER_SUM = 32
+
+
+@kernel
+def _at_least(stored: float, lowest: np.float32) -> np.float32:
+    """Unlike max, this keeps a NaN."""
+    return lowest if widen(stored) < lowest else widen(stored)
+
+
+@kernel
+def _flush(partial: ndarray, sums: ndarray) -> None:
+    for k in range(len(partial)):
+        small, large = partial[k], sums[k]
+        for j in range(len(small)):
+            large[j] += small[j]
+            small[j] = 0
+
+
+@kernel
+def _add_to_first(by_stretch: ndarray) -> None:
+    for sums in by_stretch[1:]:
+        for k in range(len(sums)):
+            for j in range(sums.shape[1]):
+                by_stretch[0, k, j] += sums[k, j]
+
+
+@kernel
+def _fold(sums: ndarray, block: int) -> None:
+    """The first block of the first two rows gains the other blocks."""
+    for k in range(2):
+        for start in range(block, sums.shape[1], block):
+            for j in range(block):
+                sums[k, j] += sums[k, start + j]
+
+
+@kernel
+def sum_moments(x: ndarray, floor: float, edges: ndarray, partial: ndarray, by_stretch: ndarray) -> None:
+    """The sums of max(x, floor) and of its square, and how often it is positive."""
+    total, squares, active, lowest = partial[0], partial[1], partial[2], f32(floor)
+    partial[:], by_stretch[:] = 0, 0
+    for stretch in range(len(by_stretch)):
+        for t in range(edges[stretch], edges[stretch + 1]):
+            for b in range(x.shape[1]):
+                row = x[t, b]
+                for j in range(len(row)):
+                    value = _at_least(row[j], lowest)
+                    total[j] += value
+                    squares[j] += value * value
+                    active[j] += f32(1) if value > 0 else f32(0)
+                if (t * x.shape[1] + b + 1) % _ROWS_PER_SUM == 0:
+                    _flush(partial, by_stretch[stretch])
+        _flush(partial, by_stretch[stretch])
+
+
+@kernel
+def add_statistics(
+    by_stretch: ndarray, count: int, relu_statistics: ndarray, statistics: ndarray, decay: ndarray
+) -> None:
+    """Leaves the first stretch as `set_moments` takes it."""
+    _add_to_first(by_stretch)
+    sums, dim = by_stretch[0], by_stretch.shape[2]
+    if len(relu_statistics):
+        for j in range(dim):
+            relu_statistics[j] += sums[0, j] if np.isfinite(sums[0, j]) else 0
+            relu_statistics[dim + j] += sums[2, j]
+        relu_statistics[-1] += count
+    if len(statistics):
+        before, count, dim = statistics[-1], count * dim // (len(statistics) // 2), len(statistics) // 2
+        _fold(sums, dim)
+        for j in range(dim):
+            if np.isfinite(sums[1, j]):
+                statistics[j] += sums[0, j]
+                statistics[dim + j] += sums[1, j]
+            elif before:
+                statistics[j] *= 1 + count / before
+                statistics[dim + j] *= 1 + count / before
+            else:
+                statistics[dim + j] += count
+        statistics[-1] += count
+        for j in range(len(statistics)):
+            statistics[j] *= decay[0]
+    sums[2, 0] = count
+
+
+@kernel
+def set_moments(
+    moments: ndarray, sums: ndarray, squares: ndarray, counted: ndarray, epsilon: float, target_rms: float
+) -> None:
+    count, block = counted[0], len(sums)
+    for j in range(block):
+        mean, square = (sums[j] / count, squares[j] / count) if count else (0.0, 1.0)
+        variance = square - mean * mean
+        moments[0, j] = mean
+        moments[1, j] = target_rms / np.sqrt((0 if variance < 0 else variance) + epsilon)
+    for j in range(block, moments.shape[1]):
+        moments[0, j], moments[1, j] = moments[0, j - block], moments[1, j - block]
+
+
+@kernel
+def forward(
+    x: ndarray,
+    y: ndarray,
+    floor: float,
+    moments: ndarray,
+    mask: ndarray,
+    bypass: ndarray,
+    positions: ndarray,
+    bypass_scale: float,
+    tally: ndarray,
+) -> None:
+    """`mask` has one row, of ones, if there is no dropout."""
+    mean, scale, lowest, weight = moments[0], moments[1], f32(floor), f32(bypass_scale)
+    for t in range(x.shape[0]):
+        for b in range(x.shape[1]):
+            row, out, keep = x[t, b], y[t, b], mask[b % len(mask)]
+            if len(positions):
+                other = bypass[positions[t], b]
+                for j in range(len(row)):
+                    value = _at_least(row[j], lowest)
+                    out[j] = narrow(out, (value - mean[j]) * scale[j] * keep[j] + weight * widen(other[j]))
+            else:
+                for j in range(len(row)):
+                    value = _at_least(row[j], lowest)
+                    out[j] = narrow(out, (value - mean[j]) * scale[j] * keep[j])
+            add_squares(out, t, tally)
+
+
+@kernel
+def sum_derivatives(
+    x: ndarray,
+    dy: ndarray,
+    floor: float,
+    mean: ndarray,
+    mask: ndarray,
+    edges: ndarray,
+    partial: ndarray,
+    by_stretch: ndarray,
+) -> None:
+    total, along, lowest = partial[0], partial[1], f32(floor)
+    partial[:], by_stretch[:] = 0, 0
+    for stretch in range(len(by_stretch)):
+        for t in range(edges[stretch], edges[stretch + 1]):
+            for b in range(x.shape[1]):
+                row, slope, keep = x[t, b], dy[t, b], mask[b % len(mask)]
+                for j in range(len(row)):
+                    kept = widen(slope[j]) * keep[j]
+                    total[j] += kept
+                    along[j] += kept * (_at_least(row[j], lowest) - mean[j])
+                if (t * x.shape[1] + b + 1) % _ROWS_PER_SUM == 0:
+                    _flush(partial, by_stretch[stretch])
+        _flush(partial, by_stretch[stretch])
+
+
+@kernel
+def set_terms(
+    terms: ndarray, by_stretch: ndarray, block: int, count: int, scale: ndarray, rms: float
+) -> None:
+    """The first two rows become what the batch's mean and variance take from the derivative."""
+    _add_to_first(by_stretch)
+    sums = by_stretch[0]
+    _fold(sums, block)
+    for start in range(0, len(scale), block):
+        for j in range(block):
+            terms[0, start + j] = sums[0, j] / count
+            terms[1, start + j] = sums[1, j] / count * (scale[j] / rms) ** 2
+
+
+@kernel
+def relu_repair(
+    repair: ndarray, statistics: ndarray, lower: float, upper: float, scale: float, block: int
+) -> None:
+    dim = len(repair)
+    count = statistics[-1] * (dim // block)
+    for j in range(block):
+        active = 0.0
+        for unit in range(j, dim, block):
+            active += statistics[dim + unit]
+        for unit in range(j, dim, block):
+            repair[unit] = scale if active <= lower * count else -scale if active > upper * count else 0
+
+
+@kernel
+def backward(
+    x: ndarray,
+    dy: ndarray,
+    dx: ndarray,
+    floor: float,
+    moments: ndarray,
+    mask: ndarray,
+    terms: ndarray,
+    bypass: ndarray,
+    positions: ndarray,
+    bypass_scale: float,
+    accumulate: bool,
+    tally: ndarray,
+) -> None:
+    """`terms` holds the two rows that `set_terms` leaves, and the self-repair. `dx` may be `dy`."""
+    mean, scale, lowest, weight = moments[0], moments[1], f32(floor), f32(bypass_scale)
+    shift, along, repair = terms[0], terms[1], terms[2]
+    for t in range(x.shape[0]):
+        for b in range(x.shape[1]):
+            row, slope, out, keep = x[t, b], dy[t, b], dx[t, b], mask[b % len(mask)]
+            if len(positions):
+                add_row(bypass[positions[t], b], slope, weight, accumulate)
+            for j in range(len(row) * (dx.ctypes.data != dy.ctypes.data)):
+                out[j] = slope[j]  # so that LLVM fears no overlap below
+            for j in range(len(row)):
+                value = widen(row[j])
+                through = (widen(out[j]) * keep[j] - shift[j] - (value - mean[j]) * along[j]) * scale[j]
+                out[j] = narrow(out, (f32(0) if value <= lowest else through) + repair[j])
+            add_squares(out, t, tally)

@@ -1,0 +1,1 @@
+"""`descant kaldi`: translating the training line of a Kaldi recipe into settings."""

@@ -1,0 +1,1 @@
+"""Making feature stores, from tables or from audio, and checking their values."""

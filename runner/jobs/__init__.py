@@ -1,1 +1,0 @@
-"""Bulk work that is done once, before training: compression, and storing supervision."""

@@ -1,0 +1,1 @@
+"""What a run folder holds: run.json, metrics, checkpoints and scratch data."""

@@ -1,0 +1,1 @@
+"""Storing what a network learns to output: frame labels, and chain numerators."""

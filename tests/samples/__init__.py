@@ -1,0 +1,5 @@
+"""What earlier releases stored. Every later one must open it."""
+
+from pathlib import Path
+
+SAMPLES = Path(__file__).parent
