@@ -32,7 +32,7 @@ from components.checks.startup import PRECISIONS, open_backend
 from components.formats.files import network_from_text, save_model
 from components.formats.nnet3 import Model
 from components.formats.supervision import read_example
-from components.hmm.fst import Fst, fst_bytes
+from components.fst.files import Fst, fst_bytes
 from components.network.network import Network
 from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.objectives.chain.objective import Chain

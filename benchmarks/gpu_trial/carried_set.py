@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from components.backends.chain_arguments import Coefficients, Numerators
-from components.hmm.fst import Fst, fst_bytes, read_fst
+from components.fst.files import Fst, fst_bytes, read_fst
 from components.objectives.chain.denominator import denominator_from_fst
 from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.objectives.chain.objective import Chain, frame_posteriors

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from components.formats.lexicon_file import NOT_WORDS
-from components.hmm.fst import vector_bytes
-from components.hmm.lexicon import EVEN_CHANCE
+from components.fst.files import vector_bytes
+from components.fst.fst import Arcs, Transducer, runs
 from components.hmm.phone_set import CHAIN_STATES, SILENCE, PhoneSet
-from components.hmm.transducer import Arcs, Transducer, runs
 from components.hmm.transition_model import Topology, topology_text
-from components.hmm.word_edges import NAMES, NONWORD
-from components.hmm.word_graph import Pronunciations
+from components.hmm.word_positions import NAMES, NONWORD
+from components.language.lexicon import EVEN_CHANCE
+from components.language.lexicon_file import NOT_WORDS
+from components.language.lexicon_graph import Pronunciations
 
 _START, _BETWEEN, _PAUSE = range(3)
 

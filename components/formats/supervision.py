@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from components.hmm.fst import Fst, read_fst
+from components.fst.files import Fst, read_fst
 from storage.errors import InputError, require
 from storage.kaldi.wire import Reader
 

@@ -5,21 +5,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from components.decoding.compile_graph import with_hmms
+from components.decoding.graph_walks import random_words
+from components.decoding.recovery import MISFIT, Biphones, recover_lexicon
 from components.formats.lang_folder import word_table
-from components.formats.lexicon_file import NOT_WORDS, sound_names
 from components.formats.vosk_folder import Layout, VoskFolder
-from components.hmm import grammar
-from components.hmm.decoding_graph import with_hmms
+from components.fst.fst import Transducer
+from components.fst.lookahead_file import const_bytes, lookahead_bytes
 from components.hmm.expansion import Hmms
-from components.hmm.graph_walks import random_words
-from components.hmm.lexicon import Lexicon
-from components.hmm.lookahead_file import const_bytes, lookahead_bytes
-from components.hmm.recovery import MISFIT, Biphones, recover_lexicon
-from components.hmm.transducer import Transducer
 from components.hmm.transducer_files import MAX_GRAPH_SIZE, GraphFile, load_graph
 from components.hmm.transition_model import TransitionModel
 from components.hmm.tree import load_tree
-from components.hmm.word_edges import WordEdges
+from components.hmm.word_positions import WordEdges
+from components.language import grammar
+from components.language.lexicon import Lexicon
+from components.language.lexicon_file import NOT_WORDS, sound_names
 from storage.errors import InputError, error_context, require
 from storage.kaldi.tables import read_numbered
 

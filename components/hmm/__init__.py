@@ -1,1 +1,1 @@
-"""Phones, trees, lattices and graphs: all that lies between transcripts and pdfs."""
+"""Phones, their HMMs and the decision tree, and expanding a graph of phones with them."""

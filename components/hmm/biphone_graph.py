@@ -8,8 +8,8 @@ import numba
 import numpy as np
 
 from components.backends.cpu.cache import cached
+from components.fst.fst import Transducer
 from components.hmm.expansion import Hmms
-from components.hmm.transducer import Transducer
 
 _kernel = cached(numba.njit(nogil=True))
 _inner = cached(numba.njit(_nrt=False))  # type: ignore[call-overload]

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from components.hmm.phone_set import PhoneSet
 from components.hmm.transition_model import TransitionModel
 from components.hmm.tree import PDF_CLASS, Node, Question, Tree
-from components.hmm.word_edges import BEGIN, END, INTERNAL, SINGLETON
+from components.hmm.word_positions import BEGIN, END, INTERNAL, SINGLETON
 
 _LEFT, _OWN, _CLASS = range(3)  # the columns of a context. The first two are places in the window too.
 _CEPSTRA = 13

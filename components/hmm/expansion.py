@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from components.hmm.fst import Arc, Fst
+from components.fst.files import Arc, Fst
 from components.hmm.transition_model import TransitionModel
 from components.hmm.tree import Tree
 from storage.errors import InputError, require

@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from components.hmm.expansion import Hmms
-from components.hmm.lexicon import Pronunciation
 from components.hmm.transition_model import State, Topology, TransitionModel
 from components.hmm.tree import Tree
-from components.hmm.word_edges import BEGIN, END, INTERNAL, NONWORD, SINGLETON, SUFFIXES, WordEdges
+from components.hmm.word_positions import BEGIN, END, INTERNAL, NONWORD, SINGLETON, SUFFIXES, WordEdges
+from components.language.lexicon import Pronunciation
 
 SILENCE = 1  # the phone between words
 # A phone takes one frame of its first pdf, and then any number of its second.

@@ -7,9 +7,9 @@ import numba
 import numpy as np
 
 from components.backends.cpu.cache import cached
-from components.hmm.fst import ALIGNED_FLAG, Header, read_any_header
-from components.hmm.ngram_file import read_ngram
-from components.hmm.transducer import Transducer
+from components.fst.files import ALIGNED_FLAG, Header, read_any_header
+from components.fst.fst import Transducer
+from components.fst.ngram_file import read_ngram
 from storage.errors import InputError, error_context, require
 from storage.io.streams import open_input
 from storage.kaldi.wire import Reader

@@ -158,9 +158,9 @@ def speaker(
 def lexicon(source: Annotated[str, Argument(metavar="VOSK_MODEL", help="A Vosk model's folder.")]) -> None:
     """Print the lexicon that a Vosk model's graph was made from."""
     from components.formats.files import load_transition_model
-    from components.formats.lexicon_file import lexicon_lines
     from components.formats.vosk_folder import VoskFolder
     from components.formats.vosk_graph import VoskGraph
+    from components.language.lexicon_file import lexicon_lines
 
     graph = VoskGraph.read(home := VoskFolder(source), load_transition_model(home.url("final.mdl")))
     sys.stdout.writelines(lexicon_lines(graph.lexicon, graph.phone_names()))

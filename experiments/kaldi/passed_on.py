@@ -2,7 +2,7 @@
 
 from components.features.online_cmvn import OnlineOptions
 from components.formats.model_folder import ONLINE, cmvn_mode
-from components.hmm.phone_model import PhoneModelOptions
+from components.supervision.phone_model import PhoneModelOptions
 from experiments.kaldi.scripts import CHAIN, FLAT_START, RAW_RNN, RNN, Script
 from storage.errors import InputError, require
 from storage.kaldi.options import parse_options, split_words

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from functools import partial
 
-from components.formats.lexicon_file import read_entries, with_entries
 from components.formats.vosk_folder import VoskFolder
-from components.hmm.lexicon import Lexicon
+from components.language.lexicon import Lexicon
+from components.language.lexicon_file import read_entries, with_entries
 from runner.adaptation import material
 from runner.adaptation.choice import HeldOut
 from runner.adaptation.original import Original

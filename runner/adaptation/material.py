@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from components.hmm.grammar import MAX_TEXT_WORDS
-from components.hmm.lexicon import Lexicon
+from components.language.grammar import MAX_TEXT_WORDS
+from components.language.lexicon import Lexicon
 from runner.data.transcribed import at_all_speeds, commonest, for_features
 from runner.events import Listener, Notice
 from storage.audio.clips import Clip

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from components.hmm.lexicon import Lexicon
+from components.language.lexicon import Lexicon
 from runner.adaptation.original import Original
 from runner.events import Listener, Notice, StageStarted
 from runner.recognition.model_files import files_in

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from components.hmm.lexicon import Lexicon
-from components.hmm.phone_model import PhoneModelOptions
 from components.hmm.tree import tree_bytes
+from components.language.lexicon import Lexicon
+from components.supervision.phone_model import PhoneModelOptions
 from runner.adaptation.original import Original
 from runner.events import Listener, Notice, StageStarted, start_progress
 from runner.inference.alignments import Aligner, make_lattices, place_aligner

@@ -8,9 +8,9 @@ import numpy as np
 from components.formats.lang_folder import phone_table
 from components.hmm.clustering import Statistics, grow_tree
 from components.hmm.phone_set import SILENCE
-from components.hmm.phones import PhoneFinder
 from components.hmm.transition_model import TransitionModel
 from components.hmm.tree import load_tree, tree_bytes
+from components.supervision.phone_lattice import PhoneFinder
 from runner.building import method
 from runner.building.material import Material
 from runner.cluster.digests import files_stamp, recall, remember

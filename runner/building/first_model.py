@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from components.formats.files import load_model, transition_model_bytes
+from components.fst.files import fst_bytes
 from components.hmm.expansion import Hmms
-from components.hmm.fst import fst_bytes
-from components.hmm.lexicon import Lexicon, sentence_graph
-from components.hmm.phone_model import estimate_phone_model
-from components.hmm.training_graph import training_graph
 from components.hmm.tree import tree_bytes
+from components.language.lexicon import Lexicon, sentence_graph
 from components.network.network import Network
+from components.supervision.phone_model import estimate_phone_model
+from components.supervision.training_graph import training_graph
 from runner.building import method, networks
 from runner.building.inventory import Inventory
 from runner.building.request import Request

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from components.formats.dictionary import UNKNOWN_WORDS, Dictionary
 from components.formats.lang_folder import lang_files, phone_table, word_table
-from components.hmm import grammar
+from components.fst.fst import Transducer
+from components.fst.lookahead_file import const_bytes
 from components.hmm.biphone_graph import with_biphones
 from components.hmm.expansion import Hmms
-from components.hmm.lexicon import Pronunciation
-from components.hmm.lookahead_file import const_bytes
 from components.hmm.phone_set import SILENCE, PhoneSet
-from components.hmm.transducer import Transducer
-from components.hmm.word_graph import Pronunciations, word_graph
+from components.language import grammar
+from components.language.dictionary import UNKNOWN_WORDS, Dictionary
+from components.language.lexicon import Pronunciation
+from components.language.lexicon_graph import Pronunciations, word_graph
 from runner.building.basis import Basis
 from runner.building.inventory import NOISE
 from runner.building.language import Language

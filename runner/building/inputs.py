@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
-from components.formats.dictionary import UNKNOWN_WORDS, Dictionary
 from components.formats.files import read_network_text
+from components.language.dictionary import UNKNOWN_WORDS, Dictionary
 from runner.building import networks
 from runner.building.basis import MISSING_WORDS, Basis
 from runner.building.language import Language, read_language

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from components.formats.dictionary import Dictionary, family
-from components.hmm.lexicon import Lexicon
 from components.hmm.phone_set import SILENCE, PhoneSet
+from components.language.dictionary import Dictionary, family
+from components.language.lexicon import Lexicon
 from runner.events import Listener, Notice
 from storage.errors import require
 

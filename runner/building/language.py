@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from components.formats import arpa
-from components.formats.dictionary import Dictionary
 from components.formats.lang_folder import word_table
-from components.hmm import grammar
-from components.hmm.transducer import Transducer
+from components.fst.fst import Transducer
 from components.hmm.transducer_files import load_graph
+from components.language import arpa, grammar
+from components.language.dictionary import Dictionary
 from runner.cluster.tasks import IsolatedProcesses
 from runner.events import Listener, StageStarted
 from storage.audio.spelling import SENTENCE_END

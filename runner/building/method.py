@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from components.hmm.phone_model import PhoneModelOptions
+from components.supervision.phone_model import PhoneModelOptions
 from runner.building.networks import Preset
 from runner.inference.alignments import LATTICE_SETTINGS
 

@@ -13,12 +13,12 @@ from threadpoolctl import threadpool_limits
 
 from components.backends.reference import Backend
 from components.checks.startup import open_backend
+from components.decoding.alignment import AlignmentGraph, align
 from components.features.online_cmvn import OnlineCmvn
 from components.formats.files import transition_model_bytes
-from components.hmm.alignment import AlignmentGraph, align
 from components.hmm.expansion import Hmms
-from components.hmm.lexicon import Lexicon, sentence_graph
 from components.hmm.tree import tree_bytes
+from components.language.lexicon import Lexicon, sentence_graph
 from components.network.network import Network
 from runner.cluster.connection import cluster_address
 from runner.cluster.cores import local_cores

@@ -3,8 +3,8 @@
 from typing import ClassVar
 
 from components.backends.chain_arguments import Coefficients
-from components.hmm.lattice_options import LatticeOptions, Tolerance
-from components.hmm.phone_model import MAX_ORDER, PhoneModelOptions
+from components.supervision.lattice_options import LatticeOptions, Tolerance
+from components.supervision.phone_model import MAX_ORDER, PhoneModelOptions
 from runner.sections import LARGEST, Section, setting
 
 _MAX_TOLERANCE = 10_000

@@ -12,7 +12,7 @@ from components.formats.model_folder import GLOBAL_STATISTICS, ONLINE, ModelFold
 from components.formats.vosk_folder import Layout, newer_path
 from components.formats.vosk_graph import CheckedGraph, hmms_with_tree
 from components.hmm.transition_model import TransitionModel
-from components.hmm.word_edges import WordEdges
+from components.hmm.word_positions import WordEdges
 from components.network.network import Network
 from runner.data.features import check_features
 from runner.inference.usual_input import remembered_mean

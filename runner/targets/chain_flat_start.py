@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from components.formats.files import load_transition_model
-from components.hmm.fst import Fst, read_input_side
-from components.hmm.training_graph import fewest_frames, in_pdfs
+from components.fst.files import Fst, read_input_side
 from components.objectives.chain.normalization import Normalizer
 from components.rounding import ceil_div
+from components.supervision.training_graph import fewest_frames, in_pdfs
 from runner.cluster.digests import files_stamp
 from runner.targets.chain_sources import MISFITS_TO_STOP, ChainSource, NumeratorMaker
 from runner.targets.job_folders import job_files, read_jobs

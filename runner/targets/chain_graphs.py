@@ -8,12 +8,12 @@ from itertools import islice
 import numpy as np
 
 from components.formats.files import transition_model_bytes
-from components.hmm.denominator_graph import make_denominator, make_normalization
+from components.fst.files import Fst, fst_bytes, load_fst
 from components.hmm.expansion import Hmms
-from components.hmm.fst import Fst, fst_bytes, load_fst
-from components.hmm.phone_model import PhoneModelOptions, count_ngrams, estimate_phone_model
-from components.hmm.phones import PhoneFinder
 from components.hmm.transition_model import TransitionModel
+from components.supervision.denominator_graph import make_denominator, make_normalization
+from components.supervision.phone_lattice import PhoneFinder
+from components.supervision.phone_model import PhoneModelOptions, count_ngrams, estimate_phone_model
 from runner.cluster.digests import files_stamp
 from runner.events import Listener, Meter, no_meter, start_progress
 from runner.targets.job_folders import job_files, read_jobs

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from components.formats.files import load_transition_model
 from components.hmm.expansion import Hmms
-from components.hmm.lattice import Lattice, prune, read_lattice
-from components.hmm.lattice_options import LatticeOptions
-from components.hmm.phones import PhoneFinder
-from components.hmm.timed_paths import TimedPaths
 from components.objectives.chain.normalization import Normalizer
 from components.rounding import ceil_div
+from components.supervision.lattice import Lattice, prune, read_lattice
+from components.supervision.lattice_options import LatticeOptions
+from components.supervision.phone_lattice import PhoneFinder
+from components.supervision.timed_paths import TimedPaths
 from runner.cluster.digests import files_stamp
 from runner.cluster.tasks import TaskRunner
 from runner.targets.chain_sources import MISFITS_TO_STOP, ChainSource, NumeratorMaker, lengths_fit

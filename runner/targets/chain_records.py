@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from components.backends.chain_arguments import PDF
-from components.hmm.fst import Fst
+from components.fst.files import Fst
 from components.objectives.chain.numerator import Trellis
 
 _HEADER = struct.Struct("<If")  # a trellis's arcs, weight

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from components.hmm.fst import Fst
+from components.fst.files import Fst
 from runner.cluster.tasks import TaskRunner, map_tasks
 from runner.targets.chain_cuts import Cutter, PendingChunk, fingerprint
 from runner.targets.chain_records import encode

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from components.backends.chain_arguments import Denominator
-from components.hmm.fst import Fst, load_fst, read_fst
+from components.fst.files import Fst, load_fst, read_fst
 from components.objectives.chain.denominator import check_pdf_labels, denominator_from_fst
 from components.rounding import ceil_div
 from runner.cluster.tasks import TaskRunner

@@ -9,7 +9,7 @@ import numpy as np
 from components.backends.arena import Arena
 from components.backends.chain_arguments import Coefficients
 from components.formats.supervision import Supervision
-from components.hmm.fst import Fst
+from components.fst.files import Fst
 from components.objectives.base import Head
 from components.objectives.chain.denominator import denominator_from_fst
 from components.objectives.chain.numerator import Trellis, merge_numerators

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from components.formats.supervision import read_supervision
-from components.hmm.fst import fst_bytes, load_fst, read_fst
+from components.fst.files import fst_bytes, load_fst, read_fst
 from components.objectives.chain.denominator import denominator_from_fst
 from components.objectives.chain.numerator import Trellis
 from storage.errors import InputError

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from components.hmm.fst import Fst
-from components.hmm.intersection import intersect, is_full, subsets
-from components.hmm.unrolling import has_path
+from components.fst.files import Fst
+from components.fst.intersection import intersect, is_full, subsets
 from components.objectives.chain import normalization
 from components.objectives.chain.normalization import Normalizer
 from components.objectives.chain.numerator import Trellis
+from components.supervision.unrolling import has_path
 from storage.errors import InputError
 from tests.components.chain_support import random_fst, random_loops, random_supervision
 

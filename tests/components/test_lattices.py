@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from components.formats.files import load_transition_model
-from components.hmm.lattice import prune, read_lattice
-from components.hmm.phones import PhoneFinder
 from components.hmm.tree import load_tree, read_tree
+from components.supervision.lattice import prune, read_lattice
+from components.supervision.phone_lattice import PhoneFinder
 from storage.errors import InputError
 from storage.kaldi.tables import next_key, read_ints, read_table
 from storage.kaldi.wire import Reader

@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from components.formats import arpa
-from components.formats.dictionary import Dictionary, family
 from components.formats.files import transition_model_bytes
 from components.hmm.clustering import Statistics, grow_tree, monophone_tree
 from components.hmm.phone_set import PhoneSet
 from components.hmm.tree import tree_bytes
+from components.language import arpa
+from components.language.dictionary import Dictionary, family
 from runner.building.basis import Basis
 from runner.building.graph import make_vocabulary
 from runner.building.language import read_language

@@ -9,17 +9,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from components.decoding.alignment import AlignmentGraph, align
+from components.decoding.recovery import Biphones
 from components.formats.files import load_transition_model
-from components.formats.lexicon_file import lexicon_lines, read_entries, sound_names, with_entries
 from components.formats.vosk_folder import VoskFolder
 from components.formats.vosk_graph import VoskGraph, read_symbols
-from components.hmm import grammar
-from components.hmm.alignment import AlignmentGraph, align
-from components.hmm.lexicon import sentence_graph
-from components.hmm.lookahead_file import const_bytes, lookahead_bytes
-from components.hmm.recovery import Biphones
+from components.fst.lookahead_file import const_bytes, lookahead_bytes
 from components.hmm.transducer_files import load_graph
 from components.hmm.tree import load_tree, tree_bytes
+from components.language import grammar
+from components.language.lexicon import sentence_graph
+from components.language.lexicon_file import lexicon_lines, read_entries, sound_names, with_entries
 from storage.errors import InputError
 from storage.kaldi.tables import TableWriter, read_ints, read_table
 from tests.vosk_models import copy_of, older_layout, triphone_gmm, with_extensions, with_ngram_grammar

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from components.checks import startup
-from components.formats.dictionary import Dictionary
 from components.formats.files import network_from_text
 from components.hmm.clustering import monophone_tree
+from components.language.dictionary import Dictionary
 from experiments.demo import DIM
 from runner.building.inventory import take_inventory
 from runner.cluster import placement

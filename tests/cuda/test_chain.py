@@ -7,7 +7,7 @@ from components.backends.arguments import BFLOAT16
 from components.backends.chain_arguments import Coefficients
 from components.backends.cuda import CudaBackend
 from components.backends.reference import Backend
-from components.hmm.fst import Fst
+from components.fst.files import Fst
 from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.objectives.chain.objective import Chain
 from tests.components import chain_support as chain

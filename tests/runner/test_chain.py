@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from components.backends.chain_arguments import FRAME, PDF, Coefficients
-from components.hmm.fst import Fst, fst_bytes
+from components.fst.files import Fst, fst_bytes
 from components.objectives.chain.numerator import Trellis
 from runner.cluster.tasks import Processes
 from runner.data.chain_chunks import ChainChunks

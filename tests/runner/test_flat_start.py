@@ -6,10 +6,10 @@ import shutil
 import numpy as np
 import pytest
 
-from components.hmm.fst import Fst
-from components.hmm.training_graph import fewest_frames, in_pdfs
+from components.fst.files import Fst
 from components.hmm.tree import load_tree
 from components.rounding import round_up
+from components.supervision.training_graph import fewest_frames, in_pdfs
 from runner.data.chunks import Group
 from runner.data.sampling import Sampler
 from runner.runs.run_folder import read_metrics

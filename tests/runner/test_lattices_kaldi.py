@@ -12,7 +12,7 @@ from components.backends.reference import Backend
 from components.formats.files import load_model, load_transition_model, network_from_text, save_model
 from components.formats.nnet3 import Model
 from components.formats.supervision import read_example
-from components.hmm.fst import load_fst
+from components.fst.files import load_fst
 from components.objectives.chain.normalization import Normalizer
 from components.objectives.chain.objective import Chain
 from components.planner.execution import Executor

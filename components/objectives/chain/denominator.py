@@ -3,8 +3,8 @@
 import numpy as np
 
 from components.backends.chain_arguments import Denominator
-from components.hmm.denominator_graph import initial_probabilities
-from components.hmm.fst import Fst
+from components.fst.files import Fst
+from components.supervision.denominator_graph import initial_probabilities
 from storage.errors import require
 
 

@@ -1,9 +1,9 @@
 """Giving a chunk's numerator the phone language model's weights, so that the objective cannot pass 0."""
 
-from components.hmm.fst import Fst
-from components.hmm.intersection import intersect, is_full, subsets
-from components.hmm.unrolling import has_path
+from components.fst.files import Fst
+from components.fst.intersection import intersect, is_full, subsets
 from components.objectives.chain.numerator import Trellis
+from components.supervision.unrolling import has_path
 
 MAX_CHUNK_STATES = 1 << 18
 

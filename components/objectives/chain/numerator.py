@@ -8,7 +8,7 @@ import numpy as np
 
 from components.backends.chain_arguments import FRAME, PDF, SOURCE, TARGET, Numerators
 from components.formats.supervision import Supervision
-from components.hmm.fst import Fst
+from components.fst.files import Fst
 from storage.errors import InputError, require
 
 
@@ -61,7 +61,7 @@ class Trellis:
     @classmethod
     def unrolled(cls, fst: Fst, frames: int, weight: float) -> "Trellis | None":
         """The paths of this length through a graph with loops. None if it has none."""
-        from components.hmm.unrolling import unroll_trellis  # Numba is slow to import
+        from components.supervision.unrolling import unroll_trellis  # Numba is slow to import
 
         arcs, costs = unroll_trellis(fst, frames)
         return cls(arcs, costs, weight) if len(arcs) else None
@@ -81,7 +81,7 @@ class Trellis:
 def merge_numerators(
     trellises: Sequence[Trellis | None], frames: int, derivative_weights: np.ndarray | None = None
 ) -> Numerators:
-    from components.hmm.unrolling import append_trellis
+    from components.supervision.unrolling import append_trellis
 
     lengths = np.array([trellis.frames if trellis else 0 for trellis in trellises], np.int32)
     weights = np.array([trellis.weight if trellis else 0 for trellis in trellises], np.float32)

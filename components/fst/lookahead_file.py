@@ -12,8 +12,8 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from components.backends.cpu.cache import cached
-from components.hmm.fst import header_bytes
-from components.hmm.transducer import Transducer
+from components.fst.files import header_bytes
+from components.fst.fst import Transducer
 from components.hmm.transducer_files import ADD_ON_MAGIC, ARC, CONST_STATE
 
 _kernel = cached(numba.njit(nogil=True))

@@ -10,9 +10,9 @@ import numba
 import numpy as np
 
 from components.backends.cpu.cache import cached
-from components.hmm.transducer import Transducer
+from components.fst.fst import Transducer
 from components.hmm.transition_model import TransitionModel
-from components.hmm.word_edges import BEGIN, END, NONWORD, SINGLETON
+from components.hmm.word_positions import BEGIN, END, NONWORD, SINGLETON
 
 MAX_WORD_PHONES = 1000
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from components.hmm.graph_walks import MAX_WORD_PHONES
-from components.hmm.lexicon import Lexicon
-from components.hmm.word_edges import NONWORD, SUFFIXES, WordEdges
+from components.decoding.graph_walks import MAX_WORD_PHONES
+from components.hmm.word_positions import NONWORD, SUFFIXES, WordEdges
+from components.language.lexicon import Lexicon
 from storage.audio.spelling import Speller, folded
 from storage.errors import InputError, error_context, require
 from storage.io.text import text_lines

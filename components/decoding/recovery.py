@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from components.hmm.graph_walks import Steps, contexts_of_rows, pronunciations
-from components.hmm.lexicon import Lexicon
-from components.hmm.transducer import Transducer
+from components.decoding.graph_walks import Steps, contexts_of_rows, pronunciations
+from components.fst.fst import Transducer
 from components.hmm.transition_model import TransitionModel
 from components.hmm.tree import Tree, biphone_tree
-from components.hmm.word_edges import WordEdges
+from components.hmm.word_positions import WordEdges
+from components.language.lexicon import Lexicon
 from storage.errors import InputError, require
 
 MISFIT = "the graph does not fit the model"

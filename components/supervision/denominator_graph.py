@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from components.fst.files import Fst
+from components.fst.openfst import open_library
 from components.hmm.expansion import Hmms
-from components.hmm.fst import Fst
-from components.hmm.openfst import open_library
 from storage.errors import require
 
 # Kaldi's figures. The same ones merge the same states, and so give the same objective.

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from components.fst.files import MAX_ARCS, Fst
+from components.fst.fst import runs
 from components.hmm.expansion import Hmms
-from components.hmm.fst import MAX_ARCS, Fst
-from components.hmm.transducer import runs
 from components.hmm.transition_model import TransitionModel
 from storage.errors import InputError, require
 

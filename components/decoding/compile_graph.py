@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from components.fst.files import vector_bytes
+from components.fst.fst import Arcs, Transducer, runs
+from components.fst.openfst import open_library
 from components.hmm.expansion import Hmms
-from components.hmm.fst import vector_bytes
-from components.hmm.openfst import open_library
-from components.hmm.transducer import Arcs, Transducer, runs
 from components.hmm.transducer_files import load_graph
 
 

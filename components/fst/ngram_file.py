@@ -6,8 +6,8 @@ import numba
 import numpy as np
 
 from components.backends.cpu.cache import cached
-from components.hmm.fst import Header
-from components.hmm.transducer import Arcs, Transducer
+from components.fst.files import Header
+from components.fst.fst import Arcs, Transducer
 from storage.errors import require
 from storage.kaldi.wire import Reader
 

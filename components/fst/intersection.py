@@ -10,7 +10,7 @@ import numba
 import numpy as np
 
 from components.backends.cpu.cache import cached
-from components.hmm.fst import Fst
+from components.fst.files import Fst
 
 _kernel = cached(numba.njit(nogil=True))
 # These allocate nothing, so they need not count references to arrays.

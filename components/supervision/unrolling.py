@@ -6,7 +6,7 @@ import numba
 import numpy as np
 
 from components.backends.cpu.cache import cached
-from components.hmm.fst import MAX_ARCS, Fst
+from components.fst.files import MAX_ARCS, Fst
 from storage.errors import require
 
 _kernel = cached(numba.njit(nogil=True))

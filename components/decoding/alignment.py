@@ -6,8 +6,8 @@ import numba
 import numpy as np
 
 from components.backends.cpu.cache import cached
+from components.fst.files import Fst
 from components.hmm.expansion import Hmms
-from components.hmm.fst import Fst
 from components.hmm.transition_model import TransitionModel
 
 _kernel = cached(numba.njit(nogil=True))

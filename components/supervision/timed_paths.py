@@ -6,11 +6,11 @@ import numba
 import numpy as np
 
 from components.backends.cpu.cache import cached
+from components.fst.files import Fst
 from components.hmm.expansion import Hmms
-from components.hmm.fst import Fst
-from components.hmm.lattice_options import Tolerance
-from components.hmm.phones import PhoneLattice
-from components.hmm.unrolling import Unrolled, unroll_within
+from components.supervision.lattice_options import Tolerance
+from components.supervision.phone_lattice import PhoneLattice
+from components.supervision.unrolling import Unrolled, unroll_within
 
 _kernel = cached(numba.njit(nogil=True))
 

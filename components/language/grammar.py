@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from components.hmm.transducer import Arcs, Transducer
+from components.fst.fst import Arcs, Transducer
 
 MAX_TEXT_WORDS = 20_000_000
 COMMON, RARE = 0.5, 0.999  # ranks, as `with_words` takes them

@@ -10,10 +10,10 @@ import numba
 import numpy as np
 
 from components.backends.cpu.cache import cached
-from components.hmm.fst import Fst
-from components.hmm.intersection import intersect, subsets
-from components.hmm.lattice import Lattice
+from components.fst.files import Fst
+from components.fst.intersection import intersect, subsets
 from components.hmm.transition_model import TransitionModel
+from components.supervision.lattice import Lattice
 from storage.errors import InputError, require
 
 _kernel = cached(numba.njit(nogil=True))

@@ -9,7 +9,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from components.hmm.fst import MAGIC, MAX_ARCS, MAX_STATES, read_header
+from components.fst.files import MAGIC, MAX_ARCS, MAX_STATES, read_header
 from storage.errors import InputError, require
 from storage.kaldi.wire import Reader
 

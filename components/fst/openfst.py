@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from components.hmm.fst import Fst, fst_bytes, load_fst
+from components.fst.files import Fst, fst_bytes, load_fst
 from storage.errors import name_full_disk
 
 

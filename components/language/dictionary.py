@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from components.formats.lexicon_file import NOT_WORDS, SOUNDS_LIKE, Entry, read_entries
-from components.hmm.graph_walks import MAX_WORD_PHONES
+from components.decoding.graph_walks import MAX_WORD_PHONES
+from components.language.lexicon_file import NOT_WORDS, SOUNDS_LIKE, Entry, read_entries
 from storage.audio.spelling import Speller, letters, written_words
 from storage.errors import error_context, require
 from storage.io.folder import Folder

@@ -8,9 +8,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from components.hmm.fst import Arc, Fst
-from components.hmm.transducer import Arcs, Transducer
-from components.hmm.word_edges import WordEdges
+from components.fst.files import Arc, Fst
+from components.fst.fst import Arcs, Transducer
+from components.hmm.word_positions import WordEdges
 
 Pronunciation = tuple[int, ...]
 

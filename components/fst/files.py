@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from components.hmm.transducer import Transducer
+from components.fst.fst import Transducer
 from storage.errors import InputError, error_context, require
 from storage.io.streams import open_input
 from storage.kaldi.wire import Reader

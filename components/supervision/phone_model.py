@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from components.hmm.fst import Fst
+from components.fst.files import Fst
 from storage.errors import require
 
 MAX_ORDER = 8

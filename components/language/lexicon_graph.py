@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from components.hmm.lexicon import EVEN_CHANCE, Pronunciation
-from components.hmm.transducer import Arcs, Transducer, runs
+from components.fst.fst import Arcs, Transducer, runs
+from components.language.lexicon import EVEN_CHANCE, Pronunciation
 
 
 class Pronunciations(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from components.formats.lexicon_file import NOT_WORDS
+from components.language.lexicon_file import NOT_WORDS
 from storage.errors import InputError, require
 from storage.io.text import text_lines
 

@@ -1,0 +1,1 @@
+"""Decoding graphs: compiling one, reading its sources back, and aligning a transcript."""

@@ -1,0 +1,1 @@
+"""Weighted finite-state transducers: the one type, its files and its algorithms."""

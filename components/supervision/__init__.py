@@ -1,0 +1,1 @@
+"""What chain training needs: lattices, the phone language model, numerators and the denominator."""
