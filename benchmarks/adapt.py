@@ -26,8 +26,8 @@ from scipy.signal import fftconvolve, lfilter
 from benchmarks.quality import corpus
 from benchmarks.support.contenders import processor
 from runner.recognition.errors import Errors
-from storage.audio.clips import Clip
-from storage.audio.corpus import read_corpus
+from storage.audio.spans import Clip
+from storage.corpus.reading import read_corpus
 
 DESCANT = [sys.executable, "-m", "descant"]
 ECHO_SAMPLES, NOISE_DB = 1100, 15

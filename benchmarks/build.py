@@ -21,7 +21,7 @@ from benchmarks.quality import DESCANT, QUIET, corpus
 from benchmarks.recipe import cpu_seconds, start
 from benchmarks.support import kaldi_recipe
 from benchmarks.support.contenders import processor, shell
-from storage.audio.corpus import read_corpus
+from storage.corpus.reading import read_corpus
 
 AN4_WORDS = "--lexicon {0}/lexicon.txt --lm {0}/lm.arpa"
 

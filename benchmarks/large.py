@@ -28,8 +28,8 @@ import soundfile
 from benchmarks.support.contenders import peak_resident, processor
 from benchmarks.support.watching import Watch
 from runner.building.method import features_conf
-from storage.audio.clips import Clip
-from storage.audio.corpus import read_corpus
+from storage.audio.spans import Clip
+from storage.corpus.reading import read_corpus
 from tests.cluster import RAY, Cluster, free_port
 from tests.training import end_tree
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from experiments.progress import Display
 from runner.recognition.transcription import Follower
-from storage.audio.clips import Clip
+from storage.audio.spans import Clip
 
 _QUIET_SECONDS = 2.0  # a short job shows no progress
 

@@ -3,7 +3,7 @@
 import soundfile
 
 from benchmarks.mini_librispeech import lay_out
-from storage.audio.corpus import read_corpus
+from storage.corpus.reading import read_corpus
 from tests.audio import voice
 
 

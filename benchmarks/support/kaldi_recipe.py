@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.quality import corpus
 from benchmarks.support.contenders import shell
 from benchmarks.support.lines import training_line
-from storage.audio.clips import Clip
+from storage.audio.spans import Clip
 
 _JOB = "--nj 1 --cmd run.pl"
 _BEFORE_TRAINING = f"""

@@ -8,11 +8,11 @@ from functools import cached_property
 
 from components.decoding.graph_walks import MAX_WORD_PHONES
 from components.language.lexicon_file import NOT_WORDS, SOUNDS_LIKE, Entry, read_entries
-from storage.audio.spelling import Speller, letters, written_words
 from storage.errors import error_context, require
 from storage.io.folder import Folder
 from storage.io.locations import open_folder
 from storage.io.text import text_lines
+from storage.text.normaliser import Speller, letters, written_words
 
 Sounds = tuple[str, ...]
 UNKNOWN_WORDS = ("<unk>", "[unk]")

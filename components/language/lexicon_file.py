@@ -11,9 +11,9 @@ from typing import NamedTuple
 from components.decoding.graph_walks import MAX_WORD_PHONES
 from components.hmm.word_positions import NONWORD, SUFFIXES, WordEdges
 from components.language.lexicon import Lexicon
-from storage.audio.spelling import Speller, folded
 from storage.errors import InputError, error_context, require
 from storage.io.text import text_lines
+from storage.text.normaliser import Speller, folded
 
 NOT_WORDS = ("<eps>", "#0", "<s>", "</s>")
 SOUNDS_LIKE = "="

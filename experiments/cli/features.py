@@ -72,7 +72,7 @@ def _audio(sources: list[str], conf: str, extractor: str | None, allow_commands:
     from experiments.progress import Display
     from runner.data.transcribed import read_clips
     from runner.features.audio_source import AudioSource, in_stored_order
-    from storage.audio.clip_table import ClipTable
+    from storage.corpus.corpus import ClipTable
     from storage.io.locations import open_folder
 
     front_end = FrontEnd.read(conf, open_folder(extractor) if extractor else None)

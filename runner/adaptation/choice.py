@@ -12,7 +12,7 @@ from runner.events import Listener, start_progress
 from runner.recognition.errors import Errors
 from runner.recognition.model_files import ModelFiles
 from runner.recognition.transcription import recognise
-from storage.audio.clips import Clip
+from storage.audio.spans import Clip
 from storage.errors import InputError
 
 

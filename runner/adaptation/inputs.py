@@ -12,8 +12,8 @@ from runner.adaptation.original import Original
 from runner.adaptation.request import Request
 from runner.data.transcribed import by_name, commonest, counted_lines, read_transcribed, split
 from runner.events import Listener, Notice
-from storage.audio.clip_table import ClipTable
-from storage.audio.clips import Clip
+from storage.audio.spans import Clip
+from storage.corpus.corpus import ClipTable
 from storage.errors import require
 from storage.io.folder import Folder
 from storage.io.streams import check_readable

@@ -8,10 +8,10 @@ from components.language.grammar import MAX_TEXT_WORDS
 from components.language.lexicon import Lexicon
 from runner.data.transcribed import at_all_speeds, commonest, for_features
 from runner.events import Listener, Notice
-from storage.audio.clips import Clip
-from storage.audio.spelling import SENTENCE_END, Speller
+from storage.audio.spans import Clip
 from storage.errors import require
 from storage.io.text import text_lines
+from storage.text.normaliser import SENTENCE_END, Speller
 
 _UNKNOWN_WORDS = ("[unk]", "<unk>")
 _MOST_UNKNOWN_SHARE = 0.1  # of an utterance's words

@@ -13,7 +13,7 @@ from runner.events import Listener, Notice, StageStarted, start_progress
 from runner.inference.alignments import Aligner, make_lattices, place_aligner
 from runner.sections import WorkerSettings
 from runner.targets.chain_graphs import aligned_phones, graph_files, phone_ngrams
-from storage.audio.clips import Clip
+from storage.audio.spans import Clip
 from storage.errors import require
 from storage.io.folder import Folder
 from storage.store.reader import Store

@@ -11,7 +11,7 @@ from runner.data.transcribed import at_all_speeds, for_features, played
 from runner.events import Listener, start_progress
 from runner.inference.alignments import Aligner, make_lattices, place_aligner
 from runner.sections import WorkerSettings
-from storage.audio.clips import Clip
+from storage.audio.spans import Clip
 from storage.io.folder import Folder
 
 _SPREADS, _TIMES = 4, 1.8  # a misfit lies so many deviations above the median, and so many times as high

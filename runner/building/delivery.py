@@ -18,7 +18,7 @@ from runner.recognition.model_files import ModelFiles, write_model
 from runner.recognition.packaging import with_own_graph
 from runner.runs.run_folder import Record, write_run
 from runner.targets.tree_folder import TreeFolder
-from storage.audio.clips import Clip
+from storage.audio.spans import Clip
 from storage.io.folder import Folder
 from storage.io.streams import file_stamp
 

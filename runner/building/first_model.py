@@ -23,7 +23,7 @@ from runner.settings import Settings
 from runner.targets.chain_cuts import MAX_WHOLE_FRAMES
 from runner.targets.chain_graphs import PHONE_MODEL, phone_ngrams
 from runner.training.run import train
-from storage.audio.clips import Clip
+from storage.audio.spans import Clip
 from storage.errors import require
 from storage.io.folder import Folder
 from storage.store.reader import Store

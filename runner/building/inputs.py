@@ -18,7 +18,7 @@ from runner.data.transcribed import commonest, counted_lines, read_clips, read_t
 from runner.events import Listener, Notice
 from runner.sections import TrainingSettings
 from runner.training.initial_model import outline
-from storage.audio.clip_table import ClipTable
+from storage.corpus.corpus import ClipTable
 from storage.errors import error_context, require
 from storage.io.folder import Folder
 

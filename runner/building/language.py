@@ -16,9 +16,9 @@ from components.language import arpa, grammar
 from components.language.dictionary import Dictionary
 from runner.cluster.tasks import IsolatedProcesses
 from runner.events import Listener, StageStarted
-from storage.audio.spelling import SENTENCE_END
 from storage.errors import name_full_disk, require
 from storage.io.text import text_lines
+from storage.text.normaliser import SENTENCE_END
 
 
 class Language(NamedTuple):

@@ -10,7 +10,7 @@ from runner.building.inventory import Inventory, take_inventory
 from runner.building.recordings import Heard, listen
 from runner.building.request import Request
 from runner.events import Listener, Notice
-from storage.audio.clips import Clip, Span
+from storage.audio.spans import Clip, Span
 from storage.errors import require
 from storage.io.folder import Folder
 

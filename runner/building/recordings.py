@@ -9,8 +9,8 @@ from typing import NamedTuple
 from runner.cluster.stage import Job, Made, digest_of, map_jobs
 from runner.cluster.tasks import process_runner
 from runner.events import Listener, start_progress
-from storage.audio.clips import Clip, grouped
 from storage.audio.excerpts import Excerpt, stream_spans
+from storage.audio.spans import Clip, grouped
 from storage.errors import InputError
 from storage.io.folder import Folder
 from storage.io.streams import file_stamp

@@ -8,7 +8,7 @@ from runner.recognition.errors import Errors, confusions
 from runner.recognition.model_files import ModelFiles
 from runner.recognition.transcription import recognise
 from runner.runs.run_folder import Record
-from storage.audio.clips import Clip
+from storage.audio.spans import Clip
 from storage.errors import InputError
 
 _SHOWN, _LONGEST_TEXT = 20, 500

@@ -8,9 +8,9 @@ import numpy as np
 
 from runner.data import holdout
 from runner.events import Listener, progress_meter
-from storage.audio.clip_table import ClipTable
-from storage.audio.clips import Clip
-from storage.audio.corpus import check_transcribed, read_corpus
+from storage.audio.spans import Clip
+from storage.corpus.corpus import ClipTable
+from storage.corpus.reading import check_transcribed, read_corpus
 from storage.errors import require
 
 _SPEEDS = (1.0, 0.9, 1.1)

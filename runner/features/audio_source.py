@@ -13,12 +13,12 @@ from threadpoolctl import threadpool_limits
 
 from components.features.front_end import FrontEnd
 from components.features.noise import with_noise
-from storage.audio import manifest
-from storage.audio.clip_table import ClipTable
-from storage.audio.clips import Clip, Span, belong_together
 from storage.audio.decoding import Audio
 from storage.audio.excerpts import read_spans
+from storage.audio.spans import Clip, Span, belong_together
 from storage.codec.compressed import CompressedMatrix, Method
+from storage.corpus import manifest
+from storage.corpus.corpus import ClipTable
 from storage.errors import InputError
 from storage.ingest.batches import SHARD_VALUES, compress_matrix
 from storage.ingest.entries import Entry

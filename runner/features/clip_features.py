@@ -8,7 +8,7 @@ from components.features.front_end import FrontEnd
 from runner.events import Listener, start_progress
 from runner.features.audio_source import AudioSource
 from runner.features.compress import SourceChangedError, compress
-from storage.audio.clips import Clip, Span
+from storage.audio.spans import Clip, Span
 from storage.errors import InputError, require
 from storage.ingest.batches import shard_values_for
 from storage.io.folder import Folder

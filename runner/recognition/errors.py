@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from kaldialign import align, edit_distance
 
-from storage.audio.spelling import plain_words
+from storage.text.normaliser import plain_words
 
 
 def _distance(expected: list[str], found: list[str]) -> int:

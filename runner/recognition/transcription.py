@@ -11,8 +11,8 @@ from runner.cluster.cores import local_cores
 from runner.cluster.tasks import RayTasks, StreamingProcesses, TaskRunner, map_tasks, never_finished
 from runner.recognition.model_files import ModelFiles, size_of
 from runner.recognition.vosk_worker import Model, Recognised, Update, recognise_spans
-from storage.audio.clip_table import ClipTable
-from storage.audio.clips import Clip, grouped
+from storage.audio.spans import Clip, grouped
+from storage.corpus.corpus import ClipTable
 from storage.errors import InputError
 
 _SECONDS_A_TASK = 30

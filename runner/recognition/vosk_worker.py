@@ -12,9 +12,9 @@ import numpy as np
 from components.features.resampling import LIVE_BAND, resample_blocks
 from components.formats.vosk_folder import VoskFolder
 from runner.recognition.model_files import ModelFiles, write_model
-from storage.audio.clips import Span
 from storage.audio.decoding import FULL_SCALE
 from storage.audio.excerpts import Excerpt, stream_spans
+from storage.audio.spans import Span
 from storage.errors import InputError, name_full_disk, require
 from storage.io.locations import open_folder
 from storage.io.streams import file_stamp, is_s3

@@ -1,1 +1,1 @@
-"""Recordings and their transcripts."""
+"""From the bytes of a recording to samples."""

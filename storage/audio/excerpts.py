@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from storage.audio.clips import Span
 from storage.audio.decoding import Audio, Decoder, open_recording
+from storage.audio.spans import Span
 from storage.errors import InputError, error_context, require
 from storage.kaldi.specifiers import Place
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from storage.audio.clips import Span
+from storage.audio.spans import Span
 from storage.codec.compressed import CompressedMatrix, Method, as_float32, encode_blob
 from storage.errors import InputError
 from storage.ingest.entries import Entry, Maker, Matrix, check_ivectors, load

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from storage.audio.clips import Span
+from storage.audio.spans import Span
 from storage.codec.compressed import CompressedMatrix, as_float32
 from storage.errors import DamageError, InputError
 from storage.kaldi.specifiers import Place

@@ -10,8 +10,8 @@ from components.features.front_end import FrontEnd
 from components.features.ivectors import OnlineIvectors
 from components.features.mel_kernel import take_logs
 from components.features.resampling import LIVE_BAND, resample, resample_blocks
-from storage.audio.corpus import read_corpus
 from storage.audio.excerpts import read_spans
+from storage.corpus.reading import read_corpus
 from storage.errors import InputError
 from storage.io.locations import open_folder
 from storage.kaldi.tables import TableWriter, read_table

@@ -19,9 +19,9 @@ from components.language.dictionary import Dictionary, family
 from runner.building.basis import Basis
 from runner.building.graph import make_vocabulary
 from runner.building.language import read_language
-from storage.audio.spelling import letters, written_words
 from storage.errors import InputError
 from storage.io.locations import open_folder
+from storage.text.normaliser import letters, written_words
 from tests.components.support import write_ark
 
 PHONES = PhoneSet(("SIL", "SPN"), tuple("abcde"))

@@ -16,7 +16,7 @@ from runner.building.alignment import copies
 from runner.building.basis import Basis
 from runner.features.clip_features import make_features
 from runner.training.initial_model import outline
-from storage.audio.corpus import read_corpus
+from storage.corpus.reading import read_corpus
 from storage.io.locations import open_folder
 from tests.audio import some_of, voice, write_folder
 from tests.s3 import s3  # noqa: F401

@@ -8,8 +8,8 @@ import soundfile
 
 from components.features.front_end import FrontEnd
 from runner.features.audio_source import AudioSource
-from storage.audio.clips import Clip, Span
 from storage.audio.excerpts import read_spans
+from storage.audio.spans import Clip, Span
 from storage.codec.compressed import Method
 from storage.ingest.batches import Encoding, encode_batch, plan
 from storage.kaldi.specifiers import Place

@@ -11,14 +11,14 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storage.audio.clips import Span
-from storage.audio.corpus import check_transcribed, read_corpus
 from storage.audio.decoding import FULL_SCALE
 from storage.audio.excerpts import read_spans
-from storage.audio.spelling import Speller, plain_words
+from storage.audio.spans import Span
+from storage.corpus.reading import check_transcribed, read_corpus
 from storage.errors import InputError
 from storage.io.locations import open_folder
 from storage.kaldi.specifiers import Place
+from storage.text.normaliser import Speller, plain_words
 from tests.audio import voice, write_folder
 from tests.s3 import s3  # noqa: F401
 

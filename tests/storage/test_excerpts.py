@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from storage.audio import decoding, excerpts
-from storage.audio.clip_table import ClipTable
-from storage.audio.clips import Clip, Span, grouped
 from storage.audio.excerpts import read_spans, stream_spans
+from storage.audio.spans import Clip, Span, grouped
+from storage.corpus.corpus import ClipTable
 from storage.errors import InputError
 from storage.kaldi.specifiers import Place
 from tests.audio import voice

@@ -8,7 +8,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from storage.audio.clips import Clip, Span
+from storage.audio.spans import Clip, Span
 from storage.kaldi.specifiers import Place
 
 _BLOCK = 100  # clips at a time. More would keep Python's garbage collector busy

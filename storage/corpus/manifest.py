@@ -8,8 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from storage.audio.bases import find_base
-from storage.audio.clips import Clip, Span, checked_span
+from storage.audio.spans import Clip, Span, checked_span
+from storage.corpus.relative_paths import find_base
 from storage.errors import InputError, require
 from storage.io.streams import absolute, is_s3
 from storage.io.text import text_lines

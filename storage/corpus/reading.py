@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
 
-from storage.audio import decoding, manifest
-from storage.audio.clip_table import ClipTable
-from storage.audio.clips import Clip, Span
-from storage.audio.kaldi_folder import read_kaldi_folder
+from storage.audio import decoding
+from storage.audio.spans import Clip, Span
+from storage.corpus import manifest
+from storage.corpus.corpus import ClipTable
+from storage.corpus.kaldi_folder import read_kaldi_folder
 from storage.errors import InputError, require
 from storage.io.folder import Folder, walk
 from storage.io.locations import open_folder

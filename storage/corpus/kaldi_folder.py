@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from storage.audio.bases import find_base
-from storage.audio.clips import Clip, Span, checked_span
+from storage.audio.spans import Clip, Span, checked_span
+from storage.corpus.relative_paths import find_base
 from storage.errors import error_context, require
 from storage.io.folder import Folder
 from storage.kaldi.specifiers import Place, parse_place

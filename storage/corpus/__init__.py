@@ -1,0 +1,1 @@
+"""Utterances and corpora, and a reader for each format that they come in."""
