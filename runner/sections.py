@@ -18,12 +18,14 @@ _RATE = {"ge": 1 / LARGEST, "le": LARGEST}
 
 
 def _split(value: Any) -> Any:
+    """Return a setting as a list. Text is split at its commas."""
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
     return value if isinstance(value, list | tuple) else [value]
 
 
 def _pairs(value: Any) -> Any:
+    """Return a setting as a mapping. Anything else must list PATTERN=FACTOR items."""
     if isinstance(value, Mapping):
         return value
     if not all("=" in str(part) for part in _split(value)):
@@ -46,6 +48,7 @@ Factors = Annotated[dict[str, Annotated[float, Field(ge=0, le=LARGEST)]], Before
 
 
 def setting(default: Any, description: str, **limits: Any) -> Any:
+    """Declare a setting, with its help text and pydantic's `limits`. A default of ... makes it required."""
     return Field(default, description=description, **limits)
 
 
@@ -64,24 +67,30 @@ class Section(BaseModel):
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
-        """Keys may use - or _. A mistake becomes an InputError that names the setting."""
+        """Check and convert the values, whose keys may use - or _.
+
+        A mistake becomes an InputError that names the setting.
+        """
         try:
             return cls.model_validate({str(key).replace("_", "-"): value for key, value in values.items()})
         except ValidationError as error:
-            raise InputError("; ".join(_explain(each, cls) for each in error.errors())) from None
+            raise InputError("; ".join(_explain(mistake, cls) for mistake in error.errors())) from None
 
 
 def _explain(error: Any, section: type[Section]) -> str:
-    name, message = error["loc"][0] if error["loc"] else "", error["msg"].removeprefix("Value error, ")
+    """Return one of pydantic's errors as a message that names the flag."""
+    name = error["loc"][0] if error["loc"] else ""
     if error["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(
-            name, [str(field.alias) for field in section.model_fields.values()], 1
-        )
-        return f"unknown setting '{name}'" + (f" (did you mean '{close[0]}'?)" if close else "")
+        known = [str(field.alias) for field in section.model_fields.values()]
+        close = difflib.get_close_matches(name, known, n=1)
+        hint = f" (did you mean '{close[0]}'?)" if close else ""
+        return f"unknown setting '{name}'{hint}"
     if error["type"] == "missing":
         return f"--{name} is required"
-    if limit := next((v for k, v in error.get("ctx", {}).items() if k in ("ge", "gt", "le", "lt")), None):
-        message = re.sub(r"\S+$", f"{limit:.10g}", message)
+    message = error["msg"].removeprefix("Value error, ")
+    limits = [value for kind, value in error.get("ctx", {}).items() if kind in ("ge", "gt", "le", "lt")]
+    if limits and limits[0]:  # pydantic would write 1e30 out in full
+        message = re.sub(r"\S+$", f"{limits[0]:.10g}", message)
     return f"--{name} {str(error['input'])[:80]}: {message}" if name else message
 
 
@@ -194,6 +203,7 @@ class TrainingSettings(Section):
 
     @property
     def recipe_job_range(self) -> tuple[int, int] | None:
+        """The first and the last number of --recipe-jobs, if it is given."""
         return None if self.recipe_jobs is None else _worker_range(self.recipe_jobs, may_fall=True)
 
 
@@ -258,10 +268,12 @@ class WorkerSettings(Section):
 
     @property
     def worker_range(self) -> tuple[int, int] | None:
+        """The least and the most of --workers, if it is given."""
         return None if self.workers is None else _worker_range(self.workers)
 
 
 def _worker_range(text: str, may_fall: bool = False) -> tuple[int, int]:
+    """Parse N or FIRST-LAST into its two ends, or raise a ValueError."""
     match = re.fullmatch(r"\s*(\d{1,9})(?:\s*[-:]\s*(\d{1,9}))?\s*", text)
     first, last = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
     if not (0 < first <= MAX_WORKERS and 0 < last <= MAX_WORKERS and (first <= last or may_fall)):

@@ -29,45 +29,58 @@ class Settings(
     ModelSettings,
     DataSettings,
 ):
-    """The bases are in reverse, since the last one's fields come first."""
+    """All the sections together. The bases are listed in reverse, since the last one's fields come first."""
 
     @classmethod
     def sections(cls) -> list[type[Section]]:
+        """Return the sections, in the order that `--help` shows them."""
         return [base for base in reversed(cls.__bases__) if issubclass(base, Section)]
 
     @model_validator(mode="before")
     @classmethod
     def _fill_implied(cls, values: dict[str, Any]) -> dict[str, Any]:
-        implied = {"objective": "chain"} if values.get("tree-dir") else {}
+        """Add the objective and the targets that other settings imply, unless they are given."""
+        implied = {}
+        if values.get("tree-dir"):
+            implied["objective"] = "chain"
         targets = values.get("lat-dir") or values.get("tree-dir")
-        targets = targets or (values.get("objective") == "speaker" and values.get("train"))
-        return implied | ({"train-targets": targets} if targets else {}) | values
+        if not targets and values.get("objective") == "speaker":
+            targets = values.get("train")
+        if targets:
+            implied["train-targets"] = targets
+        return implied | values
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
-        complaints = {
-            "give either --network or --init": bool(self.network) == bool(self.init),
-            "--valid and --valid-targets go together": bool(self.valid) != bool(self.valid_targets),
-            "give either --lat-dir or --train-targets": self.lat_dir and self.lat_dir != self.train_targets,
-            "give either --valid or --holdout": self.valid and self.holdout,
-            "--valid-ivector-dir needs --valid": self.valid_ivector_dir and not self.valid,
-            "--online-cmvn-options needs --cmvn online": self.online_cmvn_options and self.cmvn != "online",
-            "--recipe-frames needs --recipe-jobs": self.recipe_frames and not self.recipe_jobs,
-            "--average-posteriors needs the cross-entropy objective": self.average_posteriors
-            and self.objective != "cross-entropy",
-            "--existing-model needs --network": self.existing_model and not self.network,
-            "--objective speaker is validated by --holdout, and not by --valid": self.valid
-            and self.objective == "speaker",
-            "--new-output-dim needs --init": self.new_output_dim and not self.init,
-            "--rehearsal needs the chain objective and --init, with its own output layer": self.rehearsal
-            and (self.objective != "chain" or not self.init or self.new_output_dim),
-            "--backstitch cannot be combined with --momentum": self.backstitch and self.momentum,
-            "--block-momentum has no meaning with plain averaging": self.block_momentum
-            and self.averaging == "plain",
-        }
-        for complaint, applies in complaints.items():
-            if applies:
-                raise ValueError(complaint)
+        """Refuse settings that contradict each other, or that lack one that they need."""
+        if bool(self.network) == bool(self.init):
+            raise ValueError("give either --network or --init")
+        if bool(self.valid) != bool(self.valid_targets):
+            raise ValueError("--valid and --valid-targets go together")
+        if self.lat_dir and self.lat_dir != self.train_targets:
+            raise ValueError("give either --lat-dir or --train-targets")
+        if self.valid and self.holdout:
+            raise ValueError("give either --valid or --holdout")
+        if self.valid_ivector_dir and not self.valid:
+            raise ValueError("--valid-ivector-dir needs --valid")
+        if self.online_cmvn_options and self.cmvn != "online":
+            raise ValueError("--online-cmvn-options needs --cmvn online")
+        if self.recipe_frames and not self.recipe_jobs:
+            raise ValueError("--recipe-frames needs --recipe-jobs")
+        if self.average_posteriors and self.objective != "cross-entropy":
+            raise ValueError("--average-posteriors needs the cross-entropy objective")
+        if self.existing_model and not self.network:
+            raise ValueError("--existing-model needs --network")
+        if self.valid and self.objective == "speaker":
+            raise ValueError("--objective speaker is validated by --holdout, and not by --valid")
+        if self.new_output_dim and not self.init:
+            raise ValueError("--new-output-dim needs --init")
+        if self.rehearsal and (self.objective != "chain" or not self.init or self.new_output_dim):
+            raise ValueError("--rehearsal needs the chain objective and --init, with its own output layer")
+        if self.backstitch and self.momentum:
+            raise ValueError("--backstitch cannot be combined with --momentum")
+        if self.block_momentum and self.averaging == "plain":
+            raise ValueError("--block-momentum has no meaning with plain averaging")
         for objective in OBJECTIVES.values():
             objective(self).check_settings(chosen=objective.name == self.objective)
         return self
@@ -78,13 +91,21 @@ class Settings(
 
     @property
     def stride(self) -> int:
-        """Input frames for each output frame."""
+        """The frame subsampling factor: input frames for each output frame."""
         return self.frame_subsampling_factor or self.training_objective.default_stride
 
     def extra_context(self, network: Network) -> ExtraContext:
-        ends = self.chunk_left_context_initial, self.chunk_right_context_final
-        chosen = ExtraContext.choose(network, self.chunk_left_context, self.chunk_right_context, *ends)
-        return ExtraContext() if self.objective == "speaker" else chosen
+        """Return the extra context of the training chunks. A speaker model's chunks set their own."""
+        if self.objective == "speaker":
+            return ExtraContext()
+        return ExtraContext.choose(
+            network,
+            left=self.chunk_left_context,
+            right=self.chunk_right_context,
+            initial=self.chunk_left_context_initial,
+            final=self.chunk_right_context_final,
+        )
 
     def as_dict(self) -> dict[str, Any]:
+        """Return every setting as a JSON value, under the name of its flag."""
         return self.model_dump(mode="json", by_alias=True)

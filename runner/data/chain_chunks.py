@@ -18,7 +18,10 @@ from storage.store.shards import Records
 
 
 class ChainChunks(ChunkSet):
-    """Utterances shorter than every width are padded to the narrowest, and the padding gets no weight."""
+    """The chunks whose numerators `store_supervision` wrote to a folder.
+
+    Utterances shorter than every width are padded to the narrowest, and the padding gets no weight.
+    """
 
     def __init__(
         self,
@@ -28,12 +31,17 @@ class ChainChunks(ChunkSet):
         derivative_weights: bool = False,
         side: Side | None = None,
     ) -> None:
-        self.folder, self.manifest, self.side = folder, manifest, side
-        self.coefficients, self.derivative_weights = coefficients, derivative_weights
+        self.folder = folder
+        self.manifest = manifest
+        self.side = side
+        self.coefficients = coefficients
+        self.derivative_weights = derivative_weights
         self.stride = self.passes_per_epoch = manifest["stride"]
-        self.digest, self.notes = manifest["digest"], tuple(manifest["notes"])
+        self.digest = manifest["digest"]
+        self.notes = tuple(manifest["notes"])
 
     def __reduce__(self) -> tuple:
+        """Pickle the arguments alone, and not the cached arrays or the open records."""
         return ChainChunks, (
             self.folder,
             self.manifest,
@@ -50,6 +58,7 @@ class ChainChunks(ChunkSet):
 
     @cached_property
     def _chunks(self) -> np.ndarray:
+        """A row for each record, with the columns UTTERANCE, FIRST and FRAMES."""
         return arrays.read_array(self.folder / "chunks")
 
     @cached_property
@@ -58,7 +67,7 @@ class ChainChunks(ChunkSet):
 
     @cached_property
     def _members(self) -> dict[int, np.ndarray]:
-        """The record numbers of each width in use."""
+        """For each width in use, the numbers of its records on this side of the held-out set."""
         widths = np.array(self.manifest["widths"])
         padded = widths[np.searchsorted(widths, self._chunks[:, FRAMES])]
         is_used = self.side.has(self._chunks[:, UTTERANCE]) if self.side else np.ones(len(padded), bool)
@@ -79,12 +88,14 @@ class ChainChunks(ChunkSet):
         return self._objective
 
     def ends(self, group: int) -> tuple[np.ndarray, np.ndarray]:
-        chunks, numbers = self._chunks, self._members[self.groups[group].frames]
+        chunks = self._chunks
+        numbers = self._members[self.groups[group].frames]
         stops = chunks[:, FIRST] + chunks[:, FRAMES]
-        np.maximum.at(
-            lengths := np.zeros(chunks[:, UTTERANCE].max() + 1, stops.dtype), chunks[:, UTTERANCE], stops
-        )
-        return chunks[numbers, FIRST] == 0, stops[numbers] == lengths[chunks[numbers, UTTERANCE]]
+        utterance_lengths = np.zeros(chunks[:, UTTERANCE].max() + 1, stops.dtype)
+        np.maximum.at(utterance_lengths, chunks[:, UTTERANCE], stops)
+        is_first = chunks[numbers, FIRST] == 0
+        is_last = stops[numbers] == utterance_lengths[chunks[numbers, UTTERANCE]]
+        return is_first, is_last
 
     def cut(self, group: int, chunks: np.ndarray, live: np.ndarray, pass_number: int) -> Cut:
         frames = self.groups[group].frames
@@ -92,8 +103,8 @@ class ChainChunks(ChunkSet):
         trellises: list[Trellis | None] = [None] * len(numbers)
         weights = np.zeros((frames, len(numbers)), np.float32)
         for index in np.flatnonzero(live):
-            trellises[index], own = decode(self._records.blob(numbers[index]))
-            weights[: len(own), index] = own
+            trellises[index], chunk_weights = decode(self._records.blob(numbers[index]))
+            weights[: len(chunk_weights), index] = chunk_weights
         numerators = merge_numerators(trellises, frames, weights if self.derivative_weights else None)
         shift = (pass_number + self.stride // 2) % self.stride - self.stride // 2  # 0, +1, -1 for stride 3
         rows = self._chunks[numbers].astype(np.int64)

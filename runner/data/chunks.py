@@ -17,9 +17,11 @@ class Group:
 
     frames: int  # of output
     count: int
-    counted_frames: int | None = None  # if given, a minibatch has the frames of so many chunks of this width
+    # If given, --minibatch-size counts chunks of this width, and the group's minibatches get as many frames.
+    counted_frames: int | None = None
 
     def minibatch_size(self, size: int) -> int:
+        """Return the chunks in one of this group's minibatches, given --minibatch-size."""
         if not self.counted_frames:
             return size
         wanted = max(1, round(size * self.counted_frames / self.frames))
@@ -28,27 +30,31 @@ class Group:
 
 @dataclass(frozen=True)
 class Cut:
-    """One minibatch of chunks."""
+    """Where the chunks of one minibatch lie, and their supervision."""
 
     utterances: np.ndarray  # their numbers in the feature store
     starts: np.ndarray  # the input row of each chunk's first output; it may lie outside the utterance
     supervision: Any  # as the objective takes it
-    l2_count: float
+    l2_count: float  # the N that L2 is multiplied by
 
 
 @dataclass(frozen=True)
 class Side:
-    """The utterances that are held out, or all the others."""
+    """One side of a held-out split: the utterances that are held out, or all the others."""
 
     held_out: np.ndarray  # their numbers in the feature store
     is_held_out: bool
 
     def has(self, utterances: np.ndarray) -> np.ndarray:
+        """Return whether each of these utterances is on this side."""
         return np.isin(utterances, self.held_out) == self.is_held_out
 
 
 class ChunkSet(ABC):
-    """It travels to the workers, so it pickles small, and opens the files beside the run when first used."""
+    """A corpus's supervision, as numbered chunks in groups of one width.
+
+    It is sent to the workers, so it must pickle small, and open the run's files only when first used.
+    """
 
     groups: tuple[Group, ...]
     stride: int = 1  # input frames for each output frame
@@ -58,30 +64,33 @@ class ChunkSet(ABC):
     notes: tuple[str, ...] = ()  # for the user: what was skipped or dropped, and why
 
     @abstractmethod
-    def objective(self) -> Objective: ...
+    def objective(self) -> Objective:
+        """Return the objective that takes this supervision."""
 
     @abstractmethod
     def utterances(self) -> np.ndarray:
-        """The numbers of those that have supervision, on either side."""
+        """Return the store's numbers of the utterances that have supervision, whatever their side."""
 
     @abstractmethod
-    def only(self, side: Side) -> "ChunkSet": ...
+    def only(self, side: Side) -> "ChunkSet":
+        """Return the same set with only the chunks of one side's utterances."""
 
     @abstractmethod
     def ends(self, group: int) -> tuple[np.ndarray, np.ndarray]:
-        """For each chunk, whether it is the first of its utterance, and whether it is the last."""
+        """Return whether each chunk of the group is its utterance's first, and whether it is its last."""
 
     def shape(self, group: int, extra: tuple[int, int]) -> tuple[int, tuple[int, int]]:
-        """A minibatch's output frames and extra context."""
+        """Return the output frames and the extra context of the group's minibatches."""
         return self.groups[group].frames, extra
 
     @abstractmethod
     def cut(self, group: int, chunks: np.ndarray, live: np.ndarray, pass_number: int) -> Cut:
-        """Chunks that are not `live` only fill the minibatch up, and must get no weight.
+        """Return the places and the supervision of these chunks of the group, in one pass over the data.
 
-        It runs on the thread that prepares batches, and depends on its arguments alone.
+        Chunks that are not `live` only fill the minibatch up, and must get no weight.
+        It runs on the thread that prepares batches, and must depend on its arguments alone.
         """
 
     @abstractmethod
     def frame_labels(self, supervision: Any) -> Labels:
-        """A minibatch's supervision as frame posteriors, for estimating LDA."""
+        """Return a minibatch's supervision as frame posteriors, for estimating LDA."""

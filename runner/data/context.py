@@ -10,10 +10,12 @@ _WARM_UP = 40  # frames, as in Kaldi's recipes
 
 @dataclass(frozen=True)
 class ExtraContext:
+    """Input frames on each side of a chunk, as in Kaldi's --extra-left-context and its kin."""
+
     left: int = 0
     right: int = 0
     initial: int = 0  # in place of `left`, at the start of an utterance
-    final: int = 0
+    final: int = 0  # in place of `right`, at its end
 
     @classmethod
     def choose(
@@ -24,14 +26,29 @@ class ExtraContext:
         initial: int = 0,
         final: int = 0,
     ) -> Self:
-        """None takes the default, and -1 at an end the same as elsewhere. Unread frames are left out."""
+        """Return the extra context to give the network, from what the user asked for.
+
+        None takes the default, which is a warm-up on each side that the network recurs from. An `initial` or
+        `final` of -1 means the same as inside the utterance. A side that the network never reads gets none.
+        """
         directions = {cycle.direction for cycle in network.cycles}
-        left, right = (
-            _WARM_UP * (way in directions) if own is None else own for own, way in ((left, 1), (right, -1))
-        )
-        before, after = network.optional_reach(tuple(network.outputs))
-        ends = left if initial < 0 else initial, right if final < 0 else final
-        return cls(before * left, after * right, before * ends[0], after * ends[1])
+        if left is None:
+            left = _WARM_UP if 1 in directions else 0
+        if right is None:
+            right = _WARM_UP if -1 in directions else 0
+        if initial < 0:
+            initial = left
+        if final < 0:
+            final = right
+        reads_left, reads_right = network.optional_reach(tuple(network.outputs))
+        if not reads_left:
+            left = initial = 0
+        if not reads_right:
+            right = final = 0
+        return cls(left, right, initial, final)
 
     def of_chunk(self, is_first: bool, is_last: bool) -> tuple[int, int]:
-        return self.initial if is_first else self.left, self.final if is_last else self.right
+        """Return a chunk's left and right extra context, given its place in its utterance."""
+        left = self.initial if is_first else self.left
+        right = self.final if is_last else self.right
+        return left, right

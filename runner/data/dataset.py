@@ -23,10 +23,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 U = TypeVar("U")
-_AHEAD = 3
+_AHEAD = 3  # results that are prepared before they are asked for
 
 
-class _Kind(NamedTuple):
+class _Subgroup(NamedTuple):
     """The chunks of a group that have the same extra context, and so can share a minibatch."""
 
     group: int
@@ -36,7 +36,7 @@ class _Kind(NamedTuple):
 
 @dataclass
 class Dataset:
-    """Features with their supervision, in an order. It pickles small."""
+    """Features with their supervision, as a numbered sequence of minibatches. It pickles small."""
 
     store: "Store"
     cmvn: str
@@ -50,77 +50,100 @@ class Dataset:
     l2_per_chunk: bool = False
 
     @cached_property
-    def _kinds(self) -> list[_Kind]:
-        own, kinds = self.extra, []
-        for index in range(len(self.chunks.groups)):
-            if own.of_chunk(True, True) == own.of_chunk(False, False):
-                kinds.append(_Kind(index, None, own.of_chunk(False, False)))
-                continue
-            is_first, is_last = self.chunks.ends(index)
-            lefts, rights = np.where(is_first, own.initial, own.left), np.where(is_last, own.final, own.right)
+    def _subgroups(self) -> list[_Subgroup]:
+        """The groups of chunks, split wherever an utterance's ends get another extra context."""
+        extra = self.extra
+        inside = extra.of_chunk(is_first=False, is_last=False)
+        groups = range(len(self.chunks.groups))
+        if extra.of_chunk(is_first=True, is_last=True) == inside:
+            return [_Subgroup(group, None, inside) for group in groups]
+        subgroups = []
+        for group in groups:
+            is_first, is_last = self.chunks.ends(group)
+            lefts = np.where(is_first, extra.initial, extra.left)
+            rights = np.where(is_last, extra.final, extra.right)
             for left, right in itertools.product(np.unique(lefts).tolist(), np.unique(rights).tolist()):
-                if len(members := np.flatnonzero((lefts == left) & (rights == right))):
-                    kinds.append(_Kind(index, members, (left, right)))
-        return kinds
+                members = np.flatnonzero((lefts == left) & (rights == right))
+                if len(members):
+                    subgroups.append(_Subgroup(group, members, (left, right)))
+        return subgroups
 
     @cached_property
     def sampler(self) -> Sampler:
-        whole = self.chunks.groups
+        """The order of the chunks. Its draws are what `minibatch` takes."""
+        whole_groups = self.chunks.groups
         groups = [
-            whole[group] if own is None else replace(whole[group], count=len(own))
-            for group, own, _ in self._kinds
+            whole_groups[group] if members is None else replace(whole_groups[group], count=len(members))
+            for group, members, _ in self._subgroups
         ]
         return Sampler(groups, self.minibatch_size, self.seed)
 
     @property
     def frames_per_minibatch(self) -> float:
-        """Input frames, on average, not counting context."""
+        """The mean number of input frames in a minibatch, not counting context."""
         return self.sampler.frames_per_minibatch * self.chunks.stride
 
     def minibatches_in(self, epochs: float) -> int:
+        """Return how many minibatches make so many epochs."""
         return max(1, round(epochs * self.chunks.passes_per_epoch * self.sampler.per_pass))
 
     def subset(self, frames: float) -> range:
-        """The first minibatches, up to about so many input frames and no more than one pass."""
+        """Return the numbers of the first minibatches that hold about `frames`, and at most one pass."""
         return range(min(self.sampler.per_pass, max(1, round(frames / self.frames_per_minibatch))))
 
     @cached_property
-    def _normalisers(self) -> tuple[np.ndarray, np.ndarray]:
+    def _speaker_cmvn(self) -> tuple[np.ndarray, np.ndarray]:
         return self.store.cmvn(self.cmvn)
 
-    def minibatch(self, ops: Backend, draw: Draw, context: tuple[int, int], ivectors: bool) -> Minibatch:
-        store, stride, (group, members, extra) = self.store, self.chunks.stride, self._kinds[draw.group]
-        frames, extra = self.chunks.shape(group, extra)
-        cut = self.chunks.cut(
-            group, draw.chunks if members is None else members[draw.chunks], draw.live, draw.pass_number
-        )
-        span, size = input_span(context, frames, stride, extra), len(draw.chunks)
+    def _cmvn_of(self, utterances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return CMVN's offsets and scales, with a row for each utterance."""
         if self.cmvn == "none":
-            offset, scale = np.zeros((size, store.dim), np.float32), np.ones((size, store.dim), np.float32)
-        else:
-            assert store.speakers is not None
-            offset, scale = (table[store.speakers[cut.utterances]] for table in self._normalisers)
-        blobs, firsts = _excerpts(store, self.pieces, cut.utterances, cut.starts + span.start, len(span))
+            shape = (len(utterances), self.store.dim)
+            return np.zeros(shape, np.float32), np.ones(shape, np.float32)
+        assert self.store.speakers is not None
+        speakers = self.store.speakers[utterances]
+        offsets, scales = self._speaker_cmvn
+        return offsets[speakers], scales[speakers]
+
+    def minibatch(self, ops: Backend, draw: Draw, context: tuple[int, int], ivectors: bool) -> Minibatch:
+        """Read a draw's features and supervision, for a network with this left and right `context`."""
+        group, members, extra = self._subgroups[draw.group]
+        frames, extra = self.chunks.shape(group, extra)
+        chunk_numbers = draw.chunks if members is None else members[draw.chunks]
+        cut = self.chunks.cut(group, chunk_numbers, draw.live, draw.pass_number)
+
+        span = input_span(context, frames, self.chunks.stride, extra)
+        input_starts = cut.starts + span.start
+        offset, scale = self._cmvn_of(cut.utterances)
+        blobs, firsts = _excerpts(self.store, self.pieces, cut.utterances, input_starts, len(span))
         inputs = {"input": ops.stage_chunks(Chunks(blobs, firsts, len(span), scale, offset))}
         if ivectors:
-            luck = scramble(draw.chunks, self.seed << 32 | draw.number)
-            inputs["ivector"] = self._ivectors(cut.utterances, cut.starts + span.start, luck)
-        l2_count = float(draw.live.sum()) if self.l2_per_chunk else cut.l2_count
+            random_bits = scramble(draw.chunks, self.seed << 32 | draw.number)
+            inputs["ivector"] = self._ivectors(cut.utterances, input_starts, random_bits)
         return Minibatch(
-            size, frames, stride, inputs, cut.supervision, l2_count, extra, self.derivative_margin
+            size=len(draw.chunks),
+            frames=frames,
+            stride=self.chunks.stride,
+            inputs=inputs,
+            supervision=cut.supervision,
+            l2_count=float(draw.live.sum()) if self.l2_per_chunk else cut.l2_count,
+            extra_context=extra,
+            derivative_margin=self.derivative_margin,
         )
 
-    def _ivectors(self, utterances: np.ndarray, starts: np.ndarray, luck: np.ndarray) -> np.ndarray:
-        """One for each chunk, as in Kaldi: from up to an utterance's length after its input starts.
+    def _ivectors(self, utterances: np.ndarray, starts: np.ndarray, random_bits: np.ndarray) -> np.ndarray:
+        """Return an i-vector for each chunk, as a (1, batch, dim) array.
 
+        As in Kaldi, it is that of a random frame, up to an utterance's length after the chunk's input starts.
         So a late chunk mostly gets the last one, which has heard the most, as a decoder's has.
         """
         from storage.codec.compressed import decode_rows
 
-        ivectors, period = self.store.ivectors, self.store.ivector_period
+        ivectors = self.store.ivectors
+        period = self.store.ivector_period
         assert ivectors is not None and period
         counts = ivectors.rows[utterances].astype(np.int64)
-        frames = starts + (luck >> 1).astype(np.int64) % self.store.rows[utterances]
+        frames = starts + (random_bits >> 1).astype(np.int64) % self.store.rows[utterances]
         picks = np.clip(frames // period, 0, counts - 1)
         chosen = np.empty((1, len(utterances), ivectors.dim), np.float32)
         blobs, rows = _excerpts(ivectors, self.ivector_pieces, utterances, picks, 1)
@@ -132,18 +155,21 @@ class Dataset:
 def _excerpts(
     whole: "Store | Matrices", pieces: "Pieces | None", utterances: np.ndarray, firsts: np.ndarray, count: int
 ) -> tuple[list[bytes], np.ndarray]:
-    """For each utterance, a compressed matrix that holds the rows, and where the first lies in it."""
-    found = [
-        pieces.excerpt(utterance, first, count)
-        if pieces and utterance in pieces.places
-        else (whole.blob(utterance), first)
-        for utterance, first in zip(utterances.tolist(), firsts.tolist(), strict=True)
-    ]
-    return [blob for blob, _ in found], np.array([first for _, first in found])
+    """Return a compressed matrix for each utterance that holds `count` rows from its entry in `firsts`.
+
+    The second result says where those rows begin in each matrix.
+    """
+    excerpts = []
+    for utterance, first in zip(utterances.tolist(), firsts.tolist(), strict=True):
+        if pieces and utterance in pieces.places:
+            excerpts.append(pieces.excerpt(utterance, first, count))
+        else:
+            excerpts.append((whole.blob(utterance), first))
+    return [blob for blob, _ in excerpts], np.array([first for _, first in excerpts])
 
 
 def ahead(prepare: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
-    """`map`, with the next few results made on another thread while the caller works."""
+    """Yield `prepare(item)` for each item. Another thread makes the next few while the caller works."""
     with ThreadPoolExecutor(1, "batches") as thread:
         coming: deque[Future[U]] = deque()
         for item in items:

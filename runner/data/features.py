@@ -5,8 +5,11 @@ from storage.errors import require
 
 
 def check_features(network: Network, data: str, dim: int, ivector_dim: int | None) -> None:
-    strange = [name for name in network.inputs if name not in ("input", "ivector")]
-    require("input" in network.inputs and not strange, "a network's inputs must be named input and ivector")
+    """Refuse features or i-vectors whose dimension is not the network's. `data` names them."""
+    other_inputs = [name for name in network.inputs if name not in ("input", "ivector")]
+    require(
+        "input" in network.inputs and not other_inputs, "a network's inputs must be named input and ivector"
+    )
     wanted = network.dims["input"]
     require(dim == wanted, f"{data} has features of dimension {dim}, but the network's input has {wanted}")
     if "ivector" in network.inputs:

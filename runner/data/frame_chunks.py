@@ -17,21 +17,34 @@ from storage.errors import InputError
 
 
 class FrameChunks(ChunkSet):
-    """An utterance takes the width that wastes least. Its chunk boundaries move from pass to pass."""
+    """Chunks of utterances that have a target for each frame.
+
+    An utterance takes the width that wastes least. Its chunk boundaries move from pass to pass.
+    """
 
     def __init__(
         self, targets: StoredTargets, widths: Sequence[int], seed: int, side: Side | None = None
     ) -> None:
-        self.targets, self.widths, self.seed, self.side = targets, widths, seed, side
-        self.stride, self.digest, self.notes = targets.stride, targets.digest, targets.notes
-        frames = np.unique([ceil_div(width, self.stride) for width in widths])[::-1]
-        choice = (-targets.lengths[:, None] % frames).argmin(axis=1)
+        self.targets = targets
+        self.widths = widths
+        self.seed = seed
+        self.side = side
+        self.stride = targets.stride
+        self.digest = targets.digest
+        self.notes = targets.notes
+        output_widths = np.unique([ceil_div(width, self.stride) for width in widths])[::-1]
+        wasted_frames = -targets.lengths[:, None] % output_widths
+        choice = wasted_frames.argmin(axis=1)
         is_used = side.has(targets.utterances) if side else np.ones(len(choice), bool)
-        self._members, self._firsts, groups = [], [], []
+        self._members = []  # for each group, its utterances' records
+        self._firsts = []  # for each group, the number of each member's first chunk, and then the total
+        groups = []
         for index in np.unique(choice[is_used]):
-            self._members.append(members := np.flatnonzero(is_used & (choice == index)))
-            self._firsts.append(np.cumsum([0, *ceil_div(targets.lengths[members], frames[index])]))
-            groups.append(Group(int(frames[index]), int(self._firsts[-1][-1])))
+            members = np.flatnonzero(is_used & (choice == index))
+            firsts = np.cumsum([0, *ceil_div(targets.lengths[members], output_widths[index])])
+            self._members.append(members)
+            self._firsts.append(firsts)
+            groups.append(Group(int(output_widths[index]), int(firsts[-1])))
         self.groups = tuple(groups)
 
     def utterances(self) -> np.ndarray:
@@ -46,34 +59,45 @@ class FrameChunks(ChunkSet):
         return is_edge[:-1], is_edge[1:]
 
     def cut(self, group: int, chunks: np.ndarray, live: np.ndarray, pass_number: int) -> Cut:
-        frames, firsts = self.groups[group].frames, self._firsts[group]
+        frames = self.groups[group].frames
+        firsts = self._firsts[group]
         members = np.searchsorted(firsts, chunks, side="right") - 1
         records = self._members[group][members]
         lengths = self.targets.lengths[records]
-        luck = (scramble(records, self.seed << 32 | pass_number) >> 1).astype(np.int64)
-        owned = (chunks - firsts[members]) * frames - luck % (-lengths % frames + 1)
+        # An utterance's chunks cover a little more than it has. Each pass shifts them within that slack.
+        random_bits = (scramble(records, self.seed << 32 | pass_number) >> 1).astype(np.int64)
+        shifts = random_bits % (-lengths % frames + 1)
+        weighted_from = (chunks - firsts[members]) * frames - shifts
+        weighted_to = np.minimum(weighted_from + frames, lengths)
         # A chunk at an utterance's edge slides inward, so that batch-norm sees speech and not padding.
-        starts = np.clip(owned, 0, np.maximum(lengths - frames, 0))
+        starts = np.clip(weighted_from, 0, np.maximum(lengths - frames, 0))
         times = starts + np.arange(frames)[:, None]
-        weights = (live & (times >= owned) & (times < np.minimum(owned + frames, lengths))).astype(np.float32)
-        parts = [self.targets.read(*at, frames) for at in zip(records.tolist(), starts.tolist(), strict=True)]
+        weights = (live & (times >= weighted_from) & (times < weighted_to)).astype(np.float32)
+        parts = [
+            self.targets.read(record, start, frames)
+            for record, start in zip(records.tolist(), starts.tolist(), strict=True)
+        ]
         supervision = self._supervision(parts, np.minimum(times, lengths - 1) - starts, weights[:, :, None])
         return Cut(self.targets.utterances[records], starts * self.stride, supervision, float(weights.sum()))
 
     @abstractmethod
     def _supervision(self, parts: list[Any], times: np.ndarray, weights: np.ndarray) -> Any:
-        """From each chunk's targets, the rows `times`, which is (time, batch)."""
+        """Return the minibatch's supervision: the rows `times`, (time, batch), of each chunk's targets."""
 
 
 class LabelChunks(FrameChunks):
+    """Chunks with pdf ids or posteriors, for cross-entropy."""
+
     def objective(self) -> Objective:
         return CrossEntropy()
 
     def _supervision(self, parts: list[Any], times: np.ndarray, weights: np.ndarray) -> Labels:
         width = 1 << (max(part.ids.shape[1] for part in parts) - 1).bit_length()  # few widths, few plans
-        ids, shares = np.zeros((*times.shape, width), np.int32), np.zeros((*times.shape, width), np.float32)
+        ids = np.zeros((*times.shape, width), np.int32)
+        shares = np.zeros((*times.shape, width), np.float32)
         for index, part in enumerate(parts):
-            rows, used = times[:, index], slice(part.ids.shape[1])
+            rows = times[:, index]
+            used = slice(part.ids.shape[1])
             ids[:, index, used] = part.ids[rows]
             shares[:, index, used] = 1 if part.values is None else part.values[rows]
         return Labels(ids, shares * weights)
@@ -83,6 +107,8 @@ class LabelChunks(FrameChunks):
 
 
 class DenseChunks(FrameChunks):
+    """Chunks with a target vector for each frame, for the quadratic objective."""
+
     def objective(self) -> Objective:
         return Quadratic()
 

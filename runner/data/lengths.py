@@ -12,9 +12,11 @@ from storage.store.reader import Store, is_store
 
 
 class _Lengths(Mapping[str, int]):
+    """Frames by key, from a store or from the path of a feats.scp. Each is read on demand."""
+
     def __init__(self, features: Store | str, allow_commands: bool) -> None:
-        """`features` is a store, or the path of a feats.scp."""
-        self._features, self._allow_commands = features, allow_commands
+        self._features = features
+        self._allow_commands = allow_commands
         self._keys: Mapping = (
             features if isinstance(features, Store) else {key: rest for _, key, rest in read_lines(features)}
         )
@@ -37,12 +39,10 @@ class _Lengths(Mapping[str, int]):
 
 
 def lengths_by_key(features: str, allow_commands: bool) -> Mapping[str, int] | None:
-    """None unless the features are a store or a data folder."""
+    """Return each utterance's frames by key, or None if the features are not a store or a data folder."""
     if is_store(features):
         return _Lengths(Store(features), allow_commands)
     folder = existing_folder(features)
-    return (
-        _Lengths(folder.url_of("feats.scp"), allow_commands)
-        if folder and folder.exists("feats.scp")
-        else None
-    )
+    if folder and folder.exists("feats.scp"):
+        return _Lengths(folder.url_of("feats.scp"), allow_commands)
+    return None

@@ -29,10 +29,11 @@ class AcousticModel:
         device: str = "cpu",
         online_cmvn: bool | None = None,
     ):
-        """`path` is a model or its folder. The subsampling factor defaults to the folder's, or else to 1.
+        """Load the model at `path`, which is its file or its folder.
 
-        If the folder asks for online CMVN, it takes raw features and applies that. `online_cmvn=False`
-        says that the caller has applied it already.
+        The subsampling factor defaults to the folder's, or else to 1.
+        If the folder asks for online CMVN, `compute` takes raw features and applies it. `online_cmvn=False`
+        says that the caller has applied it already, and `online_cmvn=True` refuses a folder without it.
         """
         folder = ModelFolder(str(path))
         cmvn = None if online_cmvn is False else folder.online_cmvn
@@ -45,7 +46,7 @@ class AcousticModel:
             open_backend(resolve_device(device), "fp32", threads=local_threads()),
             stride,
         )
-        self._turn = threading.Lock()  # a plan's buffers serve one call at a time
+        self._lock = threading.Lock()  # a plan's buffers serve one call at a time
 
     def compute(
         self,
@@ -55,7 +56,9 @@ class AcousticModel:
         ivector_period: int = 10,
         speaker: str | None = None,
     ) -> np.ndarray:
-        """(frames, dim) features to (output frames, pdfs). Only online CMVN is applied here.
+        """Return the (output frames, pdfs) output for one utterance's (frames, dim) features.
+
+        Any CMVN but online CMVN is the caller's to apply.
 
         `ivectors` is one vector for the utterance, or a row every `ivector_period` frames.
         Online CMVN starts from the earlier utterances of the same `speaker`.
@@ -64,7 +67,7 @@ class AcousticModel:
         features = np.asarray(features, np.float32)
         require(features.ndim == 2, f"features must be (frames, dim), not {features.shape}")
         rows = None if ivectors is None else np.atleast_2d(np.asarray(ivectors, np.float32))
-        with self._turn:
+        with self._lock:
             if self._speakers:
                 with error_context("the utterance"):
                     features = self._speakers.normalise(finite(features), speaker)

@@ -15,30 +15,42 @@ from storage.errors import require
 from storage.ingest.utterances import UtteranceFeatures
 
 _FEWEST_FRAMES = 25  # as in Kaldi's recipes
-_LENGTHS_AN_EXECUTOR = 1000  # it keeps some tables for each length that it has seen
+_LENGTHS_PER_EXECUTOR = 1000  # an executor keeps some tables for each length that it has seen
 
 
 class Embedder:
-    """An utterance beyond the pooling's window is cut up, and the parts are averaged, as in Kaldi."""
+    """Computes embeddings: the output of `node`, or by default of the layer that `embedder` picks.
+
+    An utterance longer than the pooling's window is cut up, and the parts are averaged, as in Kaldi.
+    """
 
     def __init__(self, network: Network, ops: Backend, node: str | None = None) -> None:
-        self.network, self._ops, self._objective = embedder(network, node), ops, KeepOutput()
+        self.network = embedder(network, node)
+        self._ops = ops
+        self._objective = KeepOutput()
         require(
             "ivector" not in self.network.inputs, "a speaker model with an ivector input is not supported"
         )
-        self._lengths, self._seen = Lengths.of(self.network), set[int]()
+        self._lengths = Lengths.of(self.network)
+        self._seen_lengths = set[int]()
         self._executor: Executor | None = None
 
-    def _pool(self, features: np.ndarray) -> np.ndarray:
+    def _embed_part(self, features: np.ndarray) -> np.ndarray:
+        """Return the embedding of features that fit in the pooling's window. Short ones are padded."""
         missing = max(0, max(_FEWEST_FRAMES, self._lengths.shortest) - len(features))
         features = np.pad(features, ((missing // 2, missing - missing // 2), (0, 0)), "edge")
         batch = Minibatch(
-            1, 1, 1, {"input": features[:, None]}, extra_context=self._lengths.extra_context(len(features))
+            size=1,
+            frames=1,
+            stride=1,
+            inputs={"input": features[:, None]},
+            extra_context=self._lengths.extra_context(len(features)),
         )
-        self._seen.add(len(features))
+        self._seen_lengths.add(len(features))
         with self._ops.active():
-            if not self._executor or len(self._seen) > _LENGTHS_AN_EXECUTOR:
-                self._executor, self._seen = Executor(self.network, self._ops), set()
+            if not self._executor or len(self._seen_lengths) > _LENGTHS_PER_EXECUTOR:
+                self._executor = Executor(self.network, self._ops)
+                self._seen_lengths = set()
             kept = self._executor.run(batch, self._objective)
             assert isinstance(kept, Kept)
             return kept.fetch()[0, 0]
@@ -46,6 +58,7 @@ class Embedder:
     def vectors(
         self, utterances: Iterable[UtteranceFeatures], note: Callable[[str], None]
     ) -> Iterator[tuple[str, np.ndarray]]:
+        """Yield each utterance's key and embedding. An empty utterance is skipped, with a note."""
         longest = self._lengths.longest
         for key, features, *_ in utterances:
             if not len(features):
@@ -53,6 +66,7 @@ class Embedder:
                 continue
             check_features(self.network, f"key {key}", features.shape[1], None)
             parts = np.split(features, range(longest, len(features), longest))
-            vector = np.average([self._pool(part) for part in parts], axis=0, weights=list(map(len, parts)))
+            part_vectors = [self._embed_part(part) for part in parts]
+            vector = np.average(part_vectors, axis=0, weights=[len(part) for part in parts])
             require(np.isfinite(vector).all(), f"the embedding of {key} is not finite")
             yield key, vector.astype(np.float32)

@@ -1,4 +1,4 @@
-"""How a model is fed: from the flags, from its folder, or by a guess that is tested against it."""
+"""How a model's input is normalised: as the flags or its folder say, or by a guess that is tested."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,22 +13,29 @@ from components.network.embedding import pools_utterances
 from components.network.network import Network
 from runner.inference.input_statistics import InputTest, take_sample
 from runner.inference.online_source import OnlineSource, global_statistics
-from runner.inference.speaker_source import SpeakerSource, voice_table
+from runner.inference.speaker_source import SpeakerSource, find_vad_scp
 from storage.errors import InputError, error_context, require
 from storage.ingest.sources import FeatureSource
 from storage.ingest.utterances import NormalisedSource, UtteranceFeatures, normalised, read_utterances
 from storage.store.reader import is_store
 
-_AS_READ = ONLINE, SLIDING
+_APPLIED_ON_READING = (ONLINE, SLIDING)
+_NEEDING_NO_STATISTICS = ("none", *_APPLIED_ON_READING)  # the modes that do not read cmvn.scp
 
 
 def resolve_device(device: str) -> str:
+    """Return cpu or cuda for a value of --device. auto takes a GPU if there is one."""
     require(device in ("auto", "cpu", "cuda"), f"--device must be auto, cpu or cuda, not {device}")
-    return device if device != "auto" else "cuda" if gpu_count() else "cpu"
+    if device != "auto":
+        return device
+    return "cuda" if gpu_count() else "cpu"
 
 
 def choose_stride(asked: int | None, folder: ModelFolder, model: Model, note: Callable[[str], None]) -> int:
-    """The frame subsampling factor. No model holds its own, and Kaldi's tools take 1."""
+    """Return the frame subsampling factor: the one asked for, else the folder's, else 1 as in Kaldi.
+
+    A model file does not hold its factor, so one that looks like a chain model gets a note.
+    """
     if stride := asked or folder.stride:
         return stride
     if "output-xent" in model.network.outputs or (model.transitions and not model.transitions.is_hmm):
@@ -36,18 +43,24 @@ def choose_stride(asked: int | None, folder: ModelFolder, model: Model, note: Ca
     return 1
 
 
+def _guess_cmvn(has_statistics: bool) -> CmvnChoice:
+    if has_statistics:
+        return CmvnChoice("mean", "the data has cmvn.scp", is_certain=False)
+    return CmvnChoice("none", "the data has no cmvn.scp", is_certain=False)
+
+
 @dataclass(frozen=True)
 class Features:
-    """A source that the user names, with its normalisation."""
+    """A source of features that the user names, with how it is to be normalised."""
 
     name: str
     cmvn: CmvnChoice
     extractor_id: str | None
-    reads_statistics: bool
+    reads_statistics: bool  # whether cmvn.scp is read
     allow_commands: bool
     ivector_dir: str | None = None
     online: OnlineCmvn | None = None
-    voice: str | None = None  # the vad.scp that chooses its frames
+    voice: str | None = None  # the path of the vad.scp that chooses its frames
 
     @property
     def _is_for_speakers(self) -> bool:
@@ -55,22 +68,26 @@ class Features:
 
     @property
     def later_cmvn(self) -> str:
-        """What is left to apply to the source. Online and sliding CMVN are applied as it is read."""
-        return "none" if self.cmvn.mode in _AS_READ else self.cmvn.mode
+        """The CMVN that is left to apply after reading. Online and sliding CMVN leave none."""
+        return "none" if self.cmvn.mode in _APPLIED_ON_READING else self.cmvn.mode
 
     @property
     def is_stored(self) -> bool:
         """Whether it is a store that can be used as it is."""
-        return is_store(self.name) and self.cmvn.mode not in _AS_READ
+        return is_store(self.name) and self.cmvn.mode not in _APPLIED_ON_READING
 
     def source(self, normalised_first: bool = False) -> FeatureSource:
-        """Each can be read once."""
-        kind: Callable[..., FeatureSource] = (
-            partial(OnlineSource, online=self.online) if self.online else FeatureSource
-        )
-        if self._is_for_speakers:
-            kind = partial(SpeakerSource, slides=self.cmvn.mode == SLIDING, voice=self.voice)
-        return (NormalisedSource if normalised_first else kind)(
+        """Return a new source, which can be read once. `normalised_first` has it apply mean-var CMVN."""
+        source_type: Callable[..., FeatureSource]
+        if normalised_first:
+            source_type = NormalisedSource
+        elif self._is_for_speakers:
+            source_type = partial(SpeakerSource, sliding_cmvn=self.cmvn.mode == SLIDING, vad_scp=self.voice)
+        elif self.online:
+            source_type = partial(OnlineSource, online=self.online)
+        else:
+            source_type = FeatureSource
+        return source_type(
             self.name,
             allow_commands=self.allow_commands,
             cmvn=self.reads_statistics,
@@ -80,6 +97,8 @@ class Features:
 
 @dataclass(frozen=True)
 class Feeding:
+    """A model and the user's flags, which together decide how any features are prepared for it."""
+
     network: Network
     folder: ModelFolder | None  # None for a network that is not yet trained
     cmvn: str | None  # as --cmvn has it
@@ -90,11 +109,13 @@ class Feeding:
     online: OnlineCmvn | None = None  # if it is already settled
 
     def _stated_cmvn(self) -> CmvnChoice | None:
+        """Return the CMVN that --cmvn, the folder or the kind of network asks for, if any does."""
         if not self.cmvn:
-            usual = CmvnChoice(SLIDING, "a speaker model") if pools_utterances(self.network) else None
-            return (self.folder.cmvn if self.folder else None) or usual
+            if self.folder and self.folder.cmvn:
+                return self.folder.cmvn
+            return CmvnChoice(SLIDING, "a speaker model") if pools_utterances(self.network) else None
         require(
-            self.cmvn in (*CMVN_OPTIONS, *_AS_READ),
+            self.cmvn in (*CMVN_OPTIONS, *_APPLIED_ON_READING),
             f"--cmvn must be none, mean, mean-var, online or sliding, not {self.cmvn}",
         )
         if self.cmvn not in ("none", ONLINE) and self.folder and self.folder.is_vosk:
@@ -102,7 +123,7 @@ class Feeding:
         return CmvnChoice(self.cmvn, "--cmvn")
 
     def _online_cmvn(self, data: str) -> OnlineCmvn:
-        """A trained model keeps the statistics that it knows."""
+        """Return the online CMVN to apply. Its global statistics are the folder's, or else the data's."""
         known = self.folder.online_cmvn if self.folder else None
         with error_context("--online-cmvn-options"):
             options = OnlineOptions.parse(self.online_options or "")
@@ -113,37 +134,53 @@ class Feeding:
         return OnlineCmvn(global_statistics(data, self.allow_commands), options)
 
     def features(self, data: str, keep_statistics: bool = False, ivector_dir: str | None = None) -> Features:
-        """Statistics that are not used are not read, unless `keep_statistics`."""
+        """Decide how `data` is normalised, and refuse it if it cannot suit the model.
+
+        cmvn.scp is read only if it may be needed, or with `keep_statistics`.
+        """
         choice = self._stated_cmvn()
-        reads = keep_statistics or not choice or choice.mode not in ("none", *_AS_READ)
-        source = FeatureSource(data, allow_commands=self.allow_commands, cmvn=reads, ivector_dir=ivector_dir)
+        reads_statistics = keep_statistics or not choice or choice.mode not in _NEEDING_NO_STATISTICS
+        source = FeatureSource(
+            data, allow_commands=self.allow_commands, cmvn=reads_statistics, ivector_dir=ivector_dir
+        )
         has_statistics = source.companions.cmvn
-        guess = ("mean", "the data has cmvn.scp") if has_statistics else ("none", "the data has no cmvn.scp")
-        choice = choice or CmvnChoice(*guess, is_certain=False)
+        choice = choice or _guess_cmvn(has_statistics)
         require(
-            choice.mode in ("none", *_AS_READ) or has_statistics,
+            choice.mode in _NEEDING_NO_STATISTICS or has_statistics,
             f"{choice.reason} asks for CMVN ({choice.mode}), but {data} has no cmvn.scp;"
             " if it is applied, use --cmvn none",
         )
         if self.folder and source.extractor_id and "ivector" in self.network.inputs:
             self.check_extractors({self.folder.path: self.folder.extractor_id, data: source.extractor_id})
-        online = (self.online or self._online_cmvn(data)) if choice.mode == ONLINE else None
-        voice = None
+        online = None
+        if choice.mode == ONLINE:
+            online = self.online or self._online_cmvn(data)
+        vad_scp = None
         if pools_utterances(self.network):
             require(
                 choice.mode in ("none", SLIDING),
                 f"a speaker model takes --cmvn sliding or none, not {choice.mode}",
             )
-            voice = voice_table(data)
+            vad_scp = find_vad_scp(data)
         return Features(
-            data, choice, source.extractor_id, reads, self.allow_commands, ivector_dir, online, voice
+            name=data,
+            cmvn=choice,
+            extractor_id=source.extractor_id,
+            reads_statistics=reads_statistics,
+            allow_commands=self.allow_commands,
+            ivector_dir=ivector_dir,
+            online=online,
+            voice=vad_scp,
         )
 
     def check_extractors(self, ids: Mapping[str, str | None]) -> None:
-        """As in Kaldi, an input that has no final.ie.id passes."""
+        """Refuse inputs whose i-vector extractors differ. `ids` has each one's final.ie.id, by its name.
+
+        As in Kaldi, an input that has no id passes.
+        """
         if len(set(filter(None, ids.values()))) < 2 or "ivector" not in self.network.inputs:
             return
-        listed = ", and ".join(f"{name} has {str(own)[:40]}" for name, own in ids.items())
+        listed = ", and ".join(f"{name} has {str(extractor_id)[:40]}" for name, extractor_id in ids.items())
         complaint = f"the i-vector extractors differ: as final.ie.id, {listed}"
         require(self.allow_other_ivectors, f"{complaint}. Use one extractor, or pass --allow-other-ivectors")
         self.note(complaint)
@@ -151,11 +188,12 @@ class Feeding:
     def test_guess(
         self, features: Features, utterances: Iterator[UtteranceFeatures]
     ) -> Sequence[UtteranceFeatures]:
-        """Stop if a guess at CMVN is clearly wrong. Returns the raw utterances that the test used up."""
+        """Refuse a guess at CMVN that is clearly wrong. Returns the raw utterances that the test used up."""
         guess = features.cmvn
         if guess.is_certain or not self.folder:
             return []
-        if not (test := InputTest(self.network)).is_possible:
+        test = InputTest(self.network)
+        if not test.is_possible:
             self.note(
                 f"cmvn {guess.mode} is a guess, and {self.folder.path} keeps no statistics to test it by"
             )
@@ -164,18 +202,18 @@ class Feeding:
         with error_context(features.name):
             better = test.better_mode(guess.mode, sample)
         if better:
+            needs = ", which needs a data folder with cmvn.scp" if guess.mode == "none" else ""
             raise InputError(
-                f"{self.folder.path} does not say how it is fed, and cmvn {guess.mode}"
-                f" ({guess.reason}) does not fit"
-                f" the statistics that it keeps of its input. They fit --cmvn {better}"
-                + (", which needs a data folder with cmvn.scp" if guess.mode == "none" else "")
-                + f". Pass that, or --cmvn {guess.mode} to go on as it is"
+                f"{self.folder.path} does not say how it is fed, and cmvn {guess.mode} ({guess.reason})"
+                f" does not fit the statistics that it keeps of its input. They fit --cmvn {better}{needs}."
+                f" Pass that, or --cmvn {guess.mode} to go on as it is"
             )
         return sample
 
     def utterances(
         self, features: Features, source: FeatureSource | None = None
     ) -> Iterator[UtteranceFeatures]:
+        """Yield the utterances, normalised for the model. A guess at CMVN is tested on the first few."""
         raw = read_utterances(source or features.source(), None)
         for utterance in chain(self.test_guess(features, raw), raw):
             with error_context(f"{features.name}: key {utterance.key}"):

@@ -22,7 +22,10 @@ from storage.store.reader import Store, is_store
 
 @dataclass(frozen=True)
 class _Normaliser:
-    """With no speakers, an utterance depends on no other, so each task can normalise its own."""
+    """Applies online CMVN inside a compression task.
+
+    With no speakers, an utterance depends on no other, so each task can normalise its own.
+    """
 
     online: OnlineCmvn
 
@@ -34,6 +37,7 @@ class _Normaliser:
 
 
 def _normalised(entries: Iterable[Entry], speakers: Speakers, base: str | None) -> Iterator[Entry]:
+    """Yield the entries with online CMVN applied. One that is refused carries its error instead."""
     with closing(PlaceReader(base)) as places:
         for entry in entries:
             try:
@@ -46,11 +50,14 @@ def _normalised(entries: Iterable[Entry], speakers: Speakers, base: str | None) 
 
 
 class OnlineSource(FeatureSource):
+    """A source whose features have online CMVN applied as they are read."""
+
     def __init__(self, source: str, online: OnlineCmvn, **options: Any) -> None:
         super().__init__(source, **options)
         self._online = online
 
     def leave_to_tasks(self) -> None:
+        """Let the compression tasks apply the CMVN, if the source is a store with no speakers."""
         (source,) = self._given
         if is_store(source) and not self.companions.speakers:
             manifest = Store(source).manifest
@@ -67,19 +74,24 @@ class OnlineSource(FeatureSource):
 
 
 def global_statistics(name: str, allow_commands: bool) -> np.ndarray:
-    """The sum of the speakers' statistics, or with none, those of the features."""
+    """Return the CMVN statistics of a whole source: its speakers' summed, or else its features'."""
     require(
         existing_folder(name) or file_stamp(parse_rspecifier(name).name),
         f"online CMVN needs global statistics, and {name} can be read only once: write it to a file",
     )
-    source, total = FeatureSource(name, allow_commands=allow_commands), None
+    source = FeatureSource(name, allow_commands=allow_commands)
+    total = None
     if source.companions.cmvn:
         for entry in source.entries():
             if isinstance(entry.features, InputError) and not entry.permissive:
                 raise InputError(f"{entry.label}: {entry.features}")
         parts: Iterator[np.ndarray] = iter(source.cmvn_statistics)
     else:
-        parts = (statistics_of(own.features) for own in read_utterances(source, None) if len(own.features))
+        parts = (
+            statistics_of(utterance.features)
+            for utterance in read_utterances(source, None)
+            if len(utterance.features)
+        )
     for part in parts:
         require(total is None or total.shape == part.shape, f"{name}: the utterances differ in dimension")
         total = part if total is None else total + part

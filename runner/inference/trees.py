@@ -16,7 +16,7 @@ from storage.kaldi.specifiers import existing_folder
 
 @dataclass(frozen=True)
 class Numbering:
-    """What one input says of the pdfs."""
+    """How one input numbers its pdfs: by its transition model and its tree, where it has them."""
 
     name: str
     transitions: TransitionModel | None
@@ -24,29 +24,38 @@ class Numbering:
 
     @classmethod
     def of_file(cls, path: str) -> Self:
+        """Return the numbering of a file that holds a transition model."""
         return cls(path, load_transition_model(path), ModelFolder(path).beside)
 
     @classmethod
     def of_model(cls, folder: ModelFolder, transitions: TransitionModel | None) -> Self:
-        """A raw model speaks through its folder only if it is the folder's own model."""
-        if transitions or not (beside := folder.beside):
-            return cls(folder.path, transitions, folder.beside)
+        """Return the numbering of a loaded model, whose transition model is `transitions`.
+
+        A raw model has none. It takes that of the final.mdl beside it, but only if it is named final.raw.
+        """
+        beside = folder.beside
+        if transitions or not beside:
+            return cls(folder.path, transitions, beside)
         if folder.path.rpartition("/")[2] != "final.raw":
-            return cls(folder.path, None, None)
-        twin = load_transition_model(beside.url_of("final.mdl")) if beside.exists("final.mdl") else None
-        return cls(folder.path, twin, beside)
+            return cls(folder.path, transitions=None, folder=None)
+        if beside.exists("final.mdl"):
+            transitions = load_transition_model(beside.url_of("final.mdl"))
+        return cls(folder.path, transitions, beside)
 
     @classmethod
     def of_targets(cls, targets: str | None) -> Self | None:
+        """Return the numbering of an alignment folder, or None if the targets come with no final.mdl."""
         folder = existing_folder(targets) if targets else None
         return cls.of_file(folder.url_of("final.mdl")) if folder and folder.exists("final.mdl") else None
 
     @property
     def tree(self) -> str | None:
+        """The path of its tree, if it has one."""
         return self.folder.url_of("tree") if self.folder and self.folder.size("tree") else None
 
 
 def check_same_tree(numberings: Iterable[Numbering | None], advice: str = "") -> None:
+    """Refuse any two numberings whose transition models or trees differ. `advice` ends the message."""
     for one, other in combinations(filter(None, numberings), 2):
         if (
             one.transitions

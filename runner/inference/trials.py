@@ -11,19 +11,25 @@ from storage.errors import InputError, require
 from storage.kaldi.tables import read_lines
 
 _ANSWERS = {"target": True, "nontarget": False}
-_AT_ONCE = 1 << 14
+_TRIALS_AT_ONCE = 1 << 14
 
 
 @dataclass(frozen=True)
 class Trials:
+    """A list of pairs of names, each marked as the same speaker or not."""
+
     path: str
-    first_lines: dict[str, int]  # of each name, in the order of their numbers
-    pairs: np.ndarray  # of those numbers
+    first_lines: dict[str, int]  # the line where each name first appears. Their order numbers the names
+    pairs: np.ndarray  # (trials, 2), of those numbers
     is_target: np.ndarray
 
     @classmethod
     def read(cls, path: str) -> Self:
-        numbers, first_lines, pairs, answers = dict[str, int](), dict[str, int](), [], []
+        """Read a file whose lines are two names, and then target or nontarget."""
+        numbers: dict[str, int] = {}
+        first_lines: dict[str, int] = {}
+        pairs = []
+        answers = []
         for line, enrolled, rest in read_lines(path):
             tested, _, answer = rest.replace("\t", " ").rpartition(" ")
             require(
@@ -38,8 +44,12 @@ class Trials:
         return cls(path, first_lines, np.reshape(pairs, (-1, 2)), np.array(answers))
 
     def scores(self, vectors: Mapping[str, np.ndarray], speakers: Mapping[str, str]) -> np.ndarray:
-        """A name that is no utterance may be a speaker, and then stands for the mean of its utterances."""
-        by_speaker, table = defaultdict(list), []
+        """Return each trial's cosine score. `vectors` and `speakers` go by utterance.
+
+        A name that is no utterance may be a speaker, and then stands for the mean of its utterances.
+        """
+        by_speaker = defaultdict(list)
+        table = []
         for key, vector in vectors.items():
             by_speaker[speakers.get(key)].append(vector)
         for name, line in self.first_lines.items():
@@ -49,12 +59,14 @@ class Trials:
                 )
             table.append(vectors[name] if name in vectors else np.mean(by_speaker[name], axis=0))
         units = np.array(table) / np.linalg.norm(table, axis=1, keepdims=True).clip(1e-30)
-        blocks = np.split(self.pairs, range(_AT_ONCE, len(self.pairs), _AT_ONCE))
-        return np.concatenate([np.einsum("nd,nd->n", units[own[:, 0]], units[own[:, 1]]) for own in blocks])
+        blocks = np.split(self.pairs, range(_TRIALS_AT_ONCE, len(self.pairs), _TRIALS_AT_ONCE))
+        cosines = [np.einsum("nd,nd->n", units[pairs[:, 0]], units[pairs[:, 1]]) for pairs in blocks]
+        return np.concatenate(cosines)
 
     def equal_error_rate(self, scores: np.ndarray) -> float:
-        """In percent: the least that the worse of the two errors can be, over all thresholds."""
-        targets, others = np.sort(scores[self.is_target]), np.sort(scores[~self.is_target])
+        """Return the EER in percent: the least, over all thresholds, of the worse of the two error rates."""
+        targets = np.sort(scores[self.is_target])
+        nontargets = np.sort(scores[~self.is_target])
         misses = np.searchsorted(targets, targets) / len(targets)
-        false_alarms = 1 - np.searchsorted(others, targets) / len(others)
+        false_alarms = 1 - np.searchsorted(nontargets, targets) / len(nontargets)
         return 100 * float(np.maximum(misses, false_alarms).min())

@@ -1,4 +1,4 @@
-"""What a trained model's features were like, on average."""
+"""The mean of the features that a model was trained on, recovered from the model and its folder."""
 
 import numpy as np
 
@@ -9,26 +9,31 @@ from components.network.network import Network, Node
 
 
 def _source(network: Network, node: Node) -> Node | None:
-    """The node that it reads, if it reads one as it is."""
+    """Return the node that `node` reads, or None unless it reads just one, unchanged."""
     return network.nodes[node.input.name] if node.input and not node.input.function else None
 
 
 def _from_batch_norm(network: Network) -> np.ndarray | None:
-    """Recipes begin with one on the features, or on the filterbanks that a fixed matrix makes of them."""
+    """Return the features' mean from a batch-norm at the start of the network, if there is one.
+
+    Recipes put one on the features, or on the filterbanks that a fixed matrix makes of them.
+    """
     for node in network.order:
-        norm, source = network.components.get(node.component), _source(network, node)
+        norm = network.components.get(node.component)
+        source = _source(network, node)
         if not (isinstance(norm, BatchNorm) and norm.count and norm.block_dim == norm.dim and source):
             continue
         if source.name == "input":
             return norm.mean
-        transform, before = network.components.get(source.component), _source(network, source)
+        transform = network.components.get(source.component)
+        before = _source(network, source)
         if isinstance(transform, FixedAffine) and before and before.name == "input":
             return np.linalg.lstsq(transform.linear, norm.mean - transform.bias)[0]
     return None
 
 
 def _from_lda(network: Network) -> np.ndarray | None:
-    """Its offset takes the mean of some spliced frames away."""
+    """Return the features' mean from a square LDA, whose offset subtracts that of the spliced frames."""
     for node in network.order:
         lda = network.components.get(node.component)
         if (
@@ -43,12 +48,16 @@ def _from_lda(network: Network) -> np.ndarray | None:
 
 
 def remembered_mean(network: Network) -> np.ndarray | None:
+    """Return the mean of the training features, if the network's first layers record it."""
     mean = _from_batch_norm(network)
     return _from_lda(network) if mean is None else mean
 
 
 def usual_mean(network: Network, folder: ModelFolder, cmvn: str) -> np.ndarray | None:
-    """None where nothing tells, or where CMVN gives all features the same mean."""
+    """Return the mean of the training features, from the i-vector extractor or else the network.
+
+    It is None if neither records it, or if CMVN gives all features the same mean.
+    """
     if cmvn != "none":
         return None
     if folder.extractor and folder.extractor.exists(GLOBAL_STATISTICS):

@@ -30,14 +30,15 @@ FULL_WIDTH = 150  # input frames; beyond it, a wider chunk saves little context
 Scores = dict[str, float]
 
 
-def reported(totals: Totals) -> Scores:
-    """Each sum per frame, and then the frames' weight."""
-    return {name: float(value) for name, value in {**per_frame(totals), "weight": totals["weight"]}.items()}
+def mean_scores(totals: Totals) -> Scores:
+    """Return each sum divided by the frames' weight, and then that `weight` itself."""
+    scores = {**per_frame(totals), "weight": totals["weight"]}
+    return {name: float(value) for name, value in scores.items()}
 
 
 @dataclass(frozen=True)
 class Workload:
-    """What defaults are derived from. Frames are those of the input."""
+    """The size of a run, from which its defaults are derived. Frames are those of the input."""
 
     frames: int  # in the corpus
     frames_trained: float  # in the whole run
@@ -49,7 +50,7 @@ class Workload:
 
 @dataclass(frozen=True)
 class Groundwork:
-    """What an objective makes once, for the training and the validation data alike."""
+    """What an objective makes once for both the training and the validation data: chain's graphs."""
 
     folder: Folder | None = None
     files: Mapping[str, bytes] = field(default_factory=dict)  # to leave beside the model
@@ -57,6 +58,8 @@ class Groundwork:
 
 @dataclass(frozen=True)
 class ChunkRequest:
+    """What an objective needs to turn a store and its targets into chunks."""
+
     store: Store
     table: TargetTable
     network: Network
@@ -70,7 +73,7 @@ class ChunkRequest:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """What `descant evaluate` is asked."""
+    """The arguments of `descant evaluate`."""
 
     feeding: Feeding
     numbering: Numbering  # the model's
@@ -88,86 +91,96 @@ class Evaluation:
         return self.feeding.network
 
     def features(self) -> Features:
+        """Decide how the data is normalised, and note the choice."""
         features = self.feeding.features(self.data, ivector_dir=self.ivector_dir)
         self.feeding.note(f"cmvn {features.cmvn.mode} ({features.cmvn.reason})")
         return features
 
     def table(self, stride: int) -> TargetTable:
+        """Return the targets, which must have been given, at this frame subsampling factor."""
         assert self.targets
         return TargetTable(self.targets, self.network.dims["output"], stride, self.feeding.allow_commands)
 
 
 class TrainingObjective(ABC):
+    """One value of --objective: its defaults, its checks, its targets and its evaluation."""
+
     name: ClassVar[str]  # as --objective takes it
     output_objective: ClassVar[str] = "linear"  # what the network's output node must say
-    pools: ClassVar[bool] = False  # whether a chunk has one output
+    pools: ClassVar[bool] = False  # whether the network pools a chunk into one output
     default_stride: ClassVar[int] = 1
     default_dropout_schedule: ClassVar[str | None] = None
 
     def __init__(self, settings: Any) -> None:
-        """`settings` has the objective's own section, if there is one."""
+        """Keep the run's settings, which must include the objective's section if it has one."""
         self.settings = settings
 
     def check_settings(self, chosen: bool) -> None:  # noqa: B027
-        """Raise a ValueError for own settings that are missing, or that are given to another objective."""
+        """Raise a ValueError if its settings are missing, or are given although it is not `chosen`."""
 
     def passes_per_epoch(self, stride: int) -> int:
+        """Return how many passes over the data make one epoch."""
         return 1
 
     @abstractmethod
-    def default_widths(self, workload: Workload) -> tuple[int, ...]: ...
+    def default_widths(self, workload: Workload) -> tuple[int, ...]:
+        """Return the default of --chunk-width."""
 
     @abstractmethod
-    def default_minibatch_size(self, workload: Workload, widths: tuple[int, ...]) -> int: ...
+    def default_minibatch_size(self, workload: Workload, widths: tuple[int, ...]) -> int:
+        """Return the default of --minibatch-size, for chunks of these widths."""
 
     @abstractmethod
-    def default_rate(self, workload: Workload) -> float: ...
+    def default_rate(self, workload: Workload) -> float:
+        """Return the default of --initial-lr."""
 
     def trainable(self, network: Network) -> Network:
-        """The form that is trained. Its weights are laid out like those of the form that is saved."""
+        """Return the form of the network that is trained. Its weights are laid out like the original's."""
         return network
 
     def check_output(self, network: Network) -> None:
-        """The objective must suit the output, or training would run off to infinity."""
-        found = network.nodes["output"].objective
+        """Refuse a network whose output does not suit the objective. Training it could diverge."""
+        stated = network.nodes["output"].objective
         require(
-            found == self.output_objective,
-            f"the network's output has objective={found}, unfit for --objective {self.name}",
+            stated == self.output_objective,
+            f"the network's output has objective={stated}, unfit for --objective {self.name}",
         )
-        require(
-            pools_utterances(network) == self.pools,
-            f"--objective {self.name} needs a network that pools a whole utterance, as stats-layer can"
-            if self.pools
-            else "the network pools a whole utterance into one output: use --objective speaker",
-        )
+        if self.pools:
+            complaint = (
+                f"--objective {self.name} needs a network that pools a whole utterance, as stats-layer can"
+            )
+        else:
+            complaint = "the network pools a whole utterance into one output: use --objective speaker"
+        require(pools_utterances(network) == self.pools, complaint)
 
     def transition_model(self) -> str | None:
-        """A file that holds the one that its targets were made with, if its settings name it."""
+        """Return the path of the transition model that the objective's settings name, if they do."""
         return None
 
     def numbering(self, targets: str | None) -> Numbering | None:
+        """Return how the targets number their pdfs, if they say and if the model must agree with it."""
         return Numbering.of_targets(targets)
 
     def check_targets(self, table: TargetTable, features: str) -> None:
-        """Compressing may take hours, so what can be found wrong at a glance is caught first."""
+        """Make the quick checks of the targets, before compressing the features, which may take hours."""
         check_readable(parse_rspecifier(table.name).name, f"a table of {self.name} targets")
 
     def lay_ground(self, claim: Callable[[str], Folder], listener: Listener) -> Groundwork:
-        """`claim` gives a folder of the run's, by name."""
+        """Make what training and validation share. `claim` gives one of the run's folders, by name."""
         return Groundwork()
 
     @abstractmethod
     def chunks(self, request: ChunkRequest) -> tuple[ChunkSet, ChunkSet]:
-        """The chunks to train on, and those to score."""
+        """Store the targets, and return the chunks to train on and the chunks to score."""
 
     def finish(self, model: Model, weights: Weights, scoring: Scoring) -> Model:
-        """The model with whatever else a decoder needs."""
+        """Return the final model with whatever else a decoder needs, such as priors."""
         return model
 
     @abstractmethod
     def is_implied(self, network: Network) -> bool:
-        """Whether a trained network is to be evaluated by this objective, when none is named."""
+        """Return whether `descant evaluate` should score this network by this objective."""
 
     @abstractmethod
     def evaluate(self, request: Evaluation) -> Scores:
-        """The scores per output frame, and the frames' `weight`."""
+        """Return a trained model's scores: means per output frame and their `weight`, or an `eer`."""

@@ -35,7 +35,7 @@ from runner.objectives.base import (
     Scores,
     TrainingObjective,
     Workload,
-    reported,
+    mean_scores,
 )
 from runner.objectives.chain_settings import ChainSettings
 from runner.targets.chain_sources import ChainSource, SupervisionTable
@@ -56,36 +56,42 @@ if TYPE_CHECKING:
 _WIDTHS = (140, 100, 160)
 _UPDATES = 1000  # the fewest that a small corpus should get
 _MAX_MINIBATCH_FRAMES = {"cpu": 32 * FULL_WIDTH, "cuda": 64 * FULL_WIDTH}
-_SCORED_CHUNKS, _SCORED_EXAMPLES = 16, 32  # a minibatch
+_EVALUATION_MINIBATCH_SIZE = 16
+_CEGS_MINIBATCH_SIZE = 32
 
 
 def _holds_graphs(folder: Folder) -> bool:
+    """Return whether the folder has a flat start's training graphs, and no lattices."""
     return folder.exists("fst.1.ark") and not folder.exists("lat.1.gz")
 
 
 class ChainTraining(TrainingObjective):
+    """LF-MMI, with numerators from lattices, from training graphs or from Kaldi's own supervision."""
+
     name = "chain"
     default_stride = 3
     default_dropout_schedule = "0,0@0.20,0.3@0.50,0"
     settings: ChainSettings
 
     def check_settings(self, chosen: bool) -> None:
-        own = self.settings
-        if own.chain_dir and own.tree_dir:
+        settings = self.settings
+        if settings.chain_dir and settings.tree_dir:
             raise ValueError("give either --tree-dir or --chain-dir")
-        if chosen != bool(own.chain_dir or own.tree_dir):
+        if chosen != bool(settings.chain_dir or settings.tree_dir):
             raise ValueError("--objective chain and --chain-dir go together, or else give --tree-dir")
-        if own.lat_dir and not chosen:
+        if settings.lat_dir and not chosen:
             raise ValueError("--lat-dir needs --tree-dir")
 
     @property
     def _folder(self) -> Folder:
-        """It has the tree and the transition model."""
-        own = self.settings
-        flag, holding = ("--tree-dir", "the tree") if own.tree_dir else ("--chain-dir", "den.fst")
-        folder = open_folder(str(own.tree_dir or own.chain_dir))
+        """The folder of --tree-dir or --chain-dir, which has the tree and the transition model."""
+        settings = self.settings
+        flag = "--tree-dir" if settings.tree_dir else "--chain-dir"
+        contents = "the tree" if settings.tree_dir else "den.fst"
+        folder = open_folder(str(settings.tree_dir or settings.chain_dir))
         require(
-            not folder.is_obstructed(), f"{flag} {folder} is a file; expected the folder that holds {holding}"
+            not folder.is_obstructed(),
+            f"{flag} {folder} is a file; expected the folder that holds {contents}",
         )
         return folder
 
@@ -94,6 +100,7 @@ class ChainTraining(TrainingObjective):
         return "final.mdl" if self.settings.tree_dir else "0.trans_mdl"
 
     def source(self, table: TargetTable) -> ChainSource:
+        """Return the reader of the targets: a table of supervision, or a folder of lattices or graphs."""
         if not (folder := existing_folder(table.name)):
             return SupervisionTable(table)
         if not _holds_graphs(folder):
@@ -109,12 +116,13 @@ class ChainTraining(TrainingObjective):
         return LatticeFolder(table, lattices, tree, self.settings.lattice_options(table.stride))
 
     def _coefficients(self, network: Network) -> Coefficients:
-        own = self.settings
-        xent = own.xent_regularize * ("output-xent" in network.outputs and not own.rehearsal)
-        return Coefficients(own.leaky_hmm, xent, own.output_l2, own.out_of_range)
+        settings = self.settings
+        has_xent = "output-xent" in network.outputs and not settings.rehearsal
+        xent = settings.xent_regularize if has_xent else 0.0
+        return Coefficients(settings.leaky_hmm, xent, settings.output_l2, settings.out_of_range)
 
     def passes_per_epoch(self, stride: int) -> int:
-        return stride  # one a frame shift
+        return stride  # one for each frame shift
 
     def default_widths(self, workload: Workload) -> tuple[int, ...]:
         return _WIDTHS
@@ -125,14 +133,17 @@ class ChainTraining(TrainingObjective):
         return max(8, 1 << round(math.log2(max(1, frames / FULL_WIDTH))))
 
     def default_rate(self, workload: Workload) -> float:
-        """Kaldi's recipes run from 0.003 on an hour or two down to 0.00015 on 3,000 hours."""
+        """Return a rate that falls as the corpus grows.
+
+        Kaldi's recipes run from 0.003 on an hour or two down to 0.00015 on 3,000 hours.
+        """
         return min(0.003, 0.002 * math.sqrt(15 * FRAMES_PER_HOUR / workload.frames))
 
     def transition_model(self) -> str:
         return self._folder.url_of(self._model_name)
 
     def numbering(self, targets: str | None) -> None:
-        """Lattices give phones, whatever pdfs their own model has."""
+        """Return None: lattices give phones, whatever pdfs their own model has."""
 
     def check_targets(self, table: TargetTable, features: str) -> None:
         if (folder := existing_folder(table.name)) and _holds_graphs(folder):
@@ -153,18 +164,21 @@ class ChainTraining(TrainingObjective):
         )
 
     def lay_ground(self, claim: Callable[[str], Folder], listener: Listener) -> Groundwork:
+        """Make the denominator graph and its companions from --tree-dir. --chain-dir already has them."""
         if not self.settings.tree_dir:
             return Groundwork()
         from runner.targets.chain_graphs import GRAPH_FILES, make_graphs
 
-        tree, folder = TreeFolder(self._folder, self._model_name), claim("graphs")
+        tree = TreeFolder(self._folder, self._model_name)
+        folder = claim("graphs")
         options = None if _holds_graphs(tree.folder) else self.settings.phone_model_options
         make_graphs(tree, options, folder, listener)
         return Groundwork(folder, {name: folder.read(name) for name in GRAPH_FILES})
 
     def chunks(self, request: ChunkRequest) -> tuple[ChunkSet, ChunkSet]:
         runner = process_runner(request.address)
-        source, graphs = self.source(request.table), request.groundwork or self._folder
+        source = self.source(request.table)
+        graphs = request.groundwork or self._folder
         manifest = store_supervision(
             request.store, source, request.folder, graphs, request.widths, runner, request.meter
         )
@@ -183,37 +197,50 @@ class ChainTraining(TrainingObjective):
         return self.evaluate_cegs(request.network, ops, request.data, request.feeding.allow_commands)
 
     def _evaluate_chunks(self, request: Evaluation, scratch: Folder) -> Scores:
-        """They are cut as for training."""
-        network, features = request.network, request.features()
+        """Score features against targets, in chunks that are cut as for training."""
+        network = request.network
+        features = request.features()
 
         def stored(name: str, normalised_first: bool) -> Store:
             return Store(compress(features.source(normalised_first), scratch.url_of(name), local=True).store)
 
-        store = Store(request.data) if features.is_stored else stored("features", False)
+        store = Store(request.data) if features.is_stored else stored("features", normalised_first=False)
         check_features(network, request.data, store.dim, store.ivectors.dim if store.ivectors else None)
         request.feeding.test_guess(features, read_utterances(store.url, None))
         if features.cmvn.mode == "mean-var" and Survey.of(store).blurs_a_column():
-            store = stored("normalised", True)
+            store = stored("normalised", normalised_first=True)
         table = request.table(request.stride or self.default_stride)
         _, chunks = self.chunks(ChunkRequest(store, table, network, scratch / "targets", _WIDTHS))
         pieces = cut_long(store, store.digest, lambda: scratch / "pieces")
-        dataset = Dataset(store, features.later_cmvn, chunks, _SCORED_CHUNKS, 0, pieces, extra=request.extra)
-        replica = Replica(ReplicaSpec(network, {"train": dataset}, request.device, "fp32", local_threads()))
+        dataset = Dataset(
+            store,
+            features.later_cmvn,
+            chunks,
+            _EVALUATION_MINIBATCH_SIZE,
+            seed=0,
+            pieces=pieces,
+            extra=request.extra,
+        )
+        spec = ReplicaSpec(
+            network, {"train": dataset}, request.device, precision="fp32", threads=local_threads()
+        )
+        replica = Replica(spec)
         totals, _ = replica.score(network.weights, "train", range(dataset.sampler.per_pass), Mode.TEST)
         for note in chunks.notes:
             request.feeding.note(note)
-        return reported(totals)
+        return mean_scores(totals)
 
     def evaluate_cegs(
         self, network: Network, ops: Backend, path: str, allow_commands: bool = False
     ) -> Scores:
-        """On Kaldi's own examples, as nnet3-chain-compute-prob does. With no output-xent, `xent` is 0."""
+        """Score Kaldi's own examples, as nnet3-chain-compute-prob does. With no output-xent, `xent` is 0."""
         objective = Chain(load_denominator(self._folder, network.dims["output"]), self._coefficients(network))
         batches = read_minibatches(
-            path, network, objective.outputs, _SCORED_EXAMPLES, allow_commands=allow_commands
+            path, network, objective.outputs, _CEGS_MINIBATCH_SIZE, allow_commands=allow_commands
         )
         with ops.active():
-            executor, expected = Executor(network, ops), 0.0
+            executor = Executor(network, ops)
+            expected = 0.0
             for batch in batches:
                 executor.run(batch, objective)
                 expected += float(batch.supervision.weights.astype(np.float64) @ batch.supervision.lengths)

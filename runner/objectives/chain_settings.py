@@ -74,6 +74,7 @@ class ChainSettings(Section):
         )
 
     def lattice_options(self, stride: int) -> LatticeOptions:
+        """Return the options for turning lattices into numerators, at this frame subsampling factor."""
         tolerance = Tolerance(
             self.left_tolerance, self.right_tolerance, self.alignment_subsampling_factor or stride
         )

@@ -25,7 +25,7 @@ from runner.objectives.base import (
     Scores,
     TrainingObjective,
     Workload,
-    reported,
+    mean_scores,
 )
 from runner.targets.frame_store import store_targets
 from runner.targets.frame_targets import (
@@ -48,31 +48,39 @@ _SCORING_WIDTHS = (150, 100, 60)  # a forward pass gives the same at any width, 
 
 
 def _minibatch_frames(workload: Workload) -> float:
-    least, most = _MIN_MINIBATCH_FRAMES * workload.stride, _MAX_MINIBATCH_FRAMES[workload.device]
+    """Return the input frames of a default minibatch."""
+    least = _MIN_MINIBATCH_FRAMES * workload.stride
+    most = _MAX_MINIBATCH_FRAMES[workload.device]
     return min(max(min(workload.frames_trained / _MIN_UPDATES, workload.step_frames), least), most)
 
 
 def check_log_softmax(network: Network) -> None:
-    read = network.nodes["output"].input
-    assert read
-    closing = [network.components.get(network.nodes[name].component) for name in read.nodes()]
+    """Refuse a network whose output does not come straight from a log-softmax."""
+    descriptor = network.nodes["output"].input
+    assert descriptor
+    last_components = [network.components.get(network.nodes[name].component) for name in descriptor.nodes()]
     require(
-        closing and all(isinstance(component, LogSoftmax) for component in closing),
+        last_components and all(isinstance(component, LogSoftmax) for component in last_components),
         "cross-entropy needs an output with a log-softmax; did you mean --objective chain?",
     )
 
 
 class FrameObjective(TrainingObjective):
+    """An objective with a target for each output frame."""
+
     chunk_set: ClassVar[type[FrameChunks]]
 
     read_targets: Callable[[TargetTable], Iterator[tuple[str, FrameTargets]]]
 
     @abstractmethod
     def score(self, rows: np.ndarray, targets: Any, span: slice) -> Scores:
-        """The sums for the output `rows`, which are the frames `span` of an utterance."""
+        """Return the scores summed over the output `rows`, which are the frames `span` of an utterance."""
 
     def default_widths(self, workload: Workload) -> tuple[int, ...]:
-        """Many narrow chunks make a better gradient, but each pays for its context again."""
+        """Return one width, which fits about 16 chunks in a minibatch.
+
+        Many narrow chunks make a better gradient, but each pays for its context again.
+        """
         return (min(FULL_WIDTH, max(8, workload.context // 2, int(_minibatch_frames(workload) / 16))),)
 
     def default_minibatch_size(self, workload: Workload, widths: tuple[int, ...]) -> int:
@@ -83,9 +91,9 @@ class FrameObjective(TrainingObjective):
 
     def chunks(self, request: ChunkRequest) -> tuple[ChunkSet, ChunkSet]:
         stored = store_targets(request.store, request.table, self.read_targets, request.folder, request.meter)
-        return self.chunk_set(stored, request.widths, request.seed), self.chunk_set(
-            stored, _SCORING_WIDTHS, 0
-        )
+        training = self.chunk_set(stored, request.widths, request.seed)
+        scoring = self.chunk_set(stored, _SCORING_WIDTHS, seed=0)
+        return training, scoring
 
     def is_implied(self, network: Network) -> bool:
         return network.nodes["output"].objective == self.output_objective
@@ -93,23 +101,27 @@ class FrameObjective(TrainingObjective):
     def evaluate(self, request: Evaluation) -> Scores:
         if not request.targets:
             raise InputError("give --targets, or --chain-dir with a file of Kaldi's chain egs")
-        network, stride = self.trainable(request.network), request.stride or self.default_stride
+        network = self.trainable(request.network)
+        stride = request.stride or self.default_stride
         ops = open_backend(request.device, "fp32", threads=local_threads())
         inference = WindowedInference(network, ops, stride, "output", request.ivector_chunk, request.extra)
         utterances = request.feeding.utterances(request.features())
-        matcher = Matcher(table := request.table(stride), FRAME_LENGTHS)
+        table = request.table(stride)
+        matcher = Matcher(table, FRAME_LENGTHS)
         targets = matcher.by_key(self.read_targets(table))
         sums: Counter[str] = Counter()
         for block in inference.blocks(matcher.with_stream(utterances, targets)):
-            own = targets[block.key]
-            rows = block.rows[: max(0, own.frames - block.first)]
-            sums.update(self.score(rows, own, slice(block.first, block.first + len(rows))))
+            utterance_targets = targets[block.key]
+            rows = block.rows[: max(0, utterance_targets.frames - block.first)]
+            sums.update(self.score(rows, utterance_targets, slice(block.first, block.first + len(rows))))
         for note in matcher.conclude():
             request.feeding.note(note)
-        return reported(dict(sums))
+        return mean_scores(dict(sums))
 
 
 class CrossEntropyTraining(FrameObjective):
+    """Cross-entropy against pdf ids or posteriors. A final.mdl gets priors."""
+
     name = "cross-entropy"
     chunk_set = LabelChunks
     read_targets = staticmethod(read_labels)
@@ -141,6 +153,8 @@ class CrossEntropyTraining(FrameObjective):
 
 
 class QuadraticTraining(FrameObjective):
+    """Squared error against a vector for each frame."""
+
     name = output_objective = "quadratic"
     chunk_set = DenseChunks
     read_targets = staticmethod(read_dense_targets)

@@ -17,12 +17,12 @@ OBJECTIVES: dict[str, type[TrainingObjective]] = {
 
 
 def evaluate(request: Evaluation, settings: Section) -> Scores:
-    """`settings` has the objectives' own sections."""
+    """Score a trained model by the objective that it implies. `settings` has the objectives' sections."""
     require("output" in request.network.outputs, "the network has no output named output")
-    objectives = (objective(settings) for objective in OBJECTIVES.values())
-    objective = next(each for each in objectives if each.is_implied(request.network))
+    candidates = (objective_type(settings) for objective_type in OBJECTIVES.values())
+    objective = next(candidate for candidate in candidates if candidate.is_implied(request.network))
     require(objective.pools or not request.trials, "--trials needs a speaker model")
-    own = objective.transition_model()
-    graphs = Numbering.of_file(own) if own and file_stamp(own) else None
-    check_same_tree([request.numbering, graphs, objective.numbering(request.targets)])
+    path = objective.transition_model()
+    graph_numbering = Numbering.of_file(path) if path and file_stamp(path) else None
+    check_same_tree([request.numbering, graph_numbering, objective.numbering(request.targets)])
     return objective.evaluate(request)

@@ -20,8 +20,8 @@ from storage.errors import DamageError, InputError, require
 from storage.io.folder import Folder, numbered_names
 
 FORMAT_VERSION = 2
-_KEPT = 2
-_TRAINING_PER_SAVING = 50
+_KEPT = 2  # checkpoints of rounds
+_TRAINING_PER_SAVING = 50  # seconds of training for each second of saving
 _MAX_GAP_SECONDS = 600.0
 _ROUND_FILE = re.compile(r"round-([0-9]{6}|[1-9][0-9]{6,})\.zip")
 _WORKING_FILES = r"(round|candidate)-[0-9]{6,}\.zip"
@@ -48,20 +48,25 @@ class RunState:
 
 
 def saved_rounds(folder: Folder) -> list[int]:
-    """For each checkpoint in the folder, how many rounds it has behind it."""
-    return sorted(int(match[1]) for name in folder.names() if (match := _ROUND_FILE.fullmatch(name)))
+    """Return how many rounds were done at each of the folder's checkpoints, in rising order."""
+    matches = (_ROUND_FILE.fullmatch(name) for name in folder.names())
+    return sorted(int(match[1]) for match in matches if match)
 
 
 def checkpoint_gap(saving_seconds: float) -> float:
-    """Seconds to train before the next checkpoint, given what the last one took."""
+    """Return the seconds to train before the next checkpoint, given how long the last one took."""
     return min(_MAX_GAP_SECONDS, _TRAINING_PER_SAVING * saving_seconds)
 
 
 class Checkpoints:
-    """Each file holds the record of its run, so that no other run can take it for its own."""
+    """A run's checkpoints folder: its last rounds, the candidates for combining, and final.zip.
+
+    Each file holds the record of its run, so that no other run can take it for its own.
+    """
 
     def __init__(self, folder: Folder, listener: Listener) -> None:
-        self.folder, self._tell = folder, listener
+        self.folder = folder
+        self._listener = listener
         self.run: Record = {}  # whose files are read and written
 
     def _write(self, name: str, header: dict[str, Any], arrays: Iterable[tuple[str, np.ndarray]]) -> None:
@@ -72,6 +77,7 @@ class Checkpoints:
                     np.lib.format.write_array(target, array, allow_pickle=False)
 
     def _parse(self, name: str, data: bytes) -> Contents:
+        """Return a file's header and arrays, or raise a DamageError."""
         try:
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
                 header = json.loads(archive.read("state.json"))
@@ -85,18 +91,22 @@ class Checkpoints:
             raise DamageError(f"{self.folder.url_of(name)} is damaged ({error})") from None
 
     def _set_aside(self, name: str, data: bytes, suffix: str) -> None:
-        """Under a name that nothing reads or deletes."""
-        names = numbered_names(f"{name}.{suffix}", separator="")
-        self.folder.write(next(each for each in names if not self.folder.exists(each)), data)
+        """Move a file, whose bytes are `data`, to a name that nothing reads or deletes."""
+        new_names = numbered_names(f"{name}.{suffix}", separator="")
+        free_name = next(new_name for new_name in new_names if not self.folder.exists(new_name))
+        self.folder.write(free_name, data)
         self.folder.delete(name)
 
     def _read(self, name: str) -> Contents | None:
-        """None if the file is damaged or another run's. It is set aside, or it could outlive good ones."""
+        """Return a file's header and arrays, or None if it is damaged or another run's.
+
+        Such a file is set aside, or it could outlive good ones.
+        """
         data = self.folder.read(name)
         try:
             header, arrays = self._parse(name, data)
         except DamageError as error:
-            self._tell(Notice(f"{error}, and is passed over", "checkpoint"))
+            self._listener(Notice(f"{error}, and is passed over", "checkpoint"))
             self._set_aside(name, data, "damaged")
             return None
         # Format 1 does not name its run, but a position past the end gives it away.
@@ -105,28 +115,32 @@ class Checkpoints:
             and header.get("position", 0) <= self.run["facts"]["minibatches"]
         ):
             return header, arrays
-        self._tell(Notice(f"{self.folder.url_of(name)} is another run's, and is passed over", "checkpoint"))
+        self._listener(
+            Notice(f"{self.folder.url_of(name)} is another run's, and is passed over", "checkpoint")
+        )
         self._set_aside(name, data, "other-run")
         return None
 
     def _weights(self, name: str, arrays: dict[str, np.ndarray], like: Weights) -> Weights:
-        found = Weights(arrays["parameters"], arrays["statistics"])
-        is_alike = (found.parameters.shape, found.statistics.shape) == (
-            like.parameters.shape,
-            like.statistics.shape,
+        """Return the model among a file's arrays, which must have the shapes of `like`."""
+        weights = Weights(arrays["parameters"], arrays["statistics"])
+        require(
+            weights.parameters.shape == like.parameters.shape
+            and weights.statistics.shape == like.statistics.shape,
+            f"{self.folder.url_of(name)} belongs to another network",
         )
-        require(is_alike, f"{self.folder.url_of(name)} belongs to another network")
-        return found
+        return weights
 
     def _round_names(self) -> list[str]:
-        """The newest first."""
+        """Return the names of the rounds' checkpoints, the newest first."""
         return [f"round-{number:06}.zip" for number in reversed(saved_rounds(self.folder))]
 
     def has_progress(self) -> bool:
+        """Return whether there is a round's checkpoint, or the final one."""
         return bool(saved_rounds(self.folder)) or self.folder.exists(_FINAL)
 
     def recorded_run(self) -> Record | None:
-        """For a run that has lost its run.json."""
+        """Return the run's record from the newest whole checkpoint, for a run that has lost run.json."""
         for name in self._round_names():
             with suppress(DamageError):
                 run = self._parse(name, self.folder.read(name))[0].get("run", {})
@@ -134,24 +148,33 @@ class Checkpoints:
         return None
 
     def clear(self) -> None:
-        """For a new run. An earlier one's files are set aside, and a stranger's of those names stop it."""
+        """Make room for a new run, by setting an earlier one's files aside.
+
+        A file that has a checkpoint's name and cannot be read as one stops the run.
+        """
         require(not self.folder.is_obstructed(), f"{self.folder} is a file; choose another --out")
         names = [name for name in self.folder.names() if name == _FINAL or re.fullmatch(_WORKING_FILES, name)]
         for name in names:
             try:
-                self._parse(name, data := self.folder.read(name))
+                data = self.folder.read(name)
+                self._parse(name, data)
             except DamageError:
                 raise InputError(
                     f"{self.folder.url_of(name)} is not this run's; choose another --out"
                 ) from None
             self._set_aside(name, data, "other-run")
         if names:
-            self._tell(Notice(f"{self.folder} holds another run's checkpoints. They are kept as *.other-run"))
+            self._listener(
+                Notice(f"{self.folder} holds another run's checkpoints. They are kept as *.other-run")
+            )
 
     def save(
         self, state: RunState, slots: int, trainer_state_of: Callable[[int], TrainerState | None]
     ) -> None:
-        """The trainers' states are fetched one at a time, so the driver never holds them all."""
+        """Write a round's checkpoint, and delete the older ones that are no longer kept.
+
+        The trainers' states are fetched one at a time, so the driver never holds them all.
+        """
 
         def arrays() -> Iterator[tuple[str, np.ndarray]]:
             yield from vars(state.model).items()
@@ -169,42 +192,51 @@ class Checkpoints:
             self.folder.delete(old)
 
     def latest(self, like: Weights) -> tuple[RunState, dict[int, TrainerState]] | None:
-        """The newest whole checkpoint of the run."""
+        """Return the run's state and each slot's trainer state, from its newest whole checkpoint if any."""
         self.folder.delete_own(pattern="")  # only what was left half-written
         for name in self._round_names():
-            if found := self._read(name):
-                header, arrays = found
-                model = self._weights(name, arrays, like)
-                velocity = Weights(arrays["velocity"], np.zeros_like(model.statistics))
-                state = RunState(
-                    model, velocity, **{f.name: header[f.name] for f in fields(RunState) if f.name in header}
-                )
-                return state, {
-                    slot: TrainerState(int(arrays[f"steps-{slot}"]), arrays[f"preconditioners-{slot}"])
-                    for slot in range(header["slots"])
-                }
+            if not (contents := self._read(name)):
+                continue
+            header, arrays = contents
+            model = self._weights(name, arrays, like)
+            velocity = Weights(arrays["velocity"], np.zeros_like(model.statistics))
+            progress = {entry.name: header[entry.name] for entry in fields(RunState) if entry.name in header}
+            trainer_states = {
+                slot: TrainerState(int(arrays[f"steps-{slot}"]), arrays[f"preconditioners-{slot}"])
+                for slot in range(header["slots"])
+            }
+            return RunState(model, velocity, **progress), trainer_states
         return None
 
     def save_candidate(self, round_number: int, model: Weights) -> None:
+        """Keep a round's model, which may be averaged into the final one."""
         self._write(f"candidate-{round_number:06}.zip", {"members": list(vars(model))}, vars(model).items())
 
     def candidate(self, round_number: int, like: Weights) -> Weights | None:
-        if not self.folder.exists(name := f"candidate-{round_number:06}.zip"):
-            self._tell(Notice(f"{self.folder.url_of(name)} is missing, and is left out of the final average"))
+        """Return the model that `save_candidate` kept, or None with a notice if it is lost or unusable."""
+        name = f"candidate-{round_number:06}.zip"
+        if not self.folder.exists(name):
+            self._listener(
+                Notice(f"{self.folder.url_of(name)} is missing, and is left out of the final average")
+            )
             return None
-        found = self._read(name)
-        return self._weights(name, found[1], like) if found else None
+        if not (contents := self._read(name)):
+            return None
+        _, arrays = contents
+        return self._weights(name, arrays, like)
 
     def save_final(self, files: Mapping[str, bytes]) -> None:
-        """The run's outputs, from which any that is lost can be written again."""
+        """Keep a copy of the run's outputs, from which any that is lost can be written again."""
         arrays = ((name, np.frombuffer(data, np.uint8)) for name, data in files.items())
         self._write(_FINAL, {"members": list(files)}, arrays)
 
     def final(self) -> tuple[Record, dict[str, bytes]] | None:
-        """The finished record of the run, and its outputs."""
-        if not self.folder.exists(_FINAL) or not (found := self._read(_FINAL)):
+        """Return the finished record of the run and its outputs, if `save_final` has kept them."""
+        if not self.folder.exists(_FINAL) or not (contents := self._read(_FINAL)):
             return None
-        return found[0]["run"], {name: array.tobytes() for name, array in found[1].items()}
+        header, arrays = contents
+        return header["run"], {name: array.tobytes() for name, array in arrays.items()}
 
     def keep_only_final(self) -> None:
+        """Delete the rounds' checkpoints and the candidates."""
         self.folder.delete_own(_WORKING_FILES)

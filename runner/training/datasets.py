@@ -1,5 +1,6 @@
 """A run's features and targets, stored and checked."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -34,6 +35,7 @@ def _table(targets: str, network: Network, settings: Settings) -> TargetTable:
 
 
 def check_targets(settings: Settings, network: Network) -> None:
+    """Make the quick checks of the training and validation targets, and of utt2uniq for --holdout."""
     for features, targets in (
         (settings.train, settings.train_targets),
         (settings.valid, settings.valid_targets),
@@ -45,7 +47,10 @@ def check_targets(settings: Settings, network: Network) -> None:
 
 
 def scoring_size(chunks: ChunkSet, device: str) -> int:
-    """Chunks a minibatch. It is small enough that filling up each width's last minibatch costs little."""
+    """Return the chunks in a minibatch for scoring.
+
+    It is small enough that filling up each width's last minibatch costs little.
+    """
     widest = max(group.counted_frames or group.frames for group in chunks.groups) * chunks.stride
     count = sum(group.count for group in chunks.groups)
     return max(1, min(_SCORING_FRAMES[device] // widest, ceil_div(count, 8)))
@@ -64,6 +69,10 @@ class Split:
     listener: Listener
 
     def _compress(self, name: str, must_stay: bool, normalised_first: bool = False) -> Store:
+        """Compress the features into the run's folder `name`, reusing what is there if it can.
+
+        If the source has changed since then it begins again, unless the features `must_stay` as they were.
+        """
         folder = self.scratch.claim(name)
         meter = start_progress(self.listener, f"compressing {self.features.name}")
         job = partial(
@@ -71,13 +80,9 @@ class Split:
         )
         source = self.features.name
         can_reread = existing_folder(source) or file_stamp(parse_rspecifier(source).name)
+        reuse = must_stay or bool(can_reread)
         try:
-            job(
-                self.features.source(normalised_first),
-                folder.url,
-                reuse=must_stay or bool(can_reread),
-                overwrite=True,
-            )
+            job(self.features.source(normalised_first), folder.url, reuse=reuse, overwrite=True)
         except SourceChangedError:
             if must_stay:
                 raise
@@ -85,7 +90,7 @@ class Split:
         return Store(folder)
 
     def store(self, must_stay: bool = False) -> Store:
-        """The store that the features are, or that they are compressed into once."""
+        """Return the features as a store, compressing them unless they are one that can be used as it is."""
         source = self.features.name
         store = Store(source) if self.features.is_stored else self._compress(self.name, must_stay)
         check_features(self.network, source, store.dim, store.ivectors.dim if store.ivectors else None)
@@ -93,7 +98,8 @@ class Split:
 
     def survey(self, store: Store) -> bool:
         """Refuse wild values. Returns whether CMVN must come before compression."""
-        source, mode = self.features.name, self.features.later_cmvn
+        source = self.features.name
+        mode = self.features.later_cmvn
         survey = Survey.of(store, start_progress(self.listener, f"checking {source}", len(store)))
         if wild := survey.wild_values(mode, "ivector" in self.network.inputs):
             complaint = "\n  ".join([f"{source} has wild values, which can spoil a model:", *wild])
@@ -105,52 +111,69 @@ class Split:
     def datasets(
         self, store: Store, normalise_first: bool, choices: Choices, device: str, groundwork: Folder | None
     ) -> dict[str, Dataset]:
-        """To `train` on, to score as a `probe`, and any that is held out as `valid`."""
-        settings, claim = self.settings, self.scratch.claim
+        """Store the targets, and return the datasets by name.
+
+        `train` is cut for training, `probe` is the same data cut for scoring, and `valid` is any held out.
+        """
+        settings = self.settings
         find_original = holdout.originals(self.features.name) if settings.holdout else None
         if normalise_first:
             store = self._compress(f"{self.name}-normalised", must_stay=False, normalised_first=True)
-        pieces = cut_long(store, store.digest, partial(claim, f"{self.name}-pieces"))
-        ivectors = store.ivectors if "ivector" in self.network.inputs else None
-        ivector_pieces = (
-            cut_long(ivectors, store.digest, partial(claim, f"{self.name}-ivector-pieces"))
-            if ivectors
-            else None
-        )
-        request = ChunkRequest(
-            store,
-            _table(self.targets, self.network, settings),
-            self.network,
-            claim(f"{self.name}-targets"),
-            choices.chunk_width,
-            settings.seed,
-            cluster_address(settings.address),
-            start_progress(self.listener, f"reading {self.targets}", len(store)),
-            groundwork,
-        )
-        training, scoring = settings.training_objective.chunks(request)
-        for note in training.notes:
-            self.listener(Notice(note))
-        parts = {"train": training, "probe": scoring}
+        pieces = cut_long(store, store.digest, partial(self.scratch.claim, f"{self.name}-pieces"))
+        ivector_pieces = None
+        if "ivector" in self.network.inputs and store.ivectors:
+            claim = partial(self.scratch.claim, f"{self.name}-ivector-pieces")
+            ivector_pieces = cut_long(store.ivectors, store.digest, claim)
+        training, scoring = self._chunks(store, choices, groundwork)
         if find_original:
-            numbers = training.utterances().tolist()
-            held = holdout.choose({n: find_original(store.key(n)) for n in numbers}, settings.holdout)
-            self.listener(Notice(f"holding out {len(held)} of {len(numbers)} utterances"))
-            if len(held):
-                parts = {name: part.only(Side(held, False)) for name, part in parts.items()}
-                parts["valid"] = scoring.only(Side(held, True))
+            chunk_sets = self._hold_out(store, training, scoring, find_original)
+        else:
+            chunk_sets = {"train": training, "probe": scoring}
         return {
             name: Dataset(
-                store,
-                self.features.later_cmvn,
-                part,
-                choices.minibatch_size if name == "train" else scoring_size(part, device),
-                settings.seed,
-                pieces,
-                ivector_pieces,
-                settings.extra_context(self.network),
-                settings.deriv_truncate_margin,
-                settings.l2_per_chunk,
+                store=store,
+                cmvn=self.features.later_cmvn,
+                chunks=chunks,
+                minibatch_size=choices.minibatch_size if name == "train" else scoring_size(chunks, device),
+                seed=settings.seed,
+                pieces=pieces,
+                ivector_pieces=ivector_pieces,
+                extra=settings.extra_context(self.network),
+                derivative_margin=settings.deriv_truncate_margin,
+                l2_per_chunk=settings.l2_per_chunk,
             )
-            for name, part in parts.items()
+            for name, chunks in chunk_sets.items()
+        }
+
+    def _chunks(self, store: Store, choices: Choices, groundwork: Folder | None) -> tuple[ChunkSet, ChunkSet]:
+        """Store the targets, and return the chunks to train on and the chunks to score."""
+        request = ChunkRequest(
+            store=store,
+            table=_table(self.targets, self.network, self.settings),
+            network=self.network,
+            folder=self.scratch.claim(f"{self.name}-targets"),
+            widths=choices.chunk_width,
+            seed=self.settings.seed,
+            address=cluster_address(self.settings.address),
+            meter=start_progress(self.listener, f"reading {self.targets}", len(store)),
+            groundwork=groundwork,
+        )
+        training, scoring = self.settings.training_objective.chunks(request)
+        for note in training.notes:
+            self.listener(Notice(note))
+        return training, scoring
+
+    def _hold_out(
+        self, store: Store, training: ChunkSet, scoring: ChunkSet, find_original: Callable[[str], str]
+    ) -> dict[str, ChunkSet]:
+        """Return the chunks by their dataset's name, with the utterances of --holdout moved to `valid`."""
+        originals = {number: find_original(store.key(number)) for number in training.utterances().tolist()}
+        held_out = holdout.choose(originals, self.settings.holdout)
+        self.listener(Notice(f"holding out {len(held_out)} of {len(originals)} utterances"))
+        if not len(held_out):
+            return {"train": training, "probe": scoring}
+        return {
+            "train": training.only(Side(held_out, is_held_out=False)),
+            "probe": scoring.only(Side(held_out, is_held_out=False)),
+            "valid": scoring.only(Side(held_out, is_held_out=True)),
         }

@@ -18,7 +18,7 @@ from runner.workers.scoring import Scoring
 
 
 def as_saved(network: Network, weights: Weights, choices: Choices) -> Network:
-    """The network with these weights, and the rates and dropout of the last round."""
+    """Give the network these weights and the last round's rate and dropout, and return it."""
     network.weights.assign(weights)
     dropout = DropoutSchedule.parse(choices.dropout_schedule)
     for component in network.components.values():
@@ -29,13 +29,16 @@ def as_saved(network: Network, weights: Weights, choices: Choices) -> Network:
 
 
 def model_files(run: PreparedRun, network: Network, weights: Weights, scoring: Scoring) -> Files:
+    """Return final.raw for these weights, with final.mdl and post.final.vec where they apply."""
     objective = run.settings.training_objective
     model = Model(as_saved(objective.trainable(network), weights, run.choices), run.initial.transitions)
     model = objective.finish(model, weights, scoring)
     files = {"final.raw": model_bytes(Model(model.network))}
     if run.settings.average_posteriors:
         files["post.final.vec"] = vector_bytes(scoring.priors(weights))
-    return files | ({"final.mdl": model_bytes(model)} if model.transitions else {})
+    if model.transitions:
+        files["final.mdl"] = model_bytes(model)
+    return files
 
 
 def finish(
@@ -46,7 +49,7 @@ def finish(
     scoring: Scoring,
     listener: Listener,
 ) -> tuple[Record, Files]:
-    """Combine the last models. Returns the `result` of run.json and the model's files.
+    """Combine the last models, and check the outcome. Returns the `result` of run.json and the model's files.
 
     `network` still has the weights that the run began with.
     """

@@ -21,8 +21,7 @@ from runner.training import defaults, fine_tuning, resuming
 from runner.training.datasets import Split
 from runner.training.defaults import Choices
 from runner.training.initial_model import InitialModel
-from runner.training.outputs import HOLDOUT_FILE, Files, check_room, decoding_files
-from runner.training.sizing import size_run
+from runner.training.outputs import HOLDOUT_FILE, Files, check_no_clashes, decoding_files
 from runner.workers.pool import ReplicaPool
 from runner.workers.replica import ReplicaSpec
 from runner.workers.scoring import Scoring
@@ -32,6 +31,8 @@ from storage.io.folder import Folder
 
 @dataclass(frozen=True)
 class PreparedRun:
+    """A run whose inputs are checked and stored, and whose workers and defaults are chosen."""
+
     settings: Settings
     folder: Folder
     placement: Placement
@@ -48,11 +49,12 @@ class PreparedRun:
 
     @property
     def minibatches(self) -> int:
+        """The number of minibatches in the whole run."""
         return self.datasets["train"].minibatches_in(self.settings.epochs)
 
     @property
     def joining_pace(self) -> float:
-        """Rounds from one worker's joining to the next one's. With 0, all start at once."""
+        """The rounds from one worker's joining to the next one's. With 0, all start at once."""
         if self.earlier:
             return self.earlier["facts"].get("joining-pace", 0.0)
         per_job = minibatches_a_job(
@@ -68,54 +70,70 @@ class PreparedRun:
         )
 
     def replica_spec(self, network: Network) -> ReplicaSpec:
+        """Return what each worker needs in order to train a copy of the network."""
         settings = self.settings
+        trainable = settings.training_objective.trainable(network)
         return ReplicaSpec(
-            fine_tuning.with_frozen_statistics(
-                settings.training_objective.trainable(network),
-                self.rates,
-                everywhere=bool(settings.rehearsal),
+            network=fine_tuning.with_frozen_statistics(
+                trainable, self.rates, everywhere=bool(settings.rehearsal)
             ),
-            self.datasets,
-            self.placement.device,
-            settings.precision,
-            self.placement.threads,
-            settings.momentum,
-            settings.natural_gradient,
-            self.rates,
-            settings.backstitch_interval,
-            self._rehearsal(network),
+            datasets=self.datasets,
+            device=self.placement.device,
+            precision=settings.precision,
+            threads=self.placement.threads,
+            momentum=settings.momentum,
+            natural_gradient=settings.natural_gradient,
+            rates=self.rates,
+            backstitch_interval=settings.backstitch_interval,
+            rehearsal=self._rehearsal(network),
         )
 
     def scoring(self, pool: ReplicaPool, spec: ReplicaSpec) -> Scoring:
-        return Scoring(
-            pool, spec, self.placement.least, self.minibatches * self.datasets["train"].frames_per_minibatch
-        )
+        """Return what scores models on the pool's workers."""
+        frames_trained = self.minibatches * self.datasets["train"].frames_per_minibatch
+        return Scoring(pool, spec, self.placement.least, frames_trained)
 
 
 def _splits(
     settings: Settings, initial: InitialModel, earlier: Record | None, scratch: Scratch, listener: Listener
 ) -> tuple[Feeding, Split, Split | None]:
+    """Return how the model is fed, the training data, and any --valid data, which is normalised alike."""
     feeding = Feeding(
-        initial.network,
-        initial.folder,
-        settings.cmvn,
-        settings.allow_commands,
-        settings.allow_other_ivectors,
-        lambda text: listener(Notice(text)),
-        settings.online_cmvn_options,
+        network=initial.network,
+        folder=initial.folder,
+        cmvn=settings.cmvn,
+        allow_commands=settings.allow_commands,
+        allow_other_ivectors=settings.allow_other_ivectors,
+        note=lambda text: listener(Notice(text)),
+        online_options=settings.online_cmvn_options,
     )
     split = partial(Split, network=initial.network, settings=settings, scratch=scratch, listener=listener)
     # Format 1 always stored the statistics, and they are part of its features' digest.
-    features = feeding.features(
-        settings.train, bool(earlier and earlier["facts"].get("reads-statistics", True)), settings.ivector_dir
-    )
+    keep_statistics = bool(earlier and earlier["facts"].get("reads-statistics", True))
+    features = feeding.features(settings.train, keep_statistics, settings.ivector_dir)
     train = split("train", features, settings.train_targets)
     if not settings.valid:
         return feeding, train, None
-    alike = replace(feeding, cmvn=features.cmvn.mode, note=lambda text: None, online=features.online)
-    held_out = alike.features(settings.valid, features.reads_statistics, settings.valid_ivector_dir)
-    feeding.check_extractors({features.name: features.extractor_id, held_out.name: held_out.extractor_id})
-    return feeding, train, split("valid", held_out, str(settings.valid_targets))
+    valid_feeding = replace(feeding, cmvn=features.cmvn.mode, note=lambda text: None, online=features.online)
+    valid = valid_feeding.features(settings.valid, features.reads_statistics, settings.valid_ivector_dir)
+    feeding.check_extractors({features.name: features.extractor_id, valid.name: valid.extractor_id})
+    return feeding, train, split("valid", valid, str(settings.valid_targets))
+
+
+def _first_identity(settings: Settings, initial: InitialModel, features: Features) -> dict[str, Any]:
+    """Return what a resumed run may not change, as far as that is known before the data is read."""
+    identity: dict[str, Any] = {
+        "the network": initial.digest,
+        **{f"--{name}": settings.as_dict()[name] for name in resuming.FIXED_SETTINGS},
+        "--cmvn": features.cmvn.mode,
+        "--frame-subsampling-factor": settings.stride,
+    }
+    extra = astuple(settings.extra_context(initial.network))
+    if any(extra):
+        identity["the extra context"] = list(extra)
+    if features.online:
+        identity["the online CMVN"] = features.online.digest
+    return identity
 
 
 def prepare(
@@ -127,63 +145,67 @@ def prepare(
     scratch: Scratch,
     listener: Listener,
 ) -> PreparedRun:
-    """The caller holds the folder's lock. Each check comes as early as it can, since the steps are long."""
-    network, rates = initial.network, fine_tuning.rate_factors(initial.network, settings)
+    """Check and store the data, and choose the workers and defaults. The caller holds the folder's lock.
+
+    Each check comes as early as it can, since the steps are long.
+    """
+    network = initial.network
+    rates = fine_tuning.rate_factors(network, settings)
     feeding, train, valid = _splits(settings, initial, earlier, scratch, listener)
-    identity: dict[str, Any] = {
-        "the network": initial.digest,
-        **{f"--{name}": settings.as_dict()[name] for name in resuming.FIXED_SETTINGS},
-        "--cmvn": train.features.cmvn.mode,
-        "--frame-subsampling-factor": settings.stride,
-    }
-    if any(extra := astuple(settings.extra_context(network))):
-        identity["the extra context"] = list(extra)
-    if train.features.online:
-        identity["the online CMVN"] = train.features.online.digest
+    identity = _first_identity(settings, initial, train.features)
     resuming.check_unchanged(folder, earlier, identity)
     files = decoding_files(initial, train.features, settings.stride)
     if not (earlier and (earlier["result"] or earlier["format"] == 1)):
-        check_room(folder, files)
+        check_no_clashes(folder, files)
     groundwork = settings.training_objective.lay_ground(scratch.claim, listener)
 
-    store, valid_store = train.store(must_stay=bool(earlier)), valid.store() if valid else None
-    frames, context = int(store.rows.sum()), sum(network.context()) + sum(extra[:2])
-    placement, choices = size_run(settings, network, frames, context, placer, earlier, listener)
+    # The features, whose size decides the workers and the defaults.
+    store = train.store(must_stay=bool(earlier))
+    valid_store = valid.store() if valid else None
+    frames = int(store.rows.sum())
+    extra = settings.extra_context(network)
+    context = sum(network.context()) + extra.left + extra.right
+    placement, choices = defaults.size_run(settings, network, frames, context, placer, earlier, listener)
     identity |= {
         "the training features": store.digest,
         "--chunk-width": list(choices.chunk_width),
         "--minibatch-size": choices.minibatch_size,
     }
     resuming.check_unchanged(folder, earlier, identity)
-    # A resume has the same features, so they need no second look.
-    if (normalises_first := earlier["facts"].get("normalises-first") if earlier else None) is None:
+
+    # Their values. A resumed run has the same training features, so those need no second look.
+    normalises_first = earlier["facts"].get("normalises-first") if earlier else None
+    if normalises_first is None:
         normalises_first = train.survey(store)
         feeding.test_guess(train.features, read_utterances(store.url, None))
     valid_normalises_first = bool(valid and valid_store and valid.survey(valid_store))
 
-    alike = choices, placement.device, groundwork.folder
-    datasets, by_products = train.datasets(store, normalises_first, *alike), dict(groundwork.files)
+    # The targets.
+    datasets = train.datasets(store, normalises_first, choices, placement.device, groundwork.folder)
     if valid and valid_store:
-        datasets["valid"] = valid.datasets(valid_store, valid_normalises_first, *alike)["probe"]
+        valid_datasets = valid.datasets(
+            valid_store, valid_normalises_first, choices, placement.device, groundwork.folder
+        )
+        datasets["valid"] = valid_datasets["probe"]
     identity["the training targets"] = datasets["train"].chunks.digest
+    by_products = dict(groundwork.files)
     if side := datasets["train"].chunks.side:
-        by_products[HOLDOUT_FILE] = keys = "".join(
-            f"{store.key(n)}\n" for n in side.held_out.tolist()
-        ).encode()
+        keys = "".join(f"{store.key(number)}\n" for number in side.held_out.tolist()).encode()
+        by_products[HOLDOUT_FILE] = keys
         identity["the held-out utterances"] = hashlib.sha256(keys).hexdigest()
     resuming.check_unchanged(folder, earlier, identity)
     return PreparedRun(
-        settings,
-        folder,
-        placement,
-        initial,
-        choices,
-        train.features,
-        normalises_first,
-        files,
-        by_products,
-        datasets,
-        rates,
-        identity,
-        earlier,
+        settings=settings,
+        folder=folder,
+        placement=placement,
+        initial=initial,
+        choices=choices,
+        features=train.features,
+        normalises_first=normalises_first,
+        decoding_files=files,
+        by_products=by_products,
+        datasets=datasets,
+        rates=rates,
+        identity=identity,
+        earlier=earlier,
     )

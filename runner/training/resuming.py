@@ -14,7 +14,7 @@ from storage.io.folder import Folder
 
 # A run's position in its data means nothing if any of these changes.
 FIXED_SETTINGS = ("objective", "epochs", "seed", "freeze", "natural-gradient", "holdout")
-# They shape the model. Files are compared by their digests instead.
+# The settings that shape the model. Those that name files are left out: their digests are compared.
 _METHOD_SETTINGS = (
     *(
         str(field.alias)
@@ -22,14 +22,18 @@ _METHOD_SETTINGS = (
         for field in section.model_fields.values()
         if field.alias not in ("allow-worse", "chain-dir", "tree-dir", "lat-dir")
     ),
-    *("rate-scale", "initial-workers", "frames-per-round", "averaging", "block-momentum"),
+    "rate-scale",
+    "initial-workers",
+    "frames-per-round",
+    "averaging",
+    "block-momentum",
 )
-_BEFORE_THEY_EXISTED = {"--holdout": 0}
+_IDENTITY_DEFAULTS = {"--holdout": 0}  # for a run.json that was written before the setting existed
 _MACHINE_SETTINGS = ("workers", "device", "precision")
 
 
 def earlier_run(folder: Folder, checkpoints: Checkpoints, listener: Listener) -> Record | None:
-    """The run to go on with. If there is none, the folder is made ready for a new one."""
+    """Return the record of the run to go on with. If there is none, ready the folder for a new one."""
     earlier = read_run(folder)
     if earlier and (earlier["result"] or checkpoints.has_progress()):
         return earlier
@@ -42,8 +46,11 @@ def earlier_run(folder: Folder, checkpoints: Checkpoints, listener: Listener) ->
     return None
 
 
-def as_before(settings: Settings, earlier: Record | None) -> Settings:
-    """What is derived from the device, the workers or the release stays as it was first chosen."""
+def with_earlier_choices(settings: Settings, earlier: Record | None) -> Settings:
+    """Return the settings with the minibatch and the round that a resumed run first chose, unless given.
+
+    Their defaults depend on the device, the workers and the release, which may all have changed.
+    """
     if not earlier:
         return settings
     chosen = earlier["chosen"]
@@ -56,15 +63,20 @@ def as_before(settings: Settings, earlier: Record | None) -> Settings:
 
 
 def with_earlier_precision(settings: Settings, earlier: Record | None) -> Settings:
-    """Unless another is asked for, a run goes on in the precision that it began with."""
+    """Return the settings with the precision that a resumed run began with, unless one is given."""
     if not earlier or "precision" in settings.model_fields_set:
         return settings
     return settings.model_copy(update={"precision": earlier["settings"]["precision"]})
 
 
 def check_unchanged(folder: Folder, earlier: Record | None, identity: Mapping[str, Any]) -> None:
+    """Refuse to go on if any entry of `identity` differs from the one that the earlier run recorded."""
+    if not earlier:
+        return
+    recorded = _IDENTITY_DEFAULTS | earlier["identity"]
     for name, value in identity.items():
-        if earlier and (old := (_BEFORE_THEY_EXISTED | earlier["identity"]).get(name, value)) != value:
+        old = recorded.get(name, value)
+        if old != value:
             change = f"{name} {old}, not {value}" if name.startswith("--") else f"something else as {name}"
             _refuse(folder, earlier, change)
 
@@ -76,9 +88,17 @@ def _refuse(folder: Folder, earlier: Record, change: str) -> None:
 
 
 def review_changes(folder: Folder, earlier: Record, now: Record, listener: Listener) -> list[str]:
-    """A finished run refuses another method. Any other change is reported, and returned for the record."""
-    before, after = earlier["settings"], now["settings"]
-    changed = [n for n in (*_METHOD_SETTINGS, *_MACHINE_SETTINGS) if before.get(n, after[n]) != after[n]]
+    """Report the settings that differ from the earlier run's, and return the changes to record.
+
+    A finished run records none, and refuses another method or other inputs.
+    """
+    before = earlier["settings"]
+    after = now["settings"]
+    changed = [
+        name
+        for name in (*_METHOD_SETTINGS, *_MACHINE_SETTINGS)
+        if before.get(name, after[name]) != after[name]
+    ]
     if not earlier["result"]:
         changes = [f"--{name} was {before[name]}, and is {after[name]} from here on" for name in changed]
         for change in changes:
@@ -88,10 +108,16 @@ def review_changes(folder: Folder, earlier: Record, now: Record, listener: Liste
         if name in _METHOD_SETTINGS:
             _refuse(folder, earlier, f"--{name} {before[name]}, not {after[name]}")
         listener(Notice(f"the run was made with --{name} {before[name]}, not {after[name]}"))
-    # Format 1 has no digest of the transition model, and says only whether there was one.
-    had_transitions = earlier["result"]["model"] == "final.mdl"
-    known = {"transition-model": now["digests"].get("transition-model")} if had_transitions else {}
-    for name, digest in now["digests"].items():
-        if {**known, **earlier["digests"]}.get(name) != digest:
-            _refuse(folder, earlier, f"something else as --{name}")
+    _check_digests(folder, earlier, now["digests"])
     return []
+
+
+def _check_digests(folder: Folder, finished: Record, digests: Mapping[str, str]) -> None:
+    """Refuse inputs other than those that the finished run was made from."""
+    recorded = dict(finished["digests"])
+    if finished["result"]["model"] == "final.mdl":
+        # Format 1 has no digest of the transition model, and says only whether there was one.
+        recorded.setdefault("transition-model", digests.get("transition-model"))
+    for name, digest in digests.items():
+        if recorded.get(name) != digest:
+            _refuse(folder, finished, f"something else as --{name}")

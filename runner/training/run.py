@@ -12,7 +12,7 @@ from runner.settings import Settings
 from runner.training.attempt import Attempt
 from runner.training.datasets import check_targets
 from runner.training.driver import FaultLog
-from runner.training.initial_model import read_initial_model
+from runner.training.initial_model import InitialModel, read_initial_model
 from runner.training.memory import check_memory
 from runner.training.preparation import prepare
 from runner.training.resuming import earlier_run, with_earlier_precision
@@ -26,6 +26,7 @@ _MAX_REBUILDS = 2
 
 
 def open_run_folder(out: str) -> Folder:
+    """Open --out, and refuse a folder that Ray will delete when its job ends."""
     folder = open_folder(out)
     require(
         not (isinstance(folder, LocalFolder) and "runtime_resources" in folder.path.parts),
@@ -41,7 +42,10 @@ def train(
     pool_opener: PoolOpener = open_pool,
     checkpoint_pace: Callable[[float], float] = checkpoint_gap,
 ) -> Record:
-    """Returns the run's record, as in run.json."""
+    """Train a model, or resume the run in --out, and return the run's record as in run.json.
+
+    `checkpoint_pace` gives the seconds until the next checkpoint from those that the last one took.
+    """
     folder = open_run_folder(settings.out)
     metrics = MetricsWriter(folder)
 
@@ -49,37 +53,40 @@ def train(
         metrics(event)
         listener(event)
 
-    listener, initial = FaultLog(announce), read_initial_model(settings)
-    if (
-        settings.init
-        and initial.folder
-        and not (settings.frame_subsampling_factor or settings.new_output_dim)
-    ):
-        settings = settings.model_copy(update={"frame_subsampling_factor": initial.folder.stride})
+    fault_log = FaultLog(announce)
+    initial = read_initial_model(settings)
+    settings = _with_inherited_stride(settings, initial)
     check_targets(settings, initial.network)
-    checkpoints = Checkpoints(folder / "checkpoints", listener)
-    with place(settings, listener) as placer, folder.lock(), keeping_processes():
+    checkpoints = Checkpoints(folder / "checkpoints", fault_log)
+    with place(settings, fault_log) as placer, folder.lock(), keeping_processes():
         check_memory(initial.network, settings, placer(Demand(repaid=1)))  # what cannot fit stops it now
         rebuilds = 0
         while True:
-            earlier = earlier_run(folder, checkpoints, listener)
+            earlier = earlier_run(folder, checkpoints, fault_log)
             scratch = Scratch(folder / "data", is_unmarked=_format_of(folder) == 1)
+            run_settings = with_earlier_precision(settings, earlier)
             try:
-                run = prepare(
-                    with_earlier_precision(settings, earlier),
-                    folder,
-                    initial,
-                    placer,
-                    earlier,
-                    scratch,
-                    listener,
-                )
-                return Attempt(run, checkpoints, listener, pool_opener, checkpoint_pace).complete()
+                run = prepare(run_settings, folder, initial, placer, earlier, scratch, fault_log)
+                return Attempt(run, checkpoints, fault_log, pool_opener, checkpoint_pace).complete()
             except DamageError as error:
-                if (rebuilds := rebuilds + 1) > _MAX_REBUILDS or not (damaged := scratch.discard_damaged()):
+                # What the run stored for itself can be made again from its inputs.
+                if rebuilds == _MAX_REBUILDS:
                     raise
-                listener(Notice(f"{error}; making {', '.join(map(str, damaged))} again", "data"))
+                damaged = scratch.discard_damaged()
+                if not damaged:
+                    raise
+                rebuilds += 1
+                fault_log(Notice(f"{error}; making {', '.join(map(str, damaged))} again", "data"))
+
+
+def _with_inherited_stride(settings: Settings, initial: InitialModel) -> Settings:
+    """Return the settings with the subsampling factor of --init, unless they give one or a new output."""
+    is_inherited = settings.init and not (settings.frame_subsampling_factor or settings.new_output_dim)
+    if is_inherited and initial.folder:
+        return settings.model_copy(update={"frame_subsampling_factor": initial.folder.stride})
+    return settings
 
 
 def _format_of(folder: Folder) -> int | None:
-    return run["format"] if (run := read_run(folder)) else None
+    run = read_run(folder)
+    return run["format"] if run else None
