@@ -149,4 +149,4 @@ def test_a_helper_process_changes_nothing_even_if_it_dies(
     assert model_digest(tmp_path / "helped") == model_digest(tmp_path / "alone")
     assert faults(tmp_path / "helped") == ["job-lost"] * dies
     (helper,) = waiting_for_helpers
-    wait_until(lambda: not psutil.pid_exists(helper), 10)
+    wait_until(lambda: not psutil.pid_exists(helper))
