@@ -11,25 +11,31 @@ _GRACE_SECONDS = 30.0
 
 
 class Terminated(SystemExit):
+    """Raised in the main thread by SIGTERM. Uncaught, it exits with the usual status, 143."""
+
     def __init__(self) -> None:
         super().__init__(int(TERMINATED_STATUS))
 
 
 @contextmanager
 def stop_on_sigterm() -> Iterator[None]:
-    """A program that has a handler of its own keeps it."""
+    """Raise Terminated if SIGTERM arrives during the block.
+
+    It does nothing outside the main thread, or in a program that has a handler of its own.
+    """
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
         yield
         return
     # An exception that is raised in a finaliser or a callback is lost, and the process would go on.
     last_resort = threading.Timer(_GRACE_SECONDS, os._exit, [TERMINATED_STATUS])
-    last_resort.daemon, is_asked = True, False
+    last_resort.daemon = True
+    was_signalled = False
 
     def stop(number: int, frame: object) -> None:
-        nonlocal is_asked
-        if not is_asked:
-            is_asked = True
+        nonlocal was_signalled
+        if not was_signalled:
+            was_signalled = True
             last_resort.start()
             raise Terminated
 
@@ -39,13 +45,13 @@ def stop_on_sigterm() -> Iterator[None]:
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         last_resort.cancel()
-        if is_asked:  # Ray turns an exit that is raised inside one of its waits into status 1
+        if was_signalled:  # Ray turns an exit that is raised inside one of its waits into status 1
             raise Terminated
 
 
 @contextmanager
 def sigterm_deferred() -> Iterator[None]:
-    """For short work that cannot be undone from the middle. A SIGTERM takes effect at its end."""
+    """Put off a SIGTERM until the block ends, for short work that cannot be undone from the middle."""
     handler = signal.getsignal(signal.SIGTERM)
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
         yield

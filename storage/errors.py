@@ -10,10 +10,14 @@ class InputError(Exception):
 
 
 class DamageError(InputError):
-    """What Descant stored is missing or fails its check. A disk or a server that fails is not damage."""
+    """A file that Descant stored is missing or fails its check.
+
+    A disk or a server that fails to answer is not damage.
+    """
 
 
 def require(condition: object, complaint: str) -> None:
+    """Raise an InputError with `complaint` unless `condition` is true."""
     if not condition:
         raise InputError(complaint)
 
@@ -30,7 +34,10 @@ def error_context(place: object) -> Iterator[None]:
 
 @contextmanager
 def name_full_disk(place: object) -> Iterator[None]:
-    """For scratch files, whose disk is not that of the file that they are for."""
+    """Turn a full disk into an InputError that names the scratch folder `place`.
+
+    Scratch files need this because they may be on another disk than the output that they are for.
+    """
     try:
         yield
     except OSError as error:

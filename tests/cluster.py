@@ -5,8 +5,10 @@ import secrets
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from tests.training import running, running_descant, wait_until
 
@@ -23,6 +25,16 @@ RAY = [sys.executable, "-c", RAY_COMMAND]
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def workers_of(node_pid):
+    """The processes of the node's replicas."""
+    workers = []
+    for process in psutil.Process(node_pid).children(recursive=True):
+        with suppress(psutil.Error):
+            if "".join(process.cmdline()).startswith("ray::ReplicaActor"):
+                workers.append(process)
+    return workers
 
 
 class Cluster:

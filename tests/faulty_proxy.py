@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 SLOW_DOWN, DENY, LOSE_REPLY = "slow down", "deny", "lose the reply"
+_FEWEST_FAULTS = 4  # in an outage; more than obstore's own retries
 _ERRORS = {SLOW_DOWN: (503, "SlowDown"), DENY: (403, "AccessDenied")}
 
 
@@ -57,13 +58,21 @@ class Proxy(ThreadingHTTPServer):
         self.headers = {}  # to send in place of the client's
         self.fault, self.seen, self.bytes_a_second = lambda method, path: None, [], float("inf")
 
-    def fail_for(self, seconds, matching=""):
-        """From the first request whose path holds `matching`, every request is told to slow down."""
-        ends = []
+    def fail_for(self, seconds, matching="", once=lambda: True):
+        """Tell every request to slow down, from the first whose path holds `matching` while `once()` is true.
+
+        However slow the client is, the outage lasts until it has refused several requests.
+        """
+        refused = []  # the times of the refusals
 
         def fault(method, path):
-            ends.extend([time.monotonic() + seconds] * (not ends and matching in path))
-            return SLOW_DOWN if ends and time.monotonic() < ends[0] else None
+            now = time.monotonic()
+            if not refused and not (matching in path and once()):
+                return None
+            if len(refused) >= _FEWEST_FAULTS and now >= refused[0] + seconds:
+                return None
+            refused.append(now)
+            return SLOW_DOWN
 
         self.fault = fault
 

@@ -17,7 +17,10 @@ class _Report(NamedTuple):
 
 
 def _report() -> _Report | None:
-    """From either version of the autoscaler. A cluster of fixed size runs one too, which only reports."""
+    """The autoscaler's state, from either version of it, or None before its first report.
+
+    A cluster of fixed size runs an autoscaler too, which only reports.
+    """
     import ray
     from ray.autoscaler.v2.sdk import get_cluster_status
     from ray.experimental import internal_kv
@@ -26,14 +29,12 @@ def _report() -> _Report | None:
         if not (report := json.loads(text).get("autoscaler_report")):
             return None
         kinds = [*report["active_nodes"], *(report.get("idle_nodes") or ())]
+        if not kinds:
+            return None
         is_managed = any(not kind.startswith("node_") for kind in kinds)
-        return (
-            _Report(is_managed, bool(report["pending_nodes"] or report["pending_launches"]))
-            if kinds
-            else None
-        )
+        return _Report(is_managed, bool(report["pending_nodes"] or report["pending_launches"]))
     if ray.util.client.ray.is_connected():  # at ray://, where version 2 cannot be asked
-        return _Report(False, False)
+        return _Report(can_grow=False, is_growing=False)
     status = get_cluster_status(ray.get_runtime_context().gcs_address)
     if str(status.stats.autoscaler_version) == "0":
         return None
@@ -42,6 +43,7 @@ def _report() -> _Report | None:
 
 
 def can_grow() -> bool:
+    """Whether an autoscaler manages the cluster's nodes. It may wait some seconds for a first report."""
     deadline = time.monotonic() + _FIRST_REPORT_SECONDS
     while not (report := _report()) and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
@@ -49,17 +51,18 @@ def can_grow() -> bool:
 
 
 def summon_gpu(patience: float, listener: Listener) -> bool:
-    """Ask for one GPU. False if the autoscaler starts no node for it."""
+    """Ask for one GPU, and wait until the cluster has it. Returns False if no node is started for it."""
     import ray
 
     listener(StageStarted("asking the autoscaler for a GPU (--device cpu or cuda skips this)"))
     request = ray.util.placement_group([{"GPU": 1}])
-    began = stirred = time.monotonic()
+    began = time.monotonic()
+    last_growth = began
     try:
         while not ray.cluster_resources().get("GPU"):
             if (report := _report()) and report.is_growing:
-                stirred = time.monotonic()
-            if time.monotonic() - stirred > _REACTION_SECONDS:
+                last_growth = time.monotonic()
+            if time.monotonic() - last_growth > _REACTION_SECONDS:
                 return False
             if time.monotonic() - began > patience:
                 raise RunError(

@@ -10,7 +10,10 @@ _KEPT = 2  # one job may feed another, and their tasks then alternate
 
 
 class Parcel:
-    """Stands in for `work`. Unpacking may open a store, which takes longer as the corpus grows."""
+    """A pickled function of one task, which can be called in its place.
+
+    A process unpickles it only once, since that may open a store, which takes longer as the corpus grows.
+    """
 
     def __init__(self, work: Callable[[Any], Any], pack: Callable[[Any], bytes]) -> None:
         self.token = uuid.uuid4().int
@@ -28,4 +31,5 @@ class Parcel:
 
 @lru_cache(maxsize=_KEPT)
 def unpack(parcel: Parcel) -> Callable[[Any], Any]:
+    """The parcel's function, from this process's cache if it is there."""
     return pickle.loads(parcel.data)

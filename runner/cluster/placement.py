@@ -30,20 +30,23 @@ class Demand:
     served: int = MAX_WORKERS  # the most workers that the data can use
     repaid: int = MAX_WORKERS  # the most that get enough work to repay their start
     worker_bytes: int = 1  # of the host's memory
-    kept_workers: int | None = None  # as a run that resumes first chose, like the next
+    # What a run that is being resumed chose when it first started.
+    kept_workers: int | None = None
     kept_threads: int | None = None
 
     def workers(self, fitting: int) -> int:
-        """With no --workers. `fitting` is how many the cores or the GPUs, and the memory, have room for."""
+        """How many workers to use with no --workers, when the machines have room for `fitting`."""
         return self.kept_workers or max(1, min(fitting, self.served, self.repaid))
 
     def limited(self, asked: tuple[int, int]) -> tuple[int, int]:
-        """The least and the most of --workers."""
+        """The least and the most of --workers, each cut to what the data can use."""
         return min(asked[0], self.served), min(asked[1], self.served)
 
 
 @dataclass(frozen=True)
 class Placement:
+    """The number of a run's workers, their device, and the resources of each."""
+
     device: str
     least: int  # jobs in a round
     most: int
@@ -58,18 +61,20 @@ Placer = Callable[[Demand], Placement]
 
 
 def _device(settings: WorkerSettings, gpus: float, where: str) -> str:
+    """`cuda` or `cpu`. `where` ends the error message if a GPU is required and there is none."""
     if settings.device == "cuda" and not gpus:
         raise InputError(f"--device cuda needs a GPU, and {where}")
     return "cuda" if gpus and settings.device != "cpu" else "cpu"
 
 
 def place_locally(settings: WorkerSettings, gpus: int, demand: Demand | None = None) -> Placement:
-    """On one machine, any number of workers that is asked for fits: they share the cores and the GPUs."""
+    """Place workers on this machine. Any number fits on its cores, since they may share them."""
     demand = demand or Demand()
     device = _device(settings, gpus, "none can be used here; `descant doctor` says why")
     if settings.worker_range:
         least, most = demand.limited(settings.worker_range)
-        jobs = workers = max(least, min(most, gpus if device == "cuda" else local_cores()))
+        jobs = max(least, min(most, gpus if device == "cuda" else local_cores()))
+        workers = jobs
     else:
         if device == "cuda":
             fitting = gpus * int(1 / (settings.gpus_per_worker or 1))
@@ -78,14 +83,23 @@ def place_locally(settings: WorkerSettings, gpus: int, demand: Demand | None = N
         fitting = max(1, min(fitting, int(_MEMORY_SHARE * host_memory() / demand.worker_bytes)))
         jobs = demand.workers(fitting)
         workers = min(jobs, fitting)
-    share = 0.0
+    gpu_share = 0.0
     if device == "cuda":
-        share = settings.gpus_per_worker or math.floor(1e4 / math.ceil(workers / gpus)) / 1e4
-        if workers > gpus * int(1 / share):
-            raise InputError(f"{workers} workers with {share:g} of a GPU each do not fit on {gpus} GPUs")
+        gpu_share = settings.gpus_per_worker or math.floor(1e4 / math.ceil(workers / gpus)) / 1e4
+        if workers > gpus * int(1 / gpu_share):
+            raise InputError(f"{workers} workers with {gpu_share:g} of a GPU each do not fit on {gpus} GPUs")
     spare_threads = 1 if device == "cuda" else local_threads(workers)
     threads = settings.threads or min(spare_threads, demand.kept_threads or spare_threads)
-    return Placement(device, jobs, jobs, workers, threads, 1, share, is_derived=not settings.worker_range)
+    return Placement(
+        device,
+        least=jobs,
+        most=jobs,
+        expected=workers,
+        threads=threads,
+        cpus=1,
+        gpus=gpu_share,
+        is_derived=not settings.worker_range,
+    )
 
 
 def place_on_cluster(
@@ -95,24 +109,28 @@ def place_on_cluster(
     can_grow: Callable[[], bool] = lambda: False,
     demand: Demand | None = None,
 ) -> Placement:
-    """`nodes` holds each live node's resources. Workers that wait for room make an autoscaler grow."""
+    """Place workers on a cluster whose live nodes have the resources `nodes`, of which `free` are unused.
+
+    More than fit now are allowed if it can grow, since workers that wait for room make an autoscaler add
+    nodes.
+    """
     demand = demand or Demand()
     gpus = sum(node.get("GPU", 0) for node in nodes)
     device = _device(settings, gpus or (settings.device == "cuda" and can_grow()), "the cluster has none")
-    share = (settings.gpus_per_worker or 1.0) if device == "cuda" else 0.0
+    gpu_share = (settings.gpus_per_worker or 1.0) if device == "cuda" else 0.0
 
     def fitting(resources: Resources, threads: int) -> int:
-        if share:
-            return int(resources.get("GPU", 0) * int(1 / share))
+        if gpu_share:
+            return int(resources.get("GPU", 0) * int(1 / gpu_share))
         return int(resources.get("CPU", 0) // threads)
 
     def fitting_now(threads: int) -> int:
-        """By the nodes' cores or GPUs, their memory, and what others have left free."""
-        in_memory = (_MEMORY_SHARE * node.get("memory", math.inf) / demand.worker_bytes for node in nodes)
-        by_node = (
-            min(fitting(node, threads), max(1, room)) for node, room in zip(nodes, in_memory, strict=True)
-        )
-        return min(sum(map(int, by_node)), fitting(free, threads))
+        """How many workers fit in the nodes' cores or GPUs and memory, and in what others have left free."""
+        total = 0
+        for node in nodes:
+            in_memory = _MEMORY_SHARE * node.get("memory", math.inf) / demand.worker_bytes
+            total += int(min(fitting(node, threads), max(1, in_memory)))
+        return min(total, fitting(free, threads))
 
     threads = settings.threads or 1
     capacity = sum(fitting(node, threads) for node in nodes)
@@ -121,26 +139,30 @@ def place_on_cluster(
         needed = least
         expected = max(least, min(most, capacity, fitting(free, threads)))
     else:
-        least = most = demand.workers(fitting_now(threads))
+        most = demand.workers(fitting_now(threads))
+        least = most
         needed = 1
         expected = max(1, min(most, fitting_now(threads)))
         if device == "cpu" and not settings.threads:
             choices = range(1, (demand.kept_threads or _MOST_RESERVED_THREADS) + 1)
             threads = max((count for count in choices if fitting_now(count) >= most), default=1)
     if needed > capacity and not can_grow():
-        each = f"{share:g} GPU" if share else f"{threads} CPU"
+        reserved = f"{gpu_share:g} GPU" if gpu_share else f"{threads} CPU"
         raise InputError(
-            f"--workers asks for {needed}, and the cluster has room for {capacity} at {each} each"
+            f"--workers asks for {needed}, and the cluster has room for {capacity} at {reserved} each"
         )
     cpus = 0 if device == "cuda" else threads  # a GPU worker needs little, and must not be kept off its GPU
     return Placement(
-        device, least, most, expected, threads, cpus, share, is_derived=not settings.worker_range
+        device, least, most, expected, threads, cpus, gpu_share, is_derived=not settings.worker_range
     )
 
 
 @contextmanager
 def place(settings: WorkerSettings, listener: Listener) -> Iterator[Placer]:
-    """On the cluster that the settings name, which stays joined for the block, or else on this machine."""
+    """Give a function that places workers, on the cluster that the settings name or on this machine.
+
+    The cluster stays joined for the block.
+    """
     if not (address := cluster_address(settings.address)):
         yield partial(place_locally, settings, 0 if settings.device == "cpu" else gpu_count())
         return
@@ -160,12 +182,16 @@ def place(settings: WorkerSettings, listener: Listener) -> Iterator[Placer]:
 
 
 def _free_resources() -> Resources:
-    """Ray reports late on what this job's own tasks and actors have just given back."""
+    """The cluster's unused resources, after up to two seconds for them to settle.
+
+    Ray reports late on what this job's own tasks and actors have just given back.
+    """
     import ray
 
     deadline = time.monotonic() + _SETTLING_SECONDS
     while True:
-        free, total = ray.available_resources(), ray.cluster_resources()
+        free = ray.available_resources()
+        total = ray.cluster_resources()
         is_all_free = all(free.get(name, 0) >= total.get(name, 0) for name in ("CPU", "GPU"))
         if is_all_free or time.monotonic() > deadline:
             return free
@@ -173,6 +199,6 @@ def _free_resources() -> Resources:
 
 
 def find_device(settings: WorkerSettings, listener: Listener) -> str:
-    """The kind that the workers would train on."""
+    """The kind of device that the workers would train on: `cuda` or `cpu`."""
     with place(settings, listener) as placer:
         return placer(Demand(served=1)).device

@@ -19,8 +19,11 @@ _ENVIRONMENT = {
 mailbox: Any = None  # in a helper process, the queue that its executor was given
 
 
-def _begin(parent: int, queue: Any) -> None:
-    """A parent that is killed cannot end its processes, and they would wait for work for ever."""
+def _initialise_helper(parent: int, queue: Any) -> None:
+    """In a new helper process, keep its queue, and make it exit when its parent does.
+
+    A parent that is killed cannot end its processes, and they would wait for work for ever.
+    """
     global mailbox
     mailbox = queue
 
@@ -33,10 +36,11 @@ def _begin(parent: int, queue: Any) -> None:
 
 
 def new_executor(processes: int, queue: Any = None) -> Any:
+    """A pool of single-threaded processes that end with this one. Each gets `queue` as its `mailbox`."""
     import loky
 
     return loky.ProcessPoolExecutor(
-        processes, initializer=_begin, initargs=(os.getpid(), queue), env=_ENVIRONMENT
+        processes, initializer=_initialise_helper, initargs=(os.getpid(), queue), env=_ENVIRONMENT
     )
 
 
@@ -51,7 +55,7 @@ class Helper:
         return self._executor.submit(function, *arguments)
 
     def close(self) -> None:
-        """Any task that is still running is killed."""
+        """End the process, and kill any task that it is running."""
         if self._executor:
             self._executor.shutdown(kill_workers=True)
         self._executor = None
@@ -62,7 +66,7 @@ _kept: ContextVar[list[Helper] | None] = ContextVar("kept", default=None)
 
 @contextmanager
 def keeping_processes() -> Iterator[None]:
-    """Inside the block, one stage after another borrows the same helpers."""
+    """Keep helpers alive until the block ends, so that one stage after another reuses them."""
     if _kept.get() is not None:
         yield
         return
@@ -78,7 +82,7 @@ def keeping_processes() -> Iterator[None]:
 
 @contextmanager
 def borrow_helpers(count: int) -> Iterator[list[Helper]]:
-    """The borrower must close any that it leaves at work."""
+    """Lend `count` helpers for the block. The borrower must close any that it leaves at work."""
     with keeping_processes():
         helpers = _kept.get()
         assert helpers is not None
@@ -87,6 +91,6 @@ def borrow_helpers(count: int) -> Iterator[list[Helper]]:
 
 
 def dismiss_helpers(but: int) -> None:
-    """Before a long stage that needs no more than so many, the others give their memory back."""
+    """Close the kept helpers after the first `but`, so that a long stage has their memory."""
     for helper in (_kept.get() or [])[but:]:
         helper.close()

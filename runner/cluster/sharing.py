@@ -10,18 +10,19 @@ from typing import Any
 from runner.cluster.parcel import Parcel, unpack
 from runner.cluster.processes import Helper
 
-_TASKS_A_HELPER = 2  # one runs, and the next is on its way
+_TASKS_PER_HELPER = 2  # one runs, and the next is on its way
 
 
-def _take_in(parcel: Parcel) -> None:
-    """A helper imports the work's modules as it unpacks it."""
+def _prepare_helper(parcel: Parcel) -> None:
+    """Unpack the parcel in a helper, which also imports the work's modules."""
     unpack(parcel)
 
 
 class Sharing:
-    """This process runs tasks whenever it would otherwise wait, and a helper gets none until it has started.
+    """Runs tasks in helper processes, and in this process whenever it would otherwise wait.
 
-    So helpers never make a small job slower, and a lone task starts none.
+    A helper gets no task until it has started. So helpers never make a small job slower, and a lone task
+    starts none.
     """
 
     def __init__(self, work: Callable[[Any], Any], helpers: Sequence[Helper]) -> None:
@@ -39,7 +40,7 @@ class Sharing:
         return Parcel(self._work, dumps)
 
     def start(self, task: Any) -> Callable[[], Any]:
-        """Returns a wait for the result."""
+        """Queue a task, and return a function that waits for its result."""
         outcome: Future = Future()
         with self._lock:
             self._waiting.append((task, outcome))
@@ -47,7 +48,7 @@ class Sharing:
             has_backlog = len(self._waiting) > 1
         if has_backlog and self._unstarted:
             helper = self._unstarted.popleft()
-            helper.submit(_take_in, self._parcel).add_done_callback(partial(self._on_start, helper))
+            helper.submit(_prepare_helper, self._parcel).add_done_callback(partial(self._on_start, helper))
         return partial(self._wait, outcome)
 
     def _on_start(self, helper: Helper, start: Future) -> None:
@@ -67,10 +68,11 @@ class Sharing:
             outcome.set_result(done.result())
 
     def _hand_out(self) -> None:
+        """Give waiting tasks to the helpers that have room for them. The lock must be held."""
         while self._waiting and self._loads and not self._is_closed:
             helper = min(self._loads, key=self._loads.__getitem__)
             # The last task is not queued behind another, since this process could run it sooner.
-            if self._loads[helper] >= min(_TASKS_A_HELPER, len(self._waiting)):
+            if self._loads[helper] >= min(_TASKS_PER_HELPER, len(self._waiting)):
                 return
             task, outcome = self._waiting.popleft()
             self._loads[helper] += 1
@@ -81,6 +83,7 @@ class Sharing:
                 outcome.set_exception(error)
 
     def _wait(self, wanted: Future) -> Any:
+        """Run waiting tasks here until `wanted` is done or none is left, and return its result."""
         while not wanted.done():
             with self._lock:
                 if not self._waiting:
@@ -93,7 +96,7 @@ class Sharing:
         return wanted.result()
 
     def close(self) -> None:
-        """Ends the helpers that are still at work."""
+        """Stop handing out tasks, and end the helpers that are still at work."""
         with self._lock:
             self._is_closed = True
             busy = [helper for helper, load in self._loads.items() if load]

@@ -37,13 +37,18 @@ class Launcher(NamedTuple):
 
 
 class TaskRunner(ABC):
+    """Where tasks run: in threads, in processes or on Ray."""
+
     @abstractmethod
     def open(self, work: Work) -> AbstractContextManager[Launcher]:
-        """No task outlives the block, so none can write after its job has released a lock."""
+        """Give a launcher that runs `work` on tasks.
+
+        No task outlives the block, so none can write after its job has released a lock.
+        """
 
 
 def never_finished(task: object) -> Any:
-    """For a map that keeps nothing."""
+    """Return None for every task. It is `finished` for a map that cannot be resumed."""
 
 
 @contextmanager
@@ -54,7 +59,7 @@ def map_tasks(
     finished: Callable[[Task], Result | None],
     keep: Callable[[Task, Any], Result] = lambda task, made: made,
 ) -> Iterator[Iterator[tuple[Task, Result]]]:
-    """Each task with its result, in the order of `tasks`, so that timing never shapes what a job writes.
+    """Give an iterator of each task with its result, in order, so that timing never shapes what a job writes.
 
     `finished` gives the result that an earlier run left, if it is still good. Otherwise `work` runs,
     perhaps more than once, and `keep` takes what it made, in this process.
@@ -95,6 +100,7 @@ class Threads(TaskRunner):
 
 @contextmanager
 def _naming_deaths() -> Iterator[None]:
+    """Turn the death of a pool's process into a RunError."""
     try:
         yield
     except BrokenExecutor as error:
@@ -103,7 +109,7 @@ def _naming_deaths() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Processes(TaskRunner):
-    """For work that holds the interpreter's lock. This process is one of them."""
+    """Runs tasks in this process and its helpers, for work that holds the interpreter's lock."""
 
     processes: int | None = None  # default: one a core
 
@@ -122,7 +128,7 @@ class Processes(TaskRunner):
 
 @dataclass(frozen=True)
 class IsolatedProcesses(TaskRunner):
-    """For work that may crash, or that leaves its process unfit for other work."""
+    """Runs tasks in new processes, for work that may crash or leave its process unfit for more."""
 
     processes: int
 
@@ -137,6 +143,7 @@ class IsolatedProcesses(TaskRunner):
 
 
 def _post_items(work: Work, number: int, task: Any) -> None:
+    """Put each item that the task yields in the mailbox, and then None."""
     for item in work(task):
         processes.mailbox.put((number, item))
     processes.mailbox.put((number, None))
@@ -144,9 +151,9 @@ def _post_items(work: Work, number: int, task: Any) -> None:
 
 @dataclass(frozen=True)
 class StreamingProcesses(TaskRunner):
-    """For work that is a generator. A task's result iterates over its items as they are made.
+    """Runs a generator for each task, in isolated processes.
 
-    No item may be None. The processes are isolated.
+    A task's result iterates over its items as they are made. No item may be None.
     """
 
     processes: int
@@ -187,6 +194,8 @@ class StreamingProcesses(TaskRunner):
 
 @dataclass(frozen=True)
 class RayTasks(TaskRunner):
+    """Runs each task as a Ray task, which is tried again if it fails or its node is lost."""
+
     address: str
     at_once: int | None = None
     gpus: float = 0  # for each task
@@ -194,82 +203,101 @@ class RayTasks(TaskRunner):
 
     @contextmanager
     def open(self, work: Work) -> Iterator[Launcher]:
-        with connect(self.address):
+        with connect(self.address), closing(_RayLauncher(work, self.gpus, self.streams)) as launcher:
             import ray
 
-            is_live = self.streams and not ray.util.client.ray.is_connected()  # ray:// has no generators
-            remote = ray.remote(
-                num_cpus=1, num_gpus=self.gpus, max_retries=RAY_RETRIES, retry_exceptions=True
-            )(_attempt_items if is_live else _attempt)
-            sent = partial(_all_items, work) if self.streams and not is_live else work
-            shared: Any = ray.put(Parcel(sent, ray.cloudpickle.dumps))
-            running: dict[Any, Any] = {}  # by the reference that is ready when the task has ended
-            elsewhere: set[Any] = set()  # results that have not reached this node
+            # More tasks than CPUs keeps the cluster busy, and lets one that scales itself grow.
+            yield Launcher(launcher.start, self.at_once or 2 * int(ray.cluster_resources().get("CPU", 0)) + 2)
 
-            def fetch(reference: Any) -> Any:
-                # `get` alone often takes a second to bring a large result from another node.
-                while reference in elsewhere:
-                    elsewhere.difference_update(ray.wait(list(elsewhere), fetch_local=True)[0])
-                try:
-                    outcome = ray.get(reference)
-                except ray.exceptions.RayError as error:
-                    why = getattr(error, "cause", error)
-                    raise InputError(f"a task failed {RAY_RETRIES + 1} times: {why}") from None
-                running.pop(reference, None)
-                if isinstance(outcome, InputError):
-                    raise outcome
-                return outcome
 
-            def fetch_items(generator: Any) -> Iterator[Any]:
-                yield from map(fetch, generator)
-                del running[generator.completed()]
+class _RayLauncher:
+    """Starts one job's Ray tasks, and fetches their results."""
 
-            def start(task: Any) -> Callable[[], Any]:
-                handle: Any = remote.remote(shared, task)
-                running[handle.completed() if is_live else handle] = handle
-                if not is_live:
-                    elsewhere.add(handle)
-                return partial(fetch_items if is_live else fetch, handle)
+    def __init__(self, work: Work, gpus: float, streams: bool) -> None:
+        import ray
 
-            try:
-                # More tasks than CPUs keeps the cluster busy, and lets one that scales itself grow.
-                yield Launcher(start, self.at_once or 2 * int(ray.cluster_resources().get("CPU", 0)) + 2)
-            finally:
-                # Ray can abort this process if a task is cancelled just as its outcome arrives.
-                for reference in ray.wait(list(running), num_returns=len(running), timeout=0)[1]:
-                    ray.cancel(running[reference])
-                if running:
-                    ray.wait(list(running), num_returns=len(running), timeout=_CANCEL_SECONDS)
+        self._uses_generators = streams and not ray.util.client.ray.is_connected()  # ray:// has none
+        if streams and not self._uses_generators:
+            work = partial(_all_items, work)
+        as_task = ray.remote(num_cpus=1, num_gpus=gpus, max_retries=RAY_RETRIES, retry_exceptions=True)
+        self._function: Any = as_task(_attempt_items if self._uses_generators else _attempt)
+        self._parcel = ray.put(Parcel(work, ray.cloudpickle.dumps))
+        self._running: dict[Any, Any] = {}  # by the reference that is ready when the task has ended
+        self._unfetched: set[Any] = set()  # results that have not reached this node
+
+    def start(self, task: Any) -> Callable[[], Any]:
+        """Start a task, and return a function that waits for its result."""
+        handle = self._function.remote(self._parcel, task)
+        if self._uses_generators:
+            self._running[handle.completed()] = handle
+            return partial(self._fetch_items, handle)
+        self._running[handle] = handle
+        self._unfetched.add(handle)
+        return partial(self._fetch, handle)
+
+    def _fetch(self, reference: Any) -> Any:
+        import ray
+
+        # `get` alone often takes a second to bring a large result from another node.
+        while reference in self._unfetched:
+            arrived, _ = ray.wait(list(self._unfetched), fetch_local=True)
+            self._unfetched.difference_update(arrived)
+        try:
+            outcome = ray.get(reference)
+        except ray.exceptions.RayError as error:
+            cause = getattr(error, "cause", error)
+            raise InputError(f"a task failed {RAY_RETRIES + 1} times: {cause}") from None
+        self._running.pop(reference, None)
+        if isinstance(outcome, InputError):
+            raise outcome
+        return outcome
+
+    def _fetch_items(self, generator: Any) -> Iterator[Any]:
+        yield from map(self._fetch, generator)
+        del self._running[generator.completed()]
+
+    def close(self) -> None:
+        """Cancel the tasks that are still running, and wait for them to end."""
+        import ray
+
+        references = list(self._running)
+        # Ray can abort this process if a task is cancelled just as its outcome arrives.
+        _, unfinished = ray.wait(references, num_returns=len(references), timeout=0)
+        for reference in unfinished:
+            ray.cancel(self._running[reference])
+        if references:
+            ray.wait(references, num_returns=len(references), timeout=_CANCEL_SECONDS)
 
 
 def process_runner(address: str | None) -> TaskRunner:
-    """For work that holds the interpreter's lock."""
+    """The runner for work that holds the interpreter's lock: Ray at `address`, or else processes."""
     return RayTasks(address) if address else Processes()
 
 
 def _attempt(work: Work, task: Any) -> Any:
-    """Bad input is returned and not raised: trying again cannot mend it."""
+    """Run a task on Ray. Bad input is returned and not raised, since trying again cannot mend it."""
     note_reached()
     try:
         return work(task)
     except InputError as error:
-        return _unless_passing(error)
+        return _raise_if_transient(error)
 
 
 def _attempt_items(work: Work, task: Any) -> Iterator[Any]:
-    """If Ray runs it again, it passes on only the items that had not come before."""
+    """Run a generator task as `_attempt` does. On a retry, Ray passes on only the items that are new."""
     note_reached()
     try:
         yield from work(task)
     except InputError as error:
-        yield _unless_passing(error)
+        yield _raise_if_transient(error)
 
 
 def _all_items(work: Work, task: Any) -> list[Any]:
     return list(work(task))
 
 
-def _unless_passing(error: InputError) -> InputError:
+def _raise_if_transient(error: InputError) -> InputError:
+    """Raise the error if Ray should try the task again, and otherwise return it."""
     if isinstance(error.__cause__, OSError):  # A disk or S3 that failed may work the next time.
         raise error
     return error

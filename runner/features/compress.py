@@ -77,6 +77,7 @@ def _write_shard_remotely(encoding: Encoding, task: _Task) -> Receipt:
 
 
 def _runner_and_work(encoding: Encoding, address: str | None, workers: int | None) -> tuple[TaskRunner, Work]:
+    """Choose where the shards are written, and the function that writes one there."""
     if address:
         return RayTasks(address, workers), partial(_write_shard_remotely, encoding)
     if encoding.maker:  # much of that work holds the interpreter's lock
@@ -92,26 +93,34 @@ def _gather(
     summary: Summary,
     progress: Callable[[Summary], None] | None,
 ) -> None:
-    values, error, spread = 0, 0.0, 0.0
+    """Add each shard's receipt to the catalogue and the summary, and report progress."""
+    sample_values = 0
+    squared_error = 0.0
+    squared_spread = 0.0
     for task, receipt in receipts:
         catalogue.add(task.batch.entries, receipt)
         summary.shards += 1
         summary.utterances += len(receipt.kept)
         summary.frames += sum(record[0] for record in receipt.features)
         summary.passed_through += receipt.passed_through
-        summary.dim, summary.skipped = catalogue.dim, catalogue.skipped
+        summary.dim = catalogue.dim
+        summary.skipped = catalogue.skipped
         if receipt.sample_values:
-            values += receipt.sample_values
-            error, spread = error + receipt.sample_error, spread + receipt.sample_spread
-            summary.rms_error = math.sqrt(error / values)
-            summary.relative_error = math.sqrt(error / spread) if spread else None
+            sample_values += receipt.sample_values
+            squared_error += receipt.sample_error
+            squared_spread += receipt.sample_spread
+            summary.rms_error = math.sqrt(squared_error / sample_values)
+            summary.relative_error = math.sqrt(squared_error / squared_spread) if squared_spread else None
             summary.largest_error = max(summary.largest_error or 0.0, receipt.largest_error)
         if progress:
             progress(summary)
 
 
 def _conclude(summary: Summary, manifest: Manifest, before: Manifest | None) -> Summary:
-    summary.dim, summary.total_utterances, summary.digest = manifest.dim, manifest.utterances, manifest.digest
+    """Fill in the summary's totals from the manifest, less those from `before` an append."""
+    summary.dim = manifest.dim
+    summary.total_utterances = manifest.utterances
+    summary.digest = manifest.digest
     summary.utterances = manifest.utterances - (before.utterances if before else 0)
     summary.frames = manifest.frames - (before.frames if before else 0)
     summary.stored_bytes = manifest.stored_bytes - (before.stored_bytes if before else 0)
@@ -120,18 +129,21 @@ def _conclude(summary: Summary, manifest: Manifest, before: Manifest | None) -> 
 
 def _is_unchanged(folder: Folder, manifest: Manifest, job: dict[str, Any]) -> bool:
     """Whether the store came from these very files, going by their sizes and times."""
-    made = arrays.read_attributes(folder / manifest.index) or {}
-    return made.get("job") == job and all(
-        stamp == (file_stamp(path) or "absent") for path, stamp in made["files"].items()
+    provenance = arrays.read_attributes(folder / manifest.index) or {}
+    return provenance.get("job") == job and all(
+        stamp == (file_stamp(path) or "absent") for path, stamp in provenance["files"].items()
     )
 
 
 def _extractor_attribute(inputs: FeatureSource, base: Store | None) -> dict[str, str]:
-    old, new = base.extractor_id if base else None, inputs.extractor_id
+    """The index's attribute that names the i-vectors' extractor. An append must not change it."""
+    old = base.extractor_id if base else None
+    new = inputs.extractor_id
     require(
         not old or new in (old, None), "the store's i-vectors and the new ones come from different extractors"
     )
-    return {EXTRACTOR_ID: found} if (found := old or new) else {}
+    extractor_id = old or new
+    return {EXTRACTOR_ID: extractor_id} if extractor_id else {}
 
 
 def compress(
@@ -151,7 +163,7 @@ def compress(
 ) -> Summary:
     """Compress `source` into `store`, going on from the finished shards of an interrupted run.
 
-    It runs on the cluster at `address`, or that of a submitted job, unless `local`; otherwise in threads.
+    It runs on the cluster at `address`, or that of a submitted job, unless `local`. Otherwise it runs here.
     With `reuse`, a finished store of the same content is left as it is, and one of other content is a
     SourceChangedError. That takes one `stat` a file, or a pass over a pipe or a touched source.
     `progress` is called after each shard.
@@ -167,23 +179,28 @@ def compress(
     encoding = Encoding(folder, parse_method(method), skip_bad, period, inputs.base, inputs.maker)
     job = {"sources": inputs.names, "method": int(encoding.method), "folder": inputs.base}
     job |= inputs.changes
-    address, summary = None if local else cluster_address(address), Summary(folder.url)
-    speakers = inputs.speaker_names, inputs.cmvn_statistics
+    address = None if local else cluster_address(address)
+    summary = Summary(folder.url)
+
+    def new_catalogue(base: Store | None) -> Catalogue:
+        return Catalogue(base, inputs.companions, skip_bad, inputs.speaker_names, inputs.cmvn_statistics)
 
     def encode(encoding: Encoding, catalogue: Catalogue, transaction: Transaction | None) -> None:
         def finished(task: _Task) -> Receipt | None:
             receipt = transaction.finished(task.batch, task.fingerprint, skip_bad) if transaction else None
-            summary.resumed_shards += receipt is not None
+            if receipt is not None:
+                summary.resumed_shards += 1
             return receipt
 
         batches = plan(inputs, transaction.first_shard if transaction else 0)
         tasks = (_Task(batch, fingerprint(batch, encoding)) for batch in batches)
-        with map_tasks(*_runner_and_work(encoding, address, workers), tasks, finished) as receipts:
+        runner, work = _runner_and_work(encoding, address, workers)
+        with map_tasks(runner, work, tasks, finished) as receipts:
             _gather(receipts, catalogue, summary, progress)
 
     if reuse and (manifest := read_manifest(folder)):
         if not _is_unchanged(folder, manifest, job):
-            catalogue = Catalogue(None, inputs.companions, skip_bad, *speakers)
+            catalogue = new_catalogue(None)
             encode(encoding._replace(store=None), catalogue, None)
             if content_digest(catalogue.finish(), period) != manifest.digest:
                 raise SourceChangedError(
@@ -194,7 +211,7 @@ def compress(
 
     with Transaction.begin(folder, {"sources": inputs.names}, append, overwrite) as transaction:
         base = transaction.base
-        catalogue = Catalogue(base, inputs.companions, skip_bad, *speakers)
+        catalogue = new_catalogue(base)
         extractor = _extractor_attribute(inputs, base)
         transaction.start()
         encode(encoding, catalogue, transaction)

@@ -13,11 +13,12 @@ _COLLAPSE = 3.0
 
 
 def objective_of(totals: dict[str, float]) -> float:
+    """The objective a frame, or NaN if no frame was scored."""
     return totals["objective"] / totals["weight"] if totals["weight"] else math.nan
 
 
 def diverged(reports: Sequence[Report], previous_objective: float | None) -> dict[int, str]:
-    """The replicas to leave out, each with the reason."""
+    """The slots of the replicas to leave out of the average, each with the reason."""
     reasons = {}
     objectives = [objective_of(report.totals) for report in reports]
     floor = -math.inf
@@ -30,10 +31,10 @@ def diverged(reports: Sequence[Report], previous_objective: float | None) -> dic
             reasons[slot] = "its model is not finite"
         elif objectives[slot] < floor:
             reasons[slot] = f"its objective fell from {previous_objective:.3g} to {objectives[slot]:.3g}"
-    sound = [slot for slot in range(len(reports)) if slot not in reasons]
-    best = max((objectives[slot] for slot in sound if math.isfinite(objectives[slot])), default=-math.inf)
-    squares = sorted(reports[slot].squared_change for slot in sound)
-    for slot in sound:
+    healthy = [slot for slot in range(len(reports)) if slot not in reasons]
+    best = max((objectives[slot] for slot in healthy if math.isfinite(objectives[slot])), default=-math.inf)
+    squares = sorted(reports[slot].squared_change for slot in healthy)
+    for slot in healthy:
         typical = squares[(len(squares) - 1) // 2]
         if objectives[slot] < best - max(_OBJECTIVE_MARGIN, abs(best) / 2):
             reasons[slot] = f"its objective is {objectives[slot]:.3g}, and the best is {best:.3g}"
@@ -43,7 +44,7 @@ def diverged(reports: Sequence[Report], previous_objective: float | None) -> dic
 
 
 def total(changes: Iterable[Weights]) -> Weights:
-    """Holds one sum and one term at a time."""
+    """The sum of the changes, in order. It holds only the sum and one term at a time."""
     terms = iter(changes)
     result = next(terms).copy()
     for term in terms:
@@ -63,6 +64,9 @@ def look_ahead(model: Weights, velocity: Weights, momentum: float) -> Weights:
 
 
 def advance(model: Weights, velocity: Weights, mean_change: Weights, momentum: float) -> None:
-    """With no momentum this is plain averaging. Statistics are always averaged plainly."""
+    """Update `velocity` and `model` in place with a round's mean change.
+
+    With no momentum this is plain averaging. Statistics are always averaged plainly.
+    """
     model.add(velocity.scale(momentum).add(mean_change))
     velocity.statistics[:] = 0

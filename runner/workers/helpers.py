@@ -18,13 +18,14 @@ _replica: Replica | None = None  # of a helper process
 
 
 def _start(spec: ReplicaSpec) -> None:
+    """Make this helper process's replica."""
     global _replica
     _replica = Replica(spec)
     _replica.describe()  # the driver's own replica says the same
 
 
 def _stop() -> None:
-    """The helper goes back to other work."""
+    """Drop this helper's replica, so that it can go back to other work."""
     global _replica
     _replica = None
     threadpool_limits(1)
@@ -35,7 +36,7 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _submit(helper: Helper, function: Callable[..., Any], *arguments: Any) -> Future:
-    """If the helper has died, the future says so."""
+    """Submit a call to the helper. If it has died, the error comes in the future and is not raised."""
     try:
         return helper.submit(function, *arguments)
     except BrokenExecutor as error:
@@ -52,7 +53,7 @@ class HelpedPool(LocalPool):
     """
 
     def __init__(self, spec: ReplicaSpec, helpers: Sequence[Helper], listener: Listener) -> None:
-        self._tell = listener
+        self._listener = listener
         self._starts = {helper: _submit(helper, _start, spec) for helper in helpers}
         self._latest = dict(self._starts)  # what each was last asked
         try:
@@ -62,6 +63,7 @@ class HelpedPool(LocalPool):
             raise
 
     def _ask(self, helper: Helper, function: Callable[..., Any], *arguments: Any) -> Future:
+        """Call `function` on the helper's replica. If that failed to start, the future holds the error."""
         start = self._starts[helper]
         self._latest[helper] = start if start.exception() else _submit(helper, _call, function, *arguments)
         return self._latest[helper]
@@ -69,21 +71,22 @@ class HelpedPool(LocalPool):
     def map(
         self, function: Callable[..., Any], weights: Weights, arguments: Sequence[tuple[Any, ...]]
     ) -> list[Any]:
-        workers = [None, *(helper for helper, start in self._starts.items() if start.done())]
-        given = {}
-        for number, each in enumerate(arguments):
+        started = [helper for helper, start in self._starts.items() if start.done()]
+        workers = [None, *started]  # None is this process
+        delegated = {}
+        for number, call_arguments in enumerate(arguments):
             if helper := workers[number % len(workers)]:
-                given[number] = helper, self._ask(helper, function, weights, *each)
+                delegated[number] = helper, self._ask(helper, function, weights, *call_arguments)
         results = {
-            number: function(self._replica, weights, *each)
-            for number, each in enumerate(arguments)
-            if number not in given
+            number: function(self._replica, weights, *call_arguments)
+            for number, call_arguments in enumerate(arguments)
+            if number not in delegated
         }
-        for number, (helper, future) in given.items():
+        for number, (helper, future) in delegated.items():
             try:
                 results[number] = future.result()
             except BrokenExecutor:
-                self._tell(Notice("a worker's process died, so the others take its jobs", "job-lost"))
+                self._listener(Notice("a worker's process died, so the others take its jobs", "job-lost"))
                 self._starts.pop(helper, None)
                 helper.close()
                 results[number] = function(self._replica, weights, *arguments[number])

@@ -21,7 +21,10 @@ PoolOpener = Callable[[ReplicaSpec, Placement, WorkerSettings, Listener], Abstra
 def open_pool(
     spec: ReplicaSpec, placement: Placement, settings: WorkerSettings, listener: Listener
 ) -> Iterator[ReplicaPool]:
-    """On this machine, one worker needs no Ray, and nor do the few that a default may choose on a CPU."""
+    """Start the workers for the block: in this process, in helper processes, or in Ray actors.
+
+    On this machine, one worker needs no Ray, and nor do the few that a default may choose on a CPU.
+    """
     address = cluster_address(settings.address)
     is_helped = placement.is_derived and placement.device == "cpu" and placement.most <= MOST_WORKERS
     dismiss_helpers(but=MOST_WORKERS - 1)

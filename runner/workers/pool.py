@@ -12,7 +12,10 @@ from runner.workers.replica import Job, Replica, Report
 
 
 class ReplicaPool(ABC):
-    """Preconditioners belong to a job's slot and not to a worker, so any worker can run any job."""
+    """The workers of a run, each with a replica of the model.
+
+    Preconditioners belong to a job's slot and not to a worker, so any worker can run any job.
+    """
 
     backend = ""  # the name of what the replicas compute with
 
@@ -35,10 +38,12 @@ class ReplicaPool(ABC):
         """Call `function` with a replica, `weights` and each tuple of arguments."""
 
     @abstractmethod
-    def trainer_state(self, slot: int) -> TrainerState | None: ...
+    def trainer_state(self, slot: int) -> TrainerState | None:
+        """The slot's last accepted trainer state, or None if it has none or it was lost."""
 
     @abstractmethod
-    def set_trainer_state(self, slot: int, trainer_state: TrainerState) -> None: ...
+    def set_trainer_state(self, slot: int, trainer_state: TrainerState) -> None:
+        """Give a slot its trainer state, as from a checkpoint."""
 
 
 class LocalPool(ReplicaPool):
@@ -62,14 +67,15 @@ class LocalPool(ReplicaPool):
         return [report for report, _, _ in self._results]
 
     def accept(self, slots: Sequence[int]) -> Weights:
-        results, self._results = self._results, []
+        results = self._results
+        self._results = []
         self._trainer_states.update({slot: results[slot][2] for slot in slots})
         return averaging.total(results[slot][1] for slot in slots)
 
     def map(
         self, function: Callable[..., Any], weights: Weights, arguments: Sequence[tuple[Any, ...]]
     ) -> list[Any]:
-        return [function(self._replica, weights, *each) for each in arguments]
+        return [function(self._replica, weights, *call_arguments) for call_arguments in arguments]
 
     def trainer_state(self, slot: int) -> TrainerState | None:
         return self._trainer_states.get(slot)

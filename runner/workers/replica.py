@@ -28,6 +28,8 @@ _COMPILING = "compiling the kernels, which takes about half a minute and is done
 
 @dataclass(frozen=True)
 class ReplicaSpec:
+    """All that a process needs to make a replica."""
+
     network: Network
     datasets: Mapping[str, Dataset]  # "train"; "probe", the same data cut for scoring; and perhaps "valid"
     device: str = "cpu"
@@ -53,6 +55,8 @@ class Job:
 
 @dataclass(frozen=True)
 class Report:
+    """What a job measured, for the driver's checks and metrics."""
+
     totals: Totals
     steps: int
     dropped: int  # updates that were not finite
@@ -65,12 +69,15 @@ class Report:
 
 
 class Replica:
+    """A copy of the model with its backend and data, which trains and scores on request."""
+
     def __init__(self, spec: ReplicaSpec) -> None:
-        self.spec, self.network = spec, spec.network
+        self.spec = spec
+        self.network = spec.network
         threadpool_limits(spec.threads)
         with notices_unlogged():
             self.ops = open_backend(spec.device, spec.precision, spec.network, spec.threads)
-        self._unheard = [Notice(_COMPILING)] * self.ops.is_cold
+        self._pending_notices = [Notice(_COMPILING)] if self.ops.is_cold else []
         self.objective = spec.datasets["train"].chunks.objective()
         self._context = self.network.context(self.objective.outputs)
         self._keep_output = KeepOutput()
@@ -80,22 +87,24 @@ class Replica:
                 self.executor, self.objective, spec.momentum, spec.natural_gradient, spec.rates
             )
             self._stepper = Rehearser(spec.rehearsal, self.trainer) if spec.rehearsal else self.trainer
-        self._stager = Backend() if spec.rehearsal else self.ops  # a rehearsal changes features on the host
+        self._batch_backend = (
+            Backend() if spec.rehearsal else self.ops
+        )  # a rehearsal changes features on the host
         for dataset in spec.datasets.values():  # fails here if this machine cannot see the data
             self._minibatch(dataset, dataset.sampler.draws(range(1))[0])
 
     def describe(self) -> tuple[str, list[Notice]]:
-        """The backend's name, and what it has to say."""
+        """The backend's name, and the notices that have not been reported yet."""
         return self.ops.name, self._take_notices()
 
     def _take_notices(self) -> list[Notice]:
-        notices = [*self._unheard, *(Notice(text, "backend") for text in self.ops.notices)]
-        self._unheard.clear()
+        notices = [*self._pending_notices, *(Notice(text, "backend") for text in self.ops.notices)]
+        self._pending_notices.clear()
         self.ops.notices.clear()
         return notices
 
     def _minibatch(self, dataset: Dataset, draw: Draw) -> Minibatch:
-        return dataset.minibatch(self._stager, draw, self._context, "ivector" in self.network.inputs)
+        return dataset.minibatch(self._batch_backend, draw, self._context, "ivector" in self.network.inputs)
 
     def _minibatches(self, name: str, draws: Iterable[Draw]) -> Iterator[Minibatch]:
         return ahead(lambda draw: self._minibatch(self.spec.datasets[name], draw), draws)
@@ -103,8 +112,12 @@ class Replica:
     def train(
         self, start: Weights, job: Job, trainer_state: TrainerState | None
     ) -> tuple[Report, Weights, TrainerState]:
-        """Returns the change to the model, so that what is frozen stays exact through averaging."""
-        dataset, began = self.spec.datasets["train"], time.perf_counter()
+        """Run a job from the weights `start`. Returns its report, its change and the trainer's new state.
+
+        It gives the change and not the new weights, so that what is frozen stays exact through averaging.
+        """
+        dataset = self.spec.datasets["train"]
+        began = time.perf_counter()
         draws = dataset.sampler.draws(job.minibatches)
         if job.halved:
             draws = [half for draw in draws for half in draw.halves()]
@@ -114,25 +127,34 @@ class Replica:
         with self.ops.active():
             self.executor.set_weights(Weights(start.parameters, self._without_activity(start.statistics)))
             self.trainer.restore(trainer_state)
-            began = asked = time.perf_counter()
+            began = time.perf_counter()
+            asked = began
             for draw, batch in zip(draws, self._minibatches("train", draws), strict=True):
                 waited += time.perf_counter() - asked
-                stitched = draw.number % self.spec.backstitch_interval == 0
-                self._stepper.step(batch, job.step if stitched else plain_step, rng)
+                is_backstitched = draw.number % self.spec.backstitch_interval == 0
+                self._stepper.step(batch, job.step if is_backstitched else plain_step, rng)
                 asked = time.perf_counter()
             totals = self.executor.take_totals(self.objective)
             busy = time.perf_counter() - began - waited
             hits, overall, dropped = self.trainer.take_counts()
-            change, trainer_state = self.executor.weights().add(start, -1.0), self.trainer.state()
+            change = self.executor.weights().add(start, -1.0)
+            trainer_state = self.trainer.state()
         squared = change.dot(change) if np.isfinite(change.statistics).all() else np.nan
-        return (
-            Report(totals, len(draws), dropped, squared, hits, overall, waited, busy, self._take_notices()),
-            change,
-            trainer_state,
+        report = Report(
+            totals=totals,
+            steps=len(draws),
+            dropped=dropped,
+            squared_change=squared,
+            max_change_hits=hits,
+            overall_hits=overall,
+            data_seconds=waited,
+            step_seconds=busy,
+            notices=self._take_notices(),
         )
+        return report, change, trainer_state
 
     def _without_activity(self, statistics: np.ndarray) -> np.ndarray:
-        """Self-repair should judge a unit by this job alone."""
+        """A copy with the statistics that last one job zeroed, so self-repair judges by this job."""
         statistics = statistics.copy()
         for name, component in self.network.components.items():
             if component.statistics_last_one_job:
@@ -143,7 +165,10 @@ class Replica:
         return self._minibatches(name, self.spec.datasets[name].sampler.draws(numbers))
 
     def score(self, weights: Weights, name: str, numbers: range, mode: Mode) -> tuple[Totals, np.ndarray]:
-        """The objective's sums, and the statistics afterwards, which CALIBRATE adds to."""
+        """Run these minibatches of the dataset `name` forward.
+
+        Returns the objective's sums, and the model's statistics afterwards, which Mode.CALIBRATE adds to.
+        """
         with self.ops.active():
             self.executor.set_weights(weights)
             self.executor.set_controls({})
@@ -152,6 +177,7 @@ class Replica:
             return self.executor.take_totals(self.objective), self.ops.to_host(self.executor.statistics)
 
     def posterior_sums(self, weights: Weights, name: str, numbers: range) -> np.ndarray:
+        """The weighted sum of each pdf's posterior over these minibatches of the dataset `name`."""
         sums = np.zeros(self.network.dims["output"])
         with self.ops.active():
             self.executor.set_weights(weights)

@@ -36,13 +36,14 @@ class Method(IntEnum):
 
 @cache
 def _codec() -> ModuleType:
-    """Copying or checking blobs needs no kernels, so they load on first use."""
+    """The module that wraps the kernels. It loads on first use, since copying blobs needs none."""
     from storage.codec import binding as codec
 
     return codec
 
 
 def parse_method(method: str | int) -> Method:
+    """The Method for `auto` or a number from 1 to 7. Anything else is an InputError."""
     if str(method) not in ("auto", *"1234567"):
         raise InputError(f"the compression method must be auto or 1 to 7, not {method!r}")
     return Method.AUTO if method == "auto" else Method(int(method))
@@ -58,7 +59,7 @@ def payload_size(token: bytes, rows: int, columns: int) -> int:
 
 
 def encode_blob(matrix: np.ndarray, method: Method) -> bytes:
-    """Compress what `as_float32` returned."""
+    """Compress a contiguous float32 matrix, such as `as_float32` returns, to a blob."""
     blob = _codec().encode(matrix, method) if matrix.size else EMPTY
     if blob is None:
         raise why_not_encodable(matrix)
@@ -85,11 +86,14 @@ def value_range(blob: bytes) -> tuple[float, float]:
 
 
 def join_rows(blobs: Sequence[bytes]) -> bytes:
-    """The inverse of cutting one matrix by rows with `submatrix`. Nothing is quantised again."""
+    """Join blobs that `submatrix` cut from one matrix by rows. Nothing is quantised again."""
     token = _token_of(blobs[0])
     lowest, span, _, columns = HEADER.unpack_from(blobs[0], len(token))
-    start = len(token) + HEADER.size + columns * COLUMN_HEADER_BYTES * (token == BY_COLUMN)
-    runs = columns if token == BY_COLUMN else 1
+    start = len(token) + HEADER.size  # of the codes
+    runs = 1
+    if token == BY_COLUMN:
+        start += columns * COLUMN_HEADER_BYTES
+        runs = columns
     codes = np.hstack([np.frombuffer(blob, np.uint8, offset=start).reshape(runs, -1) for blob in blobs])
     header = HEADER.pack(lowest, span, codes.size // columns // (2 if token == TWO_BYTE else 1), columns)
     return b"".join([token, header, blobs[0][len(token) + HEADER.size : start], codes.tobytes()])
@@ -120,6 +124,7 @@ class CompressedMatrix:
 
     @property
     def is_finite(self) -> bool:
+        """Whether every value decodes to a finite float32."""
         lowest, span, _, _ = HEADER.unpack_from(self.blob, len(self._token))
         return abs(lowest) + abs(span) < np.inf and abs(lowest + span) < 3.4028236e38
 
@@ -193,6 +198,7 @@ class CompressedMatrix:
 
 
 def as_float32(matrix: ArrayLike) -> np.ndarray:
+    """`matrix` as a contiguous float32 array. Anything but a matrix of real numbers is an InputError."""
     array = np.asarray(matrix)
     if array.ndim != 2:
         found = "a vector" if array.ndim == 1 else f"an array of shape {array.shape}"
@@ -206,6 +212,7 @@ def as_float32(matrix: ArrayLike) -> np.ndarray:
 
 
 def why_not_encodable(array: np.ndarray) -> InputError:
+    """The error to raise for a matrix that cannot be compressed. It names the first bad value."""
     rows, columns = np.nonzero(~np.isfinite(array))
     if len(rows) == 0:
         return InputError("the values span more than a float32 can hold")

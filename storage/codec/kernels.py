@@ -1,8 +1,8 @@
-"""The CompressedMatrix codec, as Numba kernels over raw addresses. `storage.codec` is their caller.
+"""The CompressedMatrix codec, as Numba kernels over raw addresses. `binding` is their caller.
 
 Equal bytes need Kaldi's exact mix of float and double arithmetic, so every cast here matters, and
 fastmath is off. The loops are branch-free so that LLVM vectorises them. They allocate nothing, raise
-nothing and call no runtime, which lets `storage.native` load their machine code without Numba.
+nothing and call no runtime, which lets `native` load their machine code without Numba.
 """
 
 # Inside a kernel, Numba's types are casts, which mypy does not know.
@@ -21,7 +21,7 @@ PAD = 64  # Loops over a column run on to a multiple of this, as their scalar en
 
 
 @intrinsic
-def at(_: Any, address: Any, kind: Any) -> Any:
+def pointer_to(_: Any, address: Any, kind: Any) -> Any:
     """The address as a pointer to `kind`."""
     pointer = types.CPointer(kind.instance_type)
 
@@ -45,15 +45,15 @@ def stack_tables(_: Any) -> Any:
 @kernel
 def extremes(source: int, count: int) -> Any:
     """The least and greatest value. Floats are ordered as integers, which puts any NaN at one end."""
-    bits, values = at(source, int32), at(source, float32)
+    bits, values = pointer_to(source, int32), pointer_to(source, float32)
     low, high = int32(0x7FFFFFFF), int32(-0x80000000)
     for i in range(count):
         key = int32(bits[i] ^ ((bits[i] >> 31) & 0x7FFFFFFF))
         low, high = min(low, key), max(high, key)
     pair = stack_tables()
-    at(pair, int32)[0] = low ^ ((low >> 31) & 0x7FFFFFFF)
-    at(pair, int32)[1] = high ^ ((high >> 31) & 0x7FFFFFFF)
-    least, greatest = at(pair, float32)[0], at(pair, float32)[1]
+    pointer_to(pair, int32)[0] = low ^ ((low >> 31) & 0x7FFFFFFF)
+    pointer_to(pair, int32)[1] = high ^ ((high >> 31) & 0x7FFFFFFF)
+    least, greatest = pointer_to(pair, float32)[0], pointer_to(pair, float32)[1]
     if least == 0:  # Of 0 and -0, Kaldi keeps whichever comes first.
         for i in range(count):
             if values[i] == 0:
@@ -63,6 +63,7 @@ def extremes(source: int, count: int) -> Any:
 
 @kernel
 def to_level(value: Any, lowest: Any, span: Any, top: Any) -> Any:
+    """Quantise a value to an integer from 0 to `top`, rounding as Kaldi does."""
     share = (value - lowest) / span
     share = share if share < float32(1) else float32(1)
     share = share if share > float32(0) else float32(0)
@@ -73,18 +74,22 @@ def to_level(value: Any, lowest: Any, span: Any, top: Any) -> Any:
 
 @kernel
 def from_level(level: Any, lowest: Any, span: Any) -> Any:
+    """The value of a 16-bit level."""
     return lowest + span * float32(1 / 65535) * float32(level)
 
 
 @kernel
 def two_ranks(levels: int, count: int, first: int, second: int) -> Any:
-    """The values at two places of the sorted order, found bit by bit: counting vectorises, sorting not."""
+    """The levels that would be at the places `first` and `second` if they were sorted.
+
+    They are found bit by bit, because counting vectorises and sorting does not.
+    """
     a = b = -32768
     for bit in range(15, -1, -1):
         try_a, try_b = int16(a + (1 << bit)), int16(b + (1 << bit))
         below_a = below_b = 0
         for start in range(0, count, 16384):  # 16-bit counters fill twice the lanes
-            block = at(levels + 2 * start, int16)
+            block = pointer_to(levels + 2 * start, int16)
             count_a = count_b = int16(0)
             for i in range(min(count - start, 16384)):
                 count_a = int16(count_a + (block[i] < try_a))
@@ -98,8 +103,11 @@ def two_ranks(levels: int, count: int, first: int, second: int) -> Any:
 
 @kernel
 def quartiles(column: int, rows: int, padded: int, lowest: Any, span: Any, scratch: int) -> Any:
-    """Quantising keeps order, so the quartiles of the 16-bit levels are the levels of the quartiles."""
-    values, levels = at(column, float32), at(scratch, int16)
+    """The 16-bit levels of a column's minimum, first and third quartiles, and maximum.
+
+    Quantising keeps order, so the quartiles of the levels are the levels of the quartiles.
+    """
+    values, levels = pointer_to(column, float32), pointer_to(scratch, int16)
     for i in range(rows, padded):
         values[i] = values[0]
     for i in range(padded):
@@ -118,8 +126,9 @@ def quartiles(column: int, rows: int, padded: int, lowest: Any, span: Any, scrat
 
 
 @kernel
-def corners(header: int, lowest: Any, span: Any) -> Any:
-    levels = at(header, uint16)
+def quartile_values(header: int, lowest: Any, span: Any) -> Any:
+    """The four values that a column's header stands for."""
+    levels = pointer_to(header, uint16)
     return (
         from_level(levels[0], lowest, span),
         from_level(levels[1], lowest, span),
@@ -130,7 +139,8 @@ def corners(header: int, lowest: Any, span: Any) -> Any:
 
 @kernel
 def encode_column(column: int, rows: int, points: Any, target: int) -> None:
-    values, codes = at(column, float32), at(target, uint8)
+    """Write a column's one-byte codes, given its four `quartile_values` as `points`."""
+    values, codes = pointer_to(column, float32), pointer_to(target, uint8)
     p0, p25, p75, p100 = points
     for i in range(rows):
         value = values[i]
@@ -150,12 +160,13 @@ def encode_column(column: int, rows: int, points: Any, target: int) -> None:
 def encode_by_column(
     source: int, rows: int, columns: int, lowest: Any, span: Any, body: int, scratch: int
 ) -> None:
-    gathered, padded = at(scratch, float32), (rows + PAD - 1) // PAD * PAD
+    """Write the body of a `CM` blob: every column's header, and then every column's codes."""
+    gathered, padded = pointer_to(scratch, float32), (rows + PAD - 1) // PAD * PAD
     stride = padded + 16  # keeps the columns out of each other's cache sets
     for first in range(0, columns, GROUP):
         width = min(GROUP, columns - first)
         for row in range(rows):
-            values = at(source + 4 * (row * columns + first), float32)
+            values = pointer_to(source + 4 * (row * columns + first), float32)
             if width == GROUP:
                 for k in range(GROUP):
                     gathered[k * stride + row] = values[k]
@@ -164,12 +175,12 @@ def encode_by_column(
                     gathered[k * stride + row] = values[k]
         for k in range(width):
             column, header = scratch + 4 * k * stride, body + 8 * (first + k)
-            levels = at(header, uint16)
-            found = quartiles(column, rows, padded, lowest, span, scratch + 4 * GROUP * stride)
-            levels[0], levels[1], levels[2], levels[3] = found
+            levels = pointer_to(header, uint16)
+            column_levels = quartiles(column, rows, padded, lowest, span, scratch + 4 * GROUP * stride)
+            levels[0], levels[1], levels[2], levels[3] = column_levels
             codes = body + 8 * columns + (first + k) * rows
             # The padding's codes spill into the next column, which is written later, or past the blob.
-            encode_column(column, padded, corners(header, lowest, span), codes)
+            encode_column(column, padded, quartile_values(header, lowest, span), codes)
 
 
 def encode(source: int, rows: int, columns: int, method: int, target: int, scratch: int) -> int:
@@ -190,48 +201,50 @@ def encode(source: int, rows: int, columns: int, method: int, target: int, scrat
     if span - span != 0:
         return -1
 
-    token = at(target, uint8)
+    token = pointer_to(target, uint8)
     header = target + (3 if method == 2 else 4)
     token[0], token[1], token[2] = 67, 77, 50 if method <= 4 else 51  # "CM2" or "CM3"
     token[header - target - 1] = 32
-    at(header, float32)[0], at(header, float32)[1] = lowest, span
-    at(header, int32)[2], at(header, int32)[3] = rows, columns
-    body, values = header + 16, at(source, float32)
+    pointer_to(header, float32)[0], pointer_to(header, float32)[1] = lowest, span
+    pointer_to(header, int32)[2], pointer_to(header, int32)[3] = rows, columns
+    body, values = header + 16, pointer_to(source, float32)
     if method == 2:
         encode_by_column(source, rows, columns, lowest, span, body, scratch)
         return body - target + 8 * columns + count
     if method <= 4:
         for i in range(count):
-            at(body, uint16)[i] = to_level(values[i], lowest, span, float32(65535))
+            pointer_to(body, uint16)[i] = to_level(values[i], lowest, span, float32(65535))
         return body - target + 2 * count
     for i in range(count):
-        at(body, uint8)[i] = to_level(values[i], lowest, span, float32(255))
+        pointer_to(body, uint8)[i] = to_level(values[i], lowest, span, float32(255))
     return body - target + count
 
 
 @kernel
-def along(start: Any, end: Any, step: int, width: float) -> Any:
+def interpolate(start: Any, end: Any, step: int, width: float) -> Any:
+    """The value `step` steps from `start` towards `end`, where a step is `width` of the way."""
     return float32(float64(start) + float64((end - start) * float32(int32(step))) * width)
 
 
 @kernel
 def fill_table(points: Any, target: int) -> None:
-    table = at(target, float32)
+    """Write the value of each of a column's 256 codes."""
+    table = pointer_to(target, float32)
     p0, p25, p75, p100 = points
     # Each loop is a whole number of vectors. Code 192 belongs to the middle range, which is written later.
     for step in range(64):
-        table[192 + step] = along(p75, p100, step, 1 / 63)
+        table[192 + step] = interpolate(p75, p100, step, 1 / 63)
     for step in range(1, 129):
-        table[64 + step] = along(p25, p75, step, 1 / 128)
+        table[64 + step] = interpolate(p25, p75, step, 1 / 128)
     for step in range(1, 65):
-        table[step] = along(p0, p25, step, 1 / 64)
-    table[0] = along(p0, p25, 0, 1 / 64)
+        table[step] = interpolate(p0, p25, step, 1 / 64)
+    table[0] = interpolate(p0, p25, 0, 1 / 64)
 
 
 @kernel
 def look_up_group(tables: int, row_codes: int, height: int, target: int) -> None:
-    """One row of GROUP columns. The floats move as pairs of integers, which halves the stores."""
-    bits, codes, out = at(tables, uint32), at(row_codes, uint8), at(target, uint64)
+    """Decode one row of GROUP columns. The floats move as pairs of integers, which halves the stores."""
+    bits, codes, out = pointer_to(tables, uint32), pointer_to(row_codes, uint8), pointer_to(target, uint64)
     for pair in range(GROUP // 2):
         left = uint64(bits[512 * pair + codes[2 * pair * height]])
         right = uint64(bits[512 * pair + 256 + codes[(2 * pair + 1) * height]])
@@ -243,13 +256,13 @@ def decode(
     target: int, rows: int, columns: int, row_stride: int, column_stride: int,
 ) -> int:  # fmt: skip
     """Decode a block, with rows clamped to the matrix. Returns 0 if the blob does not hold the block."""
-    token = at(blob, uint8)
+    token = pointer_to(blob, uint8)
     if size < 20 or token[0] != 67 or token[1] != 77:
         return 0
     by_column, two_byte = token[2] == 32, token[2] == 50
     header = blob + (3 if by_column else 4)
-    lowest, span = at(header, float32)[0], at(header, float32)[1]
-    height, width = int64(at(header, int32)[2]), int64(at(header, int32)[3])
+    lowest, span = pointer_to(header, float32)[0], pointer_to(header, float32)[1]
+    height, width = int64(pointer_to(header, int32)[2]), int64(pointer_to(header, int32)[3])
     body = header + 16
     needed = width * (8 + height) if by_column else width * height * (2 if two_byte else 1)
     if height <= 0 or width <= 0 or blob + size - body != needed:
@@ -262,9 +275,13 @@ def decode(
         for row in range(rows):
             start = min(max(first_row + row, 0), height - 1) * width + first_column
             for k in range(columns):
-                level = at(body, uint16)[start + k] if two_byte else uint16(at(body, uint8)[start + k])
+                level = (
+                    pointer_to(body, uint16)[start + k]
+                    if two_byte
+                    else uint16(pointer_to(body, uint8)[start + k])
+                )
                 value = lowest + float32(level) * step
-                at(target + row * row_stride + k * column_stride, float32)[0] = value
+                pointer_to(target + row * row_stride + k * column_stride, float32)[0] = value
         return 1
 
     tables = stack_tables()
@@ -274,15 +291,17 @@ def decode(
     for first in range(0, columns, GROUP):
         group = min(GROUP, columns - first)
         for k in range(group):
-            fill_table(corners(body + 8 * (first_column + first + k), lowest, span), tables + 1024 * k)
+            fill_table(
+                quartile_values(body + 8 * (first_column + first + k), lowest, span), tables + 1024 * k
+            )
         codes, out = body + 8 * width + (first_column + first) * height, target + first * column_stride
         start, end = (inside, beyond) if group == GROUP and column_stride == 4 else (0, 0)
         for row in range(start, end):
             look_up_group(tables, codes + first_row + row, height, out + row * row_stride)
         for rest in range(rows - (end - start)):
             row = rest if rest < start else rest + end - start
-            row_codes = at(codes + min(max(first_row + row, 0), height - 1), uint8)
+            row_codes = pointer_to(codes + min(max(first_row + row, 0), height - 1), uint8)
             for k in range(group):
-                value = at(tables, float32)[256 * k + row_codes[k * height]]
-                at(out + row * row_stride + k * column_stride, float32)[0] = value
+                value = pointer_to(tables, float32)[256 * k + row_codes[k * height]]
+                pointer_to(out + row * row_stride + k * column_stride, float32)[0] = value
     return 1

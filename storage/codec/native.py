@@ -30,6 +30,7 @@ def _target_machine() -> llvm.TargetMachine:
 
 
 def _cache_file(module: str, name: str) -> Path:
+    """Where the kernel's machine code is kept. The name changes with the source, the CPU and llvmlite."""
     spec = importlib.util.find_spec(module)
     assert spec and spec.origin
     host = (llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
@@ -40,6 +41,7 @@ def _cache_file(module: str, name: str) -> Path:
 
 
 def _compile(module: str, name: str, arguments: int) -> bytes:
+    """Compile a kernel of so many 64-bit arguments to an object file that needs no runtime."""
     import numba
 
     function = getattr(importlib.import_module(module), name)
@@ -63,6 +65,7 @@ def _compile(module: str, name: str, arguments: int) -> bytes:
 
 
 def _machine_code(module: str, name: str, arguments: int) -> bytes:
+    """The kernel's object file, from the cache, or else compiled and cached."""
     path = _cache_file(module, name)
     with suppress(OSError):
         cached = path.read_bytes()
@@ -77,7 +80,7 @@ def _machine_code(module: str, name: str, arguments: int) -> bytes:
 
 
 def load(module: str, name: str, *arguments: type) -> Callable[..., int]:
-    """The kernel `module.name`, whose arguments are all 64 bits wide. Calling it releases the GIL."""
+    """Load the kernel `module.name`, whose arguments are all 64 bits wide. Calling it releases the GIL."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     code = _machine_code(module, name, len(arguments))

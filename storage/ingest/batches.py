@@ -29,6 +29,8 @@ _SAMPLE_EVERY = 512  # The quantisation error is measured on this share of the u
 
 
 class Batch(NamedTuple):
+    """The entries that become one shard."""
+
     number: int
     entries: list[Entry]
     stamps: dict[str, str | None]  # of the files that the entries point into
@@ -62,38 +64,47 @@ class Receipt:
 
 
 def shard_values_for(total: float) -> int:
-    """For a source of about so many values, each of which takes work: enough shards for many cores."""
+    """How many values a shard should hold, so that `total` values make work for many cores."""
     return int(min(max(total / _WANTED_SHARDS, SHARD_VALUES / 64), SHARD_VALUES / 2))
 
 
 def plan(source: FeatureSource, first_number: int) -> Iterator[Batch]:
-    """The same source always gives the same batches, whoever runs them."""
+    """Cut the source into batches. The same source always gives the same ones, whoever runs them."""
     entries: list[Entry] = []
-    number, values, typical = first_number, 0, 0
-
-    def batch() -> Batch:
-        values = (value for entry in entries for value in (entry.features, entry.ivectors))
-        places = (value.recording if isinstance(value, Span) else value for value in values)
-        paths = {place.path for place in places if isinstance(place, Place)}
-        return Batch(number, entries, {path: source.stamps[path] for path in sorted(paths)})
-
+    number = first_number
+    values = 0
+    typical_values = 0
     with closing(PlaceReader(source.base)) as probe:
         for entry in source.entries():
             if not entry.values and isinstance(entry.features, Place):
                 if len(entries) % _PROBE_EVERY == 0:
-                    typical = _probe(entry.features, source, probe) or typical
-                values += typical
+                    typical_values = _probe(entry.features, source, probe) or typical_values
+                values += typical_values
             values += entry.values
             entries.append(entry)
-            fatal = isinstance(entry.features, InputError) and not entry.key
-            if len(entries) == SHARD_SLOTS or values >= (source.shard_values or SHARD_VALUES) or fatal:
-                yield batch()
-                entries, number, values = [], number + 1, 0
+            is_fatal = isinstance(entry.features, InputError) and not entry.key
+            if len(entries) == SHARD_SLOTS or values >= (source.shard_values or SHARD_VALUES) or is_fatal:
+                yield Batch(number, entries, _stamps_of(entries, source))
+                entries = []
+                number += 1
+                values = 0
     if entries:
-        yield batch()
+        yield Batch(number, entries, _stamps_of(entries, source))
+
+
+def _stamps_of(entries: list[Entry], source: FeatureSource) -> dict[str, str | None]:
+    """The stamps of the files that the entries point into, by path."""
+    paths = set()
+    for entry in entries:
+        for value in (entry.features, entry.ivectors):
+            place = value.recording if isinstance(value, Span) else value
+            if isinstance(place, Place):
+                paths.add(place.path)
+    return {path: source.stamps[path] for path in sorted(paths)}
 
 
 def _probe(place: Place, source: FeatureSource, probe: PlaceReader) -> int:
+    """How many values the matrix at `place` holds, or 0 if it cannot be read now."""
     if source.stamps[place.path]:  # A command must run only once.
         with suppress(InputError):  # The worker reports it.
             return math.prod(load(place._replace(part=None), probe).shape)
@@ -101,7 +112,7 @@ def _probe(place: Place, source: FeatureSource, probe: PlaceReader) -> int:
 
 
 def fingerprint(batch: Batch, encoding: Encoding) -> str:
-    """Changes if the shard would."""
+    """A digest of the batch's input and encoding, which changes if its shard would."""
 
     def describe(value: Matrix | Place | Span | InputError | None) -> object:
         if isinstance(value, np.ndarray):
@@ -114,7 +125,10 @@ def fingerprint(batch: Batch, encoding: Encoding) -> str:
 
 
 def check_visible(batch: Batch, encoding: Encoding) -> None:
-    """On a cluster, a file that a worker cannot see is a fault of the set-up, and never one to skip."""
+    """Raise an InputError if this worker cannot see the batch's files or the store.
+
+    On a cluster that is a fault of the set-up, and never one to skip.
+    """
     needed = [path for path, stamp in batch.stamps.items() if stamp]
     if encoding.store:
         needed.append(encoding.store.url_of(f"{UNFINISHED}/job.json"))
@@ -124,6 +138,7 @@ def check_visible(batch: Batch, encoding: Encoding) -> None:
 
 
 def compress_matrix(matrix: Matrix, method: Method) -> bytes:
+    """The matrix's blob. One that is already compressed is checked and kept as it is."""
     if not isinstance(matrix, CompressedMatrix):
         return encode_blob(as_float32(matrix), method)
     if not matrix.is_finite:
@@ -131,7 +146,8 @@ def compress_matrix(matrix: Matrix, method: Method) -> bytes:
     return matrix.blob
 
 
-def _measure(matrix: np.ndarray, blob: bytes, receipt: Receipt) -> None:
+def _measure_error(matrix: np.ndarray, blob: bytes, receipt: Receipt) -> None:
+    """Add the quantisation error of the matrix's first rows to the receipt's sample."""
     sample = matrix[:2000].astype(np.float64)
     error = CompressedMatrix(blob).block(0, len(sample), 0, sample.shape[1]) - sample
     receipt.sample_values += sample.size
@@ -147,9 +163,11 @@ def encode_batch(
 
     `core` is held while encoding, and not while the shard is flushed to the disk or uploaded.
     """
-    receipt, store = Receipt(fingerprint), encoding.store
+    receipt = Receipt(fingerprint)
+    store = encoding.store
     with ExitStack() as files:
-        places, ivector_places = (files.enter_context(closing(PlaceReader(encoding.base))) for _ in range(2))
+        places = files.enter_context(closing(PlaceReader(encoding.base)))
+        ivector_places = files.enter_context(closing(PlaceReader(encoding.base)))
         if encoding.ivector_period:
             ivector_shard = files.enter_context(open_shard(store and store / IVECTORS, batch.number))
         shard = files.enter_context(open_shard(store and store / FEATURES, batch.number))
@@ -161,35 +179,38 @@ def encode_batch(
             may_skip = encoding.skip_bad or entry.permissive
             try:
                 matrix = load(entry.features, places)
-                may_skip = encoding.skip_bad
+                may_skip = encoding.skip_bad  # the option `p` covers only reading
                 check_key(entry.key)
                 blob = compress_matrix(matrix, encoding.method)
                 if entry.ivectors is not None:
-                    ivectors, ivector_blob = _ivectors(entry, len(matrix), encoding, ivector_places)
+                    ivectors, ivector_blob = _encode_ivectors(entry, len(matrix), encoding, ivector_places)
             except InputError as error:
                 if not may_skip:
                     raise InputError(f"{entry.label}: {error}") from None
                 receipt.skipped.append(f"{entry.label}: {error}")
                 continue
             try:
-                receipt.features.append([*_shape(matrix), *shard.add(blob)])
+                receipt.features.append([*_stored_shape(matrix), *shard.add(blob)])
                 if entry.ivectors is not None:
-                    receipt.ivectors.append([*_shape(ivectors), *ivector_shard.add(ivector_blob)])
+                    receipt.ivectors.append([*_stored_shape(ivectors), *ivector_shard.add(ivector_blob)])
             except OSError as error:
                 raise InputError(f"{entry.label}: cannot write to {store}: {error.strerror}") from error
             if isinstance(matrix, CompressedMatrix):
                 receipt.passed_through += 1
             elif matrix.size and (len(receipt.kept) % _SAMPLE_EVERY == 0 or not receipt.sample_values):
-                _measure(matrix, blob, receipt)
+                _measure_error(matrix, blob, receipt)
             receipt.kept.append(position)
     return receipt
 
 
-def _shape(matrix: Matrix) -> tuple[int, ...]:
+def _stored_shape(matrix: Matrix) -> tuple[int, ...]:
     return (0, 0) if 0 in matrix.shape else matrix.shape
 
 
-def _ivectors(entry: Entry, frames: int, encoding: Encoding, places: PlaceReader) -> tuple[Matrix, bytes]:
+def _encode_ivectors(
+    entry: Entry, frames: int, encoding: Encoding, places: PlaceReader
+) -> tuple[Matrix, bytes]:
+    """Read and check the entry's i-vectors, and return them with their blob."""
     assert entry.ivectors is not None
     try:
         ivectors = load(entry.ivectors, places)

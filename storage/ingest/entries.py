@@ -32,6 +32,7 @@ class Entry(NamedTuple):
 
     @property
     def label(self) -> str:
+        """Where the entry came from, for messages: the file, the line and the key."""
         line = f" line {self.line}" if self.line else ""
         return self.origin + line + (f": key {self.key}" if self.key else "")
 
@@ -41,7 +42,7 @@ Maker = Callable[[Sequence[Entry]], Generator[Entry, None, None]]
 
 
 def read_npy(reader: Reader) -> np.ndarray:
-    """Unlike np.load, this checks the size before it allocates. It never unpickles."""
+    """Read an .npy array. Unlike np.load, it checks the size before it allocates, and never unpickles."""
     try:
         version = npy.read_magic(reader)
         read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
@@ -55,6 +56,7 @@ def read_npy(reader: Reader) -> np.ndarray:
 
 
 def _read_matrix(reader: Reader) -> Matrix:
+    """Read one matrix, in Kaldi's format or NumPy's."""
     if not reader.binary and reader.peek(len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX:
         array = read_npy(reader)
         return array if array.ndim == 2 else as_float32(array)
@@ -62,12 +64,16 @@ def _read_matrix(reader: Reader) -> Matrix:
 
 
 def load(value: Matrix | Place | Span | InputError, places: PlaceReader) -> Matrix:
+    """The matrix that an entry holds or points to. If the entry holds an error, that is raised."""
     assert not isinstance(value, Span)
+    if isinstance(value, DamageError):
+        raise DamageError(*value.args)
     if isinstance(value, InputError):
-        raise (DamageError if isinstance(value, DamageError) else InputError)(*value.args)
+        raise InputError(*value.args)
     return places.read(value, _read_matrix) if isinstance(value, Place) else value
 
 
 def check_ivectors(frames: int, ivectors: int, period: int) -> None:
+    """Raise an InputError unless so many i-vectors, one every `period` frames, cover the frames."""
     if (frames and not ivectors) or abs(ivectors * period - frames) > IVECTOR_SHORTFALL + period:
         raise InputError(f"{ivectors} i-vectors with ivector_period {period} do not cover {frames} frames")

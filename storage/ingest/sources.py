@@ -28,7 +28,7 @@ from storage.kaldi.extractor_id import read_extractor_id
 from storage.kaldi.lookup import Lookup
 from storage.kaldi.specifiers import Place, existing_folder, parse_place, parse_rspecifier
 from storage.kaldi.tables import PlaceReader, next_key, read_lines
-from storage.kaldi.wire import BadRow, Reader
+from storage.kaldi.wire import BINARY_MARKER, BadRow, Reader
 from storage.store import arrays
 from storage.store.index import UNFINISHED
 from storage.store.reader import Store, is_store
@@ -42,10 +42,14 @@ class Companions(NamedTuple):
     ivector_period: int = 0
 
     def __str__(self) -> str:
-        ivectors = f"i-vectors every {self.ivector_period} frames"
-        return ", ".join(
-            n for n, has in zip(["utt2spk", "cmvn.scp", ivectors], self, strict=True) if has
-        ) or ("features alone")
+        parts = []
+        if self.speakers:
+            parts.append("utt2spk")
+        if self.cmvn:
+            parts.append("cmvn.scp")
+        if self.ivector_period:
+            parts.append(f"i-vectors every {self.ivector_period} frames")
+        return ", ".join(parts) or "features alone"
 
     @classmethod
     def of(cls, store: Store) -> "Companions":
@@ -66,15 +70,17 @@ class FeatureSource:
         cmvn: bool = True,
         ivector_dir: str | None = None,
     ) -> None:
-        """Without `cmvn`, the statistics are never read, so a fault in them stops nothing.
+        """Check that the sources exist, and that all have the same companions.
 
+        Without `cmvn`, the statistics are never read, so a fault in them stops nothing.
         `ivector_dir` holds a data folder's i-vectors, in place of the folder itself.
         """
         self.base = str(Path.cwd())
         self.stamps: dict[str, str | None] = {}  # every file read so far, by absolute path
         self.speaker_names: list[str] = []
         self.cmvn_statistics: list[np.ndarray] = []
-        self._allow_commands, self._wants_cmvn = allow_commands, cmvn
+        self._allow_commands = allow_commands
+        self._wants_cmvn = cmvn
         self._ivector_folder = existing_folder(ivector_dir) if ivector_dir else None
         if ivector_dir and not (self._ivector_folder and self._ivector_folder.exists("ivector_online.scp")):
             raise InputError(f"{ivector_dir} is not a folder with ivector_online.scp")
@@ -90,18 +96,23 @@ class FeatureSource:
                 raise InputError(f"{self._given[0]} has {self.companions}, but {name} has {kind}")
 
     def leave_to_tasks(self) -> None:
-        """Whoever reads `entries` will pass them through `maker`, so a source may put its work there."""
+        """Tell the source that its entries will pass through `maker`, so it may put its work there."""
 
     @property
     def changes(self) -> dict[str, str]:
-        """How what it gives differs from its files."""
-        changes = {} if self._wants_cmvn else {"cmvn": "left out"}
-        return changes | ({"i-vectors": self._ivector_folder.url} if self._ivector_folder else {})
+        """How the entries differ from the source's files. A store records this, to decide on reuse."""
+        changes = {}
+        if not self._wants_cmvn:
+            changes["cmvn"] = "left out"
+        if self._ivector_folder:
+            changes["i-vectors"] = self._ivector_folder.url
+        return changes
 
     @property
     def extractor_id(self) -> str | None:
         """The `final.ie.id` that comes with the i-vectors."""
-        if len(ids := self._extractor_ids) > 1:
+        ids = self._extractor_ids
+        if len(ids) > 1:
             raise InputError(f"the i-vectors of {' and '.join(ids.values())} come from different extractors")
         return next(iter(ids), None)
 
@@ -110,12 +121,17 @@ class FeatureSource:
             self._extractor_ids[extractor_id] = source
 
     def _resolve(self, source: str) -> str:
+        """The source as an rspecifier with an absolute path, by which a job is recognised later."""
         is_script, name, permissive = parse_rspecifier(source)
         path = name if name == "-" or is_command(name) else absolute(name, self.base)
         tidy = path if is_s3(path) or is_command(path) else os.path.normpath(path)
-        return ("scp" if is_script else "ark") + ",p" * permissive + ":" + tidy
+        options = "scp" if is_script else "ark"
+        if permissive:
+            options += ",p"
+        return f"{options}:{tidy}"
 
     def _companions(self, source: str) -> Companions:
+        """Check one source, and find what comes with its features."""
         folder = existing_folder(source)
         if self._ivector_folder and not (folder and folder.exists("feats.scp")):
             raise InputError(
@@ -125,7 +141,8 @@ class FeatureSource:
             check_readable(parse_rspecifier(source).name)
             return Companions()
         if is_store(source) or folder.exists(UNFINISHED):
-            self._note_extractor(source, (store := Store(folder)).extractor_id)
+            store = Store(folder)
+            self._note_extractor(source, store.extractor_id)
             return Companions.of(store)._replace(cmvn=store.has_cmvn and self._wants_cmvn)
         if not folder.exists("feats.scp"):
             if not any(name.endswith((".npy", ".npz")) for name in folder.names()):
@@ -139,18 +156,20 @@ class FeatureSource:
         return Companions(cmvn or folder.exists("utt2spk"), cmvn, period)
 
     def _ivector_period(self, source: str, folder: Folder) -> int:
-        """0 if the folder has no i-vectors."""
+        """The period of the folder's i-vectors, or 0 if it has none."""
         for name in ("ivector_online.scp", "ivector_period"):
             self._note(folder.url_of(name), "absent")
         if not folder.exists("ivector_online.scp"):
             return 0
         words = [f"{key} {rest}".strip() for _, key, rest in read_lines(folder.url_of("ivector_period"))]
-        if len(words) != 1 or not words[0].isdecimal() or not 0 < (period := int(words[0][:10])) < 1e9:
+        period = int(words[0][:10]) if len(words) == 1 and words[0].isdecimal() else 0
+        if not 0 < period < 1e9:
             raise InputError(f"{folder.url_of('ivector_period')}: expected one positive integer")
         self._note_extractor(source, read_extractor_id(folder))
         return period
 
     def _note(self, path: str, otherwise: str | None = None) -> None:
+        """Record the file's stamp, the first time that it is named. If it has none, record `otherwise`."""
         if path not in self.stamps:
             self.stamps[path] = None if path == "-" or is_command(path) else file_stamp(path) or otherwise
 
@@ -190,6 +209,7 @@ class FeatureSource:
         return (entry._replace(permissive=True) for entry in entries) if permissive else entries
 
     def _place(self, text: str) -> Place:
+        """Parse the rest of an scp line, and record the stamp of the file that it points to."""
         place = parse_place(text, self.base, self._allow_commands)
         self._note(place.path)
         return place
@@ -202,29 +222,23 @@ class FeatureSource:
                 yield Entry(key, name, number, error)
 
     def _data_folder(self, folder: Folder) -> Iterator[Entry]:
-        homes = {
-            "utt2spk": folder,
-            "cmvn.scp": folder if self._wants_cmvn else None,
-            "ivector_online.scp": self._ivector_folder or folder,
-        }
-        tables = [Lookup(home.url_of(n)) if home and home.exists(n) else None for n, home in homes.items()]
-        utt2spk, cmvn, ivectors = tables
-        numbers: dict[str, int | InputError] = {}
+        """The entries of feats.scp, each with its speaker and the place of its i-vectors."""
+        utt2spk = _optional_table(folder, "utt2spk")
+        cmvn = _optional_table(folder, "cmvn.scp") if self._wants_cmvn else None
+        ivectors = _optional_table(self._ivector_folder or folder, "ivector_online.scp")
+        speaker_numbers: dict[str, int | InputError] = {}
         with closing(PlaceReader(self.base)) as places:
             for entry in self._script(folder.url_of("feats.scp")):
                 # A fault in one of these files as a whole is raised here, and so is never skipped.
-                speaker_line = utt2spk.pop(entry.key) if utt2spk else (0, entry.key)
+                speaker_name = _speaker_of(entry.key, utt2spk)
                 ivector_line = ivectors.pop(entry.key) if ivectors else None
-                # As bytes, since to Kaldi only ASCII is a space.
-                name = (
-                    speaker_line[1] if speaker_line and len(speaker_line[1].encode().split()) == 1 else None
-                )
-                if self.companions.speakers and name and name not in numbers:
-                    numbers[name] = self._add_speaker(name, cmvn, places)
+                if self.companions.speakers and speaker_name and speaker_name not in speaker_numbers:
+                    speaker_numbers[speaker_name] = self._add_speaker(speaker_name, cmvn, places)
                 try:
-                    if utt2spk and not name:
+                    if utt2spk and not speaker_name:
                         raise InputError(f"{utt2spk.name} does not give it one speaker")
-                    if isinstance(speaker := numbers.get(name or "", -1), InputError):
+                    speaker = speaker_numbers.get(speaker_name or "", -1)
+                    if isinstance(speaker, InputError):
                         raise InputError(*speaker.args)
                     if ivectors and not ivector_line:
                         raise InputError(f"{ivectors.name} has no line for it")
@@ -232,10 +246,12 @@ class FeatureSource:
                     yield entry._replace(speaker=speaker, ivectors=place)
                 except InputError as error:
                     yield entry._replace(features=error)
-        for table in filter(None, tables):
-            table.check_rest()
+        for table in (utt2spk, cmvn, ivectors):
+            if table:
+                table.check_rest()
 
     def _add_speaker(self, name: str, cmvn: Lookup | None, places: PlaceReader) -> int | InputError:
+        """Read a new speaker's statistics, and return its number, or the error if they are bad."""
         if cmvn:
             if not (line := cmvn.pop(name)):
                 return InputError(f"{cmvn.name} has no line for the speaker {name}")
@@ -264,17 +280,34 @@ class FeatureSource:
                 yield Entry(key, store.url, 0, type(error)(str(error).removeprefix(f"key {key}: ")))
 
 
+def _optional_table(folder: Folder, name: str) -> Lookup | None:
+    return Lookup(folder.url_of(name)) if folder.exists(name) else None
+
+
+def _speaker_of(key: str, utt2spk: Lookup | None) -> str | None:
+    """The utterance's speaker, or None unless utt2spk gives exactly one. With no utt2spk, it is the key."""
+    line = utt2spk.pop(key) if utt2spk else (0, key)
+    if not line:
+        return None
+    _, speaker = line
+    # Split as bytes, since to Kaldi only ASCII is a space.
+    return speaker if len(speaker.encode().split()) == 1 else None
+
+
 def _ark(name: str, path: str | None) -> Iterator[Entry]:
-    """With a `path` that workers can open, binary matrices are only measured here, and not read."""
+    """The entries of an ark. With a `path` that workers can open, binary matrices are only measured here."""
     with open_named_input(name) as stream:
-        reader, key = Reader(stream, False), None
+        reader = Reader(stream, False)
+        key = None
         while True:
-            previous, key = key, None
+            previous = key
+            key = None
             try:
                 if (key := next_key(reader)) is None:
                     return
                 if path and reader.binary:
-                    yield Entry(key, name, 0, Place(path, reader.tell() - 2), reader.skip_matrix())
+                    place = Place(path, reader.tell() - len(BINARY_MARKER))
+                    yield Entry(key, name, 0, place, values=reader.skip_matrix())
                 else:
                     matrix = reader.stored_matrix()
                     yield Entry(key, name, 0, matrix, matrix.shape[0] * matrix.shape[1])
@@ -298,7 +331,7 @@ def _npz(name: str) -> Iterator[Entry]:
             key = member.filename.removesuffix(".npy")
             try:
                 with archive.open(member) as packed:
-                    matrix = as_float32(read_npy(Reader(packed, True)))  # type: ignore[arg-type]
+                    matrix = as_float32(read_npy(Reader(packed, binary=True)))  # type: ignore[arg-type]
                 yield Entry(key, name, 0, matrix, matrix.size)
             except (InputError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
                 yield Entry(key, name, 0, InputError(str(error)))

@@ -30,9 +30,8 @@ class UtteranceFeatures(NamedTuple):
     ivectors: np.ndarray | None
     ivector_period: int | None
     statistics: np.ndarray | None = None  # its speaker's, for CMVN
-    stored_span: float = (
-        0.0  # of its compressed matrix, if a store may have quantised it after those were taken
-    )
+    # The range of its compressed matrix, if a store may have quantised it after the statistics were taken.
+    stored_span: float = 0.0
 
 
 def is_unresolved(deviation: np.ndarray, span: np.ndarray | float) -> np.ndarray:
@@ -46,7 +45,10 @@ def _warn_of_blur(column: int) -> None:
 
 
 def _mend_unresolved(features: np.ndarray, statistics: np.ndarray, span: float) -> None:
-    """A constant column is 0 after CMVN, whatever rounding did to it. A nearly constant one is lost."""
+    """Handle the columns in which mean-var magnifies the store's rounding.
+
+    A slight blur gives a warning. Otherwise a constant column is set to 0, and any other is an InputError.
+    """
     mean, deviation = mean_and_deviation(statistics)
     for column in np.flatnonzero(is_unresolved(deviation, span)).tolist():
         if np.sqrt(np.mean(np.square(features[:, column], dtype=float))) <= _LOST_RMS:
@@ -55,14 +57,13 @@ def _mend_unresolved(features: np.ndarray, statistics: np.ndarray, span: float) 
             features[:, column] = 0
         else:
             raise InputError(
-                f"column {column} varies by {deviation[column]:.2g}, too little for"
-                " a store to hold, so mean-var"
-                " would magnify rounding errors: give the data folder in place of the store"
+                f"column {column} varies by {deviation[column]:.2g}, too little for a store to hold,"
+                " so mean-var would magnify rounding errors: give the data folder in place of the store"
             )
 
 
 def normalised(utterance: UtteranceFeatures, mode: str) -> UtteranceFeatures:
-    """What Kaldi's apply-cmvn gives. `mode` is `none`, `mean` or `mean-var`."""
+    """The utterance after CMVN, as Kaldi's apply-cmvn gives it. `mode` is `none`, `mean` or `mean-var`."""
     if mode == "none" or not len(utterance.features):
         return utterance
     assert utterance.statistics is not None
@@ -76,6 +77,7 @@ def normalised(utterance: UtteranceFeatures, mode: str) -> UtteranceFeatures:
 
 
 def finite(matrix: Matrix) -> np.ndarray:
+    """The matrix as a writable float32 array. NaN or infinity is an InputError."""
     array = np.require(as_float32(matrix), None, "W")
     if not np.isfinite(array).all():
         raise why_not_encodable(array)
@@ -83,7 +85,10 @@ def finite(matrix: Matrix) -> np.ndarray:
 
 
 def _stored_span(entry: Entry) -> float:
-    """With statistics, only a store gives the matrix itself. A data folder gives its place."""
+    """The range of the entry's values if it holds a compressed matrix, and otherwise 0.
+
+    Of the sources with CMVN statistics, only a store's entries do. A data folder's hold places.
+    """
     if not isinstance(entry.features, CompressedMatrix):
         return 0.0
     lowest, highest = value_range(entry.features.blob)
@@ -91,9 +96,14 @@ def _stored_span(entry: Entry) -> float:
 
 
 def read_utterances(source: str | Path | FeatureSource, cmvn: str | None) -> Iterator[UtteranceFeatures]:
-    """`cmvn` is as `normalised` takes it, or None. A key that comes twice is refused."""
+    """Yield a source's utterances, after the CMVN that `cmvn` names (see `normalised`).
+
+    A key that comes twice is refused.
+    """
     source = source if isinstance(source, FeatureSource) else FeatureSource(source)
-    mode, (_, has_cmvn, period) = cmvn or "none", source.companions
+    mode = cmvn or "none"
+    has_cmvn = source.companions.cmvn
+    period = source.companions.ivector_period
     require(
         mode == "none" or has_cmvn, f"{source.names[0]} has no cmvn.scp, so CMVN ({mode}) cannot be applied"
     )
@@ -112,7 +122,8 @@ def read_utterances(source: str | Path | FeatureSource, cmvn: str | None) -> Ite
                 check_key(entry.key)
                 require(entry.key not in seen, "the key appears twice")
                 seen.add(entry.key)
-                features, ivectors = finite(matrix), None
+                features = finite(matrix)
+                ivectors = None
                 if entry.ivectors is not None:
                     ivectors = finite(load(entry.ivectors, ivector_places))
                     check_ivectors(len(features), len(ivectors), period)
@@ -125,24 +136,28 @@ def read_utterances(source: str | Path | FeatureSource, cmvn: str | None) -> Ite
 
 
 class NormalisedSource(FeatureSource):
-    """Features after mean-var, with statistics that change nothing more. Each column survives compression."""
+    """A source that applies mean-var itself, and gives statistics that change nothing more.
+
+    A nearly constant column then survives compression.
+    """
 
     @property
     def changes(self) -> dict[str, str]:
         return super().changes | {"cmvn": "applied"}
 
     def entries(self) -> Iterator[Entry]:
-        given: list[np.ndarray] = []
+        real_statistics: list[np.ndarray] = []
         with closing(PlaceReader(self.base)) as places:
             for entry in super().entries():
-                for speaker in range(len(given), len(self.cmvn_statistics)):
-                    given.append(statistics := self.cmvn_statistics[speaker])
-                    self.cmvn_statistics[speaker] = neutral = np.ones_like(statistics)
+                for speaker in range(len(real_statistics), len(self.cmvn_statistics)):
+                    real_statistics.append(self.cmvn_statistics[speaker])
+                    neutral = np.ones_like(real_statistics[speaker])  # one frame, with mean 0 and variance 1
                     neutral[0, :-1] = 0
+                    self.cmvn_statistics[speaker] = neutral
                 with error_context(entry.label):
                     features = finite(load(entry.features, places))
                     raw = UtteranceFeatures(
-                        entry.key, features, None, None, given[entry.speaker], _stored_span(entry)
+                        entry.key, features, None, None, real_statistics[entry.speaker], _stored_span(entry)
                     )
                     features = normalised(raw, "mean-var").features
                 yield entry._replace(features=features, values=features.size)

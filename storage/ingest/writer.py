@@ -77,13 +77,15 @@ class Transaction:
     @classmethod
     @contextmanager
     def begin(cls, folder: Folder, job: dict[str, Any], append: bool, overwrite: bool) -> Iterator[Self]:
+        """Lock the store's folder for the block, and give a transaction on it."""
         if append and overwrite:
             raise InputError("--append and --overwrite exclude each other")
-        _check_is_ours(folder)
+        _check_store_or_empty(folder)
         with folder.lock():
             yield cls(folder, job, append, overwrite)
 
     def start(self) -> None:
+        """Record which job this is, so that a later run can tell whether the receipts are its own."""
         write_json(self._work, _JOB, self._job)
 
     def finished(self, batch: Batch, fingerprint: str, skip_bad: bool) -> Receipt | None:
@@ -99,21 +101,28 @@ class Transaction:
         return None
 
     def _has_shards(self, number: int, receipt: Receipt) -> bool:
+        """Whether the receipt's shards exist, with the sizes that it implies."""
         for name, table in ((FEATURES, receipt.features), (IVECTORS, receipt.ivectors)):
             if table:
-                last = table[-1][2:]
-                if (
-                    self.folder.size(f"{name}/{shard_name(number)}")
-                    != last[OFFSET] + last[SIZE] + FOOTER_BYTES
-                ):
+                last_location = table[-1][2:]  # after its rows and columns
+                expected_size = last_location[OFFSET] + last_location[SIZE] + FOOTER_BYTES
+                if self.folder.size(f"{name}/{shard_name(number)}") != expected_size:
                     return False
         return True
 
     def commit(self, catalogue: Catalogue, shards: int, provenance: dict[str, Any]) -> Manifest:
-        index, period = catalogue.finish(), catalogue.companions.ivector_period
-        live = {FEATURES: index["locations"]} | ({IVECTORS: index["ivector_locations"]} if period else {})
-        used = {name: np.unique(table[:, SLOT] // SHARD_SLOTS).tolist() for name, table in live.items()}
-        stored = sum(int(live[name][:, SIZE].sum()) + FOOTER_BYTES * len(used[name]) for name in live)
+        """Write the index and then the manifest, and delete what is no longer used."""
+        index = catalogue.finish()
+        period = catalogue.companions.ivector_period
+        locations = {FEATURES: index["locations"]}
+        if period:
+            locations[IVECTORS] = index["ivector_locations"]
+        used_shards = {
+            name: np.unique(table[:, SLOT] // SHARD_SLOTS).tolist() for name, table in locations.items()
+        }
+        shard_bytes = sum(
+            int(locations[name][:, SIZE].sum()) + FOOTER_BYTES * len(used_shards[name]) for name in locations
+        )
         manifest = Manifest(
             format=FORMAT_VERSION,
             generation=self._generation,
@@ -121,7 +130,7 @@ class Transaction:
             utterances=len(index["rows"]),
             frames=int(index["rows"].sum()),
             dim=catalogue.dim,
-            stored_bytes=stored + sum(array.nbytes for array in index.values()),
+            stored_bytes=shard_bytes + sum(array.nbytes for array in index.values()),
             speakers=int(np.count_nonzero(index.get("speaker_names", 0) == ord("\n"))),
             has_cmvn=catalogue.companions.cmvn,
             ivector_dim=catalogue.ivector_dim,
@@ -132,17 +141,18 @@ class Transaction:
         for name, array in index.items():
             arrays.write_array(self.folder / manifest.index / name, array)
         arrays.write_group(self.folder / manifest.index, provenance)
-        for name in live:
+        for name in locations:
             describe_shards(self.folder / name, shards)
         arrays.write_group(self.folder, {"descant": asdict(manifest)})
-        self._sweep(manifest, used)
+        self._sweep(manifest, used_shards)
         return manifest
 
     def _sweep(self, manifest: Manifest, used: dict[str, list[int]]) -> None:
         """Delete what the store no longer needs. After an append, readers may still use the last index."""
-        self.folder.delete_own(
-            _INDEX_NAMES, [manifest.index, *([self.base.manifest.index] if self.base else [])]
-        )
+        kept_indexes = [manifest.index]
+        if self.base:
+            kept_indexes.append(self.base.manifest.index)
+        self.folder.delete_own(_INDEX_NAMES, keep=kept_indexes)
         for name in (FEATURES, IVECTORS):
             live = {arrays.METADATA, *map(shard_name, used[name])} if name in used else set()
             (self.folder / name).delete_own(f"{SHARD_NAMES}|{re.escape(arrays.METADATA)}", live)
@@ -152,10 +162,12 @@ class Transaction:
 
 
 def keep_receipt(store: Folder, number: int, receipt: Receipt) -> None:
+    """Save a finished shard's receipt, so that a later run need not make the shard again."""
     store.write(f"{UNFINISHED}/{number}.json", json.dumps(vars(receipt)).encode())
 
 
-def _check_is_ours(folder: Folder) -> None:
+def _check_store_or_empty(folder: Folder) -> None:
+    """Refuse a folder that holds files, unless it is a store, finished or not, or a run's scratch."""
     if folder.is_obstructed():
         raise InputError(f"{folder} is a file, and a store is a folder")
     names = set(folder.names()) - {"lost+found"}
@@ -171,6 +183,7 @@ def _check_is_ours(folder: Folder) -> None:
 
 
 def _old_manifest(folder: Folder, append: bool, overwrite: bool) -> Manifest | None:
+    """The manifest of the store that is already there, if any. Refuses what the flags do not allow."""
     try:
         old = read_manifest(folder)
     except InputError:
@@ -193,14 +206,19 @@ class StoreWriter:
         self, url: str | Path, *, method: str | int = "auto", append: bool = False, overwrite: bool = False
     ) -> None:
         self._folder = open_folder(url)
-        self._encoding = Encoding(self._folder, parse_method(method), False, 0, ".")
-        self._mode = append, overwrite
+        self._encoding = Encoding(
+            self._folder, parse_method(method), skip_bad=False, ivector_period=0, base="."
+        )
+        self._append = append
+        self._overwrite = overwrite
         self._entries: list[Entry] = []
         self._bytes = 0
 
     def __enter__(self) -> Self:
         with ExitStack() as lock:
-            self._transaction = lock.enter_context(Transaction.begin(self._folder, {}, *self._mode))
+            self._transaction = lock.enter_context(
+                Transaction.begin(self._folder, job={}, append=self._append, overwrite=self._overwrite)
+            )
             self._catalogue = Catalogue(self._transaction.base, Companions(), skip_bad=False)
             self._transaction.start()
             self._number = self._transaction.first_shard
@@ -220,10 +238,13 @@ class StoreWriter:
             self._flush()
 
     def _flush(self) -> None:
+        """Write the matrices that are waiting as one shard."""
         if self._failure:  # A caller who caught it must not commit a store that lacks a shard.
             raise self._failure
         batch = Batch(self._number, self._entries, {})
-        self._entries, self._bytes, self._number = [], 0, self._number + 1
+        self._entries = []
+        self._bytes = 0
+        self._number += 1
         try:
             self._catalogue.add(batch.entries, encode_batch(batch, self._encoding))
         except InputError as error:

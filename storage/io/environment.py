@@ -9,6 +9,7 @@ _LARGEST = 1e9
 
 
 def number_from_environment(name: str, default: float, least: float = 0.0) -> float:
+    """The number in the environment variable `name`, or `default` if it is unset or empty."""
     if not (text := os.environ.get(name, "").strip()):
         return default
     try:

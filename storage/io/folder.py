@@ -25,7 +25,10 @@ def numbered_names(stem: str, separator: str = "-", suffix: str = "") -> Iterato
 
 
 class OpenFile:
-    """Closes with its last reference, so one thread may drop it while another still reads."""
+    """A file descriptor that closes with its last reference.
+
+    One thread may therefore drop it while another still reads.
+    """
 
     def __init__(self, handle: int) -> None:
         self.handle = handle
@@ -38,18 +41,20 @@ class RangeReader(ABC):
     """Reads many small parts of a folder's large files, from any thread. Failures are OSErrors."""
 
     @abstractmethod
-    def read(self, name: str, offset: int, size: int) -> bytes: ...
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        """Read `size` bytes of the file `name`, from `offset`."""
 
     @abstractmethod
     def reader_of_all(self, name: str) -> Callable[[int, int], bytes]:
-        """`read` for one file, most of which is about to be read."""
+        """A function of offset and size that reads one file, for when most of it is needed."""
 
 
 class Log(ABC):
     """A file that grows by lines."""
 
     @abstractmethod
-    def append(self, line: bytes) -> None: ...
+    def append(self, line: bytes) -> None:
+        """Add a line, which must bring its own line end."""
 
     @abstractmethod
     def sync(self) -> None:
@@ -57,7 +62,7 @@ class Log(ABC):
 
 
 def read_small_text(path: str) -> str:
-    """A file that a person or a script wrote."""
+    """Read a UTF-8 file of up to 1 MiB, such as a config file. Bad bytes are replaced."""
     with open_input(path) as stream:
         data = stream.read(_MAX_TEXT_BYTES + 1)
     require(len(data) <= _MAX_TEXT_BYTES, f"{path} is larger than {_MAX_TEXT_BYTES} bytes")
@@ -65,7 +70,10 @@ def read_small_text(path: str) -> str:
 
 
 class Folder(ABC):
-    """Names may contain `/`. A write that fails raises an InputError that names the file."""
+    """A folder on a disk or at s3://.
+
+    Names may contain `/`. A write that fails raises an InputError that names the file.
+    """
 
     def __init__(self, url: str) -> None:
         self.url = url
@@ -98,9 +106,10 @@ class Folder(ABC):
 
     @abstractmethod
     def read(self, name: str) -> bytes:
-        """Raises FileNotFoundError if the file is absent."""
+        """The file's bytes. Raises FileNotFoundError if it is absent."""
 
     def read_text(self, name: str) -> str:
+        """The text of a file of up to 1 MiB."""
         return read_small_text(self.url_of(name))
 
     @abstractmethod
@@ -116,6 +125,7 @@ class Folder(ABC):
             yield stream
 
     def write(self, name: str, data: Bytes | Iterable[Bytes]) -> None:
+        """Replace the file, all at once, by these bytes or pieces."""
         with self.create(name) as stream:
             stream.writelines([data] if isinstance(data, Bytes) else data)
 
@@ -128,7 +138,8 @@ class Folder(ABC):
         """The file's size, or None if there is no such file."""
 
     @abstractmethod
-    def exists(self, name: str) -> bool: ...
+    def exists(self, name: str) -> bool:
+        """Whether a file or a folder of this name is inside."""
 
     @abstractmethod
     def _list(self) -> list[str]: ...
@@ -142,7 +153,10 @@ class Folder(ABC):
         """Delete a file, or a folder with all that it holds. An absent name is no error."""
 
     def delete_own(self, pattern: str, keep: Collection[str] = ()) -> None:
-        """Delete the names that match, and files left half-written. What else is here is someone else's."""
+        """Delete the names that match `pattern`, and half-written files, except those in `keep`.
+
+        Anything else in the folder may be the user's, and stays.
+        """
         for name in self.names():
             if name not in keep and (re.fullmatch(pattern, name) or is_partial(name)):
                 self.delete(name)
@@ -159,7 +173,8 @@ def walk(folder: Folder, depth: int = 0) -> Iterator[str]:
     """The names of all the files inside, at any depth."""
     require(depth <= _MAX_DEPTH, f"{folder} lies more than {_MAX_DEPTH} folders deep; does a link lead back?")
     for name in folder.names():
-        if folder.size(name) is None and (inner := folder / name).is_folder():
-            yield from (f"{name}/{own}" for own in walk(inner, depth + 1))
+        if folder.size(name) is None and (folder / name).is_folder():
+            for inner_name in walk(folder / name, depth + 1):
+                yield f"{name}/{inner_name}"
         else:
             yield name

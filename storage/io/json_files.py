@@ -12,6 +12,7 @@ def write_json(folder: Folder, name: str, value: Any) -> None:
 
 
 def read_json(folder: Folder, name: str) -> dict[str, Any]:
+    """Read a file that holds a JSON object. Any other content is a DamageError."""
     try:
         value = json.loads(folder.read(name))
     except (ValueError, RecursionError):

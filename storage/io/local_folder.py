@@ -16,6 +16,7 @@ _MAX_OPEN_FILES = 128
 
 
 def take_lock(handle: int, place: object, wait: bool = False) -> None:
+    """Take an exclusive flock on an open file, or raise an InputError that names `place`."""
     try:
         fcntl.flock(handle, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
     except BlockingIOError:
@@ -90,6 +91,8 @@ class LocalFolder(Folder):
 
 
 class _Ranges(RangeReader):
+    """Reads with pread, and keeps the files open between reads."""
+
     def __init__(self, folder: LocalFolder) -> None:
         self._folder = folder
         self._files: dict[str, OpenFile] = {}
@@ -98,7 +101,8 @@ class _Ranges(RangeReader):
         if not (file := self._files.get(name)):
             if len(self._files) >= _MAX_OPEN_FILES:
                 self._files = {}
-            file = self._files[name] = OpenFile(os.open(self._folder.url_of(name), os.O_RDONLY))
+            file = OpenFile(os.open(self._folder.url_of(name), os.O_RDONLY))
+            self._files[name] = file
         return os.pread(file.handle, size, offset)
 
     def reader_of_all(self, name: str) -> Callable[[int, int], bytes]:

@@ -9,7 +9,7 @@ from storage.io.streams import is_s3
 
 
 def open_folder(url: str | Path | Folder) -> Folder:
-    """It need not exist yet."""
+    """The folder at a local path or an s3:// URL. It need not exist yet."""
     text = str(url)
     require(text, "a name is empty: is a shell variable unset?")
     if is_s3(text):

@@ -18,7 +18,7 @@ _reached = False
 
 
 class PassingError(OSError):
-    """The same request may work later."""
+    """A transient failure: the same request may work later."""
 
 
 class UnreachableError(PassingError):
@@ -26,34 +26,38 @@ class UnreachableError(PassingError):
 
 
 def note_reached() -> None:
-    """The server has answered this process, or the one that it works for."""
+    """Record that the server has answered this process, or the driver that it works for.
+
+    From then on, a failure to connect counts as an outage, and not as a mistyped endpoint.
+    """
     global _reached
     _reached = True
 
 
 def persist(request: Callable[[], T]) -> T:
-    """Repeat `request` through an outage, which is counted from the first failure."""
+    """Call `request`, and repeat it through an outage, which is timed from the first failure."""
     import tenacity
 
     limit = number_from_environment("DESCANT_S3_RETRY_SECONDS", _OUTAGE_SECONDS)
-    began, warned = None, False
+    first_failure = None
+    has_warned = False
 
     def gives_up(state: Any) -> bool:
-        nonlocal began, warned
-        error, began = state.outcome.exception(), began or state.outcome_timestamp
-        is_doubtful = isinstance(error, UnreachableError) and not _reached
-        patience, waited = (
-            min(limit, _UNREACHED_SECONDS) if is_doubtful else limit,
-            state.outcome_timestamp - began,
-        )
-        if _QUIET_SECONDS < waited < patience and not warned:
-            warned = True
+        nonlocal first_failure, has_warned
+        error = state.outcome.exception()
+        first_failure = first_failure or state.outcome_timestamp
+        waited = state.outcome_timestamp - first_failure
+        patience = limit
+        if isinstance(error, UnreachableError) and not _reached:
+            patience = min(limit, _UNREACHED_SECONDS)
+        if _QUIET_SECONDS < waited < patience and not has_warned:
+            has_warned = True
             log.warning("trying again for up to %g s: %s", patience, error)
         return waited >= patience
 
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(PassingError),
-        wait=tenacity.wait_random_exponential(0.1, _LONGEST_PAUSE),
+        wait=tenacity.wait_random_exponential(multiplier=0.1, max=_LONGEST_PAUSE),
         stop=gives_up,
         reraise=True,
     )(request)

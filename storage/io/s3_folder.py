@@ -40,8 +40,8 @@ class S3Folder(Folder):
         return _Log(self, name, list(lines))
 
     def size(self, name: str) -> int | None:
-        found = objects.stat(self.url_of(name))
-        return found and found[0]
+        size_and_tag = objects.stat(self.url_of(name))
+        return size_and_tag and size_and_tag[0]
 
     def exists(self, name: str) -> bool:
         return self.size(name) is not None or bool((self / name).names())
@@ -53,14 +53,17 @@ class S3Folder(Folder):
         objects.delete(self.url_of(name))
 
     def remove_if_empty(self) -> None:
-        """A prefix goes with its last object."""
+        """Do nothing, since a prefix goes with its last object."""
 
     def lock(self) -> AbstractContextManager[None]:
         return lease(self.url, LOCK_NAME)
 
 
 class _Ranges(RangeReader):
-    """It keeps local copies of objects in use. None is evicted: under shuffled reads that gains nothing."""
+    """Reads by ranged requests, and from local copies of the objects that are read often.
+
+    No copy is evicted, because under shuffled reads that gains nothing.
+    """
 
     def __init__(self, folder: S3Folder) -> None:
         self._folder = folder
@@ -78,6 +81,7 @@ class _Ranges(RangeReader):
         return lambda offset, size: data[offset : offset + size]
 
     def _download(self, name: str) -> OpenFile | None:
+        """Count a read of the object, and copy it to a temporary file if that is now due."""
         self._remote_reads[name] += 1
         has_room = self._bytes_left > 0 and len(self._copies) < _MAX_COPIES
         if self._remote_reads[name] != _READS_BEFORE_DOWNLOAD or not has_room:
@@ -88,7 +92,8 @@ class _Ranges(RangeReader):
             with tempfile.TemporaryFile() as stream:
                 stream.write(data)
                 stream.flush()
-                copy = self._copies[name] = OpenFile(os.dup(stream.fileno()))
+                copy = OpenFile(os.dup(stream.fileno()))
+                self._copies[name] = copy
         except OSError:  # With no room on the disk, ranged reads still work.
             self._bytes_left = 0
             return None
@@ -96,10 +101,12 @@ class _Ranges(RangeReader):
 
 
 class _Log(Log):
-    """S3 cannot append, so the whole object is written at each sync."""
+    """A log whose whole object is written at each sync, since S3 cannot append."""
 
     def __init__(self, folder: S3Folder, name: str, lines: list[bytes]) -> None:
-        self._folder, self._name, self._lines = folder, name, lines
+        self._folder = folder
+        self._name = name
+        self._lines = lines
 
     def append(self, line: bytes) -> None:
         self._lines.append(line)

@@ -1,5 +1,6 @@
 """Byte streams by Kaldi's names for them: a path, `-`, `command |` or `| command`; also .gz and s3://."""
 
+import codecs
 import gzip
 import io
 import os
@@ -22,11 +23,12 @@ def is_s3(path: str | Path) -> bool:
 
 
 def is_command(name: str) -> bool:
+    """Whether `name` is an input pipe in Kaldi's sense: `command |`."""
     return name.rstrip().endswith("|")
 
 
 def absolute(path: str | Path, base: str | None = None) -> str:
-    """`path` as any process would find it. `base` stands in for the current folder."""
+    """`path` made absolute, starting from `base` or else from the current folder."""
     if is_s3(path):
         return str(path).rstrip("/")
     return os.path.join(base or Path.cwd(), path)  # noqa: PTH118 (pathlib is too slow for each scp line)
@@ -34,6 +36,7 @@ def absolute(path: str | Path, base: str | None = None) -> str:
 
 @contextmanager
 def name_os_errors(action: str, path: object) -> Iterator[None]:
+    """Turn an OSError in the block into the InputError "cannot `action` `path`"."""
     try:
         yield
     except OSError as error:
@@ -41,6 +44,8 @@ def name_os_errors(action: str, path: object) -> Iterator[None]:
 
 
 class _Gunzip(gzip.GzipFile):
+    """Unpacks a gzip stream, closes it in the end, and reports damage as an InputError."""
+
     def __init__(self, packed: BinaryIO) -> None:
         super().__init__(fileobj=packed, mode="rb")
         self._packed = packed
@@ -118,27 +123,41 @@ def open_input(path: str | Path, expected: str = "a file", unpack: bool = True) 
     return cast(BinaryIO, _Gunzip(stream)) if unpack and str(path).endswith(".gz") else stream
 
 
-def open_named_input(name: str, folder: str | None = None, expected: str = "a file") -> BinaryIO:
-    """Like open_input, but `-` is standard input, and `command |` is run in `folder`."""
-    if name == "-":
+def _standard_input() -> BinaryIO:
+    try:
         return open(sys.stdin.fileno(), "rb", closefd=False)
+    except (AttributeError, OSError, ValueError):
+        raise InputError("cannot read `-`: this process has no standard input; name a file") from None
+
+
+def open_named_input(name: str, folder: str | None = None, expected: str = "a file") -> BinaryIO:
+    """Open a file, an s3:// object, `-` (standard input) or `command |`, which runs in `folder`."""
+    if name == "-":
+        return _standard_input()
     if is_command(name):
         return cast(BinaryIO, _CommandOutput(name.rstrip()[:-1], folder))
     return open_input(name, expected)
 
 
 def check_readable(name: str, expected: str = "a file") -> None:
-    """Opening a pipe or running a command would use it up, so those pass unchecked."""
+    """Raise an InputError if the input cannot be opened.
+
+    Opening a pipe or running a command would use it up, so those pass unchecked.
+    """
     if name != "-" and not is_command(name) and (is_s3(name) or not Path(name).is_fifo()):
         open_input(name, expected).close()
 
 
 def file_stamp(path: str) -> str | None:
-    """Changes when the file does. None for whatever is absent, or is not a plain file."""
+    """Text that changes when the file does: its size, and its time or entity tag.
+
+    It is None for whatever is absent or is not a plain file.
+    """
     if is_s3(path):
         from storage.io.s3 import objects
 
-        return str(found) if (found := objects.stat(path)) else None
+        size_and_tag = objects.stat(path)
+        return str(size_and_tag) if size_and_tag else None
     try:
         status = os.stat(path)  # noqa: PTH116
     except (OSError, ValueError):
@@ -149,7 +168,8 @@ def file_stamp(path: str) -> str | None:
 
 def stamped_size(stamp: str | None) -> int | None:
     """The size of the file that has this stamp."""
-    return int(size[0]) if (size := re.search("[0-9]+", stamp or "")) else None
+    digits = re.search("[0-9]+", stamp or "")
+    return int(digits[0]) if digits else None
 
 
 def is_partial(name: str) -> bool:
@@ -181,6 +201,7 @@ def publish(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def _command_input(command: str) -> Iterator[IO[bytes]]:
+    """A pipe into a shell command. It is an InputError if the command fails or stops reading."""
     process = _shell(command, stdin=subprocess.PIPE)
     pipe = cast(IO[bytes], process.stdin)
     stopped_reading = False
@@ -198,12 +219,31 @@ def _command_input(command: str) -> Iterator[IO[bytes]]:
         raise InputError(f"the command `{command.strip()}` {what}")
 
 
+class _TextOnlyOutput(io.RawIOBase):
+    """Writes UTF-8 bytes to a `sys.stdout` that takes only text, such as a notebook's."""
+
+    def __init__(self) -> None:
+        self._decoder = codecs.getincrementaldecoder("utf-8")()
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        data = bytes(data)
+        with suppress(UnicodeDecodeError):
+            if b"\0" not in data:  # each of Kaldi's binary objects starts with one
+                sys.stdout.write(self._decoder.decode(data))
+                return len(data)
+        raise InputError("standard output takes only text here: write text, or name a file")
+
+
 @contextmanager
 def _open_raw_output(name: str) -> Iterator[IO[bytes]]:
     if name == "-":
         sys.stdout.flush()
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
+        output: Any = getattr(sys.stdout, "buffer", None) or _TextOnlyOutput()
+        yield output
+        output.flush()
     elif name.startswith("|"):
         with _command_input(name[1:]) as stream:
             yield stream
@@ -227,14 +267,14 @@ def open_output(name: str) -> Iterator[BinaryIO]:
     """Write to `-`, to `| command`, or to a file that appears only if the block ends without an error."""
     with name_os_errors("write", name), _open_raw_output(name) as stream:
         if name.endswith(".gz") and not name.startswith("|"):
-            with gzip.GzipFile("", "wb", 6, stream, mtime=0) as packed:
+            with gzip.GzipFile(filename="", mode="wb", compresslevel=6, fileobj=stream, mtime=0) as packed:
                 yield cast(BinaryIO, packed)
         else:
             yield cast(BinaryIO, stream)
 
 
 def check_not_input(output: str, inputs: Iterable[str]) -> None:
-    """An output that is named is replaced, but never one that the command reads."""
+    """Raise an InputError if writing `output` would replace one of `inputs`."""
     if not file_stamp(output):
         return
     for name in inputs:

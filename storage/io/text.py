@@ -10,7 +10,7 @@ MAX_LINE = 1 << 22
 
 
 def text_lines(path: str, expected: str = "a text file") -> Iterator[str]:
-    """With their ends, which become LF."""
+    """Yield the lines of a UTF-8 file. Each keeps its line end, which becomes LF."""
     with io.TextIOWrapper(open_input(path, expected), "utf-8-sig") as stream:
         try:
             for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE), ""), 1):

@@ -10,28 +10,33 @@ from storage.kaldi.tables import read_lines
 
 
 class Lookup:
-    """It reads only as far as the key that is wanted. In the table's own order, it keeps 8 bytes a key."""
+    """A text table whose keys are each looked up once.
+
+    It reads only as far as the key that is wanted. If keys come in the table's order, it keeps 8 bytes a
+    key.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
         self._lines = read_lines(name)
         self._ahead: dict[str, tuple[int, str]] = {}
-        self._taken = array("q")  # hashes
+        self._taken = array("q")  # the hashes of the keys that were looked up
 
     def _advance(self) -> bool:
+        """Read one more line ahead. Returns False at the end of the table."""
         if not (line := next(self._lines, None)):
             return False
         number, key, rest = line
         if key in self._ahead:
-            raise self._repeat(number, key)
+            raise self._duplicate_error(number, key)
         self._ahead[key] = number, rest
         return True
 
-    def _repeat(self, number: int, key: str) -> InputError:
+    def _duplicate_error(self, number: int, key: str) -> InputError:
         return InputError(f"{self.name} line {number}: the key {key} appears twice")
 
     def pop(self, key: str) -> tuple[int, str] | None:
-        """The line's number, and what follows the key."""
+        """Take the key's line: its number, and the text after the key. None if there is no such line."""
         # Reading one line past the key shows whether that line repeats it.
         while (key not in self._ahead or len(self._ahead) == 1) and self._advance():
             pass
@@ -43,5 +48,6 @@ class Lookup:
         taken = np.sort(self._taken)
         passed = ((number, key, rest) for key, (number, rest) in self._ahead.items())
         for number, key, _ in chain(passed, self._lines):
-            if (at := taken.searchsorted(hash(key))) < len(taken) and taken[at] == hash(key):
-                raise self._repeat(number, key)
+            position = taken.searchsorted(hash(key))
+            if position < len(taken) and taken[position] == hash(key):
+                raise self._duplicate_error(number, key)

@@ -12,35 +12,36 @@ Fields = Mapping[str, tuple[str, Callable[[str], Any]]]  # by option: a name for
 
 
 def boolean(text: str) -> bool:
+    """Read a Kaldi boolean, where no value means true. Raises ValueError for other text."""
     if text.lower() not in ("", "true", "t", "1", "false", "f", "0"):
         raise ValueError
     return text.lower() in ("", "true", "t", "1")
 
 
 def split_words(text: str) -> list[str]:
-    """As the shell does, when a script puts the text on a command line."""
+    """Split `text` into words, as the shell does when a script puts it on a command line."""
     try:
         return shlex.split(text)
     except ValueError as error:
         raise InputError(f"cannot read {text[:80]!r}: {str(error).lower()}") from None
 
 
-def _pair(word: str) -> tuple[str, str]:
+def _name_and_value(word: str) -> tuple[str, str]:
     require(word.startswith("--"), f"expected an option such as --name=value, found {word[:80]!r}")
     name, _, value = word[2:].partition("=")
     return name.strip().lower().replace("_", "-"), value.strip()
 
 
 def read_config(path: str) -> list[tuple[str, str]]:
-    """Each option's name and value."""
+    """The name and value of each option in a config file."""
     require(path not in ("", "-") and not is_command(path), f"--config={path[:80]} does not name a file")
     lines = [line.partition("#")[0].strip() for line in read_small_text(path).splitlines()]
     with error_context(path):
-        return [_pair(line) for line in lines if line]
+        return [_name_and_value(line) for line in lines if line]
 
 
 def values_of(pairs: Iterable[tuple[str, str]], fields: Fields) -> dict[str, Any]:
-    """By their names in `fields`. The last of a name wins."""
+    """Parse options' values, and key them by their names in `fields`. Of a repeated option, the last wins."""
     values = {}
     for name, value in pairs:
         require(name in fields, f"cannot follow the option --{name[:80]}; there are --{', --'.join(fields)}")
@@ -53,7 +54,7 @@ def values_of(pairs: Iterable[tuple[str, str]], fields: Fields) -> dict[str, Any
 
 
 def parse_options(text: str, fields: Fields) -> dict[str, Any]:
-    """The line wins over its config files."""
-    given = [_pair(word) for word in split_words(text)]
+    """Parse a line of options and the config files that it names. The line wins over the files."""
+    given = [_name_and_value(word) for word in split_words(text)]
     configured = [pair for name, path in given if name == "config" for pair in read_config(path)]
     return values_of(configured + [pair for pair in given if pair[0] != "config"], fields)

@@ -44,6 +44,7 @@ class Place(NamedTuple):
 
 
 def _split(text: str, known: set[str]) -> tuple[list[str], str] | None:
+    """A specifier's options and the name after the colon, or None if `text` is no specifier."""
     if not (match := _OPTIONS.fullmatch(text)):
         return None
     options = [option.strip() for option in match[1].split(",")]
@@ -53,11 +54,12 @@ def _split(text: str, known: set[str]) -> tuple[list[str], str] | None:
 
 
 def is_specifier(text: str) -> bool:
+    """Whether `text` starts as an rspecifier or a wspecifier does, with `ark:`, `scp,p:` or the like."""
     return _OPTIONS.fullmatch(text) is not None
 
 
 def parse_rspecifier(text: str) -> ReadSpecifier:
-    """An rspecifier, or a bare path: an scp file if it is named like one, and otherwise an ark."""
+    """Parse an rspecifier, or a bare path: an scp file if it is named like one, and otherwise an ark."""
     if not (split := _split(text, _READ_OPTIONS)):
         return ReadSpecifier(text.endswith((".scp", ".scp.gz")), text)
     options, name = split
@@ -67,9 +69,10 @@ def parse_rspecifier(text: str) -> ReadSpecifier:
 
 
 def parse_wspecifier(text: str) -> WriteSpecifier:
+    """Parse a wspecifier, or a bare path that is named like an ark."""
     if not (split := _split(text, _WRITE_OPTIONS)):
         if text.endswith((".ark", ".ark.gz")):
-            return WriteSpecifier(text, None, True)
+            return WriteSpecifier(text, script=None, binary=True)
         raise InputError(f"{text}: expected a wspecifier, such as ark:FILE, ark,t:- or ark,scp:ARK,SCP")
     options, name = split
     if "scp" not in options:
@@ -83,7 +86,7 @@ def parse_wspecifier(text: str) -> WriteSpecifier:
 
 
 def parse_place(text: str, base: str, allow_commands: bool) -> Place:
-    """The part of an scp line after the key. A relative path starts from the folder `base`."""
+    """Parse the part of an scp line after the key. A relative path starts from the folder `base`."""
     if not text:
         raise InputError("the line has a key and no file")
     part = None
@@ -106,7 +109,7 @@ def parse_place(text: str, base: str, allow_commands: bool) -> Place:
 
 
 def block_of(place: Place, shape: tuple[int, ...]) -> tuple[int, int, int, int]:
-    """First row, rows, first column and columns of the place's range. Both ends are inclusive."""
+    """The first row, rows, first column and columns that the place's range selects in a matrix."""
     match = _RANGE.fullmatch(place.part or ":")
     assert match
     rows, columns = shape
@@ -120,7 +123,8 @@ def block_of(place: Place, shape: tuple[int, ...]) -> tuple[int, int, int, int]:
 
 
 def existing_folder(source: str) -> Folder | None:
-    """The folder that `source` names, as opposed to a table, a file or a command."""
+    """The folder that `source` names, or None if it is a table, a file, a command or absent."""
     if is_specifier(source) or is_command(source) or source == "-":
         return None
-    return folder if (folder := open_folder(source)).is_folder() else None
+    folder = open_folder(source)
+    return folder if folder.is_folder() else None

@@ -29,17 +29,21 @@ log = logging.getLogger(__name__)
 
 
 def check_key(key: str) -> None:
+    """Raise an InputError unless `key` can be the key of a Kaldi table."""
     if not key or " " in key or not (key.isprintable() or _is_word(key)) or len(key) > MAX_TOKEN_BYTES:
         raise InputError(f"{key[:80]!r} cannot be a key: a key is one word, with no control characters")
 
 
 def _is_word(key: str) -> bool:
-    """Scripts such as Persian need characters that Python does not count as printable."""
+    """Whether `key` has no ASCII spaces, control characters or surrogates.
+
+    Scripts such as Persian need characters that Python does not count as printable.
+    """
     return all(letter > " " and not "\ud800" <= letter <= "\udfff" for letter in key)
 
 
 def read_lines(name: str) -> Iterator[tuple[int, str, str]]:
-    """Line number, key and the rest, for each line of a text table such as an scp file or utt2spk."""
+    """Yield the number, the key and the rest of each line of a text table, such as utt2spk."""
     with open_named_input(name, expected="a text table") as stream, error_context(name):
         for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES), b""), 1):
             if not (fields := line.removeprefix(BOM_UTF8).split(None, 1)):
@@ -49,14 +53,15 @@ def read_lines(name: str) -> Iterator[tuple[int, str, str]]:
             if b"\0" in line or b"\r" in line.strip():
                 raise InputError(f"line {number}: expected UTF-8 text with LF or CRLF line ends")
             try:
-                key, rest = fields[0].decode(), fields[1].strip().decode() if fields[1:] else ""
+                key = fields[0].decode()
+                rest = fields[1].strip().decode() if fields[1:] else ""
             except UnicodeDecodeError:
                 raise InputError(f"line {number}: expected UTF-8 text, found {line[:60]!r}") from None
             yield number, key, rest
 
 
 def read_numbered(path: str, noun: str) -> Iterator[tuple[str, int]]:
-    """The lines of a symbol table, such as phones.txt."""
+    """Yield each symbol and its number from a table such as phones.txt. `noun` is for messages."""
     for line, name, number in read_lines(path):
         is_number = number.isascii() and number.isdecimal() and len(number) < 10
         require(is_number, f"{path} line {line}: expected a {noun} and its number")
@@ -100,10 +105,12 @@ class PlaceReader:
         self._stream.close()
 
     def read(self, place: Place, read_value: Callable[[Reader], T]) -> T:
+        """Read the object at `place` with `read_value`, and cut out its range if it has one."""
         if place.path != self._path or place.offset is None:
             self.close()
             self._stream = open_named_input(place.path, self._folder)
-            self._path, self._reader = place.path, Reader(self._stream, False)
+            self._path = place.path
+            self._reader = Reader(self._stream, False)
         reader = self._reader
         try:
             if place.offset is None:
@@ -127,6 +134,7 @@ def _starts_with_key(head: bytes) -> bool:
 
 
 def _cut(value: Any, place: Place) -> Any:
+    """The part of a matrix or vector that the place's range selects."""
     if isinstance(value, CompressedMatrix):
         return value.submatrix(*block_of(place, value.shape))
     if not isinstance(value, np.ndarray):
@@ -139,7 +147,7 @@ def _cut(value: Any, place: Place) -> Any:
 
 
 def read_entries(stream: BinaryIO, name: str, read_value: Callable[[Reader], T]) -> Iterator[tuple[str, T]]:
-    """Each key and value of an ark that is open. `name` is for messages."""
+    """Yield each key and value of an ark that is open. `name` is for messages."""
     reader = Reader(stream, False)
     with error_context(name):
         while (key := next_key(reader)) is not None:
@@ -161,7 +169,10 @@ def _read_ark(name: str, read_value: Callable[[Reader], T], permissive: bool) ->
 def read_table(
     rspecifier_or_path: str | Path, read_value: Callable[[Reader], T], *, allow_commands: bool = False
 ) -> Iterator[tuple[str, T]]:
-    """Each key and value in order. `read_value` may be `Reader.matrix`, `read_ints` or your own."""
+    """Yield a table's keys and values in order.
+
+    `read_value` may be `Reader.matrix`, `read_ints` or the like.
+    """
     is_script, name, permissive = parse_rspecifier(str(rspecifier_or_path))
     if not is_script:
         yield from _read_ark(name, read_value, permissive)
@@ -180,29 +191,31 @@ def read_table(
             yield key, value
 
 
-def _count(reader: Reader, what: str) -> int:
+def _read_count(reader: Reader, what: str) -> int:
     if reader.peek(1) != b"\4":
         raise reader.wrong_kind(what)
     return reader.int()
 
 
 def read_ints(reader: Reader) -> np.ndarray:
-    """An alignment, or any other list of integers in a table, as int32."""
+    """Read an alignment, or any other list of integers in a table, as int32."""
     if not reader.binary:
         return parse_numbers(reader.line().strip().removeprefix("[").removesuffix("]").encode(), np.int32)
-    tagged = np.frombuffer(reader.bytes(_count(reader, "integers") * _TAGGED_INT.itemsize), _TAGGED_INT)
+    tagged = np.frombuffer(reader.bytes(_read_count(reader, "integers") * _TAGGED_INT.itemsize), _TAGGED_INT)
     if (tagged["size"] != 4).any():
         raise InputError("expected a list of integers, found something else")
     return tagged["value"].astype(np.int32)
 
 
 def read_posterior(reader: Reader) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """How many pairs each frame has, then the ids (int32) and weights (float32) of all the pairs."""
+    """Read a posterior: each frame's number of pairs, then all the ids (int32) and weights (float32)."""
     if not reader.binary:
         return _parse_posterior(reader.line())
-    counts, ids, weights = [], [], []
-    for _ in range(_count(reader, "a posterior")):
-        counts.append(_count(reader, "a posterior"))
+    counts = []
+    ids = []
+    weights = []
+    for _ in range(_read_count(reader, "a posterior")):
+        counts.append(_read_count(reader, "a posterior"))
         if counts[-1] < 0:
             raise InputError(f"a frame claims {counts[-1]} pairs")
         for _ in range(counts[-1]):
@@ -221,7 +234,8 @@ def _parse_posterior(line: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         raise InputError(f"expected a posterior, as [ ID WEIGHT ... ] for each frame, found {line[:40]!r}")
     words = [word for frame in pairs for word in frame]
     counts = np.array([len(frame) // 2 for frame in pairs], np.int32)
-    ids, weights = b" ".join(words[::2]), b" ".join(words[1::2])
+    ids = b" ".join(words[::2])
+    weights = b" ".join(words[1::2])
     return counts, parse_numbers(ids, np.int32), parse_numbers(weights, np.float32)
 
 
@@ -245,7 +259,7 @@ class TableWriter:
         self._files.__exit__(*error)
 
     def check_keeps(self, inputs: Collection[str]) -> None:
-        """Refuse to replace any of these files."""
+        """Raise an InputError if the ark or the scp file would replace one of `inputs`."""
         for output in filter(None, (self._target.ark, self._target.script)):
             check_not_input(output, inputs)
 
@@ -256,10 +270,11 @@ class TableWriter:
         self._begin(key).vector(vector)
 
     def write_rows(self, key: str, shape: tuple[int, int], blocks: Iterable[np.ndarray]) -> None:
-        """A matrix that is never held whole."""
+        """Write a matrix that comes as blocks of rows, and so is never held whole."""
         self._begin(key).matrix_rows(shape, blocks)
 
     def _begin(self, key: str) -> Writer:
+        """Write the key and its scp line, and return a Writer for the value."""
         check_key(key)
         self._key = key
         self._emit(f"{key} ".encode())
@@ -269,6 +284,7 @@ class TableWriter:
         return Writer.open(cast(BinaryIO, SimpleNamespace(write=self._emit)), self._target.binary)
 
     def _emit(self, data: bytes | memoryview) -> None:
+        """Write to the ark, and count the bytes for the scp file's offsets."""
         with error_context(f"key {self._key}"), name_os_errors("write", self._target.ark):
             self._ark.write(data)
         self._offset += len(data)

@@ -1,7 +1,8 @@
 """Groups and one-chunk arrays. zarr reads them, from files that a Folder hands it.
 
-They are written directly, because importing zarr would add a tenth to a compression job
-(docs/store-format.md). zarr's own stores are not used, since they read a lost chunk as zeros.
+Descant writes them itself. A new store needs no reading, and importing zarr only to write would make a
+small `descant compress` about a third slower (docs/store-format.md). tests/storage/test_store.py checks that
+the files are those that zarr writes. zarr's stores are not used, since they read a lost chunk as zeros.
 """
 
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ _CRC32C = {"name": "crc32c"}
 
 
 def crc32c_suffix(data: bytes) -> bytes:
+    """The four bytes that Zarr's crc32c codec puts after `data`."""
     return google_crc32c.value(data).to_bytes(4, "little")
 
 
@@ -44,20 +46,26 @@ def _array_metadata(
 
 
 def write_group(folder: Folder, attributes: dict[str, Any]) -> None:
+    """Make `folder` a Zarr group with these attributes."""
     write_json(folder, METADATA, _metadata("group", attributes=attributes))
 
 
 def write_array(folder: Folder, array: np.ndarray) -> None:
+    """Make `folder` a Zarr array of one checksummed chunk. The metadata is written last."""
     data = array.tobytes()
     folder.write("c" + ".0" * array.ndim, [data, crc32c_suffix(data)])
-    chunk = [max(length, 1) for length in array.shape]
-    write_json(
-        folder, METADATA, _array_metadata(array.shape, chunk, array.dtype.name, 0, [_LITTLE_ENDIAN, _CRC32C])
+    metadata = _array_metadata(
+        shape=array.shape,
+        chunk=[max(length, 1) for length in array.shape],
+        data_type=array.dtype.name,
+        fill=0,
+        codecs=[_LITTLE_ENDIAN, _CRC32C],
     )
+    write_json(folder, METADATA, metadata)
 
 
 def byte_records_metadata(count: int, per_shard: int) -> dict[str, Any]:
-    """Of a sharded array with one checksummed byte string a chunk."""
+    """The metadata of a sharded array whose chunks are each one checksummed byte string."""
     sharding = {
         "chunk_shape": [1],
         "codecs": [{"name": "vlen-bytes", "configuration": {}}, _CRC32C],
@@ -65,10 +73,12 @@ def byte_records_metadata(count: int, per_shard: int) -> dict[str, Any]:
         "index_location": "end",
     }
     codecs = [{"name": "sharding_indexed", "configuration": sharding}]
-    return _array_metadata((count,), [per_shard], "variable_length_bytes", "", codecs)
+    return _array_metadata(
+        shape=(count,), chunk=[per_shard], data_type="variable_length_bytes", fill="", codecs=codecs
+    )
 
 
-def _load(folder: Folder, name: str) -> Any:
+def _read_buffer(folder: Folder, name: str) -> Any:
     return import_zarr().buffer.cpu.Buffer.from_bytes(folder.read(name))
 
 
@@ -81,25 +91,25 @@ def _name_damage(place: object) -> Iterator[None]:
 
 
 def read_attributes(folder: Folder) -> dict[str, Any] | None:
-    """Of the group or array that the folder is. None if it is neither."""
+    """The attributes of the group or array in `folder`, or None if it holds neither."""
     if not folder.exists(METADATA):
         return None
-    files = {METADATA: _load(folder, METADATA)}
+    files = {METADATA: _read_buffer(folder, METADATA)}
     with _name_damage(folder.url_of(METADATA)):
         return dict(import_zarr().open(files, mode="r", zarr_format=3).attrs)
 
 
 def read_array(folder: Folder) -> np.ndarray:
-    """A read-only array, with its checksum verified."""
+    """Read the array in `folder`, and verify its checksum. The result is read-only."""
     try:
-        files = {METADATA: _load(folder, METADATA)}
+        files = {METADATA: _read_buffer(folder, METADATA)}
         with _name_damage(folder):
             stored = import_zarr().open_array(files, mode="r", zarr_format=3)
             if stored.size:
                 if stored.chunks != stored.shape:
                     raise DamageError(f"{folder} is damaged")
                 chunk = stored.metadata.encode_chunk_key((0,) * stored.ndim)
-                files[chunk] = _load(folder, chunk)
+                files[chunk] = _read_buffer(folder, chunk)
             array = np.asarray(stored[...])
     except FileNotFoundError as error:
         raise DamageError(f"{error.filename} is missing") from None
@@ -108,8 +118,10 @@ def read_array(folder: Folder) -> np.ndarray:
 
 
 def pack_lines(lines: list[str]) -> np.ndarray:
+    """The lines as one uint8 array of UTF-8, each followed by a newline."""
     return np.frombuffer("".join(f"{line}\n" for line in lines).encode(), np.uint8)
 
 
 def unpack_lines(packed: np.ndarray) -> list[str]:
+    """The lines that `pack_lines` packed."""
     return packed.tobytes().decode().split("\n")[:-1]

@@ -13,12 +13,16 @@ from storage.store import arrays
 from storage.store.shards import SIZE
 
 FORMAT_VERSION = 1
-FEATURES, IVECTORS, UNFINISHED = "features", "ivectors", "unfinished"
+FEATURES = "features"
+IVECTORS = "ivectors"
+UNFINISHED = "unfinished"
 EXTRACTOR_ID = "extractor_id"  # among the attributes of the index
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """A store's totals and the name of its index, as the root group's attribute `descant` holds them."""
+
     format: int
     generation: int  # counts commits, and names the index
     shards: int  # the next shard's number
@@ -34,6 +38,7 @@ class Manifest:
 
     @property
     def index(self) -> str:
+        """The name of the index's folder."""
         return f"index-{self.generation}"
 
     @property
@@ -42,30 +47,35 @@ class Manifest:
 
 
 def array_names(speakers: bool, cmvn: bool, ivectors: bool) -> list[str]:
-    return [
-        *["keys", "key_hashes", "rows", "locations"],
-        *["speakers", "speaker_names"] * speakers,
-        *["cmvn"] * cmvn,
-        *["ivector_rows", "ivector_locations"] * ivectors,
-    ]
+    """The arrays in the index of a store that has these parts."""
+    names = ["keys", "key_hashes", "rows", "locations"]
+    if speakers:
+        names += ["speakers", "speaker_names"]
+    if cmvn:
+        names.append("cmvn")
+    if ivectors:
+        names += ["ivector_rows", "ivector_locations"]
+    return names
 
 
 def read_manifest(folder: Folder) -> Manifest | None:
-    """None if the folder holds no finished store."""
-    if not isinstance(found := (arrays.read_attributes(folder) or {}).get("descant"), dict):
+    """The manifest of the store in `folder`, or None if it holds no finished store."""
+    attributes = arrays.read_attributes(folder) or {}
+    stored = attributes.get("descant")
+    if not isinstance(stored, dict):
         return None
-    if found.get("format") != FORMAT_VERSION:
+    if stored.get("format") != FORMAT_VERSION:
         raise InputError(
-            f"{folder} is a store of format {found.get('format')}, and this Descant reads format "
+            f"{folder} is a store of format {stored.get('format')}, and this Descant reads format "
             f"{FORMAT_VERSION}: upgrade Descant"
         )
-    if any(type(found.get(field.name)) is not field.type for field in fields(Manifest)):
+    if any(type(stored.get(field.name)) is not field.type for field in fields(Manifest)):
         raise DamageError(f"{folder.url_of(arrays.METADATA)} is damaged")
-    return Manifest(**{field.name: found[field.name] for field in fields(Manifest)})
+    return Manifest(**{field.name: stored[field.name] for field in fields(Manifest)})
 
 
 def content_digest(index: Mapping[str, np.ndarray], ivector_period: int) -> str:
-    """Covers what the store holds, and leaves out where each record lies."""
+    """The SHA-256 of what a store holds. It leaves out where each record lies."""
     digest = hashlib.sha256(b"%d" % ivector_period)
     for name in sorted(index):
         content = index[name][:, SIZE:] if name.endswith("locations") else index[name]
@@ -89,16 +99,21 @@ class Keys:
         return str(self._text[self._starts[i] : self._starts[i + 1] - 1], "utf-8")
 
     def find(self, key: str) -> int | None:
-        wanted = zlib.crc32(key.encode(errors="replace"))
-        at = int(self._table.searchsorted(np.uint64(wanted << 32)))
-        while at < len(self._table) and (entry := self._table.item(at)) >> 32 == wanted:
-            if self[entry & 0xFFFFFFFF] == key:
-                return entry & 0xFFFFFFFF
-            at += 1
+        """The key's utterance number, or None if it is absent."""
+        key_hash = zlib.crc32(key.encode(errors="replace"))
+        position = int(self._table.searchsorted(np.uint64(key_hash << 32)))
+        while position < len(self._table):
+            entry = self._table.item(position)
+            if entry >> 32 != key_hash:
+                break
+            number = entry & 0xFFFFFFFF
+            if self[number] == key:
+                return number
+            position += 1
         return None
 
     def repeats(self) -> list[tuple[int, int]]:
-        """The number of each key that came before, in order, with the number of its first use."""
+        """For each repeat of a key, in order: its utterance number, and that of the key's first use."""
         hashes = self._table >> np.uint64(32)
         shared = np.flatnonzero(hashes[1:] == hashes[:-1])
         suspects = np.unique(self._table[np.concatenate([shared, shared + 1])] & np.uint64(0xFFFFFFFF))

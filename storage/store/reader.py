@@ -43,6 +43,7 @@ class Matrices:
         self.dim = dim
 
     def blob(self, i: int) -> bytes:
+        """The compressed bytes of utterance number `i`."""
         return self.records.blob(i)
 
 
@@ -97,14 +98,17 @@ class Store(Mapping[str, np.ndarray]):
         return _Items(self)
 
     def key(self, i: int) -> str:
+        """The key of utterance number `i`."""
         return self._keys[range(len(self))[i]]
 
     def index(self, key: str) -> int:
+        """The key's utterance number. Raises KeyError if it is absent."""
         if not isinstance(key, str) or (i := self._keys.find(key)) is None:
             raise KeyError(key)
         return i
 
     def blob(self, i: int) -> bytes:
+        """The compressed bytes of utterance number `i`."""
         try:
             return self._records.blob(i)
         except InputError as error:
@@ -124,15 +128,16 @@ class Store(Mapping[str, np.ndarray]):
         return _decode(self.blob(i), wanted.start, len(wanted), self.dim)
 
     def compressed(self, key: str) -> CompressedMatrix:
+        """The utterance's features as they are stored, without decoding."""
         return CompressedMatrix(self.blob(self.index(key)))
 
     def array(self, name: str) -> np.ndarray:
-        """An array of the index."""
+        """Read one array of the index, such as `rows` or `cmvn`."""
         return arrays.read_array(self.folder / self.manifest.index / name)
 
     @cached_property
     def speakers(self) -> np.ndarray | None:
-        """Each utterance's speaker number."""
+        """Each utterance's speaker number, or None if the source had no utt2spk."""
         return self.array("speakers") if self.manifest.speakers else None
 
     def cmvn(self, mode: str) -> tuple[np.ndarray, np.ndarray]:
@@ -143,6 +148,7 @@ class Store(Mapping[str, np.ndarray]):
 
     @cached_property
     def ivectors(self) -> Matrices | None:
+        """The online i-vectors, or None if the store has none."""
         if not self.ivector_period:
             return None
         records = Records(self.folder / IVECTORS, self.array("ivector_locations"))
@@ -150,13 +156,14 @@ class Store(Mapping[str, np.ndarray]):
 
     @cached_property
     def extractor_id(self) -> str | None:
-        """The `final.ie.id` that came with the i-vectors."""
-        attributes = (
-            arrays.read_attributes(self.folder / self.manifest.index) if self.ivector_period else None
-        )
-        return (attributes or {}).get(EXTRACTOR_ID)
+        """The `final.ie.id` that came with the i-vectors, if any did."""
+        if not self.ivector_period:
+            return None
+        attributes = arrays.read_attributes(self.folder / self.manifest.index) or {}
+        return attributes.get(EXTRACTOR_ID)
 
     def summary(self) -> dict[str, Any]:
+        """The facts that `descant info` prints."""
         manifest = self.manifest
         return {
             "url": self.url,
@@ -178,13 +185,16 @@ class Store(Mapping[str, np.ndarray]):
         """Check every checksum. Yields each damaged utterance's key (None for other damage), and why."""
         manifest = self.manifest
         index = {name: self.array(name) for name in manifest.array_names}
-        whole = content_digest(index, manifest.ivector_period) == self.digest
-        if not whole or (manifest.utterances, manifest.frames) != (len(self), self.rows.sum()):
+        digest_matches = content_digest(index, manifest.ivector_period) == self.digest
+        if not digest_matches or (manifest.utterances, manifest.frames) != (len(self), self.rows.sum()):
             yield None, f"{self.folder.url_of(arrays.METADATA)} does not match the index"
         index_folder = self.folder / manifest.index
         if arrays.read_attributes(index_folder) is None:
             yield None, f"{index_folder.url_of(arrays.METADATA)} is missing"
-        for records in [self._records, *([self.ivectors.records] if self.ivectors else [])]:
+        all_records = [self._records]
+        if self.ivectors:
+            all_records.append(self.ivectors.records)
+        for records in all_records:
             for i, blob in enumerate(records.scan()):
                 if isinstance(blob, InputError):
                     yield self.key(i), str(blob)
@@ -195,7 +205,7 @@ class Store(Mapping[str, np.ndarray]):
 
 
 class _Items(ItemsView[str, np.ndarray]):
-    """In the order of the shards, which on S3 saves a request for each utterance."""
+    """A store's items, read shard by shard, which on S3 saves a request for each utterance."""
 
     _mapping: Store
 

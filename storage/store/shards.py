@@ -42,6 +42,7 @@ def _is_intact(data: bytes) -> bool:
 
 
 def _footer(locations: np.ndarray) -> bytes:
+    """A shard's table of contents, as Zarr's sharding codec lays it out."""
     table = np.full((SHARD_SLOTS, 2), 2**64 - 1, "<u8")
     table[: len(locations)] = locations[:, [OFFSET, SIZE]]
     return table.tobytes() + arrays.crc32c_suffix(table.tobytes())
@@ -57,6 +58,7 @@ class ShardWriter:
         self._offset = 0
 
     def add(self, blob: bytes) -> tuple[int, int, int, int]:
+        """Write a record, and return its location: slot, offset, size and checksum."""
         if len(self._locations) == SHARD_SLOTS:
             raise ValueError(f"a shard holds at most {SHARD_SLOTS} records")
         prefix = _PREFIX.pack(1, len(blob))
@@ -75,7 +77,10 @@ class ShardWriter:
 
 @contextmanager
 def open_shard(folder: Folder | None, number: int) -> Iterator[ShardWriter]:
-    """The shard appears when the block ends without an error."""
+    """A writer for a shard, which appears if the block ends without an error.
+
+    With no folder, nothing is written.
+    """
     with ExitStack() as files:
         stream = files.enter_context(folder.create(shard_name(number))) if folder else None
         writer = ShardWriter(stream, number)
@@ -105,11 +110,12 @@ def commit_records(folder: Folder, tables: Sequence[np.ndarray]) -> None:
 
 
 def write_records(folder: Folder, blobs: Iterable[bytes]) -> "Records":
+    """Write the blobs to as many shards as they need, commit them, and open the result."""
     remaining = iter(blobs)
-    tables = [
-        write_shard(folder, number, chain([first], islice(remaining, SHARD_SLOTS - 1)))
-        for number, first in enumerate(remaining)
-    ]
+    tables: list[np.ndarray] = []
+    for first in remaining:
+        shard_blobs = chain([first], islice(remaining, SHARD_SLOTS - 1))
+        tables.append(write_shard(folder, len(tables), shard_blobs))
     commit_records(folder, tables)
     return Records.open(folder)
 
@@ -124,6 +130,7 @@ class Records:
 
     @classmethod
     def open(cls, folder: Folder) -> "Records":
+        """Open a folder that `commit_records` finished."""
         return cls(folder, arrays.read_array(folder / "locations"))
 
     def __reduce__(self) -> tuple:
@@ -133,6 +140,7 @@ class Records:
         return len(self.locations)
 
     def blob(self, i: int) -> bytes:
+        """Read record number `i`, and verify its checksum."""
         slot, offset, size, checksum = self.locations[i].tolist()
         shard = slot // SHARD_SLOTS
         try:
@@ -157,7 +165,7 @@ class Records:
                 yield from (self._unreadable(shard, error) for _ in range(unread))
 
     def damaged_shards(self) -> set[str]:
-        """It reads every record."""
+        """The names of the shards that are missing or hold a damaged record. Every record is read."""
         slots = zip(self.locations[:, SLOT].tolist(), self.scan(), strict=True)
         return {shard_name(slot // SHARD_SLOTS) for slot, blob in slots if isinstance(blob, DamageError)}
 
@@ -173,14 +181,15 @@ class Records:
     def is_described(self) -> bool:
         """Whether the metadata, which only stock Zarr reads, is whole and covers every record."""
         with suppress(FileNotFoundError, DamageError, KeyError, TypeError, ValueError):
-            found = read_json(self.folder, arrays.METADATA)
-            (slots,) = found["shape"]
+            metadata = read_json(self.folder, arrays.METADATA)
+            (slots,) = metadata["shape"]
             expected = arrays.byte_records_metadata(slots, SHARD_SLOTS)
-            is_same = all(found[name] == value for name, value in expected.items())
+            is_same = all(metadata[name] == value for name, value in expected.items())
             return is_same and slots > self.locations[:, SLOT].max(initial=-1)
         return False
 
     def _runs(self) -> Iterator[tuple[int, int, int]]:
+        """For each run of records in one shard: the shard, the first record, and one past the last."""
         shards = self.locations[:, SLOT] // SHARD_SLOTS
         edges = [*np.flatnonzero(np.diff(shards, prepend=-1)).tolist(), len(shards)]
         return ((int(shards[first]), first, end) for first, end in pairwise(edges))
@@ -194,6 +203,7 @@ class Records:
         return InputError(f"the shard {self._url(shard)} cannot be read: {error}")
 
     def _unwrap(self, record: bytes, shard: int, size: int, checksum: int) -> bytes:
+        """Check a record's size and checksum, and return the blob inside it."""
         if len(record) != size:
             raise DamageError(f"the shard {self._url(shard)} is cut short")
         if not _is_intact(record) or int.from_bytes(record[-4:], "little") != checksum:

@@ -11,7 +11,7 @@ _importing = threading.Lock()
 
 
 class _DeferredCupy(ModuleType):
-    """What zarr is given. A program that does use zarr on a GPU reaches the real CuPy through it."""
+    """A stand-in for CuPy, which imports the real one when a program does use zarr on a GPU."""
 
     def __getattr__(self, name: str) -> Any:
         self.withdraw()
@@ -23,6 +23,7 @@ class _DeferredCupy(ModuleType):
 
 
 def import_zarr() -> Any:
+    """Import zarr and return it, leaving CuPy unloaded."""
     deferred = _DeferredCupy("cupy")
     with _importing:
         if "zarr" not in sys.modules and "cupy" not in sys.modules and importlib.util.find_spec("cupy"):

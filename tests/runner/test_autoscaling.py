@@ -11,7 +11,7 @@ from pathlib import Path
 from runner.features.compress import compress
 from tests.cluster import Cluster
 from tests.s3 import proxy, s3  # noqa: F401
-from tests.training import faults, flags, metrics, wait_until
+from tests.training import faults, flags, metrics
 
 HEAD_ID = "f" * 51 + "00000"
 # Version 2 looks for a file of defaults that Ray's wheel leaves out.
@@ -73,9 +73,8 @@ def test_workers_start_from_a_bare_head_and_outlast_an_outage(tiny, tmp_path, s3
     compress(tiny["valid"], store := f"{s3}/features")
     data = {"train": store, "train_targets": tiny["valid-targets"], "valid": None, "valid_targets": None}
     settings = flags(tiny, out=tmp_path, workers="2-4", epochs=4, **data)
+    proxy.fail_for(4, once=lambda: metrics(tmp_path))  # after the first round, only workers read from it
     with bare_head(1, {"CPU": 2}) as cluster, cluster.train(*settings) as driver:
-        wait_until(lambda: metrics(tmp_path))
-        proxy.fail_for(4)  # only workers read from it by now
         assert driver.wait(200) == 0
     assert proxy.faults > 3 and not faults(tmp_path)
     assert {record["workers"] for record in metrics(tmp_path)} == {2}

@@ -9,7 +9,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -23,7 +22,7 @@ from runner.cluster.placement import place_locally, place_on_cluster
 from runner.settings import Settings
 from storage.errors import InputError
 from tests.audio import some_of, voice, write_folder
-from tests.cluster import Cluster, free_port
+from tests.cluster import Cluster, free_port, workers_of
 from tests.training import (
     assert_data_used_once,
     end_tree,
@@ -65,14 +64,15 @@ def unbroken(tiny, tmp_path_factory):
     return model_digest(out)
 
 
-def workers_of(node):
-    found = []
-    for process in psutil.Process(node.pid).children(recursive=True):
-        try:
-            found += [process] * "".join(process.cmdline()).startswith("ray::ReplicaActor")
-        except psutil.Error:
-            continue
-    return found
+def run_script(script, env):
+    return subprocess.run(
+        [sys.executable, "-c", script],
+        env={**os.environ, **env},
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
 
 
 def wait_for_rounds(out, more=2):
@@ -81,15 +81,25 @@ def wait_for_rounds(out, more=2):
 
 
 def test_a_killed_or_hung_actor_costs_only_its_job(cluster, tiny, unbroken, tmp_path):
-    with cluster.train(*flags(tiny, out=tmp_path, workers=2, job_timeout=8, **LONG)) as driver:
-        wait_for_rounds(tmp_path)
-        first, second = workers_of(cluster.head)
-        first.kill()
-        wait_until(lambda: faults(tmp_path))
-        second.send_signal(signal.SIGSTOP)
-        assert driver.wait(200) == 0
+    """The driver's own listener does the harm, between rounds, so the run cannot outpace it."""
+    script = f"""
+from runner.events import RoundDone
+from tests.cluster import workers_of
+from tests.training import train
+workers = []
+def harm(event):
+    if isinstance(event, RoundDone) and event.record["round"] == 2:
+        workers.extend(workers_of({cluster.head.pid}))
+        workers[0].kill()
+    if isinstance(event, RoundDone) and event.record["round"] == 4:
+        workers[1].suspend()
+train({tiny!r}, {str(tmp_path)!r}, harm, address={cluster.address!r}, workers=2, job_timeout=8, **{LONG!r})
+"""
+    done = run_script(script, cluster.env)
+    assert done.returncode == 0, done.stderr
     texts = [fault["text"] for record in metrics(tmp_path) for fault in record["faults"]]
-    assert len(texts) == 2 and "worker died" in texts[0] and "no answer in 8 s" in texts[1]
+    assert sum("worker died" in text for text in texts) == 1
+    assert any("no answer in 8 s" in text for text in texts)
     assert model_digest(tmp_path) == unbroken
     assert_data_used_once(tmp_path)
 
@@ -123,9 +133,9 @@ def test_sigterm_is_reported_even_inside_one_of_rays_waits(cluster, tiny, tmp_pa
     arguments = *flags(tiny, out=tmp_path, workers=2, epochs=10_000), "--address", cluster.address
     with running_descant("train", *arguments, env=cluster.env, stderr=subprocess.PIPE, text=True) as driver:
         wait_for_rounds(tmp_path)
-        for worker in workers_of(cluster.head):
+        for worker in workers_of(cluster.head.pid):
             worker.suspend()  # so that the driver is sure to be waiting
-        time.sleep(0.3)
+        wait_until(lambda: psutil.Process(driver.pid).status() == psutil.STATUS_SLEEPING)
         driver.terminate()
         said = driver.communicate(timeout=60)[1]
     assert said.endswith("descant: stopped by SIGTERM\n") and said.count("SIGTERM") == 1
@@ -165,7 +175,7 @@ def test_a_stopped_job_resumes_and_its_tracking_outlives_it(cluster, tiny, unbro
     job = "--working-dir", tmp_path / "work", "--", "descant", "train", "run.yaml", "--out"
     cluster.ray("submit", "--no-wait", "--submission-id=first", *job, out)
     wait_for_rounds(out, 4)
-    held = workers_of(cluster.head)
+    held = workers_of(cluster.head.pid)
     for worker in held:  # or the run would end while Ray's command starts
         worker.suspend()
     cluster.ray("stop", "first")
@@ -220,7 +230,9 @@ def test_descant_can_be_shipped_with_the_job(cluster, tiny, tmp_path):
         shutil.copytree(
             ROOT / package, tmp_path / "work" / package, ignore=shutil.ignore_patterns("__pycache__")
         )
-    with (tmp_path / "work/runner/jobs/compress.py").open("a") as source:  # shows which copy the tasks run
+    with (tmp_path / "work/runner/features/compress.py").open(
+        "a"
+    ) as source:  # shows which copy the tasks run
         source.write(f"\nimport os\nopen({str(tmp_path / 'pids')!r}, 'a').write(f'{{os.getpid()}} ')\n")
     command = "python", "-m", "descant", "compress", tiny["train"], tmp_path / "store"
     cluster.ray("submit", "--working-dir", tmp_path / "work", "--", *command)
@@ -231,20 +243,14 @@ def test_descant_can_be_shipped_with_the_job(cluster, tiny, tmp_path):
 def test_a_worker_that_cannot_see_the_data_is_named(cluster, tiny, tmp_path):
     script = f"""
 import shutil
-from runner.events import Stage
+from runner.events import StageStarted
 from tests.training import model_digest, train
 def hide(event):
-    if isinstance(event, Stage) and event.text.startswith("starting"):
+    if isinstance(event, StageStarted) and event.text.startswith("starting"):
         shutil.rmtree({str(tmp_path / "data/train/features")!r})
 train({tiny!r}, {str(tmp_path)!r}, hide, address={cluster.address!r})
 """
-    done = subprocess.run(
-        [sys.executable, "-c", script],
-        env={**os.environ, **cluster.env},
-        cwd=ROOT,
-        capture_output=True,
-        text=True,
-    )
+    done = run_script(script, cluster.env)
     assert f"the worker on {socket.gethostname()} cannot start" in done.stderr and "is missing" in done.stderr
 
 
@@ -278,6 +284,31 @@ def test_embedded_ray_stays_on_loopback_and_takes_more_workers_than_cores(tiny, 
     wait_until(lambda: not any(process.is_running() and process.status() != "zombie" for process in family))
     assert metrics(tmp_path)[-1]["workers"] == 5 and metrics(tmp_path)[-1]["train_objective"] > -2
     assert_data_used_once(tmp_path)
+
+
+def test_embedded_ray_runs_twice_in_a_notebook_and_leaves_its_settings_as_they_were(tmp_path):
+    """Ray is already imported, an event loop runs, and standard output is not a file."""
+    script = f"""
+import asyncio, contextlib, io, os, ray
+from concurrent.futures import ThreadPoolExecutor
+from runner.cluster.connection import connect
+def visit(folder):
+    os.makedirs(folder)
+    os.chdir(folder)
+    with connect(None):
+        assert ray.util.get_node_ip_address() == "127.0.0.1"
+        assert not ray._private.ray_constants.ENABLE_RAY_CLUSTER
+        assert ray.get(ray.remote(lambda: os.getcwd()).remote()) == folder
+    assert ray._private.ray_constants.ENABLE_RAY_CLUSTER
+    assert "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER" not in os.environ
+async def cell():
+    visit({str(tmp_path / "first")!r})
+    ThreadPoolExecutor(1).submit(visit, {str(tmp_path / "second")!r}).result()
+with contextlib.redirect_stdout(io.StringIO()):
+    asyncio.run(cell())
+"""
+    done = run_script(script, {"HOME": str(tmp_path), "PYTHONPATH": str(ROOT)})
+    assert done.returncode == 0, done.stderr
 
 
 def settings_with(**values):

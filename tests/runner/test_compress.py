@@ -1,7 +1,10 @@
+import asyncio
 import gzip
+import io
 import os
 import re
 import shutil
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -141,6 +144,22 @@ def test_reuse_goes_by_content():
     with pytest.raises(InputError, match="has changed"):
         compress("in.scp", "store", reuse=True)
     assert blobs("store") == BLOBS
+
+
+def test_it_works_in_a_notebook(monkeypatch):
+    """An event loop runs, standard output is not a file, and the current folder changes between calls."""
+
+    async def cell():
+        compress("in.ark", "store")
+        first = Store("store")
+        Path("other").mkdir()
+        monkeypatch.chdir("other")
+        write("ark:in.ark", [("new", FEATURES["u00"])])
+        await asyncio.to_thread(compress, "in.ark", "store")
+        return dict(first.blobs()), blobs("store")
+
+    with redirect_stdout(io.StringIO()):
+        assert asyncio.run(cell()) == (BLOBS, {"new": BLOBS["u00"]})
 
 
 def test_source_and_store_on_s3(s3):  # noqa: F811

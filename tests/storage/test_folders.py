@@ -51,7 +51,7 @@ def test_ranges_and_logs(folder):
         ranges.read("absent", 0, 1)
 
 
-def test_the_lock_has_one_holder_and_outlives_no_process(folder):
+def test_the_lock_has_one_holder_and_outlives_no_process(folder, monkeypatch):
     program = (
         "import sys, storage.io.locations as s\n"
         "with s.open_folder(sys.argv[1]).lock(): print(flush=True); input()"
@@ -59,8 +59,10 @@ def test_the_lock_has_one_holder_and_outlives_no_process(folder):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", program, folder.url], **pipes) as holder:
         holder.stdout.readline()
-        with pytest.raises(InputError, match="another job"), folder.lock():
-            pass
+        with monkeypatch.context() as patient:
+            patient.setenv("DESCANT_LEASE_SECONDS", "60")  # so that a slow holder is not taken for dead
+            with pytest.raises(InputError, match="another job"), folder.lock():
+                pass
         holder.kill()
     for _ in range(2):
         with folder.lock():

@@ -1,8 +1,6 @@
 """S3 through a proxy that fails, and where its credentials come from."""
 
-import os
 import socket
-import time
 
 import pytest
 
@@ -22,9 +20,9 @@ def folder(s3, tmp_path):  # noqa: F811
 @pytest.fixture
 def quick_clock(monkeypatch):
     """Pauses take no time, and the clock moves on as if they did."""
-    paused, monotonic = [], time.monotonic
+    paused = []
     monkeypatch.setattr("tenacity.nap.time", type("Time", (), {"sleep": paused.append}))
-    monkeypatch.setattr("tenacity.time", type("Time", (), {"monotonic": lambda: monotonic() + sum(paused)}))
+    monkeypatch.setattr("tenacity.time", type("Time", (), {"monotonic": lambda: 1 + sum(paused)}))
     return paused
 
 
@@ -91,16 +89,20 @@ def test_a_lease_survives_lost_replies_and_an_outage_longer_than_itself(folder, 
     assert folder.read("file") == b"2" and not folder.exists(LOCK_NAME)
 
 
-def test_a_write_that_waited_out_an_outage_checks_the_lease_again(folder, proxy, monkeypatch):  # noqa: F811
+def test_a_write_that_is_repeated_checks_the_lease_again(folder, proxy, monkeypatch):  # noqa: F811
     monkeypatch.setenv("DESCANT_LEASE_SECONDS", "0.3")
-    with folder.lock():
-        proxy.fail_for(1.0)
-        with monkeypatch.context() as direct:
-            direct.setenv("AWS_ENDPOINT_URL", os.environ["DESCANT_TEST_S3"])
+
+    def refuse_and_take_the_lock(method, path):
+        if method != "PUT" or not path.endswith("/file"):
+            return None
+        if not proxy.faults:
             folder.write(LOCK_NAME, b"another job")
-        with pytest.raises(InputError, match="lost its lock"):
-            folder.write("file", b"")
-    assert not folder.exists("file")
+        return SLOW_DOWN
+
+    proxy.fault = refuse_and_take_the_lock
+    with folder.lock(), pytest.raises(InputError, match="lost its lock"):
+        folder.write("file", b"")
+    assert proxy.faults and folder.read(LOCK_NAME) == b"another job"
 
 
 @pytest.fixture

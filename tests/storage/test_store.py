@@ -16,7 +16,7 @@ from zarr.dtype import VariableLengthBytes
 
 from descant import CompressedMatrix, InputError, Store, StoreWriter
 from storage.io.locations import open_folder
-from storage.store.arrays import read_array, write_array
+from storage.store.arrays import read_array, write_array, write_group
 from storage.store.reader import is_store
 from storage.store.shards import SHARD_SLOTS, Records, write_records
 from tests.s3 import s3  # noqa: F401
@@ -156,6 +156,44 @@ def test_records_are_the_bytes_that_zarr_writes(tmp_path):
     )
     theirs[:3] = np.array(blobs[-3:], object)
     assert (tmp_path / "ours/c.1").read_bytes() == (tmp_path / "theirs/c/0").read_bytes()
+
+
+DOTTED = {"chunk_key_encoding": {"name": "default", "separator": "."}}
+
+
+def metadata(folder):
+    """Its zarr.json, without the optional members that zarr writes empty."""
+    members = json.loads((folder / "zarr.json").read_text())
+    optional = ("attributes", "storage_transformers", "consolidated_metadata")
+    return {name: value for name, value in members.items() if value or name not in optional}
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint32", "int32", "int64", "float64"])
+@pytest.mark.parametrize("shape", [(5,), (3, 4), (2, 2, 3), (0, 4)])
+def test_an_array_has_the_metadata_and_the_chunk_that_zarr_writes(tmp_path, dtype, shape):
+    array = np.arange(np.prod(shape), dtype=dtype).reshape(shape)
+    write_array(open_folder(tmp_path / "descant"), array)
+    chunks = tuple(max(length, 1) for length in shape)
+    zarr.create_array(tmp_path / "zarr", data=array, chunks=chunks, compressors=[Crc32cCodec()], **DOTTED)
+    written, expected = metadata(tmp_path / "descant"), metadata(tmp_path / "zarr")
+    if dtype == "uint8":  # zarr leaves out the byte order of single bytes
+        del written["codecs"][0]["configuration"]
+    assert written == expected
+    if array.size:
+        chunk = "c" + ".0" * array.ndim
+        assert (tmp_path / "descant" / chunk).read_bytes() == (tmp_path / "zarr" / chunk).read_bytes()
+
+
+def test_groups_and_records_have_the_metadata_that_zarr_writes(tmp_path):
+    attributes = {"descant": {"format": 1}}
+    write_group(open_folder(tmp_path / "group"), attributes)
+    zarr.create_group(tmp_path / "zarr-group", attributes=attributes)
+    assert metadata(tmp_path / "group") == metadata(tmp_path / "zarr-group")
+
+    write_records(open_folder(tmp_path / "records"), [b"one"])
+    layout = {"chunks": (1,), "shards": (SHARD_SLOTS,), "compressors": [Crc32cCodec()], **DOTTED}
+    zarr.create_array(tmp_path / "zarr-records", shape=(SHARD_SLOTS,), dtype=VariableLengthBytes(), **layout)
+    assert metadata(tmp_path / "records") == metadata(tmp_path / "zarr-records")
 
 
 @pytest.mark.parametrize("page", ["store-format.md", "features.md"])

@@ -1,4 +1,6 @@
 import gzip
+import io
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -107,6 +109,18 @@ def test_alignments_and_posteriors_from_kaldi(kaldi, mode):
         assert found == {"a": [3, 1, 2], "empty": [], "b": [7]}
     [(_, posterior)] = read_table("post2", read_posterior)
     assert [array.tolist() for array in posterior] == [[2, 0, 1], [3, 4, 1], [0.25, 0.75, 1]]
+
+
+def test_standard_streams_that_are_not_files_take_text_and_refuse_the_rest(monkeypatch):
+    with redirect_stdout(io.StringIO()) as shown:
+        with TableWriter("ark,t:-") as table:
+            table.write("两", [[1, 2]])
+        assert shown.getvalue().split() == ["两", "[", "1", "2", "]"]
+        with pytest.raises(InputError, match="only text"), TableWriter("ark:-") as table:
+            table.write("key", MATRIX)
+    monkeypatch.setattr("sys.stdin", io.StringIO())
+    with pytest.raises(InputError, match="no standard input"):
+        matrices("ark:-")
 
 
 def test_a_failed_write_leaves_the_old_files():

@@ -57,6 +57,9 @@ def test_junk_gives_a_value_or_an_input_error(junk, start):
             assert getattr(Reader.open(io.BytesIO(start + junk)), kind)() is not None
         except InputError as error:
             assert str(error)
+    valid = b"\0BFM " + struct.pack("<bibi2f", 4, 1, 4, 2, 0.5, -3)
+    assert Reader.open(io.BytesIO(valid + junk)).matrix().tolist() == [[0.5, -3]]
+    assert Reader.open(io.BytesIO(b"[ 1 2 ]" + junk)).int_vector().tolist() == [1, 2]
 
 
 @pytest.mark.parametrize("stream_type", [io.BytesIO, Trickle])

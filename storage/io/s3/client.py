@@ -1,5 +1,6 @@
 """One request to S3. botocore finds the credentials, the region and the endpoint, and obstore sends it."""
 
+import errno
 import os
 import re
 import threading
@@ -24,26 +25,28 @@ _TIMEOUT_SECONDS = 300.0
 _FINAL_STATUS = re.compile(r"status code: (3\d\d|4(?!08|29)\d\d|501)|redirect without LOCATION")
 _PASSING_CODE = re.compile(r"<Code>(RequestTimeout|ExpiredToken)<")  # they come with status 400
 
-_users: set[int] = set()  # the process that started obstore's threads
-_looking_up = threading.Lock()
+_obstore_pids: set[int] = set()  # the process that started obstore's threads
+_credentials_lock = threading.Lock()
 
 
 def is_forked() -> bool:
-    return bool(_users) and os.getpid() not in _users
+    """Whether this process was forked from one that had used obstore, and so cannot use it."""
+    return bool(_obstore_pids) and os.getpid() not in _obstore_pids
 
 
 @cache
 def _account(environment: Environment) -> tuple[Any, dict[str, Any]]:
     """Credentials that renew themselves, and the options that go with them."""
-    session, given = botocore.session.get_session(), dict(environment)
+    session = botocore.session.get_session()
+    variables = dict(environment)
     options = {
-        "region": given.get("AWS_REGION") or session.get_config_variable("region"),
-        "endpoint": given.get("AWS_ENDPOINT_URL_S3")
-        or given.get("AWS_ENDPOINT_URL")
-        or given.get("AWS_ENDPOINT")
+        "region": variables.get("AWS_REGION") or session.get_config_variable("region"),
+        "endpoint": variables.get("AWS_ENDPOINT_URL_S3")
+        or variables.get("AWS_ENDPOINT_URL")
+        or variables.get("AWS_ENDPOINT")
         or session.get_scoped_config().get("endpoint_url"),
     }
-    is_public = given.get("AWS_SKIP_SIGNATURE", "").lower() in ("1", "true", "on", "yes", "y")
+    is_public = variables.get("AWS_SKIP_SIGNATURE", "").lower() in ("1", "true", "on", "yes", "y")
     credentials = None if is_public else session.get_credentials()
     if not (credentials or is_public):
         raise ValueError(
@@ -58,7 +61,8 @@ def _client(bucket: str, environment: Environment, keys: Any, timeout: float) ->
     options = dict(_account(environment)[1])
     if keys:
         options |= {"access_key_id": keys.access_key, "secret_access_key": keys.secret_key}
-        options |= {"session_token": keys.token} if keys.token else {}
+        if keys.token:
+            options["session_token"] = keys.token
     plain_http = options.get("endpoint", "").startswith("http://")
     # Its own few retries save starting a large upload again. `persist` does the waiting.
     retries: Any = {"max_retries": 2, "retry_timeout": timedelta(seconds=10)}
@@ -70,37 +74,41 @@ def _client(bucket: str, environment: Environment, keys: Any, timeout: float) ->
     )
 
 
-def _client_now(bucket: str, timeout: float) -> S3Store:
+def _current_client(bucket: str, timeout: float) -> S3Store:
+    """A client for the present AWS_* variables and credentials, either of which may change."""
     environment = tuple((name, os.environ[name]) for name in os.environ if name.startswith("AWS_"))
-    with _looking_up:
+    with _credentials_lock:
         credentials = _account(environment)[0]
     return _client(bucket, environment, credentials and credentials.get_frozen_credentials(), timeout)
 
 
 def _as_os_error(url: str, error: Exception) -> OSError:
+    """The OSError for a failed request: a PassingError if it is worth repeating."""
     text = str(error)
     message = f"{url}: {text.split('Debug source')[0].strip()[:400]}"
     if isinstance(error, ProviderUnreachableError | CredentialRetrievalError):
         return UnreachableError(message)
     if not isinstance(error, GenericError) or (_FINAL_STATUS.search(text) and not _PASSING_CODE.search(text)):
         return OSError(message)
-    return (UnreachableError if "kind: Connect" in text else PassingError)(message)
+    if "kind: Connect" in text:
+        return UnreachableError(message)
+    return PassingError(message)
 
 
 def attempt(url: str, action: Action[T], timeout: float = _TIMEOUT_SECONDS) -> T:
-    """Errors leave as OSErrors, like those of a disk."""
+    """Run `action` once, with a client and the key of `url`. Failures are OSErrors, like a disk's."""
     if is_forked():
         raise OSError(f"{url}: a forked process can only read from S3; start it with `spawn` to write")
-    _users.add(os.getpid())
+    _obstore_pids.add(os.getpid())
     bucket, _, key = url.removeprefix("s3://").partition("/")
     try:
-        result = action(_client_now(bucket, timeout), key)
+        result = action(_current_client(bucket, timeout), key)
     except FileNotFoundError as error:
         note_reached()
         reason = "No such bucket" if "NoSuchBucket" in str(error) else "No such object"
-        raise FileNotFoundError(2, reason, url) from None
+        raise FileNotFoundError(errno.ENOENT, reason, url) from None
     except (AlreadyExistsError, PreconditionError):
-        raise FileExistsError(17, "Another writer changed the object", url) from None
+        raise FileExistsError(errno.EEXIST, "Another writer changed the object", url) from None
     except (BaseError, BotoCoreError, ClientError, ValueError) as error:
         raise _as_os_error(url, error) from None
     note_reached()
@@ -108,5 +116,5 @@ def attempt(url: str, action: Action[T], timeout: float = _TIMEOUT_SECONDS) -> T
 
 
 def request(url: str, action: Action[T]) -> T:
-    """`attempt`, repeated through an outage."""
+    """Run `action` as `attempt` does, and repeat it through an outage."""
     return persist(lambda: attempt(url, action))

@@ -4,6 +4,7 @@ obstore's threads do not survive a fork, and a child that uses it after its pare
 Such a child sends its reads to a fresh process, which ends when the child does.
 """
 
+import errno
 import json
 import os
 import subprocess
@@ -27,11 +28,12 @@ class _Relay:
 
 @cache
 def _relay(_process: int) -> _Relay:
+    """The relay of the process with this id. A child that is forked from it gets a new one."""
     return _Relay()
 
 
 def call(function: str, url: str, *arguments: int) -> Any:
-    """Run one of the reading functions of `objects`."""
+    """Run one of the reading functions of `objects` in the relay, and return its result."""
     relay = _relay(os.getpid())
     with relay.lock:
         relay.process.stdin.write(json.dumps([function, url, *arguments]).encode() + b"\n")
@@ -42,5 +44,7 @@ def call(function: str, url: str, *arguments: int) -> Any:
         if "size" in reply:
             return relay.process.stdout.read(reply["size"])
     if "error" in reply:
-        raise (FileNotFoundError(2, reply["error"], url) if reply["absent"] else OSError(reply["error"]))
+        if reply["absent"]:
+            raise FileNotFoundError(errno.ENOENT, reply["error"], url)
+        raise OSError(reply["error"])
     return reply["value"]

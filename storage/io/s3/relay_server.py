@@ -16,18 +16,22 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+def _answer(function: str, arguments: list[Any]) -> tuple[dict[str, Any], bytes]:
+    """The reply to one request, and the raw bytes that follow it."""
+    try:
+        value = _FUNCTIONS[function](*arguments)
+    except OSError as error:
+        return {"error": error.strerror or str(error), "absent": isinstance(error, FileNotFoundError)}, b""
+    if isinstance(value, bytes):
+        return {"size": len(value)}, value
+    return {"value": value}, b""
+
+
 def serve() -> None:
+    """Answer each line of JSON on standard input, until it closes."""
     note_reached()
     for line in sys.stdin.buffer:
         function, *arguments = json.loads(line)
-        reply: dict[str, Any]
-        try:
-            value = _FUNCTIONS[function](*arguments)
-            reply, data = (
-                ({"size": len(value)}, value) if isinstance(value, bytes) else ({"value": value}, b"")
-            )
-        except OSError as error:
-            absent = isinstance(error, FileNotFoundError)
-            reply, data = {"error": error.strerror or str(error), "absent": absent}, b""
+        reply, data = _answer(function, arguments)
         sys.stdout.buffer.write(json.dumps(reply).encode() + b"\n" + data)
         sys.stdout.buffer.flush()
