@@ -201,8 +201,8 @@ def as_float32(matrix: ArrayLike) -> np.ndarray:
     """`matrix` as a contiguous float32 array. Anything but a matrix of real numbers is an InputError."""
     array = np.asarray(matrix)
     if array.ndim != 2:
-        found = "a vector" if array.ndim == 1 else f"an array of shape {array.shape}"
-        raise InputError(f"expected a matrix, found {found}")
+        kind = "a vector" if array.ndim == 1 else f"an array of shape {array.shape}"
+        raise InputError(f"expected a matrix, found {kind}")
     if array.dtype == np.float32:
         return np.ascontiguousarray(array)
     if array.dtype.kind not in "fiub":
