@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from components.formats.files import load_model
-from experiments.kaldi.passed_on import IDLE_EGS_OPTIONS
+from experiments.kaldi.nested_options import IGNORED_EGS_OPTIONS
 from experiments.kaldi.scripts import SCRIPTS
 from runner.settings import Settings
 from tests.training import metrics
@@ -71,12 +71,12 @@ def flags_in(section, column):
 
 
 def test_the_tables_say_what_the_front_does():
-    honoured, idle, refused = (
+    honoured, ignored, refused = (
         flags_in(name, 0) for name in ("Honoured", "With no meaning here", "Refused by name")
     )
-    assert honoured | idle | refused == {flag for script in SCRIPTS for flag in script.flags}
+    assert honoured | ignored | refused == {flag for script in SCRIPTS for flag in script.flags}
     for script in SCRIPTS:
         assert set(script.renamed) <= honoured and set(script.refused) <= refused
-        assert {flag for flag in script.idle if "backstitch" not in flag} <= idle
-    assert all(f"`{option}`" in PAGE for option in IDLE_EGS_OPTIONS)
+        assert {flag for flag in script.ignored if "backstitch" not in flag} <= ignored
+    assert all(f"`{option}`" in PAGE for option in IGNORED_EGS_OPTIONS)
     assert flags_in("Honoured", 1) <= {field.alias for field in Settings.model_fields.values()}

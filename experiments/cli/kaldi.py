@@ -11,7 +11,8 @@ def kaldi(
         list[str],
         Argument(
             metavar="SCRIPT [FLAGS]",
-            help="steps/nnet3/chain/train.py, train_e2e.py, train_dnn.py or train_raw_dnn.py.",
+            help="steps/nnet3/chain/train.py, train_e2e.py, train_dnn.py, train_rnn.py, train_raw_dnn.py"
+            " or train_raw_rnn.py.",
         ),
     ],
 ) -> None:
@@ -20,18 +21,20 @@ def kaldi(
     The script is only a name. It takes the script's flags, and any of `descant train`, which win.
     It prints the `descant train` that does the same. With --dry-run it stops there.
     """
-    from experiments.kaldi.line import DRY_RUN, read_line
+    from experiments.kaldi.line import read_line
     from experiments.kaldi.translation import translate
 
-    translation = translate(line := read_line(words))
+    line = read_line(words)
+    translation = translate(line)
     print(translation.command, flush=True)
-    if translation.idle:
-        print(
-            f"note: these have no meaning here: {', '.join(dict.fromkeys(translation.idle))}", file=sys.stderr
-        )
-    if not line.own.get(DRY_RUN):
-        from experiments.cli.train import print_result
-        from experiments.session import run_experiment
-        from storage.io.locations import open_folder
+    if translation.ignored:
+        ignored = ", ".join(dict.fromkeys(translation.ignored))
+        print(f"note: these have no meaning here: {ignored}", file=sys.stderr)
+    if line.dry_run:
+        return
 
-        print_result(open_folder(translation.settings.out), run_experiment(translation.settings))
+    from experiments.cli.train import print_result
+    from experiments.session import run_experiment
+    from storage.io.locations import open_folder
+
+    print_result(open_folder(translation.settings.out), run_experiment(translation.settings))

@@ -1,45 +1,48 @@
 """The flags of Kaldi's training scripts, and their defaults."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 _OPTIMIZATION = "trainer.optimization"
 
 
 @dataclass(frozen=True)
 class Script:
-    name: str  # as a path ends
-    renamed: Mapping[str, str]  # each to the setting that takes its value as it is
-    translated: tuple[str, ...]  # these need more than a new name
-    idle: tuple[str, ...]  # these have no meaning here
-    refused: Mapping[str, str]  # each with the reason
-    defaults: Mapping[str, str]
-    required: tuple[str, ...]
+    """One of Kaldi's training scripts, with its flags sorted by what Descant does with them."""
+
+    name: str = ""  # the end of its path. Empty for a set of flags that several scripts share
+    renamed: Mapping[str, str] = field(default_factory=dict)  # flag -> the setting that takes its value
+    translated: tuple[str, ...] = ()  # these need more than a new name; see translation.py
+    ignored: tuple[str, ...] = ()  # these have no meaning in Descant
+    refused: Mapping[str, str] = field(default_factory=dict)  # flag -> the reason
+    defaults: Mapping[str, str] = field(default_factory=dict)  # Kaldi's, where Descant needs them
+    required: tuple[str, ...] = ()
 
     @property
     def flags(self) -> list[str]:
-        return [*self.renamed, *self.translated, *self.idle, *self.refused]
+        """Every flag that the script has, without its leading dashes."""
+        return [*self.renamed, *self.translated, *self.ignored, *self.refused]
 
-    def extended(self, own: "Script") -> "Script":
+    def extended(self, extra: "Script") -> "Script":
+        """Return a script with the flags of both. The name and the defaults of `extra` win."""
         return Script(
-            own.name,
-            {**self.renamed, **own.renamed},
-            self.translated + own.translated,
-            self.idle + own.idle,
-            {**self.refused, **own.refused},
-            {**self.defaults, **own.defaults},
-            self.required + own.required,
+            name=extra.name,
+            renamed={**self.renamed, **extra.renamed},
+            translated=self.translated + extra.translated,
+            ignored=self.ignored + extra.ignored,
+            refused={**self.refused, **extra.refused},
+            defaults={**self.defaults, **extra.defaults},
+            required=self.required + extra.required,
         )
 
 
 ALIASES = {
-    f"trainer.{name}": f"{_OPTIMIZATION}.{name}"
-    for name in ("max-models-combine", "max-objective-evaluations")
+    "trainer.max-models-combine": f"{_OPTIMIZATION}.max-models-combine",
+    "trainer.max-objective-evaluations": f"{_OPTIMIZATION}.max-objective-evaluations",
 }
 REPEATABLE = ("trainer.add-option",)
 
 _COMMON = Script(
-    name="",
     renamed={
         "dir": "out",
         "feat-dir": "train",
@@ -67,7 +70,7 @@ _COMMON = Script(
         f"{_OPTIMIZATION}.do-final-combination",
         "use-gpu",
     ),
-    idle=(
+    ignored=(
         "cmd",
         "stage",
         "egs.cmd",
@@ -103,40 +106,35 @@ _COMMON = Script(
     },
     required=("dir",),
 )
-_BACKSTITCH = {
+_BACKSTITCH_FLAGS = {
     f"{_OPTIMIZATION}.backstitch-training-scale": "backstitch",
     f"{_OPTIMIZATION}.backstitch-training-interval": "backstitch-interval",
 }
-_RECURRENCE = (
+_RECURRENCE_FLAGS = (
     "egs.chunk-left-context-initial",
     "egs.chunk-right-context-final",
     "trainer.deriv-truncate-margin",
     f"{_OPTIMIZATION}.shrink-value",
     f"{_OPTIMIZATION}.shrink-saturation-threshold",
 )
-_PRIORS = "trainer.prior-subset-size", "trainer.num-jobs-compute-prior"
-_FRAMES = _COMMON.extended(
+_PRIOR_FLAGS = ("trainer.prior-subset-size", "trainer.num-jobs-compute-prior")
+_DNN_COMMON = _COMMON.extended(
     Script(
-        name="",
         renamed={"egs.frames-per-eg": "chunk-width", "trainer.samples-per-iter": "recipe-frames"},
         translated=(f"{_OPTIMIZATION}.minibatch-size",),
-        idle=_PRIORS,
-        refused={},
+        ignored=_PRIOR_FLAGS,
         defaults={
             "egs.frames-per-eg": "8",
             "trainer.samples-per-iter": "400000",
             f"{_OPTIMIZATION}.minibatch-size": "512",
         },
-        required=(),
     )
 )
-_CHUNKS = _COMMON.extended(
+_RNN_COMMON = _COMMON.extended(
     Script(
-        name="",
         renamed={"egs.chunk-width": "chunk-width"},
-        translated=(*_RECURRENCE, "trainer.rnn.num-chunk-per-minibatch", "trainer.samples-per-iter"),
-        idle=_PRIORS,
-        refused={},
+        translated=(*_RECURRENCE_FLAGS, "trainer.rnn.num-chunk-per-minibatch", "trainer.samples-per-iter"),
+        ignored=_PRIOR_FLAGS,
         defaults={
             "egs.chunk-width": "20",
             "egs.chunk-left-context": "40",
@@ -146,14 +144,12 @@ _CHUNKS = _COMMON.extended(
             f"{_OPTIMIZATION}.momentum": "0.5",
             f"{_OPTIMIZATION}.shrink-value": "0.99",
         },
-        required=(),
     )
 )
-_CHAIN = _COMMON.extended(
+_CHAIN_COMMON = _COMMON.extended(
     Script(
-        name="",
         renamed={
-            **_BACKSTITCH,
+            **_BACKSTITCH_FLAGS,
             "tree-dir": "tree-dir",
             "trainer.frames-per-iter": "recipe-frames",
             "chain.l2-regularize": "output-l2",
@@ -162,9 +158,8 @@ _CHAIN = _COMMON.extended(
             "chain.apply-deriv-weights": "derivative-weights",
             "chain.frame-subsampling-factor": "frame-subsampling-factor",
         },
-        translated=(*_RECURRENCE, "chain.left-deriv-truncate", "trainer.num-chunk-per-minibatch"),
-        idle=("trainer.samples-per-iter",),
-        refused={},
+        translated=(*_RECURRENCE_FLAGS, "chain.left-deriv-truncate", "trainer.num-chunk-per-minibatch"),
+        ignored=("trainer.samples-per-iter",),
         defaults={
             "trainer.num-epochs": "10",
             "trainer.frames-per-iter": "800000",
@@ -180,7 +175,7 @@ _CHAIN = _COMMON.extended(
     )
 )
 
-CHAIN = _CHAIN.extended(
+CHAIN = _CHAIN_COMMON.extended(
     Script(
         name="chain/train.py",
         renamed={
@@ -191,69 +186,54 @@ CHAIN = _CHAIN.extended(
             "chain.alignment-subsampling-factor": "alignment-subsampling-factor",
         },
         translated=("chain.lm-opts", "chain-opts"),
-        idle=("egs.nj",),
-        refused={},
+        ignored=("egs.nj",),
         defaults={"egs.chunk-width": "20", "chain.alignment-subsampling-factor": "3"},
         required=("lat-dir",),
     )
 )
-FLAT_START = _CHAIN.extended(
+FLAT_START = _CHAIN_COMMON.extended(
     Script(
         name="train_e2e.py",
-        renamed={},
-        translated=(),
-        idle=("egs.chunk-width", "chain.lm-opts", "chain.alignment-subsampling-factor"),
-        refused={},
-        defaults={},
-        required=(),
+        ignored=("egs.chunk-width", "chain.lm-opts", "chain.alignment-subsampling-factor"),
     )
 )
-DNN = _FRAMES.extended(
+DNN = _DNN_COMMON.extended(
     Script(
         name="train_dnn.py",
         renamed={"ali-dir": "train-targets"},
-        translated=(),
-        idle=("lang", *_BACKSTITCH),  # this script takes backstitch's flags, and never uses them
-        refused={},
-        defaults={},
+        ignored=("lang", *_BACKSTITCH_FLAGS),  # Kaldi's script takes these, and never uses them
         required=("ali-dir",),
     )
 )
-RAW_DNN = _FRAMES.extended(
+RAW_DNN = _DNN_COMMON.extended(
     Script(
         name="train_raw_dnn.py",
         renamed={
-            **_BACKSTITCH,
+            **_BACKSTITCH_FLAGS,
             "targets-scp": "train-targets",
             "compute-average-posteriors": "average-posteriors",
         },
-        translated=(),
-        idle=("nj", "use-dense-targets"),
+        ignored=("nj", "use-dense-targets"),
         refused={"image.augmentation-opts": "images are not augmented"},
-        defaults={},
-        required=(),
     )
 )
-RNN = _CHUNKS.extended(
+RNN = _RNN_COMMON.extended(
     Script(
         name="train_rnn.py",
-        renamed={**_BACKSTITCH, "ali-dir": "train-targets"},
-        translated=(),
-        idle=("lang",),
-        refused={},
-        defaults={},
+        renamed={**_BACKSTITCH_FLAGS, "ali-dir": "train-targets"},
+        ignored=("lang",),
         required=("ali-dir",),
     )
 )
-RAW_RNN = _CHUNKS.extended(
+RAW_RNN = _RNN_COMMON.extended(
     Script(
         name="train_raw_rnn.py",
         renamed={"targets-scp": "train-targets", "compute-average-posteriors": "average-posteriors"},
-        translated=(),
-        idle=("nj", "use-dense-targets", *_BACKSTITCH),
-        refused={},
-        defaults={},
+        ignored=("nj", "use-dense-targets", *_BACKSTITCH_FLAGS),
         required=("targets-scp",),
     )
 )
-SCRIPTS = CHAIN, FLAT_START, DNN, RAW_DNN, RNN, RAW_RNN
+SCRIPTS = (CHAIN, FLAT_START, DNN, RAW_DNN, RNN, RAW_RNN)
+CHAIN_SCRIPTS = (CHAIN, FLAT_START)
+RNN_SCRIPTS = (RNN, RAW_RNN)
+RAW_SCRIPTS = (RAW_DNN, RAW_RNN)

@@ -1,25 +1,33 @@
-"""What a folder of Kaldi's x-vector egs tells of the training that it was made for. The egs may be gone."""
+"""Settings for x-vector training, from the lists that get_egs.sh leaves. The egs themselves may be gone."""
 
 import re
 
 from storage.errors import require
 from storage.io.folder import Folder
 
+_LENGTHS_FILE = "temp/archive_chunk_lengths"
 
-def _numbers(folder: Folder, name: str) -> list[int]:
+
+def _read_integers(folder: Folder, name: str) -> list[int]:
     words = folder.read_text(name).split()
     is_valid = all(re.fullmatch(r"[0-9]{1,15}", word) for word in words) and any(map(int, words))
     require(is_valid, f"{folder.url_of(name)}: expected whole numbers, and not only zeros")
-    return list(map(int, words))
+    return [int(word) for word in words]
 
 
-def settings(folder: Folder, epochs: float) -> dict[str, str]:
-    """Kaldi's epoch is a pass over the egs, which hold the corpus many times."""
-    lengths = _numbers(folder, name := "temp/archive_chunk_lengths")[1::2]
-    require(any(lengths), f"{folder.url_of(name)}: expected lines of an archive and its length")
-    frames = sum(_numbers(folder, "pdf2num")) * sum(lengths) / len(lengths)
+def speaker_egs_settings(egs: Folder, kaldi_epochs: float) -> dict[str, str]:
+    """Return the settings that train on as many frames as Kaldi would, in chunks of the same lengths.
+
+    Kaldi's epoch is a pass over the egs, which hold the corpus many times. Descant's is one over the corpus.
+    """
+    chunk_lengths = _read_integers(egs, _LENGTHS_FILE)[1::2]  # one for each archive
+    require(any(chunk_lengths), f"{egs.url_of(_LENGTHS_FILE)}: expected lines of an archive and its length")
+    archives = len(chunk_lengths)
+    chunks = sum(_read_integers(egs, "pdf2num"))
+    egs_frames = chunks * sum(chunk_lengths) / archives
+    corpus_frames = sum(_read_integers(egs, "info/num_frames"))
     return {
-        "chunk-width": f"{min(lengths)},{max(lengths)}",
-        "epochs": f"{epochs * frames / sum(_numbers(folder, 'info/num_frames')):.4g}",
-        "recipe-frames": str(round(frames / len(lengths))),
+        "chunk-width": f"{min(chunk_lengths)},{max(chunk_lengths)}",
+        "epochs": f"{kaldi_epochs * egs_frames / corpus_frames:.4g}",
+        "recipe-frames": str(round(egs_frames / archives)),
     }

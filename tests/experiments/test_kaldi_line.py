@@ -94,7 +94,7 @@ def test_each_flag_is_honoured_or_listed():
     }
     expected |= {"phone-lm-order": 3, "phone-lm-extra-states": 2500, "minibatch-size": 128}
     assert_has(EVERYTHING, expected | {"recipe-jobs": "3-16", "workers": "1-16", "initial-workers": 3})
-    assert sorted(translated(EVERYTHING).idle) == [
+    assert sorted(translated(EVERYTHING).ignored) == [
         "--cmd",
         "--egs.stage",
         "--frames-overlap-per-eg in --egs.opts",
@@ -110,6 +110,13 @@ def test_each_flag_is_honoured_or_listed():
     [
         (f"python3 ./{CHAIN} --trainer.num-ep 3 --use-gpu=false", {"epochs": 3, "device": "cpu"}),
         (f"{CHAIN} --trainer.num-epochs 2 --trainer.num-epochs=5", {"epochs": 5}),
+        (f"{CHAIN} --trainer.num-epochs 2 --trainer.num-epochs ' '", {"epochs": 10}),
+        (f"{CHAIN} --lat other --trainer.max-mod=3", {"lat-dir": "other", "combine": 3}),
+        (
+            f"{CHAIN} --tracking=false --no-constrained --constrained",
+            {"tracking": False, "constrained": True},
+        ),
+        (f"{CHAIN} --experiment -x --egs.opts '--cmd=run.pl --acwt 0.2'", {"experiment": "-x"}),
         (f"{CHAIN} --feat.cmvn-opts '--norm-means=false --norm-vars=false'", {"cmvn": "none"}),
         (f"{CHAIN} --feat.cmvn-opts --norm-vars=true", {"cmvn": "mean-var"}),
         (f"{CHAIN} --trainer.optimization.do-final-combination false", {"combine": 1}),
@@ -156,7 +163,13 @@ def test_the_network_decides_what_its_flags_cannot(recipe):
             f"{DNN} --chain.xent-regularize 0.1",
             "neither train_dnn.py nor Descant has a flag --chain.xent-regularize",
         ),
-        (f"{CHAIN} --trainer.num 3", "could be --trainer.num-chunk-per-minibatch or --trainer.num-epochs"),
+        (f"{CHAIN} --trainer.num 3", "could match --trainer.num-epochs, --trainer.num-chunk-per-minibatch"),
+        (f"{CHAIN} --work 2", "has a flag --work"),
+        (f"{CHAIN} --no-trackin --stage 3", "has a flag --no-trackin"),
+        (f"{CHAIN} --workers --cmd 'run.pl --mem 4G'", "--workers has no value"),
+        (f"{CHAIN} --cmd=--", "--cmd has no value"),
+        (f"{CHAIN} --dry-run=yes", "--dry-run"),
+        (f"{CHAIN} --no-tracking true", "expected a flag, found 'true'"),
         (f"{CHAIN} --egs.dir --stage 3", "--egs.dir has no value; is a shell variable unset?"),
         (f"{CHAIN} --stage", "--stage has no value"),
         (f"{CHAIN} --cmd run.pl 4G", "found '4G'; is a pair of quotes missing?"),
@@ -190,7 +203,7 @@ def test_a_mistake_is_named(descant_inline, recipe, line, cause):
 
 def test_egs_of_several_tasks_are_refused(recipe):
     (recipe / "egs/info").mkdir(parents=True)
-    assert "--egs.dir" in translated(f"{CHAIN} --egs.dir egs").idle
+    assert "--egs.dir" in translated(f"{CHAIN} --egs.dir egs").ignored
     (recipe / "egs/info/num_tasks").write_text("2")
     with pytest.raises(InputError, match="mixes several tasks"):
         translated(f"{CHAIN} --egs.dir egs")
@@ -236,6 +249,7 @@ VALUES = [
     st.lists(st.tuples(st.sampled_from(FLAGS), st.sampled_from(VALUES)), max_size=2),
 )
 def test_any_values_give_settings_or_an_input_error(line, pairs):
+    assert_has(f"{line} --trainer.srand 7", {"train": "data", "out": "exp", "seed": 7})
     try:
         command = translate(read_line([*line.split(), *(word for pair in pairs for word in pair)])).command
     except InputError as error:
@@ -254,7 +268,7 @@ def test_a_recurrent_network_gets_its_context_and_shrinking(recipe):
     given = f"{EVERYTHING} --egs.chunk-left-context 50 --egs.chunk-left-context-initial 0"
     own = {"chunk-left-context": 50, "chunk-left-context-initial": 0, "deriv-truncate-margin": 8}
     assert_has(given, own | {"shrink-value": 0.99})
-    assert not [flag for flag in translated(given).idle if "context" in flag or "shrink" in flag]
+    assert not [flag for flag in translated(given).ignored if "context" in flag or "shrink" in flag]
     defaults = {"chunk-left-context": 40, "deriv-truncate-margin": 8, "shrink-value": 0.99, "momentum": 0.5}
     defaults |= {"chunk-width": [20], "minibatch-size": 100, "recipe-frames": 400_000, "l2-per-chunk": True}
     for line in (DNN, RAW):
