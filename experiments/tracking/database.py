@@ -1,4 +1,4 @@
-"""MLflow's SQLite file, made so that a kill cannot leave half of one."""
+"""Creating MLflow's SQLite file so that a kill cannot leave half of one."""
 
 import tempfile
 import uuid
@@ -16,19 +16,25 @@ _SCHEME = "sqlite:///"
 
 
 def database_path(uri: str) -> Path | None:
+    """Return the file that a SQLite URI names, or None for any other kind of URI."""
     return Path(make_url(uri).database or "") if uri.startswith(_SCHEME) else None
 
 
 @cache
 def empty_database() -> bytes:
+    """Return the content of a new database, which MLflow builds in a scratch folder."""
     name = f"{uuid.uuid4().hex}-mlflow.db"  # MLflow keeps a connection for each URI
-    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):  # whose name may not suit a URI
+    # The URI is relative, since the scratch folder's path may not suit one.
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         MlflowClient(f"{_SCHEME}{name}").search_experiments()
         return Path(name).read_bytes()
 
 
 def ensure_database(path: Path) -> None:
-    """MLflow builds its schema in many commits, and can never open a file left between two of them."""
+    """Create the database in one step, unless it exists.
+
+    MLflow builds its schema in many commits, and can never open a file left between two of them.
+    """
     if path.exists():
         return
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""What MLflow holds of a run. Every call can be repeated, since the server is asked how far it has got."""
+"""Copying a job to MLflow. A training run's copy can be repeated: MLflow is asked how far it has got."""
 
 import json
 import math
@@ -12,7 +12,7 @@ from typing import Any
 from unittest import mock
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
 from experiments.tracking import MAX_TEXT
@@ -23,11 +23,14 @@ from runner.version import code_version
 from storage.errors import InputError
 from storage.io.folder import Folder
 
-_BATCH = 1000  # MLflow's limit
-_REFUSALS = (400, 401, 403, 404, 409)
-_TIMEOUT_VARIABLE, _UPLOAD_TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT", 180
+_MAX_BATCH = 1000  # MLflow's limit on the metrics in a request
+_MAX_METRIC_NAME = 250
+_REFUSAL_STATUSES = (400, 401, 403, 404, 409)
+_TIMEOUT_VARIABLE = "MLFLOW_HTTP_REQUEST_TIMEOUT"
+_UPLOAD_TIMEOUT_SECONDS = 180
 _ID_TAG = "descant.id"
-_TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on LLM traces
+_MODEL_TAG = "descant.model"
+_EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}  # else the UI shows LLM traces
 _NOT_METRICS = ("time", "minibatches", "faults")
 _ARTIFACTS = (RUN_FILE, METRICS_FILE, "settings.yaml", "report.html")
 _MODEL_FILES = (
@@ -43,168 +46,114 @@ _MODEL_FILES = (
 )
 
 
-def refusal(error: Exception) -> str | None:
-    """Why MLflow said no, as opposed to saying nothing. Waiting will not mend that."""
+def refusal_reason(error: Exception) -> str | None:
+    """Return why MLflow refused a request, or None if it only failed to answer, which waiting may mend."""
     if isinstance(error, InputError | PermissionError):
         return str(error)
-    if not isinstance(error, MlflowException) or error.get_http_status_code() not in _REFUSALS:
+    if not isinstance(error, MlflowException) or error.get_http_status_code() not in _REFUSAL_STATUSES:
         return None
-    return (
-        f"the server's --allowed-hosts must name it as it is called here: {error}"
-        if "Host header" in str(error)
-        else str(error)
-    )
+    if "Host header" in str(error):
+        return f"the server's --allowed-hosts must name it as it is called here: {error}"
+    return str(error)
 
 
-def _upload(client: MlflowClient, run_id: str, source: Path, target: str | None = None) -> Iterator[int]:
-    """A server may pass a file on to slower storage before it answers, so an upload gets a longer timeout."""
+def upload_folder(
+    client: MlflowClient, run_id: str, source: Path, target: str | None = None
+) -> Iterator[int]:
+    """Upload a folder as artifacts. Yields its size in bytes beforehand, and 0 afterwards.
+
+    A server may pass a file on to slower storage before it answers, so an upload gets a longer timeout.
+    """
     yield sum(path.stat().st_size for path in source.rglob("*") if path.is_file())
-    timeout = max(_UPLOAD_TIMEOUT, int(os.environ.get(_TIMEOUT_VARIABLE, 0)))
+    timeout = max(_UPLOAD_TIMEOUT_SECONDS, int(os.environ.get(_TIMEOUT_VARIABLE, 0)))
     with mock.patch.dict(os.environ, {_TIMEOUT_VARIABLE: str(timeout)}):
         client.log_artifacts(run_id, str(source), target)
     yield 0
 
 
-def _client(uri: str) -> MlflowClient:
+def _open_client(uri: str) -> MlflowClient:
     if database := database_path(uri):
         ensure_database(database)
     return MlflowClient(uri)
 
 
-def _experiment(client: MlflowClient, uri: str, name: str | None) -> str:
+def _experiment_id(client: MlflowClient, uri: str, name: str | None) -> str:
+    """Return the id of the named experiment, or of the default one. It is created if need be."""
     name = name or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "descant"
-    if found := client.get_experiment_by_name(name):
-        if found.lifecycle_stage == "deleted":
+    if experiment := client.get_experiment_by_name(name):
+        if experiment.lifecycle_stage == "deleted":
+            restore = f"mlflow experiments restore -x {experiment.experiment_id}"
             raise InputError(
-                f"its experiment {name!r} is deleted; `mlflow experiments restore -x"
-                f" {found.experiment_id}` brings"
-                " it back, or name another with --experiment"
+                f"its experiment {name!r} is deleted; `{restore}` brings it back,"
+                " or name another with --experiment"
             )
-        return found.experiment_id
+        return experiment.experiment_id
     # Left to itself, MLflow puts artifacts in the current folder, which a Ray job loses.
     database = database_path(uri)
-    artifacts = database.resolve().with_name("mlflow-artifacts") if database else None
+    artifacts_uri = database.resolve().with_name("mlflow-artifacts").as_uri() if database else None
     try:
-        return client.create_experiment(name, artifacts.as_uri() if artifacts else None, _TRAINING_VIEW)
+        return client.create_experiment(name, artifacts_uri, _EXPERIMENT_TAGS)
     except MlflowException:
-        if found := client.get_experiment_by_name(name):  # another job made it first
-            return found.experiment_id
+        if experiment := client.get_experiment_by_name(name):  # another job made it first
+            return experiment.experiment_id
         raise
 
 
-def _text(value: Any) -> str:
-    return (value if isinstance(value, str) else json.dumps(value))[:MAX_TEXT]
+def _as_text(value: Any) -> str:
+    """Return a value as text that fits in a tag or a parameter."""
+    text = value if isinstance(value, str) else json.dumps(value)
+    return text[:MAX_TEXT]
 
 
-def _metrics(record: Record) -> Iterator[Metric]:
-    """`round` comes last, so that the server has it only once it has the rest."""
+def _milliseconds(seconds: float) -> int:
+    return int(1000 * seconds)
+
+
+def _round_metrics(record: Record) -> Iterator[Metric]:
+    """Yield a round's metrics. `round` comes last, so that MLflow has it only once it has the rest."""
     values = {"faults": len(record["faults"])}
     for name, value in record.items():
         if isinstance(value, dict):
-            values.update({f"{name}/{key}": each for key, each in value.items()})
+            values.update({f"{name}/{key}": item for key, item in value.items()})
         elif name not in _NOT_METRICS:
             values[name] = value
     values["round"] = values.pop("round")
     for name, value in values.items():
         if value is not None:
-            yield Metric(
-                re.sub(r"[^\w./-]", "_", name)[:250], value, int(1000 * record["time"]), record["round"]
-            )
+            legal_name = re.sub(r"[^\w./-]", "_", name)[:_MAX_METRIC_NAME]
+            yield Metric(legal_name, value, _milliseconds(record["time"]), step=record["round"])
 
 
-class TrainingMirror:
-    def __init__(self, uri: str, folder: Folder) -> None:
-        self.uri, self.folder = uri, folder
-        self._run_id: str | None = None
-        self._logged = -1  # the last round that the server has
-
-    def catch_up(self, status: str | None) -> Iterator[int]:
-        """With a `status`, it closes the run. Yields 0 as a sign of life, or the size of an upload."""
-        if not (run := read_run(self.folder)):
-            return
-        client = _client(self.uri)
-        run_id, self._run_id = self._run_id or self._open(client, run), None  # after a failure, ask again
+def _log_rounds(client: MlflowClient, run_id: str, records: list[Record]) -> Iterator[int]:
+    """Log the rounds' faults as tags, and their metrics in batches. Yields 0 after each batch."""
+    pending: list[Metric] = []
+    for record in records:
+        for number, fault in enumerate(record["faults"]):
+            description = _as_text(f"{fault['kind']}: {fault['text']}")
+            client.set_tag(run_id, f"fault.{record['round']}.{number}", description)
+        pending += _round_metrics(record)
+        while len(pending) >= _MAX_BATCH:
+            client.log_batch(run_id, pending[:_MAX_BATCH])
+            del pending[:_MAX_BATCH]
+            yield 0
+    if pending:
+        client.log_batch(run_id, pending)
         yield 0
-        pending: list[Metric] = []
-        # A resume runs the rounds after the checkpoint again, perhaps differently, and MLflow cannot forget.
-        settled = math.inf if run["result"] else max(saved_rounds(self.folder / "checkpoints"), default=0)
-        unread = read_metrics(self.folder, self._logged + 1)
-        records = [record for record in unread if self._logged < record["round"] < settled]
-        for record in records:
-            for number, fault in enumerate(record["faults"]):
-                client.set_tag(
-                    run_id, f"fault.{record['round']}.{number}", _text(f"{fault['kind']}: {fault['text']}")
-                )
-            pending += _metrics(record)
-            while len(pending) >= _BATCH or (pending and record is records[-1]):
-                client.log_batch(run_id, pending[:_BATCH])
-                del pending[:_BATCH]
-                yield 0
-        self._run_id, self._logged = run_id, records[-1]["round"] if records else self._logged
-        if status:
-            yield from self._close(client, run_id, run, status)
-
-    def _open(self, client: MlflowClient, run: Record) -> str:
-        experiment = _experiment(client, self.uri, run["settings"]["experiment"])
-        if not re.fullmatch(r"\w+", run["id"]):
-            raise ValueError(f"{self.folder.url_of(RUN_FILE)} has a malformed id")
-        found = client.search_runs([experiment], f"tags.`{_ID_TAG}` = '{run['id']}'", max_results=1)
-        name = self.folder.url.rpartition("/")[2]
-        entry = (
-            found[0]
-            if found
-            else client.create_run(experiment, int(1000 * run["started"]), {_ID_TAG: run["id"]}, name)
-        )
-        settings = {name: _text(value) for name, value in run["settings"].items()}
-        tags = {
-            "descant.version": run["version"],
-            "descant.folder": self.folder.url,
-            "descant.backend": run["facts"]["backend"],
-            **{f"digest.{name}": digest for name, digest in run["digests"].items()},
-            # A parameter cannot be logged again with another value, so what a resume changes is a tag.
-            **{
-                f"resumed.{n}": value
-                for n, value in settings.items()
-                if entry.data.params.get(n, value) != value
-            },
-        }
-        parameters = [Param(name, value) for name, value in settings.items() if name not in entry.data.params]
-        client.log_batch(entry.info.run_id, params=parameters, tags=[RunTag(*tag) for tag in tags.items()])
-        client.update_run(entry.info.run_id, "RUNNING")
-        self._logged = int(entry.data.metrics.get("round", -1))
-        return entry.info.run_id
-
-    def _close(self, client: MlflowClient, run_id: str, run: Record, status: str) -> Iterator[int]:
-        result = run["result"]
-        with tempfile.TemporaryDirectory() as scratch:
-            files = self._download(Path(scratch, "files"), _ARTIFACTS)
-            yield from _upload(client, run_id, files)
-            known = client.get_run(run_id).data
-            scores = [
-                Metric(f"final_{name}", value, int(1000 * time.time()), 0)
-                for name, value in (result or {}).items()  # a new graph changes the WER of a finished run
-                if name.startswith("valid_") and value not in (None, known.metrics.get(f"final_{name}"))
-            ]
-            if scores:
-                client.log_batch(run_id, scores)
-            if result and "descant.model" not in known.tags:
-                _save_pyfunc(self._download(Path(scratch, "kaldi"), _MODEL_FILES), Path(scratch, "model"))
-                yield from _upload(client, run_id, Path(scratch, "model"), "model")
-                client.set_tag(run_id, "descant.model", f"model/artifacts/kaldi/{result['model']}")
-        if result or status != "FINISHED":  # `descant track` on a live run leaves it open
-            client.set_terminated(
-                run_id, "FINISHED" if result else status, result and int(1000 * result["finished"])
-            )
-
-    def _download(self, target: Path, names: tuple[str, ...]) -> Path:
-        target.mkdir()
-        for name in filter(self.folder.exists, names):
-            (target / name).write_bytes(self.folder.read(name))
-        return target
 
 
-def _save_pyfunc(kaldi_folder: Path, target: Path) -> None:
-    """As source code, so that loading it unpickles nothing."""
+def _log_final_scores(client: MlflowClient, mlflow_run: Run, result: Record) -> None:
+    """Log the final scores that MLflow lacks, or that have changed, as the WER does with a new graph."""
+    scores = []
+    for name, value in result.items():
+        logged_value = mlflow_run.data.metrics.get(f"final_{name}")
+        if name.startswith("valid_") and value not in (None, logged_value):
+            scores.append(Metric(f"final_{name}", value, _milliseconds(time.time()), step=0))
+    if scores:
+        client.log_batch(mlflow_run.info.run_id, scores)
+
+
+def save_pyfunc(kaldi_folder: Path, target: Path) -> None:
+    """Save a Kaldi model folder as an MLflow model. Its code is source, so loading it unpickles nothing."""
     import mlflow.pyfunc
 
     source = str(Path(__file__).with_name("pyfunc_model.py"))
@@ -213,20 +162,127 @@ def _save_pyfunc(kaldi_folder: Path, target: Path) -> None:
     )
 
 
-class CompressionMirror:
-    def __init__(self, uri: str, job: Record) -> None:
-        self.uri, self.job = uri, job
+class TrainingMirror:
+    """Keeps one MLflow run in step with a run folder."""
 
-    def catch_up(self, status: str | None) -> Iterator[int]:
-        if not status:
+    def __init__(self, uri: str, folder: Folder) -> None:
+        self.uri = uri
+        self.folder = folder
+        self._run_id: str | None = None  # None while it is unknown how far MLflow has got
+        self._last_logged_round = -1
+
+    def catch_up(self, final_status: str | None) -> Iterator[int]:
+        """Log what MLflow lacks. With a `final_status`, also upload the files and close the run.
+
+        Yields 0 as a sign of progress, or the size of an upload that is about to begin.
+        """
+        run = read_run(self.folder)
+        if not run:
             return
-        client, job = _client(self.uri), self.job
-        tags = {"descant.version": code_version(), "digest.store": job["digest"]}
-        experiment = _experiment(client, self.uri, None)
-        run_id = client.create_run(experiment, int(1000 * job["started"]), tags, "compress").info.run_id
+        client = _open_client(self.uri)
+        run_id = self._run_id or self._open_run(client, run)
+        self._run_id = None  # in case logging fails part of the way through
         yield 0
-        metrics = [Metric(name, value, int(1000 * time.time()), 0) for name, value in job["metrics"].items()]
-        client.log_batch(
-            run_id, metrics, [Param(name, _text(value)) for name, value in job["settings"].items()]
-        )
-        client.set_terminated(run_id)
+        records = self._rounds_to_log(run)
+        yield from _log_rounds(client, run_id, records)
+        self._run_id = run_id
+        if records:
+            self._last_logged_round = records[-1]["round"]
+        if final_status:
+            yield from self._close_run(client, run_id, run, final_status)
+
+    def _rounds_to_log(self, run: Record) -> list[Record]:
+        """Return the rounds that MLflow lacks, up to the last checkpoint.
+
+        A resume runs the later rounds again, perhaps differently, and MLflow cannot forget a value.
+        """
+        end = math.inf if run["result"] else max(saved_rounds(self.folder / "checkpoints"), default=0)
+        records = read_metrics(self.folder, self._last_logged_round + 1)
+        return [record for record in records if self._last_logged_round < record["round"] < end]
+
+    def _open_run(self, client: MlflowClient, run: Record) -> str:
+        """Mark the MLflow run as running, and learn which rounds it has. Returns its id."""
+        mlflow_run = self._find_or_create_run(client, run)
+        self._log_settings(client, mlflow_run, run)
+        client.update_run(mlflow_run.info.run_id, "RUNNING")
+        self._last_logged_round = int(mlflow_run.data.metrics.get("round", -1))
+        return mlflow_run.info.run_id
+
+    def _find_or_create_run(self, client: MlflowClient, run: Record) -> Run:
+        experiment_id = _experiment_id(client, self.uri, run["settings"]["experiment"])
+        if not re.fullmatch(r"\w+", run["id"]):  # it goes into a query
+            raise ValueError(f"{self.folder.url_of(RUN_FILE)} has a malformed id")
+        matches = client.search_runs([experiment_id], f"tags.`{_ID_TAG}` = '{run['id']}'", max_results=1)
+        if matches:
+            return matches[0]
+        name = self.folder.url.rpartition("/")[2]
+        return client.create_run(experiment_id, _milliseconds(run["started"]), {_ID_TAG: run["id"]}, name)
+
+    def _log_settings(self, client: MlflowClient, mlflow_run: Run, run: Record) -> None:
+        """Log the settings as parameters, and the version and the digests as tags."""
+        tags = {
+            "descant.version": run["version"],
+            "descant.folder": self.folder.url,
+            "descant.backend": run["facts"]["backend"],
+            **{f"digest.{name}": digest for name, digest in run["digests"].items()},
+        }
+        logged = mlflow_run.data.params
+        parameters = []
+        for name, value in run["settings"].items():
+            text = _as_text(value)
+            if name not in logged:
+                parameters.append(Param(name, text))
+            elif logged[name] != text:  # MLflow never lets a parameter change
+                tags[f"resumed.{name}"] = text
+        run_tags = [RunTag(name, text) for name, text in tags.items()]
+        client.log_batch(mlflow_run.info.run_id, params=parameters, tags=run_tags)
+
+    def _close_run(self, client: MlflowClient, run_id: str, run: Record, status: str) -> Iterator[int]:
+        """Upload the run's files, and give the MLflow run its final status."""
+        with tempfile.TemporaryDirectory() as scratch:
+            yield from upload_folder(client, run_id, self._download(Path(scratch, "files"), _ARTIFACTS))
+        if result := run["result"]:
+            mlflow_run = client.get_run(run_id)
+            _log_final_scores(client, mlflow_run, result)
+            if _MODEL_TAG not in mlflow_run.data.tags:
+                yield from self._upload_model(client, run_id, result["model"])
+            client.set_terminated(run_id, "FINISHED", _milliseconds(result["finished"]))
+        elif status != "FINISHED":  # `descant track` on a live run leaves it open
+            client.set_terminated(run_id, status)
+
+    def _upload_model(self, client: MlflowClient, run_id: str, model_name: str) -> Iterator[int]:
+        with tempfile.TemporaryDirectory() as scratch:
+            kaldi_folder = self._download(Path(scratch, "kaldi"), _MODEL_FILES)
+            save_pyfunc(kaldi_folder, Path(scratch, "model"))
+            yield from upload_folder(client, run_id, Path(scratch, "model"), "model")
+        client.set_tag(run_id, _MODEL_TAG, f"model/artifacts/kaldi/{model_name}")
+
+    def _download(self, target: Path, names: tuple[str, ...]) -> Path:
+        """Copy those of the named files that the run has into the new folder `target`, and return it."""
+        target.mkdir()
+        for name in filter(self.folder.exists, names):
+            (target / name).write_bytes(self.folder.read(name))
+        return target
+
+
+class CompressionMirror:
+    """Logs a compression job as one MLflow run, from the facts that `log_compression` gathers."""
+
+    def __init__(self, uri: str, job: Record) -> None:
+        self.uri = uri
+        self.job = job
+
+    def catch_up(self, final_status: str | None) -> Iterator[int]:
+        """Log the whole job, once there is a `final_status`. Yields 0 as a sign of progress."""
+        if not final_status:
+            return
+        client = _open_client(self.uri)
+        tags = {"descant.version": code_version(), "digest.store": self.job["digest"]}
+        experiment_id = _experiment_id(client, self.uri, name=None)
+        mlflow_run = client.create_run(experiment_id, _milliseconds(self.job["started"]), tags, "compress")
+        yield 0
+        now = _milliseconds(time.time())
+        metrics = [Metric(name, value, now, step=0) for name, value in self.job["metrics"].items()]
+        parameters = [Param(name, _as_text(value)) for name, value in self.job["settings"].items()]
+        client.log_batch(mlflow_run.info.run_id, metrics, parameters)
+        client.set_terminated(mlflow_run.info.run_id)

@@ -8,6 +8,8 @@ from mlflow.pyfunc import PythonModel
 
 
 class DescantModel(PythonModel):
+    """A run's acoustic model, behind MLflow's `predict`."""
+
     def load_context(self, context: Any) -> None:
         from descant import AcousticModel
 
@@ -15,7 +17,10 @@ class DescantModel(PythonModel):
 
     # MLflow turns type hints on this method into a schema, and has none for "a matrix or a dict".
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
-        """(frames, dim) features after CMVN, or a dict of `features` and `ivectors`."""
+        """Return the network's output for (frames, dim) features after CMVN.
+
+        A model that takes i-vectors is given a dict of `features` and `ivectors`.
+        """
         if isinstance(model_input, dict):
             return self.model.compute(model_input["features"], model_input.get("ivectors"))
         return self.model.compute(model_input)
