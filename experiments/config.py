@@ -17,78 +17,102 @@ _MAX_DEPTH = 2
 
 
 def load_settings(path: str | Path | None, flags: Mapping[str, Any]) -> Settings:
-    """Flags win over the file. Relative paths start from the current folder, as they do in Kaldi."""
-    values, given = _read(path) if path else {}, {}
+    """Return the settings of an experiment file, if there is one, with the flags laid over them.
+
+    A flag that is None was not given. Relative paths start from the current folder, as they do in Kaldi.
+    """
+    file_values = _read_experiment_file(path) if path else {}
+    flag_values = {}
     for name, value in flags.items():
         if value is not None:
-            given[name.replace("_", "-")] = str(value) if isinstance(value, Path) else value
-    settings = Settings.parse(values | given)
-    is_local = path and not is_s3(path) and file_stamp(str(path))
-    if not is_local and not ("allow-commands" in given and settings.allow_commands):
-        _refuse_commands(path, {name: value for name, value in values.items() if name not in given}, settings)
+            flag_values[name.replace("_", "-")] = str(value) if isinstance(value, Path) else value
+    settings = Settings.parse(file_values | flag_values)
+
+    is_local_file = path and not is_s3(path) and file_stamp(str(path))
+    is_trusted_by_flag = "allow-commands" in flag_values and settings.allow_commands
+    if not is_local_file and not is_trusted_by_flag:
+        in_effect = {name: value for name, value in file_values.items() if name not in flag_values}
+        _refuse_commands(path, in_effect, settings)
     return settings
 
 
-def _refuse_commands(path: str | Path | None, values: Mapping[str, Any], settings: Settings) -> None:
-    """A file that comes from elsewhere may not run a command, nor give itself leave to."""
-    for name, value in values.items():
-        if (
-            settings.allow_commands
-            if name == "allow-commands"
-            else isinstance(value, str) and is_command(value)
-        ):
+def _refuse_commands(path: str | Path | None, file_values: Mapping[str, Any], settings: Settings) -> None:
+    """Raise InputError if an untrusted file names a shell command, or turns allow-commands on."""
+    for name, value in file_values.items():
+        if name == "allow-commands":
+            runs_commands = settings.allow_commands
+        else:
+            runs_commands = isinstance(value, str) and is_command(value)
+        if runs_commands:
             raise InputError(
                 f"{path}: {name} would run shell commands, and this file is not on the local disk;"
                 " if you trust it, pass --allow-commands"
             )
 
 
-def _read(path: str | Path) -> dict[str, Any]:
+def _read_experiment_file(path: str | Path) -> dict[str, Any]:
     with open_input(path, "an experiment file in YAML") as stream, error_context(path):
-        if len(data := stream.read(MAX_BYTES + 1)) > MAX_BYTES:
+        data = stream.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
             raise InputError(f"an experiment file may not exceed {MAX_BYTES} bytes")
-        try:
-            # Values stay text until the settings parse them: to YAML 1.1, 2:8 is 128 and `no` is false.
-            root = yaml.compose(data.replace(b"\t", b" "), yaml.BaseLoader)
-        except (yaml.YAMLError, RecursionError) as error:
-            raise InputError(f"not valid YAML: {error}") from None
-        if root and not isinstance(root, yaml.MappingNode):
-            raise InputError("expected lines of the form `setting: value`")
-        values: dict[str, Any] = {}
-        for key, value in root.value if root else ():
-            if (name := str(key.value).lstrip("-").replace("_", "-")) in values:
-                raise InputError(f"line {key.start_mark.line + 1}: {name} is set twice")
-            values[name] = _plain(value, 1)
-        return {name: value for name, value in values.items() if value is not None}
+        return _parse_yaml(data)
 
 
-def _plain(node: yaml.Node, depth: int) -> Any:
+def _parse_yaml(data: bytes) -> dict[str, Any]:
+    """Return the values of an experiment file by their flags' names, leaving out those that are null."""
+    try:
+        # Values stay text until the settings parse them: to YAML 1.1, 2:8 is 128 and `no` is false.
+        root = yaml.compose(data.replace(b"\t", b" "), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"not valid YAML: {error}") from None
+    if root is None:
+        return {}
+    if not isinstance(root, yaml.MappingNode):
+        raise InputError("expected lines of the form `setting: value`")
+    values: dict[str, Any] = {}
+    for key, node in root.value:
+        name = str(key.value).lstrip("-").replace("_", "-")
+        if name in values:
+            raise InputError(f"line {key.start_mark.line + 1}: {name} is set twice")
+        values[name] = _node_value(node, depth=1)
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _node_value(node: yaml.Node, depth: int) -> Any:
+    """Return a YAML node as a string, a list, a dict or None."""
     if depth > _MAX_DEPTH:
         raise InputError(f"line {node.start_mark.line + 1}: settings do not nest this deep")
     if isinstance(node, yaml.SequenceNode):
-        return [_plain(item, depth + 1) for item in node.value]
+        return [_node_value(item, depth + 1) for item in node.value]
     if isinstance(node, yaml.MappingNode):
-        return {str(key.value): _plain(value, depth + 1) for key, value in node.value}
+        return {str(key.value): _node_value(value, depth + 1) for key, value in node.value}
     is_quoted = getattr(node, "style", None)
-    return None if node.value in ("", "~", "null") and not is_quoted else node.value
+    if node.value in ("", "~", "null") and not is_quoted:
+        return None
+    return node.value
 
 
 def settings_yaml(settings: Mapping[str, Any]) -> bytes:
-    """An experiment file that repeats a run."""
-    return yaml.safe_dump(
-        dict(settings), sort_keys=False, allow_unicode=True, default_flow_style=None
-    ).encode()
+    """Return an experiment file that holds these settings."""
+    text = yaml.safe_dump(dict(settings), sort_keys=False, allow_unicode=True, default_flow_style=None)
+    return text.encode()
 
 
-def _signed(body: bytes) -> bytes:
+def _with_checksum(body: bytes) -> bytes:
+    """Return the text under a comment with its checksum, by which a later edit can be noticed."""
     return b"# Written by Descant, which replaces it unless it is edited (%08x).\n" % zlib.crc32(body) + body
 
 
 def write_settings(folder: Folder, name: str, settings: Mapping[str, Any], replaces: bytes = b"") -> bool:
-    """False if a user's file has that name, and so stays. `replaces` is unsigned content that is ours."""
+    """Write an experiment file, unless a user wrote or edited one of that name. Returns whether it did.
+
+    A file whose content is `replaces` also counts as Descant's, although it has no checksum.
+    """
     if folder.exists(name):
-        found = folder.read(name) if folder.size(name) is not None else None
-        if not found or found not in (_signed(found.partition(b"\n")[2]), replaces):
+        is_file = folder.size(name) is not None
+        existing = folder.read(name) if is_file else b""
+        body = existing.partition(b"\n")[2]
+        if not existing or existing not in (_with_checksum(body), replaces):
             return False
-    folder.write(name, _signed(settings_yaml(settings)))
+    folder.write(name, _with_checksum(settings_yaml(settings)))
     return True

@@ -22,14 +22,17 @@ def compare(
     from experiments.pages import may_replace
     from experiments.pages.compare import comparison_page
 
-    comparison = Comparison.of(runs)
-    home, slash, name = html.rpartition("/")
-    folder = open_folder(home or slash or ".")
+    comparison = Comparison.read(runs)
+    parent, slash, name = html.rpartition("/")
+    folder = open_folder(parent or slash or ".")
     require(
         name and may_replace(folder, name),
         f"{html} is not a page of Descant's; name another file with --html",
     )
-    facts = {"runs": comparison.names, "settings": comparison.settings, "results": comparison.results}
-    print(json.dumps(facts) if as_json else comparison.text())
+    if as_json:
+        facts = {"runs": comparison.names, "settings": comparison.settings, "results": comparison.results}
+        print(json.dumps(facts))
+    else:
+        print(comparison.text())
     folder.write(name, comparison_page(comparison))
     print(f"curves: {folder.url_of(name)}", file=sys.stderr)

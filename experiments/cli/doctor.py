@@ -1,4 +1,4 @@
-"""The command that checks a machine."""
+"""`descant doctor`, which checks a machine."""
 
 from typing import Annotated
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from components.backends.reference import Backend
+    from components.formats.nnet3 import Model
     from runner.inference.windows import Block
 
 ModelArgument = Annotated[str, Argument(metavar="MODEL", help="A model, or a Vosk, Kaldi or run folder.")]
@@ -37,7 +38,9 @@ DeviceOption = Annotated[str, Option(metavar="auto|cpu|cuda")]
 CommandsOption = Annotated[
     bool, Option("--allow-commands", help="Run the shell commands that scp files hold.")
 ]
-IvectorsOption = Annotated[bool, Option("--allow-other-ivectors", help="Go on although final.ie.id differs.")]
+OtherIvectorsOption = Annotated[
+    bool, Option("--allow-other-ivectors", help="Go on although final.ie.id differs.")
+]
 ChunkOption = Annotated[
     int | None,
     Option(
@@ -46,7 +49,7 @@ ChunkOption = Annotated[
         help="Input frames that share an i-vector or a state. Default: 50, or 150 if it recurs.",
     ),
 ]
-ExtraOption = Annotated[
+ExtraContextOption = Annotated[
     int | None,
     Option(min=0, max=10_000, help="Frames beside a chunk. Default: 40 on the side that it recurs from."),
 ]
@@ -56,17 +59,46 @@ NodeOption = Annotated[
 PrecisionOption = Annotated[str, Option(metavar="auto|fp32|tf32|bf16", help="Of matrix products.")]
 
 
-def _note(text: str) -> None:
+def _print_note(text: str) -> None:
     print(f"note: {text}", file=sys.stderr)
 
 
-def _open(device: str, precision: str) -> "Backend":
+def _open_backend(device: str, precision: str) -> "Backend":
     from components.checks.startup import PRECISIONS, open_backend
     from runner.cluster.cores import local_threads
     from runner.inference.feeding import resolve_device
 
     require(precision in PRECISIONS, f"--precision takes {', '.join(PRECISIONS)}")
     return open_backend(resolve_device(device), precision, threads=local_threads())
+
+
+def _log_priors(model: "Model", model_name: str, output_dim: int) -> "np.ndarray":
+    """Return the log of a model's priors, which it must have for every output."""
+    import numpy as np
+
+    priors = model.priors
+    if len(priors) not in (0, output_dim):
+        raise InputError(f"{model_name} has {len(priors)} priors, which do not fit its {output_dim} outputs")
+    if not len(priors) or not (priors > 0).all():
+        raise InputError(f"{model_name} has no priors: raw and chain models are decoded without --use-priors")
+    return np.log(priors)
+
+
+def _utterance_rows(
+    block: "Block", later_blocks: Iterator["Block"], log_priors: "np.ndarray | None"
+) -> Iterator["np.ndarray"]:
+    """Yield the rows of the utterance that `block` begins, a block at a time, less any log priors.
+
+    The rest of its blocks are taken from `later_blocks` as they are needed, so it is never held whole.
+    """
+    while True:
+        rows = block.rows
+        if log_priors is not None:
+            rows -= log_priors
+        yield rows
+        if block.first + len(rows) == block.frames:
+            return
+        block = next(later_blocks)
 
 
 def compute(
@@ -81,16 +113,14 @@ def compute(
     ] = False,
     output: Annotated[str, Option(help="The output node.")] = "output",
     frames_per_chunk: ChunkOption = None,
-    extra_left_context: ExtraOption = None,
-    extra_right_context: ExtraOption = None,
+    extra_left_context: ExtraContextOption = None,
+    extra_right_context: ExtraContextOption = None,
     device: DeviceOption = "auto",
     precision: PrecisionOption = "fp32",
     allow_commands: CommandsOption = False,
-    allow_other_ivectors: IvectorsOption = False,
+    allow_other_ivectors: OtherIvectorsOption = False,
 ) -> None:
     """Write a model's output for each utterance."""
-    import numpy as np
-
     from components.formats.files import load_model
     from components.formats.model_folder import ModelFolder
     from runner.data.context import ExtraContext
@@ -98,40 +128,34 @@ def compute(
     from runner.inference.windows import WindowedInference
     from storage.kaldi.tables import TableWriter
 
-    ops = _open(device, precision)
-    loaded = load_model((folder := ModelFolder(model)).path)
-    extra = ExtraContext.choose(loaded.network, extra_left_context, extra_right_context)
-    inference = WindowedInference(
-        loaded.network, ops, choose_stride(stride, folder, loaded, _note), output, frames_per_chunk, extra
-    )
-    dim = loaded.network.dims[output]
-    if use_priors and len(loaded.priors) not in (0, dim):
-        raise InputError(f"{model} has {len(loaded.priors)} priors, which do not fit its {dim} outputs")
-    if use_priors and not (len(loaded.priors) and (loaded.priors > 0).all()):
-        raise InputError(f"{model} has no priors: raw and chain models are decoded without --use-priors")
-    log_priors = np.log(loaded.priors) if use_priors else None
-    feeding = Feeding(loaded.network, folder, cmvn, allow_commands, allow_other_ivectors, _note)
-    source = (features := feeding.features(data, ivector_dir=ivector_dir)).source()
+    backend = _open_backend(device, precision)
+    folder = ModelFolder(model)
+    loaded_model = load_model(folder.path)
+    network = loaded_model.network
+    extra_context = ExtraContext.choose(network, extra_left_context, extra_right_context)
+    stride = choose_stride(stride, folder, loaded_model, _print_note)
+    inference = WindowedInference(network, backend, stride, output, frames_per_chunk, extra_context)
+    output_dim = network.dims[output]
+    log_priors = _log_priors(loaded_model, model, output_dim) if use_priors else None
+
+    feeding = Feeding(network, folder, cmvn, allow_commands, allow_other_ivectors, _print_note)
+    features = feeding.features(data, ivector_dir=ivector_dir)
+    source = features.source()
     print(
         f"cmvn {features.cmvn.mode} ({features.cmvn.reason}), subsampling {inference.stride}", file=sys.stderr
     )
+
     blocks = inference.blocks(feeding.utterances(features, source))
-
-    def rows_of(block: "Block") -> Iterator["np.ndarray"]:
-        """Takes the rest of the utterance's blocks as they are written, so that it is never held whole."""
-        while True:
-            yield block.rows if log_priors is None else np.subtract(block.rows, log_priors, out=block.rows)
-            if block.first + len(block.rows) == block.frames:
-                return
-            block = next(blocks)
-
-    utterances = frames = 0
+    utterance_count = 0
+    frame_count = 0
     with TableWriter(wspecifier) as writer:
-        for block in blocks:
-            writer.write_rows(block.key, (block.frames, dim), rows_of(block))
-            utterances, frames = utterances + 1, frames + block.frames
-        writer.check_keeps([folder.path, *source.stamps])  # only now are they all known
-    print(f"computed {frames:,} frames of {utterances:,} utterances", file=sys.stderr)
+        for first_block in blocks:
+            shape = (first_block.frames, output_dim)
+            writer.write_rows(first_block.key, shape, _utterance_rows(first_block, blocks, log_priors))
+            utterance_count += 1
+            frame_count += first_block.frames
+        writer.check_keeps([folder.path, *source.stamps])  # only now are all the input files known
+    print(f"computed {frame_count:,} frames of {utterance_count:,} utterances", file=sys.stderr)
 
 
 def embed(
@@ -153,17 +177,21 @@ def embed(
     from runner.inference.feeding import Feeding
     from storage.kaldi.tables import TableWriter
 
-    embedder = Embedder(
-        load_model((folder := ModelFolder(model)).path).network, _open(device, precision), output
-    )
-    feeding = Feeding(embedder.network, folder, cmvn, allow_commands, False, _note)
-    source, count = (features := feeding.features(data)).source(), 0
+    folder = ModelFolder(model)
+    network = load_model(folder.path).network
+    embedder = Embedder(network, _open_backend(device, precision), output)
+    allow_other_ivectors = False  # this command has no such flag
+    feeding = Feeding(embedder.network, folder, cmvn, allow_commands, allow_other_ivectors, _print_note)
+    features = feeding.features(data)
+    source = features.source()
     print(
         f"cmvn {features.cmvn.mode} ({features.cmvn.reason}), frames: {features.voice or 'all'}",
         file=sys.stderr,
     )
+
+    count = 0
     with TableWriter(wspecifier) as writer:
-        for key, vector in embedder.vectors(feeding.utterances(features, source), _note):
+        for key, vector in embedder.vectors(feeding.utterances(features, source), _print_note):
             writer.write_vector(key, vector)
             count += 1
         require(count, f"{data} has no voiced frames")
@@ -193,11 +221,11 @@ def evaluate(
         int | None, Option(min=1, max=100, help="As for training.")
     ] = None,
     frames_per_chunk: ChunkOption = None,
-    extra_left_context: ExtraOption = None,
-    extra_right_context: ExtraOption = None,
+    extra_left_context: ExtraContextOption = None,
+    extra_right_context: ExtraContextOption = None,
     device: DeviceOption = "auto",
     allow_commands: CommandsOption = False,
-    allow_other_ivectors: IvectorsOption = False,
+    allow_other_ivectors: OtherIvectorsOption = False,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Print a model's objective per frame, or its equal error rate."""
@@ -210,22 +238,31 @@ def evaluate(
     from runner.objectives.base import Evaluation
     from runner.objectives.chain_settings import ChainSettings
 
-    own = {"chain-dir": chain_dir, "leaky-hmm": leaky_hmm, "xent-regularize": xent_regularize}
-    own |= {"constrained": constrained, "alignment-subsampling-factor": alignment_subsampling_factor}
-    loaded = load_model((folder := ModelFolder(model)).path)
+    folder = ModelFolder(model)
+    loaded_model = load_model(folder.path)
     request = Evaluation(
-        feeding=Feeding(loaded.network, folder, cmvn, allow_commands, allow_other_ivectors, _note),
-        numbering=Numbering.of_model(folder, loaded.transitions),
+        feeding=Feeding(
+            loaded_model.network, folder, cmvn, allow_commands, allow_other_ivectors, _print_note
+        ),
+        numbering=Numbering.of_model(folder, loaded_model.transitions),
         data=data,
         targets=targets,
         stride=stride or folder.stride,
         device=resolve_device(device),
         ivector_chunk=frames_per_chunk,
         ivector_dir=ivector_dir,
-        extra=ExtraContext.choose(loaded.network, extra_left_context, extra_right_context),
+        extra=ExtraContext.choose(loaded_model.network, extra_left_context, extra_right_context),
         trials=trials,
     )
-    scores = registry.evaluate(request, ChainSettings.parse(own))
-    print(
-        json.dumps(scores) if as_json else "\n".join(f"{name}: {value:.7g}" for name, value in scores.items())
-    )
+    chain_flags = {
+        "chain-dir": chain_dir,
+        "leaky-hmm": leaky_hmm,
+        "xent-regularize": xent_regularize,
+        "constrained": constrained,
+        "alignment-subsampling-factor": alignment_subsampling_factor,
+    }
+    scores = registry.evaluate(request, ChainSettings.parse(chain_flags))
+    if as_json:
+        print(json.dumps(scores))
+    else:
+        print("\n".join(f"{name}: {value:.7g}" for name, value in scores.items()))

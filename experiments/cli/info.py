@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from experiments.wording import brief
+from experiments.formatting import format_value
 from storage.errors import InputError
 from storage.io.locations import open_folder
 
@@ -15,10 +15,12 @@ if TYPE_CHECKING:
     from components.formats.model_folder import ModelFolder
     from storage.io.folder import Folder
 
+_RECENT_ROUNDS = 20  # over which a run's speed is measured
+
 
 def info(
     path: Annotated[str, Argument(metavar="PATH", help="A store, a model, or a live or finished run.")],
-    full: Annotated[bool, Option("--all", help="List a model's components too.")] = False,
+    list_all: Annotated[bool, Option("--all", help="List a model's components too.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Describe a store, a model or a run."""
@@ -28,88 +30,97 @@ def info(
 
     folder = open_folder(path)
     if folder.is_folder() and (run := read_run(folder)):
-        facts = _run(folder, run)
+        facts = _run_facts(folder, run)
     elif not folder.is_folder() or holds_model(folder):
-        facts = _model(path, full or as_json)
+        facts = _model_facts(path, list_components=list_all or as_json)
     else:
         try:
             facts = {"kind": "store", **Store(folder).summary()}
         except InputError as error:
             raise InputError(f"{error}; nor is it a run folder, or a model's") from error
-    print(json.dumps(facts) if as_json else "\n".join(_lines(facts)))
+    print(json.dumps(facts) if as_json else "\n".join(_format_lines(facts)))
 
 
-def _lines(facts: dict[str, Any]) -> list[str]:
+def _format_lines(facts: dict[str, Any]) -> list[str]:
+    """Return a `name: value` line for each fact that has a value. A dict's entries are indented below it."""
     lines = []
     for name, value in facts.items():
         if isinstance(value, dict) and value:
-            lines += [
-                f"{name}:",
-                *(f"  {key}: {brief(each)}" for key, each in value.items() if each is not None),
-            ]
+            lines.append(f"{name}:")
+            lines += [f"  {key}: {format_value(item)}" for key, item in value.items() if item is not None]
         elif value not in (None, {}):
-            lines.append(f"{name}: {brief(value)}")
+            lines.append(f"{name}: {format_value(value)}")
     return lines
 
 
-def _model(path: str, full: bool) -> dict[str, Any]:
+def _model_facts(path: str, list_components: bool) -> dict[str, Any]:
     from components.formats.files import load_model
     from components.formats.model_folder import ModelFolder
 
-    model = load_model((folder := ModelFolder(path)).path)
+    folder = ModelFolder(path)
+    model = load_model(folder.path)
     network = model.network
-    left, right = network.context(("output",) if "output" in network.outputs else tuple(network.outputs))
-    return {
+    outputs = ("output",) if "output" in network.outputs else tuple(network.outputs)
+    left_context, right_context = network.context(outputs)
+    facts = {
         "kind": "model",
         "parameters": network.parameter_count,
-        "left_context": left,
-        "right_context": right,
+        "left_context": left_context,
+        "right_context": right_context,
         "pdfs": model.transitions.pdf_count if model.transitions else None,
         "priors": len(model.priors) > 0,
-        **_feeding(folder),
+        **_input_facts(folder),
         "inputs": {name: network.dims[name] for name in network.inputs},
         "outputs": {name: network.dims[name] for name in network.outputs},
-        "components": {name: component.info() for name, component in network.components.items()}
-        if full
-        else f"{len(network.components)}; --all lists them",
     }
+    if list_components:
+        facts["components"] = {name: component.info() for name, component in network.components.items()}
+    else:
+        facts["components"] = f"{len(network.components)}; --all lists them"
+    return facts
 
 
-def _feeding(folder: "ModelFolder") -> dict[str, Any]:
+def _input_facts(folder: "ModelFolder") -> dict[str, Any]:
+    """Return what a model's folder says of its input, or a warning if that cannot be read."""
     try:
-        cmvn, stride = folder.cmvn and folder.cmvn.mode, folder.stride
+        cmvn = folder.cmvn.mode if folder.cmvn else None
+        stride = folder.stride
     except InputError as error:
         return {"warning": str(error)}
     return {"cmvn": cmvn, "frame_subsampling_factor": stride, "extractor_id": folder.extractor_id}
 
 
-def _run(folder: "Folder", run: dict[str, Any]) -> dict[str, Any]:
+def _time_estimates(records: list[dict[str, Any]], frames_per_second: float) -> dict[str, str]:
+    """Return how long ago an unfinished run's last round ended, and how long the rest will take."""
+    last_round = records[-1]
+    frames_done = sum(record["frames"] for record in records)
+    frames_left = frames_done * (1 / last_round["progress"] - 1)
+    return {
+        "last_round_ago": str(timedelta(seconds=round(time.time() - last_round["time"]))),
+        "time_left": str(timedelta(seconds=round(frames_left / frames_per_second))),
+    }
+
+
+def _run_facts(folder: "Folder", run: dict[str, Any]) -> dict[str, Any]:
     from runner.runs.run_folder import latest_scores, read_metrics, status_of, training_seconds
 
     records = read_metrics(folder)
-    last = records[-1] if records else {}
-    scores = latest_scores(records)
-    recent = records[-20:]
+    status = status_of(run)
+    recent = records[-_RECENT_ROUNDS:]
     seconds = training_seconds(recent)
     speed = sum(record["frames"] for record in recent) / seconds if seconds else None
-    unfinished = {}
-    if speed and status_of(run) == "unfinished":
-        left = sum(record["frames"] for record in records) * (1 / last["progress"] - 1) / speed
-        unfinished = {
-            "last_round_ago": str(timedelta(seconds=round(time.time() - last["time"]))),
-            "time_left": str(timedelta(seconds=round(left))),
-        }
+    estimates = _time_estimates(records, speed) if speed and status == "unfinished" else {}
     return {
         "kind": "run",
-        "status": status_of(run),
+        "status": status,
         "failure": run.get("failure"),
         "rounds": len(records),
-        "progress": last.get("progress", 0.0),
-        **unfinished,
+        "progress": records[-1]["progress"] if records else 0.0,
+        **estimates,
         "frames_per_second": speed,
         "faults": sum(len(record["faults"]) for record in records),
         "version": run["version"],
-        "latest": scores,
+        "latest": latest_scores(records),
         "result": run["result"],
         "settings": run["settings"],
     }

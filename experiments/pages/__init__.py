@@ -4,11 +4,13 @@ import re
 
 from storage.io.folder import Folder
 
-_OUR_TITLE = re.compile(rb"\A<!doctype html>\n.{0,2000}? \xc2\xb7 Descant</title>", re.DOTALL)
+# How page.html.jinja begins.
+_DESCANT_TITLE = re.compile(rb"\A<!doctype html>\n.{0,2000}? \xc2\xb7 Descant</title>", re.DOTALL)
 
 
 def may_replace(folder: Folder, name: str) -> bool:
-    """Whether the name is free, or that of one of these pages."""
-    return not folder.exists(name) or (
-        folder.size(name) is not None and bool(_OUR_TITLE.match(folder.read(name)))
-    )
+    """Return whether a page may be written under this name: it is free, or holds a page of Descant's."""
+    if not folder.exists(name):
+        return True
+    is_file = folder.size(name) is not None
+    return is_file and bool(_DESCANT_TITLE.match(folder.read(name)))

@@ -1,15 +1,16 @@
 """Several runs on one page, with their curves overlaid."""
 
+from collections.abc import Sequence
 from functools import partial
-from itertools import accumulate
 
 from matplotlib.axes import Axes
 
 from experiments.comparison import Comparison
-from experiments.pages.drawing import chart, frame_later_values, later_values, render, thin
-from runner.runs.run_folder import training_seconds
+from experiments.pages.drawing import chart_svg, fit_y_axis, later_values, plot_curve, points_with, render
+from runner.runs.run_folder import Record, training_seconds
 
 _MINUTES = "minutes of training"
+# A chart's title -> its metric and its x axis.
 _CHARTS = {
     "Validation objective": ("valid_objective", "epoch"),
     "Validation objective, by time": ("valid_objective", _MINUTES),
@@ -20,34 +21,55 @@ _CHARTS = {
     "Learning rate": ("learning_rate", "epoch"),
     "Frames a second": ("frames_per_second", "epoch"),
 }
-_COLOURS, _DASHES = 10, ("-", "--", ":", "-.")
-_LABEL_LENGTH = 32
+_COLOUR_COUNT = 10  # in Matplotlib's cycle
+_LINE_STYLES = ("-", "--", ":", "-.")
+_MAX_LABEL_LENGTH = 32
 
 
-def _overlay(comparison: Comparison, name: str, across: str, axes: Axes) -> bool:
-    labels, later = [], []
-    for number, (label, rounds) in enumerate(zip(comparison.names, comparison.rounds, strict=True)):
-        minutes = accumulate(training_seconds([record]) / 60 for record in rounds)
-        timed = ({**record, _MINUTES: at} for record, at in zip(rounds, minutes, strict=True))
-        if points := thin([record for record in timed if record.get(name) is not None]):
-            axes.plot(
-                [point[across] for point in points],
-                [point[name] for point in points],
-                color=f"C{number % _COLOURS}",  # a run has one look in every chart
-                linestyle=_DASHES[number // _COLOURS % len(_DASHES)],
-                marker="o" if len(points) < 30 else None,
-                ms=3,
-            )
-            labels.append(label if len(label) <= _LABEL_LENGTH else f"…{label[-_LABEL_LENGTH:]}")
-            later += later_values(rounds, name)
-    if name.endswith("objective"):
-        frame_later_values(axes, later)
-    if labels:
-        axes.legend(axes.lines, [f" {label}" for label in labels], fontsize=7).set_in_layout(False)
-    return bool(labels)
+def _with_minutes(rounds: Sequence[Record]) -> list[Record]:
+    """Return the rounds, each with the minutes of training up to its end."""
+    timed_rounds = []
+    minutes = 0.0
+    for record in rounds:
+        minutes += training_seconds([record]) / 60
+        timed_rounds.append({**record, _MINUTES: minutes})
+    return timed_rounds
+
+
+def _legend_label(run_name: str) -> str:
+    """Return the end of a run's name, after a space: Matplotlib hides a label that starts with `_`."""
+    if len(run_name) > _MAX_LABEL_LENGTH:
+        return f" …{run_name[-_MAX_LABEL_LENGTH:]}"
+    return f" {run_name}"
+
+
+def _draw_overlay(axes: Axes, comparison: Comparison, metric: str, x_key: str) -> bool:
+    """Draw a metric's curve for every run that has it. Returns whether any has."""
+    labels = []
+    y_values = []
+    for number, (run_name, rounds) in enumerate(zip(comparison.names, comparison.rounds, strict=True)):
+        points = points_with(_with_minutes(rounds), metric)
+        if not points:
+            continue
+        # The style follows from the run's number, so that it is the same in every chart.
+        colour = f"C{number % _COLOUR_COUNT}"
+        line_style = _LINE_STYLES[number // _COLOUR_COUNT % len(_LINE_STYLES)]
+        plot_curve(axes, points, x_key, metric, color=colour, linestyle=line_style)
+        labels.append(_legend_label(run_name))
+        y_values += later_values(rounds, metric)
+    if not labels:
+        return False
+    if metric.endswith("objective"):
+        fit_y_axis(axes, y_values)
+    axes.legend(axes.lines, labels, fontsize=7).set_in_layout(False)
+    return True
 
 
 def comparison_page(comparison: Comparison) -> bytes:
-    drawn = {title: chart(partial(_overlay, comparison, *axes), axes[1]) for title, axes in _CHARTS.items()}
-    charts = [(title, svg) for title, svg in drawn.items() if svg]
+    """Return the HTML page of a comparison."""
+    charts = []
+    for title, (metric, x_key) in _CHARTS.items():
+        draw = partial(_draw_overlay, comparison=comparison, metric=metric, x_key=x_key)
+        if svg := chart_svg(draw, x_label=x_key):
+            charts.append((title, svg))
     return render("compare.html.jinja", name="Comparison", comparison=comparison, charts=charts)

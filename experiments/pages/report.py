@@ -8,108 +8,121 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from components.rounding import ceil_div
-from experiments.pages.drawing import chart, frame_later_values, later_values, render, thin
+from experiments.pages.drawing import (
+    chart_svg,
+    fit_y_axis,
+    later_values,
+    plot_curve,
+    points_with,
+    render,
+    subsample,
+)
 from experiments.progress import describe_plan
 from runner.runs.run_folder import Record, read_metrics, read_run, training_seconds
 from storage.io.folder import Folder
 
 _MAX_FAULTS = 200
+_MAX_LAYER_LABELS = 12
 
 
-def _lines(axes: Axes, records: Sequence[Record], names: dict[str, str], log: bool = False) -> bool:
-    for name, label in names.items():
-        points = thin([record for record in records if record.get(name) is not None])
-        if any(record[name] for record in points):
-            marker = "o" if len(points) < 30 else None
-            axes.plot(
-                [r["epoch"] for r in points], [r[name] for r in points], label=label, marker=marker, ms=3
-            )
-    if log and axes.lines:
-        axes.set_yscale("log")
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_formatter("")
+def _draw_curves(axes: Axes, records: Sequence[Record], labels: dict[str, str]) -> bool:
+    """Draw each metric in `labels` by epoch, unless it is always zero or absent."""
+    for metric, label in labels.items():
+        points = points_with(records, metric)
+        if any(point[metric] for point in points):
+            plot_curve(axes, points, "epoch", metric, label=label)
     if len(axes.lines) > 1:
         axes.legend()
     return bool(axes.lines)
 
 
-def _objective(axes: Axes, records: Sequence[Record]) -> bool:
-    drawn = _lines(axes, records, {"train_objective": "train", "valid_objective": "valid"})
-    frame_later_values(axes, later_values(records, "train_objective", "valid_objective"))
-    return drawn
+def _draw_objective(axes: Axes, records: Sequence[Record]) -> bool:
+    has_curves = _draw_curves(axes, records, {"train_objective": "train", "valid_objective": "valid"})
+    fit_y_axis(axes, later_values(records, "train_objective", "valid_objective"))
+    return has_curves
 
 
-def _time_split(axes: Axes, records: Sequence[Record]) -> bool:
-    points, names = thin(records), list(records[0]["seconds"])
-    names.sort(key=lambda name: name != "step")
-    seconds = np.array([[record["seconds"][name] for record in points] for name in names])
-    axes.stackplot([record["epoch"] for record in points], 100 * seconds / seconds.sum(axis=0), labels=names)
+def _draw_workers(axes: Axes, records: Sequence[Record]) -> bool:
+    """Draw the number of workers, if it ever changed."""
+    if len({record["workers"] for record in records}) == 1:
+        return False
+    return _draw_curves(axes, records, {"workers": ""})
+
+
+def _draw_time_split(axes: Axes, records: Sequence[Record]) -> bool:
+    """Draw each phase's share of a round's time, stacked with the step at the bottom."""
+    points = subsample(records)
+    phases = sorted(records[0]["seconds"], key=lambda phase: phase != "step")
+    seconds = np.array([[point["seconds"][phase] for point in points] for phase in phases])
+    axes.stackplot([point["epoch"] for point in points], 100 * seconds / seconds.sum(axis=0), labels=phases)
     axes.legend(loc="lower right", ncols=3, frameon=True)
     return True
 
 
-def _by_layer(name: str, log: bool) -> Callable[[Axes, Sequence[Record]], bool]:
-    def draw(axes: Axes, records: Sequence[Record]) -> bool:
-        points, layers = thin(records), list(records[0][name])
-        values = np.array([[record[name].get(layer) or 0 for record in points] for layer in layers], float)
-        if not values.any():
-            return False
-        extent = (0, points[-1]["epoch"], len(layers) - 0.5, -0.5)
-        image = axes.imshow(
-            values,
-            aspect="auto",
-            extent=extent,
-            norm="log" if log else None,
-            cmap="Blues",
-            interpolation="nearest",
-        )
-        ticks = range(0, len(layers), ceil_div(len(layers), 12))
-        axes.set_yticks(ticks, [layers[tick] for tick in ticks], fontsize=7)
-        bar = axes.figure.colorbar(image, format="{x:g}")
-        bar.minorticks_off()
-        return True
-
-    return draw
+def _draw_layer_heat_map(axes: Axes, records: Sequence[Record], metric: str, log_scale: bool) -> bool:
+    """Draw a metric that has a value for each layer, unless all are zero."""
+    points = subsample(records)
+    layers = list(records[0][metric])
+    values = np.array([[point[metric].get(layer) or 0 for point in points] for layer in layers], float)
+    if not values.any():
+        return False
+    image = axes.imshow(
+        values,
+        aspect="auto",
+        extent=(0, points[-1]["epoch"], len(layers) - 0.5, -0.5),
+        norm="log" if log_scale else None,
+        cmap="Blues",
+        interpolation="nearest",
+    )
+    ticks = range(0, len(layers), ceil_div(len(layers), _MAX_LAYER_LABELS))
+    axes.set_yticks(ticks, [layers[tick] for tick in ticks], fontsize=7)
+    colour_bar = axes.figure.colorbar(image, format="{x:g}")
+    colour_bar.minorticks_off()
+    return True
 
 
-def _named(log: bool = False, **names: str) -> Callable[[Axes, Sequence[Record]], bool]:
-    return lambda axes, records: _lines(axes, records, names, log)
-
-
+# A chart's title -> a function of the axes and the records, which returns whether it drew anything.
 _CHARTS: dict[str, Callable[..., bool]] = {
-    "Objective per frame": _objective,
-    "Frame accuracy": _named(train_accuracy="train", valid_accuracy="valid"),
-    "Cross-entropy branch": _named(train_xent="train", valid_xent="valid"),
-    "Learning rate": _named(learning_rate="rate"),
-    "Frames a second": _named(frames_per_second="frames"),
-    "Time split, %": _time_split,
-    "Replica drift": _named(drift="drift"),
-    "Relative change a round": _by_layer("layer_change", log=True),
-    "Share of steps that hit max-change": _by_layer("max_change", log=False),
-    "Workers": lambda axes, records: (
-        len({r["workers"] for r in records}) > 1 and _lines(axes, records, {"workers": ""})
-    ),
+    "Objective per frame": _draw_objective,
+    "Frame accuracy": partial(_draw_curves, labels={"train_accuracy": "train", "valid_accuracy": "valid"}),
+    "Cross-entropy branch": partial(_draw_curves, labels={"train_xent": "train", "valid_xent": "valid"}),
+    "Learning rate": partial(_draw_curves, labels={"learning_rate": "rate"}),
+    "Frames a second": partial(_draw_curves, labels={"frames_per_second": "frames"}),
+    "Time split, %": _draw_time_split,
+    "Replica drift": partial(_draw_curves, labels={"drift": "drift"}),
+    "Relative change a round": partial(_draw_layer_heat_map, metric="layer_change", log_scale=True),
+    "Share of steps that hit max-change": partial(_draw_layer_heat_map, metric="max_change", log_scale=False),
+    "Workers": _draw_workers,
 }
 
 
 def _charts(records: Sequence[Record]) -> Iterator[tuple[str, str]]:
+    """Yield the title and the SVG of each chart that has something to show."""
     for title, draw in _CHARTS.items():
-        if svg := chart(partial(draw, records=records)):
+        if svg := chart_svg(partial(draw, records=records)):
             yield title, svg
 
 
+def _headline(run: Record, records: Sequence[Record]) -> dict[str, str]:
+    """Return the figures for the top of the page, by their labels."""
+    headline = {}
+    for name, value in (run["result"] or {}).items():
+        if name.startswith("valid_") and value is not None:
+            headline[name.replace("_", " ")] = f"{value:.4f}"
+    seconds = training_seconds(records)
+    frames = sum(record["frames"] for record in records)
+    headline["rounds"] = f"{len(records):,}"
+    headline["frames a second"] = f"{frames / seconds:,.0f}"
+    headline["training time"] = str(timedelta(seconds=round(seconds)))
+    return headline
+
+
 def write_report(folder: Folder) -> None:
-    run, records = read_run(folder), read_metrics(folder)
+    """Write report.html in a run folder, if the run has finished any round."""
+    run = read_run(folder)
+    records = read_metrics(folder)
     if not run or not records:
         return
-    scores = {name: value for name, value in (run["result"] or {}).items() if name.startswith("valid_")}
-    seconds = training_seconds(records)
-    headline = {
-        **{name.replace("_", " "): f"{value:.4f}" for name, value in scores.items() if value is not None},
-        "rounds": f"{len(records):,}",
-        "frames a second": f"{sum(record['frames'] for record in records) / seconds:,.0f}",
-        "training time": str(timedelta(seconds=round(seconds))),
-    }
     faults = [(record["round"], fault) for record in records for fault in record["faults"]]
     page = render(
         "report.html.jinja",
@@ -117,7 +130,7 @@ def write_report(folder: Folder) -> None:
         run=run,
         progress=records[-1]["progress"],
         plan=describe_plan(run),
-        headline=headline,
+        headline=_headline(run, records),
         charts=list(_charts(records)),
         faults=faults[-_MAX_FAULTS:],
         fault_count=len(faults),
