@@ -15,20 +15,21 @@ KINDS = ("component", "input-node", "component-node", "dim-range-node", "output-
 
 
 def parse_name(text: str) -> str:
+    """Return the text if it is a valid name for a node or a component, and otherwise raise ValueError."""
     if not NAME.fullmatch(text):
         raise ValueError("a name is a letter or _, then letters, digits, _, - and .")
     return text
 
 
 def parse_node(options: Options) -> Node:
+    """Parse an input-node, component-node, dim-range-node or output-node line."""
     require(options.kind in KINDS[1:], f"'{options.kind}' does not begin a line of an nnet3 config")
     name = options.take("name", parse_name)
     if options.kind == "input-node":
         result = Node("input", name, dim=options.take("dim", parse_dim))
     elif options.kind == "component-node":
-        result = Node(
-            "component", name, options.take("input", parse_descriptor), options.take("component", str)
-        )
+        descriptor = options.take("input", parse_descriptor)
+        result = Node("component", name, input=descriptor, component=options.take("component", str))
     elif options.kind == "dim-range-node":
         source, dim = node(options.take("input-node", parse_name)), options.take("dim", parse_dim)
         result = Node("dim-range", name, source, dim=dim, dim_offset=options.take("dim-offset", parse_int))
@@ -41,6 +42,7 @@ def parse_node(options: Options) -> Node:
 
 
 def format_node(node: Node) -> str:
+    """Return the config line that declares a node."""
     details = {
         "input": f"dim={node.dim}",
         "component": f"component={node.component} input={node.input}",
@@ -53,9 +55,9 @@ def format_node(node: Node) -> str:
 def build_network(
     lines: Iterable[tuple[int, str]], rng: np.random.Generator, existing: Network | None = None
 ) -> Network:
-    """A freshly initialised network, from config lines and the line numbers to blame for them.
+    """Return a freshly initialised network, from config lines and their line numbers for messages.
 
-    It is added to a copy of `existing`, and replaces what has the same name there.
+    The new nodes and components are added to a copy of `existing`, and replace any of the same name there.
     """
     nodes: list[Node] = []
     components: dict[str, Component] = {}

@@ -15,9 +15,12 @@ from components.network.network import MAX_NODES, Network, Node
 from storage.errors import InputError, error_context, require
 from storage.kaldi.wire import Reader, Writer
 
+_SEARCH_BYTES = 1 << 16
+
 
 @dataclass
 class Model:
+    """The contents of a model file: a network, and in a .mdl a transition model and priors."""
     network: Network
     transitions: TransitionModel | None = None  # None for a raw model
     # An edit of the network can leave priors that no longer fit its output. Kaldi keeps them too.
@@ -26,11 +29,12 @@ class Model:
 
     @property
     def is_chain(self) -> bool:
-        """A cross-entropy model has priors, and plain HMMs."""
+        """Whether it is taken for a chain model: any that lacks priors or plain HMMs, raw ones included."""
         return not (len(self.priors) and self.transitions and self.transitions.is_hmm)
 
 
 def read_model(reader: Reader) -> Model:
+    """Read a raw nnet3 network or a .mdl."""
     if reader.peek_token() != "<TransitionModel>":
         return Model(_read_network(reader))
     transitions = TransitionModel.read(reader)
@@ -52,6 +56,7 @@ def read_model(reader: Reader) -> Model:
 
 
 def write_model(writer: Writer, model: Model) -> None:
+    """Write a .mdl if the model has a transition model, and otherwise a raw network."""
     if model.transitions:
         model.transitions.write(writer)
     _write_network(writer, model.network)
@@ -64,12 +69,13 @@ def write_model(writer: Writer, model: Model) -> None:
 
 
 def _read_network(reader: Reader) -> Network:
-    opening = reader.peek_token()
-    require(opening, "the file is empty")
-    require(opening != "<Nnet>", "this is an nnet2 model, which is not supported")
-    require(opening == "<Nnet3>", f"not an nnet3 model: it has {opening[:40]!r} where <Nnet3> should be")
+    first_token = reader.peek_token()
+    require(first_token, "the file is empty")
+    require(first_token != "<Nnet>", "this is an nnet2 model, which is not supported")
+    require(first_token == "<Nnet3>", f"not an nnet3 model: it has {first_token[:40]!r} where <Nnet3> should be")
     reader.token()
     nodes: list[Node] = []
+    # A blank line ends the nodes. The rest of the line that <Nnet3> is on does not count as one.
     while line := reader.line().strip() or (not nodes and reader.line().strip()):
         with error_context(f"node line '{line[:200]}'"):
             nodes.append(parse_node(Options(line)))
@@ -97,10 +103,12 @@ def _read_network(reader: Reader) -> Network:
 
 def _skip_past(reader: Reader, closing: bytes) -> None:
     """Pass over a component of unknown layout, so that one message can list them all."""
-    while (found := (ahead := reader.peek(1 << 16)).find(closing)) < 0:
+    ahead = reader.peek(_SEARCH_BYTES)
+    while closing not in ahead:
         require(len(ahead) > len(closing), "this type is not supported, or the file is damaged")
-        reader.bytes(len(ahead) - len(closing))
-    reader.bytes(found)
+        reader.bytes(len(ahead) - len(closing))  # the token may straddle the end
+        ahead = reader.peek(_SEARCH_BYTES)
+    reader.bytes(ahead.find(closing))
     reader.token()
 
 

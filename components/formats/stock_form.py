@@ -7,6 +7,7 @@ the sum carries any momentum of its own in its name, so all of it survives Kaldi
 import copy
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 
 from components.layers.base.component import Component, Updatable
@@ -25,6 +26,7 @@ _SUM_NAME = re.compile(r"(.+?)(?:\.momentum-(0\.\d+|\d(?:\.\d+)?e-\d+))?")
 
 
 def _sum_name(name: str, relu: ParametricRelu) -> str:
+    """Return the name of the NoOp component that holds the sum."""
     return name if relu.momentum is None else f"{name}.momentum-{abs(relu.momentum)!r}"
 
 
@@ -33,21 +35,29 @@ def _negated(name: str) -> Descriptor:
 
 
 def _stock_nodes(whole: Node, relu: ParametricRelu) -> list[Node]:
+    """Return the nodes that stand for one ParametricRelu node. The last has that node's name."""
     assert whole.input
     name, total = whole.name, _sum_name(whole.component, relu)
     # Kaldi cannot scale every descriptor, so one that is more than a name gets a node first.
-    first = [Node("component", f"{name}.input", whole.input, total)] if whole.input.function else []
-    source = first[0].name if first else whole.input.name
-    inputs = node(source), _negated(source), node(f"{name}.positive"), _negated(f"{name}.negative")
-    parts = [
-        Node("component", f"{name}.{part}", descriptor, f"{whole.component}.{part}")
-        for part, descriptor in zip(_PARTS, inputs, strict=True)
-    ]
+    nodes = []
+    source = whole.input.name
+    if whole.input.function:
+        source = f"{name}.input"
+        nodes.append(Node("component", source, whole.input, total))
+    inputs = {
+        "positive": node(source),
+        "negative": _negated(source),
+        "alpha": node(f"{name}.positive"),
+        "beta": _negated(f"{name}.negative"),
+    }
+    for part, descriptor in inputs.items():
+        nodes.append(Node("component", f"{name}.{part}", descriptor, f"{whole.component}.{part}"))
     both = Descriptor("Sum", (node(f"{name}.alpha"), node(f"{name}.beta")))
-    return [*first, *parts, Node("component", name, both, total)]
+    return [*nodes, Node("component", name, both, total)]
 
 
 def _stock_components(name: str, relu: ParametricRelu) -> list[tuple[str, Component]]:
+    """Return the named components that stand for one ParametricRelu."""
     parts = copy.deepcopy(dict(relu.stock_parts)) or {
         "positive": Relu.build(dim=relu.dim),
         "negative": Relu.build(dim=relu.dim),
@@ -62,28 +72,39 @@ def _stock_components(name: str, relu: ParametricRelu) -> list[tuple[str, Compon
     return [*named, (_sum_name(name, relu), NoOp.build(dim=relu.dim))]
 
 
+def _require_distinct(names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        require(count == 1, f"the name {name} is needed for a part of a ParametricRelu: rename it")
+
+
 def expand(nodes: list[Node], components: Components) -> tuple[list[Node], Components]:
-    """The network with every ParametricRelu in its stock form."""
-    stock_nodes, stock_components = [], []
-    for each in nodes:
-        relu = components.get(each.component)
-        stock_nodes += _stock_nodes(each, relu) if isinstance(relu, ParametricRelu) else [each]
+    """Return the nodes and components with every ParametricRelu in its stock form."""
+    stock_nodes = []
+    for original in nodes:
+        component = components.get(original.component)
+        if isinstance(component, ParametricRelu):
+            stock_nodes += _stock_nodes(original, component)
+        else:
+            stock_nodes.append(original)
+    stock_components = []
     for name, component in components.items():
-        is_relu = isinstance(component, ParametricRelu)
-        stock_components += _stock_components(name, component) if is_relu else [(name, component)]  # type: ignore[arg-type]
-    for names in ([each.name for each in stock_nodes], [name for name, _ in stock_components]):
-        for name, count in Counter(names).items():
-            require(count == 1, f"the name {name} is needed for a part of a ParametricRelu: rename it")
+        if isinstance(component, ParametricRelu):
+            stock_components += _stock_components(name, component)
+        else:
+            stock_components.append((name, component))
+    _require_distinct(stock_node.name for stock_node in stock_nodes)
+    _require_distinct(name for name, _ in stock_components)
     return stock_nodes, dict(stock_components)
 
 
 def _from_parts(sum_name: str, components: Components) -> tuple[str, ParametricRelu] | None:
+    """Return the name and the ParametricRelu whose sum is the component `sum_name`, or None if none fits."""
     total, match = components[sum_name], _SUM_NAME.fullmatch(sum_name)
     if not match or not isinstance(total, NoOp) or total.backprop_scale != 1:
         return None
     name, momentum = match[1], match[2] and float(match[2])
     parts = {part: components.get(f"{name}.{part}") for part in _PARTS}
-    if any(type(found) is not _PARTS[part] or found.dim != total.dim for part, found in parts.items()):
+    if any(type(component) is not _PARTS[part] or component.dim != total.dim for part, component in parts.items()):
         return None
     alpha, beta = parts["alpha"], parts["beta"]
     assert isinstance(alpha, PerElementScale) and isinstance(beta, PerElementScale)
@@ -111,38 +132,51 @@ def _from_parts(sum_name: str, components: Components) -> tuple[str, ParametricR
     return name, relu
 
 
+def _count_reads(nodes: Iterable[Node]) -> Counter[str]:
+    """Count how often these nodes read each node."""
+    return Counter(source for reader in nodes if reader.input for source in reader.input.nodes())
+
+
 def recognize(nodes: list[Node], components: Components) -> tuple[list[Node], Components]:
-    """The inverse of `expand`. A form that has been changed, or is read from outside, stays as it is."""
-    by_name = {each.name: each for each in nodes}
+    """Return the nodes and components with each stock form as a ParametricRelu: the inverse of `expand`.
+
+    A form stays as it is if it has been changed, or if another node reads one of its inner nodes.
+    """
+    by_name = {stock_node.name: stock_node for stock_node in nodes}
     if len(by_name) < len(nodes):
         return nodes, components  # for Network to refuse
-    reads = Counter(source for each in nodes if each.input for source in each.input.nodes())
-    users = defaultdict(list)
-    for each in nodes:
-        users[each.component].append(each)
+    reads = _count_reads(nodes)
+    nodes_of_component = defaultdict(list)
+    for stock_node in nodes:
+        nodes_of_component[stock_node.component].append(stock_node)
+
+    # What takes the place of a node or a component, by its name. None drops it.
     new_nodes: dict[str, Node | None] = {}
     new_components: dict[str, tuple[str, Component] | None] = {}
     for sum_name in components:
-        if not (found := _from_parts(sum_name, components)):
+        named_relu = _from_parts(sum_name, components)
+        if not named_relu:
             continue
-        name, relu = found
+        name, relu = named_relu
         part_names = [f"{name}.{part}" for part in _PARTS]
-        wholes = [_whole_node(first, name, sum_name, by_name) for first in users[part_names[0]]]
+        positives = nodes_of_component[f"{name}.positive"]
+        wholes = [_whole_node(positive, name, sum_name, by_name) for positive in positives]
         forms = [_stock_nodes(whole, relu) for whole in wholes]
-        expected = [each for form in forms for each in form]
-        inner = [each.name for form in forms for each in form[:-1]]
-        inner_reads = Counter(source for each in expected if each.input for source in each.input.nodes())
-        actual = {each for part in (*part_names, sum_name) for each in users[part]}
-        if actual == set(expected) and all(reads[each] == inner_reads[each] for each in inner):
-            new_nodes |= dict.fromkeys(inner) | {whole.name: whole for whole in wholes}
-            new_components |= dict.fromkeys(part_names) | {sum_name: found}
-    kept_nodes = (new_nodes.get(each.name, each) for each in nodes)
-    kept_components = (new_components.get(name, (name, each)) for name, each in components.items())
-    return [each for each in kept_nodes if each], dict(pair for pair in kept_components if pair)
+        expected = [stock_node for form in forms for stock_node in form]
+        actual = {stock_node for part in (*part_names, sum_name) for stock_node in nodes_of_component[part]}
+        inner_names = [stock_node.name for form in forms for stock_node in form[:-1]]
+        inner_reads = _count_reads(expected)
+        if actual == set(expected) and all(reads[inner] == inner_reads[inner] for inner in inner_names):
+            new_nodes |= dict.fromkeys(inner_names) | {whole.name: whole for whole in wholes}
+            new_components |= dict.fromkeys(part_names) | {sum_name: named_relu}
+
+    kept_nodes = (new_nodes.get(stock_node.name, stock_node) for stock_node in nodes)
+    kept_components = (new_components.get(name, (name, component)) for name, component in components.items())
+    return list(filter(None, kept_nodes)), dict(filter(None, kept_components))
 
 
 def _whole_node(positive: Node, component: str, sum_name: str, by_name: dict[str, Node]) -> Node:
-    """The node that `positive` would be a part of."""
+    """Return the ParametricRelu node that the node `positive` would be a part of."""
     name = positive.name.removesuffix(".positive")
     first = by_name.get(f"{name}.input", positive)
     return replace(first if first.component == sum_name else positive, name=name, component=component)

@@ -1,1 +1,1 @@
-"""A network's structure and its weights."""
+"""A neural network's structure (nodes, descriptors and cycles) and its weights."""

@@ -16,7 +16,9 @@ MAX_PARTS = 2048  # names and functions in one descriptor
 MAX_CONTEXT = 10_000  # frames, in one offset and in a whole network
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,255}")
 
-# Given a node and some times, which of them can be computed.
+_FUNCTIONS_OF_DESCRIPTORS = ("Append", "Sum", "Switch", "Failover")  # these take nothing but a list of them
+
+# Given a node's name and some times, returns a mask of those at which the node can be computed.
 Availability = Callable[[str, np.ndarray], np.ndarray]
 
 
@@ -25,29 +27,35 @@ class Link(NamedTuple):
 
     source: str
     delay: int | None  # added to the time; None if the time is chosen in any other way
-    is_optional: bool
-
+    is_optional: bool  # whether the read is inside an IfDefined
 
 @dataclass(frozen=True)
 class Descriptor:
-    """A node's name if `function` is empty; otherwise a function of `parts` and `numbers`."""
+    """A descriptor as a tree: a node's name, or a function of other descriptors and of numbers.
 
-    function: str = ""
+    `Offset(x, -1)` has the function "Offset", the one part `x` and the one number -1.
+    """
+
+    function: str = ""  # empty for a node's name
     parts: tuple["Descriptor", ...] = ()
     numbers: tuple[float, ...] = ()
-    name: str = ""
+    name: str = ""  # of the node; in ReplaceIndex, of the index that is replaced
 
     def __str__(self) -> str:
         if not self.function:
             return self.name
-        parts, numbers = [str(part) for part in self.parts], [repr(number) for number in self.numbers]
-        if self.function == "ReplaceIndex":
-            numbers.insert(0, self.name)
-        return (
-            f"{self.function}({', '.join(numbers + parts if self.function == 'Scale' else parts + numbers)})"
-        )
+        parts = [str(part) for part in self.parts]
+        numbers = [repr(number) for number in self.numbers]
+        if self.function == "Scale":
+            arguments = numbers + parts
+        elif self.function == "ReplaceIndex":
+            arguments = [*parts, self.name, *numbers]
+        else:
+            arguments = parts + numbers
+        return f"{self.function}({', '.join(arguments)})"
 
     def nodes(self) -> Iterator[str]:
+        """Yield the name of each node that is read, once for every place where it appears."""
         if not self.function:
             yield self.name
         for part in self.parts:
@@ -55,203 +63,258 @@ class Descriptor:
 
     @property
     def size(self) -> int:
+        """The number of names and functions in the descriptor."""
         return 1 + sum(part.size for part in self.parts)
 
+    @property
+    def replaces_time(self) -> bool:
+        """Whether this is ReplaceIndex(x, t, n), which reads the same time for every frame."""
+        return self.function == "ReplaceIndex" and self.name == "t"
+
     def walk(self) -> Iterator["Descriptor"]:
+        """Yield this descriptor, and then every descriptor within it."""
         yield self
         for part in self.parts:
             yield from part.walk()
 
+    def periods(self) -> list[int]:
+        """Return the number of frames after which each Round and each Switch repeats."""
+        periods = []
+        for part in self.walk():
+            if part.function == "Round":
+                periods.append(int(part.numbers[0]))
+            elif part.function == "Switch":
+                periods.append(len(part.parts))
+        return periods
+
     def links(self, delay: int | None = 0, is_optional: bool = False) -> Iterator[Link]:
+        """Yield a link for each place where a node is read.
+
+        The arguments carry the effect of the enclosing functions down the tree.
+        """
         if not self.function:
             yield Link(self.name, delay, is_optional)
-        if self.function in ("Round", "Switch", "Failover") or (self.function, self.name) == (
-            "ReplaceIndex",
-            "t",
-        ):
+        elif self.function in ("Round", "Switch", "Failover") or self.replaces_time:
             delay = None
-        if self.function == "Offset" and delay is not None:
+        elif self.function == "Offset" and delay is not None:
             delay += int(self.numbers[0])
+        elif self.function == "IfDefined":
+            is_optional = True
         for part in self.parts:
-            yield from part.links(delay, is_optional or self.function == "IfDefined")
+            yield from part.links(delay, is_optional)
 
     def substitute(self, change: Callable[[str], "Descriptor"]) -> "Descriptor":
-        """This descriptor with `change(name)` in the place of each node."""
+        """Return this descriptor with `change(name)` in the place of each node's name."""
         if not self.function:
             return change(self.name)
         return replace(self, parts=tuple(part.substitute(change) for part in self.parts))
 
     def dim(self, dims: Mapping[str, int]) -> int:
+        """Return the dimension of the value, given those of the nodes. Parts that disagree are an error."""
         if not self.function:
             return dims[self.name]
         if self.function == "Const":
             return int(self.numbers[1])
-        sizes = [part.dim(dims) for part in self.parts]
+        part_dims = [part.dim(dims) for part in self.parts]
         if self.function == "Append":
-            return sum(sizes)
-        if len(set(sizes)) > 1:
-            raise InputError(
-                f"the parts of {str(self)[:200]} have different dimensions: {list(dict.fromkeys(sizes))[:9]}"
-            )
-        return sizes[0]
+            return sum(part_dims)
+        distinct_dims = list(dict.fromkeys(part_dims))
+        if len(distinct_dims) > 1:
+            raise InputError(f"the parts of {str(self)[:200]} have different dimensions: {distinct_dims[:9]}")
+        return part_dims[0]
 
-    def _moved(self, times: np.ndarray) -> np.ndarray:
-        """The times at which the parts are read."""
+    def part_times(self, times: np.ndarray) -> np.ndarray:
+        """Return the times at which the parts are read, to give the value at `times`."""
         if self.function == "Offset":
             return times + int(self.numbers[0])
         if self.function == "Round":
             return times - times % int(self.numbers[0])
-        if self.function == "ReplaceIndex" and self.name == "t":
+        if self.replaces_time:
             return np.full_like(times, self.numbers[0])
         return times
 
     def reads(self, times: np.ndarray, optional: bool = True) -> Iterator[tuple[str, np.ndarray]]:
-        """All that it may read to give `times`; without `optional`, only what it cannot do without."""
+        """Yield each node that may be read to give `times`, with the times at which it is read.
+
+        If `optional` is false, the first argument of IfDefined and of Failover is left out.
+        """
         if not self.function:
             yield self.name, times
         for index, part in enumerate(self.parts):
+            is_optional = self.function in ("IfDefined", "Failover") and index == 0
             if self.function == "Switch":
                 yield from part.reads(times[times % len(self.parts) == index], optional)
-            elif optional or self.function not in ("IfDefined", "Failover") or index == 1:
-                yield from part.reads(self._moved(times), optional)
+            elif optional or not is_optional:
+                yield from part.reads(self.part_times(times), optional)
 
     def computable(self, times: np.ndarray, available: Availability) -> np.ndarray:
+        """Return a mask of the `times` at which the value can be computed from what is `available`."""
         if not self.function:
             return available(self.name, times)
         if self.function in ("Const", "IfDefined"):
             return np.ones(len(times), bool)
-        masks = np.array([part.computable(self._moved(times), available) for part in self.parts])
+        masks = np.array([part.computable(self.part_times(times), available) for part in self.parts])
         if self.function == "Switch":
             return masks[times % len(self.parts), np.arange(len(times))]
-        return np.asarray(masks.any(axis=0) if self.function == "Failover" else masks.all(axis=0))
+        if self.function == "Failover":
+            return np.asarray(masks.any(axis=0))
+        return np.asarray(masks.all(axis=0))
 
     def terms(self, times: np.ndarray, available: Availability, dims: Mapping[str, int]) -> list[Term]:
-        """The value at `times`, as a flat sum."""
+        """Flatten the value at `times` into a sum of terms, each a scaled read of one node or a constant."""
+        whole = Term(positions=np.arange(len(times)), times=times)
+        return list(_flatten(self, whole, available, dims))
 
-        def expand(node: Descriptor, term: Term) -> Iterator[Term]:
-            if not len(term.times):
-                return
-            if not node.function:
-                yield replace(term, node=node.name, dim=dims[node.name])
-                return
-            if node.function == "Const":
-                yield replace(term, scale=term.scale * node.numbers[0], dim=int(node.numbers[1]))
-                return
-            scale = term.scale * node.numbers[0] if node.function == "Scale" else term.scale
-            term = replace(term, times=node._moved(term.times), scale=scale)
-            for index, part in enumerate(node.parts):
-                if node.function == "Switch":
-                    yield from expand(part, term.where(term.times % len(node.parts) == index))
-                elif node.function in ("IfDefined", "Failover"):
-                    defined = part.computable(term.times, available)
-                    yield from expand(part, term.where(defined))
-                    term = term.where(~defined)
-                else:
-                    yield from expand(part, term)
-                    if node.function == "Append":
-                        term = replace(term, column=term.column + part.dim(dims))
 
-        return list(expand(self, Term(np.arange(len(times)), times)))
+def _flatten(
+    descriptor: Descriptor, term: Term, available: Availability, dims: Mapping[str, int]
+) -> Iterator[Term]:
+    """Yield a descriptor's terms. `term` has the times, scale and column that enclosing functions gave it."""
+    if not len(term.times):
+        return
+    function = descriptor.function
+    if not function:
+        yield replace(term, node=descriptor.name, dim=dims[descriptor.name])
+        return
+    if function == "Const":
+        value, dim = descriptor.numbers
+        yield replace(term, scale=term.scale * value, dim=int(dim))
+        return
+    if function == "Scale":
+        term = replace(term, scale=term.scale * descriptor.numbers[0])
+    term = replace(term, times=descriptor.part_times(term.times))
+    for index, part in enumerate(descriptor.parts):
+        if function == "Switch":
+            is_chosen = term.times % len(descriptor.parts) == index
+            yield from _flatten(part, term.where(is_chosen), available, dims)
+        elif function in ("IfDefined", "Failover"):
+            is_defined = part.computable(term.times, available)
+            yield from _flatten(part, term.where(is_defined), available, dims)
+            term = term.where(~is_defined)
+        else:
+            yield from _flatten(part, term, available, dims)
+            if function == "Append":
+                term = replace(term, column=term.column + part.dim(dims))
 
 
 def node(name: str) -> Descriptor:
+    """Return the descriptor that reads one node as it is."""
     return Descriptor(name=name)
 
 
+def delayed(descriptor: Descriptor, frames: int) -> Descriptor:
+    """Return Offset(descriptor, frames), or the descriptor itself if `frames` is 0."""
+    return Descriptor("Offset", (descriptor,), (frames,)) if frames else descriptor
+
+
 def _parse_time(text: str) -> int:
-    if abs(value := parse_int(text)) > MAX_CONTEXT:
+    time = parse_int(text)
+    if abs(time) > MAX_CONTEXT:
         raise ValueError(f"a time offset may not exceed {MAX_CONTEXT}")
-    return value
+    return time
 
 
 class _Parser:
+    """A recursive-descent parser of one descriptor. It raises ValueError at the first mistake."""
+
     def __init__(self, text: str, shorthand: Callable[[str], Descriptor | None]) -> None:
-        self.tokens = re.findall(r"[(),]|[^\s(),]+", text)[::-1]
-        self.shorthand = shorthand
-        self.parts = 0
+        self._tokens = re.findall(r"[(),]|[^\s(),]+", text)[::-1]  # the next token is the last
+        self._shorthand = shorthand
+        self._part_count = 0
 
-    def next(self) -> str:
-        if not self.tokens:
+    def parse(self) -> Descriptor:
+        descriptor = self._descriptor(depth=0)
+        if self._tokens:
+            raise ValueError(f"unexpected '{self._next()}'")
+        return descriptor
+
+    def _next(self) -> str:
+        if not self._tokens:
             raise ValueError("it ends too early")
-        return self.tokens.pop()
+        return self._tokens.pop()
 
-    def accept(self, token: str) -> bool:
-        return self.tokens[-1:] == [token] and bool(self.tokens.pop())
+    def _accept(self, token: str) -> bool:
+        """Consume the next token if it is `token`, and return whether it was."""
+        if not self._tokens or self._tokens[-1] != token:
+            return False
+        self._tokens.pop()
+        return True
 
-    def expect(self, token: str) -> None:
-        if (found := self.next()) != token:
-            raise ValueError(f"expected '{token}', found '{found}'")
+    def _expect(self, token: str) -> None:
+        actual = self._next()
+        if actual != token:
+            raise ValueError(f"expected '{token}', found '{actual}'")
 
-    def after_comma(self) -> str:
-        self.expect(",")
-        return self.next()
+    def _next_argument(self) -> str:
+        self._expect(",")
+        return self._next()
 
-    def descriptor(self, depth: int = 0) -> Descriptor:
+    def _descriptor(self, depth: int) -> Descriptor:
         if depth > MAX_DEPTH:
             raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
-        self.parts += 1
-        if self.parts > MAX_PARTS:
+        self._part_count += 1
+        if self._part_count > MAX_PARTS:
             raise ValueError(f"it has more than {MAX_PARTS} parts")
-        word = self.next()
-        if self.accept("("):
-            result = self.arguments(word, depth + 1)
-            self.expect(")")
-            return result
-        if expanded := self.shorthand(word):
+        word = self._next()
+        if self._accept("("):
+            descriptor = self._function(word, depth + 1)
+            self._expect(")")
+            return descriptor
+        if expanded := self._shorthand(word):
             return expanded
         if not NAME.fullmatch(word):
             raise ValueError(f"'{word}' is not a node's name")
         return node(word)
 
-    def arguments(self, function: str, depth: int) -> Descriptor:
+    def _function(self, function: str, depth: int) -> Descriptor:
+        """Parse what lies between a function's parentheses."""
+        if function in _FUNCTIONS_OF_DESCRIPTORS:
+            parts = [self._descriptor(depth)]
+            while self._accept(","):
+                parts.append(self._descriptor(depth))
+            if function == "Failover" and len(parts) != 2:
+                raise ValueError("Failover takes two descriptors")
+            return Descriptor(function, tuple(parts))
+        if function == "IfDefined":
+            return Descriptor(function, (self._descriptor(depth),))
         if function == "Const":
-            return Descriptor(function, (), (parse_float(self.next()), parse_dim(self.after_comma())))
+            value = parse_float(self._next())
+            dim = parse_dim(self._next_argument())
+            return Descriptor(function, (), (value, dim))
         if function == "Scale":
-            scale = parse_float(self.next())
-            self.expect(",")
-            return Descriptor(function, (self.descriptor(depth),), (scale,))
-        if function not in (
-            "Append",
-            "Sum",
-            "Switch",
-            "Failover",
-            "IfDefined",
-            "Offset",
-            "Round",
-            "ReplaceIndex",
-        ):
-            raise ValueError(f"'{function}' is not a descriptor function")
-        parts = [self.descriptor(depth)]
+            scale = parse_float(self._next())
+            self._expect(",")
+            return Descriptor(function, (self._descriptor(depth),), (scale,))
         if function == "Offset":
-            offset = _parse_time(self.after_comma())
-            if self.accept(",") and parse_int(self.next()):
+            part = self._descriptor(depth)
+            offset = _parse_time(self._next_argument())
+            if self._accept(",") and parse_int(self._next()) != 0:
                 raise ValueError("an offset of the x index is not supported")
-            return Descriptor(function, tuple(parts), (offset,))
+            return Descriptor(function, (part,), (offset,))
         if function == "Round":
-            if (modulus := _parse_time(self.after_comma())) <= 0:
+            part = self._descriptor(depth)
+            modulus = _parse_time(self._next_argument())
+            if modulus <= 0:
                 raise ValueError("Round needs a positive modulus")
-            return Descriptor(function, tuple(parts), (modulus,))
+            return Descriptor(function, (part,), (modulus,))
         if function == "ReplaceIndex":
-            index, value = self.after_comma(), _parse_time(self.after_comma())
-            if index != "t" and (index, value) != ("x", 0):
+            part = self._descriptor(depth)
+            index = self._next_argument()
+            value = _parse_time(self._next_argument())
+            if index != "t" and (index, value) != ("x", 0):  # x is always 0, so that one changes nothing
                 raise ValueError("only the t index can be replaced")
-            return Descriptor(function, tuple(parts), (value,), index)
-        while function != "IfDefined" and self.accept(","):
-            parts.append(self.descriptor(depth))
-        if function == "Failover" and len(parts) != 2:
-            raise ValueError("Failover takes two descriptors")
-        return Descriptor(function, tuple(parts))
+            return Descriptor(function, (part,), (value,), name=index)
+        raise ValueError(f"'{function}' is not a descriptor function")
 
 
 def parse_descriptor(
     text: str, shorthand: Callable[[str], Descriptor | None] = lambda word: None
 ) -> Descriptor:
-    """`shorthand` may expand a bare word, as xconfig does with the offsets in Append(-1,0,1)."""
-    parser = _Parser(text, shorthand)
+    """Parse a descriptor, or raise an InputError that says what is wrong with it.
+
+    `shorthand` may expand a bare word, as xconfig does with the offsets in Append(-1,0,1).
+    """
     try:
-        result = parser.descriptor()
-        if parser.tokens:
-            raise ValueError(f"unexpected '{parser.next()}'")
+        return _Parser(text, shorthand).parse()
     except ValueError as error:
         raise InputError(f"bad descriptor '{text[:200]}': {str(error)[:200]}") from error
-    return result

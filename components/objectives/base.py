@@ -24,7 +24,8 @@ class Scorer(ABC):
     """An objective for one shape of minibatch. It owns the device buffers that supervision is fed to."""
 
     @abstractmethod
-    def feed(self, supervision: Any) -> None: ...
+    def feed(self, supervision: Any) -> None:
+        """Copy one minibatch's supervision into the scorer's buffers."""
 
     @abstractmethod
     def record(self, arena: Arena, heads: Mapping[str, Head], totals: Array) -> None:
@@ -32,18 +33,20 @@ class Scorer(ABC):
 
 
 class Objective(ABC):
+    """A function of a network's outputs and their supervision, which makes a scorer for each shape."""
     outputs: tuple[str, ...] = ("output",)
     # Names of the sums that scoring adds to. All after the first are reported per unit of weight.
     totals: tuple[str, ...] = ("weight", "objective")
     works_in_place = False  # whether a head's derivative may be the same array as its value
 
     def absorbs(self, closing: Component) -> bool:
-        """Whether it applies this layer itself, where the layer is all that an output reads."""
+        """Return whether the objective applies this layer itself, where an output reads nothing else."""
         return False
 
     def capacity(self, supervision: Any) -> Hashable:
-        """What the size of a scorer's buffers depends on, apart from the minibatch's shape."""
+        """Return what the size of a scorer's buffers depends on, apart from the minibatch's shape."""
         return None
 
     @abstractmethod
-    def scorer(self, ops: Backend, frames: int, batch: int, capacity: Any) -> Scorer: ...
+    def scorer(self, ops: Backend, frames: int, batch: int, capacity: Any) -> Scorer:
+        """Make a scorer for `batch` sequences of `frames` outputs, with buffers of this `capacity`."""

@@ -15,13 +15,17 @@ from components.objectives.base import Head, Objective, Scorer
 
 @dataclass(frozen=True)
 class Labels:
-    """(time, batch, labels a frame), with each frame's heaviest label first. Padding has weight 0."""
+    """The labels of a minibatch and their weights, each as (time, batch, labels a frame).
+
+    Each frame's heaviest label comes first. Padding has weight 0.
+    """
 
     ids: np.ndarray
     weights: np.ndarray
 
 
 class CrossEntropy(Objective):
+    """The weighted log-probability of the labels. It applies a closing log-softmax itself."""
     totals = ("weight", "objective", "accuracy")
     works_in_place = True
 

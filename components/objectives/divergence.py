@@ -10,7 +10,10 @@ from components.steps.call import rows
 
 
 class Divergence(Objective):
-    """Its supervision is the other's output, as (time, batch, dim) on the device. It adds to no totals."""
+    """Draws the output toward another model's, with this `weight`. It adds to no totals.
+
+    Its supervision is the other model's output, as (time, batch, dim) on the device.
+    """
 
     totals = ()
 
@@ -34,7 +37,7 @@ class _Scorer(Scorer):
         self.ops.scaled_copy(self.other_output, rows(supervision))
 
     def record(self, arena: Arena, heads: Mapping[str, Head], totals: Array) -> None:
-        """The derivative is weight x (softmax(other) - softmax(output)).
+        """Record the derivative, which is weight x (softmax(other) - softmax(output)).
 
         Passing an even distribution back through a log-softmax gives that distribution less the softmax,
         so the derivative is the difference of two such passes. They are in float32, as they nearly cancel.
@@ -42,13 +45,17 @@ class _Scorer(Scorer):
         ops = self.ops
         head = heads["output"]
         shape = self.other_output.shape
-        output, even, log_softmax, own_pass, other_pass = (arena.take(shape, ops.dtype) for _ in range(5))
+        output = arena.take(shape, ops.dtype)
+        even = arena.take(shape, ops.dtype)
+        log_softmax = arena.take(shape, ops.dtype)
+        output_pass = arena.take(shape, ops.dtype)
+        other_pass = arena.take(shape, ops.dtype)
         ops.scaled_copy(output, rows(head.value))
         ops.fill(even, self.weight / shape[1])
-        for values, passed_back in ((output, own_pass), (self.other_output, other_pass)):
+        for values, passed_back in ((output, output_pass), (self.other_output, other_pass)):
             ops.log_softmax_forward(values, log_softmax)
             ops.log_softmax_backward(log_softmax, even, passed_back)
-        ops.scaled_copy(own_pass, other_pass, -1.0, accumulate=True)
-        ops.scaled_copy(rows(head.derivative), own_pass)
-        for buffer in (output, even, log_softmax, own_pass, other_pass):
+        ops.scaled_copy(output_pass, other_pass, -1.0, accumulate=True)
+        ops.scaled_copy(rows(head.derivative), output_pass)
+        for buffer in (output, even, log_softmax, output_pass, other_pass):
             arena.release(buffer)

@@ -1,4 +1,4 @@
-"""Not a training objective: it keeps an output, for inference."""
+"""A stand-in for an objective, which keeps a network's output for inference."""
 
 from collections.abc import Mapping
 
@@ -12,6 +12,7 @@ from components.steps.call import rows
 
 
 class KeepOutput(Objective):
+    """Keeps the output `name`, and scores nothing."""
     def __init__(self, name: str = "output") -> None:
         self.outputs = (name,)
 
@@ -20,12 +21,13 @@ class KeepOutput(Objective):
 
 
 class Kept(Scorer):
+    """The scorer of `KeepOutput`, which holds the output after a run."""
     def __init__(self, ops: Backend) -> None:
         self.ops = ops
         self.value: Array = None  # in float32, on the device. The executor's next program overwrites it
 
     def feed(self, supervision: None) -> None:
-        """There is no supervision."""
+        """Do nothing, as there is no supervision."""
 
     def record(self, arena: Arena, heads: Mapping[str, Head], totals: Array) -> None:
         (head,) = heads.values()
@@ -35,5 +37,5 @@ class Kept(Scorer):
             self.ops.scaled_copy(rows(self.value), rows(head.value))
 
     def fetch(self) -> np.ndarray:
-        """The output as (time, batch, dim). It must be fetched before another program runs."""
+        """Return the output on the host, as (time, batch, dim). Call it before another program runs."""
         return self.ops.to_host(self.value)

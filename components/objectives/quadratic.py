@@ -13,11 +13,13 @@ from components.objectives.base import Head, Objective, Scorer
 
 @dataclass(frozen=True)
 class DenseTargets:
+    """A target vector and a weight for each frame of a minibatch."""
     values: np.ndarray  # (time, batch, dim)
     weights: np.ndarray  # (time, batch, 1)
 
 
 class Quadratic(Objective):
+    """nnet3's quadratic objective, whose supervision is `DenseTargets`."""
     def capacity(self, supervision: DenseTargets) -> int:
         return supervision.values.shape[2]
 

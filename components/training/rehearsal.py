@@ -22,29 +22,35 @@ _IVECTOR_DEVIATION = 1.5  # at most. By its prior, an i-vector's is 1.
 
 @dataclass(frozen=True)
 class Rehearsal:
+    """How strongly the outputs are drawn back toward the initial model's, and how chunks are disguised."""
     weight: float
     usual_mean: np.ndarray | None  # of the features that the model was trained on
 
     def disguised(self, batch: Minibatch, rng: np.random.Generator) -> Minibatch:
-        """Its features must be a host array. Half the chunks run backwards, which makes new sounds."""
+        """Return the first half of a minibatch, changed to sound like other speech, with no supervision.
+
+        Its features must be a host array. Every other chunk runs backwards, which makes new sounds.
+        """
         size = ceil_div(batch.size, 2)  # half as many hold the model as well
         features = batch.inputs["input"][:, :size]
-        mean, shape = features.mean(axis=0), (1, size, 1)
-        moved = (features - mean) * rng.uniform(1 - _STRETCH, 1 + _STRETCH, shape).astype(np.float32)
-        moved += _SHIFT * features.std(axis=0) * rng.standard_normal(mean.shape)
-        moved += mean if self.usual_mean is None else self.usual_mean
-        moved[:, ::2] = moved[::-1, ::2]
-        inputs = {"input": moved}
+        mean, per_chunk = features.mean(axis=0), (1, size, 1)
+        disguised = (features - mean) * rng.uniform(1 - _STRETCH, 1 + _STRETCH, per_chunk).astype(np.float32)
+        disguised += _SHIFT * features.std(axis=0) * rng.standard_normal(mean.shape)
+        disguised += mean if self.usual_mean is None else self.usual_mean
+        disguised[:, ::2] = disguised[::-1, ::2]
+        inputs = {"input": disguised}
         if "ivector" in batch.inputs:
-            drawn = rng.standard_normal(batch.inputs["ivector"][:, :size].shape) * rng.uniform(
-                0, _IVECTOR_DEVIATION, shape
-            )
-            inputs["ivector"] = drawn.astype(np.float32)
+            ivectors = rng.standard_normal(batch.inputs["ivector"][:, :size].shape)
+            deviations = rng.uniform(0, _IVECTOR_DEVIATION, per_chunk)
+            inputs["ivector"] = (ivectors * deviations).astype(np.float32)
         return replace(batch, size=size, inputs=inputs, supervision=None)
 
 
 class Rehearser:
-    """Takes a trainer's place. The initial model is the one that its network holds."""
+    """Takes a trainer's place, and follows each of its steps with a step of rehearsal.
+
+    The initial model is the one that the trainer's network holds.
+    """
 
     def __init__(self, rehearsal: Rehearsal, trainer: Trainer) -> None:
         self._rehearsal, self._trainer = rehearsal, trainer
@@ -52,9 +58,10 @@ class Rehearser:
         self._keep_output, self._divergence = KeepOutput(), Divergence(rehearsal.weight)
 
     def step(self, batch: Minibatch, settings: StepSettings, rng: np.random.Generator) -> None:
+        """Train on the minibatch, and then toward the initial model's outputs on a disguised copy of it."""
         settings = replace(settings, l2_scale=0.0)  # with batch-norm fixed, nothing would make up for decay
         self._trainer.step(batch, settings, rng)
-        other = self._rehearsal.disguised(batch, rng)
-        kept = self._initial.run(other, self._keep_output)
-        assert isinstance(kept, Kept)
-        self._trainer.step(replace(other, supervision=kept.value), settings, rng, self._divergence)
+        disguised = self._rehearsal.disguised(batch, rng)
+        initial_output = self._initial.run(disguised, self._keep_output)
+        assert isinstance(initial_output, Kept)
+        self._trainer.step(replace(disguised, supervision=initial_output.value), settings, rng, self._divergence)

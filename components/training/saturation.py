@@ -8,7 +8,10 @@ from components.network.weights import Weights
 
 
 def saturation(network: Network, weights: Weights) -> float:
-    """From 0 to 1, by the statistics in `weights`. It is 0 for a model that has no such units."""
+    """Return the mean share of their slope that the sigmoids and tanhs have lost, from 0 to 1.
+
+    It is judged by the statistics in `weights`, and is 0 for a model that has no such units.
+    """
     shares = []
     for name, component in network.components.items():
         view = copy.copy(component)

@@ -22,10 +22,11 @@ _CONSTRAINT_CHANCE = 0.25
 
 @dataclass(frozen=True)
 class StepSettings:
+    """The settings that may change from one training step to the next."""
     learning_rate: float
     max_change: float = 2.0
     l2_scale: float = 1.0
-    dropout: float | None = None  # None leaves each component its own
+    dropout: float | None = None  # the proportion; None leaves each component with its configured one
     backstitch: float = 0.0
 
 
@@ -54,7 +55,7 @@ class Trainer:
         preconditioned = self.trained if natural_gradient else []
         self.preconditioners = Preconditioners(executor, self.table, self.blocks, preconditioned)
         components = executor.network.components
-        self.constraints = [self._record_constraint(n) for n in self.trained if components[n].is_constrained]
+        self.constraints = [self._record_constraint(name) for name in self.trained if components[name].is_constrained]
         self.steps = 0
         self.restore(None)
 
@@ -72,7 +73,10 @@ class Trainer:
         rng: np.random.Generator,
         objective: Objective | None = None,
     ) -> None:
-        """One update. Nothing in it waits for the device. Another `objective` must use the same outputs."""
+        """Train on one minibatch, without waiting for the device.
+
+        An `objective` takes the place of the trainer's for this step, and must use the same outputs.
+        """
         objective = objective or self.objective
         controls = {
             Control.LEARNING_RATE: settings.learning_rate,
@@ -95,6 +99,7 @@ class Trainer:
     def _update(
         self, batch: Minibatch, objective: Objective, controls: Mapping[Control, float], refresh: bool
     ) -> None:
+        """Run both passes and the update. `refresh` lets natural gradient refresh its estimates."""
         due = self.preconditioners.periods_due(self.steps) if refresh else frozenset()
         self.executor.set_controls(controls)
         learner = _Learner(self, bool(self.preconditioners.all) and self.steps == 0, due)
@@ -102,12 +107,16 @@ class Trainer:
         self.steps += 1
 
     def _constrain(self, rng: np.random.Generator) -> None:
+        """Take a step toward each semi-orthogonal constraint, with a chance of one in four."""
         for program, draw in zip(self.constraints, rng.random(len(self.constraints)), strict=True):
             if draw < _CONSTRAINT_CHANCE:
                 program.run()
 
     def take_counts(self) -> tuple[dict[str, int], int, int]:
-        """Since the last call: max-change hits by component, hits of the overall limit, dropped updates."""
+        """Return what the updates have counted since the last call, and reset the counts.
+
+        They are the hits of max-change by component, the hits of the overall limit, and the dropped updates.
+        """
         *by_block, overall, dropped = map(int, self.ops.to_host(self.table.counts))
         self.ops.upload(self.table.counts, np.zeros(len(by_block) + 2))
         hits = dict.fromkeys(self.blocks, 0)
@@ -116,10 +125,11 @@ class Trainer:
         return hits, overall, dropped
 
     def state(self) -> TrainerState:
+        """Return the step count and the preconditioners' state, for `restore`."""
         return TrainerState(self.steps, self.preconditioners.to_bytes())
 
     def restore(self, state: TrainerState | None) -> None:
-        """Go on from `state`, or start afresh with None or with the state of other preconditioners."""
+        """Go on from `state`, with no momentum. Start afresh if it is None or fits other preconditioners."""
         if self.table.velocity is not None:
             self.ops.upload(self.table.velocity, np.zeros(self.table.velocity.shape, self.ops.dtype))
         if state and len(state.preconditioners) == self.preconditioners.byte_count:
@@ -132,8 +142,9 @@ class Trainer:
 
 @dataclass(frozen=True)
 class _Learner:
+    """What the executor asks of the trainer while it records a training step."""
     trainer: Trainer
-    starting: bool
+    starting: bool  # whether the preconditioners are yet to see their first minibatch
     periods_due: frozenset[int]  # the update periods whose preconditioners are refreshed
 
     def gradient(self, component: str) -> Array | None:
@@ -152,9 +163,14 @@ class _Learner:
             for side in matrices[name].sides
             if side.estimation.period in self.periods_due
         ]
-        network, projections = trainer.executor.network, [p for c in measured.values() for p in c.projections]
         update = Update(
-            trainer.ops, network, trainer.table, trainer.trained, list(matrices.values()), projections, due
+            ops=trainer.ops,
+            network=trainer.executor.network,
+            table=trainer.table,
+            trained=trainer.trained,
+            preconditioned=list(matrices.values()),
+            projections=[projection for call in measured.values() for projection in call.projections],
+            due=due,
         )
         for stage in STAGES:
             stage(update)
