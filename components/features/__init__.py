@@ -1,1 +1,1 @@
-"""What happens to features before a network sees them."""
+"""Computing features from audio: resampling, MFCCs and filterbanks, online CMVN and i-vectors."""

@@ -32,7 +32,7 @@ _FIELDS: Fields = {
     "online-cmvn-iextractor": ("normalises_statistics", boolean),
 }
 # The folder's own files are used, wherever these point. The last two are for decoders.
-_IDLE = (
+_IGNORED = (
     *("cmvn-config", "splice-config", "lda-matrix", "global-cmvn-stats", "diag-ubm", "ivector-extractor"),
     *("use-most-recent-ivector", "greedy-ivector-extractor"),
 )
@@ -40,6 +40,7 @@ _IDLE = (
 
 @dataclass(frozen=True)
 class IvectorOptions:
+    """The options of online i-vector extraction. `_FIELDS` has Kaldi's names for them."""
     period: int = 10
     most_gaussians: int = 5
     least_posterior: float = 0.025
@@ -50,13 +51,19 @@ class IvectorOptions:
 
     def __post_init__(self) -> None:
         counts = self.period, self.most_gaussians
-        is_sane = all(0 < count <= 10_000 for count in counts) and 0 <= self.least_posterior < 0.5
-        is_sane &= 0 < self.posterior_scale <= 1 and self.max_count >= 0 and self.remembered_frames >= 0
-        require(is_sane, "an option is out of range")
+        require(
+            all(0 < count <= 10_000 for count in counts)
+            and 0 <= self.least_posterior < 0.5
+            and 0 < self.posterior_scale <= 1
+            and self.max_count >= 0
+            and self.remembered_frames >= 0,
+            "an option is out of range",
+        )
 
 
 @dataclass(frozen=True)
 class Extractor:
+    """An i-vector extractor, with the CMVN, splicing, LDA and UBM that come before it."""
     options: IvectorOptions
     cmvn: OnlineCmvn
     context: tuple[int, int]
@@ -66,7 +73,7 @@ class Extractor:
     precisions: np.ndarray  # (Gaussians, dim, dim)
     prior_offset: float
     id: str  # as final.ie.id has it
-    digest: str  # of all the above
+    digest: str  # of the options and all the numbers above
 
     @property
     def feature_dim(self) -> int:
@@ -79,11 +86,13 @@ class Extractor:
 
 @contextmanager
 def _reader(folder: Folder, name: str) -> Iterator[Reader]:
-    with open_input(path := folder.url_of(name)) as stream, error_context(path):
+    path = folder.url_of(name)
+    with open_input(path) as stream, error_context(path):
         yield Reader.open(stream)
 
 
 def _read_mixture(reader: Reader) -> np.ndarray:
+    """Read a diagonal GMM, as the matrix that gives its log-likelihoods from [x, x squared, 1]."""
     require(reader.token() in ("<DiagGMM>", "<DiagGMMBegin>"), "expected a diagonal GMM")
     if reader.accept("<GCONSTS>"):
         reader.vector()
@@ -93,8 +102,8 @@ def _read_mixture(reader: Reader) -> np.ndarray:
     scaled_means = reader.matrix().astype(np.float64)
     reader.expect("<INV_VARS>")
     precisions = reader.matrix().astype(np.float64)
-    is_sound = scaled_means.shape == precisions.shape and len(weights) == len(precisions) > 0
-    require(is_sound and (precisions > 0).all(), "the GMM is damaged")
+    shapes_agree = scaled_means.shape == precisions.shape and len(weights) == len(precisions) > 0
+    require(shapes_agree and (precisions > 0).all(), "the GMM is damaged")
     constants = (
         np.log(np.maximum(weights, 1e-30))
         + (np.log(precisions) - scaled_means**2 / precisions).sum(axis=1) / 2
@@ -103,29 +112,34 @@ def _read_mixture(reader: Reader) -> np.ndarray:
 
 
 def _read_symmetric(reader: Reader, dim: int) -> np.ndarray:
+    """Read one of Kaldi's packed symmetric matrices, and return it in full."""
     rows, columns = np.tril_indices(dim)
+    complaint = f"expected a symmetric matrix of {dim} rows"
     if reader.binary:
         dtype = np.dtype("<f8" if reader.token() == "DP" else "<f4")
-        values = np.frombuffer(reader.bytes(len(rows) * dtype.itemsize * (reader.int() == dim)), dtype)
+        require(reader.int() == dim, complaint)
+        values = np.frombuffer(reader.bytes(len(rows) * dtype.itemsize), dtype)
     else:
         values = reader.vector(np.float64)
-    require(len(values) == len(rows), f"expected a symmetric matrix of {dim} rows")
+        require(len(values) == len(rows), complaint)
     matrix = np.empty((dim, dim))
     matrix[rows, columns] = matrix[columns, rows] = values
     return matrix
 
 
 def _read_subspace(reader: Reader) -> tuple[np.ndarray, np.ndarray, float]:
+    """Read final.ie, and return its projections, its precisions and its prior offset."""
     reader.expect("<IvectorExtractor>", "<w>")
     require(not reader.matrix().size, "weights that depend on the i-vector cannot be used online")
     reader.expect("<w_vec>")
     reader.vector()
     reader.expect("<M>")
-    require(0 < (count := reader.int()) <= _MAX_GAUSSIANS, f"it may have 1 to {_MAX_GAUSSIANS} Gaussians")
+    count = reader.int()
+    require(0 < count <= _MAX_GAUSSIANS, f"it may have 1 to {_MAX_GAUSSIANS} Gaussians")
     projections = [reader.matrix(np.float64) for _ in range(count)]
-    shape, *others = {own.shape for own in projections}
+    shape, *other_shapes = {projection.shape for projection in projections}
     require(
-        not others and 0 < min(shape) <= max(shape) <= _MAX_DIM, f"its dimensions must be 1 to {_MAX_DIM}"
+        not other_shapes and 0 < min(shape) <= max(shape) <= _MAX_DIM, f"its dimensions must be 1 to {_MAX_DIM}"
     )
     reader.expect("<SigmaInv>")
     precisions = [_read_symmetric(reader, shape[0]) for _ in range(count)]
@@ -134,10 +148,11 @@ def _read_subspace(reader: Reader) -> tuple[np.ndarray, np.ndarray, float]:
 
 
 def _read_options(folder: Folder, is_live: bool) -> IvectorOptions:
+    """Read the options that a Kaldi folder gives. If `is_live`, or in Vosk's folder, they are Vosk's."""
     name = next(filter(folder.exists, (_OPTIONS_FILE, f"conf/{_OPTIONS_FILE}")), None)
     if is_live or not (name or folder.exists("splice_opts")):
         return IvectorOptions(max_count=_VOSK_MAX_COUNT)
-    pairs = [pair for pair in read_config(folder.url_of(name)) if pair[0] not in _IDLE] if name else []
+    pairs = [pair for pair in read_config(folder.url_of(name)) if pair[0] not in _IGNORED] if name else []
     with error_context(folder.url_of(name or "")):
         values = values_of(pairs, _FIELDS)
         return IvectorOptions(**{"normalises_statistics": folder.exists("online_cmvn_iextractor"), **values})
@@ -147,43 +162,65 @@ def _without_comments(folder: Folder, name: str) -> str:
     return " ".join(line.partition("#")[0] for line in folder.read_text(name).splitlines())
 
 
+def _read_splicing(folder: Folder, name: str) -> dict[str, int]:
+    """Read how many frames are spliced on the "left" and on the "right"."""
+    text = _without_comments(folder, name)
+    with error_context(folder.url_of(name)):
+        splice = {"left": 4, "right": 4} | parse_options(text, _SPLICE)
+        require(
+            all(0 <= frames <= _MAX_CONTEXT for frames in splice.values()),
+            f"a context must be 0 to {_MAX_CONTEXT}",
+        )
+    return splice
+
+
+def _read_cmvn(folder: Folder) -> OnlineCmvn:
+    text = _without_comments(folder, "online_cmvn.conf")
+    with error_context(folder.url_of("online_cmvn.conf")):
+        options = OnlineOptions.parse(text)
+    with _reader(folder, "global_cmvn.stats") as reader:
+        return OnlineCmvn(checked_statistics(reader.matrix(np.float64)), options)
+
+
 def read_extractor(folder: Folder, is_live: bool = False) -> Extractor:
-    """If `is_live`, the options are Vosk's, whatever the folder says."""
+    """Read an i-vector extractor, and check that its files belong together.
+
+    If `is_live`, the options are Vosk's, whatever the folder says.
+    """
     splice_name = "splice_opts" if folder.exists("splice_opts") and not is_live else "splice.conf"
     missing = [name for name in (*BINARY_FILES, "online_cmvn.conf", splice_name) if not folder.exists(name)]
     require(not missing, f"{folder} is not a whole i-vector extractor: it has no {', '.join(missing)}")
-    options, texts = (
-        _read_options(folder, is_live),
-        [_without_comments(folder, n) for n in (splice_name, "online_cmvn.conf")],
-    )
-    with error_context(folder.url_of(splice_name)):
-        splice = {"left": 4, "right": 4} | parse_options(texts[0], _SPLICE)
-        require(
-            all(0 <= own <= _MAX_CONTEXT for own in splice.values()), f"a context must be 0 to {_MAX_CONTEXT}"
-        )
-    with error_context(folder.url_of("online_cmvn.conf")):
-        cmvn_options = OnlineOptions.parse(texts[1])
-    with _reader(folder, "global_cmvn.stats") as reader:
-        cmvn = OnlineCmvn(checked_statistics(reader.matrix(np.float64)), cmvn_options)
+    options = _read_options(folder, is_live)
+    splice = _read_splicing(folder, splice_name)
+    cmvn = _read_cmvn(folder)
     with _reader(folder, "final.mat") as reader:
         lda = reader.matrix().astype(np.float32)
     with _reader(folder, "final.dubm") as reader:
         mixture = _read_mixture(reader)
     with _reader(folder, "final.ie") as reader:
-        projections, precisions, offset = _read_subspace(reader)
-    spliced = (cmvn.global_statistics.shape[1] - 1) * (splice["left"] + 1 + splice["right"])
+        projections, precisions, prior_offset = _read_subspace(reader)
+
+    spliced_dim = (cmvn.global_statistics.shape[1] - 1) * (splice["left"] + 1 + splice["right"])
     require(
-        lda.shape[1] - spliced in (0, 1)
+        lda.shape[1] - spliced_dim in (0, 1)
         and mixture.shape == (2 * len(lda) + 1, len(projections))
         and projections.shape[1] == len(lda),
         f"the files of {folder} differ in their dimensions, so they are not of one extractor",
     )
-    lda = np.pad(lda, ((0, 0), (0, spliced + 1 - lda.shape[1])))
-    own_id = identify_extractor(folder)
-    digest = hashlib.sha256(repr((options, cmvn.digest, splice, offset)).encode())
+    lda = np.pad(lda, ((0, 0), (0, spliced_dim + 1 - lda.shape[1])))  # an offset of zeros, if it has none
+
+    digest = hashlib.sha256(repr((options, cmvn.digest, splice, prior_offset)).encode())
     for array in (lda, mixture, projections, precisions):
         digest.update(array.tobytes())
-    context = splice["left"], splice["right"]
     return Extractor(
-        options, cmvn, context, lda, mixture, projections, precisions, offset, own_id, digest.hexdigest()
+        options=options,
+        cmvn=cmvn,
+        context=(splice["left"], splice["right"]),
+        lda=lda,
+        mixture=mixture,
+        projections=projections,
+        precisions=precisions,
+        prior_offset=prior_offset,
+        id=identify_extractor(folder),
+        digest=digest.hexdigest(),
     )

@@ -18,13 +18,17 @@ from storage.io.folder import Folder
 
 @dataclass(frozen=True)
 class FrontEnd:
+    """How a model's features are computed from audio, and its i-vector extractor if it has one."""
     mel: MelFeatures
     extractor: Extractor | None
-    band: float
+    band: float  # the share of the band that resampling keeps
 
     @classmethod
     def read(cls, conf: str, extractor_folder: Folder | None, is_live: bool = False) -> "FrontEnd":
-        """If `is_live`, it resamples and makes i-vectors as Vosk does, and not as Kaldi's recipes do."""
+        """Read an mfcc.conf or an fbank.conf, and any i-vector extractor.
+
+        If `is_live`, it resamples and makes i-vectors as Vosk does, and not as Kaldi's recipes do.
+        """
         options = read_mel_options(conf)
         extractor = read_extractor(extractor_folder, is_live) if extractor_folder else None
         if extractor:
@@ -38,11 +42,15 @@ class FrontEnd:
 
     @cached_property
     def digest(self) -> str:
+        """A hash of all the settings and numbers that the features depend on."""
         parts = self.mel.options, self.extractor and self.extractor.digest, self.band
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def features(self, audio: Audio, key: str) -> np.ndarray:
-        """The dither follows from the key, so that a job gives the same bytes each time."""
+        """Resample an utterance and return its MFCCs or filterbanks.
+
+        The dither follows from the key, so that a job gives the same bytes each time.
+        """
         samples = resample(audio.samples, audio.rate, self.mel.options.rate, self.band)
         features = self.mel.compute(samples, zlib.crc32(key.encode(errors="replace")))
         require(len(features), f"its {audio.seconds:.3f} s are too short for one frame")

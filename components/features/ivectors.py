@@ -1,6 +1,7 @@
-"""Online i-vectors: every few frames, the likeliest i-vector for all that has been heard."""
+"""Online i-vectors: every few frames, the likeliest i-vector for all the speaker's frames so far."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numba
 import numpy as np
@@ -15,45 +16,61 @@ _SOLVER_STEPS = 15  # Kaldi's, so that an answer that has not converged is the s
 
 
 @_kernel
-def _occupy(
+def _select_gaussians(
     scores: np.ndarray, most: int, least: float, gaussians: np.ndarray, posteriors: np.ndarray
 ) -> None:
-    """Fill in each frame's likeliest Gaussians. Those with too small a share get none."""
+    """Fill in each frame's `most` likeliest Gaussians and their posteriors, overwriting `scores`.
+
+    A posterior that is below `least` becomes zero, and the rest are scaled to add up to one.
+    """
     for frame in range(len(scores)):
-        best, shares = gaussians[frame], posteriors[frame]
-        for place in range(most):
-            best[place] = scores[frame].argmax()
-            shares[place], scores[frame, best[place]] = scores[frame, best[place]], -1e30
-        shares[:] = np.exp(shares - shares[0])
-        shares[shares <= least] = 0
-        floor = least * shares.sum()
-        shares[1:][shares[1:] < floor] = 0
-        shares /= shares.sum()
+        best, frame_posteriors = gaussians[frame], posteriors[frame]
+        for rank in range(most):
+            best[rank] = scores[frame].argmax()
+            frame_posteriors[rank] = scores[frame, best[rank]]
+            scores[frame, best[rank]] = -1e30
+        frame_posteriors[:] = np.exp(frame_posteriors - frame_posteriors[0])
+        frame_posteriors[frame_posteriors <= least] = 0
+        floor = least * frame_posteriors.sum()
+        frame_posteriors[1:][frame_posteriors[1:] < floor] = 0
+        frame_posteriors /= frame_posteriors.sum()
 
 
 @_kernel
 def _solve(quadratics: np.ndarray, linears: np.ndarray, estimate: np.ndarray) -> np.ndarray:
-    """A few steps of conjugate gradients for each period, from the last one's answer, as decoders take."""
+    """Return each period's i-vector, by a few steps of conjugate gradients, as Kaldi's decoders do.
+
+    Each period starts from the answer before it. `estimate` holds that, and is updated in place.
+    """
     answers = np.empty_like(linears)
     for period in range(len(linears)):
         residual = linears[period] - quadratics[period] @ estimate
-        direction, size = residual.copy(), residual @ residual
+        direction, squared_norm = residual.copy(), residual @ residual
         for _ in range(_SOLVER_STEPS):
-            if size < 1e-30:
+            if squared_norm < 1e-30:
                 break
             image = quadratics[period] @ direction
-            length = size / (direction @ image)
-            estimate += length * direction
-            residual -= length * image
-            before, size = size, residual @ residual
-            direction = residual + size / before * direction
+            step = squared_norm / (direction @ image)
+            estimate += step * direction
+            residual -= step * image
+            previous_squared_norm = squared_norm
+            squared_norm = residual @ residual
+            direction = residual + squared_norm / previous_squared_norm * direction
         answers[period] = estimate
     return answers
 
 
+def _accumulate(sums: np.ndarray, earlier: np.ndarray | float) -> Any:
+    """Turn each period's sums into running totals that start from `earlier`, and return a copy of the last."""
+    sums[0] += earlier
+    for period in range(1, len(sums)):  # np.cumsum is slow along this axis
+        sums[period] += sums[period - 1]
+    return sums[-1].copy()
+
+
 @dataclass
 class Heard:
-    """What is known of a speaker. The prior is not in it."""
+    """The statistics of a speaker's utterances so far, for CMVN and for i-vectors, without the prior."""
 
     cmvn: np.ndarray | None
     quadratic: np.ndarray
@@ -62,6 +79,7 @@ class Heard:
 
 
 class OnlineIvectors:
+    """Computes i-vectors as Kaldi's ivector-extract-online2 does."""
     def __init__(self, extractor: Extractor) -> None:
         self.extractor, self.options = extractor, extractor.options
         weighted = extractor.precisions @ extractor.projections
@@ -72,67 +90,90 @@ class OnlineIvectors:
         return OnlineIvectors, (self.extractor,)
 
     def new_speaker(self) -> Heard:
+        """Return the empty statistics of a speaker who has not spoken yet."""
         dim = self.extractor.dim
         return Heard(None, np.zeros((dim, dim)), np.zeros(dim))
 
     def _projected(self, features: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        """Splice these frames, repeating the utterance's edges, and apply the LDA."""
         (left, right), lda = self.extractor.context, self.extractor.lda
         spliced = features.take(frames[:, None] + np.arange(-left, right + 1), axis=0, mode="clip")
         return spliced.reshape(len(frames), -1) @ lda[:, :-1].T + lda[:, -1]
 
     def _posteriors(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each frame's likeliest Gaussians, and their scaled posteriors."""
         mixture = self.extractor.mixture
         shape = len(points), min(self.options.most_gaussians, mixture.shape[1])
         gaussians, posteriors = np.empty(shape, np.int64), np.empty(shape)
         scores = np.hstack([points, np.square(points)]) @ mixture[:-1] + mixture[-1]
-        _occupy(scores, shape[1], self.options.least_posterior, gaussians, posteriors)
+        _select_gaussians(scores, shape[1], self.options.least_posterior, gaussians, posteriors)
         return gaussians, posteriors * self.options.posterior_scale
 
     def _sums(
         self, periods: np.ndarray, points: np.ndarray, gaussians: np.ndarray, posteriors: np.ndarray
     ) -> tuple[np.ndarray, ...]:
-        """Each period's quadratic term, linear term and count. Few Gaussians are used in each."""
+        """Return each period's quadratic term, linear term and count.
+
+        The products are sparse, since few Gaussians are used in a period.
+        """
         from scipy.sparse import csr_array
 
-        (count, size), dim = (periods[-1] + 1, len(self._quadratic)), points.shape[1]
-        frames, places = np.nonzero(posteriors)
-        rows, columns, weights = periods[frames], gaussians[frames, places], posteriors[frames, places]
-        occupancy = csr_array((weights, (rows, columns)), (count, size))
+        period_count = periods[-1] + 1
+        gaussian_count = len(self._quadratic)
+        dim = points.shape[1]
+        frames, ranks = np.nonzero(posteriors)
+        rows, columns, weights = periods[frames], gaussians[frames, ranks], posteriors[frames, ranks]
+        occupancy = csr_array((weights, (rows, columns)), (period_count, gaussian_count))
         cells = np.repeat(rows, dim), (columns[:, None] * dim + np.arange(dim)).ravel()
-        moments = csr_array(((weights[:, None] * points[frames]).ravel(), cells), (count, size * dim))
-        return occupancy @ self._quadratic, moments @ self._linear, np.bincount(rows, weights, count)
+        moments = csr_array(((weights[:, None] * points[frames]).ravel(), cells), (period_count, gaussian_count * dim))
+        return occupancy @ self._quadratic, moments @ self._linear, np.bincount(rows, weights, period_count)
 
-    def compute(self, features: np.ndarray, heard: Heard) -> np.ndarray:
-        """A row for frames 0, period, 2 x period and so on. `heard` is brought up to date."""
-        extractor, options, dim = self.extractor, self.options, self.extractor.dim
-        normalised = extractor.cmvn.apply(features, heard.cmvn)
-        observed = normalised if options.normalises_statistics else features
-        estimate, answers = np.eye(dim)[0] * extractor.prior_offset, [np.zeros((0, dim))]
-        last, span = (len(features) - 1) // options.period * options.period, _BLOCK_PERIODS * options.period
-        for first in range(0, last + 1, span):  # the period of frame t ends at t
-            frames = np.arange(
-                max(0, first - options.period + 1), min(last, first + span - options.period) + 1
-            )
+    def compute(self, features: np.ndarray, speaker: Heard) -> np.ndarray:
+        """Return an utterance's i-vectors: a row for frames 0, period, 2 x period and so on.
+
+        The utterance is added to the statistics of its `speaker`.
+        """
+        extractor = self.extractor
+        period = self.options.period
+        normalised = extractor.cmvn.apply(features, speaker.cmvn)
+        observed = normalised if self.options.normalises_statistics else features
+        prior_mean = np.eye(extractor.dim)[0] * extractor.prior_offset
+        estimate = prior_mean.copy()
+        ivectors = [np.zeros((0, extractor.dim))]
+        last = (len(features) - 1) // period * period
+        block_frames = _BLOCK_PERIODS * period
+        for first in range(0, last + 1, block_frames):  # the period of frame t ends at t
+            frames = np.arange(max(0, first - period + 1), min(last, first + block_frames - period) + 1)
             gaussians, posteriors = self._posteriors(self._projected(normalised, frames))
-            periods = (frames - first + options.period - 1) // options.period
-            sums = self._sums(periods, self._projected(observed, frames), gaussians, posteriors)
-            for own, earlier in zip(sums, (heard.quadratic.ravel(), heard.linear, heard.count), strict=True):
-                own[0] += earlier
-                for period in range(1, len(own)):  # np.cumsum is slow along this axis
-                    own[period] += own[period - 1]
-            quadratics, linears, counts = sums
-            heard.quadratic, heard.linear, heard.count = quadratics[-1].copy(), linears[-1].copy(), counts[-1]
-            priors = np.maximum(counts / (options.max_count or np.inf), 1)
-            quadratics[:, :: dim + 1] += priors[:, None]
-            linears[:, 0] += priors * extractor.prior_offset
-            answers.append(_solve(quadratics.reshape(-1, dim, dim), linears, estimate))
-        self._remember(features, heard)
-        return (np.concatenate(answers) - np.eye(dim)[0] * extractor.prior_offset).astype(np.float32)
+            periods = (frames - first + period - 1) // period
+            points = self._projected(observed, frames)
+            quadratics, linears, counts = self._sums(periods, points, gaussians, posteriors)
+            speaker.quadratic = _accumulate(quadratics, speaker.quadratic.ravel())
+            speaker.linear = _accumulate(linears, speaker.linear)
+            speaker.count = _accumulate(counts, speaker.count)
+            ivectors.append(self._solve_with_prior(quadratics, linears, counts, estimate))
+        self._remember(features, speaker)
+        return (np.concatenate(ivectors) - prior_mean).astype(np.float32)
 
-    def _remember(self, features: np.ndarray, heard: Heard) -> None:
-        most = self.options.remembered_frames
-        statistics = statistics_of(features) + (0 if heard.cmvn is None else heard.cmvn)
-        heard.cmvn = statistics * min(1, most / statistics[0, -1]) if most and statistics[0, -1] else None
-        if heard.count > (limit := most * self.options.posterior_scale):
-            scale = limit / heard.count
-            heard.quadratic, heard.linear, heard.count = heard.quadratic * scale, heard.linear * scale, limit
+    def _solve_with_prior(
+        self, quadratics: np.ndarray, linears: np.ndarray, counts: np.ndarray, estimate: np.ndarray
+    ) -> np.ndarray:
+        """Add the prior to each period's statistics in place, and return the periods' i-vectors."""
+        dim = self.extractor.dim
+        priors = np.maximum(counts / (self.options.max_count or np.inf), 1)
+        quadratics[:, :: dim + 1] += priors[:, None]  # the diagonals
+        linears[:, 0] += priors * self.extractor.prior_offset
+        return _solve(quadratics.reshape(-1, dim, dim), linears, estimate)
+
+    def _remember(self, features: np.ndarray, speaker: Heard) -> None:
+        """Add the utterance to the speaker's CMVN statistics, and scale all down to max-remembered-frames."""
+        max_frames = self.options.remembered_frames
+        statistics = statistics_of(features) + (0 if speaker.cmvn is None else speaker.cmvn)
+        frames = statistics[0, -1]
+        speaker.cmvn = statistics * min(1, max_frames / frames) if max_frames and frames else None
+        max_count = max_frames * self.options.posterior_scale
+        if speaker.count > max_count:
+            scale = max_count / speaker.count
+            speaker.quadratic = speaker.quadratic * scale
+            speaker.linear = speaker.linear * scale
+            speaker.count = max_count

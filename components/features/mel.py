@@ -29,7 +29,7 @@ def _window(options: MelOptions) -> np.ndarray:
 
 
 def _triangles(options: MelOptions) -> np.ndarray:
-    """(frequencies, bins). The last frequency, half the rate, has no weight."""
+    """Return the mel filters as (frequencies, bins). The last frequency, half the rate, has no weight."""
 
     def mel(hertz: np.ndarray | float) -> np.ndarray:
         return 1127 * np.log1p(hertz / np.float64(700))
@@ -37,15 +37,15 @@ def _triangles(options: MelOptions) -> np.ndarray:
     corners, step = np.linspace(
         mel(options.low_freq), mel(options.top_frequency), options.num_mel_bins + 2, retstep=True
     )
-    places = mel(np.fft.rfftfreq(options.padded_window, 1 / options.sample_frequency))
-    weights = np.maximum(1 - np.abs(places[:, None] - corners[1:-1]) / step, 0)
+    mels = mel(np.fft.rfftfreq(options.padded_window, 1 / options.sample_frequency))
+    weights = np.maximum(1 - np.abs(mels[:, None] - corners[1:-1]) / step, 0)
     weights[-1] = 0
     require(weights.any(axis=0).all(), "--num-mel-bins is too large: some bins hold no frequency")
     return weights.astype(np.float32)
 
 
 def _cepstra(options: MelOptions) -> np.ndarray:
-    """(bins, cepstra), with the lifter."""
+    """Return the DCT as (bins, cepstra), with the lifter applied."""
     bins = options.num_mel_bins
     transform = np.sqrt(2 / bins) * np.cos(
         np.pi / bins * np.outer(np.arange(bins) + 0.5, np.arange(options.num_ceps))
@@ -58,6 +58,7 @@ def _cepstra(options: MelOptions) -> np.ndarray:
 
 
 class MelFeatures:
+    """Computes what Kaldi's compute-mfcc-feats or compute-fbank-feats does, with these options."""
     def __init__(self, options: MelOptions) -> None:
         self.options, self._window, self._triangles = options, _window(options), _triangles(options)
         self._cepstra = _cepstra(options) if options.kind == "mfcc" else None
@@ -71,12 +72,15 @@ class MelFeatures:
 
     @cached_property
     def _noise(self) -> np.ndarray:
-        """Stretches to choose from. Drawing each sample anew would cost more than all the rest."""
+        """Every window-long stretch of a fixed pool of noise, for the dither to choose from.
+
+        Drawing each sample anew would cost more than all the rest.
+        """
         pool = np.random.default_rng(0).standard_normal(_NOISE_SAMPLES, np.float32) * self.options.dither
         return sliding_window_view(pool, self.options.window)
 
     def _framed(self, samples: np.ndarray) -> tuple[np.ndarray, int]:
-        """The samples from the start of the first frame on, and how many frames they make."""
+        """Return the samples from the start of the first frame on, and how many frames they make."""
         window, shift = self.options.window, self.options.shift
         if self.options.snip_edges or not len(samples):
             return samples, max(0, (len(samples) - window) // shift + 1)
@@ -84,47 +88,51 @@ class MelFeatures:
         return padded[window + shift + shift // 2 - window // 2 :], (len(samples) + shift // 2) // shift
 
     def _rows(self, samples: np.ndarray, shift: int, count: int) -> np.ndarray:
+        """Return a view of `count` frames, one in each row, that start `shift` samples apart."""
         return sliding_window_view(samples, self.options.window)[::shift][:count]
 
     def compute(self, samples: np.ndarray, seed: int = 0) -> np.ndarray:
-        """`samples` are at the options' rate. The `seed` is the dither's."""
+        """Return the features of `samples`, which are at the options' rate. `seed` is for the dither."""
         options, (samples, count) = self.options, self._framed(np.require(samples, np.float32, ["C", "W"]))
         rng = np.random.Generator(np.random.SFC64(seed)) if options.dither else None
         bands, energies = np.empty((count, options.num_mel_bins), np.float32), np.empty(count, np.float32)
         for first in range(0, count, _BLOCK):
-            block, own, shift = slice(first, first + _BLOCK), samples[first * options.shift :], options.shift
+            block, block_samples, shift = slice(first, first + _BLOCK), samples[first * options.shift :], options.shift
             size = len(bands[block])
             if rng:  # frames overlap, and each has noise of its own
                 noise = self._noise[rng.integers(len(self._noise), size=size)]
-                own, shift = np.add(noise, self._rows(own, shift, size), out=noise).ravel(), options.window
+                noise += self._rows(block_samples, shift, size)
+                block_samples = noise.ravel()
+                shift = options.window
             if self._tables:
                 emphasis = np.float32(options.preemphasis_coefficient)
-                band_powers(own, shift, self._tables, options.remove_dc_offset, emphasis, bands[block])
+                band_powers(block_samples, shift, self._tables, options.remove_dc_offset, emphasis, bands[block])
             else:
-                bands[block] = self._plain_bands(self._rows(own, shift, size))
+                bands[block] = self._plain_bands(self._rows(block_samples, shift, size))
             if options.use_energy:
-                frames = self._centred(self._rows(own, shift, size))
+                frames = self._centred(self._rows(block_samples, shift, size))
                 measured = frames if options.raw_energy else self._shaped(frames)
                 np.einsum("ij,ij->i", measured, measured, out=energies[block])
         return self._finished(bands, energies)
 
     def _centred(self, frames: np.ndarray) -> np.ndarray:
-        return (
-            frames - np.einsum("ij->i", frames)[:, None] / frames.shape[1]
-            if self.options.remove_dc_offset
-            else frames
-        )
+        """Subtract each frame's mean, if the options ask for that."""
+        if not self.options.remove_dc_offset:
+            return frames
+        return frames - np.einsum("ij->i", frames)[:, None] / frames.shape[1]
 
     def _shaped(self, frames: np.ndarray) -> np.ndarray:
+        """Apply pre-emphasis and the window."""
         earlier = np.hstack([frames[:, :1], frames[:, :-1]])
         return (frames - self.options.preemphasis_coefficient * earlier) * self._window
 
     def _plain_bands(self, frames: np.ndarray) -> np.ndarray:
-        """What the kernel computes, for any size of transform, and for magnitudes too."""
+        """Return the mel energies with NumPy: as the kernel does, but for any size and for magnitudes too."""
         spectra = np.abs(np.fft.rfft(self._shaped(self._centred(frames)), self.options.padded_window))
         return (np.square(spectra) if self.options.use_power else spectra) @ self._triangles
 
     def _finished(self, bands: np.ndarray, energies: np.ndarray) -> np.ndarray:
+        """Turn mel energies and frame energies into features: logarithms, DCT and column order."""
         options = self.options
         if options.use_log_fbank:
             take_logs(bands.reshape(-1), _FLOOR)
@@ -132,5 +140,5 @@ class MelFeatures:
         if options.use_energy:
             column = np.log(np.maximum(energies, max(_FLOOR, np.float32(options.energy_floor))))
             features = np.column_stack([column, features if self._cepstra is None else features[:, 1:]])
-        has_leader = options.use_energy or self._cepstra is not None
-        return np.roll(features, -1, axis=1) if options.htk_compat and has_leader else features
+        has_energy_or_c0 = options.use_energy or self._cepstra is not None
+        return np.roll(features, -1, axis=1) if options.htk_compat and has_energy_or_c0 else features

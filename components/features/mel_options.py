@@ -9,14 +9,14 @@ from storage.kaldi.options import Fields, boolean, read_config, values_of
 
 WINDOWS = ("povey", "hamming", "hanning", "sine", "rectangular", "blackman")
 _MAX_WINDOW, _MAX_BINS = 1 << 14, 1024
-_ONLY = {"mfcc": ("num-ceps", "cepstral-lifter"), "fbank": ("use-log-fbank", "use-power")}
-_IDLE = ("vtln-low", "vtln-high", "debug-mel", "max-feature-vectors", "verbose", "print-args")
+_ONLY_FOR = {"mfcc": ("num-ceps", "cepstral-lifter"), "fbank": ("use-log-fbank", "use-power")}
+_IGNORED = ("vtln-low", "vtln-high", "debug-mel", "max-feature-vectors", "verbose", "print-args")
 _PITCH = ("min-f0", "max-f0", "soft-min-f0", "pov-scale", "pitch-scale", "nccf-ballast", "add-pov-feature")
 
 
 @dataclass(frozen=True)
 class MelOptions:
-    """Names and defaults are Kaldi's."""
+    """The options of MFCCs or of filterbanks, with Kaldi's names and defaults."""
 
     kind: str = "mfcc"
     sample_frequency: float = 16000.0
@@ -71,14 +71,17 @@ class MelOptions:
 
     @property
     def window(self) -> int:
+        """The length of a frame, in samples."""
         return int(self.sample_frequency * 0.001 * self.frame_length)
 
     @property
     def shift(self) -> int:
+        """The step between frames, in samples."""
         return int(self.sample_frequency * 0.001 * self.frame_shift)
 
     @property
     def padded_window(self) -> int:
+        """The size of the FFT."""
         return 1 << math.ceil(math.log2(self.window)) if self.round_to_power_of_two else self.window
 
     @property
@@ -87,22 +90,26 @@ class MelOptions:
 
     @property
     def dim(self) -> int:
-        return self.num_ceps if self.kind == "mfcc" else self.num_mel_bins + self.use_energy
+        """The dimension of the features."""
+        if self.kind == "mfcc":
+            return self.num_ceps
+        return self.num_mel_bins + 1 if self.use_energy else self.num_mel_bins
 
 
 def _fields(kind: str) -> Fields:
-    foreign = [name for other, names in _ONLY.items() if other != kind for name in names]
+    """Return the options that a file of this kind, "mfcc" or "fbank", may have."""
+    of_other_kinds = [name for other, names in _ONLY_FOR.items() if other != kind for name in names]
     known = {
         field.name.replace("_", "-"): (field.name, boolean if field.type is bool else type(field.default))
         for field in fields(MelOptions)[1:]
     }
-    return {name: own for name, own in known.items() if name not in foreign}
+    return {name: field for name, field in known.items() if name not in of_other_kinds}
 
 
 def read_mel_options(path: str) -> MelOptions:
-    """A file is for filterbanks if its name or its options say so, and otherwise for MFCCs."""
+    """Read a conf file. It is for filterbanks if its name or its options say so, and otherwise for MFCCs."""
     pairs, name = (
-        [pair for pair in read_config(path) if pair[0] not in _IDLE],
+        [pair for pair in read_config(path) if pair[0] not in _IGNORED],
         path.rpartition("/")[2].lower(),
     )
     given = dict(pairs)
@@ -110,6 +117,6 @@ def read_mel_options(path: str) -> MelOptions:
         is_pitch = "pitch" in name and "mfcc" not in name and "fbank" not in name
         require(not (is_pitch or given.keys() & _PITCH), "pitch features are not supported")
         require("plp" not in name and "lpc-order" not in given, "PLP features are not supported")
-        is_fbank = ("fbank" in name or given.keys() & _ONLY["fbank"]) and not given.keys() & _ONLY["mfcc"]
+        is_fbank = ("fbank" in name or given.keys() & _ONLY_FOR["fbank"]) and not given.keys() & _ONLY_FOR["mfcc"]
         kind = "fbank" if is_fbank else "mfcc"
         return MelOptions(kind, **{"use_energy": not is_fbank, **values_of(pairs, _fields(kind))})

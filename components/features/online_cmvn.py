@@ -23,7 +23,11 @@ _MAX_FRAMES = 1 << 31
 
 @dataclass(frozen=True)
 class OnlineOptions:
-    """A window that is not yet full is topped up from the speaker's past, and then from everyone's."""
+    """The options of Kaldi's apply-cmvn-online.
+
+    A window that is not yet full is topped up from the speaker's earlier utterances, and then from the global
+    statistics.
+    """
 
     means: bool = True
     variances: bool = False
@@ -40,13 +44,14 @@ class OnlineOptions:
 
     @classmethod
     def parse(cls, text: str) -> "OnlineOptions":
-        """From the options of apply-cmvn-online."""
+        """Parse the options as apply-cmvn-online takes them."""
         return cls(**parse_options(text, _FIELDS))
 
     def __str__(self) -> str:
         words = []
         for option, (field, _) in _FIELDS.items():
-            if isinstance(value := getattr(self, field), bool):
+            value = getattr(self, field)
+            if isinstance(value, bool):
                 words.append(f"--{option}={str(value).lower()}")
             elif value != getattr(OnlineOptions, field):
                 words.append(f"--{option}={':'.join(map(str, np.atleast_1d(value)))}")
@@ -55,6 +60,7 @@ class OnlineOptions:
 
 @dataclass(frozen=True)
 class OnlineCmvn:
+    """Online CMVN with its options and its global statistics."""
     global_statistics: np.ndarray
     options: OnlineOptions
 
@@ -73,7 +79,8 @@ class OnlineCmvn:
         return hashlib.sha256(str(self.options).encode() + self.global_statistics.tobytes()).hexdigest()
 
     def apply(self, features: np.ndarray, earlier: np.ndarray | None = None) -> np.ndarray:
-        """`earlier` has the statistics of the speaker's earlier utterances."""
+        """Return an utterance normalised. `earlier` has the statistics of the speaker's earlier utterances.
+        """
         options, dim = self.options, self.global_statistics.shape[1] - 1
         if not len(features):
             return features
@@ -92,7 +99,11 @@ class OnlineCmvn:
         return result.astype(np.float32)
 
     def _running_mean(self, values: np.ndarray, row: int, earlier: np.ndarray | None) -> np.ndarray:
-        """`row` is that of the statistics which sums such values."""
+        """Return the mean of `values` over each frame's window, topped up where that is not full.
+
+        `row` is the row of the CMVN statistics that sums such values: 0 for features, and 1 for their
+        squares.
+        """
         window = self.options.window
         sums = np.cumsum(values, axis=0, dtype=np.float64)
         sums[window:] = sums[window:] - sums[: max(0, len(sums) - window)]
@@ -100,22 +111,23 @@ class OnlineCmvn:
         priors = [(self.global_statistics, float(self.options.global_frames))]
         if earlier is not None:
             priors.insert(0, (earlier, min(self.options.speaker_frames, earlier[0, -1])))
-        for statistics, most in priors:
-            added = np.minimum(window - counts[:window], most)
+        for statistics, max_frames in priors:
+            added = np.minimum(window - counts[:window], max_frames)
             sums[:window] += np.outer(added, statistics[row, :-1] / statistics[0, -1])
             counts[:window] += added
         return np.divide(sums, counts[:, None], out=sums)
 
 
 class Speakers:
-    """Normalises utterances in turn, and remembers what each speaker has said."""
+    """Applies online CMVN to utterances in turn, and keeps each speaker's statistics."""
 
     def __init__(self, cmvn: OnlineCmvn) -> None:
         self._cmvn = cmvn
-        self._heard: dict[Hashable, np.ndarray] = {}
+        self._statistics: dict[Hashable, np.ndarray] = {}
 
     def normalise(self, features: np.ndarray, speaker: Hashable | None) -> np.ndarray:
-        result = self._cmvn.apply(features, self._heard.get(speaker))
+        """Return an utterance normalised, and add it to its speaker's statistics if it has a speaker."""
+        result = self._cmvn.apply(features, self._statistics.get(speaker))
         if speaker is not None and len(features):
-            self._heard[speaker] = self._heard.get(speaker, 0) + statistics_of(features)
+            self._statistics[speaker] = self._statistics.get(speaker, 0) + statistics_of(features)
         return result

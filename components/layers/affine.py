@@ -39,28 +39,34 @@ PERIOD = Field("<UpdatePeriod>", "update_period", INT, 4, "update-period")
 
 
 class FixedAffine(Product):
+    """An affine map that is never trained, such as an LDA transform."""
     kind = "FixedAffineComponent"
     fields = (LINEAR, BIAS)
 
 
 class TrainedProduct(Product, Updatable):
+    """A `Product` whose weights and bias are trained."""
     @property
     def parameter_count(self) -> int:
         return self.linear.size + self.bias.size
 
 
 class Affine(TrainedProduct):
+    """An affine map that is trained without natural gradient."""
     kind = "AffineComponent"
     fields: ClassVar[tuple[Field, ...]] = (*RATE_FIELDS, LINEAR, BIAS, ORTHONORMAL)
 
 
 class AffineTransform(Affine):
-    """nnet1's affine layer. An nnet3 file holds it as a plain AffineComponent, without these two settings."""
+    """nnet1's affine layer, which has a rate for its bias and a limit on the norm of each row.
+
+    An nnet3 file holds it as a plain AffineComponent, without those two settings.
+    """
 
     fields = (
         *Affine.fields,
-        Field("<BiasLearnRateCoef>", "bias_rate_factor", FLOAT, 1.0, "bias-learn-rate-coef", "never"),
-        Field("<MaxNorm>", "max_norm", FLOAT, 0.0, "max-norm", "never"),
+        Field("<BiasLearnRateCoef>", "bias_rate_factor", FLOAT, 1.0, "bias-learn-rate-coef", written="never"),
+        Field("<MaxNorm>", "max_norm", FLOAT, 0.0, "max-norm", written="never"),
     )
     bias_rate_factor: float
     max_norm: float  # of each row of weights; 0 for no limit
@@ -70,7 +76,8 @@ class AffineTransform(Affine):
         return [replace(rule, rate_factor=max(self.learning_rate_factor, self.bias_rate_factor))]
 
     def before_update(self, ops: Backend, gradient: Array) -> None:
-        """One rule covers the weights and the bias, so the slower of the two has its gradient scaled down."""
+        """Scale down the gradient of whichever is slower, the weights or the bias, as one rule covers both.
+        """
         if self.bias_rate_factor < self.learning_rate_factor:
             bias = gradient[:, self.columns : self.columns + 1]
             ops.emit(ops.xp.multiply, bias, self.bias_rate_factor / self.learning_rate_factor, bias)
@@ -79,6 +86,7 @@ class AffineTransform(Affine):
             ops.emit(ops.xp.multiply, linear, self.learning_rate_factor / self.bias_rate_factor, linear)
 
     def after_update(self, ops: Backend, parameters: Array) -> None:
+        """Shorten each row of weights that is longer than max-norm."""
         def limit(linear: Array) -> None:
             norms = ops.xp.sqrt((linear * linear).sum(axis=1, keepdims=True))
             linear /= ops.xp.maximum(norms / self.max_norm, 1)
@@ -88,6 +96,7 @@ class AffineTransform(Affine):
 
 
 class PreconditionedProduct(TrainedProduct):
+    """A `Product` that is trained with natural gradient, unless that is turned off."""
     use_natural_gradient = True
     update_period = 4
     rank_in: int
@@ -107,6 +116,7 @@ class PreconditionedProduct(TrainedProduct):
         require(min(self.alphas()) >= 0, "alpha cannot be negative")
 
     def alphas(self) -> tuple[float, float]:
+        """Return natural gradient's smoothing for the input side and for the output side."""
         return self.alpha, self.alpha
 
     def matrix_estimations(self) -> tuple[Estimation, Estimation] | None:
@@ -115,13 +125,14 @@ class PreconditionedProduct(TrainedProduct):
         alpha_in, alpha_out = self.alphas()
         return (
             Estimation(
-                self.columns + self.has_bias, self.rank_in, alpha_in, self.history, self.update_period
+                self.columns_with_bias, self.rank_in, alpha_in, self.history, self.update_period
             ),
             Estimation(self.output_dim, self.rank_out, alpha_out, self.history, self.update_period),
         )
 
 
 class NaturalGradientAffine(PreconditionedProduct):
+    """The affine layer of nearly all of Kaldi's recipes."""
     kind = "NaturalGradientAffineComponent"
     fields = (
         *RATE_FIELDS,
@@ -141,6 +152,7 @@ class NaturalGradientAffine(PreconditionedProduct):
 
 
 class Linear(PreconditionedProduct):
+    """A matrix with no bias."""
     kind = "LinearComponent"
     biased = False
     fields = (

@@ -22,7 +22,10 @@ MAX_POSITIONS = 256
 
 
 class Attention(Spreading):
-    """An optional frame that is missing has a key and a value of zeros, and still takes its share."""
+    """Time-restricted self-attention, with several heads.
+
+    An optional frame that is missing has a key and a value of zeros, and still takes its attention weight.
+    """
 
     kind = "RestrictedAttentionComponent"
     fields = (
@@ -34,7 +37,7 @@ class Attention(Spreading):
         Field("<TimeStride>", "stride", DIM, 1, "time-stride"),
         Field("<NumLeftInputsRequired>", "left_required", INT, -1, "num-left-inputs-required"),
         Field("<NumRightInputsRequired>", "right_required", INT, -1, "num-right-inputs-required"),
-        Field("<OutputContext>", "gives_shares", BOOL, True, "output-context"),
+        Field("<OutputContext>", "outputs_context", BOOL, True, "output-context"),
         Field("<KeyScale>", "key_scale", FLOAT, -1.0, "key-scale"),
         # Kaldi's diagnostics, which are kept as they are.
         Field("<StatsCount>", "count", DOUBLE, 0.0),
@@ -49,7 +52,7 @@ class Attention(Spreading):
     stride: int
     left_required: int
     right_required: int
-    gives_shares: bool
+    outputs_context: bool  # whether each head's output ends with its attention weights
     key_scale: float
 
     def assemble(self, values: Values) -> None:
@@ -76,11 +79,12 @@ class Attention(Spreading):
 
     @property
     def output_dim(self) -> int:
-        return self.heads * (self.value_dim + self.gives_shares * len(self.time_offsets))
+        context_dim = len(self.time_offsets) if self.outputs_context else 0
+        return self.heads * (self.value_dim + context_dim)
 
     @property
-    def edges(self) -> list[int]:
-        """Where a head's value, its query and its biases begin."""
+    def part_starts(self) -> list[int]:
+        """The columns at which a head's value, its query and its position biases begin."""
         return [self.key_dim, self.key_dim + self.value_dim, 2 * self.key_dim + self.value_dim]
 
     def structure(self) -> tuple[Any, ...]:
@@ -91,62 +95,85 @@ class Attention(Spreading):
 
 
 class _Attend(FrameWise):
+    """The step that computes attention. Its arrays are (time, batch, head, dim)."""
+
     backward_reads_output = False
 
     def __init__(self, layer: Attention, node: TimedNode, builder: Builder) -> None:
-        super().__init__(builder.output(node), [source := builder.input(node)], [builder.call(node)])
-        self._layer, self._stretches = layer, []
-        for position, offset in enumerate(layer.time_offsets):
-            self._stretches += [(position, *run) for run in source.stretches(node.times + offset)]
-        self._own = self.arena.constant(source.positions(node.times))
+        output = builder.output(node)
+        source = builder.input(node)
+        super().__init__(output, [source], [builder.call(node)])
+        self._layer = layer
+        # A position in the window, a run of output times, and the run of input times that they read there.
+        self._stretches = [
+            (position, output_times, input_times)
+            for position, offset in enumerate(layer.time_offsets)
+            for output_times, input_times in source.stretches(node.times + offset)
+        ]
+        self._query_times = self.arena.constant(source.positions(node.times))  # as positions in the input
 
     def _by_head(self, frames: Array) -> Array:
         return frames.reshape(*frames.shape[:2], self._layer.heads, -1)
 
-    def _parts(self, x: Array) -> list[Array]:
-        """The keys, the values, the queries and the biases."""
-        return self.ops.xp.split(self._by_head(x), self._layer.edges, axis=3)
+    def _split_input(self, x: Array) -> list[Array]:
+        """Return views of the keys, the values, the queries and the position biases."""
+        return self.ops.xp.split(self._by_head(x), self._layer.part_starts, axis=3)
 
-    def _add_matches(self, scores: Array, own: Array, others: Array) -> None:
-        for position, times, read in self._stretches:
-            scores[times, :, :, position] += self.ops.xp.einsum("tbhd,tbhd->tbh", own[times], others[read])
+    def _add_dot_products(self, scores: Array, at_outputs: Array, at_inputs: Array) -> None:
+        """Add to each position's score the dot product of the output's vector and that input's."""
+        for position, output_times, input_times in self._stretches:
+            products = self.ops.xp.einsum("tbhd,tbhd->tbh", at_outputs[output_times], at_inputs[input_times])
+            scores[output_times, :, :, position] += products
 
-    def _add_mixtures(self, own: Array, shares: Array, others: Array) -> None:
-        for position, times, read in self._stretches:
-            own[times] += shares[times, :, :, position, None] * others[read]
+    def _add_to_outputs(self, at_outputs: Array, weights: Array, at_inputs: Array) -> None:
+        """Add to each output's vector the weighted vectors of the inputs in its window."""
+        for position, output_times, input_times in self._stretches:
+            at_outputs[output_times] += weights[output_times, :, :, position, None] * at_inputs[input_times]
 
-    def _add_spread(self, others: Array, shares: Array, own: Array) -> None:
-        for position, times, read in self._stretches:
-            others[read] += shares[times, :, :, position, None] * own[times]
+    def _add_to_inputs(self, at_inputs: Array, weights: Array, at_outputs: Array) -> None:
+        """Add to each input's vector the weighted vectors of the outputs that read it."""
+        for position, output_times, input_times in self._stretches:
+            at_inputs[input_times] += weights[output_times, :, :, position, None] * at_outputs[output_times]
 
-    def _shares(self, x: Array) -> Array:
-        keys, _, queries, biases = self._parts(x)
-        self._add_matches(scores := biases[self._own], self._layer.key_scale * queries[self._own], keys)
+    def _attention_weights(self, x: Array) -> Array:
+        keys, _, queries, biases = self._split_input(x)
+        scores = biases[self._query_times]
+        self._add_dot_products(scores, self._layer.key_scale * queries[self._query_times], keys)
         return matrix.softmax(scores)
 
-    def _mix(self, x: Array, shares: Array) -> Array:
-        mixed = self.ops.xp.zeros((*shares.shape[:3], self._layer.value_dim), x.dtype)
-        self._add_mixtures(mixed, shares, self._parts(x)[1])
-        return self.ops.xp.concatenate([mixed, shares], axis=3) if self._layer.gives_shares else mixed
+    def _output(self, x: Array, weights: Array) -> Array:
+        _, values, _, _ = self._split_input(x)
+        mixed = self.ops.xp.zeros((*weights.shape[:3], self._layer.value_dim), x.dtype)
+        self._add_to_outputs(mixed, weights, values)
+        return self.ops.xp.concatenate([mixed, weights], axis=3) if self._layer.outputs_context else mixed
 
-    def _derivative(self, x: Array, shares: Array, dy: Array) -> Array:
-        xp, scale, (keys, values, queries, _) = self.ops.xp, self._layer.key_scale, self._parts(x)
-        d_mixed, given = xp.split(self._by_head(dy), [self._layer.value_dim], axis=3)
-        d_keys, d_values, d_queries, d_biases = self._parts(dx := xp.zeros_like(x))
-        d_shares = given.copy() if self._layer.gives_shares else xp.zeros_like(shares)
-        self._add_matches(d_shares, d_mixed, values)
-        self._add_spread(d_values, shares, d_mixed)
-        d_biases[self._own] = d_scores = matrix.softmax_backward(shares, d_shares)
-        self._add_spread(d_keys, d_scores, scale * queries[self._own])
-        self._add_mixtures(pulls := xp.zeros((*shares.shape[:3], keys.shape[3]), x.dtype), d_scores, keys)
-        d_queries[self._own] = scale * pulls
+    def _derivative(self, x: Array, weights: Array, dy: Array) -> Array:
+        xp = self.ops.xp
+        scale = self._layer.key_scale
+        keys, values, queries, _ = self._split_input(x)
+        dx = xp.zeros_like(x)
+        d_keys, d_values, d_queries, d_biases = self._split_input(dx)
+        d_mixed, d_context = xp.split(self._by_head(dy), [self._layer.value_dim], axis=3)
+
+        d_weights = d_context.copy() if self._layer.outputs_context else xp.zeros_like(weights)
+        self._add_dot_products(d_weights, d_mixed, values)
+        self._add_to_inputs(d_values, weights, d_mixed)
+
+        d_scores = matrix.softmax_backward(weights, d_weights)
+        d_biases[self._query_times] = d_scores
+        self._add_to_inputs(d_keys, d_scores, scale * queries[self._query_times])
+        d_scaled_queries = xp.zeros((*weights.shape[:3], keys.shape[3]), x.dtype)
+        self._add_to_outputs(d_scaled_queries, d_scores, keys)
+        d_queries[self._query_times] = scale * d_scaled_queries
         return dx
 
     def forward(self) -> None:
-        (call,), x = self.calls, self.inputs[0].data
+        (call,) = self.calls
+        x = self.inputs[0].data
         call.memo = call.scratch((*self.output.shape[:2], self._layer.heads, len(self._layer.time_offsets)))
-        call.assign(call.memo, self._shares, x)
-        call.assign(self.output.data, self._mix, x, call.memo)
+        call.assign(call.memo, self._attention_weights, x)
+        call.assign(self.output.data, self._output, x, call.memo)
 
     def differentiate(self, dy: Array, dx: Array) -> None:
-        self.calls[0].assign(dx, self._derivative, self.inputs[0].data, self.calls[0].memo, dy)
+        (call,) = self.calls
+        call.assign(dx, self._derivative, self.inputs[0].data, call.memo, dy)

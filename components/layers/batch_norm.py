@@ -17,7 +17,10 @@ from storage.errors import require
 
 
 class BatchNorm(Component):
-    """`statistics` holds the sums, the sums of squares, and the count."""
+    """Gives each column a mean of 0 and a root mean square of target-rms.
+
+    `statistics` holds the sums, the sums of squares, and the count.
+    """
 
     kind = "BatchNormComponent"
     fields = (
@@ -61,7 +64,7 @@ class BatchNorm(Component):
         return self.statistics[self.block_dim : -1] / (self.count or 1) - self.mean**2
 
     def applied_vectors(self) -> dict[str, np.ndarray]:
-        """What it adds and then multiplies by, outside training."""
+        """Return the "offsets" that it adds outside training, and the "scales" that it then multiplies by."""
         variance = self.variance.clip(0) if self.count else np.ones(self.block_dim)
         return {"offsets": -self.mean, "scales": self.target_rms / np.sqrt(variance + self.epsilon)}
 
@@ -73,6 +76,7 @@ class BatchNorm(Component):
         self.test_mode = self.test_mode or self.count > 0
 
     def normalization(self, call: LayerCall) -> Normalization:
+        """Return the arguments of the backend's normalisation, for this call."""
         from_batch = call.gathers_statistics and not self.test_mode
         moments = call.scratch((2, self.dim))
         return Normalization(

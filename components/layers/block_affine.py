@@ -16,7 +16,10 @@ from storage.errors import require
 
 
 class BlockAffine(Updatable):
-    """`parameters` has the blocks one above another, then the bias, then zeros to align the rows."""
+    """Maps each block of its input to one block of its output, and adds a bias.
+
+    `parameters` has the blocks one above another, then the bias, then zeros to align the rows.
+    """
 
     kind = "BlockAffineComponent"
     fields = (*RATE_FIELDS, Field("<NumBlocks>", "blocks", DIM, key="num-blocks"), LINEAR, BIAS)
@@ -65,6 +68,7 @@ class BlockAffine(Updatable):
     def _by_block(
         self, inputs: Array, weights: Array, outputs: Array
     ) -> Iterator[tuple[Array, Array, Array]]:
+        """Yield each block's columns of the inputs, its weights, and its columns of the outputs."""
         height = self.output_dim // self.blocks
         for block in range(self.blocks):
             yield (

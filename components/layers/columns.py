@@ -15,6 +15,7 @@ from storage.kaldi.wire import Reader
 
 
 class Reduction(Component):
+    """A component whose output-dim divides its input-dim."""
     fields: ClassVar[tuple[Field, ...]] = (
         Field("<InputDim>", "inputs", DIM, key="input-dim"),
         Field("<OutputDim>", "outputs", DIM, key="output-dim"),
@@ -63,7 +64,7 @@ class ElementwiseProduct(Reduction):
 
     def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
         def derivative(x: Array, dy: Array) -> Array:
-            """The product of the factors before each and after it, since dividing fails at zero."""
+            """Multiply dy by the other factors. Dividing the whole product would fail at zero."""
             factors = self._factors(x)
             if factors.shape[1] == 2:  # as in every gate
                 return factors[:, ::-1] * dy.reshape(-1, 1, self.outputs)
@@ -122,7 +123,7 @@ class SumGroup(Component):
 
     @property
     def groups(self) -> np.ndarray:
-        """The output that each input goes to."""
+        """For each input column, the output column that it is added to."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
     def forward(self, call: LayerCall, x: Array, y: Array) -> None:
@@ -143,6 +144,7 @@ def _read_column_map(reader: Reader) -> tuple[int, ...]:
 
 
 class Permute(Component):
+    """Reorders the columns: output column i is input column `column_map[i]`."""
     kind = "PermuteComponent"
     fields = (
         Field("<ColumnMap>", "column_map", Codec(_read_column_map, INTS.write, parse_ints), key="column-map"),
@@ -158,7 +160,9 @@ class Permute(Component):
         return *super().structure(), self.column_map
 
     def forward(self, call: LayerCall, x: Array, y: Array) -> None:
-        call.ops.sum_blocks(y, x, call.arena.constant(np.array(self.column_map)).reshape(-1, 1), False)
+        sources = call.arena.constant(np.array(self.column_map)).reshape(-1, 1)
+        call.ops.sum_blocks(y, x, sources, False)
 
     def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
-        call.ops.sum_blocks(dx, dy, call.arena.constant(np.argsort(self.column_map)).reshape(-1, 1), False)
+        sources = call.arena.constant(np.argsort(self.column_map)).reshape(-1, 1)
+        call.ops.sum_blocks(dx, dy, sources, False)

@@ -44,6 +44,7 @@ def _is_rising(values: Sequence[Any]) -> bool:
 
 
 class Convolution(affine.TrainedProduct):
+    """A convolution whose taps are pairs of a time offset and a height offset."""
     kind = "TimeHeightConvolutionComponent"
     fields = (
         *RATE_FIELDS,
@@ -83,7 +84,8 @@ class Convolution(affine.TrainedProduct):
         if "offsets" in options:
             offsets = options.take("offsets", _parse_pairs)
         else:
-            times, heights = (options.take(f"{axis}-offsets", parse_ints) for axis in ("time", "height"))
+            times = options.take("time-offsets", parse_ints)
+            heights = options.take("height-offsets", parse_ints)
             require(len(times) * len(heights) <= MAX_OFFSETS, f"there are more than {MAX_OFFSETS} offsets")
             offsets = list(itertools.product(times, heights))
         filters, deviation = values["filters_in"], options.take("param-stddev", parse_float, -1.0)
@@ -141,12 +143,12 @@ class Convolution(affine.TrainedProduct):
         return *super().structure(), self.offsets, self.required_offsets, self.subsampling
 
     def heights_read(self, offsets: Sequence[int] | np.ndarray) -> np.ndarray:
-        """For each output height and each offset, the input height, or -1 where that is outside."""
+        """Return the input height for each output height and each offset, or -1 where it is outside."""
         heights = self.subsampling * np.arange(self.height_out)[:, None] + np.array(offsets)
         return np.where((heights >= 0) & (heights < self.height_in), heights, -1)
 
     def row_estimations(self) -> list[Estimation]:
-        """Kaldi preconditions the gradient as if its rows, and then its columns, were a minibatch."""
+        """Return settings for preconditioning the gradient's rows and then its columns, as Kaldi does."""
         inputs, outputs, rate = self.columns + 1, self.filters_out, -math.log(1 - 1 / self.history)
         sides = [
             Estimation(inputs, self.rank_in, self.alpha_in, outputs / rate, 1),
@@ -163,15 +165,17 @@ class Convolution(affine.TrainedProduct):
 
 
 class _Piece(NamedTuple):
-    """Some times of the source, seen through one set of heights."""
+    """A run of the input's times, seen through one set of height offsets."""
 
     times: slice
     read: Array  # for each block of the windows, the height that it copies
-    readers: Array  # and the reverse
-    taps: list[tuple[slice, slice, slice]]  # the weights' columns, the output's times, and the piece's own
+    readers: Array  # for each input height, the blocks that copy it
+    # For each time offset: its columns of the weights, the output's times, and the times within the piece.
+    taps: list[tuple[slice, slice, slice]]
 
 
 class _Convolve(Step):
+    """The step that computes a convolution, a piece of its input at a time."""
     backward_reads_output = False
 
     def __init__(self, layer: Convolution, output: Value, source: Value, call: LayerCall) -> None:
@@ -182,36 +186,49 @@ class _Convolve(Step):
             places, heights = zip(*((place, height) for place, (_, height) in group), strict=True)
             columns = slice(places[0] * layer.filters_in, (places[-1] + 1) * layer.filters_in)
             by_heights.setdefault(heights, []).append((time, columns))
-        self._pieces = [piece for each in by_heights.items() for piece in self._cut(*each)]
+        self._pieces = [
+            piece for heights, offsets in by_heights.items() for piece in self._cut(heights, offsets)
+        ]
+
+    def _table(self, table: np.ndarray) -> Array:
+        return self.arena.constant(table.ravel()).reshape(table.shape)
 
     def _cut(self, heights: tuple[int, ...], offsets: list[tuple[int, slice]]) -> Iterator[_Piece]:
-        read, readers = self._layer.heights_read(heights), np.full((self._layer.height_in, len(heights)), -1)
+        """Cut the input into pieces whose windows fit the cache.
+
+        `offsets` has the time offsets that use these `heights`, each with its columns of the weights.
+        """
+        read = self._layer.heights_read(heights)
+        readers = np.full((self._layer.height_in, len(heights)), -1)
         height, tap = np.nonzero(read >= 0)
         readers[read[height, tap], tap] = height * len(heights) + tap
-        tables = [
-            self.arena.constant(each.ravel()).reshape(each.shape) for each in (read.reshape(-1, 1), readers)
-        ]
+        read_table = self._table(read.reshape(-1, 1))
+        readers_table = self._table(readers)
         count, batch, _ = self._source.shape
         time_bytes = 4 * batch * read.size * self._layer.filters_in
-        for start in range(0, count, step := max(1, self.ops.cache_bytes // time_bytes)):
+        step = max(1, self.ops.cache_bytes // time_bytes)
+        for start in range(0, count, step):
             times = slice(start, min(start + step, count))
             taps = [
-                (columns, output_times, own)
+                (columns, output_times, piece_times)
                 for time, columns in offsets
-                for own, output_times in self.output.stretches(self._source.times[times] - time)
+                for piece_times, output_times in self.output.stretches(self._source.times[times] - time)
             ]
-            yield _Piece(times, tables[0], tables[1], taps)
+            yield _Piece(times, read_table, readers_table, taps)
 
     def _take_windows(self, piece: _Piece) -> Array:
+        """Take a buffer for a piece's windows from the arena. The caller releases it."""
         count, batch, _ = self._source.data[piece.times].shape
         return self.arena.take((count, batch, len(piece.read) * self._layer.filters_in))
 
     def _unfold(self, piece: _Piece) -> Array:
+        """Record the copying of a piece's windows, and return their buffer."""
         windows = self._take_windows(piece)
         self.ops.sum_blocks(windows, self._source.data[piece.times], piece.read, False)
         return windows
 
     def _by_height(self, frames: Array) -> Array:
+        """Return a view with one row for each output height of each frame."""
         return frames.reshape(-1, frames.shape[2] // self._layer.height_out)
 
     def forward(self) -> None:
@@ -219,35 +236,37 @@ class _Convolve(Step):
         self.ops.set_rows(self._by_height(y), self._weights[:, self._layer.columns :][:, :1])
         for piece in self._pieces:
             windows = self._unfold(piece)
-            for columns, times, own in piece.taps:
-                x = self._by_height(windows[own])
+            for columns, times, piece_times in piece.taps:
+                x = self._by_height(windows[piece_times])
                 self.ops.gemm(self._by_height(y[times]), x, self._weights[:, columns].T, beta=1.0)
             self.arena.release(windows)
 
     def backward(self, dy: Array) -> None:
-        gradient, bias = self._call.gradient, self._layer.columns
+        gradient, bias_column = self._call.gradient, self._layer.columns
         if gradient is not None:
             self.ops.fill(gradient, 0.0)
-            self.ops.column_sums(gradient[:, bias : bias + 1], self._by_height(dy))
+            self.ops.column_sums(gradient[:, bias_column : bias_column + 1], self._by_height(dy))
         for piece in self._pieces:
             if gradient is not None:
                 self._correlate(piece, dy, gradient)
             if self._source.needs_derivative:
                 self._pass_back(piece, dy)
         if gradient is not None:
-            precondition_by_itself(self._call, gradient[:, : bias + 1])
+            precondition_by_itself(self._call, gradient[:, : bias_column + 1])
 
     def _correlate(self, piece: _Piece, dy: Array, gradient: Array) -> None:
+        """Record the addition of one piece's part to the gradient of the weights."""
         windows = self._unfold(piece)
-        for columns, times, own in piece.taps:
-            x = self._by_height(windows[own])
+        for columns, times, piece_times in piece.taps:
+            x = self._by_height(windows[piece_times])
             self.ops.gemm(gradient[:, columns], self._by_height(dy[times]).T, x, beta=1.0)
         self.arena.release(windows)
 
     def _pass_back(self, piece: _Piece, dy: Array) -> None:
+        """Record the addition of one piece's part to the derivative of the input."""
         total, derivative = Accumulator(self.arena, self._take_windows(piece)), self._source.derivative
-        for columns, times, own in piece.taps:
-            dx, beta = self._by_height(total.data[own]), float(total.claim(own))
+        for columns, times, piece_times in piece.taps:
+            dx, beta = self._by_height(total.data[piece_times]), float(total.claim(piece_times))
             self.ops.gemm(dx, self._by_height(dy[times]), self._weights[:, columns], beta=beta)
         accumulate = derivative.claim(piece.times)
         self.ops.sum_blocks(derivative.data[piece.times], total.finish(), piece.readers, accumulate)

@@ -17,16 +17,18 @@ from components.steps.wiring import TimedNode
 from storage.errors import require
 
 
-def _proportion(call: LayerCall, own: float) -> Array:
+def _proportion(call: LayerCall, configured: float) -> Array:
+    """Return the dropout proportion on the device: the schedule's if it is set, or else `configured`."""
     scheduled = call.controls[Control.DROPOUT : Control.DROPOUT + 1]
-    return call.ops.xp.where(scheduled < 0, own, scheduled)
+    return call.ops.xp.where(scheduled < 0, configured, scheduled)
 
 
 class Masking(Component):
+    """A component that multiplies its input by a mask."""
     test_mode: bool
 
     def mask(self, call: LayerCall, batch: int) -> Array | None:
-        """Record the making of what multiplies the input. None leaves the input as it is."""
+        """Record the making of the mask and return it, or return None to leave the input as it is."""
         return None
 
     def forward(self, call: LayerCall, x: Array, y: Array) -> None:
@@ -44,7 +46,7 @@ class Masking(Component):
 
 
 class Dropout(Masking):
-    """Outside training, it multiplies by the share that it would keep."""
+    """Zeroes values, or whole frames, at random. Outside training, it multiplies by the share kept."""
 
     kind = "DropoutComponent"
     fields = (
@@ -63,16 +65,14 @@ class Dropout(Masking):
         self.dropout_proportion = proportion
 
     def mask(self, call: LayerCall, batch: int) -> Array:
-        random = call.training and not self.test_mode
-        shape = (len(call.times), batch, 1 if self.per_frame else self.dim) if random else (1,)
+        is_random = call.training and not self.test_mode
+        shape = (len(call.times), batch, 1 if self.per_frame else self.dim) if is_random else (1,)
 
         def draw() -> Array:
             proportion = _proportion(call, self.dropout_proportion)
-            return (
-                call.ops.uniform(shape, call.controls, call.frame_salt) >= proportion
-                if random
-                else 1 - proportion
-            )
+            if not is_random:
+                return 1 - proportion
+            return call.ops.uniform(shape, call.controls, call.frame_salt) >= proportion
 
         mask = call.scratch(shape)
         call.assign(mask, draw)
@@ -80,7 +80,10 @@ class Dropout(Masking):
 
 
 class DropoutMask(Component):
-    """The mask alone, for an LSTM's gates. Of two or three columns, the first two are never both zero."""
+    """Gives a dropout mask for an LSTM's gates, and reads nothing.
+
+    If it has two or three columns, the first two are never both zero at a proportion of 0.5 or less.
+    """
 
     kind = "DropoutMaskComponent"
     fields = (
@@ -113,6 +116,7 @@ class DropoutMask(Component):
         return builder.add(_Draw(self, builder.output(node), builder.call(node)))
 
     def draw(self, call: LayerCall, shape: tuple[int, ...]) -> Array:
+        """Return a random mask, or outside training its expected value."""
         proportion = _proportion(call, self.dropout_proportion)
         if self.test_mode or not call.training:
             return call.ops.xp.ones(shape) - (0 if self.continuous else proportion)
@@ -125,6 +129,7 @@ class DropoutMask(Component):
 
 
 class _Draw(Step):
+    """The step that draws a `DropoutMask`."""
     def __init__(self, layer: DropoutMask, output: Value, call: LayerCall) -> None:
         super().__init__(output, [], [call])
         self._layer = layer
@@ -137,7 +142,7 @@ class _Draw(Step):
 
 
 class SpecAugmentTimeMask(Masking):
-    """Each sequence alternates between runs of kept frames and runs of zeroed ones, of random lengths."""
+    """SpecAugment's masking of time: runs of kept and of zeroed frames alternate, with random lengths."""
 
     kind = "SpecAugmentTimeMaskComponent"
     fields = (
@@ -173,15 +178,16 @@ class SpecAugmentTimeMask(Masking):
         longest = call.arena.constant(np.tile([self._longest_kept, self.longest_zeroed], pairs), np.float64)
         # Sequences are laid end to end, so that one search finds the run of every frame.
         starts = np.arange(batch) * (length + 1)
-        places = call.arena.constant((np.argsort(np.argsort(call.times))[:, None] + starts).ravel(), np.int64)
+        frame_positions = call.arena.constant((np.argsort(np.argsort(call.times))[:, None] + starts).ravel(), np.int64)
         device_starts = call.arena.constant(starts, np.int64)
 
         def draw() -> Array:
             draws = call.ops.uniform((batch, 2 * pairs + 1), call.controls, call.salt)
             runs = xp.floor(draws[:, 1:] * longest) + 1
-            runs[:, 0] *= draws[:, 0] < self.zeroed  # as in Kaldi, the others begin with a zeroed run
+            # As in Kaldi, a sequence begins with a kept run with the chance `zeroed`.
+            runs[:, 0] = xp.where(draws[:, 0] < self.zeroed, runs[:, 0], 0)
             ends = xp.minimum(runs.cumsum(axis=1), length).astype(np.int64) + device_starts[:, None]
-            return xp.searchsorted(ends.ravel(), places, side="right") % 2 == 0
+            return xp.searchsorted(ends.ravel(), frame_positions, side="right") % 2 == 0
 
         mask = call.scratch((length, batch, 1))
         call.assign(mask, draw)

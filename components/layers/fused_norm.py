@@ -31,8 +31,15 @@ class _Block:
 
     @property
     def nodes(self) -> list[TimedNode]:
-        after = [part[0] for part in (self.dropout, self.bypass) if part]
-        return [self.relu[0], self.norm, *after] if self.relu else [self.norm, *after]
+        """The nodes, in the order in which they are computed."""
+        nodes = [self.norm]
+        if self.relu:
+            nodes.insert(0, self.relu[0])
+        if self.dropout:
+            nodes.append(self.dropout[0])
+        if self.bypass:
+            nodes.append(self.bypass[0])
+        return nodes
 
     def lower(self, builder: Builder) -> Value:
         return builder.add(FusedNormalization(self, builder))
@@ -41,7 +48,10 @@ class _Block:
 def fuse_around(
     norm: TimedNode, normalization: Callable[[LayerCall], Normalization], wiring: Wiring
 ) -> Iterator[Fusion]:
-    """[ReLU,] batch-norm [, dropout] [, sum with a bypass]. Another block may have taken the sum."""
+    """Yield the fusions of [ReLU,] batch-norm [, dropout] [, sum with a bypass], the longest first.
+
+    The form without the sum is always offered too, since another block may have taken the sum.
+    """
     block = _Block(norm, normalization)
     before, after = wiring.sole_source(norm), wiring.sole_reader(norm)
     if before and isinstance(before.component, Relu):
@@ -55,6 +65,7 @@ def fuse_around(
 
 
 def _bypass(block: _Block, wiring: Wiring) -> tuple[TimedNode, Term] | None:
+    """Return the node that adds a bypass to the block, and the bypass's term, if they can be fused."""
     first, last = block.nodes[0], block.nodes[-1]
     total = wiring.sole_reader(last, terms=2)
     if not total or not isinstance(total.component, NoOp) or not total.component.is_plain:
@@ -63,19 +74,23 @@ def _bypass(block: _Block, wiring: Wiring) -> tuple[TimedNode, Term] | None:
     # The fused backward pass writes the input's and the bypass's derivatives at once: they must differ.
     apart = all(term.node != other.node for other in first.terms)
     distinct = len(np.unique(term.times)) == len(term.times)
-    return (
-        (total, term)
-        if wiring.is_whole(term, total) and term.dim == total.dim and distinct and apart
-        else None
-    )
+    if wiring.is_whole(term, total) and term.dim == total.dim and distinct and apart:
+        return total, term
+    return None
 
 
 class FusedNormalization(FrameWise):
+    """The step that computes a whole block with one operation in each pass."""
     def __init__(self, block: _Block, builder: Builder) -> None:
         parts = block.nodes[:-1] if block.bypass else block.nodes
         self.block, self.call_of = block, {node: builder.call(node) for node in parts}
-        self.bypass = (block.bypass[1], builder.source(block.bypass[1])) if block.bypass else None
-        inputs = [builder.input(block.nodes[0]), *(self.bypass[1:] if self.bypass else ())]
+        self.bypass: tuple[Term, Value] | None = None
+        if block.bypass:
+            _, term = block.bypass
+            self.bypass = term, builder.source(term)
+        inputs = [builder.input(block.nodes[0])]
+        if self.bypass:
+            inputs.append(self.bypass[1])
         super().__init__(builder.output(block.nodes[-1]), inputs, list(self.call_of.values()))
         self.norm: Normalization | None = None  # the forward pass leaves it for the backward one
 

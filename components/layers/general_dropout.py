@@ -13,7 +13,10 @@ MAX_REGIONS = 100
 
 
 class GeneralDropout(Component):
-    """One mask of block-dim values serves every block of columns, and time-period frames (0: all)."""
+    """Dropout whose mask is shared across columns and time, and scaled to keep the mean.
+
+    One mask of block-dim values serves every block of columns, for time-period frames (0 for all).
+    """
 
     kind = "GeneralDropoutComponent"
     fields = (
@@ -50,7 +53,7 @@ class GeneralDropout(Component):
 
     @property
     def fusable(self) -> bool:
-        """Whether `mask` says all that this component does."""
+        """Whether it has one mask of all the columns for each sequence, so that batch-norm can apply it."""
         return self.block_dim == self.dim and self.time_period == 0
 
     @property
@@ -58,7 +61,7 @@ class GeneralDropout(Component):
         return not self.time_period
 
     def mask(self, call: LayerCall, count: int) -> Array | None:
-        """Record the drawing of a (count, block-dim) mask, unless dropout is off."""
+        """Record the drawing of a (count, block-dim) mask and return it, or return None outside training."""
         if self.test_mode or not call.training:
             return None
         mask = call.scratch((count, self.block_dim))
@@ -69,7 +72,10 @@ class GeneralDropout(Component):
         return mask
 
     def _frequency_masks(self, call: LayerCall, count: int) -> Array:
-        """A band of zeros on a circle of bins. Each further region mirrors half the circle, to split it."""
+        """Draw SpecAugment's masks, each a band of zeros on a circle of bins.
+
+        Each further region mirrors half the circle, which may split the band.
+        """
         xp, size = call.ops.xp, self.block_dim
         draws = call.ops.uniform((self.max_regions + 1, count, 1), call.controls, call.salt)
         widths = (draws[0] * (int(size * self.max_masked + 0.5) + 1)).astype(np.int32)

@@ -1,4 +1,4 @@
-"""The cores of gated recurrent units: the candidate, and its mix with the last value. Gates come ready."""
+"""The nonlinear parts of gated recurrent units. Their gates are computed by other components."""
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
@@ -29,7 +29,7 @@ _ACTIVITY = (
 
 
 class Core(Updatable, ABC):
-    """It gives the candidate h, a tanh, and then (1 - z) h + z c for the gate z and the last value c.
+    """Gives the candidate h, a tanh, and then (1 - z) h + z c for the update gate z and the last value c.
 
     `statistics` holds the sums of h and of its slope, and the count.
     """
@@ -39,7 +39,7 @@ class Core(Updatable, ABC):
     repair_scale: float
     alpha: float
     update_period: int
-    given: slice  # the columns of the input's part of the candidate
+    input_part: slice  # the columns of the input's part of the candidate
 
     def assemble(self, values: Values) -> None:
         means = [
@@ -66,24 +66,26 @@ class Core(Updatable, ABC):
     @property
     @abstractmethod
     def previous(self) -> slice:
-        """The columns of c. Those of z come first."""
+        """The input columns of the last value c. Those of z are the first `dim`."""
 
     @abstractmethod
     def candidate(self, weights: Array, x: Array) -> Array:
-        """Before its tanh."""
+        """Return the candidate before its tanh."""
 
     @abstractmethod
     def pass_back(self, weights: Array, x: Array, d_candidate: Array, dx: Array) -> None:
-        """Add to dx."""
+        """Add to dx the derivative that passes back through `candidate`."""
 
     @abstractmethod
-    def record_gradient(self, call: LayerCall, x: Array, d_candidate: Array) -> None: ...
+    def record_gradient(self, call: LayerCall, x: Array, d_candidate: Array) -> None:
+        """Record the gradient of the recurrent weights."""
 
     def forward(self, call: LayerCall, x: Array, y: Array) -> None:
         xp, dim, statistics = call.ops.xp, self.dim, call.statistics
 
         def output(x: Array) -> Array:
-            h = xp.tanh(self.candidate(call.parameters, x := rows(x)))
+            x = rows(x)
+            h = xp.tanh(self.candidate(call.parameters, x))
             if call.gathers_statistics:
                 statistics[:-1] += xp.nan_to_num(
                     xp.concatenate([h.sum(axis=0), len(h) - (h * h).sum(axis=0)])
@@ -102,7 +104,9 @@ class Core(Updatable, ABC):
             return d_h * (1 - h * h) - h * (is_saturated * h.dtype.type(self.repair_scale))
 
         def derivative(x: Array, y: Array, dy: Array, d_candidate: Array) -> Array:
-            x, d_value, result = rows(x), rows(dy)[:, dim:], xp.zeros_like(rows(x))
+            x = rows(x)
+            d_value = rows(dy)[:, dim:]
+            result = xp.zeros_like(x)
             result[:, :dim] = d_value * (x[:, self.previous] - rows(y)[:, :dim])
             result[:, self.previous] = d_value * x[:, :dim]
             self.pass_back(call.parameters, x, rows(d_candidate), result)
@@ -117,7 +121,10 @@ class Core(Updatable, ABC):
 
 
 class Gru(Core):
-    """It reads z, the reset gate r, the input's part of the candidate, c, and any projection s of c."""
+    """A GRU's nonlinear part, with a full recurrent matrix.
+
+    It reads z, the reset gate r, the input's part of the candidate, c, and any projection s of c.
+    """
 
     kind = "GruNonlinearityComponent"
     fields = (
@@ -136,7 +143,8 @@ class Gru(Core):
 
     @classmethod
     def initialize(cls, values: Values, options: Options, rng: np.random.Generator) -> None:
-        dim, values["recurrent_dim"] = values["dim"], values["recurrent_dim"] or values["dim"]
+        dim = values["dim"]
+        values["recurrent_dim"] = values["recurrent_dim"] or dim
         deviation = options.take("param-stddev", parse_float, dim**-0.5)
         values["weights"] = random_normal(rng, (dim, values["recurrent_dim"]), deviation)
 
@@ -148,18 +156,19 @@ class Gru(Core):
         require(0 < self.recurrent_dim <= self.dim, "recurrent-dim may not exceed cell-dim")
         super().assemble(values)
         dim, width = self.dim, self.recurrent_dim
-        self.reset, self.given = slice(dim, dim + width), slice(dim + width, 2 * dim + width)
+        self.reset, self.input_part = slice(dim, dim + width), slice(dim + width, 2 * dim + width)
         self.state = slice(self.input_dim - width, self.input_dim)
 
     weights = property(lambda self: self.parameters)
 
     @property
     def input_dim(self) -> int:
-        return 3 * self.dim + self.recurrent_dim * (1 + (self.recurrent_dim < self.dim))
+        projection_dim = self.recurrent_dim if self.recurrent_dim < self.dim else 0
+        return 3 * self.dim + self.recurrent_dim + projection_dim
 
     @property
     def previous(self) -> slice:
-        return slice(self.given.stop, self.given.stop + self.dim)
+        return slice(self.input_part.stop, self.input_part.stop + self.dim)
 
     def matrix_estimations(self) -> tuple[Estimation, Estimation]:
         inputs = Estimation(
@@ -168,11 +177,11 @@ class Gru(Core):
         return inputs, replace(inputs, dim=self.dim, rank=self.rank_out)
 
     def candidate(self, weights: Array, x: Array) -> Array:
-        return x[:, self.given] + (x[:, self.reset] * x[:, self.state]) @ weights.T
+        return x[:, self.input_part] + (x[:, self.reset] * x[:, self.state]) @ weights.T
 
     def pass_back(self, weights: Array, x: Array, d_candidate: Array, dx: Array) -> None:
         d_gated = d_candidate @ weights
-        dx[:, self.given] += d_candidate
+        dx[:, self.input_part] += d_candidate
         dx[:, self.reset] += d_gated * x[:, self.state]
         dx[:, self.state] += d_gated * x[:, self.reset]
 
@@ -183,7 +192,10 @@ class Gru(Core):
 
 
 class OutputGru(Core):
-    """It reads z, the input's part of the candidate, and c. Each cell sees its own last value alone."""
+    """An output-gate GRU's nonlinear part, where each cell sees only its own last value.
+
+    It reads z, the input's part of the candidate, and c.
+    """
 
     kind = "OutputGruNonlinearityComponent"
     fields = (
@@ -205,7 +217,7 @@ class OutputGru(Core):
         self.parameters = np.array([values["weights"]], np.float32)
         require(self.parameters.size == self.dim, "w_h does not have cell-dim values")
         super().assemble(values)
-        self.given = slice(self.dim, 2 * self.dim)
+        self.input_part = slice(self.dim, 2 * self.dim)
 
     weights = property(lambda self: self.parameters[0])
 
@@ -221,10 +233,10 @@ class OutputGru(Core):
         return [Estimation(self.dim, self.rank, self.alpha, affine.HISTORY.default, self.update_period)]
 
     def candidate(self, weights: Array, x: Array) -> Array:
-        return x[:, self.given] + weights * x[:, self.previous]
+        return x[:, self.input_part] + weights * x[:, self.previous]
 
     def pass_back(self, weights: Array, x: Array, d_candidate: Array, dx: Array) -> None:
-        dx[:, self.given] += d_candidate
+        dx[:, self.input_part] += d_candidate
         dx[:, self.previous] += d_candidate * weights
 
     def record_gradient(self, call: LayerCall, x: Array, d_candidate: Array) -> None:

@@ -21,7 +21,7 @@ _STEEPEST = np.array([0.25, 0.25, 1, 0.25, 1])  # the slopes at zero, of the sig
 
 
 class Lstm(Updatable):
-    """It reads four blocks of gates, the cells' last values and any dropout, and gives values and outputs.
+    """Reads four blocks of gates, the cells' last values and any dropout, and gives values and outputs.
 
     `statistics` holds the sums of the five squashed values and of their slopes, the repairs, and the count.
     """
@@ -56,7 +56,7 @@ class Lstm(Updatable):
         self.parameters, count = np.array(values["peepholes"], np.float32), values["count"]
         self.dim = self.parameters.shape[1]
         parts = [values[name].astype(float) for name in ("mean_values", "mean_slopes", "repaired_shares")]
-        shapes = [each.shape for each in (self.parameters, *parts, self.repair_settings)]
+        shapes = [array.shape for array in (self.parameters, *parts, self.repair_settings)]
         expected = [(3, self.dim), (SQUASHED, self.dim), (SQUASHED, self.dim), (SQUASHED,), (2 * SQUASHED,)]
         require(self.dim and shapes == expected, "its parameters and statistics do not fit each other")
         require(count >= 0, "the count is negative")
@@ -77,29 +77,30 @@ class Lstm(Updatable):
 
     @property
     def input_dim(self) -> int:
-        return 5 * self.dim + 3 * self.takes_dropout
+        dropout_dim = 3 if self.takes_dropout else 0
+        return 5 * self.dim + dropout_dim
 
     @property
     def output_dim(self) -> int:
         return 2 * self.dim
 
     def row_estimations(self) -> list[Estimation]:
-        """Kaldi takes the three rows of the gradient for a minibatch."""
-        return [Estimation(self.dim, 20, 4.0, 1000.0, 2)]
+        """Return settings for preconditioning the gradient's three rows as a minibatch, as Kaldi does."""
+        return [Estimation(self.dim, rank=20, alpha=4.0, history=1000.0, period=2)]
 
     def saturations(self) -> list[float]:
         return (1 - self.mean_slopes.mean(axis=1) / _STEEPEST).tolist() if self.count else []
 
     @property
     def columns(self) -> tuple[slice, slice, slice]:
-        """Of the gates, the last values and the dropout."""
+        """The input columns of the gates, of the last values and of the dropout mask."""
         return slice(0, 4 * self.dim), slice(4 * self.dim, 5 * self.dim), slice(5 * self.dim, self.input_dim)
 
     def lower_to_member(self, node: TimedNode, builder: Builder, loop: Loop) -> Member:
         return _Turns(self, node, builder)
 
     def _cells(self, call: LayerCall, x: Array) -> Cells:
-        gates, previous, scales = (rows(x)[:, own] for own in self.columns)
+        gates, previous, scales = (rows(x)[:, columns] for columns in self.columns)
         return Cells(gates, previous, scales if self.takes_dropout else None, call.parameters)
 
     def forward(self, call: LayerCall, x: Array, y: Array) -> None:
@@ -107,22 +108,28 @@ class Lstm(Updatable):
 
     def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
         call.ops.fill(rows(dx), 0.0)
-        d_gates, d_previous, _ = (rows(dx)[:, own] for own in self.columns)
+        d_gates, d_previous, _ = (rows(dx)[:, columns] for columns in self.columns)
         call.ops.lstm_backward(
             self._cells(call, x), rows(dy), d_gates, d_previous, *self.begin_backward(call)
         )
         self.end_backward(call, len(rows(dy)))
 
     def begin_backward(self, call: LayerCall) -> tuple[Array, Array]:
-        """The repairs and the empty sums. As in Kaldi, all cells are repaired until there are statistics."""
+        """Record the start of a backward pass, and return each cell's self-repair scales and zeroed sums.
+
+        As in Kaldi, all cells are repaired until there are statistics.
+        """
         thresholds, scales = call.arena.constant(self.repair_settings, np.float32).reshape(2, SQUASHED, 1)
         slopes = call.statistics[SQUASHED * self.dim : -SQUASHED - 1].reshape(SQUASHED, -1)
-        call.memo = repairs, sums = call.scratch(slopes.shape), call.scratch((CELL_SUMS, self.dim))
+        repairs = call.scratch(slopes.shape)
+        sums = call.scratch((CELL_SUMS, self.dim))
+        call.memo = repairs, sums
         call.assign(repairs, lambda: scales * (slopes < thresholds * (call.statistics[-1] + 1)))
         call.ops.fill(sums, 0.0)
         return repairs, sums
 
     def end_backward(self, call: LayerCall, frames: int) -> None:
+        """Record the moving of the backward pass's sums into the statistics and the gradient."""
         xp, (repairs, sums) = call.ops.xp, call.memo
 
         def gather(statistics: Array) -> None:
@@ -137,7 +144,7 @@ class Lstm(Updatable):
 
 
 class _Turns(Member):
-    """It reads the gates where the matrix before it left them."""
+    """An LSTM's cells within a cycle. They read the gates where the matrix before them left them."""
 
     def __init__(self, layer: Lstm, node: TimedNode, builder: Builder) -> None:
         self._layer, self._call, self._frames = layer, builder.call(node), 0
@@ -145,9 +152,10 @@ class _Turns(Member):
         self.inlet = Inlet(node, node.terms, builder, self._call)
 
     def _cells(self, turn: slice) -> Cells:
-        gates, previous, scales = (
-            rows(self.inlet.read(turn, own)) if own.start < own.stop else None for own in self._layer.columns
-        )
+        gate_columns, previous_columns, dropout_columns = self._layer.columns
+        gates = rows(self.inlet.read(turn, gate_columns))
+        previous = rows(self.inlet.read(turn, previous_columns))
+        scales = rows(self.inlet.read(turn, dropout_columns)) if self._layer.takes_dropout else None
         return Cells(gates, previous, scales, self._call.parameters)
 
     def advance(self, turn: slice) -> None:

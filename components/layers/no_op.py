@@ -10,11 +10,12 @@ from components.steps.wiring import TimedNode
 
 
 class NoOp(Component):
+    """Passes its input on unchanged, and scales the derivative by backprop-scale."""
     kind = "NoOpComponent"
     fields = (
         Field("<Dim>", "dim", DIM, key="dim"),
         Field("<BackpropScale>", "backprop_scale", FLOAT, 1.0, "backprop-scale"),
-        # It was once written as a nonlinearity.
+        # Older Kaldi models hold it as a nonlinearity.
         *(legacy(f"<{token}>", "unused", VECTOR) for token in ("ValueAvg", "DerivAvg", "OderivRms")),
         *(
             legacy(f"<{token}>", "unused", DOUBLE)
@@ -25,7 +26,7 @@ class NoOp(Component):
 
     @property
     def is_plain(self) -> bool:
-        """Whether it is no more than its descriptor."""
+        """Whether it leaves the derivative unchanged too, and so needs no step of its own."""
         return self.backprop_scale == 1
 
     def lower_to_steps(self, node: TimedNode, builder: Builder) -> Value:

@@ -18,7 +18,10 @@ _COUNTERS = ("count", "oderiv_count", "dims_repaired", "dims_processed")
 
 
 class Nonlinear(Component):
-    """`statistics` holds the sums of the values and of the slopes, the count, and Kaldi's diagnostics."""
+    """A component with the fields of Kaldi's NonlinearComponent.
+
+    `statistics` holds the sums of the values and of the slopes, the count, and Kaldi's diagnostics.
+    """
 
     fields: ClassVar[tuple[Field, ...]] = (
         Field("<Dim>", "dim", DIM, key="dim"),
@@ -46,7 +49,7 @@ class Nonlinear(Component):
         require(self.dim % (self.block_dim or 1) == 0, "block-dim must divide dim")
         require(0 <= self.repair_scale < 0.1, "self-repair-scale must be between 0 and 0.1")
         vectors = [values[name].astype(float) for name in ("mean_value", "mean_slope", "oderiv_rms")]
-        require(all(len(v) in (0, self.dim) for v in vectors), f"statistics do not have dimension {self.dim}")
+        require(all(len(vector) in (0, self.dim) for vector in vectors), f"statistics do not have dimension {self.dim}")
         self._stored = [len(vector) > 0 for vector in vectors]
         value, slope, oderiv = (vector if len(vector) else np.zeros(self.dim) for vector in vectors)
         counters = [values[name] for name in _COUNTERS]
@@ -54,9 +57,10 @@ class Nonlinear(Component):
             [value * counters[0], slope * counters[0], counters, oderiv**2 * counters[1]]
         )
 
-    def _mean(self, which: int, start: int, count: float) -> np.ndarray:
+    def _mean(self, vector_index: int, start: int, count: float) -> np.ndarray:
+        """Return the mean of the sums that begin at `start`, or an empty vector if there never were any."""
         sums = self.statistics[start : start + self.dim]
-        return sums / (count or 1) if self._stored[which] or sums.any() else _NO_VALUES
+        return sums / (count or 1) if self._stored[vector_index] or sums.any() else _NO_VALUES
 
     mean_value = property(lambda self: self._mean(0, 0, self.count))
     mean_slope = property(lambda self: self._mean(1, self.dim, self.count))
@@ -68,18 +72,20 @@ class Nonlinear(Component):
 
 
 class SelfRepairing(Nonlinear):
+    """An elementwise nonlinearity whose derivative pushes dead or saturated units back to work."""
     activation_kind: ClassVar[ActivationKind]
     default_lower: ClassVar[float]
     steepest = 0.0  # the slope at zero, if it saturates
 
     def activation(self, call: LayerCall) -> Activation:
+        """Return the arguments of the backend's activation, for this call."""
         return Activation(
-            self.activation_kind,
-            call.statistics[: 2 * self.dim + 1] if call.gathers_statistics else None,
-            self.block_dim or self.dim,
-            self.default_lower if self.lower == _UNSET else self.lower,
-            0.95 if self.upper == _UNSET else self.upper,
-            self.repair_scale,
+            kind=self.activation_kind,
+            statistics=call.statistics[: 2 * self.dim + 1] if call.gathers_statistics else None,
+            block_dim=self.block_dim or self.dim,
+            lower=self.default_lower if self.lower == _UNSET else self.lower,
+            upper=0.95 if self.upper == _UNSET else self.upper,
+            repair_scale=self.repair_scale,
         )
 
     def saturations(self) -> list[float]:

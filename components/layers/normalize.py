@@ -11,7 +11,10 @@ from storage.errors import require
 
 
 class Normalize(Component):
-    """With add-log-stddev, each block is followed by the logarithm of its root mean square."""
+    """Scales each block of block-dim columns to a root mean square of target-rms.
+
+    With add-log-stddev, each block is followed by the logarithm of its root mean square.
+    """
 
     kind = "NormalizeComponent"
     fields = (
@@ -46,7 +49,8 @@ class Normalize(Component):
 
     @property
     def output_dim(self) -> int:
-        return self.dim + self.adds_log * self.dim // self.block
+        log_columns = self.dim // self.block if self.adds_log else 0
+        return self.dim + log_columns
 
     def forward(self, call: LayerCall, x: Array, y: Array) -> None:
         xp, energy = call.ops.xp, self.block * self.target_rms**2
@@ -67,7 +71,8 @@ class Normalize(Component):
 
         def derivative(x: Array, dy: Array, gains: Array) -> Array:
             scaled, dy = x.reshape(-1, self.block) * gains, dy.reshape(len(gains), -1)
-            along = (dy[:, : self.block] * scaled).sum(axis=1, keepdims=True) * (gains < self.floor**-0.5)
+            is_above_floor = gains < self.floor**-0.5
+            along = (dy[:, : self.block] * scaled).sum(axis=1, keepdims=True) * is_above_floor
             if self.adds_log:
                 along -= dy[:, self.block :]
             scaled *= along / -energy

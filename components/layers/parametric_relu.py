@@ -15,7 +15,10 @@ from storage.errors import require
 
 
 class ParametricRelu(Component):
-    """`parameters` has two rows: alpha, the slopes on the positive side, and beta, those on the negative."""
+    """Multiplies positive values by alpha and negative ones by beta, with a slope for each column.
+
+    `parameters` has two rows: alpha, and then beta.
+    """
 
     kind = "ParametricReluComponent"
     fields = (

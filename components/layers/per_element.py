@@ -18,18 +18,20 @@ from storage.kaldi.wire import read_vector_file
 
 
 def _initial_vector(
-    options: Options, rng: np.random.Generator, file_key: str, mean: float, size: str
+    options: Options, rng: np.random.Generator, file_key: str, mean: float, size_key: str
 ) -> np.ndarray:
+    """Read the vector that `file_key` names, or draw one whose length is the option `size_key`."""
     if file_key in options:
         return finite(options.take(file_key, read_vector_file))
     spread = random_normal(
-        rng, (options.take(size, parse_dim),), options.take("param-stddev", parse_float, 0.0)
+        rng, (options.take(size_key, parse_dim),), options.take("param-stddev", parse_float, 0.0)
     )
     return spread + options.take("param-mean", parse_float, mean)
 
 
 class PerElement(Component):
-    """A vector shorter than `dim` repeats."""
+    """Multiplies each column by a scale, adds an offset to it, or both. A vector shorter than `dim` repeats.
+    """
 
     vectors: ClassVar[tuple[str, ...]]  # of "scales" and "offsets", in the order of the rows
     dim = 0
@@ -54,10 +56,11 @@ class PerElement(Component):
         return self.parameters[-1]
 
     def applied_scales(self, xp: Any, scales: Array) -> Array:
+        """Return the scales as they are applied, given the stored ones."""
         return scales
 
     def applied_vectors(self) -> dict[str, np.ndarray]:
-        """What it multiplies by and then adds, or one of the two."""
+        """Return the "scales" that it multiplies by and the "offsets" that it then adds, or one of them."""
         vectors = {"scales": self.applied_scales(np, self.scales), "offsets": self.offsets}
         return {name: vectors[name] for name in self.vectors}
 
@@ -67,11 +70,9 @@ class PerElement(Component):
 
     def _scaled(self, call: LayerCall, source: Array) -> Array:
         source = source.reshape(-1, self.block_dim)
-        return (
-            source * self.applied_scales(call.ops.xp, call.parameters[0])
-            if "scales" in self.vectors
-            else source
-        )
+        if "scales" not in self.vectors:
+            return source
+        return source * self.applied_scales(call.ops.xp, call.parameters[0])
 
     def forward(self, call: LayerCall, x: Array, y: Array) -> None:
         if "offsets" in self.vectors:
@@ -125,7 +126,8 @@ class PerElementScale(PerElement, Updatable):
 
     @classmethod
     def initialize(cls, values: Values, options: Options, rng: np.random.Generator) -> None:
-        size = len(values.setdefault("scales", _initial_vector(options, rng, cls.file_key, 1.0, "dim")))
+        values["scales"] = _initial_vector(options, rng, cls.file_key, mean=1.0, size_key="dim")
+        size = len(values["scales"])
         require(options.take("dim", parse_dim, size) == size, f"dim differs from the vector's {size}")
 
 
@@ -169,11 +171,13 @@ class PerElementOffset(PerElement, Updatable):
 
     @classmethod
     def initialize(cls, values: Values, options: Options, rng: np.random.Generator) -> None:
-        size = "block-dim" if "block-dim" in options and values["dim"] else "dim"
-        values["offsets"] = _initial_vector(options, rng, "vector", 0.0, size)
+        size_key = "block-dim" if "block-dim" in options and values["dim"] else "dim"
+        values["offsets"] = _initial_vector(options, rng, "vector", mean=0.0, size_key=size_key)
 
     def row_estimations(self) -> list[Estimation]:
-        return self._estimations(20, ALPHA.default, HISTORY.default, 4) if self.use_natural_gradient else []
+        if not self.use_natural_gradient:
+            return []
+        return self._estimations(rank=20, alpha=ALPHA.default, history=HISTORY.default, period=4)
 
 
 class ScaleAndOffset(PerElement, Updatable):
@@ -197,10 +201,11 @@ class ScaleAndOffset(PerElement, Updatable):
         values.update(scales=np.ones(size), offsets=np.zeros(size))
 
     def applied_scales(self, xp: Any, scales: Array) -> Array:
+        """Return the scales, each moved away from zero by at least `smallest_scale`, as in Kaldi."""
         sizes = xp.maximum(abs(scales), self.smallest_scale)
         return xp.where(scales < 0, -sizes, sizes)
 
     def row_estimations(self) -> list[Estimation]:
-        """The period is 1, because Kaldi's own 4 is lost whenever it reads the model to train it."""
-        estimations = self._estimations(self.rank, ALPHA.default, HISTORY.default, 1)
+        """Return settings with a period of 1, as Kaldi loses its 4 whenever it reads a model to train it."""
+        estimations = self._estimations(self.rank, ALPHA.default, HISTORY.default, period=1)
         return estimations if self.use_natural_gradient else []

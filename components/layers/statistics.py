@@ -26,21 +26,22 @@ _INPUT_PERIOD = Field("<InputPeriod>", "input_period", DIM, 1, "input-period")
 
 
 class Summing(Component, ABC):
-    """Each output reads those multiples of `input_period` within its window that exist."""
+    """A component that sums frames over a window: those multiples of `input_period` in it that exist."""
 
     pools = True
     input_period: int
 
     @abstractmethod
     def window(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The first time and the last."""
+        """Return the first and the last input time of each output time's window."""
 
     @abstractmethod
     def finish(self, call: LayerCall, counts: Array | None, sums: Array) -> Array:
-        """The output. With no `counts`, they are the first column of the sums."""
+        """Return the output from the windows' sums. If `counts` is None, they are the sums' first column."""
 
     @abstractmethod
-    def differentiate(self, call: LayerCall, counts: Array | None, sums: Array, dy: Array) -> Array: ...
+    def differentiate(self, call: LayerCall, counts: Array | None, sums: Array, dy: Array) -> Array:
+        """Return the derivative of the sums, given that of the output of `finish`."""
 
     @property
     def can_recur(self) -> bool:
@@ -49,7 +50,7 @@ class Summing(Component, ABC):
     def input_times(self, times: np.ndarray, optional: bool = True) -> np.ndarray:
         if not (optional and len(times)):
             return times - times % self.modulus
-        firsts, lasts = (np.sort(each) for each in self.window(times))
+        firsts, lasts = self.window(np.sort(times))
         span = np.arange(firsts[0], lasts[-1] + 1)
         is_read = lasts[np.searchsorted(firsts, span, side="right") - 1] >= span
         return span[is_read & (span % self.input_period == 0)]
@@ -60,13 +61,14 @@ class Summing(Component, ABC):
         return np.searchsorted(read, lasts, side="right") > np.searchsorted(read, firsts)
 
     def members(self, node: TimedNode) -> list[np.ndarray]:
-        """For each output, the times that it reads."""
+        """Return the input times that each of the node's outputs reads."""
         read, (firsts, lasts) = np.sort(node.input_times), self.window(node.times)
         spans = zip(np.searchsorted(read, firsts), np.searchsorted(read, lasts, side="right"), strict=True)
         return [read[start:stop] for start, stop in spans]
 
 
 class Extraction(Summing):
+    """Gives the count, the sum and perhaps the sum of squares of the frames in each output-period."""
     kind = "StatisticsExtractionComponent"
     fields = (
         _INPUT_DIM,
@@ -82,10 +84,11 @@ class Extraction(Summing):
 
     @property
     def output_dim(self) -> int:
-        return 1 + self.dim * (1 + self.squares)
+        return 1 + (2 * self.dim if self.squares else self.dim)
 
     def window(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return (firsts := times - times % self.modulus), firsts + self.modulus - 1
+        firsts = times - times % self.modulus
+        return firsts, firsts + self.modulus - 1
 
     def finish(self, call: LayerCall, counts: Array | None, sums: Array) -> Array:
         return call.ops.xp.concatenate([counts + call.ops.xp.zeros_like(sums[:, :, :1]), sums], axis=2)
@@ -101,15 +104,19 @@ class Extraction(Summing):
             yield Fusion([node, reader], partial(self._lower_with, node, reader, reader.component))
 
     def _lower_with(self, node: TimedNode, reader: TimedNode, pooling: "Pooling", builder: Builder) -> Value:
+        """Add one step for this extraction and the pooling that reads it, and return the pooled value."""
         periods = dict(zip(reader.input_times.tolist(), self.members(node), strict=True))
         members = [
-            np.concatenate([periods[time] for time in own.tolist()]) for own in pooling.members(reader)
+            np.concatenate([periods[time] for time in period_starts.tolist()]) for period_starts in pooling.members(reader)
         ]
         return builder.add(_Sum(pooling, reader, builder, builder.input(node), members, self))
 
 
 class Pooling(Summing):
-    """It exists only at multiples of its period."""
+    """Gives means, and perhaps deviations and log-counts, from an extraction's sums over a window.
+
+    It can be computed only at multiples of its input-period.
+    """
 
     kind = "StatisticsPoolingComponent"
     fields = (
@@ -153,35 +160,38 @@ class Pooling(Summing):
         return super().computable(times, present) & (times % self.modulus == 0)
 
     def finish(self, call: LayerCall, counts: Array | None, sums: Array) -> Array:
-        xp, (counts, sums) = (
-            call.ops.xp,
-            (sums[:, :, :1], sums[:, :, 1:]) if counts is None else (counts, sums),
-        )
-        parts = xp.split(sums / counts, 1 + self.deviations, axis=2)
-        if self.deviations:
-            parts[1] = xp.sqrt(xp.maximum(parts[1] - parts[0] * parts[0], self.floor))
-        return xp.concatenate(
-            [xp.broadcast_to(xp.log(counts), (*sums.shape[:2], self.log_counts)), *parts], axis=2
-        )
+        xp = call.ops.xp
+        if counts is None:
+            counts = sums[:, :, :1]
+            sums = sums[:, :, 1:]
+        log_counts = xp.broadcast_to(xp.log(counts), (*sums.shape[:2], self.log_counts))
+        if not self.deviations:
+            return xp.concatenate([log_counts, sums / counts], axis=2)
+        mean, mean_square = xp.split(sums / counts, 2, axis=2)
+        deviation = xp.sqrt(xp.maximum(mean_square - mean * mean, self.floor))
+        return xp.concatenate([log_counts, mean, deviation], axis=2)
 
     def differentiate(self, call: LayerCall, counts: Array | None, sums: Array, dy: Array) -> Array:
-        """As in Kaldi, the floor does not stop a derivative, and the counts get none."""
+        """Return the sums' derivative. As in Kaldi, the floor does not stop it, and the counts get none."""
         xp, dy = call.ops.xp, dy[:, :, self.log_counts :]
         if self.deviations:
             mean, deviation = xp.split(self.finish(call, counts, sums)[:, :, self.log_counts :], 2, axis=2)
             d_mean, d_deviation = xp.split(dy, 2, axis=2)
             d_square = 0.5 * d_deviation / deviation
             dy = xp.concatenate([d_mean - 2 * mean * d_square, d_square], axis=2)
-        return (
-            xp.concatenate([0 * dy[:, :, :1], dy / sums[:, :, :1]], axis=2) if counts is None else dy / counts
-        )
+        if counts is None:
+            return xp.concatenate([0 * dy[:, :, :1], dy / sums[:, :, :1]], axis=2)
+        return dy / counts
 
     def lower_to_steps(self, node: TimedNode, builder: Builder) -> Value:
         return builder.add(_Sum(self, node, builder, builder.input(node), self.members(node), None))
 
 
 class _Sum(FrameWise):
-    """With no `extraction`, the source already holds counts and sums. The sums stay in float32."""
+    """The step that sums each output's `members` in float32, and has `stage` finish the sums.
+
+    With no `extraction`, the source already holds counts and sums.
+    """
 
     backward_reads_output = False
 
@@ -195,18 +205,22 @@ class _Sum(FrameWise):
         extraction: Extraction | None,
     ) -> None:
         super().__init__(builder.output(node), [source], [builder.call(node)])
-        sizes = np.array([len(own) for own in members])
+        sizes = np.array([len(times) for times in members])
         self._stage, self._width = stage, extraction.output_dim - 1 if extraction else source.dim
         self._counts = self.arena.constant(sizes, self.ops.dtype).reshape(-1, 1, 1) if extraction else None
-        self._pairs = np.repeat(np.arange(len(sizes)), sizes), source.positions(np.concatenate(members))
+        # These two pair each output with each of the inputs that it sums.
+        self._output_positions = np.repeat(np.arange(len(sizes)), sizes)
+        self._input_positions = source.positions(np.concatenate(members))
 
     def forward(self) -> None:
         (call,) = self.calls
         call.memo = call.scratch((*self.output.shape[:2], self._width))
-        self.ops.pool_forward(call.memo, self.inputs[0].data, time_map(self.arena, *self._pairs))
+        inputs_of_outputs = time_map(self.arena, self._output_positions, self._input_positions)
+        self.ops.pool_forward(call.memo, self.inputs[0].data, inputs_of_outputs)
         call.assign(self.output.data, self._stage.finish, call, self._counts, call.memo)
 
     def differentiate(self, dy: Array, dx: Array) -> None:
         (call,) = self.calls
         call.assign(call.memo, self._stage.differentiate, call, self._counts, call.memo, dy)
-        self.ops.pool_backward(self.inputs[0].data, call.memo, dx, time_map(self.arena, *self._pairs[::-1]))
+        outputs_of_inputs = time_map(self.arena, self._input_positions, self._output_positions)
+        self.ops.pool_backward(self.inputs[0].data, call.memo, dx, outputs_of_inputs)

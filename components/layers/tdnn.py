@@ -15,6 +15,7 @@ MAX_OFFSETS = 256
 
 
 class Tdnn(affine.PreconditionedProduct):
+    """An affine map of the input, spliced at `time_offsets`."""
     kind = "TdnnComponent"
     fields = (
         *RATE_FIELDS,
@@ -34,11 +35,12 @@ class Tdnn(affine.PreconditionedProduct):
     @classmethod
     def initialize(cls, values: Values, options: Options, rng: np.random.Generator) -> None:
         biased = options.take("use-bias", parse_bool, True)
+        # A bias is drawn even if it is not used, so use-bias does not change the numbers of later layers.
         drawn = random_weights(options, rng, len(values["time_offsets"]), biased=True)
         values.update(drawn if biased else {**drawn, "bias": ()})
 
     def assemble(self, values: Values) -> None:
-        if self.alpha is not None:
+        if self.alpha is not None:  # older models have one alpha for both sides
             self.alpha_in = self.alpha_out = self.alpha
         super().assemble(values)
         count = len(self.time_offsets)

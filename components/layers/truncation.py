@@ -15,7 +15,10 @@ _COUNTERS = ("NumElementsClipped", "NumElementsZeroed", "NumElementsProcessed", 
 
 
 class BackpropTruncation(Component):
-    """A boundary comes every zeroing-interval frames, and one frame later in each next sequence."""
+    """Scales its input, clips the derivative, and zeroes a large one where it crosses a boundary.
+
+    A boundary comes every zeroing-interval frames, and one frame later in each next sequence.
+    """
 
     kind = "BackpropTruncationComponent"
     fields = (
@@ -42,5 +45,6 @@ class BackpropTruncation(Component):
     def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
         shifted = call.times[:, None] - np.arange(x.shape[1])
         boundaries = call.arena.constant((shifted % self.interval < self.delay).ravel())
-        limits = self.clipping or math.inf, self.zeroing or math.inf
-        call.ops.truncate(rows(dy), rows(dx), Truncation(self.scale, *limits, boundaries))
+        longest = self.clipping or math.inf
+        longest_crossing = self.zeroing or math.inf
+        call.ops.truncate(rows(dy), rows(dx), Truncation(self.scale, longest, longest_crossing, boundaries))

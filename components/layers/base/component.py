@@ -34,14 +34,15 @@ from storage.kaldi.wire import Reader, Writer
 MAX_PARAMETERS = 1 << 30
 MAX_STATISTICS = 1 << 24
 
-TYPES: dict[str, type["Component"]] = {}
+TYPES: dict[str, type["Component"]] = {}  # by Kaldi's name for the type
 
 
-# Given some times, at which of them the component's input exists.
+# Given some times, returns a mask of those at which the component's input exists.
 Presence = Callable[[np.ndarray], np.ndarray]
 
 
 def random_normal(rng: np.random.Generator, shape: tuple[int, ...], deviation: float) -> np.ndarray:
+    """Draw a float32 array of this shape with mean 0, unless it is too large for a network."""
     require(np.prod(shape, dtype=float) <= MAX_PARAMETERS, f"more than {MAX_PARAMETERS} parameters")
     require(deviation >= 0, "a standard deviation cannot be negative")
     return rng.standard_normal(shape, np.float32) * np.float32(deviation)
@@ -72,10 +73,10 @@ class Component:
 
     kind: ClassVar[str]  # Kaldi's name for the type. Setting it registers the class.
     fields: ClassVar[tuple[Field, ...]]
-    statistics_last_one_job = False  # whether each job starts them from zero
+    statistics_last_one_job = False  # whether each job starts its statistics from zero
     modulus = 1  # it computes the same thing when shifted in time by a multiple of this
-    reads_per_frame = 1  # at most, of its input; the limit on a network's work counts them
-    pools = False  # whether any one of the frames that it reads will do
+    reads_per_frame = 1  # the most input frames that one output reads, for the limit on a network's work
+    pools = False  # whether it can be computed from any one of the frames that it reads
     dim: int
 
     def __init_subclass__(cls) -> None:
@@ -95,10 +96,11 @@ class Component:
 
     @classmethod
     def initialize(cls, values: Values, options: Options, rng: np.random.Generator) -> None:
-        """Add to `values` the fields that a config line does not give directly."""
+        """Add to `values` the fields that a config line does not give directly, such as random weights."""
 
     @classmethod
     def from_config(cls, options: Options, rng: np.random.Generator) -> Self:
+        """Make a freshly initialised component from its config line. An unknown option is an error."""
         values = configure_fields(options, cls.fields)
         cls.initialize(values, options, rng)
         options.refuse_unused()
@@ -106,7 +108,7 @@ class Component:
 
     @classmethod
     def build(cls, **values: Any) -> Self:
-        """From these fields, and the defaults of the rest."""
+        """Make a component from these fields, and the defaults of the rest."""
         return cls({**default_fields(cls.fields), **values})
 
     @classmethod
@@ -115,11 +117,13 @@ class Component:
         return cls(read_fields(reader, cls.fields, (f"</{cls.kind}>", f"<{cls.kind}>")))
 
     def write(self, writer: Writer) -> None:
+        """Write the component as Kaldi does, from its opening token to its closing one."""
         writer.token(f"<{self.kind}>")
         write_fields(writer, self.fields, self)
         writer.token(f"</{self.kind}>")
 
     def info(self) -> dict[str, Any]:
+        """Return its type, dimensions, number of parameters and settings, under their names in a config."""
         settings = {field.key: getattr(self, field.name) for field in self.fields if field.key}
         shape = {"type": self.kind, "input-dim": self.input_dim, "output-dim": self.output_dim}
         return {**shape, "parameters": self.parameter_count, **settings}
@@ -134,25 +138,25 @@ class Component:
 
     @property
     def parameter_count(self) -> int:
-        """The trainable ones."""
+        """The number of trainable parameters."""
         return 0
 
     def structure(self) -> tuple[Any, ...]:
-        """All that two components must share for their average to mean something."""
+        """Return all that two components must share for their average to mean something."""
         return self.kind, self.input_dim, self.output_dim, self.parameters.shape, self.statistics.shape
 
     # Training
 
     def update_rules(self) -> list[UpdateRule]:
-        """Rules that cover `parameters` in order. None, for a component that is never trained."""
+        """Return rules that cover `parameters` in order. The list is empty if it is never trained."""
         return []
 
     def matrix_estimations(self) -> tuple[Estimation, Estimation] | None:
-        """Natural gradient's settings for the input side and the output side, if a matrix uses it."""
+        """Return natural gradient's settings for a matrix's input and output sides, if it uses them."""
         return None
 
     def row_estimations(self) -> list[Estimation]:
-        """Natural gradient's settings where the component preconditions its gradient itself."""
+        """Return natural gradient's settings, if the component preconditions its gradient itself."""
         return []
 
     def before_update(self, ops: Backend, gradient: Array) -> None:
@@ -163,16 +167,17 @@ class Component:
 
     @property
     def is_constrained(self) -> bool:
+        """Whether `constrain` has anything to do."""
         return False
 
     def constrain(self, arena: Arena, parameters: Array) -> None:
         """Record a step toward a constraint that is too costly to follow every update."""
 
     def set_learning_rate(self, rate: float) -> None:
-        """For its file, if that has a place for one. Training does not read it."""
+        """Set the rate that its file records, if it has a place for one. Training does not read it."""
 
     def set_dropout(self, proportion: float) -> None:
-        """As a schedule does. Only dropout layers follow."""
+        """Set the dropout proportion, as a schedule does. Only dropout components have one."""
 
     @property
     def has_fixed_statistics(self) -> bool:
@@ -180,25 +185,28 @@ class Component:
         return False
 
     def fix_statistics(self) -> None:
-        """Go on with the statistics as they are, if it applies any."""
+        """Stop gathering statistics and apply them as they are, if it is a component that applies any."""
 
     def saturations(self) -> list[float]:
-        """For each of its sigmoids and tanhs that has statistics, the share of its slope that it has lost."""
+        """Return the share of its slope that each sigmoid and tanh has lost, by the statistics so far."""
         return []
 
     # Time, as nnet3's GetInputIndexes and IsComputable have it
 
     def input_times(self, times: np.ndarray, optional: bool = True) -> np.ndarray:
-        """The distinct times that it reads to give `times`; without `optional`, only those it must have."""
+        """Return the distinct times that it reads to give `times`.
+
+        If `optional` is false, they are only those that it cannot do without.
+        """
         return times
 
     def computable(self, times: np.ndarray, present: Presence) -> np.ndarray:
-        """Which of `times` it can give, as a mask."""
+        """Return a mask of the `times` that it can give, where `present` says which inputs exist."""
         return present(times)
 
     @property
     def can_recur(self) -> bool:
-        """Whether it gives the same when it is handed its frames one by one."""
+        """Whether it may be in a cycle, where it is handed its frames one by one."""
         return True
 
     # Lowering
@@ -208,11 +216,11 @@ class Component:
         return builder.add(Apply(builder.output(node), builder.input(node), self, builder.call(node)))
 
     def lower_to_member(self, node: TimedNode, builder: Builder, loop: Loop) -> Member:
-        """The same for a node of a cycle, whose value is already in `builder.values`."""
+        """Return what computes a node of a cycle, whose value is already in `builder.values`."""
         return InTurns(node, builder, self.forward, self.backward)
 
     def fusions(self, node: TimedNode, wiring: Wiring) -> Iterable[Fusion]:
-        """Ways to lower the node together with its neighbours, the best first."""
+        """Return the groups of neighbouring nodes that this one could be fused with, the best first."""
         return ()
 
     def forward(self, call: LayerCall, x: Array, y: Array) -> None:
@@ -225,7 +233,10 @@ class Component:
 
 
 class Spreading(Component):
-    """It reads its input at fixed offsets in time. Those that it does not require give zeros if missing."""
+    """A component that reads its input at fixed offsets in time.
+
+    An offset that it does not require gives zeros where the input is missing.
+    """
 
     time_offsets: tuple[int, ...] = (0,)
     required_offsets: tuple[int, ...] = ()  # empty for all of them
@@ -236,6 +247,7 @@ class Spreading(Component):
 
     @property
     def needed_offsets(self) -> tuple[int, ...]:
+        """The offsets at which the input must exist."""
         return self.required_offsets or self.time_offsets
 
     @property
@@ -250,6 +262,7 @@ class Spreading(Component):
 
 
 class Apply(FrameWise):
+    """The step that calls a frame-by-frame component's `forward` and `backward`."""
     def __init__(self, output: Value, source: Value, component: Component, call: LayerCall) -> None:
         super().__init__(output, [source], [call])
         self.component = component
@@ -268,6 +281,7 @@ class Budget:
         self._parameters = self._statistics = 0
 
     def admit(self, component: Component) -> Component:
+        """Count a component toward the network's limits, and return it."""
         self._parameters += component.parameters.size
         self._statistics += component.statistics.size
         require(self._parameters <= MAX_PARAMETERS, f"the network has more than {MAX_PARAMETERS} parameters")
@@ -285,7 +299,7 @@ RATE_FIELDS = (
 
 
 class Updatable(Component):
-    """A component whose fields begin with RATE_FIELDS."""
+    """A component with parameters to train. Its fields begin with RATE_FIELDS."""
 
     learning_rate_factor: float
     max_change: float

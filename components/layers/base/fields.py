@@ -23,6 +23,7 @@ Values = dict[str, Any]
 
 @dataclass(frozen=True)
 class Codec:
+    """How one type of value is read from a model, written to a model, and parsed from a config."""
     read: Callable[[Reader], Any]
     write: Callable[[Writer, Any], None]
     parse: Callable[[str], Any] = str
@@ -31,7 +32,7 @@ class Codec:
 def _number(
     read: Callable[[Reader], Any], write: Callable[[Writer, Any], None], parse: Callable[[str], Any]
 ) -> Codec:
-    """A number in a model has the limits that it has in a config."""
+    """Return a codec for a number, which has the same limits in a model as in a config."""
 
     def checked(reader: Reader) -> Any:
         value = read(reader)
@@ -44,7 +45,7 @@ def _number(
 
 
 def finite(array: np.ndarray) -> np.ndarray:
-    """The array, unless it has a value that float32 cannot hold."""
+    """Return the array, or raise an InputError if it has NaN or a value that float32 cannot hold."""
     if not -3e38 < array.min(initial=0) <= array.max(initial=0) < 3e38:
         raise InputError("it holds NaN or infinity")
     return array
@@ -73,6 +74,7 @@ MATRIX = Codec(
 
 @dataclass(frozen=True)
 class Field:
+    """One value of a component: its token in a model, its attribute's name, and its key in a config."""
     token: str  # empty for a further value of the token before
     name: str
     codec: Codec
@@ -82,21 +84,22 @@ class Field:
 
 
 def optional(token: str, name: str, codec: Codec, default: Any, key: str | None = None) -> Field:
-    """A field that Kaldi leaves out when it has its default."""
-    return Field(token, name, codec, default, key, "if set")
+    """Return a field that Kaldi leaves out of a model when it has its default."""
+    return Field(token, name, codec, default, key, written="if set")
 
 
 def marker(token: str) -> Field:
-    """A token with no value."""
+    """Return a field that is a token with no value."""
     return Field(token, "unused", FLAG, True)
 
 
 def legacy(token: str, name: str, codec: Codec) -> Field:
-    """A field of older models only."""
-    return Field(token, name, codec, None, None, "never")
+    """Return a field that only older Kaldi models have. It is read, and never written."""
+    return Field(token, name, codec, default=None, written="never")
 
 
 def read_fields(reader: Reader, fields: Sequence[Field], closing: Sequence[str]) -> Values:
+    """Read fields in any order up to one of the `closing` tokens. Those left out take their defaults."""
     positions = {field.token: index for index, field in enumerate(fields) if field.token}
     values: Values = {}
     while (token := reader.token()) not in closing:
@@ -114,6 +117,7 @@ def read_fields(reader: Reader, fields: Sequence[Field], closing: Sequence[str])
 
 
 def write_fields(writer: Writer, fields: Sequence[Field], owner: object) -> None:
+    """Write the fields, taking their values from the attributes of `owner`."""
     for field in fields:
         if field.written == "never":
             continue
@@ -125,11 +129,12 @@ def write_fields(writer: Writer, fields: Sequence[Field], owner: object) -> None
 
 
 def default_fields(fields: Sequence[Field]) -> Values:
+    """Return the values of the fields that have a default."""
     return {field.name: field.default for field in fields if field.default is not REQUIRED}
 
 
 def configure_fields(options: Options, fields: Sequence[Field]) -> Values:
-    """The fields that a config line sets, and the defaults of the rest."""
+    """Return the values that a config line sets, and the defaults of the other fields."""
     values = default_fields(fields)
     for field in fields:
         if field.key:

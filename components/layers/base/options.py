@@ -19,55 +19,65 @@ _SHELL = re.compile(r"\$[{(\[]{0,2}\w{0,80}\}?|`[^`]{0,80}`")
 
 
 def parse_bool(text: str) -> bool:
+    """Parse true, false, t or f, in any case. Like the parsers below, it raises ValueError."""
     if text.lower() not in ("true", "false", "t", "f"):
         raise ValueError("expected true or false")
     return text.lower().startswith("t")
 
 
 def parse_float(text: str) -> float:
-    if not abs(value := float(text)) < 3e38 or math.isnan(value):
+    """Parse a number that float32 can hold."""
+    value = float(text)
+    if not abs(value) < 3e38 or math.isnan(value):
         raise ValueError("expected a finite number")
     return value
 
 
 def parse_int(text: str) -> int:
-    if abs(value := int(text)) >= 1 << 31:
+    """Parse an integer that int32 can hold."""
+    value = int(text)
+    if abs(value) >= 1 << 31:
         raise ValueError("too large")
     return value
 
 
 def parse_dim(text: str) -> int:
-    if not 0 < (value := int(text)) <= MAX_DIM:
+    """Parse a dimension, from 1 to MAX_DIM."""
+    value = int(text)
+    if not 0 < value <= MAX_DIM:
         raise ValueError(f"a dimension must be between 1 and {MAX_DIM}")
     return value
 
 
 def parse_ints(text: str) -> tuple[int, ...]:
+    """Parse integers that are separated by commas."""
     return tuple(parse_int(part) for part in text.split(","))
 
 
 def parse_matrix(text: str) -> np.ndarray:
-    """The name of a Kaldi matrix file, or the matrix itself as [ 1 2 ; 3 4 ]."""
+    """Parse a matrix written as [ 1 2 ; 3 4 ], or read the Kaldi matrix file that the text names."""
     if not (text.startswith("[") and text.endswith("]")):
         return read_matrix_file(text)
     return np.array([row.split() for row in text[1:-1].split(";")], np.float32)
 
 
 def format_matrix(matrix: np.ndarray) -> str:
+    """Return the matrix as [ 1 2 ; 3 4 ], with enough digits to give the same float32 back."""
     rows = matrix.astype(np.float32).tolist()
     return f"[ {' ; '.join(' '.join(f'{value:.9g}' for value in row) for row in rows)} ]"
 
 
 def refuse_shell_variables(lines: Iterable[str]) -> None:
-    if found := list(dict.fromkeys(word for line in lines for word in _SHELL.findall(line))):
+    """Raise an InputError if the lines hold a shell variable or command left over from a recipe."""
+    if variables := list(dict.fromkeys(word for line in lines for word in _SHELL.findall(line))):
         raise InputError(
-            f"shell variables are left in it: {', '.join(found[:20])}. A recipe's script fills them in;"
+            f"shell variables are left in it: {', '.join(variables[:20])}. A recipe's script fills them in;"
             " write their values here, or use the file that the script wrote"
         )
 
 
 def _pairs(line: str) -> Iterator[tuple[str, str]]:
-    """A value runs up to the next key, unless it is in quotes."""
+    """Yield the keys and values of a line. A value runs up to the next key, unless it is in quotes."""
     key = _KEY.search(line)
     while key:
         start = key.end()
@@ -84,9 +94,10 @@ def _pairs(line: str) -> Iterator[tuple[str, str]]:
 
 
 class Options:
-    """Remembers which keys were asked for, so that a misspelt one is an error.
+    """The first word and the key=value pairs of one line.
 
-    Of a repeated key the first value counts, as in Kaldi, whose own scripts write such lines.
+    It remembers which keys were asked for, so that a misspelt one is an error. Of a repeated key the first
+    value counts, as in Kaldi, whose own scripts write such lines.
     """
 
     def __init__(self, line: str) -> None:
@@ -106,6 +117,10 @@ class Options:
         return key in self.values
 
     def take(self, key: str, parse: Callable[[str], T], default: T = REQUIRED) -> T:
+        """Return a key's parsed value or its default, and mark the key as known.
+
+        A bad value is an InputError, and so is a missing key that has no default.
+        """
         self._taken.add(key)
         if key not in self.values:
             if default is REQUIRED:
@@ -117,12 +132,13 @@ class Options:
             raise InputError(f"bad value {key}={self.values[key][:80]}: {error}") from error
 
     def refuse_unused(self) -> None:
+        """Raise an InputError if the line has a key that `take` was never asked for."""
         if unused := [key for key in self.values if key not in self._taken]:
             raise InputError(f"unknown or unsupported option: {', '.join(unused)[:200]}")
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
-    """The lines that hold something other than a comment."""
+    """Yield each line that holds more than a comment, without the comment, and with its number from 1."""
     for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         if content := line.partition("#")[0].strip():
             yield number, content

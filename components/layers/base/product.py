@@ -25,9 +25,12 @@ MIN_VIEW_COLUMNS = 64
 
 
 class Product(Spreading):
-    """`parameters` is one matrix: the weights, the bias as one more column, then zeros to align the rows."""
+    """A component that multiplies its input, spliced at `time_offsets`, by a matrix, and may add a bias.
 
-    orthonormal = 0.0
+    `parameters` is one matrix: the weights, the bias as one more column, then zeros to align the rows.
+    """
+
+    orthonormal = 0.0  # Kaldi's orthonormal-constraint: 0 for none, and negative to let the scale float
     biased: ClassVar[bool] = True  # whether the file form has a bias
     columns: int  # of the weights, so all time offsets together
     has_bias: bool
@@ -37,8 +40,12 @@ class Product(Spreading):
         require(linear.size, "the weight matrix is empty")
         require(len(bias) in (0, len(linear)), f"{len(bias)} biases for {len(linear)} outputs")
         self.columns, self.has_bias = linear.shape[1], len(bias) > 0
-        self.parameters = np.zeros((len(linear), padded(self.columns + self.has_bias)), np.float32)
+        self.parameters = np.zeros((len(linear), padded(self.columns_with_bias)), np.float32)
         self.linear[:], self.bias[:] = linear, bias
+
+    @property
+    def columns_with_bias(self) -> int:
+        return self.columns + 1 if self.has_bias else self.columns
 
     @property
     def linear(self) -> np.ndarray:
@@ -65,7 +72,8 @@ class Product(Spreading):
             values.update(random_weights(options, rng, 1, cls.biased))
             return
         matrix = finite(options.take("matrix", parse_matrix))
-        require(matrix.size and matrix.shape[1] > cls.biased, "the matrix is empty")
+        bias_columns = 1 if cls.biased else 0
+        require(matrix.size and matrix.shape[1] > bias_columns, "the matrix is empty")
         require(max(matrix.shape) <= MAX_DIM, f"a dimension may not exceed {MAX_DIM}")
         linear = matrix[:, :-1] if cls.biased else matrix
         values.update(linear=linear, bias=matrix[:, -1] if cls.biased else ())
@@ -77,21 +85,33 @@ class Product(Spreading):
         return bool(self.orthonormal)
 
     def constrain(self, arena: Arena, parameters: Array) -> None:
-        ops, matrix = arena.ops, parameters[:, : self.columns]
-        before, gram = arena.take(matrix.shape, ops.dtype), arena.take((min(matrix.shape),) * 2, ops.dtype)
-        wide = len(matrix) <= self.columns
+        """Record a step that brings the weights nearer to being semi-orthogonal (Povey et al., 2018)."""
+        ops = arena.ops
+        matrix = parameters[:, : self.columns]
+        rank = min(matrix.shape)
+        before = arena.take(matrix.shape, ops.dtype)
+        gram = arena.take((rank, rank), ops.dtype)
         ops.scaled_copy(before, matrix)
-        ops.gemm(gram, *((before, before.T) if wide else (before.T, before)), precise=True)
-        ops.orthonormal_step(gram, self.orthonormal)
-        ops.gemm(matrix, *((gram, before) if wide else (before, gram)), beta=1.0, precise=True)
+        if len(matrix) <= self.columns:
+            ops.gemm(gram, before, before.T, precise=True)
+            ops.orthonormal_step(gram, self.orthonormal)
+            ops.gemm(matrix, gram, before, beta=1.0, precise=True)
+        else:
+            ops.gemm(gram, before.T, before, precise=True)
+            ops.orthonormal_step(gram, self.orthonormal)
+            ops.gemm(matrix, before, gram, beta=1.0, precise=True)
 
     def lower_to_steps(self, node: TimedNode, builder: Builder) -> Value:
         sources = _sources(node, builder)
         # Kaldi's TdnnComponent fills gaps in its times with rows that only natural gradient notices.
         grid = _without_gaps(node.times) if len(self.time_offsets) > 1 else node.times
-        grid = grid[live] if (live := builder.is_live(grid)).any() else grid
-        spliced = measured = self._spliced(node, builder, sources, node.times)
-        if not np.array_equal(grid := by_phase(grid, builder.stride), node.times):
+        is_live = builder.is_live(grid)
+        if is_live.any():
+            grid = grid[is_live]
+        grid = by_phase(grid, builder.stride)
+        spliced = self._spliced(node, builder, sources, node.times)
+        measured = spliced
+        if not np.array_equal(grid, node.times):
             measured = self._spliced(node, builder, sources, grid)
         return builder.add(multiply_step(builder.output(node), spliced, measured, builder.call(node)))
 
@@ -101,19 +121,21 @@ class Product(Spreading):
     def _spliced(
         self, node: TimedNode, builder: Builder, sources: list[tuple[Term, Value]], times: np.ndarray
     ) -> Spliced:
+        """Return the input for outputs at `times`, as views of the sources at each time offset."""
         order, views = np.argsort(node.input_times), []
         for index, offset in enumerate(self.time_offsets):
             present = np.flatnonzero(np.isin(times + offset, node.input_times))
             read = order[np.searchsorted(node.input_times, times[present] + offset, sorter=order)]
             for term, source in sources:
-                for own, theirs in runs(present, source.positions(term.times[read])):
-                    views.append(InputView(own, index * self.input_dim + term.column, source, theirs))
+                for output_run, source_run in runs(present, source.positions(term.times[read])):
+                    views.append(InputView(output_run, index * self.input_dim + term.column, source, source_run))
         return Spliced(
             builder.arena, views, len(times), builder.batch, self.columns if self.has_bias else None
         )
 
 
 def random_weights(options: Options, rng: np.random.Generator, splices: int, biased: bool) -> Values:
+    """Draw the `linear` and `bias` fields that a config line asks for, for `splices` time offsets."""
     rows, columns = options.take("output-dim", parse_dim), splices * options.take("input-dim", parse_dim)
     deviation = options.take("param-stddev", parse_float, -1.0)
     linear = random_normal(rng, (rows, columns), deviation if deviation >= 0 else columns**-0.5)
@@ -124,11 +146,12 @@ def random_weights(options: Options, rng: np.random.Generator, splices: int, bia
 
 
 def _without_gaps(times: np.ndarray) -> np.ndarray:
+    """Return the coarsest evenly spaced times that include all of `times`."""
     return np.arange(times.min(), times.max() + 1, np.gcd.reduce(times - times.min()) or 1)
 
 
 def _sources(node: TimedNode, builder: Builder) -> list[tuple[Term, Value]]:
-    """The node's input as values that lie side by side: its terms if they allow it, or else one copy."""
+    """Return the node's input as values that lie side by side: its terms if they allow it, or one copy."""
     terms = node.terms
     in_place = (
         all(builder.wiring.is_whole(term, node) and term.scale == 1 for term in terms)
