@@ -19,7 +19,9 @@ from storage.kaldi.wire import Reader
 BINARY_FILES = ("final.ie", "final.dubm", "final.mat", "global_cmvn.stats")
 _OPTIONS_FILE = "ivector_extractor.conf"
 _VOSK_MAX_COUNT = 100.0
-_MAX_GAUSSIANS, _MAX_DIM, _MAX_CONTEXT = 1 << 13, 1024, 64
+_MAX_GAUSSIANS = 1 << 13
+_MAX_DIM = 1024
+_MAX_CONTEXT = 64
 
 _SPLICE: Fields = {"left-context": ("left", int), "right-context": ("right", int)}
 _FIELDS: Fields = {
@@ -41,6 +43,7 @@ _IGNORED = (
 @dataclass(frozen=True)
 class IvectorOptions:
     """The options of online i-vector extraction. `_FIELDS` has Kaldi's names for them."""
+
     period: int = 10
     most_gaussians: int = 5
     least_posterior: float = 0.025
@@ -64,6 +67,7 @@ class IvectorOptions:
 @dataclass(frozen=True)
 class Extractor:
     """An i-vector extractor, with the CMVN, splicing, LDA and UBM that come before it."""
+
     options: IvectorOptions
     cmvn: OnlineCmvn
     context: tuple[int, int]
@@ -139,7 +143,8 @@ def _read_subspace(reader: Reader) -> tuple[np.ndarray, np.ndarray, float]:
     projections = [reader.matrix(np.float64) for _ in range(count)]
     shape, *other_shapes = {projection.shape for projection in projections}
     require(
-        not other_shapes and 0 < min(shape) <= max(shape) <= _MAX_DIM, f"its dimensions must be 1 to {_MAX_DIM}"
+        not other_shapes and 0 < min(shape) <= max(shape) <= _MAX_DIM,
+        f"its dimensions must be 1 to {_MAX_DIM}",
     )
     reader.expect("<SigmaInv>")
     precisions = [_read_symmetric(reader, shape[0]) for _ in range(count)]

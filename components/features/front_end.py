@@ -19,6 +19,7 @@ from storage.io.folder import Folder
 @dataclass(frozen=True)
 class FrontEnd:
     """How a model's features are computed from audio, and its i-vector extractor if it has one."""
+
     mel: MelFeatures
     extractor: Extractor | None
     band: float  # the share of the band that resampling keeps

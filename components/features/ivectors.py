@@ -24,7 +24,8 @@ def _select_gaussians(
     A posterior that is below `least` becomes zero, and the rest are scaled to add up to one.
     """
     for frame in range(len(scores)):
-        best, frame_posteriors = gaussians[frame], posteriors[frame]
+        best = gaussians[frame]
+        frame_posteriors = posteriors[frame]
         for rank in range(most):
             best[rank] = scores[frame].argmax()
             frame_posteriors[rank] = scores[frame, best[rank]]
@@ -45,7 +46,8 @@ def _solve(quadratics: np.ndarray, linears: np.ndarray, estimate: np.ndarray) ->
     answers = np.empty_like(linears)
     for period in range(len(linears)):
         residual = linears[period] - quadratics[period] @ estimate
-        direction, squared_norm = residual.copy(), residual @ residual
+        direction = residual.copy()
+        squared_norm = residual @ residual
         for _ in range(_SOLVER_STEPS):
             if squared_norm < 1e-30:
                 break
@@ -61,7 +63,7 @@ def _solve(quadratics: np.ndarray, linears: np.ndarray, estimate: np.ndarray) ->
 
 
 def _accumulate(sums: np.ndarray, earlier: np.ndarray | float) -> Any:
-    """Turn each period's sums into running totals that start from `earlier`, and return a copy of the last."""
+    """Turn the periods' sums into running totals from `earlier`, and return a copy of the last."""
     sums[0] += earlier
     for period in range(1, len(sums)):  # np.cumsum is slow along this axis
         sums[period] += sums[period - 1]
@@ -80,8 +82,10 @@ class Heard:
 
 class OnlineIvectors:
     """Computes i-vectors as Kaldi's ivector-extract-online2 does."""
+
     def __init__(self, extractor: Extractor) -> None:
-        self.extractor, self.options = extractor, extractor.options
+        self.extractor = extractor
+        self.options = extractor.options
         weighted = extractor.precisions @ extractor.projections
         self._linear = weighted.reshape(-1, extractor.dim)
         self._quadratic = (extractor.projections.transpose(0, 2, 1) @ weighted).reshape(len(weighted), -1)
@@ -96,7 +100,8 @@ class OnlineIvectors:
 
     def _projected(self, features: np.ndarray, frames: np.ndarray) -> np.ndarray:
         """Splice these frames, repeating the utterance's edges, and apply the LDA."""
-        (left, right), lda = self.extractor.context, self.extractor.lda
+        left, right = self.extractor.context
+        lda = self.extractor.lda
         spliced = features.take(frames[:, None] + np.arange(-left, right + 1), axis=0, mode="clip")
         return spliced.reshape(len(frames), -1) @ lda[:, :-1].T + lda[:, -1]
 
@@ -104,7 +109,8 @@ class OnlineIvectors:
         """Return each frame's likeliest Gaussians, and their scaled posteriors."""
         mixture = self.extractor.mixture
         shape = len(points), min(self.options.most_gaussians, mixture.shape[1])
-        gaussians, posteriors = np.empty(shape, np.int64), np.empty(shape)
+        gaussians = np.empty(shape, np.int64)
+        posteriors = np.empty(shape)
         scores = np.hstack([points, np.square(points)]) @ mixture[:-1] + mixture[-1]
         _select_gaussians(scores, shape[1], self.options.least_posterior, gaussians, posteriors)
         return gaussians, posteriors * self.options.posterior_scale
@@ -122,10 +128,14 @@ class OnlineIvectors:
         gaussian_count = len(self._quadratic)
         dim = points.shape[1]
         frames, ranks = np.nonzero(posteriors)
-        rows, columns, weights = periods[frames], gaussians[frames, ranks], posteriors[frames, ranks]
+        rows = periods[frames]
+        columns = gaussians[frames, ranks]
+        weights = posteriors[frames, ranks]
         occupancy = csr_array((weights, (rows, columns)), (period_count, gaussian_count))
         cells = np.repeat(rows, dim), (columns[:, None] * dim + np.arange(dim)).ravel()
-        moments = csr_array(((weights[:, None] * points[frames]).ravel(), cells), (period_count, gaussian_count * dim))
+        moments = csr_array(
+            ((weights[:, None] * points[frames]).ravel(), cells), (period_count, gaussian_count * dim)
+        )
         return occupancy @ self._quadratic, moments @ self._linear, np.bincount(rows, weights, period_count)
 
     def compute(self, features: np.ndarray, speaker: Heard) -> np.ndarray:

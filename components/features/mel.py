@@ -16,7 +16,8 @@ _FLOOR = np.finfo(np.float32).eps
 
 def _window(options: MelOptions) -> np.ndarray:
     angles = np.linspace(0, 2 * np.pi, options.window)
-    hann, alpha = 0.5 - 0.5 * np.cos(angles), options.blackman_coeff
+    hann = 0.5 - 0.5 * np.cos(angles)
+    alpha = options.blackman_coeff
     shapes = {
         "povey": hann**0.85,
         "hanning": hann,
@@ -59,8 +60,11 @@ def _cepstra(options: MelOptions) -> np.ndarray:
 
 class MelFeatures:
     """Computes what Kaldi's compute-mfcc-feats or compute-fbank-feats does, with these options."""
+
     def __init__(self, options: MelOptions) -> None:
-        self.options, self._window, self._triangles = options, _window(options), _triangles(options)
+        self.options = options
+        self._window = _window(options)
+        self._triangles = _triangles(options)
         self._cepstra = _cepstra(options) if options.kind == "mfcc" else None
         suits_kernel = (
             options.use_power and options.padded_window.bit_count() == 1 and options.padded_window > 2
@@ -81,7 +85,8 @@ class MelFeatures:
 
     def _framed(self, samples: np.ndarray) -> tuple[np.ndarray, int]:
         """Return the samples from the start of the first frame on, and how many frames they make."""
-        window, shift = self.options.window, self.options.shift
+        window = self.options.window
+        shift = self.options.shift
         if self.options.snip_edges or not len(samples):
             return samples, max(0, (len(samples) - window) // shift + 1)
         padded = np.pad(samples, window + shift, "symmetric")
@@ -93,11 +98,15 @@ class MelFeatures:
 
     def compute(self, samples: np.ndarray, seed: int = 0) -> np.ndarray:
         """Return the features of `samples`, which are at the options' rate. `seed` is for the dither."""
-        options, (samples, count) = self.options, self._framed(np.require(samples, np.float32, ["C", "W"]))
+        options = self.options
+        samples, count = self._framed(np.require(samples, np.float32, ["C", "W"]))
         rng = np.random.Generator(np.random.SFC64(seed)) if options.dither else None
-        bands, energies = np.empty((count, options.num_mel_bins), np.float32), np.empty(count, np.float32)
+        bands = np.empty((count, options.num_mel_bins), np.float32)
+        energies = np.empty(count, np.float32)
         for first in range(0, count, _BLOCK):
-            block, block_samples, shift = slice(first, first + _BLOCK), samples[first * options.shift :], options.shift
+            block = slice(first, first + _BLOCK)
+            block_samples = samples[first * options.shift :]
+            shift = options.shift
             size = len(bands[block])
             if rng:  # frames overlap, and each has noise of its own
                 noise = self._noise[rng.integers(len(self._noise), size=size)]
@@ -106,7 +115,9 @@ class MelFeatures:
                 shift = options.window
             if self._tables:
                 emphasis = np.float32(options.preemphasis_coefficient)
-                band_powers(block_samples, shift, self._tables, options.remove_dc_offset, emphasis, bands[block])
+                band_powers(
+                    block_samples, shift, self._tables, options.remove_dc_offset, emphasis, bands[block]
+                )
             else:
                 bands[block] = self._plain_bands(self._rows(block_samples, shift, size))
             if options.use_energy:

@@ -12,11 +12,13 @@ from components.backends.cpu.products.moves import SQUARE, transpose_square
 from components.backends.cpu.products.vector_code import Code, inline
 
 LANES = 16
-_ROW, _POINT = 4 * LANES, 8 * LANES  # bytes
+_ROW = 4 * LANES  # bytes
+_POINT = 8 * LANES  # bytes: a row of real parts, and a row of imaginary ones
 
 
 class Tables(NamedTuple):
     """The constants that `band_powers` needs for one window and one set of mel filters."""
+
     window: np.ndarray
     twiddles: np.ndarray  # cosines and sines of the first half of the circle
     bit_reversed: np.ndarray  # where the transform leaves each frequency
@@ -25,10 +27,10 @@ class Tables(NamedTuple):
 
     @classmethod
     def of(cls, window: np.ndarray, triangles: np.ndarray) -> "Tables":
-        """Build the tables. `triangles` is (frequencies, bins), for a transform whose size is a power of two.
-        """
+        """Build the tables from the filters as (frequencies, bins), for an FFT of a power of two."""
         half = len(triangles) - 1
-        angles, bits = np.pi * np.arange(half) / half, half.bit_length() - 1
+        angles = np.pi * np.arange(half) / half
+        bits = half.bit_length() - 1
         bit_reversed = np.array([int(f"{number:0{bits}b}"[::-1], 2) for number in range(half)])
         spans = np.array([np.flatnonzero(weights)[[0, -1]] + (0, 1) for weights in triangles.T])
         twiddles = np.array([np.cos(angles), -np.sin(angles)], np.float32)
@@ -42,7 +44,8 @@ def _parts(code: Code, points: list) -> list:
 
 def _twiddled(code: Code, real: Any, imaginary: Any, twiddle: list) -> tuple[Any, Any]:
     """Return the real and imaginary parts of a point times a twiddle factor."""
-    (cosine, sine), build = map(code.spread, twiddle), code.builder
+    cosine, sine = map(code.spread, twiddle)
+    build = code.builder
     return (
         code.multiply_add(real, cosine, build.fneg(build.fmul(imaginary, sine))),
         code.multiply_add(real, sine, build.fmul(imaginary, cosine)),
@@ -52,10 +55,16 @@ def _twiddled(code: Code, real: Any, imaginary: Any, twiddle: list) -> tuple[Any
 @intrinsic
 def _butterfly(typing_context: Any, points: Any, twiddle: Any) -> Any:
     """Replace two points by their sum, and by their difference times a twiddle factor."""
+
     def write(code: Code, points: list, twiddle: list) -> None:
-        addresses, build = _parts(code, points), code.builder
+        addresses = _parts(code, points)
+        build = code.builder
         a, b, c, d = map(code.load, addresses)
-        values = build.fadd(a, c), build.fadd(b, d), *_twiddled(code, build.fsub(a, c), build.fsub(b, d), twiddle)
+        values = (
+            build.fadd(a, c),
+            build.fadd(b, d),
+            *_twiddled(code, build.fsub(a, c), build.fsub(b, d), twiddle),
+        )
         for place, value in zip(addresses, values, strict=True):
             code.store(place, value)
 
@@ -70,9 +79,11 @@ def _power(typing_context: Any, target: Any, points: Any, twiddle: Any) -> Any:
     """
 
     def write(code: Code, target: list, points: list, twiddle: list) -> None:
-        (a, b, c, d), build = map(code.load, _parts(code, points)), code.builder
+        a, b, c, d = map(code.load, _parts(code, points))
+        build = code.builder
         odd = _twiddled(code, build.fadd(b, d), build.fsub(c, a), twiddle)
-        real, imaginary = build.fadd(build.fadd(a, c), odd[0]), build.fadd(build.fsub(b, d), odd[1])
+        real = build.fadd(build.fadd(a, c), odd[0])
+        imaginary = build.fadd(build.fsub(b, d), odd[1])
         code.store(target[0], code.multiply_add(real, real, build.fmul(imaginary, imaginary)))
 
     return inline(LANES, [target, points, twiddle], write)
@@ -81,9 +92,11 @@ def _power(typing_context: Any, target: Any, points: Any, twiddle: Any) -> Any:
 @intrinsic
 def _add_weighted(typing_context: Any, addresses: Any, weight: Any) -> Any:
     """Add `weight` times the row at the second address to the row at the first."""
+
     def write(code: Code, addresses: list, weight: list) -> None:
         code.store(
-            addresses[0], code.multiply_add(code.load(addresses[1]), code.spread(weight[0]), code.load(addresses[0]))
+            addresses[0],
+            code.multiply_add(code.load(addresses[1]), code.spread(weight[0]), code.load(addresses[0])),
         )
 
     return inline(LANES, [addresses, weight], write)
@@ -95,10 +108,13 @@ def _transform(start: int, count: int, twiddles: np.ndarray) -> None:
     reach = count // 2
     while reach:
         for first in range(0, count, 2 * reach):
-            upper, twiddle, spacing = start + first * _POINT, 0, count // reach
+            upper = start + first * _POINT
+            twiddle = 0
+            spacing = count // reach
             for _ in range(reach):
                 _butterfly((upper, upper + reach * _POINT), (twiddles[0, twiddle], twiddles[1, twiddle]))
-                upper, twiddle = upper + _POINT, twiddle + spacing
+                upper = upper + _POINT
+                twiddle = twiddle + spacing
         reach //= 2
 
 
@@ -111,11 +127,9 @@ def _emphasise(typing_context: Any, addresses: Any, factors: Any) -> Any:
     """
 
     def write(code: Code, addresses: list, factors: list) -> None:
-        (sample, earlier, mean), (emphasis, weight), build = (
-            map(code.load, addresses),
-            map(code.spread, factors),
-            code.builder,
-        )
+        sample, earlier, mean = map(code.load, addresses)
+        emphasis, weight = map(code.spread, factors)
+        build = code.builder
         emphasised = code.multiply_add(build.fsub(mean, earlier), emphasis, build.fsub(sample, mean))
         code.store(addresses[0], build.fmul(emphasised, weight))
 
@@ -131,14 +145,19 @@ def band_powers(
     A frame starts every `shift` samples. If `centres`, its mean is removed.
     """
     window, twiddles, bit_reversed, triangles, spans = tables
-    half, width, bins = len(bit_reversed), len(window), len(spans)
+    half = len(bit_reversed)
+    width = len(window)
+    bins = len(spans)
     # Rows of one value a lane: the samples, which become the points; the powers; the bands; the mean.
     buffer = np.zeros((3 * half + SQUARE + bins + 2) * LANES, f32)
     skipped = -np.int64(buffer.ctypes.data) % _ROW // 4  # so that no row spans two cache lines
     rows = buffer[skipped : skipped + len(buffer) - LANES].reshape(-1, LANES)
-    points, stretch = np.int64(rows.ctypes.data), np.zeros(LANES * shift + width + SQUARE, f32)
-    powers, first_sum = points + half * _POINT, len(rows) - bins - 1
-    sums, mean = points + first_sum * _ROW, points + (len(rows) - 1) * _ROW
+    points = np.int64(rows.ctypes.data)
+    stretch = np.zeros(LANES * shift + width + SQUARE, f32)
+    powers = points + half * _POINT
+    first_sum = len(rows) - bins - 1
+    sums = points + first_sum * _ROW
+    mean = points + (len(rows) - 1) * _ROW
     for first in range(0, len(bands), LANES):
         remaining = samples[first * shift :][: len(stretch)]
         for index in range(len(remaining)):  # the last lanes may lie past the end of the samples
@@ -158,13 +177,16 @@ def band_powers(
                     total += frame[index]
                 rows[-1, lane] = total / f32(width)
         for index in range(width - 1, -1, -1):
-            _emphasise((points + index * _ROW, points + max(index - 1, 0) * _ROW, mean), (emphasis, window[index]))
+            _emphasise(
+                (points + index * _ROW, points + max(index - 1, 0) * _ROW, mean), (emphasis, window[index])
+            )
         _transform(points, half, twiddles)
         for index in range(half):
             pair = points + bit_reversed[index] * _POINT, points + bit_reversed[-index] * _POINT
             _power((powers + index * _ROW,), pair, (twiddles[0, index], twiddles[1, index]))
         for band in range(bins):
-            weights, low = triangles[band, spans[band, 0] : spans[band, 1]], powers + spans[band, 0] * _ROW
+            weights = triangles[band, spans[band, 0] : spans[band, 1]]
+            low = powers + spans[band, 0] * _ROW
             for index in range(len(weights)):
                 _add_weighted((sums + band * _ROW, low + index * _ROW), (weights[index],))
         transposed_bins = bins // SQUARE * SQUARE if first + LANES <= len(bands) else 0

@@ -8,7 +8,8 @@ from storage.errors import error_context, require
 from storage.kaldi.options import Fields, boolean, read_config, values_of
 
 WINDOWS = ("povey", "hamming", "hanning", "sine", "rectangular", "blackman")
-_MAX_WINDOW, _MAX_BINS = 1 << 14, 1024
+_MAX_WINDOW = 1 << 14
+_MAX_BINS = 1024
 _ONLY_FOR = {"mfcc": ("num-ceps", "cepstral-lifter"), "fbank": ("use-log-fbank", "use-power")}
 _IGNORED = ("vtln-low", "vtln-high", "debug-mel", "max-feature-vectors", "verbose", "print-args")
 _PITCH = ("min-f0", "max-f0", "soft-min-f0", "pov-scale", "pitch-scale", "nccf-ballast", "add-pov-feature")
@@ -108,15 +109,15 @@ def _fields(kind: str) -> Fields:
 
 def read_mel_options(path: str) -> MelOptions:
     """Read a conf file. It is for filterbanks if its name or its options say so, and otherwise for MFCCs."""
-    pairs, name = (
-        [pair for pair in read_config(path) if pair[0] not in _IGNORED],
-        path.rpartition("/")[2].lower(),
-    )
+    pairs = [pair for pair in read_config(path) if pair[0] not in _IGNORED]
+    name = path.rpartition("/")[2].lower()
     given = dict(pairs)
     with error_context(path):
         is_pitch = "pitch" in name and "mfcc" not in name and "fbank" not in name
         require(not (is_pitch or given.keys() & _PITCH), "pitch features are not supported")
         require("plp" not in name and "lpc-order" not in given, "PLP features are not supported")
-        is_fbank = ("fbank" in name or given.keys() & _ONLY_FOR["fbank"]) and not given.keys() & _ONLY_FOR["mfcc"]
+        is_fbank = ("fbank" in name or given.keys() & _ONLY_FOR["fbank"]) and not given.keys() & _ONLY_FOR[
+            "mfcc"
+        ]
         kind = "fbank" if is_fbank else "mfcc"
         return MelOptions(kind, **{"use_energy": not is_fbank, **values_of(pairs, _fields(kind))})

@@ -61,6 +61,7 @@ class OnlineOptions:
 @dataclass(frozen=True)
 class OnlineCmvn:
     """Online CMVN with its options and its global statistics."""
+
     global_statistics: np.ndarray
     options: OnlineOptions
 
@@ -79,9 +80,9 @@ class OnlineCmvn:
         return hashlib.sha256(str(self.options).encode() + self.global_statistics.tobytes()).hexdigest()
 
     def apply(self, features: np.ndarray, earlier: np.ndarray | None = None) -> np.ndarray:
-        """Return an utterance normalised. `earlier` has the statistics of the speaker's earlier utterances.
-        """
-        options, dim = self.options, self.global_statistics.shape[1] - 1
+        """Return an utterance normalised. `earlier` has the statistics of its speaker so far."""
+        options = self.options
+        dim = self.global_statistics.shape[1] - 1
         if not len(features):
             return features
         require(

@@ -31,7 +31,8 @@ def parse_node(options: Options) -> Node:
         descriptor = options.take("input", parse_descriptor)
         result = Node("component", name, input=descriptor, component=options.take("component", str))
     elif options.kind == "dim-range-node":
-        source, dim = node(options.take("input-node", parse_name)), options.take("dim", parse_dim)
+        source = node(options.take("input-node", parse_name))
+        dim = options.take("dim", parse_dim)
         result = Node("dim-range", name, source, dim=dim, dim_offset=options.take("dim-offset", parse_int))
     else:
         objective = options.take("objective", str, "linear")
@@ -61,14 +62,16 @@ def build_network(
     """
     nodes: list[Node] = []
     components: dict[str, Component] = {}
-    unsupported, budget = [], Budget()
+    unsupported = []
+    budget = Budget()
     for number, line in lines:
         with error_context(f"line {number}"):
             options = Options(line)
             if options.kind != "component":
                 nodes.append(parse_node(options))
                 continue
-            name, kind = options.take("name", parse_name), options.take("type", str)
+            name = options.take("name", parse_name)
+            kind = options.take("type", str)
             require(name not in components, f"two components are named {name}")
             if kind not in TYPES:
                 unsupported.append(f"{name} ({kind}, line {number})")

@@ -21,6 +21,7 @@ _SEARCH_BYTES = 1 << 16
 @dataclass
 class Model:
     """The contents of a model file: a network, and in a .mdl a transition model and priors."""
+
     network: Network
     transitions: TransitionModel | None = None  # None for a raw model
     # An edit of the network can leave priors that no longer fit its output. Kaldi keeps them too.
@@ -72,7 +73,9 @@ def _read_network(reader: Reader) -> Network:
     first_token = reader.peek_token()
     require(first_token, "the file is empty")
     require(first_token != "<Nnet>", "this is an nnet2 model, which is not supported")
-    require(first_token == "<Nnet3>", f"not an nnet3 model: it has {first_token[:40]!r} where <Nnet3> should be")
+    require(
+        first_token == "<Nnet3>", f"not an nnet3 model: it has {first_token[:40]!r} where <Nnet3> should be"
+    )
     reader.token()
     nodes: list[Node] = []
     # A blank line ends the nodes. The rest of the line that <Nnet3> is on does not count as one.
@@ -84,10 +87,12 @@ def _read_network(reader: Reader) -> Network:
     count = reader.int()
     require(0 <= count <= MAX_NODES, f"the model claims {count} components")
     components: dict[str, Component] = {}
-    unsupported, budget = [], Budget()
+    unsupported = []
+    budget = Budget()
     for _ in range(count):
         reader.expect("<ComponentName>")
-        name, kind = reader.token(), reader.token().strip("<>")
+        name = reader.token()
+        kind = reader.token().strip("<>")
         require(name not in components, f"two components are named {name}")
         with error_context(f"component {name[:200]} ({kind[:60]})"):
             if kind in TYPES and kind != ParametricRelu.kind:

@@ -18,6 +18,7 @@ _FILES = {"mean.vec": VECTOR, "transform.mat": MATRIX}
 @dataclass(frozen=True)
 class Whitening:
     """The mean that is subtracted from an embedding, and the matrix that then multiplies it."""
+
     mean: np.ndarray
     transform: np.ndarray
 

@@ -37,7 +37,8 @@ def _negated(name: str) -> Descriptor:
 def _stock_nodes(whole: Node, relu: ParametricRelu) -> list[Node]:
     """Return the nodes that stand for one ParametricRelu node. The last has that node's name."""
     assert whole.input
-    name, total = whole.name, _sum_name(whole.component, relu)
+    name = whole.name
+    total = _sum_name(whole.component, relu)
     # Kaldi cannot scale every descriptor, so one that is more than a name gets a node first.
     nodes = []
     source = whole.input.name
@@ -99,14 +100,19 @@ def expand(nodes: list[Node], components: Components) -> tuple[list[Node], Compo
 
 def _from_parts(sum_name: str, components: Components) -> tuple[str, ParametricRelu] | None:
     """Return the name and the ParametricRelu whose sum is the component `sum_name`, or None if none fits."""
-    total, match = components[sum_name], _SUM_NAME.fullmatch(sum_name)
+    total = components[sum_name]
+    match = _SUM_NAME.fullmatch(sum_name)
     if not match or not isinstance(total, NoOp) or total.backprop_scale != 1:
         return None
-    name, momentum = match[1], match[2] and float(match[2])
+    name = match[1]
+    momentum = match[2] and float(match[2])
     parts = {part: components.get(f"{name}.{part}") for part in _PARTS}
-    if any(type(component) is not _PARTS[part] or component.dim != total.dim for part, component in parts.items()):
+    if any(
+        type(component) is not _PARTS[part] or component.dim != total.dim for part, component in parts.items()
+    ):
         return None
-    alpha, beta = parts["alpha"], parts["beta"]
+    alpha = parts["alpha"]
+    beta = parts["beta"]
     assert isinstance(alpha, PerElementScale) and isinstance(beta, PerElementScale)
     repairs = any(isinstance(part, Relu) and part.repair_scale for part in parts.values())
     if (

@@ -40,12 +40,14 @@ PERIOD = Field("<UpdatePeriod>", "update_period", INT, 4, "update-period")
 
 class FixedAffine(Product):
     """An affine map that is never trained, such as an LDA transform."""
+
     kind = "FixedAffineComponent"
     fields = (LINEAR, BIAS)
 
 
 class TrainedProduct(Product, Updatable):
     """A `Product` whose weights and bias are trained."""
+
     @property
     def parameter_count(self) -> int:
         return self.linear.size + self.bias.size
@@ -53,6 +55,7 @@ class TrainedProduct(Product, Updatable):
 
 class Affine(TrainedProduct):
     """An affine map that is trained without natural gradient."""
+
     kind = "AffineComponent"
     fields: ClassVar[tuple[Field, ...]] = (*RATE_FIELDS, LINEAR, BIAS, ORTHONORMAL)
 
@@ -76,8 +79,7 @@ class AffineTransform(Affine):
         return [replace(rule, rate_factor=max(self.learning_rate_factor, self.bias_rate_factor))]
 
     def before_update(self, ops: Backend, gradient: Array) -> None:
-        """Scale down the gradient of whichever is slower, the weights or the bias, as one rule covers both.
-        """
+        """Scale down the gradient of the slower of the weights and the bias, as one rule covers both."""
         if self.bias_rate_factor < self.learning_rate_factor:
             bias = gradient[:, self.columns : self.columns + 1]
             ops.emit(ops.xp.multiply, bias, self.bias_rate_factor / self.learning_rate_factor, bias)
@@ -87,6 +89,7 @@ class AffineTransform(Affine):
 
     def after_update(self, ops: Backend, parameters: Array) -> None:
         """Shorten each row of weights that is longer than max-norm."""
+
         def limit(linear: Array) -> None:
             norms = ops.xp.sqrt((linear * linear).sum(axis=1, keepdims=True))
             linear /= ops.xp.maximum(norms / self.max_norm, 1)
@@ -97,6 +100,7 @@ class AffineTransform(Affine):
 
 class PreconditionedProduct(TrainedProduct):
     """A `Product` that is trained with natural gradient, unless that is turned off."""
+
     use_natural_gradient = True
     update_period = 4
     rank_in: int
@@ -124,15 +128,14 @@ class PreconditionedProduct(TrainedProduct):
             return None
         alpha_in, alpha_out = self.alphas()
         return (
-            Estimation(
-                self.columns_with_bias, self.rank_in, alpha_in, self.history, self.update_period
-            ),
+            Estimation(self.columns_with_bias, self.rank_in, alpha_in, self.history, self.update_period),
             Estimation(self.output_dim, self.rank_out, alpha_out, self.history, self.update_period),
         )
 
 
 class NaturalGradientAffine(PreconditionedProduct):
     """The affine layer of nearly all of Kaldi's recipes."""
+
     kind = "NaturalGradientAffineComponent"
     fields = (
         *RATE_FIELDS,
@@ -153,6 +156,7 @@ class NaturalGradientAffine(PreconditionedProduct):
 
 class Linear(PreconditionedProduct):
     """A matrix with no bias."""
+
     kind = "LinearComponent"
     biased = False
     fields = (

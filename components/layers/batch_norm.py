@@ -46,7 +46,8 @@ class BatchNorm(Component):
         self.block_dim = self.block_dim or self.dim
         require(self.dim % self.block_dim == 0, "block-dim must divide dim")
         require(self.epsilon > 0 and self.target_rms > 0, "epsilon and target-rms must be positive")
-        mean, variance = values["mean"].astype(float), values["variance"]
+        mean = values["mean"].astype(float)
+        variance = values["variance"]
         require(len(mean) == len(variance) == self.block_dim, "the statistics do not have block-dim values")
         require(values["count"] >= 0, "the count is negative")
         self.statistics = values["count"] * np.concatenate([mean, variance + mean**2, [1]])

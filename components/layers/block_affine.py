@@ -37,13 +37,15 @@ class BlockAffine(Updatable):
         values["bias"] = bias + options.take("bias-mean", parse_float, 0.0)
 
     def assemble(self, values: Values) -> None:
-        linear, bias = values["linear"], values["bias"]
+        linear = values["linear"]
+        bias = values["bias"]
         require(linear.size, "the weight matrix is empty")
         require(len(bias) == len(linear), f"{len(bias)} biases for {len(linear)} outputs")
         require(len(linear) % self.blocks == 0, "num-blocks must divide output-dim")
         self.columns = linear.shape[1]
         self.parameters = np.zeros((len(linear), padded(self.columns + 1)), np.float32)
-        self.linear[:], self.bias[:] = linear, bias
+        self.linear[:] = linear
+        self.bias[:] = bias
 
     @property
     def linear(self) -> np.ndarray:

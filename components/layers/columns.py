@@ -16,6 +16,7 @@ from storage.kaldi.wire import Reader
 
 class Reduction(Component):
     """A component whose output-dim divides its input-dim."""
+
     fields: ClassVar[tuple[Field, ...]] = (
         Field("<InputDim>", "inputs", DIM, key="input-dim"),
         Field("<OutputDim>", "outputs", DIM, key="output-dim"),
@@ -102,7 +103,8 @@ class SumGroup(Component):
         if "sizes" in options:
             values["sizes"] = options.take("sizes", parse_ints)
             return
-        inputs, outputs = options.take("input-dim", parse_dim), options.take("output-dim", parse_dim)
+        inputs = options.take("input-dim", parse_dim)
+        outputs = options.take("output-dim", parse_dim)
         require(inputs % outputs == 0, "output-dim must divide input-dim")
         values["sizes"] = (inputs // outputs,) * outputs
 
@@ -145,6 +147,7 @@ def _read_column_map(reader: Reader) -> tuple[int, ...]:
 
 class Permute(Component):
     """Reorders the columns: output column i is input column `column_map[i]`."""
+
     kind = "PermuteComponent"
     fields = (
         Field("<ColumnMap>", "column_map", Codec(_read_column_map, INTS.write, parse_ints), key="column-map"),
@@ -161,8 +164,8 @@ class Permute(Component):
 
     def forward(self, call: LayerCall, x: Array, y: Array) -> None:
         sources = call.arena.constant(np.array(self.column_map)).reshape(-1, 1)
-        call.ops.sum_blocks(y, x, sources, False)
+        call.ops.sum_blocks(y, x, sources, accumulate=False)
 
     def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
         sources = call.arena.constant(np.argsort(self.column_map)).reshape(-1, 1)
-        call.ops.sum_blocks(dx, dy, sources, False)
+        call.ops.sum_blocks(dx, dy, sources, accumulate=False)

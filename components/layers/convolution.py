@@ -45,6 +45,7 @@ def _is_rising(values: Sequence[Any]) -> bool:
 
 class Convolution(affine.TrainedProduct):
     """A convolution whose taps are pairs of a time offset and a height offset."""
+
     kind = "TimeHeightConvolutionComponent"
     fields = (
         *RATE_FIELDS,
@@ -88,7 +89,8 @@ class Convolution(affine.TrainedProduct):
             heights = options.take("height-offsets", parse_ints)
             require(len(times) * len(heights) <= MAX_OFFSETS, f"there are more than {MAX_OFFSETS} offsets")
             offsets = list(itertools.product(times, heights))
-        filters, deviation = values["filters_in"], options.take("param-stddev", parse_float, -1.0)
+        filters = values["filters_in"]
+        deviation = options.take("param-stddev", parse_float, -1.0)
         shape = values["filters_out"], filters * len(offsets)
         linear = random_normal(rng, shape, deviation if deviation >= 0 else shape[1] ** -0.5)
         if options.take("init-unit", parse_bool, False):
@@ -149,7 +151,9 @@ class Convolution(affine.TrainedProduct):
 
     def row_estimations(self) -> list[Estimation]:
         """Return settings for preconditioning the gradient's rows and then its columns, as Kaldi does."""
-        inputs, outputs, rate = self.columns + 1, self.filters_out, -math.log(1 - 1 / self.history)
+        inputs = self.columns + 1
+        outputs = self.filters_out
+        rate = -math.log(1 - 1 / self.history)
         sides = [
             Estimation(inputs, self.rank_in, self.alpha_in, outputs / rate, 1),
             Estimation(outputs, self.rank_out, self.alpha_out, inputs / rate, 1),
@@ -176,11 +180,14 @@ class _Piece(NamedTuple):
 
 class _Convolve(Step):
     """The step that computes a convolution, a piece of its input at a time."""
+
     backward_reads_output = False
 
     def __init__(self, layer: Convolution, output: Value, source: Value, call: LayerCall) -> None:
         super().__init__(output, [source], [call])
-        self._layer, self._call, self._source = layer, call, source
+        self._layer = layer
+        self._call = call
+        self._source = source
         by_heights: dict[tuple[int, ...], list[tuple[int, slice]]] = {}
         for time, group in itertools.groupby(enumerate(layer.offsets), lambda entry: entry[1][0]):
             places, heights = zip(*((place, height) for place, (_, height) in group), strict=True)
@@ -224,7 +231,7 @@ class _Convolve(Step):
     def _unfold(self, piece: _Piece) -> Array:
         """Record the copying of a piece's windows, and return their buffer."""
         windows = self._take_windows(piece)
-        self.ops.sum_blocks(windows, self._source.data[piece.times], piece.read, False)
+        self.ops.sum_blocks(windows, self._source.data[piece.times], piece.read, accumulate=False)
         return windows
 
     def _by_height(self, frames: Array) -> Array:
@@ -232,7 +239,8 @@ class _Convolve(Step):
         return frames.reshape(-1, frames.shape[2] // self._layer.height_out)
 
     def forward(self) -> None:
-        self._weights, y = self._call.operand(self._call.parameters), self.output.data
+        self._weights = self._call.operand(self._call.parameters)
+        y = self.output.data
         self.ops.set_rows(self._by_height(y), self._weights[:, self._layer.columns :][:, :1])
         for piece in self._pieces:
             windows = self._unfold(piece)
@@ -242,7 +250,8 @@ class _Convolve(Step):
             self.arena.release(windows)
 
     def backward(self, dy: Array) -> None:
-        gradient, bias_column = self._call.gradient, self._layer.columns
+        gradient = self._call.gradient
+        bias_column = self._layer.columns
         if gradient is not None:
             self.ops.fill(gradient, 0.0)
             self.ops.column_sums(gradient[:, bias_column : bias_column + 1], self._by_height(dy))
@@ -264,9 +273,11 @@ class _Convolve(Step):
 
     def _pass_back(self, piece: _Piece, dy: Array) -> None:
         """Record the addition of one piece's part to the derivative of the input."""
-        total, derivative = Accumulator(self.arena, self._take_windows(piece)), self._source.derivative
+        total = Accumulator(self.arena, self._take_windows(piece))
+        derivative = self._source.derivative
         for columns, times, piece_times in piece.taps:
-            dx, beta = self._by_height(total.data[piece_times]), float(total.claim(piece_times))
+            dx = self._by_height(total.data[piece_times])
+            beta = float(total.claim(piece_times))
             self.ops.gemm(dx, self._by_height(dy[times]), self._weights[:, columns], beta=beta)
         accumulate = derivative.claim(piece.times)
         self.ops.sum_blocks(derivative.data[piece.times], total.finish(), piece.readers, accumulate)

@@ -25,6 +25,7 @@ def _proportion(call: LayerCall, configured: float) -> Array:
 
 class Masking(Component):
     """A component that multiplies its input by a mask."""
+
     test_mode: bool
 
     def mask(self, call: LayerCall, batch: int) -> Array | None:
@@ -130,6 +131,7 @@ class DropoutMask(Component):
 
 class _Draw(Step):
     """The step that draws a `DropoutMask`."""
+
     def __init__(self, layer: DropoutMask, output: Value, call: LayerCall) -> None:
         super().__init__(output, [], [call])
         self._layer = layer
@@ -173,12 +175,15 @@ class SpecAugmentTimeMask(Masking):
     def mask(self, call: LayerCall, batch: int) -> Array | None:
         if self.test_mode or not call.training or not self.zeroed:
             return None
-        xp, length = call.ops.xp, len(call.times)
+        xp = call.ops.xp
+        length = len(call.times)
         pairs = length // 2 + 1
         longest = call.arena.constant(np.tile([self._longest_kept, self.longest_zeroed], pairs), np.float64)
         # Sequences are laid end to end, so that one search finds the run of every frame.
         starts = np.arange(batch) * (length + 1)
-        frame_positions = call.arena.constant((np.argsort(np.argsort(call.times))[:, None] + starts).ravel(), np.int64)
+        frame_positions = call.arena.constant(
+            (np.argsort(np.argsort(call.times))[:, None] + starts).ravel(), np.int64
+        )
         device_starts = call.arena.constant(starts, np.int64)
 
         def draw() -> Array:

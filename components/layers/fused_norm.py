@@ -53,7 +53,8 @@ def fuse_around(
     The form without the sum is always offered too, since another block may have taken the sum.
     """
     block = _Block(norm, normalization)
-    before, after = wiring.sole_source(norm), wiring.sole_reader(norm)
+    before = wiring.sole_source(norm)
+    after = wiring.sole_reader(norm)
     if before and isinstance(before.component, Relu):
         block = replace(block, relu=(before, before.component))
     if after and isinstance(after.component, GeneralDropout) and after.component.fusable:
@@ -66,7 +67,8 @@ def fuse_around(
 
 def _bypass(block: _Block, wiring: Wiring) -> tuple[TimedNode, Term] | None:
     """Return the node that adds a bypass to the block, and the bypass's term, if they can be fused."""
-    first, last = block.nodes[0], block.nodes[-1]
+    first = block.nodes[0]
+    last = block.nodes[-1]
     total = wiring.sole_reader(last, terms=2)
     if not total or not isinstance(total.component, NoOp) or not total.component.is_plain:
         return None
@@ -81,9 +83,11 @@ def _bypass(block: _Block, wiring: Wiring) -> tuple[TimedNode, Term] | None:
 
 class FusedNormalization(FrameWise):
     """The step that computes a whole block with one operation in each pass."""
+
     def __init__(self, block: _Block, builder: Builder) -> None:
         parts = block.nodes[:-1] if block.bypass else block.nodes
-        self.block, self.call_of = block, {node: builder.call(node) for node in parts}
+        self.block = block
+        self.call_of = {node: builder.call(node) for node in parts}
         self.bypass: tuple[Term, Value] | None = None
         if block.bypass:
             _, term = block.bypass
@@ -102,7 +106,8 @@ class FusedNormalization(FrameWise):
         if self.block.dropout:
             node, dropout = self.block.dropout
             norm = replace(norm, mask=dropout.mask(self.call_of[node], self.output.shape[1]))
-        self.norm, bypass = norm, None
+        self.norm = norm
+        bypass = None
         if self.bypass:
             term, source = self.bypass
             bypass = Bypass(source.data, self.arena.constant(source.positions(term.times)), term.scale)

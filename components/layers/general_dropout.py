@@ -76,11 +76,13 @@ class GeneralDropout(Component):
 
         Each further region mirrors half the circle, which may split the band.
         """
-        xp, size = call.ops.xp, self.block_dim
+        xp = call.ops.xp
+        size = self.block_dim
         draws = call.ops.uniform((self.max_regions + 1, count, 1), call.controls, call.salt)
         widths = (draws[0] * (int(size * self.max_masked + 0.5) + 1)).astype(np.int32)
         band_start, *mirror_starts = (draws[1:] * size).astype(np.int32)
-        bins, half = xp.arange(size), size // 2
+        bins = xp.arange(size)
+        half = size // 2
         for start in mirror_starts:
             along = (bins - start) % size
             bins = xp.where(along <= half, start + half - along, bins)

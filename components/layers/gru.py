@@ -81,7 +81,9 @@ class Core(Updatable, ABC):
         """Record the gradient of the recurrent weights."""
 
     def forward(self, call: LayerCall, x: Array, y: Array) -> None:
-        xp, dim, statistics = call.ops.xp, self.dim, call.statistics
+        xp = call.ops.xp
+        dim = self.dim
+        statistics = call.statistics
 
         def output(x: Array) -> Array:
             x = rows(x)
@@ -96,10 +98,13 @@ class Core(Updatable, ABC):
         call.assign(y, output, x)
 
     def backward(self, call: LayerCall, x: Array, y: Array, dy: Array, dx: Array) -> None:
-        xp, dim, statistics = call.ops.xp, self.dim, call.statistics
+        xp = call.ops.xp
+        dim = self.dim
+        statistics = call.statistics
 
         def before_tanh(x: Array, y: Array, dy: Array) -> Array:
-            h, is_saturated = y[:, :, :dim], statistics[dim:-1] < self.threshold * statistics[-1]
+            h = y[:, :, :dim]
+            is_saturated = statistics[dim:-1] < self.threshold * statistics[-1]
             d_h = dy[:, :, :dim] + dy[:, :, dim:] * (1 - x[:, :, :dim])
             return d_h * (1 - h * h) - h * (is_saturated * h.dtype.type(self.repair_scale))
 
@@ -155,8 +160,10 @@ class Gru(Core):
         )
         require(0 < self.recurrent_dim <= self.dim, "recurrent-dim may not exceed cell-dim")
         super().assemble(values)
-        dim, width = self.dim, self.recurrent_dim
-        self.reset, self.input_part = slice(dim, dim + width), slice(dim + width, 2 * dim + width)
+        dim = self.dim
+        width = self.recurrent_dim
+        self.reset = slice(dim, dim + width)
+        self.input_part = slice(dim + width, 2 * dim + width)
         self.state = slice(self.input_dim - width, self.input_dim)
 
     weights = property(lambda self: self.parameters)

@@ -43,7 +43,8 @@ class Lstm(Updatable):
 
     @classmethod
     def initialize(cls, values: Values, options: Options, rng: np.random.Generator) -> None:
-        take, dim = options.take, options.take("cell-dim", parse_dim)
+        take = options.take
+        dim = options.take("cell-dim", parse_dim)
         values["peepholes"] = random_normal(rng, (3, dim), take("param-stddev", parse_float, 1.0))
         values["mean_values"] = values["mean_slopes"] = np.zeros((SQUASHED, dim))
         tanh = take("tanh-self-repair-threshold", parse_float, 0.2)
@@ -53,7 +54,8 @@ class Lstm(Updatable):
         )
 
     def assemble(self, values: Values) -> None:
-        self.parameters, count = np.array(values["peepholes"], np.float32), values["count"]
+        self.parameters = np.array(values["peepholes"], np.float32)
+        count = values["count"]
         self.dim = self.parameters.shape[1]
         parts = [values[name].astype(float) for name in ("mean_values", "mean_slopes", "repaired_shares")]
         shapes = [array.shape for array in (self.parameters, *parts, self.repair_settings)]
@@ -130,7 +132,8 @@ class Lstm(Updatable):
 
     def end_backward(self, call: LayerCall, frames: int) -> None:
         """Record the moving of the backward pass's sums into the statistics and the gradient."""
-        xp, (repairs, sums) = call.ops.xp, call.memo
+        xp = call.ops.xp
+        repairs, sums = call.memo
 
         def gather(statistics: Array) -> None:
             statistics[: -SQUASHED - 1] += xp.nan_to_num(sums[3:].ravel(), posinf=0, neginf=0)
@@ -147,7 +150,9 @@ class _Turns(Member):
     """An LSTM's cells within a cycle. They read the gates where the matrix before them left them."""
 
     def __init__(self, layer: Lstm, node: TimedNode, builder: Builder) -> None:
-        self._layer, self._call, self._frames = layer, builder.call(node), 0
+        self._layer = layer
+        self._call = builder.call(node)
+        self._frames = 0
         super().__init__(builder.values[node.name], [], [self._call])
         self.inlet = Inlet(node, node.terms, builder, self._call)
 

@@ -11,6 +11,7 @@ from components.steps.wiring import TimedNode
 
 class NoOp(Component):
     """Passes its input on unchanged, and scales the derivative by backprop-scale."""
+
     kind = "NoOpComponent"
     fields = (
         Field("<Dim>", "dim", DIM, key="dim"),

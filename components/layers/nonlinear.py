@@ -49,7 +49,10 @@ class Nonlinear(Component):
         require(self.dim % (self.block_dim or 1) == 0, "block-dim must divide dim")
         require(0 <= self.repair_scale < 0.1, "self-repair-scale must be between 0 and 0.1")
         vectors = [values[name].astype(float) for name in ("mean_value", "mean_slope", "oderiv_rms")]
-        require(all(len(vector) in (0, self.dim) for vector in vectors), f"statistics do not have dimension {self.dim}")
+        require(
+            all(len(vector) in (0, self.dim) for vector in vectors),
+            f"statistics do not have dimension {self.dim}",
+        )
         self._stored = [len(vector) > 0 for vector in vectors]
         value, slope, oderiv = (vector if len(vector) else np.zeros(self.dim) for vector in vectors)
         counters = [values[name] for name in _COUNTERS]
@@ -73,6 +76,7 @@ class Nonlinear(Component):
 
 class SelfRepairing(Nonlinear):
     """An elementwise nonlinearity whose derivative pushes dead or saturated units back to work."""
+
     activation_kind: ClassVar[ActivationKind]
     default_lower: ClassVar[float]
     steepest = 0.0  # the slope at zero, if it saturates
@@ -108,13 +112,15 @@ class Relu(SelfRepairing):
 class Tanh(SelfRepairing):
     kind = "TanhComponent"
     activation_kind = ActivationKind.TANH
-    default_lower, steepest = 0.2, 1.0
+    default_lower = 0.2
+    steepest = 1.0
 
 
 class Sigmoid(SelfRepairing):
     kind = "SigmoidComponent"
     activation_kind = ActivationKind.SIGMOID
-    default_lower, steepest = 0.05, 0.25
+    default_lower = 0.05
+    steepest = 0.25
 
 
 class Softmax(Nonlinear):

@@ -53,7 +53,8 @@ class Normalize(Component):
         return self.dim + log_columns
 
     def forward(self, call: LayerCall, x: Array, y: Array) -> None:
-        xp, energy = call.ops.xp, self.block * self.target_rms**2
+        xp = call.ops.xp
+        energy = self.block * self.target_rms**2
 
         def gains(x: Array) -> Array:
             return xp.maximum(xp.square(x).reshape(-1, self.block).sum(axis=1) / energy, self.floor) ** -0.5
@@ -70,7 +71,8 @@ class Normalize(Component):
         energy = self.block * self.target_rms**2
 
         def derivative(x: Array, dy: Array, gains: Array) -> Array:
-            scaled, dy = x.reshape(-1, self.block) * gains, dy.reshape(len(gains), -1)
+            scaled = x.reshape(-1, self.block) * gains
+            dy = dy.reshape(len(gains), -1)
             is_above_floor = gains < self.floor**-0.5
             along = (dy[:, : self.block] * scaled).sum(axis=1, keepdims=True) * is_above_floor
             if self.adds_log:

@@ -30,8 +30,7 @@ def _initial_vector(
 
 
 class PerElement(Component):
-    """Multiplies each column by a scale, adds an offset to it, or both. A vector shorter than `dim` repeats.
-    """
+    """Scales each column, adds an offset to it, or both. A vector shorter than `dim` repeats."""
 
     vectors: ClassVar[tuple[str, ...]]  # of "scales" and "offsets", in the order of the rows
     dim = 0

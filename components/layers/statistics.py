@@ -56,19 +56,22 @@ class Summing(Component, ABC):
         return span[is_read & (span % self.input_period == 0)]
 
     def computable(self, times: np.ndarray, present: Presence) -> np.ndarray:
-        read, (firsts, lasts) = self.input_times(times), self.window(times)
+        read = self.input_times(times)
+        firsts, lasts = self.window(times)
         read = read[present(read)]
         return np.searchsorted(read, lasts, side="right") > np.searchsorted(read, firsts)
 
     def members(self, node: TimedNode) -> list[np.ndarray]:
         """Return the input times that each of the node's outputs reads."""
-        read, (firsts, lasts) = np.sort(node.input_times), self.window(node.times)
+        read = np.sort(node.input_times)
+        firsts, lasts = self.window(node.times)
         spans = zip(np.searchsorted(read, firsts), np.searchsorted(read, lasts, side="right"), strict=True)
         return [read[start:stop] for start, stop in spans]
 
 
 class Extraction(Summing):
     """Gives the count, the sum and perhaps the sum of squares of the frames in each output-period."""
+
     kind = "StatisticsExtractionComponent"
     fields = (
         _INPUT_DIM,
@@ -107,7 +110,8 @@ class Extraction(Summing):
         """Add one step for this extraction and the pooling that reads it, and return the pooled value."""
         periods = dict(zip(reader.input_times.tolist(), self.members(node), strict=True))
         members = [
-            np.concatenate([periods[time] for time in period_starts.tolist()]) for period_starts in pooling.members(reader)
+            np.concatenate([periods[time] for time in period_starts.tolist()])
+            for period_starts in pooling.members(reader)
         ]
         return builder.add(_Sum(pooling, reader, builder, builder.input(node), members, self))
 
@@ -135,7 +139,8 @@ class Pooling(Summing):
     floor: float
 
     def assemble(self, values: Values) -> None:
-        self.modulus, sides = self.input_period, (self.left, self.right)
+        self.modulus = self.input_period
+        sides = (self.left, self.right)
         require(
             min(sides) >= 0
             and 0 < max(sides) <= MAX_WINDOW
@@ -173,7 +178,8 @@ class Pooling(Summing):
 
     def differentiate(self, call: LayerCall, counts: Array | None, sums: Array, dy: Array) -> Array:
         """Return the sums' derivative. As in Kaldi, the floor does not stop it, and the counts get none."""
-        xp, dy = call.ops.xp, dy[:, :, self.log_counts :]
+        xp = call.ops.xp
+        dy = dy[:, :, self.log_counts :]
         if self.deviations:
             mean, deviation = xp.split(self.finish(call, counts, sums)[:, :, self.log_counts :], 2, axis=2)
             d_mean, d_deviation = xp.split(dy, 2, axis=2)
@@ -206,7 +212,8 @@ class _Sum(FrameWise):
     ) -> None:
         super().__init__(builder.output(node), [source], [builder.call(node)])
         sizes = np.array([len(times) for times in members])
-        self._stage, self._width = stage, extraction.output_dim - 1 if extraction else source.dim
+        self._stage = stage
+        self._width = extraction.output_dim - 1 if extraction else source.dim
         self._counts = self.arena.constant(sizes, self.ops.dtype).reshape(-1, 1, 1) if extraction else None
         # These two pair each output with each of the inputs that it sums.
         self._output_positions = np.repeat(np.arange(len(sizes)), sizes)

@@ -16,6 +16,7 @@ MAX_OFFSETS = 256
 
 class Tdnn(affine.PreconditionedProduct):
     """An affine map of the input, spliced at `time_offsets`."""
+
     kind = "TdnnComponent"
     fields = (
         *RATE_FIELDS,

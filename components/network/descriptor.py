@@ -29,6 +29,7 @@ class Link(NamedTuple):
     delay: int | None  # added to the time; None if the time is chosen in any other way
     is_optional: bool  # whether the read is inside an IfDefined
 
+
 @dataclass(frozen=True)
 class Descriptor:
     """A descriptor as a tree: a node's name, or a function of other descriptors and of numbers.

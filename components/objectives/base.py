@@ -34,6 +34,7 @@ class Scorer(ABC):
 
 class Objective(ABC):
     """A function of a network's outputs and their supervision, which makes a scorer for each shape."""
+
     outputs: tuple[str, ...] = ("output",)
     # Names of the sums that scoring adds to. All after the first are reported per unit of weight.
     totals: tuple[str, ...] = ("weight", "objective")

@@ -26,6 +26,7 @@ class Labels:
 
 class CrossEntropy(Objective):
     """The weighted log-probability of the labels. It applies a closing log-softmax itself."""
+
     totals = ("weight", "objective", "accuracy")
     works_in_place = True
 
@@ -41,7 +42,9 @@ class CrossEntropy(Objective):
 
 class _Scorer(Scorer):
     def __init__(self, ops: Backend, shape: tuple[int, ...]) -> None:
-        self.ops, self.ids, self.weights = ops, ops.empty(shape, np.int32), ops.empty(shape)
+        self.ops = ops
+        self.ids = ops.empty(shape, np.int32)
+        self.weights = ops.empty(shape)
 
     def feed(self, supervision: Labels) -> None:
         self.ops.upload(self.ids, supervision.ids)

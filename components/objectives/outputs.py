@@ -13,6 +13,7 @@ from components.steps.call import rows
 
 class KeepOutput(Objective):
     """Keeps the output `name`, and scores nothing."""
+
     def __init__(self, name: str = "output") -> None:
         self.outputs = (name,)
 
@@ -22,6 +23,7 @@ class KeepOutput(Objective):
 
 class Kept(Scorer):
     """The scorer of `KeepOutput`, which holds the output after a run."""
+
     def __init__(self, ops: Backend) -> None:
         self.ops = ops
         self.value: Array = None  # in float32, on the device. The executor's next program overwrites it

@@ -14,12 +14,14 @@ from components.objectives.base import Head, Objective, Scorer
 @dataclass(frozen=True)
 class DenseTargets:
     """A target vector and a weight for each frame of a minibatch."""
+
     values: np.ndarray  # (time, batch, dim)
     weights: np.ndarray  # (time, batch, 1)
 
 
 class Quadratic(Objective):
     """nnet3's quadratic objective, whose supervision is `DenseTargets`."""
+
     def capacity(self, supervision: DenseTargets) -> int:
         return supervision.values.shape[2]
 
@@ -29,7 +31,9 @@ class Quadratic(Objective):
 
 class _Scorer(Scorer):
     def __init__(self, ops: Backend, shape: tuple[int, ...]) -> None:
-        self.ops, self.values, self.weights = ops, ops.empty(shape), ops.empty((*shape[:2], 1))
+        self.ops = ops
+        self.values = ops.empty(shape)
+        self.weights = ops.empty((*shape[:2], 1))
 
     def feed(self, supervision: DenseTargets) -> None:
         self.ops.upload(self.values, supervision.values)

@@ -35,16 +35,20 @@ class Statistics:
     """Weighted sums of the frames of each label, and of the outer products of all frames."""
 
     def __init__(self, dim: int) -> None:
-        self.counts, self.sums, self.scatter = np.zeros(0), np.zeros((0, dim)), np.zeros((dim, dim))
+        self.counts = np.zeros(0)
+        self.sums = np.zeros((0, dim))
+        self.scatter = np.zeros((dim, dim))
 
     def add(self, frames: np.ndarray, labels: Labels) -> None:
         """Accumulate a minibatch of frames, which is (time, batch, dim), with their labels."""
         x = rows(frames).astype(np.float64)
-        ids, weights = rows(labels.ids), rows(labels.weights).astype(np.float64)
+        ids = rows(labels.ids)
+        weights = rows(labels.weights).astype(np.float64)
         ids = np.where(weights != 0, ids, 0)
         new_labels = int(ids.max()) + 1 - len(self.counts)
         if new_labels > 0:
-            self.counts, self.sums = np.pad(self.counts, (0, new_labels)), np.pad(self.sums, ((0, new_labels), (0, 0)))
+            self.counts = np.pad(self.counts, (0, new_labels))
+            self.sums = np.pad(self.sums, ((0, new_labels), (0, 0)))
         seen, label_rows = np.unique(ids.ravel(), return_inverse=True)
         membership = scipy.sparse.csr_array((weights.ravel(), (label_rows, np.indices(ids.shape)[0].ravel())))
         self.counts[seen] += membership.sum(axis=1)
@@ -56,19 +60,25 @@ class Statistics:
 
         Its last column is the bias.
         """
-        total, seen = self.counts.sum(), self.counts > 0
+        total = self.counts.sum()
+        seen = self.counts > 0
         require(total > 0, "there are no labelled frames to estimate it from")
         require(np.isfinite(self.scatter).all(), "its input is not finite")
         mean = self.sums.sum(axis=0) / total
         scatter_of_means = (self.sums[seen].T / self.counts[seen]) @ self.sums[seen] / total
-        between, within = scatter_of_means - np.outer(mean, mean), self.scatter / total - scatter_of_means
+        between = scatter_of_means - np.outer(mean, mean)
+        within = self.scatter / total - scatter_of_means
         within_variances = np.linalg.eigvalsh(within)
-        require(within_variances[-1] > 1e-12 * self.scatter.trace() / total, "its input does not vary within a label")
+        require(
+            within_variances[-1] > 1e-12 * self.scatter.trace() / total,
+            "its input does not vary within a label",
+        )
         # Kaldi smooths when Cholesky fails, which for a singular matrix is left to rounding.
         if within_variances[0] < 1e-12 * within_variances[-1]:
             within += 1e-3 * within_variances.mean() * np.eye(len(within))
         ratios, directions = scipy.linalg.eigh(between, within)
-        ratios, directions = abs(ratios[::-1][:dim]), directions.T[::-1][:dim]
+        ratios = abs(ratios[::-1][:dim])
+        directions = directions.T[::-1][:dim]
         directions = directions * np.sqrt((WITHIN_CLASS_FACTOR + ratios) / (1 + ratios))[:, None]
         left, singular_values, right = np.linalg.svd(directions, full_matrices=False)
         linear = (left * np.minimum(singular_values, MAX_SINGULAR_VALUE)) @ right
@@ -80,7 +90,9 @@ def _estimate(missing: xconfig.MissingTransform, seed: int, examples: Examples) 
     lines = [line for line in missing.config if not line.startswith("output-node")]
     lines.append(f"output-node name=output input={missing.source}")
     front = config.build_network(enumerate(lines, 1), np.random.default_rng(seed))
-    executor, keep, statistics = Executor(front, Backend()), KeepOutput(), Statistics(missing.input_dim)
+    executor = Executor(front, Backend())
+    keep = KeepOutput()
+    statistics = Statistics(missing.input_dim)
     for batch in examples(front.context()):
         kept = cast(Kept, executor.run(batch, keep, Mode.CALIBRATE))
         statistics.add(kept.fetch(), batch.supervision)

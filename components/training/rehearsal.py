@@ -23,6 +23,7 @@ _IVECTOR_DEVIATION = 1.5  # at most. By its prior, an i-vector's is 1.
 @dataclass(frozen=True)
 class Rehearsal:
     """How strongly the outputs are drawn back toward the initial model's, and how chunks are disguised."""
+
     weight: float
     usual_mean: np.ndarray | None  # of the features that the model was trained on
 
@@ -33,7 +34,8 @@ class Rehearsal:
         """
         size = ceil_div(batch.size, 2)  # half as many hold the model as well
         features = batch.inputs["input"][:, :size]
-        mean, per_chunk = features.mean(axis=0), (1, size, 1)
+        mean = features.mean(axis=0)
+        per_chunk = (1, size, 1)
         disguised = (features - mean) * rng.uniform(1 - _STRETCH, 1 + _STRETCH, per_chunk).astype(np.float32)
         disguised += _SHIFT * features.std(axis=0) * rng.standard_normal(mean.shape)
         disguised += mean if self.usual_mean is None else self.usual_mean
@@ -53,9 +55,11 @@ class Rehearser:
     """
 
     def __init__(self, rehearsal: Rehearsal, trainer: Trainer) -> None:
-        self._rehearsal, self._trainer = rehearsal, trainer
+        self._rehearsal = rehearsal
+        self._trainer = trainer
         self._initial = Executor(trainer.executor.network, trainer.ops)
-        self._keep_output, self._divergence = KeepOutput(), Divergence(rehearsal.weight)
+        self._keep_output = KeepOutput()
+        self._divergence = Divergence(rehearsal.weight)
 
     def step(self, batch: Minibatch, settings: StepSettings, rng: np.random.Generator) -> None:
         """Train on the minibatch, and then toward the initial model's outputs on a disguised copy of it."""
@@ -64,4 +68,6 @@ class Rehearser:
         disguised = self._rehearsal.disguised(batch, rng)
         initial_output = self._initial.run(disguised, self._keep_output)
         assert isinstance(initial_output, Kept)
-        self._trainer.step(replace(disguised, supervision=initial_output.value), settings, rng, self._divergence)
+        self._trainer.step(
+            replace(disguised, supervision=initial_output.value), settings, rng, self._divergence
+        )

@@ -23,6 +23,7 @@ _CONSTRAINT_CHANCE = 0.25
 @dataclass(frozen=True)
 class StepSettings:
     """The settings that may change from one training step to the next."""
+
     learning_rate: float
     max_change: float = 2.0
     l2_scale: float = 1.0
@@ -49,18 +50,23 @@ class Trainer:
         natural_gradient: bool = True,
         rates: Mapping[str, float] | None = None,
     ) -> None:
-        self.executor, self.objective, self.ops = executor, objective, executor.ops
+        self.executor = executor
+        self.objective = objective
+        self.ops = executor.ops
         self.table, self.blocks = build_table(executor, objective, momentum, rates or {})
         self.trained = list(dict.fromkeys(self.blocks))
         preconditioned = self.trained if natural_gradient else []
         self.preconditioners = Preconditioners(executor, self.table, self.blocks, preconditioned)
         components = executor.network.components
-        self.constraints = [self._record_constraint(name) for name in self.trained if components[name].is_constrained]
+        self.constraints = [
+            self._record_constraint(name) for name in self.trained if components[name].is_constrained
+        ]
         self.steps = 0
         self.restore(None)
 
     def _record_constraint(self, name: str) -> Program:
-        network, arena = self.executor.network, self.executor.arena
+        network = self.executor.network
+        arena = self.executor.arena
         arena.reset()
         with self.ops.record() as program:
             network.components[name].constrain(arena, network.parameters_of(name, self.executor.parameters))
@@ -143,12 +149,14 @@ class Trainer:
 @dataclass(frozen=True)
 class _Learner:
     """What the executor asks of the trainer while it records a training step."""
+
     trainer: Trainer
     starting: bool  # whether the preconditioners are yet to see their first minibatch
     periods_due: frozenset[int]  # the update periods whose preconditioners are refreshed
 
     def gradient(self, component: str) -> Array | None:
-        network, table = self.trainer.executor.network, self.trainer.table
+        network = self.trainer.executor.network
+        table = self.trainer.table
         return network.parameters_of(component, table.gradient) if component in self.trainer.trained else None
 
     def preconditioning(self, component: str) -> Preconditioning | None:

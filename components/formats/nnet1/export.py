@@ -21,6 +21,7 @@ from storage.errors import InputError, error_context, require
 
 
 def _offsets(descriptor: Descriptor) -> list[int]:
+    """Return the time offsets that a descriptor splices. It may use only Append and Offset."""
     if not descriptor.function:
         return [0]
     require(descriptor.function in ("Append", "Offset"), f"nnet1 has nothing like {descriptor.function}")
@@ -29,6 +30,7 @@ def _offsets(descriptor: Descriptor) -> list[int]:
 
 
 def _element_layers(dim: int, rate: float, **vectors: np.ndarray) -> Iterator[Layer]:
+    """Yield a Rescale for the "scales" and an AddShift for the "offsets", in the order given."""
     for name, vector in vectors.items():
         values = {"<LearnRateCoef>": rate, name: np.resize(vector, dim)}
         yield Layer("Rescale" if name == "scales" else "AddShift", dim, dim, values)
@@ -36,17 +38,21 @@ def _element_layers(dim: int, rate: float, **vectors: np.ndarray) -> Iterator[La
 
 def _product_layer(product: Product, rate: float) -> Layer:
     values = {"<LearnRateCoef>": rate, "linear": product.linear, "bias": product.bias}
-    own = isinstance(product, AffineTransform) and (product.bias_rate_factor, product.max_norm)
-    values["<BiasLearnRateCoef>"], values["<MaxNorm>"] = own or (rate, 0.0)
+    if isinstance(product, AffineTransform):
+        values |= {"<BiasLearnRateCoef>": product.bias_rate_factor, "<MaxNorm>": product.max_norm}
+    else:
+        values |= {"<BiasLearnRateCoef>": rate, "<MaxNorm>": 0.0}
     kind = "AffineTransform" if product.has_bias else "LinearTransform"
     return Layer(kind, product.columns, product.output_dim, values)
 
 
 def _layers(component: Component) -> Iterator[Layer]:
-    dim, rate = component.output_dim, getattr(component, "learning_rate_factor", 0.0)
-    plain = {kind: name for name, kind in NONLINEARITIES.items()}
-    if type(component) in plain:
-        yield Layer(plain[type(component)], dim, dim, {})
+    """Yield the nnet1 layers that compute what a component does in test mode."""
+    dim = component.output_dim
+    rate = getattr(component, "learning_rate_factor", 0.0)
+    nonlinearity_names = {kind: name for name, kind in NONLINEARITIES.items()}
+    if type(component) in nonlinearity_names:
+        yield Layer(nonlinearity_names[type(component)], dim, dim, {})
     elif isinstance(component, Product):
         yield _product_layer(component, rate)
     elif isinstance(component, ParametricRelu | Relu):
@@ -68,6 +74,7 @@ def _layers(component: Component) -> Iterator[Layer]:
 
 
 def layers_of(network: Network) -> list[Layer]:
+    """Return a network as nnet1's layers, or raise an InputError that says what nnet1 cannot hold."""
     require(len(network.outputs) == 1, "nnet1 cannot hold several outputs")
     layers: list[Layer] = []
     current = network.nodes[network.outputs[0]]
@@ -75,12 +82,14 @@ def layers_of(network: Network) -> list[Layer]:
         with error_context(f"node {current.name}"):
             source, *others = sorted(set(current.input.nodes())) or [""]
             require(current.kind != "dim-range" and not others, "nnet1 holds only a plain chain of layers")
-            component, dim = network.components.get(current.component), network.dims.get(source, 0)
+            component = network.component_of(current)
+            dim = network.dims.get(source, 0)
             shifts = component.time_offsets if isinstance(component, Product) else (0,)
             offsets = [shift + offset for shift in shifts for offset in _offsets(current.input)]
-            own = list(_layers(component)) if component else []
+            node_layers = list(_layers(component)) if component else []
             if offsets != [0] or isinstance(component, NoOp):  # which is what a Splice is read as
-                own.insert(0, Layer("Splice", dim, dim * len(offsets), {"offsets": offsets}))
-        layers[:0], current = own, network.nodes[source]
+                node_layers.insert(0, Layer("Splice", dim, dim * len(offsets), {"offsets": offsets}))
+        layers = node_layers + layers
+        current = network.nodes[source]
     require(layers, "the network has no layers")
     return layers

@@ -11,7 +11,7 @@ from components.layers.no_op import NoOp
 from components.layers.nonlinear import Sigmoid, Softmax, Tanh
 from components.layers.parametric_relu import ParametricRelu
 from components.layers.per_element import PerElementOffset, PerElementScale
-from components.network.descriptor import MAX_CONTEXT, Descriptor, node
+from components.network.descriptor import MAX_CONTEXT, Descriptor, delayed, node
 from components.network.network import MAX_NODES, Network, Node
 from storage.errors import error_context, require
 from storage.kaldi.wire import Reader, Writer
@@ -44,6 +44,8 @@ _END = "<!EndOfComponent>"
 
 @dataclass
 class Layer:
+    """One nnet1 layer, as its file holds it."""
+
     kind: str
     inputs: int
     outputs: int
@@ -51,17 +53,21 @@ class Layer:
 
 
 def is_marker(token: str) -> bool:
+    """Return whether a token opens a supported nnet1 layer, such as <AffineTransform>, in any case."""
     return token.lower() in _KINDS
 
 
 def kind_of(marker: str) -> str:
+    """Return the key in LAYOUTS of the layer that this token opens, or raise an InputError."""
     require(marker != "<NumComponents>", "this is an nnet2 model, which is not supported")
     require(is_marker(marker), f"the nnet1 layer {marker[:60]!r} is not supported: use {', '.join(LAYOUTS)}")
     return _KINDS[marker.lower()]
 
 
 def _component(layer: Layer) -> Component:
-    values, dim = layer.values, layer.outputs
+    """Return the nnet3 component for a layer. A Splice becomes a NoOp, whose descriptor splices."""
+    values = layer.values
+    dim = layer.outputs
     rate = values.get("<LearnRateCoef>")
     if layer.kind == "AffineTransform":
         require(len(values["bias"]) == dim, f"{len(values['bias'])} biases for {dim} outputs")
@@ -96,41 +102,44 @@ def _component(layer: Layer) -> Component:
 def _spliced(source: str, offsets: tuple[int, ...]) -> Descriptor:
     require(0 < len(offsets) <= MAX_CONTEXT, f"there must be 1 to {MAX_CONTEXT} offsets")
     require(max(map(abs, offsets)) <= MAX_CONTEXT, f"the context exceeds {MAX_CONTEXT} frames")
-    parts = tuple(
-        Descriptor("Offset", (node(source),), (each,)) if each else node(source) for each in offsets
-    )
+    parts = tuple(delayed(node(source), offset) for offset in offsets)
     return Descriptor("Append", parts) if len(parts) > 1 else parts[0]
 
 
 def network_of(layers: Iterable[Layer]) -> Network:
-    """The nodes are named by kind and place, from 1: splice1, affinetransform2 and so on."""
+    """Build a network of these layers. Nodes are named by kind and place: splice1, affinetransform2."""
     nodes: list[Node] = []
     components: dict[str, Component] = {}
-    budget, dim = Budget(), 0
+    budget = Budget()
+    dim = 0
     for number, layer in enumerate(layers, 1):
         require(number < MAX_NODES, f"the network has more than {MAX_NODES} nodes")
         with error_context(f"layer {number} ({layer.kind})"):
             if not nodes:
-                nodes.append(Node("input", "input", dim=(dim := layer.inputs)))
+                dim = layer.inputs
+                nodes.append(Node("input", "input", dim=dim))
             require(layer.inputs == dim, f"it takes {layer.inputs} inputs, but the layer before gives {dim}")
-            name, component = f"{layer.kind.lower()}{number}", budget.admit(_component(layer))
+            name = f"{layer.kind.lower()}{number}"
+            component = budget.admit(_component(layer))
             offsets = layer.values["offsets"] if layer.kind == "Splice" else (0,)
             fits = (component.input_dim, component.output_dim) == (dim * len(offsets), layer.outputs)
             require(fits, f"it does not map {layer.inputs} inputs to {layer.outputs} outputs")
             nodes.append(Node("component", name, _spliced(nodes[-1].name, offsets), name))
-            components[name], dim = component, layer.outputs
+            components[name] = component
+            dim = layer.outputs
     require(nodes, "the network has no layers")
     return Network([*nodes, Node("output", "output", node(nodes[-1].name))], components)
 
 
 def _read_layers(reader: Reader) -> Iterator[Layer]:
-    """Early files have no <Nnet> around the layers, and no marker after each."""
+    """Yield a file's layers. Early files have no <Nnet> around them, and no marker after each."""
     enclosed = reader.accept("<Nnet>")
     while (enclosed or reader.peek_token()) and not reader.accept("</Nnet>"):
         kind = kind_of(reader.token())
         settings, arrays = LAYOUTS[kind]
         with error_context(f"<{kind}>"):
-            outputs, inputs = DIM.read(reader), DIM.read(reader)
+            outputs = DIM.read(reader)
+            inputs = DIM.read(reader)
             values: Values = dict(settings)
             while reader.peek_token() in settings:
                 token = reader.token()
@@ -143,10 +152,12 @@ def _read_layers(reader: Reader) -> Iterator[Layer]:
 
 
 def read_network(reader: Reader) -> Network:
+    """Read an nnet1 model as a network."""
     return network_of(_read_layers(reader))
 
 
 def write_layers(writer: Writer, layers: list[Layer]) -> None:
+    """Write these layers as an nnet1 model."""
     writer.token("<Nnet>")
     writer.newline()
     for layer in layers:

@@ -18,7 +18,7 @@ _SETTING = re.compile(r"(?<!\S)<(\w+)>(?!\S)")
 
 
 def is_prototype(words: list[str]) -> bool:
-    """From the first two words of a file."""
+    """Return whether a file that begins with these words is a prototype. Two words are enough."""
     return words[:1] == ["<NnetProto>"] or words[1:2] == ["<InputDim>"]
 
 
@@ -27,11 +27,13 @@ def _listed_offsets(text: str) -> tuple[int, ...]:
 
 
 def _ranges_of_offsets(text: str) -> tuple[int, ...]:
-    """Each word is N, FIRST:LAST or FIRST:STEP:LAST."""
+    """Parse a <BuildVector>, where each word is N, FIRST:LAST or FIRST:STEP:LAST."""
     offsets: list[int] = []
     for word in text.removesuffix("</BuildVector>").split():
         numbers = [parse_int(part) for part in word.split(":")]
-        first, step, last = numbers[0], numbers[1] if len(numbers) == 3 else 1, numbers[-1]
+        first = numbers[0]
+        step = numbers[1] if len(numbers) == 3 else 1
+        last = numbers[-1]
         if len(numbers) > 3 or step <= 0 or last < first:
             raise ValueError("expected N, FIRST:LAST or FIRST:STEP:LAST, counting upward")
         if len(offsets) + (last - first) // step >= MAX_CONTEXT:
@@ -43,6 +45,8 @@ def _ranges_of_offsets(text: str) -> tuple[int, ...]:
 def _initial_arrays(
     kind: str, inputs: int, outputs: int, options: Options, rng: np.random.Generator
 ) -> Values:
+    """Return a layer's initial arrays, with nnet1's defaults for the options that its line leaves out."""
+
     def filled(key: str, default: float) -> np.ndarray:
         return np.full(outputs, options.take(key, parse_float, default))
 
@@ -69,10 +73,12 @@ def _layers(lines: Iterable[tuple[int, str]], rng: np.random.Generator) -> Itera
         if marker in ("<NnetProto>", "</NnetProto>"):
             continue
         with error_context(f"line {number}"):
-            kind, settings = kind_of(marker), "".join(rest)
+            kind = kind_of(marker)
+            settings = "".join(rest)
             require(_SETTING.match(settings), f"expected <InputDim> after {marker}")
             options = Options(kind + _SETTING.sub(r" \1=", settings))
-            inputs, outputs = options.take("InputDim", parse_dim), options.take("OutputDim", parse_dim)
+            inputs = options.take("InputDim", parse_dim)
+            outputs = options.take("OutputDim", parse_dim)
             values = {
                 token: options.take(token.strip("<>"), parse_float, default)
                 for token, default in LAYOUTS[kind][0].items()
@@ -83,4 +89,5 @@ def _layers(lines: Iterable[tuple[int, str]], rng: np.random.Generator) -> Itera
 
 
 def build_network(lines: Iterable[tuple[int, str]], rng: np.random.Generator) -> Network:
+    """Return a freshly initialised network, from a prototype's lines and their line numbers."""
     return network_of(_layers(lines, rng))

@@ -1,4 +1,7 @@
-"""Descriptors in ONNX. Grids end with the utterance, so times are tensors, and reads are gathers."""
+"""Descriptors as ONNX operators.
+
+A node's grid depends on the utterance's length, so its times are a tensor, and reading it is a Gather.
+"""
 
 from collections.abc import Mapping
 from functools import reduce
@@ -10,23 +13,31 @@ from components.network.network import Network
 
 
 class Descriptors:
+    """The ONNX graph so far, with the tensors of the network's nodes, and the operators that read them."""
+
     def __init__(self, network: Network, grids: Mapping[str, Grid], stride: int) -> None:
-        self.network, self.grids, self.graph = network, grids, Graph()
+        self.network = network
+        self.grids = grids
+        self.graph = Graph()
         self.times: dict[Grid, Tensor] = {}
-        self.values: dict[str, Tensor] = {}
-        self.defined: dict[str, Tensor] = {}
-        self.in_turn: dict[tuple[str, int], Tensor] = {}  # within a loop: its own nodes, by name and delay
+        self.values: dict[str, Tensor] = {}  # by node, with a row for each time of its grid
+        self.defined: dict[str, Tensor] = {}  # likewise, as `is_defined` gives them
+        self.in_turn: dict[
+            tuple[str, int], Tensor
+        ] = {}  # within a loop: the cycle's nodes, by name and delay
         last_frame = self.last_row("input")
         self.last_output = self.graph.add("Sub", last_frame, self.graph.add("Mod", last_frame, stride))
 
     def last_row(self, tensor: Tensor) -> Tensor:
+        """Return the index of a tensor's last row."""
         return self.graph.add("Sub", self.graph.add("Gather", self.graph.add("Shape", tensor), 0), 1)
 
     def rows(self, tensor: Tensor, rows: Tensor) -> Tensor:
-        """Past either end it repeats the edge: that is an input's context, or a time nobody reads."""
+        """Gather rows, repeating the edge past either end: that is an input's context, or is never used."""
         return self.graph.add("Gather", tensor, self.graph.add("Clip", rows, 0, self.last_row(tensor)))
 
     def times_of(self, grid: Grid) -> Tensor:
+        """Return the tensor of a grid's times."""
         if grid not in self.times:
             stop = self.graph.add("Add", self.last_output, grid.beyond + 1) if grid.step else grid.first + 1
             self.times[grid] = self.graph.add("Range", grid.first, stop, grid.step or 1)
@@ -36,22 +47,26 @@ class Descriptors:
         return self.graph.add("Add", times, offset) if offset else times
 
     def _look_up(self, table: dict[str, Tensor], name: str, times: Tensor) -> Tensor:
+        """Return the rows for `times` of the tensor that `table` holds for a node."""
         grid = self.grids[name]
         if times == self.times_of(grid):
             return table[name]
         return self.rows(table[name], self.graph.add("Div", self.shifted(times, -grid.first), grid.step or 1))
 
     def filled(self, times: Tensor, value: float, dim: int) -> Tensor:
+        """Return a tensor that is `value` throughout, with a row for each time and `dim` columns."""
         shape = self.graph.add("Concat", self.graph.add("Shape", times), [dim], axis=0)
         return self.graph.add("Expand", float(value), shape)
 
-    def _moved(self, descriptor: Descriptor, times: Tensor) -> Tensor:
-        add, function = self.graph.add, descriptor.function
+    def _part_times(self, descriptor: Descriptor, times: Tensor) -> Tensor:
+        """Return the times at which a descriptor's parts are read, like `Descriptor.part_times`."""
+        add = self.graph.add
+        function = descriptor.function
         if function == "Offset":
             return self.shifted(times, int(descriptor.numbers[0]))
         if function == "Round":
             return add("Sub", times, add("Mod", times, int(descriptor.numbers[0])))
-        if function == "ReplaceIndex" and descriptor.name == "t":
+        if descriptor.replaces_time:
             return add("Expand", int(descriptor.numbers[0]), add("Shape", times))
         return times
 
@@ -59,28 +74,32 @@ class Descriptors:
         return self.graph.add("Unsqueeze", vector, [1])
 
     def either(self, defined: Tensor, value: Tensor, otherwise: Tensor | float = 0.0) -> Tensor:
+        """Return `value` in the rows that are `defined`, and `otherwise` in the rest."""
         return self.graph.add("Where", self.graph.add("Greater", defined, 0.0), value, otherwise)
 
     def _switched(self, parts: list[Tensor], times: Tensor) -> Tensor:
-        phase, chosen = self.column(self.graph.add("Mod", times, len(parts))), parts[0]
+        phase = self.column(self.graph.add("Mod", times, len(parts)))
+        chosen = parts[0]
         for index, part in enumerate(parts[1:], 1):
             chosen = self.graph.add("Where", self.graph.add("Equal", phase, index), part, chosen)
         return chosen
 
     def is_defined(self, descriptor: Descriptor, times: Tensor) -> Tensor:
-        """A column of 1.0 where the descriptor can be computed from the utterance and its context, else 0."""
+        """Return a column with 1 where the utterance and its context give the descriptor, and else 0."""
         function = descriptor.function
         if function in ("Const", "IfDefined") or (not function and descriptor.name not in self.grids):
             return self.filled(times, 1, 1)
         if not function:
             return self._look_up(self.defined, descriptor.name, times)
-        parts = [self.is_defined(part, self._moved(descriptor, times)) for part in descriptor.parts]
+        parts = [self.is_defined(part, self._part_times(descriptor, times)) for part in descriptor.parts]
         if function == "Switch":
             return self._switched(parts, times)
         return self.graph.add("Max" if function == "Failover" else "Min", *parts)
 
     def value(self, descriptor: Descriptor, times: Tensor, delay: int = 0) -> Tensor:
-        add, function = self.graph.add, descriptor.function
+        """Return the descriptor's value at `times`. `delay` is the sum of the enclosing Offsets."""
+        add = self.graph.add
+        function = descriptor.function
         if function == "Const":
             return self.filled(times, descriptor.numbers[0], int(descriptor.numbers[1]))
         if not function:
@@ -89,8 +108,9 @@ class Descriptors:
             if (descriptor.name, delay) in self.in_turn:
                 return self.in_turn[descriptor.name, delay]
             return self._look_up(self.values, descriptor.name, times)
-        delay += int(descriptor.numbers[0]) if function == "Offset" else 0
-        parts = [self.value(part, self._moved(descriptor, times), delay) for part in descriptor.parts]
+        if function == "Offset":
+            delay += int(descriptor.numbers[0])
+        parts = [self.value(part, self._part_times(descriptor, times), delay) for part in descriptor.parts]
         if function == "Append":
             return add("Concat", *parts, axis=1)
         if function == "Scale":

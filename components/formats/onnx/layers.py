@@ -35,7 +35,10 @@ _OPERATORS: dict[type[Component], str] = {
 
 @singledispatch
 def apply(component: Component, graph: Graph, x: Tensor) -> Tensor:
-    """x holds the input at each of the component's time offsets, side by side."""
+    """Add a component's operators to the graph, and return its output.
+
+    x holds the input at each of the component's time offsets, side by side.
+    """
     if type(component) not in _OPERATORS:
         raise InputError(f"{component.kind} cannot be exported to ONNX")
     y = graph.add(_OPERATORS[type(component)], x)
@@ -54,7 +57,9 @@ def _dropout(component: Dropout, graph: Graph, x: Tensor) -> Tensor:
 
 @apply.register
 def _product(component: Product, graph: Graph, x: Tensor) -> Tensor:
-    return graph.add("Gemm", x, component.linear, *[component.bias] * component.has_bias, transB=1)
+    if component.has_bias:
+        return graph.add("Gemm", x, component.linear, component.bias, transB=1)
+    return graph.add("Gemm", x, component.linear, transB=1)
 
 
 @apply.register
@@ -107,9 +112,10 @@ def _permute(component: Permute, graph: Graph, x: Tensor) -> Tensor:
 
 @apply.register
 def _sum_group(component: SumGroup, graph: Graph, x: Tensor) -> Tensor:
-    """Groups of one size are summed together, and the sums then put back in order."""
+    """Sum the groups of each size together, and then put the sums back in order."""
     sizes = np.array(component.sizes)
-    starts, sums = np.cumsum(sizes) - sizes, []
+    starts = np.cumsum(sizes) - sizes
+    sums = []
     for size in np.unique(sizes):
         members = graph.add("Gather", x, starts[sizes == size, None] + np.arange(size), axis=1)
         sums.append(graph.add("ReduceSum", members, [2], keepdims=0))
@@ -131,7 +137,7 @@ def _truncation(component: BackpropTruncation, graph: Graph, x: Tensor) -> Tenso
 
 @apply.register
 def _convolution(component: Convolution, graph: Graph, x: Tensor) -> Tensor:
-    """The time offsets are stacked as more heights, after a height of zeros that stands for the outside."""
+    """Stack the time offsets as more heights, after a height of zeros for the outside, and gather windows."""
     times, heights = np.array(component.offsets).T
     read = component.heights_read(heights)
     blocks = np.where(
@@ -146,31 +152,39 @@ def _convolution(component: Convolution, graph: Graph, x: Tensor) -> Tensor:
 
 @apply.register
 def _attention(component: Attention, graph: Graph, x: Tensor) -> Tensor:
-    add, positions = graph.add, len(component.time_offsets)
+    add = graph.add
+    positions = len(component.time_offsets)
     x = add("Transpose", add("Reshape", x, [0, positions, component.heads, -1]), perm=[0, 2, 1, 3])
-    keys, values, *own = graph.split(
+    keys, values, queries, biases = graph.split(
         x, [component.key_dim, component.value_dim, component.key_dim, positions]
     )
-    query, biases = (add("Gather", each, [component.left], axis=2) for each in own)
-    matches = add("MatMul", query, add("Transpose", keys, perm=[0, 1, 3, 2]))
-    shares = add("Softmax", add("Add", add("Mul", matches, float(component.key_scale)), biases))
-    mixed = add("Concat", add("MatMul", shares, values), *[shares] * component.gives_shares, axis=3)
+    query = add("Gather", queries, [component.left], axis=2)  # the output frame's own
+    bias = add("Gather", biases, [component.left], axis=2)
+    scores = add("MatMul", query, add("Transpose", keys, perm=[0, 1, 3, 2]))
+    weights = add("Softmax", add("Add", add("Mul", scores, float(component.key_scale)), bias))
+    parts = [add("MatMul", weights, values)]
+    if component.outputs_context:
+        parts.append(weights)
+    mixed = add("Concat", *parts, axis=3)
     return add("Reshape", mixed, [0, component.output_dim])
 
 
 @apply.register
 def _lstm(component: Lstm, graph: Graph, x: Tensor) -> Tensor:
     add = graph.add
-    admit, keep, candidate, show, previous, *scales = graph.split(
-        x, [component.dim] * 5 + [1] * 3 * component.takes_dropout
-    )
+    widths = [component.dim] * 5
+    if component.takes_dropout:
+        widths += [1, 1, 1]
+    input_gate, forget_gate, candidate, output_gate, previous, *scales = graph.split(x, widths)
 
-    def gated(index: int, given: Tensor, seen: Tensor, value: Tensor) -> Tensor:
-        gate = add("Sigmoid", add("Add", given, add("Mul", seen, component.peepholes[index])))
+    def gated(index: int, gate_input: Tensor, cell_value: Tensor, value: Tensor) -> Tensor:
+        gate = add("Sigmoid", add("Add", gate_input, add("Mul", cell_value, component.peepholes[index])))
         return add("Mul", add("Mul", gate, scales[index]) if scales else gate, value)
 
-    value = add("Add", gated(0, admit, previous, add("Tanh", candidate)), gated(1, keep, previous, previous))
-    return add("Concat", value, gated(2, show, value, add("Tanh", value)), axis=1)
+    added = gated(0, input_gate, previous, add("Tanh", candidate))
+    kept = gated(1, forget_gate, previous, previous)
+    value = add("Add", added, kept)
+    return add("Concat", value, gated(2, output_gate, value, add("Tanh", value)), axis=1)
 
 
 @apply.register
@@ -178,11 +192,14 @@ def _gru(component: Core, graph: Graph, x: Tensor) -> Tensor:
     def part(columns: slice) -> Tensor:
         return graph.columns(x, columns.start, columns.stop)
 
-    add, previous = graph.add, part(component.previous)
+    add = graph.add
+    previous = part(component.previous)
     if isinstance(component, Gru):
-        own = add("MatMul", add("Mul", part(component.reset), part(component.state)), component.parameters.T)
+        recurrent = add(
+            "MatMul", add("Mul", part(component.reset), part(component.state)), component.parameters.T
+        )
     else:
-        own = add("Mul", previous, component.parameters)
-    candidate = add("Tanh", add("Add", part(component.given), own))
+        recurrent = add("Mul", previous, component.parameters)
+    candidate = add("Tanh", add("Add", part(component.input_part), recurrent))
     kept = add("Mul", graph.columns(x, 0, component.dim), add("Sub", previous, candidate))
     return add("Concat", candidate, add("Add", candidate, kept), axis=1)

@@ -48,27 +48,34 @@ _FAMILIES = (
 
 
 def _expander(kind: str) -> Callable[[Layer], None] | None:
+    """Return the function that expands this kind of layer, or None if there is no such layer."""
     *stages, last = kind.split("-")
-    for expander, known, cores in _FAMILIES:
-        if last == "layer" and len(set(stages) & set(known)) == len(stages) and set(stages) & set(cores):
-            return expander
-    return trained.basic if kind == "batchnorm-layer" else LAYERS.get(kind)
+    if last == "layer" and len(set(stages)) == len(stages):
+        for expander, allowed_stages, main_stages in _FAMILIES:
+            if set(stages) <= set(allowed_stages) and set(stages) & set(main_stages):
+                return expander
+    if kind == "batchnorm-layer":
+        return trained.basic
+    return LAYERS.get(kind)
 
 
 def _refuse_unsupported(lines: list[tuple[int, str]]) -> None:
+    """Raise one InputError that names the unknown kinds of layer, with the nearest known ones."""
     first_lines: dict[str, int] = {}
     for number, line in lines:
-        if not _expander(kind := line.split()[0]):
+        kind = line.split()[0]
+        if not _expander(kind):
             first_lines.setdefault(kind, number)
     if first_lines:
-        found = [f"{kind[:80]} (line {number})" for kind, number in list(first_lines.items())[:20]]
-        nearest = difflib.get_close_matches(next(iter(first_lines))[:80], [*LAYERS, *_STAGED_EXAMPLES], 3, 0)
+        listed = [f"{kind[:80]} (line {number})" for kind, number in list(first_lines.items())[:20]]
+        first_kind = next(iter(first_lines))
+        nearest = difflib.get_close_matches(first_kind[:80], [*LAYERS, *_STAGED_EXAMPLES], n=3, cutoff=0)
         raise InputError(
-            f"unsupported layers: {', '.join(found)}. The nearest that exist are {', '.join(nearest)}"
+            f"unsupported layers: {', '.join(listed)}. The nearest that exist are {', '.join(nearest)}"
         )
 
 
-def _without_data(missing: MissingTransform) -> None:
+def _refuse_missing_transform(missing: MissingTransform) -> None:
     raise InputError(
         f"the matrix of {missing.name}, affine-transform-file={missing.path[:200]}, does not exist."
         " `descant train` estimates it from the data"
@@ -76,11 +83,14 @@ def _without_data(missing: MissingTransform) -> None:
 
 
 def expand(
-    lines: Iterable[tuple[int, str]], estimate: Estimator = _without_data, existing: Network | None = None
+    lines: Iterable[tuple[int, str]],
+    estimate: Estimator = _refuse_missing_transform,
+    existing: Network | None = None,
 ) -> Iterator[tuple[int, str]]:
-    """nnet3 config lines, each with the number of the xconfig line that it came from.
+    """Return nnet3 config lines, each with the number of the xconfig line that it came from.
 
     The whole text is checked before the first line is given. Layers may read the nodes of `existing`.
+    `estimate` is asked for the matrix of each fixed-affine-layer whose file does not exist.
     """
     lines = list(lines)
     _refuse_unsupported(lines)

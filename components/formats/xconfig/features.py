@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-from components.formats.xconfig.layer import Layer, MissingTransform, delayed
+from components.formats.xconfig.layer import Layer, MissingTransform
 from components.layers.base.options import (
     MAX_DIM,
     format_matrix,
@@ -13,7 +13,7 @@ from components.layers.base.options import (
     parse_float,
     parse_int,
 )
-from components.network.descriptor import parse_descriptor
+from components.network.descriptor import delayed, parse_descriptor
 from storage.errors import require
 from storage.kaldi.wire import read_matrix_file
 
@@ -29,7 +29,7 @@ def _count_computed(layer: Layer, values: int) -> None:
 
 
 def _skip_init_option(layer: Layer) -> None:
-    """Kaldi must be told which layers precede an LDA. Here they all do."""
+    """Accept include-in-init, which tells Kaldi that a layer precedes an LDA. Here it is not needed."""
     layer.options.take("include-in-init", parse_bool, False)
 
 
@@ -39,8 +39,11 @@ def input_layer(layer: Layer) -> None:
 
 
 def fixed_affine(layer: Layer) -> None:
+    """Expand a fixed-affine-layer, whose matrix is read from its file or else estimated as an LDA."""
     take = layer.options.take
-    path, dim, delay = take("affine-transform-file", str, ""), layer.take_dim(), take("delay", parse_int, 0)
+    path = take("affine-transform-file", str, "")
+    dim = layer.take_dim()
+    delay = take("delay", parse_int, 0)
     estimable = take("write-init-config", parse_bool, True)
     if os.path.lexists(path) or "://" in path:
         shape = read_matrix_file(path).shape
@@ -53,14 +56,15 @@ def fixed_affine(layer: Layer) -> None:
     require(estimable, f"{path} does not exist, and write-init-config=false says that it is not an LDA")
     source = delayed(layer.value, delay)
     missing = MissingTransform(layer.name, path, layer.scope.config, source, layer.dim, dim)
-    if (matrix := layer.scope.estimate(missing)) is None:
+    matrix = layer.scope.estimate(missing)
+    if matrix is None:
         layer.add("", "FixedAffineComponent", dim=dim)
     else:
         layer.component(layer.name, "FixedAffineComponent", f"matrix={format_matrix(matrix)}", dim)
 
 
 def idct_matrix(bins: int, cepstra: int, lifter: float) -> np.ndarray:
-    """From liftered cepstra back to log filterbank energies, with a bias column of zeros."""
+    """Return the matrix from liftered cepstra to log filterbank energies, with a bias column of zeros."""
     order = np.arange(cepstra)
     basis = np.cos(np.pi / bins * np.outer(np.arange(bins) + 0.5, order))
     basis *= np.sqrt(np.where(order, 2.0, 1.0) / bins)
@@ -74,7 +78,8 @@ def idct_matrix(bins: int, cepstra: int, lifter: float) -> np.ndarray:
 def idct(layer: Layer) -> None:
     _skip_init_option(layer)
     layer.options.take("affine-transform-file", str, "")  # where Kaldi would write the matrix
-    dim, lifter = layer.take_dim(), layer.options.take("cepstral-lifter", parse_float, 22.0)
+    dim = layer.take_dim()
+    lifter = layer.options.take("cepstral-lifter", parse_float, 22.0)
     require(lifter == 0 or lifter >= 1, "cepstral-lifter must be 0 or at least 1")
     _count_computed(layer, dim * layer.dim)
     matrix = idct_matrix(dim, layer.dim, lifter)
@@ -82,8 +87,12 @@ def idct(layer: Layer) -> None:
 
 
 def delta(layer: Layer) -> None:
-    """The copies exist because Kaldi cannot sum one node at two scales."""
-    x, dim = layer.input_node(), layer.dim
+    """Expand a delta-layer: the input, its first and second differences, and then batch-norm.
+
+    It declares two copies of the input, because Kaldi cannot sum one node at two scales.
+    """
+    x = layer.input_node()
+    dim = layer.dim
     for copy in ("copy1", "copy2"):
         layer.declare("dim-range", f"{x}_{copy}", dim, f"input-node={x} dim={dim} dim-offset=0")
     slope = f"Sum(Offset(Scale(-1, {x}_copy1), -1), Offset({x}, 1))"
@@ -121,13 +130,15 @@ def no_op(layer: Layer) -> None:
 
 
 def dim_range(layer: Layer) -> None:
-    source, dim, start = layer.input_node(), layer.take_dim(), layer.options.take("dim-offset", parse_int, 0)
+    source = layer.input_node()
+    dim = layer.take_dim()
+    start = layer.options.take("dim-offset", parse_int, 0)
     require(0 <= start <= layer.dim - dim, f"the range is outside the {layer.dim} dimensions of {source}")
     layer.declare("dim-range", layer.name, dim, f"input-node={source} dim={dim} dim-offset={start}")
 
 
 def combine_feature_maps(layer: Layer) -> None:
-    """Interleaves two or three appended maps, so that all the filters of one height lie together."""
+    """Interleave two or three appended feature maps, so that the filters of one height lie together."""
     take = layer.options.take
     filters = [take("num-filters1", parse_dim), take("num-filters2", parse_dim)]
     filters.append(take("num-filters3", parse_int, 0))

@@ -9,7 +9,7 @@ import numpy as np
 from components.formats.config import parse_name
 from components.layers.base.component import MAX_PARAMETERS
 from components.layers.base.options import MAX_DIM, Options, parse_dim, parse_float
-from components.network.descriptor import Descriptor, node, parse_descriptor
+from components.network.descriptor import Descriptor, delayed, node, parse_descriptor
 from components.network.network import MAX_NETWORK_PARTS
 from storage.errors import InputError, require
 
@@ -32,6 +32,8 @@ Estimator = Callable[[MissingTransform], np.ndarray | None]
 
 @dataclass
 class Scope:
+    """What the layers so far have declared, the config that they have written, and their total sizes."""
+
     estimate: Estimator
     names: list[str] = field(default_factory=list)  # of the layers, in order
     results: dict[str, Descriptor | None] = field(default_factory=dict)  # of each layer; None for outputs
@@ -39,35 +41,47 @@ class Scope:
     config: list[str] = field(default_factory=list)
     parameters: int = 0
     descriptor_parts: int = 0
-    computed_values: int = 0
+    computed_values: int = 0  # in IDCT matrices and column maps
 
     def shorthand(self, word: str) -> Descriptor | None:
-        """[-2] is the layer before last, x@3 is x three frames on, and 3 is short for [-1]@3."""
+        """Expand one word of a descriptor.
+
+        [-2] is the layer before last, x@3 is x three frames on, and 3 is short for [-1]@3.
+        """
         name, at, offset = word.partition("@")
         if re.fullmatch(r"[-+]?\d+", word):
-            name, at, offset = "[-1]", "@", word
+            name = "[-1]"
+            at = "@"
+            offset = word
         if match := re.match(r"\[-(\d{1,6})\]", name):
             require(0 < int(match[1]) <= len(self.names), f"there is no layer {match[0]}")
             name = self.names[-int(match[1])] + name[match.end() :]
         source = node(parse_name(name))
-        return Descriptor("Offset", (source,), (int(offset),)) if at and int(offset) else source
+        return delayed(source, int(offset)) if at else source
 
     def resolve(self, name: str) -> Descriptor:
-        """A layer's name stands for its result. Any other node goes by its own, such as output.affine."""
+        """Return what a name stands for: a layer's result, or else a node such as output.affine."""
         require(name in self.results or name in self.dims, f"{name[:80]} is not an earlier layer")
-        if (result := self.results.get(name, node(name))) is None:
+        result = self.results.get(name, node(name))
+        if result is None:
             raise InputError(f"{name} is an output, which other layers cannot read")
         return result
 
 
 class Layer:
-    """`value` and `dim` begin as the layer's input, and follow the last component added."""
+    """One xconfig line, and the means to write its nnet3 config.
+
+    `value` and `dim` begin as the layer's input, and follow the last component added.
+    """
 
     def __init__(self, options: Options, scope: Scope) -> None:
-        self.options, self.scope, self.name = options, scope, options.take("name", parse_name)
+        self.options = options
+        self.scope = scope
+        self.name = options.take("name", parse_name)
         require(self.name not in scope.results, f"two layers are named {self.name}")
         require(not options.repeated, f"{''.join(options.repeated[:1])[:80]} is given twice")
-        self.value, self.dim = node(self.name), 0
+        self.value = node(self.name)
+        self.dim = 0
         if options.kind != "input":
             text = "@".join(part.strip() for part in options.take("input", str, "[-1]").split("@"))
             self.value = parse_descriptor(text, scope.shorthand).substitute(scope.resolve)
@@ -79,11 +93,15 @@ class Layer:
             )
 
     def take_dim(self) -> int:
-        """The layer's dim=, which is that of its input if left out or -1."""
+        """Return the layer's dim=, which is that of its input if it is left out or -1."""
         return self.options.take("dim", parse_optional_dim, None) or self.dim
 
     def settings(self, **defaults: float | None) -> str:
-        """The options that pass to a component as they are. One that defaults to None may be left empty."""
+        """Take numeric options, and return them as `key=value` text for a component.
+
+        Each keyword is an option and its default. One whose default is None is left out if it is missing or
+        empty.
+        """
         pairs = []
         for name, default in defaults.items():
             key = name.replace("_", "-")
@@ -93,42 +111,54 @@ class Layer:
         return " ".join(pairs)
 
     def passed_on(self, *keys: str) -> str:
-        """Those of these options that are given, for the component to judge."""
+        """Return those of these options that are given as `key=value` text, for the component to check."""
         given = ((key, self.options.take(key, _parse_word, "")) for key in keys)
         return " ".join(f"{key}={value}" for key, value in given if value)
 
     def quoted_settings(self, key: str, default: str = "") -> str:
-        """Such as ng-affine-options="rank-in=10". Where they repeat a key, they go first and so win."""
+        """Return the text of an option that holds options, such as ng-affine-options="rank-in=10".
+
+        Of a repeated key the first value counts, so a caller puts this text first to let it win.
+        """
         text = self.options.take(key, str, default)
-        Options(f"{key} {text}")
+        Options(f"{key} {text}")  # refuses text that is not key=value pairs
         return text
 
     def input_node(self) -> str:
+        """Return the name of the node that is the input, which may not be any other descriptor."""
         require(not self.value.function, f"the input of {self.options.kind} must be one layer's name")
         return self.value.name
 
     def declare(self, kind: str, name: str, dim: int, details: str) -> None:
+        """Write the line of a node of this `kind`, and make it the layer's value."""
         require(dim <= MAX_DIM, f"{name} has {dim} dimensions, and the limit is {MAX_DIM}")
         self.scope.config.append(f"{kind}-node name={name} {details}")
         self.scope.dims[name] = dim
-        self.value, self.dim = node(name), dim
+        self.value = node(name)
+        self.dim = dim
 
     def define(self, name: str, kind: str, settings: str) -> None:
+        """Write the line of a component."""
         self.scope.config.append(f"component name={name} type={kind} {settings}".rstrip())
 
     def count(self, parameters: int) -> None:
-        """So that an absurd network is refused before any of it is allocated."""
+        """Count parameters toward the limit, so that an absurd network is refused before it is allocated."""
         self.scope.parameters += parameters
         require(self.scope.parameters <= MAX_PARAMETERS, f"there are more than {MAX_PARAMETERS} parameters")
 
     def component(self, name: str, kind: str, settings: str, dim: int) -> None:
+        """Write a component and a node of the same name, which reads the layer's value and gives `dim`."""
         self.define(name, kind, settings)
         self.declare("component", name, dim, f"component={name} input={self.value}")
 
     def add(
         self, suffix: str, kind: str, settings: str = "", dim: int | None = None, splices: int = 1
     ) -> None:
-        """A component that maps `value` to `dim` dimensions, or with None keeps the dimension."""
+        """Write a component named after the layer, and its node, with its dimensions filled in.
+
+        It maps the layer's value to `dim` dimensions, or keeps the dimension if that is None. `splices` is
+        the number of its time offsets.
+        """
         self.count(self.dim * (splices * dim if dim else 1))
         dims = f"dim={self.dim}" if dim is None else f"input-dim={self.dim} output-dim={dim}"
         name = f"{self.name}.{suffix}" if suffix else self.name
@@ -142,8 +172,5 @@ def _parse_word(text: str) -> str:
 
 
 def parse_optional_dim(text: str) -> int | None:
+    """Parse a dimension, or return None for Kaldi's -1, which means that it is not set."""
     return None if text == "-1" else parse_dim(text)
-
-
-def delayed(value: Descriptor, frames: int) -> Descriptor:
-    return Descriptor("Offset", (value,), (frames,)) if frames else value

@@ -1,8 +1,8 @@
 """The layers that have parameters to train, and the outputs."""
 
-from components.formats.xconfig.layer import Layer, delayed, parse_optional_dim
+from components.formats.xconfig.layer import Layer, parse_optional_dim
 from components.layers.base.options import parse_bool, parse_dim, parse_float, parse_int
-from components.network.descriptor import Descriptor
+from components.network.descriptor import Descriptor, delayed
 from storage.errors import require
 
 AFFINE = "NaturalGradientAffineComponent"
@@ -22,6 +22,7 @@ def _prelu_settings(layer: Layer) -> str:
 
 
 def _dropout(layer: Layer) -> tuple[str, str]:
+    """Return the type and the settings of a basic layer's dropout component."""
     proportion = layer.settings(dropout_proportion=0.5)
     per_dim = layer.options.take("dropout-per-dim", parse_bool, False)
     if layer.options.take("dropout-per-dim-continuous", parse_bool, False):
@@ -30,19 +31,28 @@ def _dropout(layer: Layer) -> tuple[str, str]:
 
 
 def basic(layer: Layer) -> None:
-    """As in Kaldi, it accepts the options of stages that it lacks: recipes share one list of options."""
-    stages, dim = layer.options.kind.split("-")[:-1], layer.take_dim()
+    """Expand a layer such as relu-batchnorm-layer: an affine component, and then the stages in its name.
+
+    As in Kaldi, it accepts the options of stages that it lacks, since recipes share one list of options.
+    """
+    stages = layer.options.kind.split("-")[:-1]
+    dim = layer.take_dim()
     log_stddev = layer.options.take("add-log-stddev", parse_bool, False)
     require(not log_stddev or (stages[-1] == "renorm" and dim > 1), "add-log-stddev needs a closing renorm")
-    rates, linear = layer.settings(max_change=0.75, learning_rate_factor=None), "ng-linear-options"
-    linear_settings = f"orthonormal-constraint=1.0 {layer.quoted_settings(linear)} {rates}"
+    rates = layer.settings(max_change=0.75, learning_rate_factor=None)
+    linear_settings = f"orthonormal-constraint=1.0 {layer.quoted_settings('ng-linear-options')} {rates}"
     if bottleneck := layer.options.take("bottleneck-dim", parse_optional_dim, None):
         layer.add("linear", "LinearComponent", linear_settings, bottleneck)
-    own = layer.settings(bias_stddev=None, l2_regularize=None)
+    affine_settings = layer.settings(bias_stddev=None, l2_regularize=None)
+    affine_dim = dim - 1 if log_stddev else dim  # renorm then adds the last column
     layer.add(
-        "affine", AFFINE, f"{layer.quoted_settings('ng-affine-options')} {rates} {own}", dim - log_stddev
+        "affine",
+        AFFINE,
+        f"{layer.quoted_settings('ng-affine-options')} {rates} {affine_settings}",
+        affine_dim,
     )
-    repair, target_rms = layer.settings(self_repair_scale=1e-5), layer.settings(target_rms=1.0)
+    repair = layer.settings(self_repair_scale=1e-5)
+    target_rms = layer.settings(target_rms=1.0)
     components = {
         **{stage: (kind, repair) for stage, kind in ACTIVATIONS.items()},
         "batchnorm": ("BatchNormComponent", target_rms),
@@ -57,11 +67,16 @@ def basic(layer: Layer) -> None:
 
 
 def tdnnf(layer: Layer) -> None:
-    take, source = layer.options.take, layer.value
-    dim, stride = take("dim", parse_dim), take("time-stride", parse_int, 1)
-    bypass, dropout = take("bypass-scale", parse_float, 0.66), take("dropout-proportion", parse_float, -1.0)
+    """Expand a tdnnf-layer: two TDNN components around a bottleneck, ReLU, batch-norm and a bypass."""
+    take = layer.options.take
+    source = layer.value
+    dim = take("dim", parse_dim)
+    stride = take("time-stride", parse_int, 1)
+    bypass = take("bypass-scale", parse_float, 0.66)
+    dropout = take("dropout-proportion", parse_float, -1.0)
     require(not bypass or dim == layer.dim, f"a bypass needs dim={layer.dim}, the dimension of the input")
-    past, future = (f"{-stride},0", f"0,{stride}") if stride else ("0", "0")
+    past = f"{-stride},0" if stride else "0"
+    future = f"0,{stride}" if stride else "0"
     contexts = {
         "default": (past, future),
         "left-only": (past, "0"),
@@ -70,11 +85,13 @@ def tdnnf(layer: Layer) -> None:
     }
     context = take("context", str, "default")
     require(context in contexts, f"context must be one of {', '.join(contexts)}")
-    first, second = contexts[context]
+    linear_offsets, affine_offsets = contexts[context]
     shared = layer.settings(l2_regularize=0.0, max_change=0.75)
-    constrained = f"{shared} use-bias=false time-offsets={first} orthonormal-constraint=-1.0"
-    layer.add("linear", "TdnnComponent", constrained, take("bottleneck-dim", parse_dim), first.count(",") + 1)
-    layer.add("affine", "TdnnComponent", f"{shared} time-offsets={second}", dim, second.count(",") + 1)
+    constrained = f"{shared} use-bias=false time-offsets={linear_offsets} orthonormal-constraint=-1.0"
+    bottleneck = take("bottleneck-dim", parse_dim)
+    layer.add("linear", "TdnnComponent", constrained, bottleneck, splices=len(linear_offsets.split(",")))
+    affine_settings = f"{shared} time-offsets={affine_offsets}"
+    layer.add("affine", "TdnnComponent", affine_settings, dim, splices=len(affine_offsets.split(",")))
     layer.add("relu", "RectifiedLinearComponent", layer.settings(self_repair_scale=1e-5))
     layer.add("batchnorm", "BatchNormComponent")
     if dropout != -1:
@@ -85,8 +102,10 @@ def tdnnf(layer: Layer) -> None:
 
 
 def prefinal(layer: Layer) -> None:
+    """Expand a prefinal-layer: affine, ReLU, batch-norm, a semi-orthogonal linear map, and batch-norm."""
     shared = layer.settings(l2_regularize=0.0, max_change=0.75)
-    big, small = (layer.options.take(key, parse_dim) for key in ("big-dim", "small-dim"))
+    big = layer.options.take("big-dim", parse_dim)
+    small = layer.options.take("small-dim", parse_dim)
     layer.add("affine", AFFINE, shared, big)
     layer.add("relu", "RectifiedLinearComponent", layer.settings(self_repair_scale=1e-5))
     layer.add("batchnorm1", "BatchNormComponent")
@@ -140,6 +159,7 @@ def prelu_component(layer: Layer) -> None:
 
 
 def output(layer: Layer) -> None:
+    """Declare an output node that reads the layer's value."""
     layer.take_dim()  # accepted as in Kaldi, although the input decides it
     objective = layer.options.take("objective-type", str, "linear")
     require(objective in ("linear", "quadratic"), "objective-type must be linear or quadratic")
@@ -148,18 +168,20 @@ def output(layer: Layer) -> None:
 
 
 def output_layer(layer: Layer) -> None:
-    take, dim = layer.options.take, layer.take_dim()
+    """Expand an output-layer: any bottleneck, an affine component, log-softmax and the output node."""
+    take = layer.options.take
+    dim = layer.take_dim()
     rates = layer.settings(learning_rate_factor=None, l2_regularize=None)
-    scale, linear = (
-        take("orthonormal-constraint", parse_float, 1.0),
-        layer.quoted_settings("ng-linear-options"),
-    )
+    scale = take("orthonormal-constraint", parse_float, 1.0)
+    linear_settings = layer.quoted_settings("ng-linear-options")
     require(scale > 0, "orthonormal-constraint must be positive in an output-layer")
     if bottleneck := take("bottleneck-dim", parse_optional_dim, None):
         constrained = f"orthonormal-constraint={scale} param-stddev={scale / layer.dim**0.5} max-change=0.75"
-        layer.add("linear", "LinearComponent", f"{constrained} {linear} {rates}", bottleneck)
-    own = layer.settings(max_change=1.5, param_stddev=0.0, bias_stddev=0.0)
-    layer.add("affine", AFFINE, f"{layer.quoted_settings('ng-affine-options')} {rates} {own}", dim)
+        layer.add("linear", "LinearComponent", f"{constrained} {linear_settings} {rates}", bottleneck)
+    affine_settings = layer.settings(max_change=1.5, param_stddev=0.0, bias_stddev=0.0)
+    layer.add(
+        "affine", AFFINE, f"{layer.quoted_settings('ng-affine-options')} {rates} {affine_settings}", dim
+    )
     if take("include-log-softmax", parse_bool, True):
         layer.add("log-softmax", "LogSoftmaxComponent")
     output(layer)

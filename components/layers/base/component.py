@@ -263,6 +263,7 @@ class Spreading(Component):
 
 class Apply(FrameWise):
     """The step that calls a frame-by-frame component's `forward` and `backward`."""
+
     def __init__(self, output: Value, source: Value, component: Component, call: LayerCall) -> None:
         super().__init__(output, [source], [call])
         self.component = component

@@ -24,6 +24,7 @@ Values = dict[str, Any]
 @dataclass(frozen=True)
 class Codec:
     """How one type of value is read from a model, written to a model, and parsed from a config."""
+
     read: Callable[[Reader], Any]
     write: Callable[[Writer, Any], None]
     parse: Callable[[str], Any] = str
@@ -75,6 +76,7 @@ MATRIX = Codec(
 @dataclass(frozen=True)
 class Field:
     """One value of a component: its token in a model, its attribute's name, and its key in a config."""
+
     token: str  # empty for a further value of the token before
     name: str
     codec: Codec

@@ -36,12 +36,15 @@ class Product(Spreading):
     has_bias: bool
 
     def assemble(self, values: Values) -> None:
-        linear, bias = values["linear"], values.get("bias", ())
+        linear = values["linear"]
+        bias = values.get("bias", ())
         require(linear.size, "the weight matrix is empty")
         require(len(bias) in (0, len(linear)), f"{len(bias)} biases for {len(linear)} outputs")
-        self.columns, self.has_bias = linear.shape[1], len(bias) > 0
+        self.columns = linear.shape[1]
+        self.has_bias = len(bias) > 0
         self.parameters = np.zeros((len(linear), padded(self.columns_with_bias)), np.float32)
-        self.linear[:], self.bias[:] = linear, bias
+        self.linear[:] = linear
+        self.bias[:] = bias
 
     @property
     def columns_with_bias(self) -> int:
@@ -122,13 +125,16 @@ class Product(Spreading):
         self, node: TimedNode, builder: Builder, sources: list[tuple[Term, Value]], times: np.ndarray
     ) -> Spliced:
         """Return the input for outputs at `times`, as views of the sources at each time offset."""
-        order, views = np.argsort(node.input_times), []
+        order = np.argsort(node.input_times)
+        views = []
         for index, offset in enumerate(self.time_offsets):
             present = np.flatnonzero(np.isin(times + offset, node.input_times))
             read = order[np.searchsorted(node.input_times, times[present] + offset, sorter=order)]
             for term, source in sources:
                 for output_run, source_run in runs(present, source.positions(term.times[read])):
-                    views.append(InputView(output_run, index * self.input_dim + term.column, source, source_run))
+                    views.append(
+                        InputView(output_run, index * self.input_dim + term.column, source, source_run)
+                    )
         return Spliced(
             builder.arena, views, len(times), builder.batch, self.columns if self.has_bias else None
         )
@@ -136,7 +142,8 @@ class Product(Spreading):
 
 def random_weights(options: Options, rng: np.random.Generator, splices: int, biased: bool) -> Values:
     """Draw the `linear` and `bias` fields that a config line asks for, for `splices` time offsets."""
-    rows, columns = options.take("output-dim", parse_dim), splices * options.take("input-dim", parse_dim)
+    rows = options.take("output-dim", parse_dim)
+    columns = splices * options.take("input-dim", parse_dim)
     deviation = options.take("param-stddev", parse_float, -1.0)
     linear = random_normal(rng, (rows, columns), deviation if deviation >= 0 else columns**-0.5)
     if not biased:
