@@ -131,10 +131,10 @@ class Network:
             component = self.components[node.component]
             expected = component.input_dim or component.output_dim  # Kaldi checks even what is never read
             require(input_dim == expected, f"its input has dimension {input_dim}, not {expected}")
-            require(
-                node.name not in self.cycle_of or component.can_recur,
-                f"this {component.kind} takes many frames at once, so it cannot be in a cycle",
-            )
+            if node.name in self.cycle_of and not component.can_recur:
+                raise InputError(
+                    f"this {component.kind} takes many frames at once, so it cannot be in a cycle"
+                )
 
     def up_to(self, outputs: Sequence[Node]) -> "Network":
         """Return a copy that has these output nodes, and only the nodes and components that they need."""

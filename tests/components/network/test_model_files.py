@@ -121,11 +121,16 @@ def test_other_files_are_named_for_what_they_are(corpora, name, complaint):
 
 
 @cache
-def small_model(binary):
+def small_mdl():
     topology = Topology((1, 2), (State(0, 1, ((0, 0.5), (1, 0.5))), State(-1, -1, ())))
     transitions = TransitionModel([topology], np.int32([[1, 0, 0, 1], [2, 0, 2, 2]]), np.full(5, -0.5, "f"))
     network = support.randomize(network_from_text(config_around("BatchNormComponent dim=2")))
-    return model_bytes(Model(network, transitions, np.float32([0.25, 0.25, 0.5])), binary)
+    return Model(network, transitions, np.float32([0.25, 0.25, 0.5]))
+
+
+@cache
+def small_model(binary):
+    return model_bytes(small_mdl(), binary)
 
 
 @pytest.mark.parametrize("binary", [True, False])
@@ -192,9 +197,10 @@ def test_a_text_model_may_have_crlf_and_a_byte_order_mark():
 
 @cache
 def seeds(binary):
+    """The models to damage, each with its file."""
     models = [Model(network_from_text(config_around(example))) for example in EXAMPLES]
-    others = [small_model(binary), model_bytes(Model(network_from_text(PROTOTYPE), nnet1=True), binary)]
-    return [model_bytes(model, binary) for model in models] + others * 8
+    others = [small_mdl(), Model(network_from_text(PROTOTYPE), nnet1=True)]
+    return [(model, model_bytes(model, binary)) for model in models + others * 8]
 
 
 WORDS = [
@@ -244,10 +250,21 @@ def refused_or_usable(read):
         assert_usable(model)
 
 
+def assert_read_as(data, expected):
+    model = parse(data)
+    assert model.network.nodes == expected.network.nodes
+    for name, component in expected.network.components.items():
+        assert model.network.components[name].structure() == component.structure()
+    np.testing.assert_array_equal(model.network.weights.parameters, expected.network.weights.parameters)
+    np.testing.assert_array_equal(model.priors, expected.priors)
+
+
 @settings(max_examples=250)
 @given(st.integers(0, 10**6), EDITS)
 def test_fuzzed_binary_models(which, edits):
-    data = bytearray(seeds(True)[which % len(seeds(True))])
+    model, undamaged = seeds(True)[which % len(seeds(True))]
+    assert_read_as(undamaged, model)
+    data = bytearray(undamaged)
     for place, byte in edits:
         data[place % len(data)] = byte % 256
     refused_or_usable(lambda: parse(bytes(data)))
@@ -256,12 +273,37 @@ def test_fuzzed_binary_models(which, edits):
 @settings(max_examples=250)
 @given(st.integers(0, 10**6), EDITS)
 def test_fuzzed_text_models(which, edits):
-    text = seeds(False)[which % len(seeds(False))].decode()
-    refused_or_usable(lambda: parse(with_words_changed(text, edits).encode()))
+    model, undamaged = seeds(False)[which % len(seeds(False))]
+    assert_read_as(undamaged, model)
+    refused_or_usable(lambda: parse(with_words_changed(undamaged.decode(), edits).encode()))
+
+
+def assert_config_is_read_right(example):
+    """The component has the example's type, and each number that the example sets and `info` shows."""
+    network = network_from_text(config_around(example))
+    assert (network.dims["input"], network.dims["output"]) == (4, 3)
+    kind, *pairs = example.split()
+    info = network.components["it"].info()
+    assert info["type"] == kind
+    for key, value in (pair.split("=") for pair in pairs):
+        if type(info.get(key)) in (int, float):
+            assert info[key] == float(value), key
+
+
+def assert_prototype_is_read_right():
+    network = network_from_text(PROTOTYPE)
+    dims = [component.output_dim for component in network.components.values()]
+    assert dims == [int(dim) for dim in re.findall(r"<OutputDim> (\d+)", PROTOTYPE)]
+    assert network.context() == (2, 2)
+    assert (network.components["rescale3"].scales == 0.75).all()
 
 
 @settings(max_examples=250)
 @given(st.sampled_from(EXAMPLES + [None] * 8), EDITS)
 def test_fuzzed_configs_and_prototypes(example, edits):
+    if example:
+        assert_config_is_read_right(example)
+    else:
+        assert_prototype_is_read_right()
     text = with_words_changed(config_around(example) if example else PROTOTYPE, edits)
     refused_or_usable(lambda: Model(network_from_text(text)))

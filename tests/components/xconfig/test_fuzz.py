@@ -1,7 +1,8 @@
-"""Whatever the text, the parsers give a network or an InputError, and never much work."""
+"""Valid text is read right, and any other gives a network or an InputError, and never much work."""
 
 import contextlib
 import re
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +54,19 @@ def edited(text, edits):
     return "".join(pieces)
 
 
+def test_a_descriptor_is_read_as_its_tree():
+    """Printing and parsing could agree with each other and both be wrong."""
+    offset = Descriptor("Offset", (node("a"),), (-2,))
+    replaced = Descriptor("ReplaceIndex", (node("b"),), (0,), "t")
+    parts = (
+        Descriptor("IfDefined", (offset,)),
+        Descriptor("Scale", (replaced,), (0.5,)),
+        Descriptor("Const", (), (1.5, 3)),
+    )
+    text = "Append(IfDefined(Offset(a,-2)), Scale(0.5, ReplaceIndex(b, t, 0)),Const(1.5, 3))"
+    assert parse_descriptor(text) == Descriptor("Append", parts)
+
+
 @given(DESCRIPTORS)
 def test_a_descriptor_survives_printing(descriptor):
     assert parse_descriptor(str(descriptor)) == descriptor
@@ -60,6 +74,7 @@ def test_a_descriptor_survives_printing(descriptor):
 
 @given(DESCRIPTORS, EDITS)
 def test_a_damaged_descriptor_is_refused_or_survives_printing(descriptor, edits):
+    assert parse_descriptor(str(descriptor)) == descriptor
     try:
         parsed = parse_descriptor(edited(str(descriptor), edits))
     except InputError as error:
@@ -79,11 +94,33 @@ def test_an_inline_matrix_comes_back_exactly(values):
     np.testing.assert_array_equal(parse_matrix(format_matrix(matrix)), matrix)
 
 
+@cache
+def outline_of_undamaged(name):
+    with contextlib.chdir(DATA):
+        network = network_from_text(Path(name).read_text())
+    dims = {name: network.dims[name] for name in network.inputs + network.outputs}
+    return dims, network.context()
+
+
+# As every_layer.xconfig declares them.
+EVERY_LAYER_DIMS = {
+    "ivector": 3,
+    "input": 6,
+    "output": 5,
+    "output-xent": 5,
+    "output-raw": 4,
+    "output-0": 5,
+    "output-1": 10,
+}
+EVERY_LAYER_CONTEXT = (10, 5)  # nnet3-info gives (9, 5), as it counts less for the Failover
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", ["every_layer.xconfig", "every_layer.config"])
 @settings(max_examples=150)
 @given(edits=EDITS)
 def test_damaged_text_gives_a_network_or_a_short_message(name, edits):
+    assert outline_of_undamaged(name) == (EVERY_LAYER_DIMS, EVERY_LAYER_CONTEXT)
     with contextlib.chdir(DATA):
         try:
             context = network_from_text(edited(Path(name).read_text(), edits)).context()
@@ -91,6 +128,23 @@ def test_damaged_text_gives_a_network_or_a_short_message(name, edits):
             assert len(str(error)) < 1000
         else:
             assert 0 <= min(context) <= max(context) < 100
+
+
+@given(
+    st.lists(st.tuples(st.sets(st.integers(-5, 5), min_size=1), st.integers(1, 9)), min_size=1, max_size=4)
+)
+def test_a_random_tdnn_has_the_shape_that_its_text_gives(layers):
+    text = START
+    for index, (offsets, dim) in enumerate(layers):
+        text += f"relu-layer name=n{index} dim={dim} input=Append({','.join(map(str, offsets))})\n"
+    network = network_from_text(f"{text}output name=output")
+    input_dim = 4
+    for index, (offsets, dim) in enumerate(layers):
+        assert network.components[f"n{index}.affine"].linear.shape == (dim, input_dim * len(offsets))
+        input_dim = dim
+    earliest = sum(min(offsets) for offsets, _ in layers)
+    latest = sum(max(offsets) for offsets, _ in layers)
+    assert network.context() == (max(0, -earliest), max(0, latest))
 
 
 def repeated(count, line):
