@@ -32,92 +32,108 @@ TIMED_SIZES = {"cpu": ((256, 64, 4, 512), (16, 50)), "cuda": ((1536, 160, 16, 60
 _TIMED_STEPS = 12
 
 
-def _line(label: str, text: str) -> None:
+def _print_line(label: str, text: str) -> None:
     print(f"{label:<24}{text}", flush=True)
 
 
 def _judge(name: str, check: Callable[[], Agreement]) -> bool:
+    """Run one check, print its line, and return whether it passed."""
     try:
         agreement = check()
     except Exception as error:  # the other checks may still tell where the fault lies
-        _line(f"  {name}", f"FAILED  {type(error).__name__}: {error}")
+        _print_line(f"  {name}", f"FAILED  {type(error).__name__}: {error}")
         return False
     verdict = "ok" if agreement.holds else "FAILED"
-    _line(f"  {name}", f"{verdict:<8}error {agreement.error:.1e}, limit {agreement.tolerance:.0e}")
+    _print_line(f"  {name}", f"{verdict:<8}error {agreement.error:.1e}, limit {agreement.tolerance:.0e}")
     return agreement.holds
 
 
 def check_backend(ops: Backend) -> bool:
-    """Print how each operation, and a whole step, agrees with the reference on the host."""
-
+    """Print how each operation, and a whole step, agrees with the reference. Return whether all do."""
     precision = ops.precision
 
-    def step(network: Network) -> Agreement:
+    def check_step(network: Network) -> Agreement:
         return compare_steps(take_step(ops, network), take_step(Backend(), network), precision)
 
-    _line("backend", f"{ops.name}, {precision}")
+    _print_line("backend", f"{ops.name}, {precision}")
     verdicts = [
         _judge(case.__name__, functools.partial(compare, case, ops, _SHAPES, precision))
         for case in (*operations.CASES, *updates.CASES)
     ]
-    verdicts.append(_judge("training step", lambda: step(tdnnf(96, 32, 1, 50))))
-    return all([*verdicts, _judge("other architectures", lambda: step(medley())), not ops.notices])
+    verdicts.append(
+        _judge("training step", lambda: check_step(tdnnf(dim=96, bottleneck=32, layers=1, outputs=50)))
+    )
+    verdicts.append(_judge("other architectures", lambda: check_step(medley())))
+    return all(verdicts) and not ops.notices
 
 
 def measure_speed(ops: Backend, sizes: tuple[int, int, int, int], chunks: int, frames: int) -> str:
-    network, rng = tdnnf(*sizes), np.random.default_rng(0)
+    """Time the training steps of a TDNN-F, and return the report's line about it."""
+    dim, bottleneck, layers, outputs = sizes
+    network = tdnnf(dim, bottleneck, layers, outputs)
+    rng = np.random.default_rng(0)
     batch = random_minibatch(network, chunks, frames)
     with ops.active():
         trainer = Trainer(Executor(network, ops), CrossEntropy())
-        for steps in (EAGER_STEPS + 8, _TIMED_STEPS):  # the first lot records and captures every program
+
+        def seconds_per_step(steps: int) -> float:
             began = time.perf_counter()
             for _ in range(steps):
                 trainer.step(batch, StepSettings(1e-5), rng)
-            trainer.executor.take_totals(trainer.objective)
-            seconds = (time.perf_counter() - began) / steps
+            trainer.executor.take_totals(trainer.objective)  # waits for the device
+            return (time.perf_counter() - began) / steps
+
+        seconds_per_step(EAGER_STEPS + 8)  # records and captures every program
+        seconds = seconds_per_step(_TIMED_STEPS)
     return (
         f"{chunks * frames / seconds:,.0f} frames/s, {1000 * seconds:.1f} ms a step"
-        f" ({sizes[2]} TDNN-F layers of {sizes[0]}/{sizes[1]}, {chunks} x {frames} frames, natural gradient)"
+        f" ({layers} TDNN-F layers of {dim}/{bottleneck}, {chunks} x {frames} frames, natural gradient)"
     )
+
+
+def _open_gpu(precision: str) -> tuple[dict[str, str], list[Backend]]:
+    """Return facts about the GPU, and its tuned and its reference backend.
+
+    They skip the check at start-up, which would hide a faulty tier behind the next.
+    """
+    gpu = open_device()
+    from components.backends.cuda import CudaBackend
+    from components.backends.cuda.launcher import ArrayTier
+
+    return gpu.describe(), [CudaBackend(gpu, precision_on(gpu.capability, precision)), ArrayTier(gpu)]
+
+
+def _open_cpu(precision: str) -> tuple[dict[str, str], list[Backend]]:
+    """Return facts about the processor, and its backend."""
+    from components.backends.cpu.products.processor import bf16_units
+
+    units = ", ".join(unit.name for unit in bf16_units())
+    facts = {
+        "device": f"CPU, {platform.machine()}, {os.cpu_count()} cores",
+        "bf16": units or "none, so float32",
+    }
+    return facts, [open_backend("cpu", precision if units else "fp32")]
 
 
 def examine(device: str = "auto", precision: str = "tf32") -> bool:
     """Print the report, and return whether all is well."""
     if device not in DEVICES or precision not in PRECISIONS:
         raise InputError(f"--device takes {', '.join(DEVICES)}, and --precision {', '.join(PRECISIONS)}")
-    device = device if device != "auto" else "cuda" if gpu_count() else "cpu"
-    backends: list[Backend]
-    if device == "cuda":
-        gpu = open_device()
-        from components.backends.cuda import CudaBackend
-        from components.backends.cuda.launcher import ArrayTier
-
-        # Both tiers as they are: the check at start-up would hide a faulty one behind the next.
-        facts, backends = (
-            gpu.describe(),
-            [CudaBackend(gpu, precision_on(gpu.capability, precision)), ArrayTier(gpu)],
-        )
-    else:
-        from components.backends.cpu.products.processor import bf16_units
-
-        units = ", ".join(unit.name for unit in bf16_units())
-        facts = {
-            "device": f"CPU, {platform.machine()}, {os.cpu_count()} cores",
-            "bf16": units or "none, so float32",
-        }
-        backends = [open_backend("cpu", precision if units else "fp32")]
+    if device == "auto":
+        device = "cuda" if gpu_count() else "cpu"
+    facts, backends = _open_gpu(precision) if device == "cuda" else _open_cpu(precision)
     facts["Python"] = platform.python_version()
     facts |= {name: importlib.metadata.version(name) for name in ("NumPy", "SciPy", "Numba")}
     for label, fact in facts.items():
-        _line(label, fact)
+        _print_line(label, fact)
     verdicts = [check_backend(ops) for ops in backends]
     if verdicts[0]:
         sizes, minibatch = TIMED_SIZES[device]
         try:
-            _line("speed", measure_speed(backends[0], sizes, *minibatch))
+            _print_line("speed", measure_speed(backends[0], sizes, *minibatch))
         except InputError as error:
-            _line("speed", f"not measured: {error}")
-    _line("verdict", "all agree" if all(verdicts) else "FAILED: see above")
+            _print_line("speed", f"not measured: {error}")
+    _print_line("verdict", "all agree" if all(verdicts) else "FAILED: see above")
     return all(verdicts)
 
 
@@ -125,8 +141,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Check this machine's kernels against the reference.")
     parser.add_argument("--device", choices=DEVICES, default="auto")
     parser.add_argument("--precision", choices=PRECISIONS, default="tf32")
+    arguments = parser.parse_args()
     try:
-        sys.exit(0 if examine(**vars(parser.parse_args())) else 1)
+        sys.exit(0 if examine(arguments.device, arguments.precision) else 1)
     except InputError as error:
         parser.exit(2, f"descant: error: {error}\n")
 

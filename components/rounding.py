@@ -8,7 +8,7 @@ Count = TypeVar("Count", int, np.ndarray)
 
 
 def ceil_div(total: Count, part: int) -> Count:
-    """How many parts it takes to cover the total."""
+    """Return how many parts it takes to cover the total."""
     return (total + part - 1) // part
 
 
@@ -17,5 +17,5 @@ def round_up(size: int, unit: int) -> int:
 
 
 def padded(size: int) -> int:
-    """Rows of this length start at addresses that tensor cores accept."""
+    """Round a row length up to a multiple of 8, so that rows start at addresses that tensor cores accept."""
     return round_up(size, 8)

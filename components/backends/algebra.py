@@ -21,7 +21,7 @@ _LOGS_NOTICES = ContextVar("logs_notices", default=True)
 
 @contextmanager
 def notices_unlogged() -> Iterator[None]:
-    """For a caller that passes a backend's notices on by itself."""
+    """Keep backends from logging their notices, for a caller that reports them itself."""
     token = _LOGS_NOTICES.set(False)
     try:
         yield
@@ -30,19 +30,22 @@ def notices_unlogged() -> Iterator[None]:
 
 
 class Algebra(Recorder):
+    """The lowest layer of the reference backend. `xp` is NumPy or CuPy."""
+
     precision = "fp32"  # of the matrix products
-    rank_multiple = 8  # natural gradient's H is as wide as tensor cores or vector registers want it
-    is_cold = False  # whether it found its kernels still to be compiled on this machine
-    cache_bytes = 1 << 28  # of a temporary that is worth making and using a piece at a time
+    rank_multiple = 8  # natural gradient's H is padded to this, to suit tensor cores or vector registers
+    is_cold = False  # whether its kernels had yet to be compiled on this machine when it was opened
+    cache_bytes = 1 << 28  # a larger temporary is made and used in pieces of this size
     splices = False  # whether copying a layer's narrow side costs less than a product for each tap
 
     def __init__(self, xp: Any = np, dtype: Any = np.float32) -> None:
         self.xp = xp
         self.dtype = np.dtype(dtype)  # of parameters and gradients
         self.activation_dtype = self.dtype
-        self.notices: list[str] = []  # what the user must hear, such as a fall back to a slower tier
+        self.notices: list[str] = []  # warnings for the user, such as a fall back to a slower tier
 
     def warn(self, notice: str) -> None:
+        """Add to the notices, and log the notice unless `notices_unlogged` is in force."""
         if _LOGS_NOTICES.get():
             logging.getLogger(__name__).warning("WARNING: %s", notice)
         self.notices.append(notice)
@@ -53,6 +56,7 @@ class Algebra(Recorder):
         return self.xp.empty(shape, dtype or self.dtype)
 
     def to_device(self, host: np.ndarray) -> Array:
+        """Return a copy of a host array on the device, of the same type."""
         array = self.empty(host.shape, host.dtype)
         self.upload(array, host)
         return array
@@ -65,30 +69,34 @@ class Algebra(Recorder):
         target[...] = self.xp.asarray(host)
 
     def to_host(self, array: Array) -> np.ndarray:
-        """A copy of a contiguous array, once all earlier work is done."""
+        """Return a host copy of a contiguous array, once all earlier work is done."""
         return array.copy() if self.xp is np else array.get()
 
     def active(self) -> AbstractContextManager[object]:
-        """Encloses a stretch of work, for a backend that has a stream to select or errors to translate."""
+        """Return the context that work on this backend must run in. A GPU's translates memory errors."""
         return nullcontext()
 
     # Copies and products
 
     @recorded
     def fill(self, target: Array, value: float) -> None:
-        """`target` is two-dimensional."""
+        """Set every element of a matrix to `value`."""
         target[...] = value
 
     @recorded
     def scaled_copy(self, target: Array, source: Array, scale: float = 1.0, accumulate: bool = False) -> None:
-        """Of two-dimensional arrays."""
+        """Set the matrix `target` to scale * source, or with `accumulate` add that to it."""
         matrix.accumulate(target, source, scale, float(accumulate))
 
     @recorded
     def copy_times(
         self, target: Array, source: Array, times: TimeMap, scale: float, accumulate: bool
     ) -> None:
-        """Both arrays may be column ranges of activations. Times that the map omits are left alone."""
+        """Write `scale` times the sums of source times to the target times, as `times` maps them.
+
+        With `accumulate` it adds instead. Both arrays may be column ranges of activations. Times that the map
+        omits are left alone.
+        """
         self._sum_times(target, source, times, scale, accumulate)
 
     def _sum_times(
@@ -96,8 +104,8 @@ class Algebra(Recorder):
     ) -> None:
         xp = self.xp
         sums = xp.zeros((len(times.targets), *source.shape[1:]), self.dtype)
-        owners = xp.searchsorted(times.starts, xp.arange(len(times.sources)), side="right") - 1
-        matrix.add_to_rows(sums, matrix.take_rows(source, times.sources), owners, scale)
+        target_of_source = xp.searchsorted(times.starts, xp.arange(len(times.sources)), side="right") - 1
+        matrix.add_to_rows(sums, matrix.take_rows(source, times.sources), target_of_source, scale)
         if accumulate:
             matrix.add_to_rows(target, sums, times.targets)
         else:
@@ -111,9 +119,10 @@ class Algebra(Recorder):
         matrix.gemm(c, a, b, alpha, beta)
 
     def repeated_gemm(self, b: Array, take: Callable[[tuple[int]], Array]) -> Callable[[Array, Array], None]:
-        """Each call records c += a b, for an `a` that is not transposed. b must not change among them.
+        """Return a function of (c, a) that records c += a b, for many products by the same b.
 
-        `take` gives float32 memory that lasts as long.
+        `a` must not be transposed, and b must not change between the calls. `take` allocates float32 memory
+        that lasts through all of them.
         """
         return lambda c, a: self.gemm(c, a, b, beta=1.0)
 
@@ -136,7 +145,10 @@ class Algebra(Recorder):
         self.gemm(c, a[-len(c) :], taps[1], beta=1.0)
 
     def convolve_back(self, c: Array, a: Array, taps: tuple[Array, Array], accumulate: bool) -> None:
-        """The first rows of c get a taps[0], and the last get a taps[1]. The two overlap."""
+        """Add a taps[0] to the first rows of c, and a taps[1] to the last: the reverse of `convolve`.
+
+        The two stretches overlap. Without `accumulate`, c starts from zero.
+        """
         if not accumulate:
             self.fill(c[len(a) :], 0.0)
         self.gemm(c[: len(a)], a, taps[0], beta=float(accumulate))
@@ -154,6 +166,7 @@ class Algebra(Recorder):
 
     @recorded
     def sum_squares(self, energy: Energy, source: Array) -> None:
+        """Put the weighted sum of squares of `source` into `energy`."""
         self._add_energy(energy, source)
 
     def _add_energy(self, energy: Energy | None, source: Array) -> None:
@@ -163,7 +176,7 @@ class Algebra(Recorder):
             energy.total[...] = start + (squares * energy.weights).sum()
 
     def copy_all(self, copies: Sequence[tuple[Array, Array]]) -> None:
-        """For each (target, source). A source may be a transposed view."""
+        """Copy each (target, source) pair, converting the type. A source may be a transposed view."""
         for target, source in copies:
             self.emit(self.xp.copyto, target, source)
 
@@ -174,7 +187,10 @@ class Algebra(Recorder):
 
     @recorded
     def splice(self, target: Array, source: Array, splicing: Splicing, ones: bool) -> None:
-        """After the taps come zeros, but with `ones` first a column of ones."""
+        """Copy the times of `source` that each tap reads side by side into `target`.
+
+        Any columns after the taps become zero, except that with `ones` the first of them becomes 1.
+        """
         target[...] = 0
         for columns, rows in self._taps(source, splicing, source.shape[2]):
             target[:, :, columns] = rows
@@ -185,13 +201,16 @@ class Algebra(Recorder):
     def unsplice(
         self, target: Array, source: Array, splicing: Splicing, accumulate: bool, energy: Energy | None = None
     ) -> None:
-        """`target` gets the sum of the taps of `source`, which may be a column range."""
+        """Sum the taps of the spliced `source` into `target`, and take the result's `energy` if given.
+
+        `source` may be a column range. With `accumulate` the sum is added to `target`.
+        """
         total = sum(rows[:, :, columns] for columns, rows in self._taps(source, splicing, target.shape[2]))
         target[...] = target + total if accumulate else total
         self._add_energy(energy, target)
 
     def _taps(self, source: Array, splicing: Splicing, dim: int) -> Iterator[tuple[slice, Array]]:
-        """Each tap's columns in the spliced array, and the times of `source` that it reads."""
+        """Yield each tap's columns in the spliced array, and the times of `source` that it reads."""
         taps = len(splicing.positions)
         for tap, positions in enumerate(splicing.positions):
             columns = (

@@ -36,6 +36,8 @@ class ActivationKind(IntEnum):
 
 @dataclass(frozen=True)
 class Activation:
+    """A nonlinearity, with the statistics and thresholds of its self-repair."""
+
     kind: ActivationKind
     statistics: Array | None  # float64: sums of values, sums of slopes, count. None leaves them alone.
     block_dim: int  # columns this far apart are repaired as one unit
@@ -46,6 +48,8 @@ class Activation:
 
 @dataclass(frozen=True)
 class Bypass:
+    """A scaled earlier value that is added to a layer's output, as in TDNN-F."""
+
     source: Array  # (source times, batch, dim); in the backward pass, its derivative
     positions: Array  # int32: for each output time its position in `source`, none twice
     scale: float
@@ -54,7 +58,10 @@ class Bypass:
 
 @dataclass(frozen=True, eq=False)
 class Energy:
-    """total[0] becomes `start` (None: itself) plus each time's weighted sum of squares, as a GEMM sees it."""
+    """A request for a sum of squares of activations, weighted by time, as a GEMM would round them.
+
+    total[0] becomes `start` plus that sum. With a `start` of None, the sum is added to total[0].
+    """
 
     total: Array  # float64
     weights: Array  # float32
@@ -105,16 +112,18 @@ class Cells:
 
     gates: Array  # the input gates, the forget gates, the candidates and the output gates, before squashing
     previous: Array  # the cells' last values
-    scales: Array | None  # dropout's factor for each of the three gates
+    scales: Array | None  # dropout's factor for the input, forget and output gates
     peepholes: Array  # (3, cells)
 
 
 @dataclass(frozen=True)
 class Truncation:
+    """The limits that backprop truncation puts on the norm of each row of a derivative."""
+
     scale: float
-    longest: float  # a longer derivative is shortened to this
-    longest_crossing: float  # and one that is longer than this at a boundary becomes zero
-    boundaries: Array  # int32: for each row, whether it is at one
+    longest: float  # the clipping threshold: a longer row is shortened to this
+    longest_crossing: float  # the zeroing threshold: a longer row at a boundary becomes zero
+    boundaries: Array  # int32: for each row, whether it is at a boundary
 
 
 @dataclass(frozen=True)
@@ -153,8 +162,9 @@ class Workspace(Protocol):
 
 
 def layout(matrix: Array) -> tuple[bool, int]:
-    """Whether a view is the transpose of a row-major matrix, and that matrix's row distance in elements."""
-    (rows, columns), (down, across) = matrix.shape, (stride // matrix.itemsize for stride in matrix.strides)
+    """Return whether a view is the transpose of a row-major matrix, and that one's row stride in elements."""
+    rows, columns = matrix.shape
+    down, across = (stride // matrix.itemsize for stride in matrix.strides)
     if across == 1 or columns == 1:
         return False, down if rows > 1 else columns
     if down == 1 or rows == 1:

@@ -17,6 +17,8 @@ OUTPUT_LIMIT = 30.0  # the denominator clamps outputs to this, and the excess is
 
 @dataclass(frozen=True)
 class Coefficients:
+    """The regularisers of the chain objective."""
+
     leaky_hmm: float = 0.1
     xent_regularize: float = 0.1  # 0 leaves output-xent out, so the network need not have one
     output_l2: float = 0.0
@@ -25,7 +27,10 @@ class Coefficients:
 
 @dataclass(frozen=True, eq=False)
 class Denominator:
-    """A chunk may start in any state, by the `initial` probabilities, and may end in any state."""
+    """The denominator graph, as arrays with an entry for each arc.
+
+    A chunk may start in any state, by the `initial` probabilities, and may end in any state.
+    """
 
     pdf_count: int
     initial: np.ndarray  # float64, summing to 1
@@ -36,7 +41,7 @@ class Denominator:
     _arrangements: dict[Callable, Any] = field(default_factory=dict, repr=False)
 
     def arranged(self, arrange: Callable[["Denominator"], T]) -> T:
-        """The arcs as one backend's kernels want them, worked out once."""
+        """Return `arrange(self)`, computed once: the arcs as one backend's kernels want them."""
         if arrange not in self._arrangements:
             self._arrangements[arrange] = arrange(self)
         return self._arrangements[arrange]
@@ -54,18 +59,19 @@ class Numerators:
     derivative_weights: np.ndarray  # float32 (frames, batch); 0 past a sequence's length
 
     def sequence_of_arc(self) -> np.ndarray:
+        """Return the index of the sequence that each arc belongs to."""
         return np.repeat(np.arange(len(self.lengths)), self.first_arcs[:, -1] - self.first_arcs[:, 0])
 
     @classmethod
     def allocate(cls, ops: Algebra, frames: int, batch: int, capacity: int) -> "Numerators":
-        """Device buffers to hold one minibatch after another, with room for `capacity` arcs."""
+        """Return device buffers to hold one minibatch after another, with room for `capacity` arcs."""
         return cls(
-            ops.empty((capacity, 4), np.int32),
-            ops.empty((capacity,), np.float32),
-            ops.empty((batch, frames + 1), np.int32),
-            ops.empty((batch,), np.int32),
-            ops.empty((batch,), np.float32),
-            ops.empty((frames, batch), np.float32),
+            arcs=ops.empty((capacity, 4), np.int32),
+            costs=ops.empty((capacity,), np.float32),
+            first_arcs=ops.empty((batch, frames + 1), np.int32),
+            lengths=ops.empty((batch,), np.int32),
+            weights=ops.empty((batch,), np.float32),
+            derivative_weights=ops.empty((frames, batch), np.float32),
         )
 
     @property
@@ -74,22 +80,28 @@ class Numerators:
 
     @property
     def max_states(self) -> int:
+        """A bound on the number of states: one for each arc, and a start for each sequence."""
         return len(self.arcs) + len(self.lengths)
 
     def upload(self, ops: Algebra, buffers: "Numerators") -> None:
+        """Copy these host arrays into the start of device buffers from `allocate`."""
         for host, buffer in zip(self.arrays, buffers.arrays, strict=True):
             if len(host):
                 ops.upload(buffer[: len(host)], host)
 
     def to_host(self, ops: Algebra) -> "Numerators":
-        """What was last uploaded to these buffers."""
+        """Return a host copy of what was last uploaded to these buffers."""
         arcs, costs, first_arcs, *rest = map(ops.to_host, self.arrays)
-        return Numerators(arcs[: first_arcs[-1, -1]], costs[: first_arcs[-1, -1]], first_arcs, *rest)
+        arc_count = first_arcs[-1, -1]
+        return Numerators(arcs[:arc_count], costs[:arc_count], first_arcs, *rest)
 
 
 @dataclass(frozen=True)
 class ChainProblem:
-    """The outputs and their derivatives are (time, batch, pdf). Those not wanted are None."""
+    """The inputs and outputs of the chain objective for one minibatch.
+
+    The network's outputs and their derivatives are (time, batch, pdf). Those not wanted are None.
+    """
 
     graph: Denominator
     coefficients: Coefficients

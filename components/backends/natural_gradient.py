@@ -27,6 +27,8 @@ EAGER_STEPS = 10  # the estimate is refreshed at every step up to this one
 
 @dataclass(frozen=True)
 class Estimation:
+    """The settings by which one side's Fisher matrix is estimated."""
+
     dim: int
     rank: int
     alpha: float  # smoothing toward the identity
@@ -34,26 +36,29 @@ class Estimation:
     period: int  # steps between refreshes
 
     def is_due(self, step: int) -> bool:
+        """Return whether the estimate is refreshed at this step."""
         return step <= EAGER_STEPS or (step - EAGER_STEPS) % self.period == 0
 
     def forgetting(self, rows: int) -> float:
+        """Return eta, the weight that a minibatch of this many rows gets in the estimate."""
         return min(0.9, 1 - math.exp(-rows / self.history))
 
     def damping(self, spectrum: np.ndarray) -> np.ndarray:
-        """e, from d and rho."""
-        d, rho = spectrum[:-1], spectrum[-1]
+        """Return e, the share of each basis direction that is removed, given the spectrum (d, then rho)."""
+        d = spectrum[:-1]
+        rho = spectrum[-1]
         return d / (d + rho * (1 + self.alpha) + self.alpha * d.sum() / self.dim)
 
 
 class Preconditioner:
-    """One side of one layer. All its arrays are contiguous and on the device."""
+    """The Fisher estimate of one side of one layer. All its arrays are contiguous and on the device."""
 
     def __init__(self, ops: Algebra, estimation: Estimation) -> None:
         self.estimation = estimation
         self.rank = rank = min(estimation.rank, estimation.dim - 1)
-        self.padded_basis, self.padded_product = (
-            ops.zeros((round_up(rank, ops.rank_multiple), padded(estimation.dim))) for _ in range(2)
-        )
+        padded_shape = round_up(rank, ops.rank_multiple), padded(estimation.dim)
+        self.padded_basis = ops.zeros(padded_shape)
+        self.padded_product = ops.zeros(padded_shape)
         self.basis = self.padded_basis[:rank]  # W
         self.spectrum = ops.zeros((rank + 1,), np.float64)  # d, then rho
         self.overlap = ops.zeros((rank, rank))  # W Wᵀ
@@ -64,10 +69,14 @@ class Preconditioner:
 
     @property
     def state(self) -> tuple[Array, ...]:
+        """The arrays that carry over from step to step."""
         return self.basis, self.spectrum, self.overlap
 
     def initial_state(self) -> tuple[np.ndarray, ...]:
-        """Kaldi's start: rows with disjoint support, uneven so that they do not sum to a constant."""
+        """Return the `state` that Kaldi starts from.
+
+        Its rows have disjoint support, and are uneven so that they do not sum to a constant.
+        """
         columns = np.arange(self.estimation.dim)
         basis = np.zeros(self.basis.shape)
         basis[columns % self.rank, columns] = np.where(columns < self.rank, 1.1, 1.0)
@@ -77,23 +86,31 @@ class Preconditioner:
         return basis, spectrum, np.diag(damping)
 
     def gain(self, xp: Any) -> Array:
-        """What restores the norm of X, by |X(I - WᵀW)|² = |X|² - 2|H|² + <HᵀH, W Wᵀ>."""
+        """Return the factor that restores the norm of X after preconditioning.
+
+        It uses |X(I - WᵀW)|² = |X|² - 2|H|² + <HᵀH, W Wᵀ>.
+        """
         gram = self.gram.astype(np.float64)
         kept = self.energy - 2 * gram.trace() + (gram * self.overlap).sum()
         share = xp.maximum(kept / xp.maximum(self.energy, 1e-300), MIN_KEPT_ENERGY)
         return xp.where(self.energy > 0, share**-0.5, 1.0)
 
     def refresh(self, ops: Algebra, rows: int) -> None:
-        """One step of subspace iteration on T = eta XᵀX / rows + (1 - eta) F.
+        """Update the estimate by one step of subspace iteration on T = eta XᵀX / rows + (1 - eta) F.
 
         The rows of Y = R T span the new subspace, and the eigenvectors of Y Yᵀ make them orthonormal.
         `product` and `gram` serve as scratch. A minibatch that is not finite changes nothing.
         """
-        xp, estimation, rank = ops.xp, self.estimation, self.rank
-        spectrum, energy = ops.to_host(self.spectrum), float(self.energy[0])
+        xp = ops.xp
+        estimation = self.estimation
+        rank = self.rank
+        spectrum = ops.to_host(self.spectrum)
+        energy = float(self.energy[0])
         if not energy < 1e30:
             return
-        eta, d, rho = estimation.forgetting(rows), spectrum[:-1], spectrum[-1]
+        eta = estimation.forgetting(rows)
+        d = spectrum[:-1]
+        rho = spectrum[-1]
         trace = eta * energy / rows + (1 - eta) * (d.sum() + estimation.dim * rho)
         # Y is divided by the trace of T, so that its square stays within float32's range.
         to_unit = 1 / (np.sqrt(estimation.damping(spectrum)) * trace)
@@ -105,7 +122,8 @@ class Preconditioner:
         squares, vectors = _descending_eigenpairs(ops.to_host(self.gram))
         values = np.maximum(trace * np.sqrt(squares.clip(0)), (1 - eta) * rho)
         rho = (trace - values.sum()) / (estimation.dim - rank)
-        spectrum[:-1], spectrum[-1] = values - rho, rho
+        spectrum[:-1] = values - rho
+        spectrum[-1] = rho
         np.maximum(spectrum, max(EPSILON, DELTA * values[0]), out=spectrum)
         lengths = np.sqrt(estimation.damping(spectrum))
         ops.upload(self.spectrum, spectrum)
@@ -113,20 +131,24 @@ class Preconditioner:
         ops.gemm(self.basis, self.gram, self.product, precise=True)
         ops.gemm(self.overlap, self.basis, self.basis.T, precise=True)
 
-        bend = abs(ops.to_host(self.overlap) / np.outer(lengths, lengths) - np.eye(rank)).max()
-        if not bend <= ORTHOGONALITY:
+        deviation = abs(ops.to_host(self.overlap) / np.outer(lengths, lengths) - np.eye(rank)).max()
+        if not deviation <= ORTHOGONALITY:
             self.straighten(ops, lengths)
 
     def straighten(self, ops: Algebra, lengths: np.ndarray) -> None:
-        """Rounding bends the weakest directions when the spectrum is steep."""
-        basis, dim = ops.to_host(self.basis), self.estimation.dim
+        """Make the rows of W orthogonal again, with these lengths.
+
+        Rounding disturbs the weakest directions when the spectrum is steep.
+        """
+        basis = ops.to_host(self.basis)
+        dim = self.estimation.dim
         basis[:, :dim] = np.linalg.qr(basis[:, :dim].T.astype(np.float64))[0].T * lengths[:, None]
         ops.upload(self.basis, basis)
         ops.gemm(self.overlap, self.basis, self.basis.T, precise=True)
 
 
 def _descending_eigenpairs(symmetric: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The eigenvalues, and the eigenvectors as rows."""
+    """Return the eigenvalues, largest first, and the eigenvectors as rows."""
     values, vectors, _ = lapack.dsyevd(symmetric, lower=True)
     return values[::-1], vectors.T[::-1]
 
@@ -146,14 +168,15 @@ class PreconditionedGradient:
         return [side for side in (self.inputs, self.outputs) if side]
 
     def project(self, ops: Algebra) -> None:
+        """Record G = (I - WoᵀWo) G (I - WiᵀWi), in place."""
         rows, columns = self.gradient.shape
         if self.inputs:
             basis = self.inputs.basis[:, :columns]
-            along = self.scratch[: rows * len(basis)].reshape(rows, len(basis))
-            ops.gemm(along, self.gradient, basis.T, precise=True)
-            ops.gemm(self.gradient, along, basis, -1.0, 1.0, precise=True)
+            projection = self.scratch[: rows * len(basis)].reshape(rows, len(basis))
+            ops.gemm(projection, self.gradient, basis.T, precise=True)
+            ops.gemm(self.gradient, projection, basis, -1.0, 1.0, precise=True)
         if self.outputs:
             basis = self.outputs.basis[:, :rows]
-            along = self.scratch[: len(basis) * columns].reshape(len(basis), columns)
-            ops.gemm(along, basis, self.gradient, precise=True)
-            ops.gemm(self.gradient, basis.T, along, -1.0, 1.0, precise=True)
+            projection = self.scratch[: len(basis) * columns].reshape(len(basis), columns)
+            ops.gemm(projection, basis, self.gradient, precise=True)
+            ops.gemm(self.gradient, basis.T, projection, -1.0, 1.0, precise=True)

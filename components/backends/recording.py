@@ -13,6 +13,8 @@ R = TypeVar("R", bound="Recorder")
 
 
 class Program:
+    """A list of calls with their arguments bound, which `run` makes in order."""
+
     def __init__(self) -> None:
         self.calls: list[Callable[[], object]] = []
 
@@ -22,6 +24,8 @@ class Program:
 
 
 class Recorder:
+    """The base of every backend: it makes calls at once, or adds them to a program."""
+
     _recording: Program | None = None
 
     def emit(self, function: Callable[..., object], *arguments: Any) -> None:
@@ -36,7 +40,9 @@ class Recorder:
 
     @contextmanager
     def record(self) -> Iterator[Program]:
-        outer, self._recording = self._recording, self.new_program()
+        """Yield a new program, which collects what is emitted inside the block."""
+        outer = self._recording
+        self._recording = self.new_program()
         try:
             yield self._recording
         finally:
@@ -44,7 +50,7 @@ class Recorder:
 
 
 def recorded(method: Callable[Concatenate[R, P], None]) -> Callable[Concatenate[R, P], None]:
-    """Makes an operation out of plain array code: the whole body runs when the program does."""
+    """Make an operation out of plain array code, whose whole body then runs when the program does."""
 
     @functools.wraps(method)
     def emit(self: R, /, *args: P.args, **kwargs: P.kwargs) -> None:

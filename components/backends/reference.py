@@ -29,12 +29,14 @@ from components.matrix.arrays import Array
 
 
 class Backend(Sequences):
+    """The reference backend, which has every operation."""
+
     name = "reference"
 
     # Features. These act at once, and are never recorded.
 
     def stage_chunks(self, chunks: Chunks) -> Any:
-        """The part of feeding features that another thread can do ahead of the step."""
+        """Do the part of feeding features that another thread can do ahead of the step. `feed` takes it."""
         from storage.codec.compressed import decode_rows
 
         features = np.empty((chunks.length, *chunks.scale.shape), np.float32)
@@ -52,18 +54,23 @@ class Backend(Sequences):
 
     @recorded
     def activation_forward(self, activation: Activation, x: Array, y: Array) -> None:
+        """y = f(x), adding to the activation's statistics if it has any."""
         y[...] = self._activate(activation, x)
 
     @recorded
     def activation_backward(self, activation: Activation, y: Array, dy: Array, dx: Array) -> None:
+        """dx = dy f'(x), plus the self-repair term. The slope is computed from y."""
         dx[...] = dy * self._slope(activation, y) + self._repair(activation, y)
 
     def _activate(self, activation: Activation, x: Array) -> Array:
-        xp, dim = self.xp, x.shape[-1]
+        xp = self.xp
+        dim = x.shape[-1]
         if activation.kind == ActivationKind.RELU:
             y = xp.maximum(x, 0)
+        elif activation.kind == ActivationKind.TANH:
+            y = xp.tanh(x)
         else:
-            y = xp.tanh(x) if activation.kind == ActivationKind.TANH else matrix.sigmoid(x)
+            y = matrix.sigmoid(x)
         if activation.statistics is not None:
             sums = [array.sum(axis=(0, 1), dtype=np.float64) for array in (y, self._slope(activation, y))]
             activation.statistics[:-1] += xp.nan_to_num(xp.concatenate(sums), posinf=0, neginf=0)
@@ -76,10 +83,14 @@ class Backend(Sequences):
         return 1 - y * y if activation.kind == ActivationKind.TANH else y * (1 - y)
 
     def _repair(self, activation: Activation, y: Array) -> Array:
-        """A nudge toward the useful range. Kaldi applies twice this, on a random half of the minibatches."""
+        """Return the self-repair term, which pushes a unit toward its useful range.
+
+        Kaldi applies twice this, on a random half of the minibatches.
+        """
         if activation.statistics is None:
             return 0
-        dim, count = y.shape[-1], activation.statistics[-1]
+        dim = y.shape[-1]
+        count = activation.statistics[-1]
         slopes = activation.statistics[dim:-1]
         if activation.kind == ActivationKind.RELU:
             slopes = self.xp.tile(
@@ -93,6 +104,7 @@ class Backend(Sequences):
 
     @recorded
     def normalize_forward(self, norm: Normalization, x: Array, y: Array) -> None:
+        """Apply batch-norm, with whatever of ReLU, dropout and bypass `norm` has."""
         if not norm.repeated:
             self._set_moments(norm, self._activate(norm.relu, x) if norm.relu else x)
         result = ((self.xp.maximum(x, 0) if norm.relu else x) - norm.moments[0]) * norm.moments[1]
@@ -104,12 +116,18 @@ class Backend(Sequences):
         self._add_energy(norm.energy, y)
 
     def _set_moments(self, norm: Normalization, x: Array) -> None:
-        """A column whose moments are not finite leaves the statistics as they were."""
-        xp, dim, count = self.xp, norm.block_dim, x.size // norm.block_dim
-        x, moments = x.reshape(1, count, dim), norm.moments.reshape(2, -1, dim)
+        """Set the mean and the scale, and with `from_batch` add the minibatch to the statistics.
+
+        A column whose moments are not finite keeps the mean and the variance that it had stored.
+        """
+        xp = self.xp
+        dim = norm.block_dim
+        count = x.size // norm.block_dim
+        x = x.reshape(1, count, dim)
+        moments = norm.moments.reshape(2, -1, dim)
         stored = norm.statistics[:-1].reshape(2, dim)
         mean, square = stored / xp.maximum(norm.statistics[-1], 1e-300)
-        square = square + (norm.statistics[-1] == 0)  # no statistics yet: unit variance
+        square = xp.where(norm.statistics[-1] == 0, square + 1, square)  # no statistics yet: unit variance
         if norm.from_batch:
             batch = xp.stack([x.mean((0, 1), np.float64), xp.square(x, dtype=np.float64).mean((0, 1))])
             stored += count * xp.where(xp.isfinite(batch[1]), batch, xp.stack([mean, square]))
@@ -121,7 +139,7 @@ class Backend(Sequences):
 
     @recorded
     def normalize_backward(self, norm: Normalization, x: Array, dy: Array, dx: Array) -> None:
-        """`dx` may be `dy`."""
+        """Pass the derivative back through `normalize_forward`, to `dx` and any bypass. `dx` may be `dy`."""
         if bypass := norm.bypass:
             if bypass.accumulate:
                 matrix.add_to_rows(bypass.source, dy, bypass.positions, bypass.scale)
@@ -130,16 +148,20 @@ class Backend(Sequences):
         x = self.xp.maximum(x, 0) if norm.relu else x
         dy = dy if norm.mask is None else dy * norm.mask
         if norm.from_batch:
-            unit = (x - norm.moments[0]) * norm.moments[1] / norm.target_rms
-            shift, tilt = (each.reshape(-1, norm.block_dim).mean(0, np.float64) for each in (dy, unit * dy))
+            normalized = (x - norm.moments[0]) * norm.moments[1] / norm.target_rms
+            mean_dy = dy.reshape(-1, norm.block_dim).mean(0, np.float64)
+            correlation = (normalized * dy).reshape(-1, norm.block_dim).mean(0, np.float64)
             blocks = x.shape[-1] // norm.block_dim
-            dy = dy - self.xp.tile(shift, blocks) - unit * self.xp.tile(tilt, blocks)
+            dy = dy - self.xp.tile(mean_dy, blocks) - normalized * self.xp.tile(correlation, blocks)
         dy = dy * norm.moments[1]
         dx[...] = dy * (x > 0) + self._repair(norm.relu, x) if norm.relu else dy
         self._add_energy(norm.energy, dx)
 
     def uniform(self, shape: Sequence[int], controls: Array, salt: int) -> Array:
-        """Numbers in [0, 1) that depend on the seed, the salt and their position alone, on every backend."""
+        """Return random numbers in [0, 1) that depend only on the seed, the salt and their position.
+
+        They are the same on every backend.
+        """
         xp = self.xp
 
         def mix(bits: Array) -> Array:  # MurmurHash3's finaliser
@@ -156,14 +178,18 @@ class Backend(Sequences):
     def dropout_mask(
         self, mask: Array, controls: Array, salt: int, proportion: float, continuous: bool
     ) -> None:
-        """A contiguous mask of mean 1: uniform on [1 - 2p, 1 + 2p], or zero with probability p."""
+        """Fill a contiguous mask with factors of mean 1.
+
+        A continuous mask is uniform on [1 - 2p, 1 + 2p], and any other is zero with probability p. p is the
+        scheduled proportion in `controls` if there is one, and otherwise `proportion`.
+        """
         p = self.xp.where(controls[Control.DROPOUT] < 0, proportion, controls[Control.DROPOUT])
         draws = self.uniform(mask.shape, controls, salt)
         mask[...] = 1 + 2 * p * (2 * draws - 1) if continuous else (draws >= p) / (1 - p)
 
     @recorded
     def apply_mask(self, target: Array, source: Array, mask: Array) -> None:
-        """`mask` is (batch, dim)."""
+        """Multiply every time of `source` by the (batch, dim) `mask`, into `target`."""
         target[...] = source * mask
 
     @recorded
@@ -178,11 +204,11 @@ class Backend(Sequences):
     def cross_entropy(
         self, x: Array, labels: Array, weights: Array, softmax: bool, totals: Array, dx: Array | None
     ) -> None:
-        """The weighted sum of x, or of its log-softmax, at the int32 `labels`, and its derivative.
+        """Compute the weighted sum of x, or of its log-softmax, at the int32 `labels`, and its derivative.
 
-        `labels` and `weights` are (time, batch, labels a frame), with each frame's heaviest label first.
-        The float64 `totals` gains the weight, the objective, and the weight of the frames that x gets right.
-        `dx` may be `x`.
+        `labels` and `weights` are (time, batch, labels a frame), with each frame's heaviest label first. The
+        float64 `totals` gains the weight, the objective, and the weight of the frames that x gets right. `dx`
+        may be `x`.
         """
         xp = self.xp
         scores = matrix.log_softmax(x) if softmax else x
@@ -196,10 +222,10 @@ class Backend(Sequences):
             matrix.add_elements(dx.reshape(-1, x.shape[-1]), frames, labels, weights)
 
     def chain(self, problem: ChainProblem, totals: Array, workspace: Workspace) -> None:
-        """The chain objective and its derivatives.
+        """Compute the chain objective and its derivatives.
 
-        The float64 `totals` gains the weight, the objective, the unscaled xent term and the L2 term.
-        A minibatch with a score that is not finite adds nothing to them, and gets NaN derivatives.
+        The float64 `totals` gains the weight, the objective, the unscaled xent term and the L2 term. A
+        minibatch with a score that is not finite adds nothing to them, and gets NaN derivatives.
         """
         self.emit(score_chain, self, problem, totals)
 
@@ -213,17 +239,21 @@ class Backend(Sequences):
 
     @recorded
     def set_gain(self, layer: PreconditionedGradient) -> None:
+        """Set a layer's gain to the product of its sides' gains."""
         layer.gain[...] = 1
         for side in layer.sides:
             layer.gain[...] *= side.gain(self.xp)
 
     def refresh(self, preconditioners: Sequence[tuple[Preconditioner, int]]) -> None:
-        """Move each estimate toward the minibatch that it last measured, which had so many rows."""
+        """Move each estimate toward the minibatch that it last measured, given that minibatch's row count."""
         for preconditioner, rows in preconditioners:
             self.emit(preconditioner.refresh, self, rows)
 
     def update(self, table: UpdateTable) -> None:
-        """L2, momentum, max-change by block and then overall. An update that is not finite is dropped."""
+        """Change the parameters, applying L2, momentum, and max-change by block and then overall.
+
+        An update that is not finite is dropped.
+        """
         self.emit(apply_update, self, table)
 
     @recorded
@@ -232,12 +262,18 @@ class Backend(Sequences):
 
         A negative `scale` floats to the one that fits M best (Povey et al., 2018).
         """
-        speed, target = 0.125, scale * scale
+        speed = 0.125
+        target = scale * scale
         if scale < 0:
-            trace, squares = float(gram.trace()), float(self.xp.square(gram, dtype=np.float64).sum())
+            trace = float(gram.trace())
+            squares = float(self.xp.square(gram, dtype=np.float64).sum())
             if not trace > 1e-15:
                 gram[...] = 0
                 return
-            target, spread = squares / trace, len(gram) * squares / trace**2
-            speed /= 4 if spread > 1.1 else 2 if spread > 1.02 else 1
+            target = squares / trace
+            spread = len(gram) * squares / trace**2
+            if spread > 1.1:  # far from semi-orthogonal, where a full step could diverge
+                speed /= 4
+            elif spread > 1.02:
+                speed /= 2
         gram[...] = 4 * speed * (self.xp.eye(len(gram)) - gram / target)

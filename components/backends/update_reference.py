@@ -22,10 +22,12 @@ class _Block:
 
 
 class _Proposal:
-    """Starts as the natural gradient."""
+    """The proposed change to every block. It starts as the natural gradient."""
 
     def __init__(self, ops: Algebra, table: UpdateTable) -> None:
-        self.xp, self.table, self.controls = ops.xp, table, ops.to_host(table.controls)
+        self.xp = ops.xp
+        self.table = table
+        self.controls = ops.to_host(table.controls)
         spans = [slice(*bounds) for bounds in ops.to_host(table.bounds).tolist()]
         rows = zip(spans, ops.to_host(table.rules), ops.to_host(table.gains), strict=True)
         self.blocks = [
@@ -58,7 +60,7 @@ def _add_momentum(proposal: _Proposal) -> None:
             block.change *= 1 - block.momentum
 
 
-def _limit_each(proposal: _Proposal) -> None:
+def _limit_by_block(proposal: _Proposal) -> None:
     for index, (block, norm) in enumerate(zip(proposal.blocks, proposal.norms(), strict=True)):
         if 0 < block.max_change < norm:
             block.change *= block.max_change / norm
@@ -66,7 +68,8 @@ def _limit_each(proposal: _Proposal) -> None:
 
 
 def _limit_overall(proposal: _Proposal) -> None:
-    norm, limit = float(np.linalg.norm(proposal.norms())), proposal.controls[Control.MAX_CHANGE]
+    norm = float(np.linalg.norm(proposal.norms()))
+    limit = proposal.controls[Control.MAX_CHANGE]
     if 0 < limit < norm:
         for block in proposal.blocks:
             block.change *= limit / norm
@@ -76,15 +79,17 @@ def _limit_overall(proposal: _Proposal) -> None:
 def _drop_unless_finite(proposal: _Proposal) -> None:
     if not np.isfinite(proposal.norms()).all():
         proposal.blocks.clear()
-        proposal.counts[:-1], proposal.counts[-1] = 0, 1
+        proposal.counts[:-1] = 0
+        proposal.counts[-1] = 1
         if proposal.table.velocity is not None:
             proposal.table.velocity[...] = 0
 
 
-_STAGES = (_add_l2, _scale_by_rate, _add_momentum, _limit_each, _limit_overall, _drop_unless_finite)
+_STAGES = (_add_l2, _scale_by_rate, _add_momentum, _limit_by_block, _limit_overall, _drop_unless_finite)
 
 
 def apply_update(ops: Algebra, table: UpdateTable) -> None:
+    """Run the stages, and add the resulting change to the parameters."""
     proposal = _Proposal(ops, table)
     for stage in _STAGES:
         stage(proposal)

@@ -18,6 +18,8 @@ ROUNDING = {"fp32": SINGLE, "tf32": 2e-3, "bf16": 1e-2}  # and for one of reduce
 
 @dataclass(frozen=True)
 class Agreement:
+    """The error of one comparison with the reference, and the most that is allowed."""
+
     name: str
     error: float
     tolerance: float
@@ -31,58 +33,74 @@ class Agreement:
 
 
 def worst(agreements: Sequence[Agreement]) -> Agreement:
-    return max(agreements, key=lambda each: (not each.holds, each.error / each.tolerance))
+    """Return the agreement whose error is the largest share of its tolerance, failures first."""
+    return max(agreements, key=lambda agreement: (not agreement.holds, agreement.error / agreement.tolerance))
 
 
 @dataclass(frozen=True)
 class Result:
+    """An array that a case produced, and the relative error that it may have."""
+
     values: np.ndarray
     tolerance: float
 
 
 class Bench:
-    """Gives a case the same numbers on either backend, all of them exact in the tested one's types."""
+    """The backend, shape and random numbers that a case runs with.
+
+    The numbers are the same on either backend, and all are exact in the tested one's types.
+    """
 
     def __init__(self, ops: Backend, shape: Shape, precision: str) -> None:
-        self.ops, self.shape, self.precision = ops, shape, precision
+        self.ops = ops
+        self.shape = shape
+        self.precision = precision
         self.rng = np.random.default_rng(shape)
 
     @property
     def operand_rounding(self) -> float:
-        """Activations are exact in bf16 where that is the precision, so a product loses nothing more."""
+        """The tolerance for a product of activations. In bf16 they are exact, so only TF32 rounds them."""
         return ROUNDING["tf32"] if self.precision == "tf32" else SINGLE
 
     def put(self, values: Any, dtype: Any = None) -> Array:
+        """Copy values to the device. With no `dtype` they are rounded to float32, in the backend's type."""
         exact = np.asarray(values, dtype or np.float32)
         return self.ops.to_device(np.ascontiguousarray(exact, dtype or self.ops.dtype))
 
     def normal(self, *shape: int) -> Array:
+        """Return normally distributed values in the parameters' type."""
         return self.put(self.rng.standard_normal(shape))
 
     def activations(self, *shape: int, values: np.ndarray | None = None) -> Array:
-        values = self.rng.standard_normal(shape or self.shape) if values is None else values
-        bits, dropped = (
-            np.ascontiguousarray(values, np.float32).view(np.uint32),
-            16 * (self.precision == "bf16"),
-        )
-        return self.ops.to_device(
-            (bits >> dropped << dropped).view(np.float32).astype(self.ops.activation_dtype)
-        )
+        """Return `values`, or else normally distributed ones, in the activations' type."""
+        if values is None:
+            values = self.rng.standard_normal(shape or self.shape)
+        bits = np.ascontiguousarray(values, np.float32).view(np.uint32)
+        if self.precision == "bf16":
+            bits = bits >> 16 << 16
+        return self.ops.to_device(bits.view(np.float32).astype(self.ops.activation_dtype))
 
     def controls(self, values: dict[Control, float]) -> Array:
         return self.put([values.get(slot, 0) for slot in Control], np.float64)
 
     def result(self, array: Array, tolerance: float = SINGLE) -> Result:
+        """Copy an array to the host as a result. One in bf16 gets at least that type's tolerance."""
         values = self.ops.to_host(array)
-        return Result(values, max(tolerance, ROUNDING["bf16"] if values.itemsize == 2 else 0))
+        if values.itemsize == 2:
+            tolerance = max(tolerance, ROUNDING["bf16"])
+        return Result(values, tolerance)
 
 
 Case = Callable[[Bench], Iterator[Result]]
 
 
 def largest_error(values: np.ndarray, expected: np.ndarray) -> float:
-    """Relative to the largest expected value. What is not finite must be so in the same places."""
-    values, expected = values.astype(np.float64), expected.astype(np.float64)
+    """Return the largest difference, relative to the largest expected value.
+
+    It is infinite unless the values that are not finite lie in the same places.
+    """
+    values = values.astype(np.float64)
+    expected = expected.astype(np.float64)
     finite = np.isfinite(expected)
     if not np.array_equal(np.isfinite(values), finite):
         return np.inf
@@ -91,15 +109,13 @@ def largest_error(values: np.ndarray, expected: np.ndarray) -> float:
 
 
 def compare(case: Case, ops: Backend, shapes: Sequence[Shape], precision: str = "fp32") -> Agreement:
-    """The case's worst result, against the reference in float64 on the host."""
+    """Run a case on `ops` and on the reference, in float64 on the host, and return its worst agreement."""
     agreements = []
     for shape in shapes:
         with ops.active(), np.errstate(all="ignore"):
-            tested, expected = (
-                list(case(Bench(backend, shape, precision))) for backend in (ops, Backend(dtype=np.float64))
-            )
-        for own, other in zip(tested, expected, strict=True):
-            agreements.append(
-                Agreement(case.__name__, largest_error(own.values, other.values), own.tolerance)
-            )
+            tested = list(case(Bench(ops, shape, precision)))
+            expected = list(case(Bench(Backend(dtype=np.float64), shape, precision)))
+        for result, reference in zip(tested, expected, strict=True):
+            error = largest_error(result.values, reference.values)
+            agreements.append(Agreement(case.__name__, error, result.tolerance))
     return worst(agreements)

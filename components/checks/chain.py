@@ -14,14 +14,18 @@ _WIDTH = 2  # numerator states at each inner frame
 
 def _denominator(rng: np.random.Generator, states: int, pdfs: int) -> Denominator:
     sources = np.repeat(np.arange(states, dtype=np.int32), 4)
-    targets, labels = (rng.integers(count, size=len(sources), dtype=np.int32) for count in (states, pdfs))
-    targets[::3], labels[::6] = 0, 0  # real graphs have busy states, and arcs that share a target and a pdf
-    initial, probabilities = rng.dirichlet(np.ones(states)), rng.uniform(0.1, 0.4, len(sources))
+    targets = rng.integers(states, size=len(sources), dtype=np.int32)
+    labels = rng.integers(pdfs, size=len(sources), dtype=np.int32)
+    # Real graphs have busy states, and arcs that share a target and a pdf.
+    targets[::3] = 0
+    labels[::6] = 0
+    initial = rng.dirichlet(np.ones(states))
+    probabilities = rng.uniform(0.1, 0.4, len(sources))
     return Denominator(pdfs, initial, sources, targets, labels, probabilities)
 
 
 def _trellis(rng: np.random.Generator, frames: int, pdfs: int) -> Trellis:
-    """Every state of one frame leads to every state of the next."""
+    """Return a random numerator in which every state of one frame leads to every state of the next."""
     firsts = np.cumsum([0, 1, *[_WIDTH] * (frames - 1), 1])
     arcs = [
         (frame, source, target, rng.integers(pdfs))
@@ -33,17 +37,21 @@ def _trellis(rng: np.random.Generator, frames: int, pdfs: int) -> Trellis:
 
 
 def chain(bench: Bench) -> Iterator[Result]:
-    """With one sequence that is full, one that is empty, short ones, and outputs that are out of range."""
-    (frames, batch, pdfs), ops, rng = bench.shape, bench.ops, bench.rng
+    """Check chain on a full sequence, an empty one and short ones, with some outputs out of range."""
+    frames, batch, pdfs = bench.shape
+    ops = bench.ops
+    rng = bench.rng
     lengths = [frames, 0, *rng.integers(1, frames + 1, batch)][:batch]
     trellises = [_trellis(rng, length, pdfs) if length else None for length in lengths]
     numerators = merge_numerators(trellises, frames, rng.choice([1.0, 0.5], (frames, batch)))
     buffers = Numerators.allocate(ops, frames, batch, len(numerators.arcs) + 5)
     numerators.upload(ops, buffers)
-    graph, coefficients = _denominator(rng, 21, pdfs), Coefficients(0.1, 0.2, 0.003, 0.05)
+    graph = _denominator(rng, states=21, pdfs=pdfs)
+    coefficients = Coefficients(leaky_hmm=0.1, xent_regularize=0.2, output_l2=0.003, out_of_range=0.05)
     values = rng.standard_normal(bench.shape) - 40 * (rng.random(bench.shape) < 0.01)
     for trains in (True, False):
-        y, dy, z, dz = bench.activations(values=values), *(bench.activations() for _ in range(3))
+        y = bench.activations(values=values)
+        dy, z, dz = (bench.activations() for _ in range(3))
         arrays = (y, dy, z, dz) if trains else (y, None, None, None)
         totals = bench.put([1, 2, 3, 4], np.float64)
         ops.chain(ChainProblem(graph, coefficients, buffers, *arrays), totals, Arena(ops))

@@ -30,7 +30,8 @@ Results = Iterator[Result]
 
 
 def decode_chunks(bench: Bench) -> Results:
-    (times, batch, dim), rng = bench.shape, bench.rng
+    times, batch, dim = bench.shape
+    rng = bench.rng
     lengths = rng.integers(1, 3 * times + 9, batch)
     methods = itertools.cycle((2, 5, 3, 1))
     blobs = [CompressedMatrix.encode(rng.standard_normal((n, dim)), next(methods)).blob for n in lengths]
@@ -50,20 +51,24 @@ def fill(bench: Bench) -> Results:
 
 def scaled_copy(bench: Bench) -> Results:
     times, batch, dim = bench.shape
-    kinds = bench.activations, bench.normal
-    for (make_target, make_source), accumulate, skip in zip(
-        itertools.product(kinds, kinds), (True, False, True, False), (4, 4, 1, 0), strict=True
+    for make_target, make_source, accumulate, skip in (
+        (bench.activations, bench.activations, True, 4),
+        (bench.activations, bench.normal, False, 4),
+        (bench.normal, bench.activations, True, 1),
+        (bench.normal, bench.normal, False, 0),
     ):
-        target, source = make_target(times * batch, dim + 8), make_source(times * batch, dim + 4)
+        target = make_target(times * batch, dim + 8)
+        source = make_source(times * batch, dim + 4)
         bench.ops.scaled_copy(target[:, skip : skip + dim], source[:, :dim], 0.7, accumulate)
         yield bench.result(target)
 
 
 def copy_times(bench: Bench) -> Results:
-    (times, batch, dim), rng = bench.shape, bench.rng
+    times, batch, dim = bench.shape
+    rng = bench.rng
     starts = np.cumsum([0, *rng.integers(1, 4, times)])
     indexes = rng.permutation(times + 2)[:times], starts, rng.integers(times, size=starts[-1])
-    time_map = TimeMap(*(bench.put(each, np.int32) for each in indexes))
+    time_map = TimeMap(*(bench.put(array, np.int32) for array in indexes))
     for accumulate, source in (True, bench.activations()), (False, bench.normal(times, batch, dim + 4)):
         target = bench.activations(times + 2, batch, dim + 8)
         bench.ops.copy_times(target[:, :, 4:-4], source[:, :, :dim], time_map, -0.6, accumulate)
@@ -72,7 +77,8 @@ def copy_times(bench: Bench) -> Results:
 
 def affine(bench: Bench) -> Results:
     m, k, n = bench.shape
-    c, weights = bench.activations(m, n), bench.activations(n, k + 1)
+    c = bench.activations(m, n)
+    weights = bench.activations(n, k + 1)
     bench.ops.affine(c, bench.activations(m, k), weights[:, :k].T, weights[:, k:])
     yield bench.result(c, ROUNDING[bench.precision])
 
@@ -108,7 +114,8 @@ def _energy(bench: Bench, start: float | None) -> Energy:
 
 def sum_squares(bench: Bench) -> Results:
     for start in (None, 0.0, 11.0):
-        bench.ops.sum_squares(energy := _energy(bench, start), bench.activations())
+        energy = _energy(bench, start)
+        bench.ops.sum_squares(energy, bench.activations())
         yield bench.result(energy.total, bench.operand_rounding)
 
 
@@ -135,38 +142,42 @@ def splice(bench: Bench) -> Results:
         splicing = Splicing(
             bench.put(bench.rng.integers(-1, times + 2, (taps, times)), np.int32), interleaved
         )
-        spliced, narrow = bench.activations(times, batch, taps * dim + spare), bench.activations()
+        spliced = bench.activations(times, batch, taps * dim + spare)
+        narrow = bench.activations()
         bench.ops.splice(spliced, bench.activations(times + 2, batch, dim), splicing, ones=spare > 0)
         source = bench.activations(times + 2, batch, taps * dim + 2 * spare)[:, :, spare:]
-        bench.ops.unsplice(narrow, source, splicing, interleaved, energy := _energy(bench, 2.0))
+        energy = _energy(bench, 2.0)
+        bench.ops.unsplice(narrow, source, splicing, accumulate=interleaved, energy=energy)
         yield from map(bench.result, (spliced, narrow))
         yield bench.result(energy.total, ROUNDING[bench.precision])
 
 
 def _activation(bench: Bench, kind: ActivationKind, block_dim: int) -> Activation:
-    """With a history by which about a third of the units need each kind of repair."""
+    """Return an activation with a history by which about a third of the units need each kind of repair."""
     count = 1000.0 * bench.shape[0] * bench.shape[1]
     history = count * bench.rng.choice([0.01, 0.5, 0.99], 2 * bench.shape[2])
-    return Activation(kind, bench.put([*history, count], np.float64), block_dim, 0.05, 0.95, 0.1)
+    statistics = bench.put([*history, count], np.float64)
+    return Activation(kind, statistics, block_dim, lower=0.05, upper=0.95, repair_scale=0.1)
 
 
 def activation(bench: Bench) -> Results:
     dim = bench.shape[2]
     blocked = ActivationKind.RELU, dim if dim % 2 else dim // 2
     for kind, block_dim in [*((kind, dim) for kind in ActivationKind), blocked]:
-        seasoned = _activation(bench, kind, block_dim)
-        fresh = replace(seasoned, statistics=bench.put(np.zeros(2 * dim + 1), np.float64))
+        with_history = _activation(bench, kind, block_dim)
+        fresh = replace(with_history, statistics=bench.put(np.zeros(2 * dim + 1), np.float64))
         x, y, dy, dx = (bench.activations() for _ in range(4))
-        for each in (fresh, replace(fresh, statistics=None)):
-            bench.ops.activation_forward(each, x, y)
+        for variant in (fresh, replace(fresh, statistics=None)):
+            bench.ops.activation_forward(variant, x, y)
             yield from map(bench.result, (y, fresh.statistics))
-        for each in (seasoned, replace(fresh, statistics=None)):
-            bench.ops.activation_backward(each, x, dy, dx)
+        for variant in (with_history, replace(fresh, statistics=None)):
+            bench.ops.activation_backward(variant, x, dy, dx)
             yield bench.result(dx)
 
 
 def normalize(bench: Bench) -> Results:
-    (times, batch, dim), rng = bench.shape, bench.rng
+    times, batch, dim = bench.shape
+    rng = bench.rng
     controls = bench.controls({Control.STATISTICS_DECAY: 0.8})
     part = dim if dim % 3 else dim // 3
     for from_batch, fused, accumulate, count, block in (
@@ -178,51 +189,67 @@ def normalize(bench: Bench) -> Results:
     ):
         stored = count * np.concatenate([rng.uniform(-0.5, 0.5, block), rng.uniform(1, 2, block), [1]])
         norm = Normalization(
-            bench.put(stored, np.float64), from_batch, 0.1, 0.7, controls, bench.normal(2, dim)
+            statistics=bench.put(stored, np.float64),
+            from_batch=from_batch,
+            epsilon=0.1,
+            target_rms=0.7,
+            controls=controls,
+            moments=bench.normal(2, dim),
         )
         x, y, dy, dx = (bench.activations() for _ in range(4))
         dx = dy if accumulate else dx
         results = [y, dx, norm.moments, norm.statistics]
         if fused:
-            relu, source = (
-                _activation(bench, ActivationKind.RELU, block),
-                bench.activations(times + 2, batch, dim),
-            )
+            relu = _activation(bench, ActivationKind.RELU, block)
+            source = bench.activations(times + 2, batch, dim)
             bypass = Bypass(source, bench.put(rng.permutation(times + 2)[:times], np.int32), 0.66, accumulate)
             norm = replace(norm, relu=relu, mask=bench.normal(batch, dim), bypass=bypass)
             results += [relu.statistics, source]
         energies = [_energy(bench, start) if from_batch else None for start in (3.0, None)]
         bench.ops.normalize_forward(replace(norm, energy=energies[0]), x, y)
-        bench.ops.normalize_forward(replace(norm, repeated=True), x, again := bench.activations())
-        results.append(again)
+        repeated = bench.activations()
+        bench.ops.normalize_forward(replace(norm, repeated=True), x, repeated)
+        results.append(repeated)
         bench.ops.normalize_backward(replace(norm, energy=energies[1]), x, dy, dx)
         yield from map(bench.result, results)
-        yield from (bench.result(each.total, ROUNDING[bench.precision]) for each in energies if each)
+        yield from (bench.result(energy.total, ROUNDING[bench.precision]) for energy in energies if energy)
 
 
 def normalize_not_finite(bench: Bench) -> Results:
-    """A NaN must reach the output, where it gets the update dropped, and must stay out of the statistics."""
-    dim, values = bench.shape[2], bench.rng.standard_normal(bench.shape)
+    """Check that a NaN reaches the output, where it gets the update dropped, and spares the statistics."""
+    dim = bench.shape[2]
+    values = bench.rng.standard_normal(bench.shape)
     values[0, 0, -1] = np.nan
-    statistics, controls = bench.put([*[1] * dim, *[5] * dim, 4], np.float64), {Control.STATISTICS_DECAY: 1.0}
-    relu = Activation(ActivationKind.RELU, None, dim, 0, 1, 0)
-    norm = Normalization(statistics, True, 0.1, 1, bench.controls(controls), bench.normal(2, dim), relu)
+    statistics = bench.put([*[1] * dim, *[5] * dim, 4], np.float64)
+    norm = Normalization(
+        statistics,
+        from_batch=True,
+        epsilon=0.1,
+        target_rms=1,
+        controls=bench.controls({Control.STATISTICS_DECAY: 1.0}),
+        moments=bench.normal(2, dim),
+        relu=Activation(
+            ActivationKind.RELU, statistics=None, block_dim=dim, lower=0, upper=1, repair_scale=0
+        ),
+    )
     y = bench.activations()
     bench.ops.normalize_forward(norm, bench.activations(values=values), y)
     yield from map(bench.result, (y, statistics))
 
 
 def dropout(bench: Bench) -> Results:
-    mask, target = bench.normal(*bench.shape[1:]), bench.activations()
+    mask = bench.normal(*bench.shape[1:])
+    target = bench.activations()
     for scheduled, continuous in (-1, True), (0.4, False):
         controls = bench.controls({Control.SEED: 4_000_000_007, Control.DROPOUT: scheduled})
-        bench.ops.dropout_mask(mask, controls, 5, 0.25, continuous)
+        bench.ops.dropout_mask(mask, controls, salt=5, proportion=0.25, continuous=continuous)
         bench.ops.apply_mask(target, bench.activations(), mask)
         yield from map(bench.result, (mask, target))
 
 
 def log_softmax(bench: Bench) -> Results:
-    y, dx = bench.activations(), bench.activations()
+    y = bench.activations()
+    dx = bench.activations()
     bench.ops.log_softmax_forward(
         bench.activations(values=100 + 4 * bench.rng.standard_normal(bench.shape)), y
     )
@@ -231,13 +258,15 @@ def log_softmax(bench: Bench) -> Results:
 
 
 def cross_entropy(bench: Bench) -> Results:
-    (times, batch, dim), rng = bench.shape, bench.rng
+    times, batch, dim = bench.shape
+    rng = bench.rng
     for softmax, count, trains in (True, 1, True), (True, 3, True), (False, 2, True), (True, 1, False):
         values = np.round(2 * rng.standard_normal(bench.shape))  # with ties for the highest
         labels = rng.integers(dim, size=(times, batch, count))
         labels[::2, :, 0] = values.argmax(axis=2)[::2]
         supervision = bench.put(labels, np.int32), bench.put(rng.uniform(size=labels.shape))
-        totals, dx = bench.put([1, 2, 3, 4], np.float64), bench.activations()
+        totals = bench.put([1, 2, 3, 4], np.float64)
+        dx = bench.activations()
         x = bench.activations(values=values)
         bench.ops.cross_entropy(x, *supervision, softmax, totals, dx if trains else None)
         yield from map(bench.result, (totals, dx))

@@ -25,23 +25,28 @@ def sum_blocks(bench: Bench) -> Iterator[Result]:
 
 
 def pool(bench: Bench) -> Iterator[Result]:
-    (times, batch, dim), rng = bench.shape, bench.rng
+    times, batch, dim = bench.shape
+    rng = bench.rng
     starts = np.cumsum([0, *rng.integers(1, 7, times)])
     indexes = rng.permutation(times), starts, rng.integers(times, size=starts[-1])
-    windows = TimeMap(*(bench.put(each, np.int32) for each in indexes))
+    windows = TimeMap(*(bench.put(array, np.int32) for array in indexes))
     for kinds in (1, 2):
-        x, dx, sums = bench.activations(), bench.activations(), bench.normal(times, batch, kinds * dim)
+        x = bench.activations()
+        dx = bench.activations()
+        sums = bench.normal(times, batch, kinds * dim)
         bench.ops.pool_forward(sums, x, windows)
         bench.ops.pool_backward(x, bench.normal(*sums.shape), dx, windows)
         yield from map(bench.result, (sums, dx))
 
 
 def truncate(bench: Bench) -> Iterator[Result]:
-    """The rows' lengths are far to either side of the two limits."""
-    (times, batch, _), rng = bench.shape, bench.rng
+    """Check backprop truncation, on rows whose lengths are far to either side of the two limits."""
+    times, batch, _ = bench.shape
+    rng = bench.rng
     values = rng.standard_normal(bench.shape)
     values *= rng.choice([1, 4, 16], (times, batch, 1)) / np.linalg.norm(values, axis=2, keepdims=True)
-    boundaries, dx = bench.put(rng.integers(2, size=times * batch), np.int32), bench.activations()
+    boundaries = bench.put(rng.integers(2, size=times * batch), np.int32)
+    dx = bench.activations()
     for limits in (4.0, 1.0), (np.inf, np.inf):
         bench.ops.truncate(
             rows(bench.activations(values=values)), rows(dx), Truncation(0.5, *limits, boundaries)
@@ -50,16 +55,17 @@ def truncate(bench: Bench) -> Iterator[Result]:
 
 
 def lstm(bench: Bench) -> Iterator[Result]:
-    count, dim = bench.shape[0] * bench.shape[1], bench.shape[2]
+    count = bench.shape[0] * bench.shape[1]
+    dim = bench.shape[2]
     for has_dropout in (False, True):
-        x, dx = bench.activations(count, 5 * dim + 4), bench.activations(count, 5 * dim + 1)
-        gates, previous = slice(1, 4 * dim + 1), slice(4 * dim + 1, 5 * dim + 1)
+        x = bench.activations(count, 5 * dim + 4)
+        dx = bench.activations(count, 5 * dim + 1)
+        gates = slice(1, 4 * dim + 1)
+        previous = slice(4 * dim + 1, 5 * dim + 1)
         cells = Cells(x[:, gates], x[:, previous], x[:, -3:] if has_dropout else None, bench.normal(3, dim))
-        y, dy, sums = (
-            bench.activations(count, 2 * dim),
-            bench.activations(count, 2 * dim),
-            bench.normal(CELL_SUMS, dim),
-        )
+        y = bench.activations(count, 2 * dim)
+        dy = bench.activations(count, 2 * dim)
+        sums = bench.normal(CELL_SUMS, dim)
         bench.ops.lstm_forward(cells, y)
         bench.ops.lstm_backward(cells, dy, dx[:, gates], dx[:, previous], bench.normal(SQUASHED, dim), sums)
         yield from map(bench.result, (y, dx, sums))

@@ -10,7 +10,7 @@ PRECISIONS = ("auto", "fp32", "tf32", "bf16")
 def open_backend(
     device: str, precision: str = "tf32", network: Network | None = None, threads: int = 1
 ) -> Backend:
-    """The fastest backend for `device`, which is cpu or cuda. On a GPU it is first checked on `network`."""
+    """Open the fastest backend for `device`, which is cpu or cuda. On a GPU it is checked on `network`."""
     if device == "cuda":
         gpu = open_device()
         from components.checks.tiers import choose_tier

@@ -26,6 +26,7 @@ _FAR = 6.0  # from zero, for a sum of about unit variance
 
 
 def tdnnf(dim: int, bottleneck: int, layers: int, outputs: int) -> Network:
+    """Return a TDNN-F with this many factored layers, on 40-dimensional features."""
     sizes = f"dim={dim} bottleneck-dim={bottleneck} dropout-proportion=0.1 l2-regularize=0.01"
     lines = [
         "input dim=40 name=input",
@@ -38,7 +39,7 @@ def tdnnf(dim: int, bottleneck: int, layers: int, outputs: int) -> Network:
 
 
 def medley() -> Network:
-    """Each kind of layer that reads other frames, in a small network."""
+    """Return a small network with each kind of layer that reads other frames."""
     lines = (
         "input dim=12 name=input",
         "conv-relu-batchnorm-layer name=a height-in=6 height-out=6 num-filters-out=8 rank-in=4"
@@ -53,34 +54,45 @@ def medley() -> Network:
 
 
 def random_minibatch(network: Network, size: int, frames: int) -> Minibatch:
-    """For a network that pools an utterance, `frames` are those that it pools."""
+    """Return random features and labels, always the same, for `size` chunks of `frames` outputs.
+
+    For a network that pools an utterance, each chunk has one output, which pools `frames` frames.
+    """
     extra = (0, 0)
     if pools_utterances(network):
         lengths = Lengths.of(network)
-        frames, extra = 1, lengths.extra_context(lengths.shortest + frames - 1)
-    rng, length = np.random.default_rng(0), len(input_span(network.context(), frames, 1, extra))
+        extra = lengths.extra_context(lengths.shortest + frames - 1)
+        frames = 1
+    rng = np.random.default_rng(0)
+    length = len(input_span(network.context(), frames, 1, extra))
     inputs = {
         name: rng.standard_normal((length if name == "input" else 1, size, network.dims[name]), np.float32)
         for name in network.inputs
     }
     ids = rng.integers(network.dims["output"], size=(frames, size, 1), dtype=np.int32)
-    return Minibatch(size, frames, 1, inputs, Labels(ids, np.ones(ids.shape, np.float32)), size, extra)
+    labels = Labels(ids, np.ones(ids.shape, np.float32))
+    return Minibatch(
+        size, frames, stride=1, inputs=inputs, supervision=labels, l2_count=size, extra_context=extra
+    )
 
 
 @dataclass(frozen=True)
 class Outcome:
-    objective: float  # a frame
+    """What one training step gave."""
+
+    objective: float  # per frame
     gradient: np.ndarray  # as natural gradient left it
     change: np.ndarray
 
 
 def steady_weights(network: Network) -> Weights:
-    """Random weights with which two correct backends give nearly the same gradient.
+    """Return random weights with which two correct backends give nearly the same gradient.
 
     A ReLU that rounding puts on the other side of zero changes a whole derivative, and in a deep network
     those changes swamp all else. So each one is biased far to one side.
     """
-    weights, rng = network.weights.copy(), np.random.default_rng(0)
+    weights = network.weights.copy()
+    rng = np.random.default_rng(0)
     rectified = {
         network.nodes[source].component
         for node in network.nodes.values()
@@ -89,18 +101,19 @@ def steady_weights(network: Network) -> Weights:
     }
     for name, component in network.components.items():
         if isinstance(component, Product):
-            own, columns = network.parameters_of(name, weights.parameters), component.columns
-            own[:, :columns] = rng.standard_normal(component.linear.shape, np.float32) / columns**0.5
+            parameters = network.parameters_of(name, weights.parameters)
+            columns = component.columns
+            parameters[:, :columns] = rng.standard_normal(component.linear.shape, np.float32) / columns**0.5
             if component.has_bias and name in rectified:
-                own[:, columns] = np.where(np.arange(len(own)) % 3, _FAR, -_FAR)
+                parameters[:, columns] = np.where(np.arange(len(parameters)) % 3, _FAR, -_FAR)
     return weights
 
 
 def _fitted_statistics(network: Network, parameters: np.ndarray, batch: Minibatch) -> np.ndarray:
-    """The statistics that these parameters give on this minibatch.
+    """Return the statistics that these parameters give on this minibatch.
 
-    A frozen batch-norm's own belong to other weights. With them, values grow from layer to layer until
-    rounding decides the result.
+    Those stored in a frozen batch-norm belong to other weights. With them, values grow from layer to layer
+    until rounding decides the result.
     """
     thawed = copy.deepcopy(network)
     for component in thawed.components.values():
@@ -113,7 +126,10 @@ def _fitted_statistics(network: Network, parameters: np.ndarray, batch: Minibatc
 
 
 def take_step(ops: Backend, network: Network, size: int = 8, frames: int = 24) -> Outcome:
-    """The third step, which is the first to be replayed as a graph. The two before it leave no change."""
+    """Take three training steps from the same weights, and return the outcome.
+
+    The gradient and the change are those of the third step, which is the first to be replayed as a graph.
+    """
     batch = random_minibatch(network, size, frames)
     weights = steady_weights(network)
     if any(component.has_fixed_statistics for component in network.components.values()):
@@ -131,6 +147,8 @@ def take_step(ops: Backend, network: Network, size: int = 8, frames: int = 24) -
 
 
 def compare_steps(tested: Outcome, expected: Outcome, precision: str) -> Agreement:
+    """Return the worst agreement of two steps' objectives, gradients and updates."""
+
     def error(values: np.ndarray, wanted: np.ndarray) -> float:
         return float(np.linalg.norm(values - wanted) / (np.linalg.norm(wanted) or 1))
 

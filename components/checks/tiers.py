@@ -22,17 +22,22 @@ _SHAPE = (6, 5, 132)
 
 
 def choose_tier(device: Device, precision: str, network: Network | None) -> Backend:
+    """Return the highest tier that passes its check, up to any limit that DESCANT_CUDA_TIER sets."""
     highest = os.environ.get(LIMIT_VARIABLE) or TIERS[0]
     if highest not in TIERS:
         raise InputError(f"{LIMIT_VARIABLE} must be one of {', '.join(TIERS)}, not {highest!r}")
     lowest = ArrayTier(device)
-    chosen = lowest if highest == "reference" else _checked(lowest, precision, network, highest == "graphs")
+    if highest == "reference":
+        chosen: Backend = lowest
+    else:
+        chosen = _checked(lowest, precision, network, allow_graphs=highest == "graphs")
     gc.collect()  # the check's plans refer to each other
     device.release_unused()
     return chosen
 
 
 def _checked(lowest: ArrayTier, precision: str, network: Network | None, allow_graphs: bool) -> Backend:
+    """Return the first tuned tier that agrees with the reference, or else `lowest`, warning of each fault."""
     device = lowest.device
     network, expected, lowest_works = _expectation(lowest, network)
     for graphs in (True, False) if allow_graphs else (False,):
@@ -48,11 +53,12 @@ def _checked(lowest: ArrayTier, precision: str, network: Network | None, allow_g
             ops.notices = lowest.notices
             return ops
         _require_context(device, fault)
-        failed, below = (
-            ("CUDA graphs", "the tuned kernels without graphs")
-            if graphs
-            else ("the tuned CUDA kernels", "the reference operations in float32, which are much slower")
-        )
+        if graphs:
+            failed = "CUDA graphs"
+            below = "the tuned kernels without graphs"
+        else:
+            failed = "the tuned CUDA kernels"
+            below = "the reference operations in float32, which are much slower"
         lowest.warn(f"{failed} failed the start-up check ({fault}); falling back to {below}")
     if not lowest_works:
         raise InputError("no tier works on this GPU; `descant doctor` tells more")
@@ -60,7 +66,7 @@ def _checked(lowest: ArrayTier, precision: str, network: Network | None, allow_g
 
 
 def _expectation(lowest: ArrayTier, network: Network | None) -> tuple[Network, Outcome, bool]:
-    """The network to check on, the reference's step of it, and whether that could be taken on the GPU."""
+    """Return the network to check on, the reference's step of it, and whether the GPU could take that."""
     try:
         return *_reference_step(lowest, network), True
     except InputError:
@@ -73,7 +79,10 @@ def _expectation(lowest: ArrayTier, network: Network | None) -> tuple[Network, O
 
 
 def _reference_step(ops: Backend, network: Network | None) -> tuple[Network, Outcome]:
-    """A small network stands in for one that cross-entropy on random features cannot train."""
+    """Return the network to check on, and its step.
+
+    A small network stands in for one that cross-entropy on random features cannot train.
+    """
     if network and "output" in network.nodes:
         try:
             outcome = take_step(ops, network)
@@ -81,26 +90,32 @@ def _reference_step(ops: Backend, network: Network | None) -> tuple[Network, Out
                 return network, outcome
         except InputError:
             pass  # if it concerns the real job too, that will report it in its own terms
-    network = tdnnf(96, 32, 1, 50)
+    network = tdnnf(dim=96, bottleneck=32, layers=1, outputs=50)
     return network, take_step(ops, network)
 
 
 def _fault(device: Device, graphs: bool, precision: str, network: Network, expected: Outcome) -> str | None:
+    """Return how a tuned tier disagrees with the reference, or None if it agrees."""
     # A step in reduced precision can only be judged loosely. So the step is also judged in float32, and the
     # operations one by one in that precision.
-    for each in dict.fromkeys(("fp32", precision)):
-        ops = CudaBackend(device, each, graphs)
+    for step_precision in dict.fromkeys(("fp32", precision)):
+        ops = CudaBackend(device, step_precision, graphs)
         ops.must_capture = True
-        if not (agreement := compare_steps(take_step(ops, network), expected, each)).holds:
-            return f"in {each}, {agreement}"
+        agreement = compare_steps(take_step(ops, network), expected, step_precision)
+        if not agreement.holds:
+            return f"in {step_precision}, {agreement}"
     for case in (*operations.CASES, *updates.CASES):
-        if not (agreement := compare(case, ops, [_SHAPE], precision)).holds:
+        agreement = compare(case, ops, [_SHAPE], precision)
+        if not agreement.holds:
             return f"in {precision}, {agreement}"
     return None
 
 
 def _require_context(device: Device, fault: str) -> None:
-    """After a fault such as an illegal address, CUDA refuses all further work from this process."""
+    """Raise an InputError if a fault has left the GPU unusable.
+
+    After one such as an illegal address, CUDA refuses all further work from this process.
+    """
     try:
         device.synchronize()
     except RuntimeError as error:

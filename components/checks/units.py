@@ -9,10 +9,14 @@ _SHAPES = [(7, 5, 37), (70, 531, 132)]  # the second takes several tiles and blo
 
 
 def choose_unit(precision: str, threads: int) -> CpuBackend:
-    units, faults = bf16_units() if precision in ("bf16", "auto") else [], []
+    """Return a CPU backend in bf16 if that is asked for and passes its check, and otherwise in float32."""
+    units = bf16_units() if precision in ("bf16", "auto") else []
     is_cold = cache.is_cold()  # before the check compiles anything
+    faults = []
     for unit in units:
-        if (agreement := compare(operations.gemm, ops := CpuBackend(threads, unit), _SHAPES, "bf16")).holds:
+        ops = CpuBackend(threads, unit)
+        agreement = compare(operations.gemm, ops, _SHAPES, "bf16")
+        if agreement.holds:
             break
         faults.append(f"bf16 by {unit.name} failed the start-up check ({agreement})")
     else:

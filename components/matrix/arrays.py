@@ -8,7 +8,7 @@ Array = Any  # of NumPy or CuPy
 
 
 def namespace(array: Array) -> Any:
-    """NumPy or CuPy, whichever holds the array."""
+    """Return NumPy or CuPy, whichever holds the array."""
     if isinstance(array, np.ndarray | np.generic):
         return np
     import cupy
@@ -17,6 +17,6 @@ def namespace(array: Array) -> Any:
 
 
 def expect_shape(array: Array, shape: tuple[int, ...]) -> None:
-    """For the places where broadcasting would hide a mistake."""
+    """Raise ValueError unless the array has this shape, where broadcasting would hide a mistake."""
     if array.shape != shape:
         raise ValueError(f"expected the shape {shape}, found {array.shape}")

@@ -12,7 +12,7 @@ from components.matrix.arrays import Array, expect_shape, namespace
 
 
 def _along(vector: Array, axis: int, ndim: int) -> Array:
-    """The vector, shaped to broadcast along one axis."""
+    """Reshape a vector to broadcast along one axis of an array with `ndim` axes."""
     return vector.reshape(-1, *[1] * (ndim - 1 - axis % ndim))
 
 
@@ -24,17 +24,17 @@ def _gather(source: Array, indexes: Array, axis: int, absent: float) -> Array:
 
 
 def take_rows(source: Array, indexes: Array) -> Array:
-    """Row r is source[indexes[r]], or zeros for -1."""
+    """Return the array whose row r is source[indexes[r]], or zeros for -1."""
     return _gather(source, indexes, 0, 0)
 
 
 def take_cols(source: Array, indexes: Array) -> Array:
-    """Column c is source[..., indexes[c]], or zeros for -1."""
+    """Return the array whose column c is source[..., indexes[c]], or zeros for -1."""
     return _gather(source, indexes, -1, 0)
 
 
 def take_rows_clamped(source: Array, start: int, end: int, low: int, high: int) -> Array:
-    """The rows start to end - 1, where those outside low to high, both included, repeat the nearer one."""
+    """Return the rows start to end - 1, with each index clamped to between low and high, both included."""
     if not 0 <= low <= high < len(source):
         raise IndexError(f"cannot clamp {len(source)} rows to {low}..{high}")
     return source[namespace(source).arange(start, end).clip(low, high)]
@@ -73,17 +73,18 @@ def _sum_ranges(source: Array, ranges: Array, axis: int) -> Array:
     front = xp.moveaxis(source, axis, 0)
     extended = xp.concatenate([front, xp.zeros((1, *front.shape[1:]), source.dtype)])
     filled = ranges[:, 0] < ranges[:, 1]
-    sums = xp.add.reduceat(extended, (ranges * filled[:, None]).ravel(), axis=0, dtype=np.float64)[::2]
+    bounds = xp.where(filled[:, None], ranges, 0).ravel()
+    sums = xp.add.reduceat(extended, bounds, axis=0, dtype=np.float64)[::2]
     return xp.moveaxis(xp.where(_along(filled, 0, source.ndim), sums, 0).astype(source.dtype), 0, axis)
 
 
 def sum_col_ranges(source: Array, ranges: Array) -> Array:
-    """Column c is the sum of the columns ranges[c, 0] to ranges[c, 1] - 1, of which there may be none."""
+    """Return the array whose column c sums the columns ranges[c, 0] to ranges[c, 1] - 1, if any."""
     return _sum_ranges(source, ranges, -1)
 
 
 def sum_row_ranges(source: Array, ranges: Array) -> Array:
-    """Row r is the sum of the rows ranges[r, 0] to ranges[r, 1] - 1, of which there may be none."""
+    """Return the array whose row r sums the rows ranges[r, 0] to ranges[r, 1] - 1, if any."""
     return _sum_ranges(source, ranges, 0)
 
 
@@ -100,5 +101,5 @@ def add_to_elements(target: Array, columns: Array, alpha: float) -> None:
 
 
 def set_rows_from_vector(target: Array, vector: Array) -> None:
-    """The vector holds either one row, for all of them, or every row in turn."""
+    """Fill the target's rows from a vector, which holds either one row for all or every row in turn."""
     target[...] = vector if vector.shape == target.shape[1:] else vector.reshape(target.shape)

@@ -1,7 +1,7 @@
 """Functions of elements, of rows and of groups of columns, with their derivatives.
 
-All work on the last axis and return a new array. x is an input, y the output, and dy the derivative
-with respect to the output.
+They work on the last axis, and all but `add_log_likelihood_slope` leave their arguments unchanged. x is an
+input, y the output, and dy the derivative with respect to the output.
 """
 
 import math
@@ -21,6 +21,7 @@ def exp_special(x: Array) -> Array:
 
 
 def pow_abs(x: Array, power: float, signed: bool = False) -> Array:
+    """Return |x| to the power, and with `signed` give it the sign of x."""
     result = abs(x) ** power
     return namespace(x).where(x < 0, -result, result) if signed else result
 
@@ -32,12 +33,12 @@ def mul_div(a: Array, b: Array, c: Array) -> Array:
 
 
 def parametric_relu(x: Array, alpha: Array, beta: Array) -> Array:
-    """Each column has the slope alpha on the positive side and beta on the negative."""
+    """Scale each column by its alpha where x is positive, and by its beta where x is negative."""
     return parametric_relu_backward(x, x, alpha, beta)
 
 
 def parametric_relu_backward(x: Array, dy: Array, alpha: Array, beta: Array) -> Array:
-    """At zero the slope is alpha, as in Kaldi on a CPU."""
+    """Return the derivative with respect to x. At zero the slope is alpha, as in Kaldi on a CPU."""
     return dy * namespace(x).where(x >= 0, alpha, beta)
 
 
@@ -51,7 +52,8 @@ def softmax_backward(y: Array, dy: Array) -> Array:
 
 
 def log_softmax(x: Array) -> Array:
-    xp, shifted = namespace(x), x - x.max(axis=-1, keepdims=True)
+    xp = namespace(x)
+    shifted = x - x.max(axis=-1, keepdims=True)
     return shifted - xp.log(xp.exp(shifted).sum(axis=-1, keepdims=True))
 
 
@@ -66,24 +68,29 @@ def _grouped(x: Array, groups: int) -> Array:
 
 
 def scale_groups(x: Array, scales: Array) -> Array:
-    """Each run of neighbouring columns times its own column of `scales`."""
+    """Multiply each group of neighbouring columns by its own column of `scales`."""
     return (_grouped(x, scales.shape[-1]) * scales[..., None]).reshape(x.shape)
 
 
 def group_max(x: Array, groups: int) -> Array:
+    """Split the columns into this many equal groups, and return each group's maximum."""
     return _grouped(x, groups).max(axis=-1)
 
 
 def group_max_slope(x: Array, y: Array) -> Array:
-    """1 for every element that equals its group's maximum, and 0 for the rest."""
+    """Return 1 for every element that equals its group's maximum in y, and 0 for the rest."""
     return (_grouped(x, y.shape[-1]) == y[..., None]).reshape(x.shape).astype(x.dtype)
 
 
 def group_pnorm(x: Array, groups: int, power: float = 2.0) -> Array:
-    """The power may be infinite. A power of 0 counts the elements that are not zero."""
+    """Split the columns into this many equal groups, and return each group's p-norm.
+
+    The power may be infinite. A power of 0 counts the elements that are not zero.
+    """
     if not power >= 0:
         raise ValueError(f"a norm cannot have the power {power}")
-    xp, sizes = namespace(x), abs(_grouped(x, groups))
+    xp = namespace(x)
+    sizes = abs(_grouped(x, groups))
     if power == 0:
         return (sizes != 0).sum(axis=-1).astype(x.dtype)
     largest = sizes.max(axis=-1)
@@ -94,16 +101,18 @@ def group_pnorm(x: Array, groups: int, power: float = 2.0) -> Array:
 
 
 def group_pnorm_backward(x: Array, y: Array, dy: Array, power: float = 2.0) -> Array:
-    """An element that is zero gets no derivative."""
-    xp, grouped = namespace(x), _grouped(x, y.shape[-1])
+    """Return the derivative with respect to x. An element that is zero gets none."""
+    xp = namespace(x)
+    grouped = _grouped(x, y.shape[-1])
     relative = xp.where(grouped == 0, 1, abs(grouped) / xp.where(y == 0, 1, y)[..., None])
     slope = relative == 1 if power == math.inf else relative ** (power - 1)
     return scale_groups((xp.sign(grouped) * slope).reshape(x.shape), dy)
 
 
 def cross_entropy_backward(probabilities: Array, labels: Array) -> tuple[Array, Array]:
-    """The loss's derivative with respect to the softmax's input, and each row's log-probability."""
-    xp, derivative = namespace(probabilities), probabilities.copy()
+    """Return the loss's derivative with respect to the softmax's input, and each label's log-probability."""
+    xp = namespace(probabilities)
+    derivative = probabilities.copy()
     add_to_elements(derivative, labels, -1.0)
     chosen = probabilities[xp.arange(len(labels)), labels]
     return derivative, xp.log(xp.maximum(chosen, 1e-20))
@@ -112,7 +121,7 @@ def cross_entropy_backward(probabilities: Array, labels: Array) -> tuple[Array, 
 def add_log_likelihood_slope(
     target: Array, probabilities: Array, rows: Array, columns: Array, weights: Array
 ) -> Array:
-    """Returns the weighted sum of the log-probabilities at these places, and adds its derivative."""
+    """Return the weighted sum of log-probabilities at these places, and add its derivative to `target`."""
     expect_shape(target, probabilities.shape)
     chosen = probabilities[rows, columns]
     add_elements(target, rows, columns, weights / chosen)

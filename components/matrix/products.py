@@ -29,8 +29,9 @@ def gemm(c: Array, a: Array | Sparse, b: Array | Sparse, alpha: float = 1.0, bet
 def gemm_batched(
     cs: Sequence[Array], a: Sequence[Array], b: Sequence[Array], alpha: float = 1.0, beta: float = 0.0
 ) -> None:
-    """`gemm` on each of several triples of views."""
-    for operands in list(zip(cs, a, b, strict=True)):
+    """Apply `gemm` to each of several triples of views."""
+    triples = list(zip(cs, a, b, strict=True))  # so that unequal lengths raise before anything is written
+    for operands in triples:
         gemm(*operands, alpha=alpha, beta=beta)
 
 
@@ -40,7 +41,9 @@ def _block_spans(blocks: Sequence[Array], axis: int) -> list[slice]:
 
 
 def block_diagonal(blocks: Sequence[Array]) -> Array:
-    rows, columns = _block_spans(blocks, 0), _block_spans(blocks, 1)
+    """Return the dense matrix that has these blocks down its diagonal."""
+    rows = _block_spans(blocks, 0)
+    columns = _block_spans(blocks, 1)
     result = namespace(blocks[0]).zeros((rows[-1].stop, columns[-1].stop), blocks[0].dtype)
     for block, row_span, column_span in zip(blocks, rows, columns, strict=True):
         result[row_span, column_span] = block
@@ -49,7 +52,8 @@ def block_diagonal(blocks: Sequence[Array]) -> Array:
 
 def gemm_blocks(c: Array, a: Array, blocks: Sequence[Array], alpha: float = 1.0, beta: float = 0.0) -> None:
     """c = alpha a block_diagonal(blocks) + beta c, without multiplying by the zeros."""
-    inner, outer = _block_spans(blocks, 0), _block_spans(blocks, 1)
+    inner = _block_spans(blocks, 0)
+    outer = _block_spans(blocks, 1)
     expect_shape(a, (*c.shape[:-1], inner[-1].stop))
     expect_shape(c, (*a.shape[:-1], outer[-1].stop))
     gemm_batched([c[..., span] for span in outer], [a[..., span] for span in inner], blocks, alpha, beta)
@@ -61,7 +65,8 @@ def add_blocks(target: Array, source: Array, alpha: float = 1.0) -> None:
     rows, columns = small.shape
     if large.shape[0] % rows or large.shape[1] % columns:
         raise ValueError(f"blocks of {small.shape} do not tile {large.shape}")
-    down, across = large.shape[0] // rows, large.shape[1] // columns
+    down = large.shape[0] // rows
+    across = large.shape[1] // columns
     if small is target:
         target += alpha * source.reshape(down, rows, across, columns).sum(axis=(0, 2))
     else:
@@ -69,13 +74,14 @@ def add_blocks(target: Array, source: Array, alpha: float = 1.0) -> None:
 
 
 def add_sparse(target: Array, sparse: Sparse, alpha: float = 1.0) -> None:
+    """target += alpha sparse."""
     expect_shape(sparse, target.shape)
     entries = sparse.tocoo()
     add_elements(target, entries.row, entries.col, alpha * entries.data)
 
 
 def trace_product(a: Array, b: Array | Sparse) -> Array:
-    """The trace of a b, without the rest of the product."""
+    """Return the trace of a b, without computing the rest of the product."""
     expect_shape(b, a.shape[::-1])
     if hasattr(b, "tocoo"):
         entries = b.tocoo()
@@ -84,20 +90,23 @@ def trace_product(a: Array, b: Array | Sparse) -> Array:
 
 
 def add_to_diagonal(target: Array, value: float) -> None:
-    """The target need not be square."""
+    """Add a number to the diagonal of the target, which need not be square."""
     diagonal = namespace(target).arange(min(target.shape))
     target[diagonal, diagonal] += value
 
 
 def unpack_lower(packed: Array) -> Array:
-    """The square matrix whose lower triangle is given row by row, as in Kaldi's SpMatrix and TpMatrix."""
-    xp, size = namespace(packed), math.isqrt(2 * len(packed))
+    """Return the square matrix whose lower triangle is given row by row, as in SpMatrix and TpMatrix."""
+    xp = namespace(packed)
+    size = math.isqrt(2 * len(packed))
     expect_shape(packed, (size * (size + 1) // 2,))
-    rows, columns = xp.arange(size)[:, None], xp.arange(size)
+    rows = xp.arange(size)[:, None]
+    columns = xp.arange(size)
     return xp.tril(packed[rows * (rows + 1) // 2 + xp.minimum(rows, columns)])
 
 
 def symmetric_from_lower(square: Array) -> Array:
+    """Return the symmetric matrix that has this one's lower triangle."""
     expect_shape(square, square.shape[::-1])
     xp = namespace(square)
     return xp.tril(square) + xp.tril(square, -1).T
@@ -105,13 +114,14 @@ def symmetric_from_lower(square: Array) -> Array:
 
 def gram_lower(target: Array, a: Array, alpha: float = 1.0, beta: float = 0.0) -> None:
     """`gemm(target, a, a.T)` on the lower triangle. What lies above it stays as it is."""
-    xp, whole = namespace(target), target.copy()
+    xp = namespace(target)
+    whole = target.copy()
     gemm(whole, a, a.T, alpha, beta)
     target[...] = xp.tril(whole) + xp.triu(target, 1)
 
 
 def cholesky(square: Array) -> Array:
-    """The lower-triangular L for which L Lᵀ is the symmetric matrix with this lower triangle."""
+    """Return the lower-triangular L for which L Lᵀ is the symmetric matrix with this lower triangle."""
     xp = namespace(square)
     factor = xp.linalg.cholesky(symmetric_from_lower(square))
     if not xp.isfinite(factor).all():  # CuPy does not raise
@@ -120,12 +130,13 @@ def cholesky(square: Array) -> Array:
 
 
 def inverse_cholesky(square: Array) -> Array:
+    """Return the inverse of `cholesky(square)`."""
     xp = namespace(square)
     return xp.tril(xp.linalg.inv(cholesky(square)))
 
 
 def invert_positive_definite(square: Array) -> Array:
-    """Reads the lower triangle only."""
+    """Return the inverse of the positive definite matrix that has this lower triangle."""
     inverse = inverse_cholesky(square)
     return inverse.T @ inverse
 

@@ -13,33 +13,41 @@ def _span(start: int, count: int, size: int) -> slice:
 
 
 def row_range(array: Array, start: int, count: int) -> Array:
+    """Return a view of `count` rows from `start`."""
     return array[_span(start, count, len(array))]
 
 
 def col_range(array: Array, start: int, count: int) -> Array:
+    """Return a view of `count` columns from `start`."""
     return array[..., _span(start, count, array.shape[-1])]
 
 
 def submatrix(array: Array, first_row: int, rows: int, first_column: int, columns: int) -> Array:
+    """Return a view of a block, given its first row and column and their counts."""
     return col_range(row_range(array, first_row, rows), first_column, columns)
 
 
 def slice_axis(array: Array, axis: int, start: int, end: int, step: int = 1) -> Array:
-    """The view may not be empty. With a negative step, an end of -1 goes on through index 0."""
+    """Return the view start:end:step along one axis, which must not be empty.
+
+    With a negative step, an end of -1 goes on through index 0.
+    """
     axis = normalize_axis_index(axis, array.ndim)
     size = array.shape[axis]
-    if not (0 <= start < end <= size if step > 0 else step < 0 and -1 <= end < start < size):
+    goes_up = step > 0 and 0 <= start < end <= size
+    goes_down = step < 0 and -1 <= end < start < size
+    if not (goes_up or goes_down):
         raise IndexError(f"{start}:{end}:{step} is not a slice of {size} elements")
     return array[(slice(None),) * axis + (slice(start, end if end >= 0 else None, step),)]
 
 
 def select(array: Array, axis: int, index: int) -> Array:
-    """A view with one axis fewer, even where that leaves none."""
+    """Return the view at one index of an axis. It has one axis fewer, even where that leaves none."""
     return slice_axis(array, axis, index, index + 1).squeeze(axis)
 
 
 def strided_matrix(vector: Array, rows: int, columns: int, stride: int) -> Array:
-    """Rows that begin `stride` elements apart in a vector, and may overlap."""
+    """Return a view of a vector as rows that begin `stride` elements apart, and may overlap."""
     if vector.ndim != 1 or min(rows, columns, stride) < 0:
         raise ValueError("expected a vector, and sizes that are not negative")
     _span(0, (rows - 1) * stride + columns if rows and columns else 0, len(vector))
@@ -54,7 +62,10 @@ def compatible(first: Array, *others: Array) -> bool:
 
 
 def broadcastable(*arrays: Array, last_is_whole: bool = False) -> bool:
-    """With `last_is_whole`, the last array must not be stretched, so that it could hold the result."""
+    """Return whether the arrays broadcast together.
+
+    With `last_is_whole`, the last array must not be stretched, so that it could hold the result.
+    """
     try:
         shape = np.broadcast_shapes(*(array.shape for array in arrays))
     except ValueError:

@@ -36,25 +36,37 @@ _USABLE_MEMORY = 0.9  # the other programs of a job need some too
 class Learner(Protocol):
     """The training half of a program. Equal learners record equal operations."""
 
-    def gradient(self, component: str) -> Array | None: ...
+    def gradient(self, component: str) -> Array | None:
+        """Return the buffer for a component's gradient, or None if it is not trained."""
 
-    def preconditioning(self, component: str) -> Preconditioning | None: ...
+    def preconditioning(self, component: str) -> Preconditioning | None:
+        """Return what a component is to measure for natural gradient, if anything."""
 
-    def record_update(self, measured: Mapping[str, LayerCall]) -> None: ...
+    def record_update(self, measured: Mapping[str, LayerCall]) -> None:
+        """Record the update. `measured` holds the calls whose matrices it must precondition."""
 
 
 @dataclass
 class _Plan:
+    """All that is worked out once for a shape of minibatch, and the programs recorded for it."""
+
     wiring: Wiring
     fusions: list[Fusion]
-    fed: dict[str, tuple[np.ndarray, Array]]  # times and buffer
+    fed: dict[str, tuple[np.ndarray, Array]]  # each input's times, and the buffer that it is fed into
     scorer: Scorer
     programs: dict[tuple[Mode, Learner | None], Program] = field(default_factory=dict)
 
 
 class Executor:
+    """Holds a network's weights on a device, and runs minibatches through it.
+
+    With `debug`, reading a stale buffer raises an error. Without `fuse`, each layer is lowered by itself.
+    """
+
     def __init__(self, network: Network, ops: Backend, debug: bool = False, fuse: bool = True) -> None:
-        self.network, self.ops, self.fuse = network, ops, fuse
+        self.network = network
+        self.ops = ops
+        self.fuse = fuse
         self.arena = Arena(ops, debug)
         self.parameters = ops.empty(network.weights.parameters.shape)
         self.statistics = ops.empty(network.weights.statistics.shape, np.float64)
@@ -69,15 +81,17 @@ class Executor:
         self.ops.upload(self.statistics, weights.statistics)
 
     def weights(self) -> Weights:
+        """Copy the current weights to the host."""
         return Weights(self.ops.to_host(self.parameters), self.ops.to_host(self.statistics))
 
     def set_controls(self, values: Mapping[Control, float]) -> None:
+        """Set what programs read as they run. Slots that `values` omits go back to their defaults."""
         defaults = {Control.STEP_SCALE: 1.0, Control.DROPOUT: -1.0, Control.STATISTICS_DECAY: 1.0}
         merged = {**defaults, **values}
         self.ops.upload(self.controls, np.array([merged.get(slot, 0.0) for slot in Control], np.float64))
 
     def take_totals(self, objective: Objective) -> dict[str, float]:
-        """The objective's sums since the last call. This waits for the device."""
+        """Return the objective's sums since the last call, and reset them. This waits for the device."""
         sums = self.ops.to_host(self._totals).tolist()
         self.ops.upload(self._totals, np.zeros(len(sums)))
         return dict(zip(objective.totals, sums, strict=False))
@@ -85,6 +99,11 @@ class Executor:
     def run(
         self, batch: Minibatch, objective: Objective, mode: Mode = Mode.TEST, learner: Learner | None = None
     ) -> Scorer:
+        """Run a minibatch forward and score it. With a learner, also run it backward and update.
+
+        It returns the scorer of the minibatch's shape. Running out of memory raises an InputError with
+        advice.
+        """
         with suppress(MemoryError):  # leaving the block lets go of the half-made plan
             return self._run(batch, objective, mode, learner)
         raise InputError(
@@ -95,7 +114,10 @@ class Executor:
     def _advise_on_memory(
         self, batch: Minibatch, objective: Objective, mode: Mode, learner: Learner | None
     ) -> str:
-        """Recording takes a program's memory without running it, so sizes can simply be tried."""
+        """Find the largest minibatch that fits, and return advice for the error message.
+
+        Recording takes a program's memory without running it, so sizes can simply be tried.
+        """
 
         def overflows(size: int) -> bool:
             self._plans.clear()
@@ -138,13 +160,16 @@ class Executor:
         return plan.scorer
 
     def _plan(self, batch: Minibatch, objective: Objective) -> _Plan:
+        """Work out the times and the fusions for this shape of minibatch, and allocate its input buffers."""
         network = self.network
         span = input_span(network.context(objective.outputs), batch.frames, batch.stride, batch.extra_context)
         supplied = {name: span for name in network.inputs if name not in batch.constant_inputs}
-        times = np.arange(batch.frames) * batch.stride
-        wiring = plan_times(network, objective.outputs, times, supplied, batch.stride)
+        output_times = np.arange(batch.frames) * batch.stride
+        wiring = plan_times(network, objective.outputs, output_times, supplied, batch.stride)
         fed = {}
-        for name in (node.name for node in wiring.nodes.values() if node.kind == "input"):
+        for name, node in wiring.nodes.items():
+            if node.kind != "input":
+                continue
             if name not in batch.inputs:
                 raise InputError(f"the network has an input named {name}, and the data has nothing for it")
             times = np.array(supplied.get(name, [0]))
@@ -156,32 +181,35 @@ class Executor:
     def _record(
         self, plan: _Plan, batch: Minibatch, objective: Objective, mode: Mode, learner: Learner | None
     ) -> Program:
-        network, arena = self.network, self.arena
+        """Lower a plan to steps, and record their operations as a program."""
+        network = self.network
+        arena = self.arena
         salts = {name: index for index, name in enumerate(network.nodes)}
         calls = Calls(arena, [network.nodes[name].component for name in plan.wiring.nodes])
 
         def new_call(node: TimedNode) -> LayerCall:
             name = network.nodes[node.name].component
             call = LayerCall(
-                self.ops,
-                arena,
-                mode,
-                self.controls,
-                node.times,
-                salts[node.name],
-                network.parameters_of(name, self.parameters),
-                network.statistics_of(name, self.statistics),
-                learner.gradient(name) if learner else None,
-                learner.preconditioning(name) if learner else None,
+                ops=self.ops,
+                arena=arena,
+                mode=mode,
+                controls=self.controls,
+                times=node.times,
+                salt=salts[node.name],
+                parameters=network.parameters_of(name, self.parameters),
+                statistics=network.statistics_of(name, self.statistics),
+                gradient=learner.gradient(name) if learner else None,
+                preconditioning=learner.preconditioning(name) if learner else None,
             )
-            return calls.admit(name, network.components[name], call)
+            return calls.register(name, network.components[name], call)
 
         arena.reset()
         fed = {}
         for name, (times, buffer) in plan.fed.items():
-            fed[name] = Value(arena, name, times, batch.size, network.dims[name], False)
+            fed[name] = Value(arena, name, times, batch.size, network.dims[name], needs_derivative=False)
             fed[name].data = buffer
-        live, margin = None, batch.derivative_margin
+        live = None
+        margin = batch.derivative_margin
         if margin is not None:
             live = input_span(
                 network.context(objective.outputs), batch.frames, batch.stride, (margin, margin)
@@ -190,9 +218,8 @@ class Executor:
         outputs = lower(builder, plan.fusions, fed, objective)
         with self.ops.record() as program:
             record_forward(builder.steps, outputs, keep=bool(learner))
-            plan.scorer.record(
-                arena, make_heads(builder.steps, outputs, objective.works_in_place), self._totals
-            )
+            heads = make_heads(builder.steps, outputs, objective.works_in_place)
+            plan.scorer.record(arena, heads, self._totals)
             if learner:
                 calls.record_clearing()
                 record_backward(builder.steps, builder.is_live)

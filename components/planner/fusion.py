@@ -6,12 +6,15 @@ from components.steps.wiring import TimedNode, Wiring
 
 
 def choose_fusions(wiring: Wiring) -> list[Fusion]:
-    """For each node in turn, its best proposal that overlaps none already chosen."""
+    """Choose for each node in turn its first proposal that overlaps no loop and no earlier choice."""
     chosen: list[Fusion] = []
     taken: set[TimedNode] = {wiring.nodes[name] for name in wiring.loop_of}
     for node in wiring.nodes.values():
-        proposals = node.component.fusions(node, wiring) if isinstance(node.component, Component) else ()
-        if fusion := next((each for each in proposals if taken.isdisjoint(each.nodes)), None):
-            chosen.append(fusion)
-            taken.update(fusion.nodes)
+        if not isinstance(node.component, Component):
+            continue
+        for fusion in node.component.fusions(node, wiring):
+            if taken.isdisjoint(fusion.nodes):
+                chosen.append(fusion)
+                taken.update(fusion.nodes)
+                break
     return chosen

@@ -17,6 +17,8 @@ from components.steps.wiring import Loop, TimedNode
 
 @dataclass(frozen=True)
 class Output:
+    """The value that an output node hands to the objective."""
+
     value: Value
     absorbed: bool = False  # it is the input of a closing layer, which is left to the objective
 
@@ -37,33 +39,43 @@ def lower(
         elif isinstance(node.component, Component):
             reader = builder.wiring.sole_reader(node)
             if reader and reader.kind == "output" and objective.absorbs(node.component):
-                outputs[reader.name] = Output(_own_input(builder, node), absorbed=True)
+                outputs[reader.name] = Output(_unshared_input(builder, node), absorbed=True)
             else:
                 builder.values[name] = node.component.lower_to_steps(node, builder)
         elif node.kind == "input":
             builder.values[name] = _feed(builder, node, fed[name])
         elif name not in outputs:
-            outputs[name] = Output(_own_input(builder, node))
+            outputs[name] = Output(_unshared_input(builder, node))
     return outputs
 
 
 def _lower_loop(builder: Builder, loop: Loop) -> None:
-    nodes, members = [builder.wiring.nodes[name] for name in loop.names], []
+    """Add a member for each node of the loop, and then the step that runs their turns."""
+    nodes = [builder.wiring.nodes[name] for name in loop.names]
+    # Members read each other, so all their values must exist before any is lowered.
     builder.values |= {node.name: builder.output(node) for node in nodes}
+    members = []
     for node in nodes:
         assert isinstance(node.component, Component)
-        members.append(node.component.lower_to_member(node, builder, loop))
-        builder.add(members[-1])
+        member = node.component.lower_to_member(node, builder, loop)
+        builder.add(member)
+        members.append(member)
     builder.add(Recurrence(members, loop, builder))
 
 
-def _own_input(builder: Builder, node: TimedNode) -> Value:
-    """An objective overwrites its derivative, so no other node may add to that."""
+def _unshared_input(builder: Builder, node: TimedNode) -> Value:
+    """Return the node's input as a value that no other node reads.
+
+    An objective overwrites its derivative, so no other node may add to that.
+    """
     return builder.input(node, copy=builder.wiring.is_shared(node.terms[0]))
 
 
 def _feed(builder: Builder, node: TimedNode, fed: Value) -> Value:
-    """A single fed row, such as an i-vector, holds for all times."""
+    """Return an input node's value, copying `fed` if its times or its type differ from those wanted.
+
+    A single fed row, such as an i-vector, holds for all times.
+    """
     if np.array_equal(node.times, fed.times) and fed.data.dtype == builder.arena.ops.activation_dtype:
         return fed
     times = node.times if len(fed.times) > 1 else np.repeat(fed.times, len(node.times))

@@ -18,14 +18,16 @@ class Minibatch:
     stride: int
     inputs: Mapping[str, Any]
     supervision: Any = None
-    l2_count: float = 0.0  # the N that L2 is multiplied by
+    l2_count: float = 0.0  # what multiplies each component's l2-regularize
     extra_context: tuple[int, int] = (0, 0)  # input frames beyond the context, for optional reads
     derivative_margin: int | None = None  # derivatives end so many frames beyond the context
 
     @property
     def constant_inputs(self) -> tuple[str, ...]:
+        """The names of the inputs, such as i-vectors, whose one row holds for all times."""
         return tuple(name for name, data in self.inputs.items() if name != "input" and len(data) == 1)
 
 
 def input_span(context: tuple[int, int], frames: int, stride: int, extra: tuple[int, int] = (0, 0)) -> range:
+    """Return the input times of a chunk with `frames` outputs, given its left and right context."""
     return range(-context[0] - extra[0], (frames - 1) * stride + context[1] + extra[1] + 1)

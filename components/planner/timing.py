@@ -20,56 +20,93 @@ from storage.errors import require
 def plan_times(
     network: Network, outputs: tuple[str, ...], times: np.ndarray, supplied: Mapping[str, range], stride: int
 ) -> Wiring:
-    """The nodes to compute. An input that `supplied` omits exists at every time."""
+    """Return the nodes that the outputs need at these times, each with its own times.
+
+    `supplied` gives the times of each input. An input that it omits exists at every time.
+    """
     wanted = network.wanted(dict.fromkeys(outputs, times), reach=max(map(len, supplied.values()), default=0))
-    known = network.computable(wanted, supplied)
+    computable = network.computable(wanted, supplied)
     for name in outputs:
         require(
-            known.has(name, times).all(), f"the output {name} cannot be computed from the frames around it"
+            computable.has(name, times).all(),
+            f"the output {name} cannot be computed from the frames around it",
         )
     used = {name: [times] for name in outputs}
-    nodes, loops = [], dict[Cycle, Loop]()
+    nodes = []
+    loops: dict[Cycle, Loop] = {}
     for node in reversed(network.order):
-        if (cycle := network.cycle_of.get(node.name)) and cycle not in loops and node.name in wanted:
-            used |= _used_in(cycle, used, known, wanted[node.name])
+        cycle = network.cycle_of.get(node.name)
+        if cycle and cycle not in loops and node.name in wanted:
+            used |= _used_in(cycle, used, computable, wanted[node.name])
             names = [name for name in cycle.links if name in used and network.nodes[name].component]
-            loops[cycle] = Loop(names, cycle.direction, min(map(abs, cycle.delays)))
+            loops[cycle] = Loop(names, cycle.direction, window=_shortest_delay(cycle))
         if node.name in used and node.kind != "dim-range":
-            own = by_phase(np.unique(np.concatenate(used[node.name])), stride)
-            nodes.append(_timed(network, node, own, known.has, stride))
-            for term in nodes[-1].terms:
+            node_times = by_phase(np.unique(np.concatenate(used[node.name])), stride)
+            timed = _timed(network, node, node_times, computable.has, stride)
+            nodes.append(timed)
+            for term in timed.terms:
                 if term.node:
                     used.setdefault(term.node, []).append(term.times)
     return Wiring(nodes[::-1], list(loops.values()))
 
 
+def _shortest_delay(cycle: Cycle) -> int:
+    return min(abs(delay) for delay in cycle.delays)
+
+
 def _used_in(
-    cycle: Cycle, used: Mapping[str, list[np.ndarray]], known: Computable, wanted: np.ndarray
+    cycle: Cycle, used: Mapping[str, list[np.ndarray]], computable: Computable, wanted: np.ndarray
 ) -> dict[str, list[np.ndarray]]:
+    """Return the times at which a cycle's nodes are used, by later nodes and by the cycle itself.
+
+    A cycle that reaches the far end of the `wanted` times would go on for ever, and is refused.
+    """
     needed = {name: np.concatenate(used[name]) for name in cycle.links if name in used}
-    closure, farthest = cycle.closure(needed, known.__getitem__), wanted[0 if cycle.direction > 0 else -1]
-    for name, own in closure.items():
+    closure = cycle.closure(needed, computable.__getitem__)
+    farthest = wanted[0] if cycle.direction > 0 else wanted[-1]
+    for name, times in closure.items():
         require(
-            abs(own - farthest).min() >= min(map(abs, cycle.delays)),
+            abs(times - farthest).min() >= _shortest_delay(cycle),
             f"the cycle through {name} has no beginning, since it does not depend on the frames of the input",
         )
-    return {name: [own] for name, own in closure.items()}
+    return {name: [times] for name, times in closure.items()}
 
 
 def _timed(
     network: Network, node: Node, times: np.ndarray, available: Availability, stride: int
 ) -> TimedNode:
-    dim, component = network.dims[node.name], network.components.get(node.component)
+    """Resolve a node's descriptor into terms, for computing the node at these times."""
+    dim = network.dims[node.name]
     if node.input is None:
-        return TimedNode(node.name, node.kind, None, dim, 0, times, times, [])
+        return TimedNode(
+            node.name,
+            node.kind,
+            component=None,
+            dim=dim,
+            input_dim=0,
+            times=times,
+            input_times=times,
+            terms=[],
+        )
     asked = network.input_times(node, times)
-    read = by_phase(asked[node.input.computable(asked, available)], stride)
-    terms = [_through_dim_ranges(network, term) for term in node.input.terms(read, available, network.dims)]
-    return TimedNode(node.name, node.kind, component, dim, node.input.dim(network.dims), times, read, terms)
+    input_times = by_phase(asked[node.input.computable(asked, available)], stride)
+    terms = node.input.terms(input_times, available, network.dims)
+    return TimedNode(
+        node.name,
+        node.kind,
+        component=network.components.get(node.component),
+        dim=dim,
+        input_dim=node.input.dim(network.dims),
+        times=times,
+        input_times=input_times,
+        terms=[_through_dim_ranges(network, term) for term in terms],
+    )
 
 
 def _through_dim_ranges(network: Network, term: Term) -> Term:
-    while term.node and (node := network.nodes[term.node]).kind == "dim-range":
+    """Rewrite a term that reads a dim-range node, so that it reads the columns of that node's source."""
+    while term.node and network.nodes[term.node].kind == "dim-range":
+        node = network.nodes[term.node]
         assert node.input
         term = replace(term, node=node.input.name, source_column=term.source_column + node.dim_offset)
     return term

@@ -1,4 +1,4 @@
-"""What a component is given to turn its node into steps."""
+"""The builder, with which a component turns its node into steps."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +15,8 @@ from components.steps.wiring import TimedNode, Wiring
 
 @dataclass
 class Builder:
+    """Collects the steps of one program, and the value of each node that has been lowered."""
+
     wiring: Wiring
     arena: Arena
     batch: int
@@ -25,36 +27,44 @@ class Builder:
     values: dict[str, Value] = field(default_factory=dict)  # of the nodes lowered so far
 
     def add(self, step: Step) -> Value:
+        """Append a step to the program, and return its output."""
         self.steps.append(step)
         return step.output
 
     def output(self, node: TimedNode) -> Value:
-        """A new value, for the step that computes the node."""
-        return Value(self.arena, node.name, node.times, self.batch, node.dim, False)
+        """Return a new value, for the step that computes the node."""
+        return Value(self.arena, node.name, node.times, self.batch, node.dim, needs_derivative=False)
 
     def is_live(self, times: np.ndarray) -> np.ndarray:
-        return (
-            (times >= self.live.start) & (times < self.live.stop) if self.live else np.ones(len(times), bool)
-        )
+        """Return a mask of the times at which derivatives are computed."""
+        if not self.live:
+            return np.ones(len(times), bool)
+        return (times >= self.live.start) & (times < self.live.stop)
 
     def source(self, term: Term) -> Value:
+        """Return the value of the node that a term reads."""
         return self.values[term.node or ""]
 
     def input(self, node: TimedNode, copy: bool = False) -> Value:
-        """The node's descriptor as one contiguous value. With `copy`, no other node has the same one."""
+        """Return the node's descriptor as one contiguous value, adding a step to gather it if need be.
+
+        With `copy` it is always gathered, so that no other node has the same value.
+        """
         if not copy and len(node.terms) == 1 and self.wiring.is_identity(node.terms[0], node):
             return self.source(node.terms[0])
         return self.add(self.gather(node, slice(0, node.input_dim)))
 
     def gather(self, node: TimedNode, columns: slice) -> Gather:
-        """The step that copies these columns of the node's descriptor. No term may cross their ends."""
-        name, width = f"the input of {node.name}", columns.stop - columns.start
+        """Return a step that copies these columns of the node's descriptor. No term may cross their ends."""
         terms = [
             (replace(term, column=term.column - columns.start), self.values.get(term.node or ""))
             for term in node.terms
             if columns.start <= term.column < columns.stop
         ]
-        return Gather(Value(self.arena, name, node.input_times, self.batch, width, False), terms)
+        name = f"the input of {node.name}"
+        width = columns.stop - columns.start
+        output = Value(self.arena, name, node.input_times, self.batch, width, needs_derivative=False)
+        return Gather(output, terms)
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,15 @@ from components.matrix.arrays import Array
 
 
 class Mode(Enum):
+    """What a program is run for."""
+
     TRAIN = "train"
     CALIBRATE = "calibrate"  # forward only, with batch statistics and no dropout
     TEST = "test"
 
 
 def rows(activations: Array) -> Array:
-    """A (time, batch, dim) array, or a column range of one, as a matrix without a copy."""
+    """View a (time, batch, dim) array, or a column range of one, as a matrix with a row for each frame."""
     return activations.reshape(activations.shape[0] * activations.shape[1], activations.shape[2])
 
 
@@ -36,10 +38,19 @@ class Preconditioning:
     starting: bool  # fit the estimates to this minibatch before using them
     refreshing: bool  # the estimates move toward this minibatch afterwards
 
+    def initial_refreshes(self, row_count: int, rank: int) -> int:
+        """Return how often an estimate is refreshed on this minibatch before it is used, as in Kaldi."""
+        if not self.starting:
+            return 0
+        return 3 if row_count > rank else 1
+
 
 @dataclass
 class LayerCall:
-    """One component in one program. The arrays are on the device."""
+    """The backend, memory and parameters that one node's component uses in one program.
+
+    The arrays are on the device, apart from `times`.
+    """
 
     ops: Backend
     arena: Arena
@@ -52,9 +63,11 @@ class LayerCall:
     gradient: Array | None  # shaped like `parameters`, if the component is being trained
     preconditioning: Preconditioning | None = None
     first_position: int = 0  # of `times` among all the node's, where a loop hands it a few at a time
-    witnessed: list[tuple[Array, Array]] | None = None  # takes a shared matrix's input and derivative
+    # For a matrix that several nodes share: collects this node's spliced input and output derivative.
+    shared_samples: list[tuple[Array, Array]] | None = None
     measured_rows: int = 0  # set by a layer that leaves the preconditioning of its matrix to the update
-    projections: list[tuple[Array, Array]] = field(default_factory=list)  # and each side's gram and H
+    # That layer also lists here, for each side, where HᵀH is to go and H itself.
+    projections: list[tuple[Array, Array]] = field(default_factory=list)
     memo: Any = None  # whatever the forward pass leaves for the backward one
     _held: list[Array] = field(default_factory=list)
 
@@ -68,16 +81,16 @@ class LayerCall:
 
     @property
     def frame_salt(self) -> int:
-        """For random numbers that differ from frame to frame."""
+        """The salt for random numbers that differ from frame to frame."""
         return self.salt + (self.first_position << 14)  # above the number of any node
 
     def scratch(self, shape: Sequence[int], dtype: Any = None) -> Array:
-        """A buffer, by default of the parameters' type, that lasts until the backward pass is done."""
+        """Take a buffer that lasts until the backward pass is done. Its default type is the parameters'."""
         self._held.append(self.arena.take(shape, dtype or self.ops.dtype))
         return self._held[-1]
 
     def operand(self, matrix: Array) -> Array:
-        """`matrix` in the activations' type, since a GEMM takes two of a kind."""
+        """Return `matrix` in the activations' type, since both operands of a GEMM must have one type."""
         if matrix.dtype == self.ops.activation_dtype:
             return matrix
         rounded = self.scratch(matrix.shape, self.ops.activation_dtype)
@@ -90,23 +103,31 @@ class LayerCall:
         Activations of reduced precision are converted on the way in and out, so `function` never sees them.
         """
         copies: list[Array] = []
-
-        def widened(array: Any, read: bool) -> Any:
-            if getattr(array, "dtype", None) is None or not array.dtype == narrow != self.ops.dtype:
-                return array
-            copies.append(self.arena.take(array.shape, self.ops.dtype))
-            if read:
-                self.ops.scaled_copy(rows(copies[-1]), rows(array))
-            return copies[-1]
-
-        narrow = self.ops.activation_dtype
-        sources, result = [widened(argument, True) for argument in arguments], widened(target, False)
+        sources = []
+        for argument in arguments:
+            if self._is_reduced(argument):
+                widened = self.arena.take(argument.shape, self.ops.dtype)
+                self.ops.scaled_copy(rows(widened), rows(argument))
+                copies.append(widened)
+                sources.append(widened)
+            else:
+                sources.append(argument)
+        result = target
+        if self._is_reduced(target):
+            result = self.arena.take(target.shape, self.ops.dtype)
+            copies.append(result)
         self.ops.emit(_assign, result, function, *sources)
         if result is not target:
             self.ops.scaled_copy(rows(target), rows(result))
         for copy in copies:
             self.arena.release(copy)
 
+    def _is_reduced(self, argument: Any) -> bool:
+        """Return whether the argument is an array of lower precision than the parameters."""
+        dtype = getattr(argument, "dtype", None)
+        return dtype is not None and dtype == self.ops.activation_dtype and dtype != self.ops.dtype
+
     def release(self) -> None:
+        """Give every buffer from `scratch` back to the arena."""
         while self._held:
             self.arena.release(self._held.pop())

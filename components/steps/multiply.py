@@ -8,56 +8,65 @@ import numpy as np
 from components.backends.arguments import Energy
 from components.backends.natural_gradient import Preconditioner
 from components.matrix.arrays import Array
-from components.steps.call import LayerCall, rows
-from components.steps.spliced import InputView, Spliced
+from components.steps.call import LayerCall, Preconditioning, rows
+from components.steps.spliced import Spliced
 from components.steps.step import Step
 from components.steps.value import Value
 
 
 @dataclass
 class Side:
-    """One of natural gradient's two sides, in one program."""
+    """What natural gradient measures of a layer's input or of its output's derivative, in one program."""
 
     preconditioner: Preconditioner
     spliced: Spliced  # X
     energies: list[tuple[Value, Energy]]
     basis: Array = None  # W, in the activations' type
-    along: Array = None  # H = X Wᵀ
+    projection: Array = None  # H = X Wᵀ
 
 
 class Multiply(Step):
-    """`measured` is the input as natural gradient sees it."""
+    """The step output = X parametersᵀ, where X is the matrix `spliced`.
+
+    `measured` is X as natural gradient sees it, which may have other times.
+    """
 
     backward_reads_output = False
 
     def __init__(self, output: Value, spliced: Spliced, measured: Spliced, call: LayerCall) -> None:
         super().__init__(output, [view.source for view in spliced.views], [call])
-        self.spliced, self.call, self.plan = spliced, call, call.preconditioning
-        self._read = spliced  # a subclass may put another in the place of `spliced`
+        self.spliced = spliced
+        self.call = call
+        self.preconditioning = call.preconditioning
+        self._original_input = spliced  # a subclass may replace `self.spliced` with a copy
         self.weights: Array = None  # in the activations' type
         self._copies: list[tuple[Array, Array]] = []
+        # The output's derivative as a value, so that natural gradient measures both sides alike.
         self._derivative = Value(self.arena, "", output.times, *output.shape[1:], needs_derivative=False)
-        self._derivative.tally, times = output.derivative_tally, slice(0, len(output.times))
-        outputs = Spliced(self.arena, [InputView(times, 0, self._derivative, times)], *output.shape[:2], None)
-        self.input_side, self.output_side = self._side(0, measured), self._side(1, outputs)
-        if self.plan:
+        self._derivative.tally = output.derivative_tally
+        self.input_side = self._side(0, measured)
+        self.output_side = self._side(1, Spliced.of(self._derivative))
+        if self.preconditioning:
             call.measured_rows = measured.length * measured.batch
 
     def _side(self, index: int, spliced: Spliced) -> Side | None:
-        if not self.plan or not (preconditioner := self.plan.sides[index]):
+        """Return the input side (index 0) or the output side (1), or None if it is not preconditioned."""
+        preconditioner = self.preconditioning.sides[index] if self.preconditioning else None
+        if not preconditioner:
             return None
         energies = spliced.energies(preconditioner.energy)
-        for source, energy in energies[:1]:  # the others add to it, so they must come later
+        if energies:  # only the first may be summed early, since the others add to it
+            source, energy = energies[0]
             source.tally.ask(energy)
         return Side(preconditioner, spliced, energies)
 
     @property
     def is_starting(self) -> bool:
-        """The bases then change in the middle of the step."""
-        return bool(self.plan and self.plan.starting)
+        """Whether the estimates are first fitted to this minibatch, so that their bases change mid-step."""
+        return bool(self.preconditioning and self.preconditioning.starting)
 
     def operand(self, *parts: Array) -> Array:
-        """The parts one above another, in the activations' type."""
+        """Return the parts stacked by rows, in the activations' type. `copies` lists what fills it."""
         if len(parts) == 1 and parts[0].dtype == self.ops.activation_dtype:
             return parts[0]
         joined = self.call.scratch((sum(map(len, parts)), parts[0].shape[1]), self.ops.activation_dtype)
@@ -68,6 +77,7 @@ class Multiply(Step):
         return joined
 
     def make_operands(self) -> None:
+        """Set the weights, and anything else that the products take, in the activations' type."""
         self.weights = self.operand(self.call.parameters)
 
     def copies(self) -> Sequence[tuple[Array, Array]]:
@@ -82,45 +92,58 @@ class Multiply(Step):
 
     def backward(self, dy: Array) -> None:
         self._derivative.data = dy
-        if self.call.witnessed is not None:
-            self.ops.scaled_copy(rows(kept := self.arena.take(dy.shape)), rows(dy))
-            self.call.witnessed.append((self._read.copied(), kept))
+        if self.call.shared_samples is not None:
+            dy_copy = self.arena.take(dy.shape)
+            self.ops.scaled_copy(rows(dy_copy), rows(dy))
+            self.call.shared_samples.append((self._original_input.copied(), dy_copy))
         self.differentiate(dy)
-        for side in filter(None, (self.input_side, self.output_side)):
-            self._measure(side)
+        for side in (self.input_side, self.output_side):
+            if side:
+                self._measure(side)
 
     def differentiate(self, dy: Array) -> None:
+        """Record the gradient of the parameters and the derivative of the input."""
         if self.call.gradient is not None:
             self.spliced.correlate(self.call.gradient, dy)
         self.spliced.propagate_back(dy, self.weights)
 
     def _measure(self, side: Side) -> None:
-        """H is never released, since the update takes its Gram matrix."""
-        estimate, spliced, count = side.preconditioner, side.spliced, self.call.measured_rows
+        """Record what natural gradient needs of one side: |X|², H, and on a step that refreshes HᵀX."""
+        assert self.preconditioning
+        estimate = side.preconditioner
         for source, energy in side.energies:
             if source.tally.taken is not energy:
                 self.ops.sum_squares(energy, source.data)
-        if side.along is None:
-            side.along = self.arena.take((spliced.length, spliced.batch, len(estimate.padded_basis)))
-            for _ in range(self.is_starting * (3 if count > estimate.rank else 1)):
-                spliced.multiply(side.along, self.call.operand(estimate.padded_basis))
-                spliced.correlate(estimate.padded_product, side.along)
-                self.ops.refresh([(estimate, count)])
-            basis = self.call.operand(estimate.padded_basis) if self.is_starting else side.basis
-            spliced.multiply(side.along, basis)
-        self.call.projections.append((estimate.gram, rows(side.along)[:, : estimate.rank]))
-        if self.plan and self.plan.refreshing:
-            spliced.correlate(estimate.padded_product, side.along)
+        if side.projection is None:  # otherwise it came with another product
+            self._project(side, self.preconditioning)
+        self.call.projections.append((estimate.gram, rows(side.projection)[:, : estimate.rank]))
+        if self.preconditioning.refreshing:
+            side.spliced.correlate(estimate.padded_product, side.projection)
+
+    def _project(self, side: Side, preconditioning: Preconditioning) -> None:
+        """Record H = X Wᵀ. Its buffer is never released, since the update takes its Gram matrix."""
+        estimate = side.preconditioner
+        spliced = side.spliced
+        row_count = self.call.measured_rows
+        side.projection = self.arena.take((spliced.length, spliced.batch, len(estimate.padded_basis)))
+        for _ in range(preconditioning.initial_refreshes(row_count, estimate.rank)):
+            spliced.multiply(side.projection, self.call.operand(estimate.padded_basis))
+            spliced.correlate(estimate.padded_product, side.projection)
+            self.ops.refresh([(estimate, row_count)])
+        basis = self.call.operand(estimate.padded_basis) if self.is_starting else side.basis
+        spliced.multiply(side.projection, basis)
 
 
 def record_matrix_gradient(call: LayerCall, x: Array, dy: Array) -> None:
-    """For y = x parametersᵀ, where the product itself is not a step: its gradient, and what is measured."""
-    (length, batch, _), times = x.shape, slice(0, len(x))
-    source, output = (
-        Value(call.arena, "", np.arange(length), batch, each.shape[2], False) for each in (x, dy)
-    )
+    """Record the gradient of y = x parametersᵀ, and what natural gradient measures of it.
+
+    This is for a layer whose forward product is not a `Multiply` step.
+    """
+    length, batch, input_dim = x.shape
+    source = Value(call.arena, "", np.arange(length), batch, input_dim, needs_derivative=False)
+    output = Value(call.arena, "", np.arange(length), batch, dy.shape[2], needs_derivative=False)
     source.data = x
-    spliced = Spliced(call.arena, [InputView(times, 0, source, times)], length, batch, None)
+    spliced = Spliced.of(source)
     step = Multiply(output, spliced, spliced, call)
     if copies := step.copies():
         call.ops.copy_all(copies)

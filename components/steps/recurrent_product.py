@@ -17,7 +17,10 @@ from components.steps.wiring import Loop, TimedNode
 
 
 def _column_ranges(node: TimedNode) -> Iterator[slice]:
-    """The narrowest that no term crosses. Columns that no term covers join those after them."""
+    """Cut the node's input into the narrowest ranges of columns that no term crosses.
+
+    Columns that no term covers join the range after them, or at the end the last one.
+    """
     start = stop = 0
     for term in sorted(node.terms, key=lambda term: term.column):
         if start < stop <= term.column:
@@ -27,52 +30,66 @@ def _column_ranges(node: TimedNode) -> Iterator[slice]:
     yield slice(start, node.input_dim)
 
 
+def _splice(builder: Builder, values: dict[int, Value], positions: np.ndarray, ones: int | None) -> Spliced:
+    """Return these positions of the values side by side. `values` is keyed by first column."""
+    stretches = list(runs(np.arange(len(positions)), positions))
+    views = [
+        InputView(times, column, value, source_times)
+        for column, value in values.items()
+        for times, source_times in stretches
+    ]
+    return Spliced(builder.arena, views, len(positions), builder.batch, ones)
+
+
 class RecurrentProduct(Multiply, Member):
+    """Multiplies the columns from outside the cycle for all times at once, and adds the rest at each turn.
+
+    `ones` is the column of the bias, if there is one.
+    """
+
     def __init__(self, node: TimedNode, builder: Builder, loop: Loop, ones: int | None) -> None:
-        call, inner_terms, outer = builder.call(node), [], dict[int, Value]()
-        self._inner: list[tuple[slice, Gather]] = []
+        call = builder.call(node)
+        self._recurrent: list[tuple[slice, Gather]] = []  # the ranges of columns that the cycle feeds
+        recurrent_terms = []
+        outer_values: dict[int, Value] = {}
         for columns in _column_ranges(node):
             terms = [term for term in node.terms if columns.start <= term.column < columns.stop]
+            gather = builder.gather(node, columns)
             if any(term.node in loop.names for term in terms):
-                self._inner.append((columns, builder.gather(node, columns)))
-                inner_terms += terms
+                self._recurrent.append((columns, gather))
+                recurrent_terms += terms
             else:
-                outer[columns.start] = builder.add(builder.gather(node, columns))
+                outer_values[columns.start] = builder.add(gather)
 
-        def spliced(values: dict[int, Value], positions: np.ndarray) -> Spliced:
-            stretches = list(runs(np.arange(len(positions)), positions))
-            views = [
-                InputView(own, at, value, theirs) for at, value in values.items() for own, theirs in stretches
-            ]
-            return Spliced(builder.arena, views, len(positions), builder.batch, ones)
-
-        every, all_values = (
-            np.arange(len(node.times)),
-            outer | {c.start: own.output for c, own in self._inner},
-        )
+        all_values = outer_values | {columns.start: gather.output for columns, gather in self._recurrent}
+        positions = np.arange(len(node.times))
         live = np.flatnonzero(builder.is_live(node.times))
-        self._hoisted, measured = spliced(outer, every), spliced(all_values, live if len(live) else every)
-        super().__init__(builder.values[node.name], spliced(all_values, every), measured, call)
-        self.inlet = Inlet(node, inner_terms, builder, call)
+        self._outer = _splice(builder, outer_values, positions, ones)
+        measured = _splice(builder, all_values, live if len(live) else positions, ones)
+        spliced = _splice(builder, all_values, positions, ones)
+        super().__init__(builder.values[node.name], spliced, measured, call)
+        self.inlet = Inlet(node, recurrent_terms, builder, call)
 
     def forward(self) -> None:
-        self._hoisted.multiply(self.output.data, self.weights)
+        self._outer.multiply(self.output.data, self.weights)
         self._products = [
-            self.ops.repeated_gemm(self.weights[:, own].T, self.call.scratch) for own, _ in self._inner
+            self.ops.repeated_gemm(self.weights[:, columns].T, self.call.scratch)
+            for columns, _ in self._recurrent
         ]
 
     def advance(self, turn: slice) -> None:
-        for (columns, _), add_product in zip(self._inner, self._products, strict=True):
+        for (columns, _), add_product in zip(self._recurrent, self._products, strict=True):
             add_product(rows(self.output.data[turn]), rows(self.inlet.read(turn, columns)))
 
     def turn_around(self) -> None:
         self._products = [
-            self.ops.repeated_gemm(self.weights[:, own], self.call.scratch) for own, _ in self._inner
+            self.ops.repeated_gemm(self.weights[:, columns], self.call.scratch)
+            for columns, _ in self._recurrent
         ]
-        for _, gather in self._inner:
+        for _, gather in self._recurrent:
             self.collect(gather)
 
     def retreat(self, turn: slice, dy: Array) -> None:
-        for (columns, _), add_product in zip(self._inner, self._products, strict=True):
+        for (columns, _), add_product in zip(self._recurrent, self._products, strict=True):
             with self.inlet.derivative(turn, columns) as dx:
                 add_product(dx, rows(dy))

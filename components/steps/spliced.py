@@ -14,7 +14,7 @@ from components.steps.value import Accumulator, Value
 
 @dataclass(frozen=True)
 class InputView:
-    """The times `times` and the columns from `column` of a spliced matrix are `source[source_times]`."""
+    """One block of a spliced matrix: its `times`, from `column` on, are `source[source_times]`."""
 
     times: slice
     column: int
@@ -36,8 +36,15 @@ class Spliced:
     batch: int
     ones: int | None  # the column that is all ones, for the bias
 
+    @staticmethod
+    def of(value: Value) -> "Spliced":
+        """Return the matrix that is just this value, with no column of ones."""
+        length, batch, _ = value.shape
+        times = slice(0, length)
+        return Spliced(value.arena, [InputView(times, 0, value, times)], length, batch, ones=None)
+
     def _two_taps(self) -> slice | None:
-        """The times of the source, if X is just two overlapping stretches of it, the earlier first."""
+        """Return the source's times if X is two overlapping stretches of it, earlier first, or else None."""
         if [view.times for view in self.views] != [slice(0, self.length)] * 2:
             return None
         first, second = self.views
@@ -46,12 +53,14 @@ class Spliced:
         return span if overlap and first.source is second.source else None
 
     def multiply(self, target: Array, matrix: Array) -> None:
-        """target = X matrixᵀ."""
-        ops, total = self.arena.ops, Accumulator(self.arena, target)
+        """Record target = X matrixᵀ."""
+        ops = self.arena.ops
+        total = Accumulator(self.arena, target)
         bias = None if self.ones is None else matrix[:, self.ones : self.ones + 1]
         if span := self._two_taps():
             first, second = (matrix[:, view.columns].T for view in self.views)
-            return ops.convolve(rows(target), rows(self.views[0].source.data[span]), (first, second), bias)
+            ops.convolve(rows(target), rows(self.views[0].source.data[span]), (first, second), bias)
+            return
         products = [
             (view.times, rows(view.source.data[view.source_times]), matrix[:, view.columns].T)
             for view in self.views
@@ -59,7 +68,8 @@ class Spliced:
         if bias is not None:
             total.claim()
             if products and products[0][0] == slice(0, self.length):
-                ops.affine(rows(target), *products.pop(0)[1:], bias)
+                _, x, weights = products.pop(0)
+                ops.affine(rows(target), x, weights, bias)
             else:
                 ops.set_rows(rows(target), bias)
         for times, x, weights in products:
@@ -67,23 +77,26 @@ class Spliced:
         total.finish()
 
     def correlate(self, target: Array, left: Array) -> None:
-        """target = leftᵀ X. Columns that no view covers are left alone."""
-        ops, written = self.arena.ops, set()
+        """Record target = leftᵀ X. Columns that no view covers are left alone."""
+        ops = self.arena.ops
         if span := self._two_taps():
             first, second = (target[:, view.columns] for view in self.views)
             ops.correlate((first, second), rows(left), rows(self.views[0].source.data[span]))
-        for view in () if span else self.views:
-            x = rows(view.source.data[view.source_times])
-            beta = float(view.column in written)
-            ops.gemm(target[:, view.columns], rows(left[view.times]).T, x, beta=beta)
-            written.add(view.column)
+        else:
+            written_columns = set()
+            for view in self.views:
+                x = rows(view.source.data[view.source_times])
+                beta = 1.0 if view.column in written_columns else 0.0
+                ops.gemm(target[:, view.columns], rows(left[view.times]).T, x, beta=beta)
+                written_columns.add(view.column)
         if self.ones is not None:
             ops.column_sums(target[:, self.ones : self.ones + 1], rows(left))
 
     def copied(self) -> Array:
-        """X itself, in a buffer that the caller owns."""
+        """Copy X into a new buffer, which the caller owns."""
         width = max(view.columns.stop for view in self.views) if self.ones is None else self.ones + 1
-        ops, copy = self.arena.ops, self.arena.take((self.length, self.batch, width))
+        ops = self.arena.ops
+        copy = self.arena.take((self.length, self.batch, width))
         ops.fill(rows(copy), 0.0)
         for view in self.views:
             ops.scaled_copy(
@@ -94,22 +107,29 @@ class Spliced:
         return copy
 
     def energies(self, total: Array) -> list[tuple[Value, Energy]]:
-        """What adds up to |X|², with each source once, however many views overlap in it."""
+        """Return the weighted sums of squares that add up to |X|² in `total`, one for each source.
+
+        The first overwrites `total`, and the others add to it.
+        """
         uses: dict[Value, np.ndarray] = {}
         for view in self.views:
             uses.setdefault(view.source, np.zeros(len(view.source.times)))[view.source_times] += 1
-        ones = float(self.ones is not None) * self.length * self.batch
-        return [
-            (source, Energy(total, self.arena.constant(counts, np.float32), None if index else ones))
-            for index, (source, counts) in enumerate(uses.items())
-        ]
+        ones_energy = 0.0 if self.ones is None else float(self.length * self.batch)
+        energies: list[tuple[Value, Energy]] = []
+        for source, counts in uses.items():
+            start = None if energies else ones_energy
+            energies.append((source, Energy(total, self.arena.constant(counts, np.float32), start)))
+        return energies
 
     def propagate_back(self, dy: Array, matrix: Array) -> None:
-        """Add dy matrix to the sources' derivatives."""
-        if (span := self._two_taps()) and (source := self.views[0].source).needs_derivative:
+        """Record the adding of dy times `matrix` to the sources' derivatives."""
+        span = self._two_taps()
+        if span and self.views[0].source.needs_derivative:
+            derivative = self.views[0].source.derivative
             first, second = (matrix[:, view.columns] for view in self.views)
-            accumulate, dx = source.derivative.claim(span), rows(source.derivative.data[span])
-            return self.arena.ops.convolve_back(dx, rows(dy), (first, second), accumulate)
+            accumulate = derivative.claim(span)
+            self.arena.ops.convolve_back(rows(derivative.data[span]), rows(dy), (first, second), accumulate)
+            return
         for view in self.views:
             if view.source.needs_derivative:
                 beta = float(view.source.derivative.claim(view.source_times))

@@ -12,36 +12,42 @@ from components.steps.value import Accumulator, Value, time_map
 
 
 class Step(ABC):
+    """Computes one value from others. Its two passes record operations, which a program then replays."""
+
     backward_reads_output = True  # if not, the output's derivative may overwrite the output
     finishes_output = True  # if not, a later step fills it in
     repeat: Callable[[], None] | None = None  # makes the output again, if that is cheap and changes nothing
 
     def __init__(self, output: Value, inputs: Sequence[Value], calls: Sequence[LayerCall] = ()) -> None:
-        self.output, self.inputs, self.calls = output, inputs, calls
-        self.arena, self.ops = output.arena, output.arena.ops
-        output.needs_derivative = any(value.needs_derivative for value in inputs) or any(
-            call.gradient is not None for call in calls
-        )
+        self.output = output
+        self.inputs = inputs
+        self.calls = calls
+        self.arena = output.arena
+        self.ops = output.arena.ops
+        is_trained = any(call.gradient is not None for call in calls)
+        output.needs_derivative = is_trained or any(value.needs_derivative for value in inputs)
 
     def copies(self) -> Sequence[tuple[Array, Array]]:
-        """Each (target, source) to copy before the forward pass, in one operation with the other steps'."""
+        """Return the (target, source) pairs to copy before the forward pass, along with the other steps'."""
         return ()
 
     @abstractmethod
-    def forward(self) -> None: ...
+    def forward(self) -> None:
+        """Record the operations that write the output, which is already allocated."""
 
     @abstractmethod
     def backward(self, dy: Array) -> None:
-        """Called only if the output needs a derivative."""
+        """Record the operations that pass back `dy`, the output's derivative. Called only if it has one."""
 
     def release(self) -> None:
+        """Give the output, its derivative and the calls' scratch back to the arena."""
         self.output.release()
         for call in self.calls:
             call.release()
 
 
 class Gather(Step):
-    """A descriptor that is more than a view: a sum of scaled and shifted column ranges."""
+    """Computes a descriptor that is more than a view: a sum of scaled and shifted column ranges."""
 
     def __init__(self, output: Value, terms: Sequence[tuple[Term, Value | None]]) -> None:
         super().__init__(output, [source for _, source in terms if source])
@@ -54,7 +60,8 @@ class Gather(Step):
                 data = source.data[:, :, term.source_column : term.source_column + term.dim]
                 positions = source.positions(term.times)
             else:
-                data, positions = self._ones(term.dim), np.zeros_like(term.positions)
+                data = self._ones(term.dim)
+                positions = np.zeros_like(term.positions)
             columns = slice(term.column, term.column + term.dim)
             accumulate = total.claim(term.positions, columns)
             times = time_map(self.arena, term.positions, positions)
@@ -81,7 +88,7 @@ class Gather(Step):
 
 
 class FrameWise(Step):
-    """Maps a value to another at the same times. Subclasses overwrite the input's derivative."""
+    """A step that maps one value to another at the same times. Subclasses define `differentiate`."""
 
     def backward(self, dy: Array) -> None:
         source = self.inputs[0]
@@ -95,4 +102,5 @@ class FrameWise(Step):
         self.arena.release(dx)
 
     @abstractmethod
-    def differentiate(self, dy: Array, dx: Array) -> None: ...
+    def differentiate(self, dy: Array, dx: Array) -> None:
+        """Record the operations that overwrite `dx` with the derivative of the input."""

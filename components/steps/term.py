@@ -1,4 +1,4 @@
-"""The parts of the sum that a node's input is."""
+"""The terms whose sum is a node's input."""
 
 from dataclasses import dataclass, replace
 
@@ -7,7 +7,10 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Term:
-    """value[positions, :, column : column + dim] += scale * node[times, :, source_column:]."""
+    """One term of a descriptor: a scaled range of one node's columns, at some times.
+
+    It stands for input[positions, :, column : column + dim] += scale * node[times, :, source_column:].
+    """
 
     positions: np.ndarray
     times: np.ndarray
@@ -18,4 +21,5 @@ class Term:
     source_column: int = 0
 
     def where(self, mask: np.ndarray) -> "Term":
+        """Return the term at only the positions that `mask` selects."""
         return replace(self, positions=self.positions[mask], times=self.times[mask])

@@ -10,7 +10,7 @@ from components.steps.term import Term
 
 
 def by_phase(times: np.ndarray, stride: int) -> np.ndarray:
-    """The order in which times are stored: by remainder, then by time.
+    """Sort times into the order in which they are stored: by remainder under `stride`, then by time.
 
     With frame subsampling, every third frame is then a contiguous block that BLAS reads in place.
     """
@@ -19,6 +19,8 @@ def by_phase(times: np.ndarray, stride: int) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class TimedNode:
+    """A node of the network, with the times at which one plan computes it and reads its input."""
+
     name: str
     kind: str  # input, component or output
     component: object  # None unless it is a component's node
@@ -35,12 +37,16 @@ class Loop:
 
     names: Sequence[str]
     direction: int  # 1 for forward in time, and -1 for backward
-    window: int  # so many neighbouring times do not depend on each other
+    window: int  # the number of neighbouring times that do not depend on each other
 
 
 class Wiring:
+    """The timed nodes of one plan, and which of them read which.
+
+    Each node comes after those that it reads, except for the delayed reads within a loop.
+    """
+
     def __init__(self, nodes: Sequence[TimedNode], loops: Sequence[Loop] = ()) -> None:
-        """Each node comes after those that it reads, but for the delayed reads within a loop."""
         self.nodes = {node.name: node for node in nodes}
         self.loop_of = {name: loop for loop in loops for name in loop.names}
         self._readers: dict[str | None, list[TimedNode]] = defaultdict(list)
@@ -70,14 +76,18 @@ class Wiring:
         )
 
     def sole_reader(self, node: TimedNode, terms: int = 1) -> TimedNode | None:
-        """The one node that reads this one, if it takes it unchanged as one of so many terms."""
-        if len(readers := self._readers[node.name]) != 1 or len((reader := readers[0]).terms) != terms:
+        """Return the only node that reads this one, or None.
+
+        It is also None unless the reader has exactly `terms` terms, and takes this node unchanged.
+        """
+        readers = self._readers[node.name]
+        if len(readers) != 1:
             return None
-        return (
-            reader if any(t.node == node.name and self.is_identity(t, reader) for t in reader.terms) else None
-        )
+        reader = readers[0]
+        is_unchanged = any(term.node == node.name and self.is_identity(term, reader) for term in reader.terms)
+        return reader if is_unchanged and len(reader.terms) == terms else None
 
     def sole_source(self, node: TimedNode) -> TimedNode | None:
-        """The node whose sole reader this is."""
+        """Return the node whose sole reader this one is, or None."""
         source = self.nodes.get(node.terms[0].node or "") if node.terms else None
         return source if source and self.sole_reader(source) is node else None

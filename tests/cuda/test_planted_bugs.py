@@ -37,7 +37,7 @@ BUGS = {
     "unwritten shared memory": ("prelude.cuh", "warp < warps", "warp < 32", layers.log_softmax),
     "swallowed NaN": ("layers.cu", "value < floor ? floor : value", "fmaxf(value, floor)", layers.normalize_not_finite),
     "mask left out of the sums": ("layers.cu", ", sums[1][k] *= kept[k]", "", layers.normalize),
-    "last of tied peaks": ("softmax.cu", "values[k] > own.value", "values[k] >= own.value", layers.cross_entropy),
+    "last of tied peaks": ("softmax.cu", "values[k] > best.value", "values[k] >= best.value", layers.cross_entropy),
     "sign of L2": ("update.cu", "-2 * rate", "2 * rate", updates.update),
     "wrong quartile": ("chunks.cu", "(code > 192)", "(code > 193)", layers.decode_chunks),
     "one Jacobi sweep": ("jacobi.cuh", "MAX_SWEEPS 30", "MAX_SWEEPS 1", updates.refresh),
@@ -112,7 +112,7 @@ def test_planting_nothing_fails_nothing(bug):
 def test_a_bug_survives_harmless_edits(bug):
     def edited(text):
         text = re.sub(
-            r"\b(source_pitch|inside|distance|warps|kept|own|rate|code|bent|DEPTH)\b", r"my_\1", text
+            r"\b(source_pitch|inside|distance|warps|kept|best|rate|code|bent|DEPTH)\b", r"my_\1", text
         )
         return re.sub(r"//.*", "", text).replace(", ", ",  // a remark\n ").replace(" = ", "=")
 

@@ -1,4 +1,7 @@
-"""Each method converts its arguments and allocates its scratch once, when the operation is recorded."""
+"""The CPU backend's layers and update.
+
+Each method converts its arguments and allocates its scratch once, when the operation is recorded.
+"""
 
 from collections.abc import Sequence
 
@@ -34,16 +37,20 @@ def _rows(activations: Array) -> Array:
 
 
 def _control(controls: Array, slot: Control) -> Array:
+    """Return a view of one slot, so that a kernel reads its current value at each step."""
     return controls[slot : slot + 1]
 
 
 def _bypass(norm: Normalization, x: Array, times: slice) -> tuple:
+    """Return a kernel's three arguments for the bypass at these times. They are empty if there is none."""
     if norm.bypass:
         return norm.bypass.source, norm.bypass.positions[times], float(norm.bypass.scale)
     return np.zeros((0, 0, 0), x.dtype), np.zeros(0, np.int32), 0.0
 
 
 class CpuBackend(Sweeps):
+    """Overrides the reference's operations with Numba kernels. `unit` says what multiplies matrices."""
+
     @property
     def name(self) -> str:  # type: ignore[override]
         return "cpu" if self.unit is Unit.FLOATS else f"cpu-bf16-{self.unit.name.lower()}"
@@ -74,8 +81,9 @@ class CpuBackend(Sweeps):
     def activation_forward(self, activation: Activation, x: Array, y: Array) -> None:
         statistics = _NO_STATISTICS if activation.statistics is None else activation.statistics
         sums = np.empty(2 * x.shape[-1])
-        kind, room = int(activation.kind), activations.new_room(x.shape[-1])
-        self.emit(activations.activation_forward, kind, _rows(x), _rows(y), statistics, sums, room)
+        kind = int(activation.kind)
+        scratch = activations.new_scratch(x.shape[-1])
+        self.emit(activations.activation_forward, kind, _rows(x), _rows(y), statistics, sums, scratch)
 
     def activation_backward(self, activation: Activation, y: Array, dy: Array, dx: Array) -> None:
         repair = self.zeros(y.shape[-1:])
@@ -83,6 +91,7 @@ class CpuBackend(Sweeps):
         self.emit(activations.activation_backward, int(activation.kind), *map(_rows, (y, dy, dx)), repair)
 
     def _record_repair(self, activation: Activation | None, repair: Array) -> None:
+        """Record the computing of each unit's self-repair into `repair`, if the activation has any."""
         if not activation or activation.statistics is None or not activation.repair_scale:
             return
         arguments = repair, activation.statistics, activation.lower
@@ -98,6 +107,7 @@ class CpuBackend(Sweeps):
             self.emit(activations.saturation_repair, *arguments, activation.repair_scale)
 
     def _floor_and_mask(self, norm: Normalization) -> tuple[float, Array]:
+        """Return the value that inputs are raised to, 0 for a ReLU, and the dropout mask or a row of ones."""
         ones = np.ones((1, norm.moments.shape[1]), np.float32)
         return 0.0 if norm.relu else -np.inf, ones if norm.mask is None else norm.mask
 
@@ -106,8 +116,8 @@ class CpuBackend(Sweeps):
         if not norm.repeated:
             self._record_moments(norm, x, floor)
 
-        def arguments(own: slice) -> tuple:
-            return x[own], y[own], floor, norm.moments, mask, *_bypass(norm, x, own)
+        def arguments(times: slice) -> tuple:
+            return x[times], y[times], floor, norm.moments, mask, *_bypass(norm, x, times)
 
         self.sweep_squaring(normalize.forward, x, arguments, norm.energy)
 
@@ -115,20 +125,21 @@ class CpuBackend(Sweeps):
         relu = norm.relu.statistics if norm.relu and norm.relu.statistics is not None else _NO_STATISTICS
         if norm.from_batch or len(relu):
             sums = self.sweep_summing(normalize.sum_moments, 3, x, floor)
-            own = norm.statistics if norm.from_batch else _NO_STATISTICS
+            batch_norm = norm.statistics if norm.from_batch else _NO_STATISTICS
             decay = _control(norm.controls, Control.STATISTICS_DECAY)
-            self.emit(normalize.add_statistics, sums, len(_rows(x)), relu, own, decay)
-        block, stored = norm.block_dim, norm.statistics
-        source = (
-            (sums[0, 0, :block], sums[0, 1, :block], sums[0, 2])
-            if norm.from_batch
-            else (stored[:block], stored[block:], stored[-1:])
-        )
+            self.emit(normalize.add_statistics, sums, len(_rows(x)), relu, batch_norm, decay)
+        block = norm.block_dim
+        # The sums, the sums of squares, and the count.
+        if norm.from_batch:
+            source = sums[0, 0, :block], sums[0, 1, :block], sums[0, 2]
+        else:
+            source = norm.statistics[:block], norm.statistics[block:], norm.statistics[-1:]
         self.emit(normalize.set_moments, norm.moments, *source, norm.epsilon, norm.target_rms)
 
     def normalize_backward(self, norm: Normalization, x: Array, dy: Array, dx: Array) -> None:
         floor, mask = self._floor_and_mask(norm)
-        terms, (mean, scale) = self.zeros((3, x.shape[-1])), norm.moments
+        terms = self.zeros((3, x.shape[-1]))
+        mean, scale = norm.moments
         if norm.from_batch:
             sums = self.sweep_summing(normalize.sum_derivatives, 2, x, dy, floor, mean, mask)
             size = norm.block_dim, x.size // norm.block_dim
@@ -136,16 +147,16 @@ class CpuBackend(Sweeps):
         self._record_repair(norm.relu, terms[2])
         accumulate = bool(norm.bypass and norm.bypass.accumulate)
 
-        def arguments(own: slice) -> tuple:
+        def arguments(times: slice) -> tuple:
             return (
-                x[own],
-                dy[own],
-                dx[own],
+                x[times],
+                dy[times],
+                dx[times],
                 floor,
                 norm.moments,
                 mask,
                 terms,
-                *_bypass(norm, x, own),
+                *_bypass(norm, x, times),
                 accumulate,
             )
 
@@ -161,7 +172,7 @@ class CpuBackend(Sweeps):
         self.emit(copies.apply_mask, _rows(by_time(target)), _rows(by_time(source)), mask.reshape(-1))
 
     def log_softmax_forward(self, x: Array, y: Array) -> None:
-        self.emit(activations.log_softmax_forward, _rows(x), _rows(y), activations.new_room(x.shape[-1]))
+        self.emit(activations.log_softmax_forward, _rows(x), _rows(y), activations.new_scratch(x.shape[-1]))
 
     def log_softmax_backward(self, y: Array, dy: Array, dx: Array) -> None:
         self.emit(activations.log_softmax_backward, *map(_rows, (y, dy, dx)))
@@ -170,20 +181,23 @@ class CpuBackend(Sweeps):
         self, x: Array, labels: Array, weights: Array, softmax: bool, totals: Array, dx: Array | None
     ) -> None:
         out = self.empty((1, x.shape[-1]), x.dtype) if dx is None else dx
-        matrices, room = map(_rows, (x, labels, weights)), activations.new_room(x.shape[-1])
-        self.emit(activations.cross_entropy, *matrices, softmax, totals, _rows(out), room)
+        matrices = map(_rows, (x, labels, weights))
+        scratch = activations.new_scratch(x.shape[-1])
+        self.emit(activations.cross_entropy, *matrices, softmax, totals, _rows(out), scratch)
 
     def sum_blocks(self, target: Array, source: Array, table: Array, accumulate: bool) -> None:
         self.sweep(
-            copies.sum_blocks, target, lambda own: (_rows(target[own]), _rows(source[own]), table, accumulate)
+            copies.sum_blocks,
+            target,
+            lambda times: (_rows(target[times]), _rows(source[times]), table, accumulate),
         )
 
     def pool_forward(self, sums: Array, x: Array, windows: TimeMap) -> None:
         self.emit(pooling.forward, sums, for_kernel(x), windows.targets, windows.starts, windows.sources)
 
     def pool_backward(self, x: Array, d_sums: Array, dx: Array, windows: TimeMap) -> None:
-        def arguments(own: slice) -> tuple:
-            return x, d_sums, dx, windows.targets[own], windows.starts[own.start :], windows.sources
+        def arguments(times: slice) -> tuple:
+            return x, d_sums, dx, windows.targets[times], windows.starts[times.start :], windows.sources
 
         self.sweep(pooling.backward, dx, arguments)
 
@@ -201,11 +215,12 @@ class CpuBackend(Sweeps):
         self.emit(recurrent.lstm_backward, *self._cells(cells), _rows(dy), *derivatives, repairs, sums)
 
     def _cells(self, cells: Cells) -> tuple:
+        """Return the arguments that both LSTM kernels start with."""
         scales = (
             (for_kernel(np.ones(3, cells.gates.dtype)), 0) if cells.scales is None else span(cells.scales)
         )
-        room = self.empty((recurrent.ROOM, cells.peepholes.shape[1]))
-        return *span(cells.gates), *span(cells.previous), *scales, cells.peepholes, room
+        scratch = self.empty((recurrent.SCRATCH_ROWS, cells.peepholes.shape[1]))
+        return *span(cells.gates), *span(cells.previous), *scales, cells.peepholes, scratch
 
     def chain(self, problem: ChainProblem, totals: Array, workspace: Workspace) -> None:
         record_chain(self, self.team, problem, totals, workspace)
@@ -216,7 +231,7 @@ class CpuBackend(Sweeps):
 
     def refresh(self, preconditioners: Sequence[tuple[Preconditioner, int]]) -> None:
         for side, rows in preconditioners:
-            record_refresh(self, side, rows, rounds=self.precision == "bf16")
+            record_refresh(self, side, rows, round_to_bf16=self.precision == "bf16")
 
     def update(self, table: UpdateTable) -> None:
         velocity = self.empty((0,)) if table.velocity is None else table.velocity

@@ -14,11 +14,14 @@ from numba.core.registry import cpu_target
 
 from components import rounding
 
-_PATIENCE = 300.0  # seconds; the process that is compiling may have been stopped
+_LOCK_TIMEOUT = 300.0  # seconds; the process that is compiling may have been stopped
 
 
 def _digest() -> str:
-    """Numba looks at a kernel's own file alone, though it inlines code and constants from the others."""
+    """Return a digest of the processor and of the backends' source, to key the cache by.
+
+    Numba looks only at a kernel's own file, though it inlines code and constants from the others.
+    """
     digest = hashlib.sha256(repr(cpu_target.target_context.codegen().magic_tuple()).encode())
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         if "cuda" not in path.parts[-2:]:
@@ -27,6 +30,7 @@ def _digest() -> str:
 
 
 def _find_folder() -> Path | None:
+    """Return the folder that holds the stamp and the lock, or None if Numba has nowhere to write."""
     try:
         return Path(FunctionCache(rounding.ceil_div).cache_path)
     except RuntimeError:  # Numba finds no folder that it may write to
@@ -37,18 +41,21 @@ def _find_folder() -> Path | None:
         return None
 
 
-_DIGEST, _FOLDER = _digest(), _find_folder()
+_DIGEST = _digest()
+_FOLDER = _find_folder()
 _STAMP = Path(_FOLDER or "", f"kernels-{_DIGEST}")
-_LOCK = FileLock(Path(_FOLDER or "", "kernels.lock"), _PATIENCE, thread_local=False)
+_LOCK = FileLock(Path(_FOLDER or "", "kernels.lock"), _LOCK_TIMEOUT, thread_local=False)
 
 
 class _SharedCache(FunctionCache):
-    """A miss takes the lock, until the kernel is compiled and saved. Other processes then find it."""
+    """A cache in which a miss takes a lock until the kernel is saved, so that other processes find it."""
 
     def __init__(self, dispatcher: Any) -> None:
         super().__init__(dispatcher.py_func)
-        self._compile, self._held = dispatcher.compile, ExitStack()
-        dispatcher._cache, dispatcher.compile = self, self.compile  # noqa: SLF001
+        self._compile = dispatcher.compile
+        self._held = ExitStack()
+        dispatcher._cache = self  # noqa: SLF001
+        dispatcher.compile = self.compile
 
     def compile(self, sig: Any) -> Any:
         with global_compiler_lock, self._held:
@@ -58,8 +65,8 @@ class _SharedCache(FunctionCache):
         return super()._index_key(sig, codegen), _DIGEST
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        if found := super().load_overload(sig, target_context):
-            return found
+        if overload := super().load_overload(sig, target_context):
+            return overload
         with suppress(OSError, NotImplementedError):  # without the lock, the work is only done twice
             self._held.enter_context(_LOCK)
         return super().load_overload(sig, target_context)
@@ -70,7 +77,7 @@ class _SharedCache(FunctionCache):
 
 
 def cached(compiler: Callable[[Callable], Any]) -> Callable[[Callable], Any]:
-    """For what `numba.njit(...)` returns."""
+    """Wrap a decorator such as `numba.njit(...)`, so that what it compiles goes into the shared cache."""
 
     def decorate(function: Callable) -> Any:
         dispatcher = compiler(function)

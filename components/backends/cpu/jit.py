@@ -35,7 +35,10 @@ def _float_from_bits(typing_context: Any, bits: Any) -> Any:
 
 @_kernel_in_order
 def exp(x: np.float32) -> np.float32:
-    """To 2e-7, in a form that vectorises. The clamp keeps denormals, which slow BLAS, out of derivatives."""
+    """Return e to the x, to 2e-7, in a form that vectorises.
+
+    x is clamped to [-60, 80], which keeps denormals out of derivatives, where they would slow BLAS.
+    """
     x = f32(-60) if x < f32(-60) else x
     x = f32(80) if x > f32(80) else x
     n = np.floor(x * f32(1.4426950408889634) + f32(0.5))
@@ -47,7 +50,7 @@ def exp(x: np.float32) -> np.float32:
 
 @_kernel_in_order
 def log(x: np.float32) -> np.float32:
-    """Of a positive number that is not denormal, to 3e-7 of the result, in a form that vectorises."""
+    """Return the logarithm of a positive number that is not denormal, to 3e-7, in a form that vectorises."""
     bits = np.float32(x).view(np.int32)
     n = np.int32(bits - 0x3F3504F3) >> 23  # it leaves a factor between the roots of a half and of 2
     factor = _float_from_bits(np.int32(bits - (n << 23)))
@@ -58,7 +61,7 @@ def log(x: np.float32) -> np.float32:
 
 @kernel
 def to_bf16(x: np.float32) -> np.float32:
-    """To nearest, with ties to even. It stays a float32."""
+    """Round to the nearest bf16, with ties to even, and return that as a float32."""
     bits = np.float32(x).view(np.int32)
     rounded = _float_from_bits(np.int32((bits + 0x7FFF + (bits >> 16 & 1)) & -0x10000))
     return rounded if x == x else x

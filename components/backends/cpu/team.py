@@ -12,14 +12,15 @@ from contextlib import suppress
 
 import numpy as np
 
-from components.backends.cpu.patience import Patience
+from components.backends.cpu.spin_wait import SpinWaiter
 from components.rounding import ceil_div
 
 Part = Callable[[], object]
-_WAKING = 4e6  # the multiplications that a thread could do while another is woken
+_WAKE_COST = 4e6  # the multiplications that a thread could do while another is woken
 
 
 def _drain(parts: deque[Part]) -> None:
+    """Run parts from the queue until it is empty."""
     while parts:
         part = None
         with suppress(IndexError):  # another thread took the last one
@@ -36,27 +37,36 @@ def _help(parts: deque[Part], done: np.ndarray) -> None:
 
 
 class Team:
+    """The calling thread and `threads - 1` helpers."""
+
     def __init__(self, threads: int) -> None:
-        self.threads, self._helpers = threads, ThreadPoolExecutor(max(threads - 1, 1), "descant")
-        self._patience, self._operation = Patience(), np.zeros(1, np.int64)
+        self.threads = threads
+        self._helpers = ThreadPoolExecutor(max(threads - 1, 1), "descant")
+        self._waiter = SpinWaiter()
+        self._operation = np.zeros(1, np.int64)
 
     def share_out(self, count: int, unit: int, multiplications: float) -> list[slice]:
-        """`count` rows in as many parts as repay their threads, each a multiple of `unit` but the last."""
+        """Cut `count` rows into as many slices as the work repays threads.
+
+        Each slice but the last is a multiple of `unit`.
+        """
         units = ceil_div(count, unit)
-        parts = max(1, min(self.threads, units, int(math.sqrt(multiplications / _WAKING))))
+        parts = max(1, min(self.threads, units, int(math.sqrt(multiplications / _WAKE_COST))))
         edges = [min(count, unit * (units * part // parts)) for part in range(parts + 1)]
         return list(itertools.starmap(slice, itertools.pairwise(edges)))
 
     def run(self, parts: Sequence[Part]) -> None:
-        waiting, flags = deque(parts), np.zeros((min(self.threads, len(parts)) - 1, 1), np.int64)
+        """Run the parts on the team's threads, and return when all are done."""
+        waiting = deque(parts)
+        flags = np.zeros((min(self.threads, len(parts)) - 1, 1), np.int64)
         helpers = [self._helpers.submit(_help, waiting, done) for done in flags]
         for _ in helpers:  # each then stays awake for the next operation
-            self._helpers.submit(self._patience.watch, self._operation, int(self._operation[0]) + 1)
+            self._helpers.submit(self._waiter.watch, self._operation, int(self._operation[0]) + 1)
         self._operation[0] += 1
         try:
             _drain(waiting)
         finally:
             for helper, done in zip(helpers, flags, strict=True):
                 if not helper.cancel():
-                    self._patience.watch(done, 0)
+                    self._waiter.watch(done, 0)
                     helper.result()

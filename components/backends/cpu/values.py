@@ -17,19 +17,20 @@ from components.backends.cpu.products.vector_code import FLOAT, INT, SHORT, Code
 
 
 def for_kernel(array: np.ndarray) -> np.ndarray:
-    """The view of an array that a kernel can take."""
+    """Return the view of an array that a kernel can take: bf16 as its bits, and anything else as it is."""
     return array.view(np.uint16) if array.dtype == BFLOAT16 else array
 
 
-def bound(kernel: Callable[..., object], *arguments: Any) -> Callable[[], object]:
-    """The call of a kernel, with each array as it can take it."""
+def bind_kernel(kernel: Callable[..., object], *arguments: Any) -> Callable[[], object]:
+    """Return a call of the kernel with its arguments bound, and each array viewed by `for_kernel`."""
     return partial(
-        kernel, *(for_kernel(each) if isinstance(each, np.ndarray) else each for each in arguments)
+        kernel,
+        *(for_kernel(argument) if isinstance(argument, np.ndarray) else argument for argument in arguments),
     )
 
 
 def span(view: np.ndarray) -> tuple[np.ndarray, int]:
-    """The memory under a view as one vector, and the distance between its rows.
+    """Return the memory under a view as one vector, and the distance between its rows.
 
     Numba vectorises a slice of a contiguous vector, but not a row of a strided array.
     """
@@ -63,7 +64,7 @@ narrow: Any = intrinsic(_narrow)  # array[j] = narrow(array, value)
 
 @kernel
 def copy_row(target: np.ndarray, source: np.ndarray) -> None:
-    """As many values as `target` has, from either type to either type."""
+    """Fill `target` from the start of `source`, converting between float32 and bf16 as needed."""
     for j in range(len(target)):
         target[j] = narrow(target, widen(source[j]))
 

@@ -17,7 +17,7 @@ _LEAST_WORK = 1 << 26  # multiplications; a smaller product costs less than the 
 
 
 class _Operand(NamedTuple):
-    """As it lies in memory, with the product's axis (m, n or k) for its rows and for its columns."""
+    """A matrix as it lies in memory, with the product's axis (m, n or k) for its rows and for its columns."""
 
     stored: Array
     row_axis: str
@@ -62,12 +62,12 @@ def multiply_aligned(
         for operand, (rows, columns), is_copied in zip(operands, shapes, needs_copy, strict=True)
     ]
     matrices = []
-    for operand, room, is_copied in zip(
+    for operand, buffer, is_copied in zip(
         operands, ops.scratch(*byte_shapes, dtype="u1"), needs_copy, strict=True
     ):
         stored = operand.stored
         if is_copied:
-            stored = room.view(stored.dtype)
+            stored = buffer.view(stored.dtype)
             if reads_c or operand is not operands[0]:
                 _copy_padded(ops, stored, operand.stored)
         matrices.append(stored.T if operand.is_transposed else stored)

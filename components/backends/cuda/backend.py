@@ -37,6 +37,7 @@ _THREADS = 256
 
 
 def _repair(activation: Activation | None) -> tuple:
+    """Return the kernels' arguments for self-repair."""
     if not activation:
         return None, 1, 0, 0, 0
     limits = activation.lower, activation.upper
@@ -52,16 +53,19 @@ def _bypass(norm: Normalization) -> tuple:
 
 
 def _cells(cells: Cells) -> tuple:
+    """Return the arguments that both LSTM kernels start with."""
     scales = (None, 0) if cells.scales is None else (cells.scales, pitch(cells.scales))
     read = cells.gates, pitch(cells.gates), cells.previous, pitch(cells.previous), *scales
     return *cells.previous.shape, *read, cells.peepholes
 
 
 class CudaBackend(Launcher):
+    """Overrides the reference's operations with cuBLAS and the kernels in kernels/."""
+
     splices = True
 
     def _launch(self, file: str, name: str, blocks: int, *arguments: Any, threads: int = _THREADS) -> None:
-        """For a kernel that takes no activations."""
+        """Record a launch of a kernel that takes no activations, on a one-dimensional grid."""
         self.kernels(KERNELS / file, np.float32).launch(name, (blocks,), (threads,), *arguments)
 
     def stage_chunks(self, chunks: Chunks) -> PackedChunks:
@@ -119,10 +123,11 @@ class CudaBackend(Launcher):
         sweep.total("column_totals", partial, column, pitch(column))
 
     def _energy(self, energy: Energy | None, sweep: Sweep) -> tuple:
-        """The arguments that make the kernels' struct Energy."""
+        """Return the arguments that make the kernels' struct Energy."""
         if not energy:
             return None, None, None, None, 0, 0, 0
-        partial, start = self.empty((sweep.blocks,), np.float64), energy.start
+        partial = self.empty((sweep.blocks,), np.float64)
+        start = energy.start
         return (
             energy.weights,
             partial,
@@ -158,7 +163,8 @@ class CudaBackend(Launcher):
     # Layers
 
     def activation_forward(self, activation: Activation, x: Array, y: Array) -> None:
-        sweep, statistics = Sweep(self, "layers.cu", x, y), activation.statistics
+        sweep = Sweep(self, "layers.cu", x, y)
+        statistics = activation.statistics
         partial = None if statistics is None else self.scratch((sweep.slabs, 2, sweep.dim))[0]
         sweep.launch("activation_forward", activation.kind, x, y, partial)
         if statistics is not None:
@@ -187,7 +193,8 @@ class CudaBackend(Launcher):
         )
 
     def _record_moments(self, norm: Normalization, x: Array, sweep: Sweep) -> None:
-        relu, partial = norm.relu.statistics if norm.relu else None, None
+        relu = norm.relu.statistics if norm.relu else None
+        partial = None
         if norm.from_batch or relu is not None:
             (partial,) = self.scratch((sweep.slabs, 3, sweep.dim))
             sweep.launch("moment_partials", x, _floor(norm), partial)
@@ -227,6 +234,7 @@ class CudaBackend(Launcher):
         Sweep(self, "copies.cu", target, source, mask).launch("apply_mask", target, source, mask)
 
     def _launch_by_row(self, name: str, arrays: Sequence[Any], *arguments: Any) -> None:
+        """Record a launch of a softmax kernel, with one block for each row of the first array."""
         kernels, pack = kernels_for(self, "softmax.cu", arrays)
         *outer, dim = arrays[0].shape
         threads = min(32 * ceil_div(dim, 4 * 32 * pack), _THREADS)  # four packs a thread or more
@@ -246,7 +254,7 @@ class CudaBackend(Launcher):
         self._launch_by_row(
             "cross_entropy", (x, dx), x, labels, weights, labels.shape[-1], softmax, partial, dx
         )
-        self._launch("copies.cu", "add_partials", 3, partial, rows, totals, 0, True)
+        self._launch("copies.cu", "add_partials", len(partial), partial, rows, totals, 0, True)
 
     def sum_blocks(self, target: Array, source: Array, table: Array, accumulate: bool) -> None:
         blocks = target.reshape(len(target), -1, target.shape[2] // len(table))  # a pack must lie in one
@@ -260,10 +268,8 @@ class CudaBackend(Launcher):
         sweep.launch("pool_forward", sums, sums.shape[2], x, windows.targets, windows.starts, windows.sources)
 
     def pool_backward(self, x: Array, d_sums: Array, dx: Array, windows: TimeMap) -> None:
-        sweep, indexes = (
-            Sweep(self, "sequences.cu", x, d_sums, dx),
-            (windows.targets, windows.starts, windows.sources),
-        )
+        sweep = Sweep(self, "sequences.cu", x, d_sums, dx)
+        indexes = windows.targets, windows.starts, windows.sources
         sweep.launch("pool_backward", x, d_sums, d_sums.shape[2], dx, *indexes)
 
     def truncate(self, dy: Array, dx: Array, truncation: Truncation) -> None:
@@ -279,10 +285,8 @@ class CudaBackend(Launcher):
     def lstm_backward(
         self, cells: Cells, dy: Array, d_gates: Array, d_previous: Array, repairs: Array, sums: Array
     ) -> None:
-        derivatives, grid = (
-            (dy, d_gates, pitch(d_gates), d_previous, pitch(d_previous)),
-            (ceil_div(sums.shape[1], 32),),
-        )
+        derivatives = dy, d_gates, pitch(d_gates), d_previous, pitch(d_previous)
+        grid = (ceil_div(sums.shape[1], 32),)
         self.kernels(KERNELS / "sequences.cu").launch(
             "lstm_backward", grid, (32, 16), *_cells(cells), *derivatives, repairs, sums
         )
@@ -308,7 +312,8 @@ class CudaBackend(Launcher):
                 (first, min(_SPAN_SIZE, stop - first), block) for first in range(start, stop, _SPAN_SIZE)
             ]
             firsts.append(len(rows))
-        blocks, spans = len(table.bounds), self.table(_SPAN, rows)
+        blocks = len(table.bounds)
+        spans = self.table(_SPAN, rows)
         squares, factors = self.scratch((len(rows),), (blocks + 1,), dtype=np.float64)
         shared = (
             spans,

@@ -20,44 +20,59 @@ _NUMERATOR_THREADS = (512,)
 
 
 def _links(first: Array, second: Array, probabilities: Array, initial: Array) -> Array:
-    """As the source's struct Link."""
-    floats = (each.astype(np.float32).view(np.int32) for each in (probabilities, initial))
-    return np.stack([first, second, *floats], 1)
+    """Return a row for each arc, laid out as the source's struct Link."""
+    probability_bits = probabilities.astype(np.float32).view(np.int32)
+    initial_bits = initial.astype(np.float32).view(np.int32)
+    return np.stack([first, second, probability_bits, initial_bits], 1)
 
 
 def _tasks(owners: Array, states: int, first_bundles: Array | int = 0) -> Array:
-    """The source's struct Task for each state, given the arcs' sorted owners. The busiest come first."""
+    """Return the source's struct Task for each state, busiest first, given each arc's state in order."""
     edges = np.searchsorted(owners, np.arange(states + 1))
     tasks = np.stack(np.broadcast_arrays(np.arange(states), edges[:-1], edges[1:], first_bundles), 1)
     return tasks[np.argsort(-np.diff(edges), kind="stable")]
 
 
 def _layout(graph: Denominator) -> tuple[tuple[Array, Array], ...]:
-    """The lists by target, by source and by pdf. A bundle is the arcs that share a target and a pdf."""
-    states, order = len(graph.initial), np.lexsort((graph.sources, graph.pdfs, graph.targets))
-    sources, targets, pdfs, probabilities = (
-        each[order] for each in (graph.sources, graph.targets, graph.pdfs, graph.probabilities)
-    )
-    closes = np.append((np.diff(targets) != 0) | (np.diff(pdfs) != 0), True)
-    arriving = _links(sources, np.where(closes, pdfs, -1), probabilities, graph.initial[sources])
-    by_source, by_pdf = np.argsort(sources, kind="stable"), np.argsort(pdfs[closes], kind="stable")
-    return (
-        (_tasks(targets, states, np.searchsorted(targets[closes], np.arange(states))), arriving),
-        (_tasks(sources[by_source], states), _links(targets, pdfs, probabilities, 0 * sources)[by_source]),
-        (
-            np.searchsorted(pdfs[closes][by_pdf], np.arange(graph.pdf_count + 1)),
-            np.stack([by_pdf, targets[closes][by_pdf]], 1),
-        ),
-    )
+    """Return the arcs listed by target and by source, and the bundles by pdf, each with its index first.
+
+    A bundle is the arcs that share a target and a pdf.
+    """
+    states = len(graph.initial)
+    order = np.lexsort((graph.sources, graph.pdfs, graph.targets))
+    sources = graph.sources[order]
+    targets = graph.targets[order]
+    pdfs = graph.pdfs[order]
+    probabilities = graph.probabilities[order]
+    ends_bundle = np.append((np.diff(targets) != 0) | (np.diff(pdfs) != 0), True)
+    bundle_targets = targets[ends_bundle]
+    bundle_pdfs = pdfs[ends_bundle]
+
+    arriving = _links(sources, np.where(ends_bundle, pdfs, -1), probabilities, graph.initial[sources])
+    target_tasks = _tasks(targets, states, first_bundles=np.searchsorted(bundle_targets, np.arange(states)))
+
+    by_source = np.argsort(sources, kind="stable")
+    leaving = _links(targets, pdfs, probabilities, np.zeros(len(sources)))[by_source]
+    source_tasks = _tasks(sources[by_source], states)
+
+    by_pdf = np.argsort(bundle_pdfs, kind="stable")
+    pdf_starts = np.searchsorted(bundle_pdfs[by_pdf], np.arange(graph.pdf_count + 1))
+    bundles = np.stack([by_pdf, bundle_targets[by_pdf]], 1)
+    return (target_tasks, arriving), (source_tasks, leaving), (pdf_starts, bundles)
 
 
 def record_chain(ops: Launcher, problem: ChainProblem, totals: Array, arena: Workspace) -> None:
-    graph, fed, launch = problem.graph, problem.numerators, ops.kernels(KERNELS / "chain.cu").launch
+    """Record the launches of the chain objective. y is the network's output, and z its xent output."""
+    graph = problem.graph
+    fed = problem.numerators
+    launch = ops.kernels(KERNELS / "chain.cu").launch
     y, dy, z, dz = problem.arrays
-    (frames, batch, pdfs), states = y.shape, len(graph.initial)
+    frames, batch, pdfs = y.shape
+    states = len(graph.initial)
     leak, _, l2, _ = coefficients = astuple(problem.coefficients)
     by_target, by_source, by_pdf = (tuple(map(arena.constant, pair)) for pair in graph.arranged(_layout))
-    initial, taken = arena.constant(graph.initial, np.float32), []
+    initial = arena.constant(graph.initial, np.float32)
+    taken = []
 
     def take(*shape: int, dtype: Any = np.float32) -> Array:
         taken.append(arena.take(shape, dtype))
@@ -67,8 +82,13 @@ def record_chain(ops: Launcher, problem: ChainProblem, totals: Array, arena: Wor
     resident = _BLOCKS_A_MULTIPROCESSOR * ops.device.multiprocessors
     sweep = columns, max(min(resident // columns, ceil_div(states, _BLOCK[1])), 1)
     tiles = ceil_div(pdfs, _TILE), columns, frames
-    x, squares, parts = take(frames, pdfs, batch), take(frames, batch), take(2, sweep[1], batch)
-    alphas, masses, betas, restarts = take(2, states, batch), take(frames + 1, batch), None, None
+    x = take(frames, pdfs, batch)
+    squares = take(frames, batch)
+    parts = take(2, sweep[1], batch)
+    alphas = take(2, states, batch)
+    masses = take(frames + 1, batch)
+    betas = None
+    restarts = None
     bundles = len(by_pdf[1])
     flows = None if dy is None else take(frames, bundles, batch)
     launch("exponentiate", tiles, _BLOCK, y, fed.lengths, batch, pdfs, x)
@@ -78,10 +98,12 @@ def record_chain(ops: Launcher, problem: ChainProblem, totals: Array, arena: Wor
         rest: tuple = *by_target, x, alphas[1 - time % 2], alphas[time % 2], bundles, flows, parts, masses
         launch("denominator_forward", sweep, _BLOCK, time, *common, *rest)
     if dy is not None:
-        betas, restarts = take(frames + 1, states, batch), take(*masses.shape)
+        betas = take(frames + 1, states, batch)
+        restarts = take(*masses.shape)
         for time in range(frames, -2, -1):
-            later, own = betas[min(time + 1, frames)], betas[max(time, 0)]
-            rest = *by_source, x, fed.lengths, masses, later, own, parts, restarts
+            later = betas[min(time + 1, frames)]
+            current = betas[max(time, 0)]
+            rest = *by_source, x, fed.lengths, masses, later, current, parts, restarts
             launch("denominator_backward", sweep, _BLOCK, time, *common, *rest)
 
     posteriors = take(len(fed.arcs), dtype=np.float64)
@@ -89,11 +111,12 @@ def record_chain(ops: Launcher, problem: ChainProblem, totals: Array, arena: Wor
     results = take(2 * batch, dtype=np.float64)
     graphs = frames, batch, pdfs, fed.arcs, fed.costs, fed.first_arcs, fed.lengths
     launch("numerator", (batch,), _NUMERATOR_THREADS, *graphs, y, z, posteriors, *log_sums, results)
-    sums, spoiler = (fed.lengths, fed.weights, results, masses, restarts, squares), take(1)
-    launch("add_totals", (1,), _THREADS, batch, leak, l2, *sums, totals, spoiler)
+    sums = fed.lengths, fed.weights, results, masses, restarts, squares
+    nan_flag = take(1)
+    launch("add_totals", (1,), _THREADS, batch, leak, l2, *sums, totals, nan_flag)
     if dy is not None or dz is not None:
         denominator = batch, states, pdfs, *coefficients, *by_pdf, bundles, flows, betas, masses, restarts
         numerator = fed.arcs, posteriors, fed.first_arcs, fed.lengths, fed.weights, fed.derivative_weights
-        launch("derivatives", tiles, _BLOCK, *denominator, *numerator, spoiler, y, dy, dz)
+        launch("derivatives", tiles, _BLOCK, *denominator, *numerator, nan_flag, y, dy, dz)
     for buffer in taken:
         arena.release(buffer)

@@ -14,15 +14,18 @@ _CHUNK = np.dtype("i4, i4, i4, i4, f4, f4")  # struct Chunk
 
 @dataclass(frozen=True)
 class PackedChunks:
+    """A minibatch of compressed features, ready to be copied to the device."""
+
     pinned: np.ndarray
     shape: tuple[int, int, int]  # once decoded
 
 
 def pack_chunks(chunks: Chunks, pinned: Callable[[int], np.ndarray]) -> PackedChunks:
-    """Only the rows that the chunks need are packed, however long their utterances are."""
+    """Pack the rows that the chunks need, and no others, into memory from `pinned`."""
     batch, dim = chunks.scale.shape
     parts = [np.asarray(array, np.float32).tobytes() for array in (chunks.scale, chunks.offset)]
-    headers, position = [], batch * _CHUNK.itemsize + sum(map(len, parts))
+    headers = []
+    position = batch * _CHUNK.itemsize + sum(map(len, parts))
     for blob, first_row in zip(chunks.blobs, chunks.first_rows.tolist(), strict=True):
         matrix = CompressedMatrix(blob)
         if matrix.shape[1] != dim or not len(matrix):
@@ -32,7 +35,8 @@ def pack_chunks(chunks: Chunks, pinned: Callable[[int], np.ndarray]) -> PackedCh
         start, last = (min(max(row, 0), rows - 1) for row in (first_row, first_row + chunks.length - 1))
         stored = np.frombuffer(matrix.blob, np.uint8, offset=len(token) + HEADER.size)
         if token == BY_COLUMN:
-            quartiles, codes = stored[: dim * COLUMN_HEADER_BYTES], stored[dim * COLUMN_HEADER_BYTES :]
+            quartiles = stored[: dim * COLUMN_HEADER_BYTES]
+            codes = stored[dim * COLUMN_HEADER_BYTES :]
             body = quartiles.tobytes() + codes.reshape(dim, rows)[:, start : last + 1].tobytes()
         else:
             body = stored.reshape(rows, -1)[start : last + 1].tobytes()

@@ -15,7 +15,8 @@ WORKSPACE_BYTES = 32 << 20  # what NVIDIA recommends for Hopper
 
 # From cublas_api.h and library_types.h.
 _DATA_TYPES = {np.dtype(np.float32): 0, BFLOAT16: 14}
-_COMPUTE_32F, _COMPUTE_32F_FAST_TF32 = 68, 77
+_COMPUTE_32F = 68
+_COMPUTE_32F_FAST_TF32 = 77
 _DEFAULT_ALGORITHM = -1
 _DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 _ALLOC_FAILED = 3
@@ -32,8 +33,12 @@ _SIGNATURES: dict[str, tuple] = {
 
 
 class Cublas:
+    """A cuBLAS handle, called through ctypes."""
+
     def __init__(self, library: Any, workspace: Array, address: Callable[[Array], int]) -> None:
-        self._library, self._workspace, self._address = library, workspace, address
+        self._library = library
+        self._workspace = workspace
+        self._address = address
         for name, types in _SIGNATURES.items():
             getattr(library, name).argtypes = types
         self._handle = c_void_p()
@@ -42,7 +47,8 @@ class Cublas:
 
     def _call(self, name: str, *arguments: Any) -> None:
         if status := getattr(self._library, name)(*arguments):
-            raise (MemoryError if status == _ALLOC_FAILED else RuntimeError)(f"{name} gave status {status}")
+            error = MemoryError if status == _ALLOC_FAILED else RuntimeError
+            raise error(f"{name} gave status {status}")
 
     def version(self) -> int:
         version = c_int()
@@ -50,14 +56,20 @@ class Cublas:
         return version.value
 
     def use_stream(self, stream: int) -> None:
-        """Setting the stream resets the workspace. Without ours, cuBLAS would allocate inside a graph."""
+        """Send later products to this stream.
+
+        That resets the workspace, so it is set again: without one, cuBLAS would allocate inside a graph.
+        """
         self._call("cublasSetStream_v2", self._handle, stream)
         self._call("cublasSetWorkspace_v2", self._handle, self._address(self._workspace), WORKSPACE_BYTES)
 
     def gemm(self, c: Array, a: Array, b: Array, alpha: float, beta: float, tf32: bool) -> Callable[[], None]:
-        """The call that makes c = alpha a b + beta c, with its arguments converted."""
-        (a_transposed, lda), (b_transposed, ldb), (c_transposed, ldc) = layout(a), layout(b), layout(c)
-        (m, k), n = a.shape, b.shape[1]
+        """Return a call that computes c = alpha a b + beta c, with its arguments converted once."""
+        a_transposed, lda = layout(a)
+        b_transposed, ldb = layout(b)
+        c_transposed, ldc = layout(c)
+        m, k = a.shape
+        n = b.shape[1]
         if c_transposed or b.shape[0] != k or c.shape != (m, n):
             raise ValueError(f"cannot multiply {a.shape} by {b.shape} into {c.shape}")
         if a.dtype != b.dtype or c.dtype not in (a.dtype, np.float32):

@@ -23,6 +23,8 @@ _PLAIN_SHARED_BYTES = 32 << 10  # with a kernel's static share, more than this m
 
 
 class Device:
+    """The current GPU, through CuPy."""
+
     def __init__(self) -> None:
         import cupy
 
@@ -35,6 +37,7 @@ class Device:
         self._kernels: dict[str, dict[str, Any]] = {}
 
     def describe(self) -> dict[str, str]:
+        """Return facts about the GPU and its libraries, by label, for `descant doctor`."""
         runtime = self.xp.cuda.runtime
         name = runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
         free, total = (size / 2**30 for size in runtime.memGetInfo())
@@ -56,7 +59,7 @@ class Device:
         return array.data.ptr
 
     def pinned(self, size: int) -> np.ndarray:
-        """Host bytes that the device can read by itself. Any thread may ask."""
+        """Return host bytes that the device can read by itself. Any thread may call this."""
         return np.frombuffer(self.xp.cuda.alloc_pinned_memory(size), np.uint8, size)
 
     def copy_in(self, target: Array, pinned: np.ndarray) -> None:
@@ -65,7 +68,8 @@ class Device:
         while self._pending and (self._pending[0][0].done or len(self._pending) >= _MAX_PENDING_COPIES):
             self._pending[0][0].synchronize()
             self._pending.popleft()
-        stream, copied = cuda.get_current_stream(), cuda.Event(block=True, disable_timing=True)
+        stream = cuda.get_current_stream()
+        copied = cuda.Event(block=True, disable_timing=True)
         target.data.copy_from_host_async(pinned.ctypes.data, pinned.nbytes, stream)
         copied.record(stream)
         self._pending.append((copied, pinned))
@@ -85,10 +89,12 @@ class Device:
     def bind(
         self, source: CudaSource, name: str, grid: tuple, block: tuple, values: tuple, shared: int
     ) -> Call:
-        """The call that launches a kernel. CuPy keeps what it compiles in its cache on disk."""
+        """Return a call that launches a kernel, compiling it at first use. CuPy caches that on disk."""
         if source.text not in self._kernels:
             module = self.xp.RawModule(code=source.text, options=COMPILER_OPTIONS)
-            self._kernels[source.text] = {each: module.get_function(each) for each in source.signatures}
+            self._kernels[source.text] = {
+                function: module.get_function(function) for function in source.signatures
+            }
         kernel = self._kernels[source.text][name]
         if shared > _PLAIN_SHARED_BYTES and shared > kernel.max_dynamic_shared_size_bytes:
             kernel.max_dynamic_shared_size_bytes = shared
@@ -104,8 +110,9 @@ class Device:
         return cublas
 
     def capture(self, launches: Sequence[Call]) -> Call:
-        """One call that does what the launches do. Nothing runs yet."""
-        cuda, cublas = self.xp.cuda, self.cublas
+        """Capture the launches as a CUDA graph, and return the call that replays it. Nothing runs yet."""
+        cuda = self.xp.cuda
+        cublas = self.cublas
         # Not blocking: the default stream may still be busy, and other threads may use it meanwhile.
         stream = cuda.Stream(non_blocking=True)
         cublas.use_stream(stream.ptr)

@@ -63,6 +63,8 @@ class Launch:
 
 @dataclass(frozen=True)
 class Kernels:
+    """The kernels of one compiled source, for one backend."""
+
     ops: "Launcher"
     source: CudaSource
 
@@ -87,11 +89,12 @@ class Kernels:
 
 
 class GraphProgram(Program):
-    """Its first run is call by call. From the second, each stretch of launches is one graph."""
+    """A program that runs call by call once, and after that replays each stretch of launches as a graph."""
 
     def __init__(self, ops: "Launcher") -> None:
         super().__init__()
-        self._ops, self._has_run = ops, False
+        self._ops = ops
+        self._has_run = False
         self._replay: list[Call] | None = None
 
     def run(self) -> None:
@@ -109,18 +112,24 @@ class GraphProgram(Program):
 
     def _capture(self) -> list[Call]:
         replay: list[Call] = []
-        for launches, calls in itertools.groupby(self.calls, lambda call: isinstance(call, Launch)):
+        for are_launches, calls in itertools.groupby(self.calls, lambda call: isinstance(call, Launch)):
             stretch = list(calls)
-            replay += [self._ops.device.capture(stretch)] if launches and len(stretch) > 1 else stretch
+            if are_launches and len(stretch) > 1:
+                replay.append(self._ops.device.capture(stretch))
+            else:
+                replay += stretch
         return replay
 
 
 class Launcher(ArrayTier):
+    """The base of the tuned backend, which manages its kernels, its scratch and its graphs."""
+
     must_capture = False  # whether a failed capture is an error, or only the end of graphs
 
     def __init__(self, device: Device, precision: str = "tf32", graphs: bool = True) -> None:
         super().__init__(device)
-        self.precision, self.graphs = precision, graphs
+        self.precision = precision
+        self.graphs = graphs
         self.activation_dtype = BFLOAT16 if precision == "bf16" else self.dtype
         self._sources: dict[tuple, CudaSource] = {}
         self._scratch = self.empty((1 << 20,), np.uint8)
@@ -140,7 +149,7 @@ class Launcher(ArrayTier):
         return GraphProgram(self)
 
     def kernels(self, path: Path, activations: Any = None, pack: int = 1) -> Kernels:
-        """The kernels of a .cu file, with `act_t` as `activations` (by default the backend's) and PACK."""
+        """Return a .cu file's kernels, with `act_t` as `activations` (by default the backend's) and PACK."""
         key = path, np.dtype(self.activation_dtype if activations is None else activations), pack
         if key not in self._sources:
             self._sources[key] = CudaSource(*key)
@@ -150,7 +159,7 @@ class Launcher(ArrayTier):
         return self.device.empty(tuple(shape), self.dtype if dtype is None else dtype)
 
     def scratch(self, *shapes: Sequence[int], dtype: Any = np.float32) -> list[Array]:
-        """Buffers that last for one operation: the next call hands out the same memory."""
+        """Return buffers that last for one operation: the next call hands out the same memory."""
         sizes = [math.prod(shape) * np.dtype(dtype).itemsize for shape in shapes]
         starts = [0, *itertools.accumulate(round_up(size, 256) for size in sizes)]
         if starts[-1] > len(self._scratch):
@@ -161,7 +170,7 @@ class Launcher(ArrayTier):
         ]
 
     def table(self, layout: np.dtype, rows: Sequence[tuple]) -> Array:
-        """Structs on the device. Whatever they point to must be a launch's `keep`."""
+        """Copy an array of structs to the device. Whatever they point to must be in a launch's `keep`."""
         return self.to_device(np.array(rows, layout).view(np.uint8))
 
     def upload(self, target: Array, host: np.ndarray) -> None:

@@ -27,26 +27,32 @@ _STATIC_SHARED_BYTES = 2048  # more than solve_subspaces declares
 _SOURCE = KERNELS / "natural_gradient.cu"
 
 
-def _side_row(ops: Launcher, side: Preconditioner, rows: int = 1, room: Array | None = None) -> tuple:
+def _side_row(ops: Launcher, side: Preconditioner, rows: int = 1, workspace: Array | None = None) -> tuple:
+    """Return the fields of the kernels' struct Side for one preconditioner."""
     arrays = side.basis, side.overlap, side.gram, side.product, side.spectrum, side.energy
-    addresses = *map(ops.device.address, arrays), 0 if room is None else ops.device.address(room)
+    addresses = *map(ops.device.address, arrays), 0 if workspace is None else ops.device.address(workspace)
     settings = side.estimation.alpha, side.estimation.forgetting(rows), rows
     return *addresses, *settings, side.estimation.dim, side.basis.shape[1], side.rank, 0
 
 
 def precondition(ops: Launcher, layers: Sequence[PreconditionedGradient]) -> None:
+    """Record `Backend.precondition`."""
     # The output side is the same work as the input side, on the transposed gradient.
-    inputs = [(each.gradient, each.inputs) for each in layers if each.inputs]
-    outputs = [(each.gradient.T, each.outputs) for each in layers if each.outputs]
+    inputs = [(layer.gradient, layer.inputs) for layer in layers if layer.inputs]
+    outputs = [(layer.gradient.T, layer.outputs) for layer in layers if layer.outputs]
     for pairs in (inputs, outputs):
-        alongs = ops.scratch(*((len(gradient), side.rank) for gradient, side in pairs))
-        measure, subtract = [], []
-        for along, (gradient, side) in zip(alongs, pairs, strict=True):
+        projections = ops.scratch(*((len(gradient), side.rank) for gradient, side in pairs))
+        measure = []
+        subtract = []
+        for projection, (gradient, side) in zip(projections, pairs, strict=True):
             basis = side.basis[:, : gradient.shape[1]]
-            measure.append((along, gradient, basis.T))
-            subtract.append((gradient, along, basis) if pairs is inputs else (gradient.T, basis.T, along.T))
+            measure.append((projection, gradient, basis.T))
+            if pairs is inputs:
+                subtract.append((gradient, projection, basis))
+            else:  # a product's result cannot be a transposed view
+                subtract.append((gradient.T, basis.T, projection.T))
         multiply_all(ops, measure)
-        multiply_all(ops, subtract, -1.0, 1.0)
+        multiply_all(ops, subtract, alpha=-1.0, beta=1.0)
 
     sides: list[tuple] = []
     rows = []
@@ -58,25 +64,31 @@ def precondition(ops: Launcher, layers: Sequence[PreconditionedGradient]) -> Non
     kernels.launch("set_gains", (len(layers),), (256,), *tables, MIN_KEPT_ENERGY, keep=layers)
 
 
-def _room(rank: int) -> int:
-    """The floats that an eigenproblem takes: two matrices of an even size, and some vectors."""
+def _workspace_size(rank: int) -> int:
+    """Return the floats that an eigenproblem takes: two matrices of an even size, and some vectors."""
     size = rank + rank % 2
     return 2 * size * (size + 2)
 
 
 def refresh(ops: Launcher, preconditioners: Sequence[tuple[Preconditioner, int]]) -> None:
+    """Record `Backend.refresh`. An eigenproblem too large for shared memory is solved in scratch."""
     sides = [side for side, _ in preconditioners]
     capacity = (ops.device.shared_bytes - _STATIC_SHARED_BYTES) // 4
-    large = [side for side in sides if _room(side.rank) > capacity]
-    rooms = dict(zip(large, ops.scratch(*((_room(s.rank),) for s in large)), strict=True))
-    shared_bytes = 4 * max((_room(side.rank) for side in sides if side not in rooms), default=0)
-    table = ops.table(_SIDE, [_side_row(ops, side, rows, rooms.get(side)) for side, rows in preconditioners])
+    large = [side for side in sides if _workspace_size(side.rank) > capacity]
+    workspaces = dict(zip(large, ops.scratch(*((_workspace_size(s.rank),) for s in large)), strict=True))
+    shared_bytes = 4 * max(
+        (_workspace_size(side.rank) for side in sides if side not in workspaces), default=0
+    )
+    table = ops.table(
+        _SIDE, [_side_row(ops, side, rows, workspaces.get(side)) for side, rows in preconditioners]
+    )
     rank = max(side.rank for side in sides)
     kernels = ops.kernels(_SOURCE, np.float32)
 
     def for_each_side(name: str, *arguments: Any, shared_bytes: int) -> None:
         threads = 1024 if rank > 48 else 256 if rank > 16 else 64
-        grid, keep = (len(sides),), (sides, rooms)
+        grid = (len(sides),)
+        keep = sides, workspaces
         kernels.launch(name, grid, (threads,), table, *arguments, shared_bytes=shared_bytes, keep=keep)
 
     overlaps = [(side.overlap, side.basis, side.basis.T) for side in sides]

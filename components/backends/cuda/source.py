@@ -31,7 +31,10 @@ def read_source(path: Path) -> str:
 
 
 class CudaSource:
-    """`text` is the file, with its own headers pasted in, after the prelude and the definitions."""
+    """A .cu file, ready to compile, and the signatures of its kernels.
+
+    `text` is the file with its own headers pasted in, after the definitions and the prelude.
+    """
 
     def __init__(self, path: Path, activations: np.dtype, pack: int) -> None:
         self.name = path.name
@@ -44,7 +47,7 @@ class CudaSource:
         self._types = {**_TYPES, "act_t": activations}
 
     def convert(self, kernel: str, arguments: Sequence[Any], address: Callable[[Array], int]) -> tuple:
-        """The arguments as scalars of exactly the declared types, since CUDA checks nothing."""
+        """Return the arguments as scalars of exactly the declared types, since CUDA checks nothing."""
         parameters = self.signatures[kernel]
         if len(arguments) != len(parameters):
             raise TypeError(f"{kernel} takes {len(parameters)} arguments, not {len(arguments)}")
@@ -67,7 +70,7 @@ def _whole(number: Any) -> int:
 
 
 def _parameters(listed: str) -> list[tuple[str, str]]:
-    """Each one's type and name."""
+    """Parse a kernel's parameter list into each parameter's type and name."""
     plain = re.sub(r"\bconst\b|__restrict__|//.*", "", listed).replace("*", "* ")
     words = (parameter.split() for parameter in plain.split(","))
     return [(" ".join(kind).replace(" *", "*"), name) for *kind, name in words]

@@ -17,7 +17,7 @@ _GRAM_ROWS = 512  # that one block sums
 
 
 def _corners(rows: int, columns: int) -> tuple[np.ndarray, ...]:
-    """Each tile's first row and column, and its height and width."""
+    """Return each tile's first row and column, and its height and width."""
     top, left = np.mgrid[0:rows:_SIZE, 0:columns:_SIZE].reshape(2, -1)
     return top, left, np.minimum(rows - top, _SIZE), np.minimum(columns - left, _SIZE)
 
@@ -29,8 +29,11 @@ def _steps(array: Array) -> list[int]:
 def _launch(
     ops: Launcher, name: str, layout: np.dtype, fields: list[tuple], dtype: np.dtype, keep: object
 ) -> None:
+    """Record one launch with a block for each tile. `fields` has the struct's columns for each matrix."""
     if fields:
-        tiles = np.concatenate([np.rec.fromarrays(np.broadcast_arrays(*each), layout) for each in fields])
+        tiles = np.concatenate(
+            [np.rec.fromarrays(np.broadcast_arrays(*columns), layout) for columns in fields]
+        )
         table = ops.to_device(tiles.view(np.uint8))
         ops.kernels(KERNELS / "products.cu", dtype).launch(name, (len(tiles),), (256,), table, keep=keep)
 
@@ -39,7 +42,8 @@ def multiply_all(
     ops: Launcher, products: Sequence[tuple[Array, Array, Array]], alpha: float = 1.0, beta: float = 0.0
 ) -> None:
     """c = alpha a b + beta c in true float32, for each (c, a, b). No c may overlap another array."""
-    fields, address = [], ops.device.address
+    fields = []
+    address = ops.device.address
     for c, a, b in sorted(products, key=lambda product: -product[1].shape[1]):  # the slowest tiles first
         top, left, *sizes = _corners(*c.shape)
         starts = (
@@ -52,11 +56,15 @@ def multiply_all(
 
 
 def grams(ops: Launcher, pairs: Sequence[tuple[Array, Array]]) -> None:
-    """Each is long and thin, so stretches of its rows go to many blocks, and a second product sums them."""
+    """Record `Backend.grams`.
+
+    Each h is long and thin, so stretches of its rows go to many blocks, and a second product sums them.
+    """
     counts = [ceil_div(len(h), _GRAM_ROWS) for _, h in pairs]
     partials = ops.scratch(*((count, *gram.shape) for count, (gram, _) in zip(counts, pairs, strict=True)))
     ones = ops.to_device(np.ones((1, max(counts, default=1)), np.float32))
-    stretches, sums = [], []
+    stretches = []
+    sums = []
     for (gram, h), partial in zip(pairs, partials, strict=True):
         for index in range(len(partial)):
             stretch = h[index * _GRAM_ROWS : (index + 1) * _GRAM_ROWS]
@@ -67,7 +75,7 @@ def grams(ops: Launcher, pairs: Sequence[tuple[Array, Array]]) -> None:
 
 
 def copy_all(ops: Launcher, copies: Sequence[tuple[Array, Array]]) -> None:
-    """From float32 to the activations' type."""
+    """Record the copying of each (target, source) pair, from float32 to the activations' type."""
     fields = []
     for target, source in copies:
         top, left, *sizes = _corners(*target.shape)

@@ -190,7 +190,7 @@ def test_the_gradient_of_two_taps(rows, shift, m, n, threads):
 @pytest.mark.skipif(processor.WIDTH == 8, reason="the tests above already run the AVX2 tiles")
 def test_products_with_avx2_tiles():
     check = (
-        "from tests.components import test_cpu_products as t; assert t.processor.WIDTH == 8;"
+        "from tests.components.backends import test_cpu_products as t; assert t.processor.WIDTH == 8;"
         " t.test_products(t.Unit.FLOATS); t.test_a_bf16_result_is_rounded_once(t.Unit.PAIRS);"
         " t.test_two_taps(330, 5, 560, 88, 'back onto', 1)"
     )

@@ -18,9 +18,10 @@ _ONE = np.uint64(1)
 
 
 class Layout(NamedTuple):
-    """A state's entering arcs that share its commonest pdf are its bundle. The rest are side arcs.
+    """The denominator's arcs as the kernels read them.
 
-    In a chain model those are the self-loops. States are numbered by the size of their bundles, and
+    A state's entering arcs that share its commonest pdf are its bundle. The rest are side arcs, which in a
+    chain model are the self-loops. States are numbered by the size of their bundles, and
     visited as sources by their number of arcs, so that the processor foresees where each list ends.
     """
 
@@ -37,6 +38,7 @@ class Layout(NamedTuple):
 
 
 def lay_out(graph: Denominator) -> Layout:
+    """Renumber the states, and sort the arcs into bundles and side arcs."""
     count = len(graph.initial)
     keys = graph.targets.astype(np.int64) * graph.pdf_count + graph.pdfs
     groups, sizes = np.unique(keys, return_counts=True)
@@ -81,8 +83,10 @@ def lay_out(graph: Denominator) -> Layout:
 @kernel
 def forward_frame(graph: Layout, leak: np.float32, x: Array, alphas: Array, masses: Array, time: int) -> None:
     """Set alphas[time + 1] and masses[time + 1], their sum. `x` holds the frame's exponentiated outputs."""
-    before, after = alphas[time], alphas[time + 1]
-    scale, mass = spread(1) / load(masses, time), spread(0)
+    before = alphas[time]
+    after = alphas[time + 1]
+    scale = spread(1) / load(masses, time)
+    mass = spread(0)
     arc = side = np.uint64(0)
     for first in range(0, len(after), _RUN):
         run = spread(0)
@@ -107,15 +111,18 @@ def forward_frame(graph: Layout, leak: np.float32, x: Array, alphas: Array, mass
 def backward_frame(
     graph: Layout, leak: np.float32, x: Array, alphas: Array, masses: Array, time: int, work: tuple
 ) -> None:
-    """From the betas `later` to the `earlier` ones, and the frame's occupancy of each pdf.
+    """Compute the `earlier` betas from the `later` ones, and the frame's occupancy of each pdf.
 
     Row 0 of `extra` is added to every later beta. It becomes the sum of the earlier ones, weighed by the
     initial probabilities. `later` is spoilt.
     """
     later, earlier, occupancy, extra = work
-    before, after = alphas[time], alphas[time + 1]
-    scale, later_scale = spread(1) / load(masses, time), spread(1) / load(masses, time + 1)
-    added, side = load(extra, 0), np.uint64(0)
+    before = alphas[time]
+    after = alphas[time + 1]
+    scale = spread(1) / load(masses, time)
+    later_scale = spread(1) / load(masses, time + 1)
+    added = load(extra, 0)
+    side = np.uint64(0)
     for state in range(len(earlier)):
         store(earlier, state, spread(0))
     for pdf in range(len(occupancy)):
@@ -136,11 +143,13 @@ def backward_frame(
         store(occupancy, pdf, load(occupancy, pdf) + bundle_share)
         store(later, state, load(x, pdf) * onward)
 
-    weighed, arc = spread(0), np.uint64(0)
+    weighed = spread(0)
+    arc = np.uint64(0)
     for first in range(0, len(after), _RUN):
         run = spread(0)
         for row in range(np.uint64(first), np.uint64(min(first + _RUN, len(after)))):
-            source, beta = graph.leaving[row, 0], spread(0)
+            source = graph.leaving[row, 0]
+            beta = spread(0)
             while arc < graph.leaving[row, 1]:
                 beta += spread(graph.leaving_probabilities[arc]) * load(later, graph.targets[arc])
                 arc += _ONE

@@ -19,6 +19,7 @@ from components.rounding import round_up
 
 
 def record_chain(ops: Algebra, team: Team, problem: ChainProblem, totals: Array, arena: Workspace) -> None:
+    """Record the chain objective, with the blocks of `LANES` sequences shared among the threads."""
     taken = []
 
     def take(*shape: int, dtype: Any = np.float32) -> Array:
@@ -43,8 +44,8 @@ def record_chain(ops: Algebra, team: Team, problem: ChainProblem, totals: Array,
     )
     blocks = np.arange(0, batch, LANES)
     shares = []
-    for own in np.array_split(blocks, min(team.threads, len(blocks))):
-        room = kernels.Room(
+    for thread_blocks in np.array_split(blocks, min(team.threads, len(blocks))):
+        buffers = kernels.Buffers(
             alphas=take(frames + 1, states, LANES),
             masses=take(frames + 1, LANES),
             betas=take(2, states, LANES),
@@ -53,7 +54,7 @@ def record_chain(ops: Algebra, team: Team, problem: ChainProblem, totals: Array,
             occupancy=take(pdfs, LANES),
             rows=take(LANES, pdfs),
         )
-        shares.append(partial(kernels.score_blocks, own, *common, room, numerator_work, scores))
+        shares.append(partial(kernels.score_blocks, thread_blocks, *common, buffers, numerator_work, scores))
     ops.emit(team.run, shares)
     l2 = float(problem.coefficients.output_l2)
     ops.emit(kernels.add_totals, scores, fed.lengths, fed.weights, l2, totals, heads)

@@ -22,7 +22,7 @@ NUMERATOR, DENOMINATOR, XENT, SQUARES = range(4)  # the columns of `scores`
 _NEGLIGIBLE = 1e-20  # smaller derivatives would become denormals, which slow BLAS
 
 
-class Room(NamedTuple):
+class Buffers(NamedTuple):
     """One thread's float32 buffers. Their pdfs are rounded up to a multiple of LANES."""
 
     alphas: Array  # (frames + 1, states, LANES)
@@ -51,39 +51,42 @@ def _longest(lengths: Array) -> int:
 @kernel
 def _transpose(target: Array, source: Array) -> None:
     rows, columns = source.shape
-    into, out_of = np.int64(target.ctypes.data), np.int64(source.ctypes.data)
+    into = np.int64(target.ctypes.data)
+    out_of = np.int64(source.ctypes.data)
     transpose(into, 4 * rows, out_of, 4 * columns, rows, columns)
 
 
 @kernel
-def _exponentiate(y: Array, first: int, lengths: Array, time: int, room: Room) -> None:
+def _exponentiate(y: Array, first: int, lengths: Array, time: int, buffers: Buffers) -> None:
     """x[pdf, lane] becomes the clamped exponential of one frame's outputs, or 1 past a sequence's end."""
     for lane in range(LANES):
-        out = room.rows[lane]
+        out = buffers.rows[lane]
         if lane < len(lengths) and time < lengths[lane]:
             row = y[time, first + lane]
             for pdf in range(len(row)):
                 out[pdf] = exp(_clamped(widen(row[pdf])))
         else:
             out[:] = 1
-    _transpose(room.x, room.rows)
+    _transpose(buffers.x, buffers.rows)
 
 
 @kernel
 def _forward(
-    graph: Layout, leak: float, y: Array, first: int, lengths: Array, room: Room, scores: Array
+    graph: Layout, leak: float, y: Array, first: int, lengths: Array, buffers: Buffers, scores: Array
 ) -> None:
+    """Run the denominator forward over one block of sequences, and set their scores and sums of squares."""
     for state in range(len(graph.initial)):
-        store(room.alphas[0], state, spread(graph.initial[state]))
-    store(room.masses, 0, spread(1))
+        store(buffers.alphas[0], state, spread(graph.initial[state]))
+    store(buffers.masses, 0, spread(1))
     for time in range(_longest(lengths)):
-        _exponentiate(y, first, lengths, time, room)
-        denominator.forward_frame(graph, f32(leak), room.x, room.alphas, room.masses, time)
+        _exponentiate(y, first, lengths, time, buffers)
+        denominator.forward_frame(graph, f32(leak), buffers.x, buffers.alphas, buffers.masses, time)
     for lane in range(len(lengths)):
         scores[lane, DENOMINATOR] = math.log1p(leak) if lengths[lane] else 0.0
         for time in range(lengths[lane]):
-            scores[lane, DENOMINATOR] += math.log(np.float64(room.masses[time + 1, lane]))
-            row, squares = y[time, first + lane], f32(0)
+            scores[lane, DENOMINATOR] += math.log(np.float64(buffers.masses[time + 1, lane]))
+            row = y[time, first + lane]
+            squares = f32(0)
             for pdf in range(len(row)):
                 squares += widen(row[pdf]) * widen(row[pdf])
             scores[lane, SQUARES] += squares
@@ -91,14 +94,17 @@ def _forward(
 
 @kernel
 def _set_derivative(
-    out: Array, outputs: Array, row: Array, scale: np.float32, l2: float, beyond: float
+    out: Array, outputs: Array, row: Array, scale: np.float32, l2: float, out_of_range: float
 ) -> None:
-    """`row` is the posteriors less the occupancies. They nearly cancel, so only this result is rounded."""
+    """Write one frame's derivative, with its penalties, given `row`: the posteriors less the occupancies.
+
+    Those two nearly cancel, so only this result is rounded.
+    """
     for pdf in range(len(out)):
         value = widen(outputs[pdf])
         difference = f32(0) if abs(row[pdf]) < f32(_NEGLIGIBLE) else row[pdf]
         out[pdf] = narrow(
-            out, scale * (difference - f32(l2) * value - f32(beyond) * (value - _clamped(value)))
+            out, scale * (difference - f32(l2) * value - f32(out_of_range) * (value - _clamped(value)))
         )
 
 
@@ -110,23 +116,28 @@ def _backward(
     coefficients: tuple,
     heads: tuple,
     first: int,
-    room: Room,
+    buffers: Buffers,
     scores: Array,
 ) -> None:
+    """Run the denominator backward over one block of sequences, and write the output's derivative."""
     arcs, _, first_arcs, all_lengths, weights, derivative_weights = numerators
-    (leak, _, l2, beyond), (y, dy, _, _) = coefficients, heads
-    lengths, extra = all_lengths[first : first + LANES], room.extra[0]
+    leak, _, l2, out_of_range = coefficients
+    y, dy, _, _ = heads
+    lengths = all_lengths[first : first + LANES]
+    extra = buffers.extra[0]
     longest = _longest(lengths)
-    room.betas[longest % 2], extra[:] = 0, 0
+    buffers.betas[longest % 2] = 0
+    extra[:] = 0
     for time in range(longest - 1, -1, -1):
         for lane in range(len(lengths)):  # what leaks, or a last frame's beta with that
             extra[lane] = 1 if time == lengths[lane] - 1 else leak * extra[lane]
-        _exponentiate(y, first, lengths, time, room)
-        work = room.betas[(time + 1) % 2], room.betas[time % 2], room.occupancy, room.extra
-        denominator.backward_frame(graph, f32(leak), room.x, room.alphas, room.masses, time, work)
-        _transpose(room.rows, room.occupancy)
+        _exponentiate(y, first, lengths, time, buffers)
+        work = buffers.betas[(time + 1) % 2], buffers.betas[time % 2], buffers.occupancy, buffers.extra
+        denominator.backward_frame(graph, f32(leak), buffers.x, buffers.alphas, buffers.masses, time, work)
+        _transpose(buffers.rows, buffers.occupancy)
         for lane in range(len(lengths)):
-            sequence, row = first + lane, room.rows[lane]
+            sequence = first + lane
+            row = buffers.rows[lane]
             if time < lengths[lane]:
                 for pdf in range(len(row)):
                     row[pdf] = -row[pdf]
@@ -134,7 +145,7 @@ def _backward(
                     row, arcs, posteriors, first_arcs[sequence, time], first_arcs[sequence, time + 1]
                 )
                 scale = weights[sequence] * derivative_weights[time, sequence]
-                _set_derivative(dy[time, sequence], y[time, sequence], row, scale, l2, beyond)
+                _set_derivative(dy[time, sequence], y[time, sequence], row, scale, l2, out_of_range)
     for lane in range(len(lengths)):
         for time in range(lengths[lane], len(dy)):
             dy[time, first + lane] = 0
@@ -147,10 +158,13 @@ def _backward(
 def _xent(
     numerators: tuple, posteriors: Array, xent_scale: float, heads: tuple, sequence: int, row: Array
 ) -> float:
-    """A sequence's xent, and its derivative."""
-    (arcs, _, first_arcs, _, weights, derivative_weights), (_, _, z, dz), xent = numerators, heads, 0.0
+    """Return a sequence's xent objective, and write its derivative if one is wanted."""
+    arcs, _, first_arcs, _, weights, derivative_weights = numerators
+    _, _, z, dz = heads
+    xent = 0.0
     for time in range(len(z)):
-        start, stop = first_arcs[sequence, time], first_arcs[sequence, time + 1]
+        start = first_arcs[sequence, time]
+        stop = first_arcs[sequence, time + 1]
         log_probabilities = z[time, sequence]
         for arc in range(np.uint64(start), np.uint64(stop)):
             xent += posteriors[arc] * widen(log_probabilities[np.uint32(arcs[arc, PDF])])
@@ -164,13 +178,14 @@ def _xent(
 
 @kernel
 def add_totals(scores: Array, lengths: Array, weights: Array, l2: float, totals: Array, heads: tuple) -> None:
+    """Add the sequences' weighted scores to `totals`. If one is not finite, make the derivatives NaN."""
     weight = objective = xent = penalty = 0.0
     for sequence in range(len(scores)):
-        own = np.float64(weights[sequence])
-        weight += own * lengths[sequence]
-        objective += own * (scores[sequence, NUMERATOR] - scores[sequence, DENOMINATOR])
-        xent += own * scores[sequence, XENT]
-        penalty -= own * 0.5 * l2 * scores[sequence, SQUARES]
+        sequence_weight = np.float64(weights[sequence])
+        weight += sequence_weight * lengths[sequence]
+        objective += sequence_weight * (scores[sequence, NUMERATOR] - scores[sequence, DENOMINATOR])
+        xent += sequence_weight * scores[sequence, XENT]
+        penalty -= sequence_weight * 0.5 * l2 * scores[sequence, SQUARES]
     if abs(objective + xent + penalty) < np.inf:  # isfinite of a sum is optimised away
         for index, value in enumerate((weight, objective, xent, penalty)):
             totals[index] += value
@@ -186,22 +201,25 @@ def score_blocks(
     numerators: tuple,
     coefficients: tuple,
     heads: tuple,
-    room: Room,
+    buffers: Buffers,
     numerator_work: tuple,
     all_scores: Array,
 ) -> None:
-    """All of one thread's share. `blocks` holds the first sequence of each of its blocks."""
+    """Score and differentiate one thread's share. `blocks` holds the first sequence of each block."""
     arcs, costs, first_arcs, all_lengths, _, _ = numerators
-    (leak, xent_scale, _, _), (y, dy, _, _), posteriors = coefficients, heads, numerator_work[0]
+    leak, xent_scale, _, _ = coefficients
+    y, dy, _, _ = heads
+    posteriors = numerator_work[0]
     for first in blocks:
-        lengths, scores = all_lengths[first : first + LANES], all_scores[first : first + LANES]
+        lengths = all_lengths[first : first + LANES]
+        scores = all_scores[first : first + LANES]
         scores[:] = 0
         for lane, sequence in enumerate(range(first, first + len(lengths))):
             if lengths[lane]:
                 frames = first_arcs[sequence, : lengths[lane] + 1]
                 scores[lane, NUMERATOR] = numerator.score(arcs, costs, frames, y, sequence, numerator_work)
-            scores[lane, XENT] = _xent(numerators, posteriors, xent_scale, heads, sequence, room.rows[0])
-        room.rows[:] = 0  # the pdfs that only round it up
-        _forward(graph, leak, y, first, lengths, room, scores)
+            scores[lane, XENT] = _xent(numerators, posteriors, xent_scale, heads, sequence, buffers.rows[0])
+        buffers.rows[:] = 0  # the pdfs that only round it up
+        _forward(graph, leak, y, first, lengths, buffers, scores)
         if len(dy):
-            _backward(graph, numerators, posteriors, coefficients, heads, first, room, scores)
+            _backward(graph, numerators, posteriors, coefficients, heads, first, buffers, scores)

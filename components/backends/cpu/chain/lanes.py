@@ -65,6 +65,8 @@ spread: Any = intrinsic(_spread)  # the same number in every lane
 
 
 def _define(function: Any, instruction: str) -> None:
+    """Teach Numba one arithmetic operator on lanes."""
+
     @type_callable(function)
     def typer(context: Any) -> Any:
         return lambda left, right: _lanes if left == right == _lanes else None

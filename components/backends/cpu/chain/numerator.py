@@ -14,9 +14,13 @@ _NEGLIGIBLE = 1e-15  # smaller posteriors would lead to denormals, which are slo
 def _forward_frame(
     arcs: Array, costs: Array, outputs: Array, terms: Array, shares: Array, states: tuple
 ) -> None:
-    """Each arc's share is left relative to the best arc into its target, and `sums` gets their total."""
+    """Advance the log-alphas `log_sums` over one frame's arcs.
+
+    Each arc's share is left relative to the best arc into its target, and `sums` gets their total.
+    """
     log_sums, sums = states
-    first, last = np.uint32(arcs[-1, SOURCE] + 1), np.uint32(0)
+    first = np.uint32(arcs[-1, SOURCE] + 1)
+    last = np.uint32(0)
     for arc in range(len(arcs)):
         source, target = np.uint32(arcs[arc, SOURCE]), np.uint32(arcs[arc, TARGET])
         terms[arc] = log_sums[source] + widen(outputs[np.uint32(arcs[arc, PDF])]) - costs[arc]
@@ -28,7 +32,8 @@ def _forward_frame(
         shares[arc] = exp(shares[arc])
     for arc in range(len(arcs)):
         sums[np.uint32(arcs[arc, TARGET])] += shares[arc]
-    reached, totals = log_sums[first : last + 1], sums[first : last + 1]
+    reached = log_sums[first : last + 1]
+    totals = sums[first : last + 1]
     for state in range(len(reached)):
         reached[state] += log(totals[state])
 
@@ -41,16 +46,22 @@ def score(arcs: Array, costs: Array, first_arcs: Array, y: Array, sequence: int,
     arc's share of what reaches its target, so the backward one needs no exponential.
     """
     posteriors, terms, log_sums, sums, visits = work
-    opening, ending = arcs[first_arcs[0], SOURCE], arcs[first_arcs[-1] - 1, TARGET]
-    log_sums[opening : ending + 1] = -np.inf
-    sums[opening : ending + 1] = visits[opening : ending + 1] = 0
-    log_sums[opening] = 0
+    start_state = arcs[first_arcs[0], SOURCE]
+    final_state = arcs[first_arcs[-1] - 1, TARGET]
+    log_sums[start_state : final_state + 1] = -np.inf
+    sums[start_state : final_state + 1] = visits[start_state : final_state + 1] = 0
+    log_sums[start_state] = 0
     for time in range(len(first_arcs) - 1):
-        own = slice(first_arcs[time], first_arcs[time + 1])
+        frame_arcs = slice(first_arcs[time], first_arcs[time + 1])
         _forward_frame(
-            arcs[own], costs[own], y[time, sequence], terms[own], posteriors[own], (log_sums, sums)
+            arcs[frame_arcs],
+            costs[frame_arcs],
+            y[time, sequence],
+            terms[frame_arcs],
+            posteriors[frame_arcs],
+            (log_sums, sums),
         )
-    visits[ending] = 1
+    visits[final_state] = 1
     for arc in range(first_arcs[-1] - 1, first_arcs[0] - 1, -1):
         at = np.uint64(arc)
         source, target = np.uint32(arcs[at, SOURCE]), np.uint32(arcs[at, TARGET])
@@ -58,11 +69,11 @@ def score(arcs: Array, costs: Array, first_arcs: Array, y: Array, sequence: int,
         posterior = 0.0 if posterior < _NEGLIGIBLE else posterior
         visits[source] += posterior
         posteriors[at] = f32(posterior)
-    return log_sums[ending]
+    return log_sums[final_state]
 
 
 @kernel
 def add_posteriors(row: Array, arcs: Array, posteriors: Array, start: int, stop: int) -> None:
-    """Those of one frame's arcs, to a row by pdf."""
+    """Add the posteriors of the arcs from `start` to `stop` to a row that is indexed by pdf."""
     for arc in range(np.uint64(start), np.uint64(stop)):
         row[np.uint32(arcs[arc, PDF])] += posteriors[arc]

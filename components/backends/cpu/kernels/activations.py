@@ -1,6 +1,6 @@
 """Kernels for nonlinearities that stand alone, and for the softmax. Arrays are contiguous matrices.
 
-`room` is what `new_room` returns: float32 for a row of input, for a row of output, and for `_maximum`.
+`scratch` comes from `new_scratch`: float32 for a row of input, for a row of output, and for `_maximum`.
 """
 
 import numpy as np
@@ -10,7 +10,8 @@ from components.backends.arguments import ActivationKind
 from components.backends.cpu.jit import exp, f32, kernel
 from components.backends.cpu.values import copy_row, narrow, widen
 
-_RELU, _TANH = int(ActivationKind.RELU), int(ActivationKind.TANH)
+_RELU = int(ActivationKind.RELU)
+_TANH = int(ActivationKind.TANH)
 _LANES = 32
 _GAP = 256  # values; more than one turn of any vector loop takes
 
@@ -22,11 +23,13 @@ def _slope(kind: int, y: np.float32) -> np.float32:
 
 @kernel
 def activation_forward(
-    kind: int, x: ndarray, y: ndarray, statistics: ndarray, sums: ndarray, room: tuple
+    kind: int, x: ndarray, y: ndarray, statistics: ndarray, sums: ndarray, scratch: tuple
 ) -> None:
-    row, out, _ = room
+    """y = f(x), adding to `statistics` unless that is empty. `sums` is float64 scratch."""
+    row, out, _ = scratch
     dim = x.shape[1]
-    values, slopes = sums[:dim], sums[dim:]
+    values = sums[:dim]
+    slopes = sums[dim:]
     sums[:] = 0
     for i in range(len(x)):
         copy_row(row, x[i])
@@ -52,6 +55,7 @@ def activation_forward(
 
 @kernel
 def saturation_repair(repair: ndarray, statistics: ndarray, lower: float, scale: float) -> None:
+    """Set `repair` to `scale` for each tanh or sigmoid unit whose mean slope is below `lower`, else 0."""
     for j in range(len(repair)):
         repair[j] = scale if statistics[len(repair) + j] < lower * statistics[-1] else 0
 
@@ -63,7 +67,9 @@ def activation_backward(kind: int, y: ndarray, dy: ndarray, dx: ndarray, repair:
         (f32(1), f32(0)) if kind == _RELU else (f32(0), f32(-1)) if kind == _TANH else (f32(1), f32(-2))
     )
     for i in range(len(y)):
-        row, slope, out = y[i], dy[i], dx[i]
+        row = y[i]
+        slope = dy[i]
+        out = dx[i]
         for j in range(len(row)):
             value = widen(row[j])
             nudge = repair[j] * (constant + linear * value)
@@ -72,7 +78,7 @@ def activation_backward(kind: int, y: ndarray, dy: ndarray, dx: ndarray, repair:
 
 @kernel
 def _maximum(row: ndarray, lanes: ndarray) -> np.float32:
-    """By lanes, because LLVM will not vectorise a running maximum that might meet NaN."""
+    """Return the row's maximum. It goes by lanes, as LLVM will not vectorise a maximum that may meet NaN."""
     lanes[:] = -np.inf
     whole = len(row) // len(lanes) * len(lanes)
     for start in range(0, whole, len(lanes)):
@@ -89,6 +95,7 @@ def _maximum(row: ndarray, lanes: ndarray) -> np.float32:
 
 @kernel
 def _exponentiate(row: ndarray, shift: np.float32, out: ndarray) -> np.float32:
+    """Write exp(row - shift) to `out`, and return its sum."""
     total = f32(0)
     for j in range(len(row)):
         out[j] = exp(row[j] - shift)
@@ -96,8 +103,8 @@ def _exponentiate(row: ndarray, shift: np.float32, out: ndarray) -> np.float32:
     return total
 
 
-def new_room(dim: int) -> tuple[ndarray, ndarray, ndarray]:
-    """The rows lie a fixed distance apart, so that a result does not depend on the allocator.
+def new_scratch(dim: int) -> tuple[ndarray, ndarray, ndarray]:
+    """Return the kernels' scratch, with its rows a fixed distance apart whatever the allocator does.
 
     A compiled loop turns scalar if its input and output are close, and then it sums in another order.
     """
@@ -106,11 +113,12 @@ def new_room(dim: int) -> tuple[ndarray, ndarray, ndarray]:
 
 
 @kernel
-def log_softmax_forward(x: ndarray, y: ndarray, room: tuple) -> None:
-    row, exponentials, lanes = room
+def log_softmax_forward(x: ndarray, y: ndarray, scratch: tuple) -> None:
+    row, exponentials, lanes = scratch
     for i in range(len(x)):
         copy_row(row, x[i])
-        out, top = y[i], _maximum(row, lanes)
+        out = y[i]
+        top = _maximum(row, lanes)
         normaliser = top + np.log(_exponentiate(row, top, exponentials))
         for j in range(len(row)):
             out[j] = narrow(out, row[j] - normaliser)
@@ -119,7 +127,10 @@ def log_softmax_forward(x: ndarray, y: ndarray, room: tuple) -> None:
 @kernel
 def log_softmax_backward(y: ndarray, dy: ndarray, dx: ndarray) -> None:
     for i in range(len(y)):
-        row, slope, out, total = y[i], dy[i], dx[i], f32(0)
+        row = y[i]
+        slope = dy[i]
+        out = dx[i]
+        total = f32(0)
         for j in range(len(row)):
             total += widen(slope[j])
         for j in range(len(row)):
@@ -128,12 +139,13 @@ def log_softmax_backward(y: ndarray, dy: ndarray, dx: ndarray) -> None:
 
 @kernel
 def cross_entropy(
-    x: ndarray, labels: ndarray, weights: ndarray, softmax: bool, totals: ndarray, dx: ndarray, room: tuple
+    x: ndarray, labels: ndarray, weights: ndarray, softmax: bool, totals: ndarray, dx: ndarray, scratch: tuple
 ) -> None:
-    """`dx` may be `x`. With no derivative wanted, it is one spare row."""
-    row, out, lanes = room
+    """Compute `Backend.cross_entropy`. `dx` may be `x`, or one spare row if no derivative is wanted."""
+    row, out, lanes = scratch
     for i in range(len(x)):
-        weight, has_weight = f32(0), False
+        weight = f32(0)
+        has_weight = False
         for k in range(labels.shape[1]):
             weight += weights[i, k]
             has_weight |= weights[i, k] != 0
@@ -141,10 +153,12 @@ def cross_entropy(
             dx[i % len(dx)] = 0
             continue
         copy_row(row, x[i])
-        top, normaliser = _maximum(row, lanes), f32(0)
+        top = _maximum(row, lanes)
+        normaliser = f32(0)
         if softmax:
             total = _exponentiate(row, top, out)
-            normaliser, factor = top + np.log(total), -weight / total
+            normaliser = top + np.log(total)
+            factor = -weight / total
             for j in range(len(row)):
                 out[j] *= factor
         else:
@@ -160,7 +174,7 @@ def cross_entropy(
 
 @kernel
 def _reached_before(row: ndarray, stop: int, value: np.float32) -> bool:
-    """A tie goes to the first index."""
+    """Return whether `value` occurs before index `stop`. A tie for the maximum goes to the first index."""
     ties = 0
     for j in range(stop):
         ties += row[j] == value

@@ -1,4 +1,4 @@
-"""Kernels that move and sum rows. A matrix that may be strided arrives as `jit.span` gives it."""
+"""Kernels that move and sum rows. A matrix that may be strided arrives as `values.span` gives it."""
 
 import numpy as np
 from numpy import ndarray
@@ -48,10 +48,11 @@ def copy_times(
 def copy_transposed(
     target: ndarray, to_step: int, source: ndarray, from_step: int, rows: int, dim: int
 ) -> None:
-    """`source` has `dim` rows."""
+    """Copy the transpose of `source`, which has `dim` rows, to `target`."""
     for first in range(0, dim, _TILE):
         for i in range(rows):
-            out, column = target[i * to_step + first :], source[first * from_step + i :]
+            out = target[i * to_step + first :]
+            column = source[first * from_step + i :]
             for j in range(np.uint64(min(_TILE, dim - first))):
                 out[j] = narrow(target, widen(column[j * np.uint64(from_step)]))
 
@@ -68,7 +69,7 @@ def set_rows(target: ndarray, to_step: int, rows: int, dim: int, column: ndarray
 def column_sums(
     column: ndarray, column_step: int, source: ndarray, from_step: int, rows: int, first: int, sums: ndarray
 ) -> None:
-    """Of as many columns from `first` as `sums` has room for."""
+    """Write the sums of `len(sums)` columns of `source`, from `first` on, to `column`."""
     sums[:] = 0
     for i in range(rows):
         add_row(sums, source[i * from_step + first :], f32(1), True)
@@ -78,7 +79,7 @@ def column_sums(
 
 @kernel
 def add_squares(values: ndarray, time: int, tally: ndarray) -> None:
-    """`tally` is a sum for each time, or empty if none is wanted."""
+    """Add the sum of squares of `values` to tally[time], unless the tally is empty."""
     if len(tally):
         squares = f32(0)
         for j in range(len(values)):
@@ -88,23 +89,25 @@ def add_squares(values: ndarray, time: int, tally: ndarray) -> None:
 
 @kernel
 def set_energy(total: ndarray, by_time: ndarray, weights: ndarray, start: float, accumulate: bool) -> None:
-    """It clears the sums for the next step."""
+    """Total the weighted sums `by_time`, as `Energy` describes, and clear them for the next step."""
     energy = total[0] if accumulate else start
     for t in range(len(by_time)):
         energy += weights[t] * by_time[t] if weights[t] else 0.0
-    total[0], by_time[:] = energy, 0
+    total[0] = energy
+    by_time[:] = 0
 
 
 @kernel
 def sum_squares(source: ndarray, tally: ndarray) -> None:
-    """`source` has a row for each time."""
+    """Add to the tally the sum of squares of each row of `source`, which has a row for each time."""
     for t in range(len(source)):
         add_squares(source[t], t, tally)
 
 
 @kernel
 def splice(target: ndarray, source: ndarray, positions: ndarray, interleaved: bool, ones: bool) -> None:
-    taps, dim = len(positions), source.shape[2]
+    taps = len(positions)
+    dim = source.shape[2]
     for t in range(len(target)):
         is_whole = True
         for tap in range(taps):
@@ -116,14 +119,16 @@ def splice(target: ndarray, source: ndarray, positions: ndarray, interleaved: bo
             if ones:
                 out[taps * dim] = narrow(out, f32(1))
             if interleaved and taps == 2 and is_whole:  # this vectorises
-                first, second = source[positions[0, t], b], source[positions[1, t], b]
+                first = source[positions[0, t], b]
+                second = source[positions[1, t], b]
                 for j in range(dim):
                     out[2 * j], out[2 * j + 1] = first[j], second[j]
                 continue
             for tap in range(taps):
                 if positions[tap, t] < 0:
                     continue
-                row, part = source[positions[tap, t], b], out[tap if interleaved else tap * dim :]
+                row = source[positions[tap, t], b]
+                part = out[tap if interleaved else tap * dim :]
                 if interleaved:
                     for j in range(dim):
                         part[j * taps] = row[j]
@@ -143,8 +148,9 @@ def unsplice(
     sums: ndarray,
     tally: ndarray,
 ) -> None:
-    """`sums` is float32 room for one time, and like `target` has the batch's rows end to end."""
-    taps, (batch, dim) = len(positions), sums.shape
+    """Compute `Backend.unsplice`. `target` has a row for each time, and `sums` is scratch for one time."""
+    taps = len(positions)
+    batch, dim = sums.shape
     flat = sums.reshape(-1)
     for t in range(len(target)):
         if add:
@@ -169,8 +175,13 @@ def unsplice(
 
 @allocating_kernel
 def sum_blocks(target: ndarray, source: ndarray, table: ndarray, accumulate: bool) -> None:
-    """Blocks that follow each other on both sides go as one run, since a block may be a few values."""
-    blocks, width, count = len(table), target.shape[1] // len(table), 0
+    """Compute `Backend.sum_blocks`.
+
+    Blocks that follow each other on both sides go as one run, since a block may be only a few values.
+    """
+    blocks = len(table)
+    width = target.shape[1] // len(table)
+    count = 0
     runs = np.empty((table.size, 3), np.uint64)  # to, from, length
     for k in range(table.shape[1]):
         for n in range(blocks):
@@ -187,7 +198,8 @@ def sum_blocks(target: ndarray, source: ndarray, table: ndarray, accumulate: boo
         else:
             sums[:] = 0
         for run in range(count):
-            to, start = runs[run, 0], runs[run, 1]
+            to = runs[run, 0]
+            start = runs[run, 1]
             for step in range(runs[run, 2]):
                 sums[to + step] += widen(row[start + step])
         copy_row(target[i], sums)
@@ -196,7 +208,8 @@ def sum_blocks(target: ndarray, source: ndarray, table: ndarray, accumulate: boo
 @kernel
 def apply_mask(target: ndarray, source: ndarray, mask: ndarray) -> None:
     for t in range(len(target)):
-        into, row = target[t], source[t]
+        into = target[t]
+        row = source[t]
         for j in range(len(mask)):
             into[j] = narrow(into, widen(row[j]) * mask[j])
 
@@ -210,9 +223,9 @@ def _mix(bits: np.uint32) -> np.uint32:
 
 @kernel
 def dropout_mask(
-    mask: ndarray, seed: ndarray, scheduled: ndarray, salt: int, own: float, continuous: bool
+    mask: ndarray, seed: ndarray, scheduled: ndarray, salt: int, proportion: float, continuous: bool
 ) -> None:
-    p = own if scheduled[0] < 0 else scheduled[0]
+    p = proportion if scheduled[0] < 0 else scheduled[0]
     stream = _mix(np.uint32(_mix(np.uint32(seed[0])) + np.uint32(salt)))
     for i in range(len(mask)):
         draw = (_mix(np.uint32(_mix(np.uint32(i)) ^ stream)) >> np.uint32(8)) / (1 << 24)

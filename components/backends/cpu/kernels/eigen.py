@@ -16,27 +16,33 @@ _MAX_STEPS_PER_VALUE = 30
 
 @kernel
 def _combine_rows(result: ndarray, matrix: ndarray, weights: ndarray, first: int) -> None:
+    """Set `result` to the weighted sum of the matrix's rows from `first` on."""
     result[:] = 0
     for i in range(first, len(matrix)):
-        row, weight = matrix[i], weights[i]
+        row = matrix[i]
+        weight = weights[i]
         for j in range(len(result)):
             result[j] += weight * row[j]
 
 
 @kernel
-def _tridiagonalize(matrix: ndarray, vectors: ndarray, beside: ndarray, v: ndarray, w: ndarray) -> None:
-    """Leaves the diagonal in `matrix`, the off-diagonal in `beside`, and the rotation in `vectors`."""
+def _tridiagonalize(matrix: ndarray, vectors: ndarray, off_diagonal: ndarray, v: ndarray, w: ndarray) -> None:
+    """Reduce `matrix` to tridiagonal form by Householder reflections.
+
+    It leaves the diagonal in `matrix`, the rest in `off_diagonal`, and the rotation in `vectors`.
+    """
     size = len(matrix)
     for k in range(size - 1):
-        v[: k + 1], squares = 0, 0.0
+        v[: k + 1] = 0
+        squares = 0.0
         for j in range(k + 1, size):
             v[j] = matrix[k, j] if abs(matrix[k, j]) > _TINY else 0
             squares += np.float64(v[j]) ** 2
-        beside[k] = -np.copysign(np.sqrt(squares), v[k + 1])
+        off_diagonal[k] = -np.copysign(np.sqrt(squares), v[k + 1])
         if not squares:
             continue
-        scale = f32((squares - beside[k] * v[k + 1]) ** -0.5)  # so that the reflection is I - v vᵀ
-        v[k + 1] -= beside[k]
+        scale = f32((squares - off_diagonal[k] * v[k + 1]) ** -0.5)  # so that the reflection is I - v vᵀ
+        v[k + 1] -= off_diagonal[k]
         for j in range(size):
             v[j] *= scale
         _combine_rows(w, matrix, v, k + 1)
@@ -46,62 +52,72 @@ def _tridiagonalize(matrix: ndarray, vectors: ndarray, beside: ndarray, v: ndarr
         for j in range(size):
             w[j] -= half * v[j]
         for i in range(k + 1, size):
-            row, own_v, own_w = matrix[i], v[i], w[i]
+            row = matrix[i]
+            v_i = v[i]
+            w_i = w[i]
             for j in range(len(row)):
-                row[j] -= own_v * w[j] + own_w * v[j]
+                row[j] -= v_i * w[j] + w_i * v[j]
         _combine_rows(w, vectors, v, k + 1)
         for i in range(k + 1, size):
-            row, own_v = vectors[i], v[i]
+            row = vectors[i]
+            v_i = v[i]
             for j in range(len(row)):
-                row[j] -= own_v * w[j]
+                row[j] -= v_i * w[j]
 
 
 @kernel
-def _chase(values: ndarray, beside: ndarray, vectors: ndarray, first: int, last: int) -> None:
-    """One QR step on the block from `first` to `last`, whose off-diagonal has no zero."""
-    gap, corner = (values[last - 1] - values[last]) / 2, beside[last - 1] ** 2
+def _chase(values: ndarray, off_diagonal: ndarray, vectors: ndarray, first: int, last: int) -> None:
+    """Take one QR step on the block from `first` to `last`, whose off-diagonal has no zero."""
+    gap = (values[last - 1] - values[last]) / 2
+    corner = off_diagonal[last - 1] ** 2
     shift = values[last] - corner / (gap + np.copysign(np.sqrt(gap * gap + corner), gap))
-    kept, bulge = values[first] - shift, beside[first]
+    kept = values[first] - shift
+    bulge = off_diagonal[first]
     for k in range(first, last):
         length = np.sqrt(kept * kept + bulge * bulge)
         cos, sin = (kept / length, bulge / length) if length else (1.0, 0.0)
         if k > first:
-            beside[k - 1] = length
-        mixed = sin * (values[k + 1] - values[k]) + 2 * cos * beside[k]
+            off_diagonal[k - 1] = length
+        mixed = sin * (values[k + 1] - values[k]) + 2 * cos * off_diagonal[k]
         values[k] += sin * mixed
         values[k + 1] -= sin * mixed
-        kept = beside[k] = cos * mixed - beside[k]
+        kept = off_diagonal[k] = cos * mixed - off_diagonal[k]
         if k + 1 < last:
-            bulge = sin * beside[k + 1]
-            beside[k + 1] *= cos
-        upper, lower, c, s = vectors[k], vectors[k + 1], f32(cos), f32(sin)
+            bulge = sin * off_diagonal[k + 1]
+            off_diagonal[k + 1] *= cos
+        upper = vectors[k]
+        lower = vectors[k + 1]
+        c = f32(cos)
+        s = f32(sin)
         for j in range(len(upper)):
             upper[j], lower[j] = c * upper[j] + s * lower[j], c * lower[j] - s * upper[j]
 
 
 @kernel
-def decompose(matrix: ndarray, values: ndarray, vectors: ndarray, beside: ndarray, rows: ndarray) -> None:
-    """The float64 `values`, in no order, and the eigenvectors as the rows of `vectors`.
+def decompose(
+    matrix: ndarray, values: ndarray, vectors: ndarray, off_diagonal: ndarray, rows: ndarray
+) -> None:
+    """Write the eigenvalues to the float64 `values`, in no order, and the eigenvectors to `vectors` as rows.
 
-    `matrix` is spoilt. `beside` is float64 scratch, and `rows` is two rows of float32 scratch. All the
+    `matrix` is spoilt. `off_diagonal` is float64 scratch, and `rows` is two rows of float32 scratch. All the
     float32 arrays are equally wide, and may be padded with zeros.
     """
     size = len(matrix)
     vectors[:] = 0
     for i in range(size):
         vectors[i, i] = 1
-    _tridiagonalize(matrix, vectors, beside, rows[0], rows[1])
+    _tridiagonalize(matrix, vectors, off_diagonal, rows[0], rows[1])
     for i in range(size):
         values[i] = matrix[i, i]
     last = size - 1
     for _ in range(_MAX_STEPS_PER_VALUE * size):
         first = last
-        while first and abs(beside[first - 1]) > _TINY + _NEGLIGIBLE * (
+        while first and abs(off_diagonal[first - 1]) > _TINY + _NEGLIGIBLE * (
             abs(values[first - 1]) + abs(values[first])
         ):
             first -= 1
         if first < last:
-            _chase(values, beside, vectors, first, last)
+            _chase(values, off_diagonal, vectors, first, last)
         elif last > 0:
             last -= 1
         else:

@@ -16,14 +16,16 @@ _ROWS_PER_SUM = 32
 
 @kernel
 def _at_least(stored: float, lowest: np.float32) -> np.float32:
-    """Unlike max, this keeps a NaN."""
+    """Return the stored value, raised to `lowest` if it is below. Unlike max, this keeps a NaN."""
     return lowest if widen(stored) < lowest else widen(stored)
 
 
 @kernel
 def _flush(partial: ndarray, sums: ndarray) -> None:
+    """Add the float32 `partial` sums to the float64 `sums`, and clear them."""
     for k in range(len(partial)):
-        small, large = partial[k], sums[k]
+        small = partial[k]
+        large = sums[k]
         for j in range(len(small)):
             large[j] += small[j]
             small[j] = 0
@@ -31,6 +33,7 @@ def _flush(partial: ndarray, sums: ndarray) -> None:
 
 @kernel
 def _add_to_first(by_stretch: ndarray) -> None:
+    """Add every later stretch's sums to those of the first."""
     for sums in by_stretch[1:]:
         for k in range(len(sums)):
             for j in range(sums.shape[1]):
@@ -39,7 +42,7 @@ def _add_to_first(by_stretch: ndarray) -> None:
 
 @kernel
 def _fold(sums: ndarray, block: int) -> None:
-    """The first block of the first two rows gains the other blocks."""
+    """Add every later block of columns to the first block, in the first two rows."""
     for k in range(2):
         for start in range(block, sums.shape[1], block):
             for j in range(block):
@@ -48,9 +51,13 @@ def _fold(sums: ndarray, block: int) -> None:
 
 @kernel
 def sum_moments(x: ndarray, floor: float, edges: ndarray, partial: ndarray, by_stretch: ndarray) -> None:
-    """The sums of max(x, floor) and of its square, and how often it is positive."""
-    total, squares, active, lowest = partial[0], partial[1], partial[2], f32(floor)
-    partial[:], by_stretch[:] = 0, 0
+    """Sum max(x, floor), its square, and how often it is positive, for each stretch and column."""
+    total = partial[0]
+    squares = partial[1]
+    active = partial[2]
+    lowest = f32(floor)
+    partial[:] = 0
+    by_stretch[:] = 0
     for stretch in range(len(by_stretch)):
         for t in range(edges[stretch], edges[stretch + 1]):
             for b in range(x.shape[1]):
@@ -69,16 +76,22 @@ def sum_moments(x: ndarray, floor: float, edges: ndarray, partial: ndarray, by_s
 def add_statistics(
     by_stretch: ndarray, count: int, relu_statistics: ndarray, statistics: ndarray, decay: ndarray
 ) -> None:
-    """Leaves the first stretch as `set_moments` takes it."""
+    """Add the minibatch's sums to the ReLU's and the batch-norm's statistics.
+
+    The first stretch is left holding the totals and their count, as `set_moments` takes them.
+    """
     _add_to_first(by_stretch)
-    sums, dim = by_stretch[0], by_stretch.shape[2]
+    sums = by_stretch[0]
+    dim = by_stretch.shape[2]
     if len(relu_statistics):
         for j in range(dim):
             relu_statistics[j] += sums[0, j] if np.isfinite(sums[0, j]) else 0
             relu_statistics[dim + j] += sums[2, j]
         relu_statistics[-1] += count
     if len(statistics):
-        before, count, dim = statistics[-1], count * dim // (len(statistics) // 2), len(statistics) // 2
+        before = statistics[-1]
+        count = count * dim // (len(statistics) // 2)
+        dim = len(statistics) // 2
         _fold(sums, dim)
         for j in range(dim):
             if np.isfinite(sums[1, j]):
@@ -99,7 +112,9 @@ def add_statistics(
 def set_moments(
     moments: ndarray, sums: ndarray, squares: ndarray, counted: ndarray, epsilon: float, target_rms: float
 ) -> None:
-    count, block = counted[0], len(sums)
+    """Set each column's mean and scale from the sums. With a count of zero, the variance is 1."""
+    count = counted[0]
+    block = len(sums)
     for j in range(block):
         mean, square = (sums[j] / count, squares[j] / count) if count else (0.0, 1.0)
         variance = square - mean * mean
@@ -121,11 +136,16 @@ def forward(
     bypass_scale: float,
     tally: ndarray,
 ) -> None:
-    """`mask` has one row, of ones, if there is no dropout."""
-    mean, scale, lowest, weight = moments[0], moments[1], f32(floor), f32(bypass_scale)
+    """y = (max(x, floor) - mean) * scale * mask + bypass. With no dropout, `mask` is one row of ones."""
+    mean = moments[0]
+    scale = moments[1]
+    lowest = f32(floor)
+    weight = f32(bypass_scale)
     for t in range(x.shape[0]):
         for b in range(x.shape[1]):
-            row, out, keep = x[t, b], y[t, b], mask[b % len(mask)]
+            row = x[t, b]
+            out = y[t, b]
+            keep = mask[b % len(mask)]
             if len(positions):
                 other = bypass[positions[t], b]
                 for j in range(len(row)):
@@ -149,12 +169,18 @@ def sum_derivatives(
     partial: ndarray,
     by_stretch: ndarray,
 ) -> None:
-    total, along, lowest = partial[0], partial[1], f32(floor)
-    partial[:], by_stretch[:] = 0, 0
+    """Sum the masked derivative, and its product with the centred input, for each stretch and column."""
+    total = partial[0]
+    along = partial[1]
+    lowest = f32(floor)
+    partial[:] = 0
+    by_stretch[:] = 0
     for stretch in range(len(by_stretch)):
         for t in range(edges[stretch], edges[stretch + 1]):
             for b in range(x.shape[1]):
-                row, slope, keep = x[t, b], dy[t, b], mask[b % len(mask)]
+                row = x[t, b]
+                slope = dy[t, b]
+                keep = mask[b % len(mask)]
                 for j in range(len(row)):
                     kept = widen(slope[j]) * keep[j]
                     total[j] += kept
@@ -168,7 +194,7 @@ def sum_derivatives(
 def set_terms(
     terms: ndarray, by_stretch: ndarray, block: int, count: int, scale: ndarray, rms: float
 ) -> None:
-    """The first two rows become what the batch's mean and variance take from the derivative."""
+    """Set the first two rows of `terms` to what the batch's mean and variance take from the derivative."""
     _add_to_first(by_stretch)
     sums = by_stretch[0]
     _fold(sums, block)
@@ -182,6 +208,7 @@ def set_terms(
 def relu_repair(
     repair: ndarray, statistics: ndarray, lower: float, upper: float, scale: float, block: int
 ) -> None:
+    """Set `repair` to `scale` for units that are too seldom active, and `-scale` for those too often so."""
     dim = len(repair)
     count = statistics[-1] * (dim // block)
     for j in range(block):
@@ -207,12 +234,23 @@ def backward(
     accumulate: bool,
     tally: ndarray,
 ) -> None:
-    """`terms` holds the two rows that `set_terms` leaves, and the self-repair. `dx` may be `dy`."""
-    mean, scale, lowest, weight = moments[0], moments[1], f32(floor), f32(bypass_scale)
-    shift, along, repair = terms[0], terms[1], terms[2]
+    """Pass the derivative back through `forward`, to `dx` and to any bypass. `dx` may be `dy`.
+
+    `terms` holds the two rows that `set_terms` leaves, and the self-repair.
+    """
+    mean = moments[0]
+    scale = moments[1]
+    lowest = f32(floor)
+    weight = f32(bypass_scale)
+    shift = terms[0]
+    along = terms[1]
+    repair = terms[2]
     for t in range(x.shape[0]):
         for b in range(x.shape[1]):
-            row, slope, out, keep = x[t, b], dy[t, b], dx[t, b], mask[b % len(mask)]
+            row = x[t, b]
+            slope = dy[t, b]
+            out = dx[t, b]
+            keep = mask[b % len(mask)]
             if len(positions):
                 add_row(bypass[positions[t], b], slope, weight, accumulate)
             for j in range(len(row) * (dx.ctypes.data != dy.ctypes.data)):

@@ -9,12 +9,15 @@ from components.backends.cpu.values import copy_row, widen
 
 @kernel
 def forward(sums: ndarray, x: ndarray, targets: ndarray, starts: ndarray, sources: ndarray) -> None:
+    """Compute `Backend.pool_forward`, given the three arrays of its `TimeMap`."""
     dim = x.shape[2]
     for i in range(len(targets)):
         sums[targets[i]] = 0
         for k in range(starts[i], starts[i + 1]):
             for b in range(x.shape[1]):
-                row, total, squares = x[sources[k], b], sums[targets[i], b, :dim], sums[targets[i], b, dim:]
+                row = x[sources[k], b]
+                total = sums[targets[i], b, :dim]
+                squares = sums[targets[i], b, dim:]
                 for j in range(dim):
                     total[j] += widen(row[j])
                 for j in range(len(squares)):
@@ -25,6 +28,7 @@ def forward(sums: ndarray, x: ndarray, targets: ndarray, starts: ndarray, source
 def backward(
     x: ndarray, d_sums: ndarray, dx: ndarray, targets: ndarray, starts: ndarray, sources: ndarray
 ) -> None:
+    """Compute `Backend.pool_backward`, given the three arrays of its `TimeMap`."""
     dim = x.shape[2]
     out = np.empty(dim, np.float32)
     for i in range(len(targets)):
@@ -32,7 +36,8 @@ def backward(
             row = x[targets[i], b]
             out[:] = 0
             for k in range(starts[i], starts[i + 1]):
-                total, squares = d_sums[sources[k], b, :dim], d_sums[sources[k], b, dim:]
+                total = d_sums[sources[k], b, :dim]
+                squares = d_sums[sources[k], b, dim:]
                 for j in range(dim):
                     out[j] += total[j]
                 for j in range(len(squares)):

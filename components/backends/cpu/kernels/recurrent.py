@@ -7,8 +7,9 @@ from components.backends.cpu.jit import exp, f32, kernel
 from components.backends.cpu.values import add_row, copy_row, narrow, widen
 from components.backends.sequences import SQUASHED
 
-# The rows of a cell kernel's room: the five squashed values, the cell's new value, and three derivatives.
-_ADMIT, _KEEP, _CANDIDATE, _SHOW, _SQUASHED, _VALUE, _D_VALUE, _D_GATE, _D_BEFORE, ROOM = range(10)
+# The rows of a cell kernel's scratch: the five squashed values, the cell's new value, and three derivatives.
+_INPUT, _FORGET, _CANDIDATE, _OUTPUT, _TANH_CELL, _CELL, _D_CELL, _D_GATE, _D_PREVIOUS = range(9)
+SCRATCH_ROWS = 9
 
 
 @kernel
@@ -16,7 +17,9 @@ def truncate(
     dy: ndarray, dx: ndarray, boundaries: ndarray, scale: float, longest: float, crossing: float
 ) -> None:
     for i in range(len(dy)):
-        row, out, squares = dy[i], dx[i], f32(0)
+        row = dy[i]
+        out = dx[i]
+        squares = f32(0)
         for j in range(len(row)):
             squares += widen(row[j]) * widen(row[j])
         length = abs(scale) * np.sqrt(squares)
@@ -26,6 +29,7 @@ def truncate(
 
 @kernel
 def _gate(out: ndarray, given: ndarray, peepholes: ndarray, seen: ndarray) -> None:
+    """out = sigmoid(given + peepholes * seen)."""
     for j in range(len(out)):
         out[j] = f32(1) / (f32(1) + exp(-widen(given[j]) - peepholes[j] * widen(seen[j])))
 
@@ -37,22 +41,26 @@ def _tanh(out: ndarray, given: ndarray) -> None:
 
 
 @kernel
-def _squash(room: ndarray, gates: ndarray, previous: ndarray, scales: ndarray, peepholes: ndarray) -> None:
-    dim, admit, keep, candidate, value = (
-        room.shape[1],
-        room[_ADMIT],
-        room[_KEEP],
-        room[_CANDIDATE],
-        room[_VALUE],
-    )
-    _gate(admit, gates, peepholes[0], previous)
-    _gate(keep, gates[dim:], peepholes[1], previous)
+def _run_cell(
+    scratch: ndarray, gates: ndarray, previous: ndarray, scales: ndarray, peepholes: ndarray
+) -> None:
+    """Compute one frame's five squashed values and its new cell value, into the rows of `scratch`."""
+    dim = scratch.shape[1]
+    input_gate = scratch[_INPUT]
+    forget_gate = scratch[_FORGET]
+    candidate = scratch[_CANDIDATE]
+    cell = scratch[_CELL]
+    _gate(input_gate, gates, peepholes[0], previous)
+    _gate(forget_gate, gates[dim:], peepholes[1], previous)
     _tanh(candidate, gates[2 * dim :])
-    admit_scale, keep_scale = widen(scales[0]), widen(scales[1])
+    input_scale = widen(scales[0])
+    forget_scale = widen(scales[1])
     for j in range(dim):
-        value[j] = keep_scale * keep[j] * widen(previous[j]) + admit_scale * admit[j] * candidate[j]
-    _gate(room[_SHOW], gates[3 * dim :], peepholes[2], value)
-    _tanh(room[_SQUASHED], value)
+        cell[j] = (
+            forget_scale * forget_gate[j] * widen(previous[j]) + input_scale * input_gate[j] * candidate[j]
+        )
+    _gate(scratch[_OUTPUT], gates[3 * dim :], peepholes[2], cell)
+    _tanh(scratch[_TANH_CELL], cell)
 
 
 @kernel
@@ -76,25 +84,31 @@ def lstm_forward(
     scales: ndarray,
     scale_step: int,
     peepholes: ndarray,
-    room: ndarray,
+    scratch: ndarray,
     y: ndarray,
 ) -> None:
-    dim = room.shape[1]
+    dim = scratch.shape[1]
     for i in range(len(y)):
-        own, out, value = scales[i * scale_step :], y[i], room[_VALUE]
-        _squash(room, gates[i * gate_step :], previous[i * previous_step :], own, peepholes)
-        copy_row(out[:dim], value)
-        _product(out[dim:], own[2], room[_SHOW], room[_SQUASHED])
+        dropout, out, cell = scales[i * scale_step :], y[i], scratch[_CELL]
+        _run_cell(scratch, gates[i * gate_step :], previous[i * previous_step :], dropout, peepholes)
+        copy_row(out[:dim], cell)
+        _product(out[dim:], dropout[2], scratch[_OUTPUT], scratch[_TANH_CELL])
 
 
 @kernel
-def _unsquash(room: ndarray, which: int, repairs: ndarray, sums: ndarray, total: ndarray) -> None:
-    """The _D_GATE row goes back through one of the five, and is then added to `total`."""
-    values, derivative, repair = room[which], room[_D_GATE], repairs[which]
-    value_sums, slope_sums = sums[3 + which], sums[3 + SQUASHED + which]
+def _unsquash(scratch: ndarray, which: int, repairs: ndarray, sums: ndarray, total: ndarray) -> None:
+    """Pass the _D_GATE row back through the nonlinearity `which`, and add the result to `total`.
+
+    It also adds that nonlinearity's values and slopes to their rows of `sums`.
+    """
+    values = scratch[which]
+    derivative = scratch[_D_GATE]
+    repair = repairs[which]
+    value_sums = sums[3 + which]
+    slope_sums = sums[3 + SQUASHED + which]
     # A sigmoid's slope is (1 - u²) / 4, where u = 2 y - 1 is the tanh of half its input.
     stretch, shift, steepest = (
-        (f32(1), f32(0), f32(1)) if which in (_CANDIDATE, _SQUASHED) else (f32(2), f32(1), f32(0.25))
+        (f32(1), f32(0), f32(1)) if which in (_CANDIDATE, _TANH_CELL) else (f32(2), f32(1), f32(0.25))
     )
     for j in range(len(values)):
         unit = stretch * values[j] - shift
@@ -115,7 +129,7 @@ def lstm_backward(
     scales: ndarray,
     scale_step: int,
     peepholes: ndarray,
-    room: ndarray,
+    scratch: ndarray,
     dy: ndarray,
     d_gates: ndarray,
     d_gate_step: int,
@@ -124,28 +138,34 @@ def lstm_backward(
     repairs: ndarray,
     sums: ndarray,
 ) -> None:
-    dim, d_value, d_gate, one = room.shape[1], room[_D_VALUE], room[_D_GATE], f32(1)
+    dim = scratch.shape[1]
+    d_cell = scratch[_D_CELL]
+    d_gate = scratch[_D_GATE]
+    one = f32(1)
     for i in range(len(dy)):
-        own, before, given = scales[i * scale_step :], previous[i * previous_step :], dy[i]
-        out, d_before = d_gates[i * d_gate_step :], room[_D_BEFORE]
+        dropout = scales[i * scale_step :]
+        before = previous[i * previous_step :]
+        given = dy[i]
+        out = d_gates[i * d_gate_step :]
+        d_before = scratch[_D_PREVIOUS]
         d_before[:] = 0
-        _squash(room, gates[i * gate_step :], before, own, peepholes)
-        copy_row(d_value, given)
-        _product(d_gate, own[2], given[dim:], room[_SHOW])
-        _unsquash(room, _SQUASHED, repairs, sums, d_value)
-        _product(d_gate, own[2], given[dim:], room[_SQUASHED])
-        _unsquash(room, _SHOW, repairs, sums, out[_SHOW * dim :])
-        _add_product(sums[2], one, d_gate, room[_VALUE])
-        _add_product(d_value, one, d_gate, peepholes[2])
-        _product(d_gate, own[0], d_value, room[_ADMIT])
-        _unsquash(room, _CANDIDATE, repairs, sums, out[_CANDIDATE * dim :])
-        for gate in (_ADMIT, _KEEP):
-            if gate == _KEEP:
-                _product(d_gate, own[gate], d_value, before)
+        _run_cell(scratch, gates[i * gate_step :], before, dropout, peepholes)
+        copy_row(d_cell, given)
+        _product(d_gate, dropout[2], given[dim:], scratch[_OUTPUT])
+        _unsquash(scratch, _TANH_CELL, repairs, sums, d_cell)
+        _product(d_gate, dropout[2], given[dim:], scratch[_TANH_CELL])
+        _unsquash(scratch, _OUTPUT, repairs, sums, out[_OUTPUT * dim :])
+        _add_product(sums[2], one, d_gate, scratch[_CELL])
+        _add_product(d_cell, one, d_gate, peepholes[2])
+        _product(d_gate, dropout[0], d_cell, scratch[_INPUT])
+        _unsquash(scratch, _CANDIDATE, repairs, sums, out[_CANDIDATE * dim :])
+        for gate in (_INPUT, _FORGET):
+            if gate == _FORGET:
+                _product(d_gate, dropout[gate], d_cell, before)
             else:
-                _product(d_gate, own[gate], d_value, room[_CANDIDATE])
-            _unsquash(room, gate, repairs, sums, out[gate * dim :])
+                _product(d_gate, dropout[gate], d_cell, scratch[_CANDIDATE])
+            _unsquash(scratch, gate, repairs, sums, out[gate * dim :])
             _add_product(sums[gate], one, d_gate, before)
             _add_product(d_before, one, d_gate, peepholes[gate])
-        _add_product(d_before, own[_KEEP], d_value, room[_KEEP])
+        _add_product(d_before, dropout[_FORGET], d_cell, scratch[_FORGET])
         add_row(d_previous[i * d_previous_step :][:dim], d_before, one, True)

@@ -12,6 +12,7 @@ from components.rounding import round_up
 
 @allocating_kernel
 def _set_lengths(lengths: ndarray, spectrum: ndarray, alpha: float, dim: int) -> None:
+    """Set the length that each row of W should have, which is the root of e."""
     smoothing = spectrum[-1] * (1 + alpha) + alpha * spectrum[:-1].sum() / dim
     for i in range(len(lengths)):
         lengths[i] = np.sqrt(spectrum[i] / (spectrum[i] + smoothing))
@@ -21,13 +22,16 @@ def _set_lengths(lengths: ndarray, spectrum: ndarray, alpha: float, dim: int) ->
 def _blend(
     product: ndarray, basis: ndarray, spectrum: ndarray, lengths: ndarray, energy: float, settings: tuple
 ) -> float:
-    """`product` becomes Y over the trace of T, which is returned."""
+    """Turn `product` into Y divided by the trace of T, and return that trace."""
     alpha, dim, eta, rows = settings
     trace = eta * energy / rows + (1 - eta) * (spectrum[:-1].sum() + dim * spectrum[-1])
     _set_lengths(lengths, spectrum, alpha, dim)
     for i in range(len(basis)):
-        row, old, to_unit = product[i], basis[i], 1 / (lengths[i] * trace)
-        fresh, kept = f32(to_unit * eta / rows), f32(to_unit * (1 - eta) * (spectrum[i] + spectrum[-1]))
+        row = product[i]
+        old = basis[i]
+        to_unit = 1 / (lengths[i] * trace)
+        fresh = f32(to_unit * eta / rows)
+        kept = f32(to_unit * (1 - eta) * (spectrum[i] + spectrum[-1]))
         for j in range(len(row)):
             row[j] = fresh * row[j] + kept * old[j]
     return trace
@@ -37,40 +41,44 @@ def _blend(
 def _solve(
     gram: ndarray, spectrum: ndarray, lengths: ndarray, trace: float, settings: tuple, work: tuple
 ) -> None:
-    """From Y Yᵀ to the new spectrum, and in `gram` the matrix that turns Y into W."""
-    (alpha, dim, eta, _), (matrix, values, vectors, beside, rows), rank = settings, work, len(gram)
+    """Set the new spectrum from Y Yᵀ in `gram`, and leave in `gram` the matrix that turns Y into W."""
+    alpha, dim, eta, _ = settings
+    matrix, values, vectors, singular_values, rows = work
+    rank = len(gram)
     largest = 1e-30
     for i in range(rank):
         largest = max(largest, gram[i, i])
     for i in range(rank):
         for j in range(rank):
             matrix[i, j] = gram[i, j] * f32(1 / largest)
-    eigen.decompose(matrix, values, vectors, beside, rows)
-    for i in range(rank):  # `beside` takes the singular values, largest first
+    eigen.decompose(matrix, values, vectors, singular_values, rows)
+    for i in range(rank):  # largest first; `decompose` has done with this array as its scratch
         best = values.argmax()
-        beside[i] = max(trace * np.sqrt(max(values[best] * largest, 0)), (1 - eta) * spectrum[-1])
+        singular_values[i] = max(trace * np.sqrt(max(values[best] * largest, 0)), (1 - eta) * spectrum[-1])
         values[best] = -np.inf
         for j in range(rank):
             gram[i, j] = vectors[best, j]
-    rho, floor = (trace - beside.sum()) / (dim - rank), max(EPSILON, DELTA * beside[0])
+    rho = (trace - singular_values.sum()) / (dim - rank)
+    floor = max(EPSILON, DELTA * singular_values[0])
     for i in range(rank):
-        spectrum[i] = max(beside[i] - rho, floor)
+        spectrum[i] = max(singular_values[i] - rho, floor)
     spectrum[-1] = max(rho, floor)
     _set_lengths(lengths, spectrum, alpha, dim)
     for i in range(rank):
-        row, factor = gram[i], f32(lengths[i] * trace / max(beside[i], 1e-15 * trace))
+        row = gram[i]
+        factor = f32(lengths[i] * trace / max(singular_values[i], 1e-15 * trace))
         for j in range(rank):
             row[j] *= factor
 
 
 @allocating_kernel
-def _is_bent(overlap: ndarray, lengths: ndarray) -> bool:
-    bent = 0
+def _is_off_orthogonal(overlap: ndarray, lengths: ndarray) -> bool:
+    failures = 0
     for i in range(len(lengths)):
         for j in range(len(lengths)):
             both = lengths[i] * lengths[j]
-            bent += not abs(overlap[i, j] - (i == j) * both) <= ORTHOGONALITY * both
-    return bent > 0
+            failures += not abs(overlap[i, j] - (i == j) * both) <= ORTHOGONALITY * both
+    return failures > 0
 
 
 @allocating_kernel
@@ -79,9 +87,14 @@ def _round(values: ndarray) -> None:
         values[j] = to_bf16(values[j])
 
 
-def record_refresh(ops: Backend, side: Preconditioner, rows: int, rounds: bool) -> None:
-    """With `rounds`, W is kept exact in bf16, so that H, W Wᵀ and the projections come from the same W."""
-    estimation, rank, lengths = side.estimation, side.rank, np.empty(side.rank)
+def record_refresh(ops: Backend, side: Preconditioner, rows: int, round_to_bf16: bool) -> None:
+    """Record `Preconditioner.refresh`, for a minibatch of `rows` rows.
+
+    With `round_to_bf16`, W is kept exact in bf16, so that H, W Wᵀ and the projections come from the same W.
+    """
+    estimation = side.estimation
+    rank = side.rank
+    lengths = np.empty(side.rank)
     settings = float(estimation.alpha), estimation.dim, estimation.forgetting(rows), rows
     width = round_up(rank, 32)  # whole turns of a vector loop
     squares = np.zeros((2 * rank + 2, width), np.float32)
@@ -94,16 +107,18 @@ def record_refresh(ops: Backend, side: Preconditioner, rows: int, rounds: bool) 
         ops.gemm(side.overlap, side.basis, side.basis.T, precise=True)
 
     def refresh() -> None:
-        if (energy := side.energy.item()) < 1e30:
-            trace = _blend(side.product, side.basis, side.spectrum, lengths, energy, settings)
-            square.run()
-            _solve(side.gram, side.spectrum, lengths, trace, settings, work)
-            rotate.run()
+        energy = side.energy.item()
+        if not energy < 1e30:  # a minibatch that is not finite changes nothing
+            return
+        trace = _blend(side.product, side.basis, side.spectrum, lengths, energy, settings)
+        square.run()
+        _solve(side.gram, side.spectrum, lengths, trace, settings, work)
+        rotate.run()
+        overlap.run()
+        if _is_off_orthogonal(side.overlap, lengths):
+            side.straighten(ops, lengths)
+        if round_to_bf16:
+            _round(side.basis.reshape(-1))
             overlap.run()
-            if _is_bent(side.overlap, lengths):
-                side.straighten(ops, lengths)
-            if rounds:
-                _round(side.basis.reshape(-1))
-                overlap.run()
 
     ops.emit(refresh)

@@ -28,12 +28,13 @@ def _assemble(code: Code, text: str, *operands: ir.Value) -> None:
 
 @intrinsic
 def configure(typing_context: Any, arguments: Any) -> Any:
-    """(the address of SHAPES,). Each thread does so before it multiplies."""
+    """Load the tile shapes, given (the address of SHAPES,). Each thread must do so before it multiplies."""
     return inline(WIDTH, [arguments], lambda code, at: _assemble(code, "ldtilecfg ($0)", at[0]))
 
 
 @intrinsic
 def release(typing_context: Any) -> Any:
+    """Release the tile registers."""
     return inline(WIDTH, [], lambda code: _assemble(code, "tilerelease"))
 
 
@@ -42,15 +43,20 @@ def _load(code: Code, register: int, address: ir.Value, down: ir.Value, hint: st
 
 
 def _corner(code: Code, address: ir.Value, down: ir.Value, register: int) -> ir.Value:
+    """Return the address of the quarter of a 32 by 32 tile that a register holds."""
     return code.at(code.at(address, down, register // 2 * WORDS), register % 2 * 64)
 
 
 @intrinsic
 def multiply(typing_context: Any, c: Any, operands: Any, queue: Any) -> Any:
-    """For (target, down, addend or 0, down), and (left rows, down, right panel, words of depth)."""
+    """target = addend + left right, for one tile of 32 by 32.
+
+    c is (target, down, addend or 0, down), and `operands` is (left rows, down, right panel, words of depth).
+    """
 
     def write(code: Code, c: list, operands: list, queue: list) -> None:
-        builder, (target, target_down, addend, addend_down) = code.builder, c
+        builder = code.builder
+        target, target_down, addend, addend_down = c
         left, left_down, panel, words = operands
         with builder.if_else(builder.icmp_signed("==", addend, LONG(0))) as (fresh, onto):
             with fresh:
@@ -59,7 +65,8 @@ def multiply(typing_context: Any, c: Any, operands: Any, queue: Any) -> Any:
                 for register in range(4):
                     _load(code, register, _corner(code, addend, addend_down, register), addend_down)
         with cgutils.for_range_slice(builder, LONG(0), words, LONG(WORDS)) as (first, turn):
-            rows, line = code.at(left, 4, first), code.at(panel, 4 * SIDE, first)
+            rows = code.at(left, 4, first)
+            line = code.at(panel, 4 * SIDE, first)
             for down in range(2):
                 _load(code, 4 + down, code.at(rows, left_down, WORDS * down), left_down)
                 for across in range(2):

@@ -11,6 +11,7 @@ _SGEMM = ctypes.CFUNCTYPE(None)(get_cython_function_address("scipy.linalg.cython
 
 
 def check_product(c: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
+    """Raise an error unless the shapes, the layout and the types allow c = a b."""
     fits = a.shape[1] == len(b) and c.shape == (len(a), b.shape[1]) and not layout(c)[0]
     if not fits:
         raise ValueError(f"cannot multiply {a.shape} by {b.shape} into {c.shape}")
@@ -19,12 +20,15 @@ def check_product(c: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
 
 
 class Gemm:
-    """c = alpha a b + beta c, with the arguments converted once."""
+    """A call that computes c = alpha a b + beta c by BLAS, with the arguments converted once."""
 
     def __init__(self, c: np.ndarray, a: np.ndarray, b: np.ndarray, alpha: float, beta: float) -> None:
         check_product(c, a, b)
-        (a_transposed, lda), (b_transposed, ldb), (_, ldc) = layout(a), layout(b), layout(c)
-        (m, k), n = a.shape, b.shape[1]
+        a_transposed, lda = layout(a)
+        b_transposed, ldb = layout(b)
+        _, ldc = layout(c)
+        m, k = a.shape
+        n = b.shape[1]
 
         def integer(value: int) -> object:
             return ctypes.byref(ctypes.c_int(value))
@@ -38,10 +42,19 @@ class Gemm:
         self._arrays = c, a, b  # keeps their memory alive
         # BLAS is column-major, so it is asked for cᵀ = bᵀ aᵀ.
         self._arguments = (
-            *(b"T" if transposed else b"N" for transposed in (b_transposed, a_transposed)),
-            *map(integer, (n, m, k)),
-            *(real(alpha), address(b), integer(ldb), address(a), integer(lda)),
-            *(real(beta), address(c), integer(ldc)),
+            b"T" if b_transposed else b"N",
+            b"T" if a_transposed else b"N",
+            integer(n),
+            integer(m),
+            integer(k),
+            real(alpha),
+            address(b),
+            integer(ldb),
+            address(a),
+            integer(lda),
+            real(beta),
+            address(c),
+            integer(ldc),
         )
 
     def __call__(self) -> None:

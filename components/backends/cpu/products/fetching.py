@@ -20,8 +20,9 @@ LIST_BYTES = 64 << 10  # lines past its end are not asked for
 
 @kernel
 def list_lines(start: int, end: int, source: int, size: int) -> int:
-    """Adds the lines that hold these bytes to the list from `start` to `end`, and returns its new end."""
-    first, entries = source & -64, addresses_at(end)
+    """Add the lines that hold these bytes to the list from `start` to `end`, and return its new end."""
+    first = source & -64
+    entries = addresses_at(end)
     count = min((source + size - first + 63) >> 6, (start + LIST_BYTES - end) >> 3)
     for line in range(count):
         entries[line] = first + 64 * line
@@ -30,11 +31,14 @@ def list_lines(start: int, end: int, source: int, size: int) -> int:
 
 @kernel
 def pace(start: int, end: int, turns: int) -> int:
+    """Return the bytes of entries to take at each turn, so that the list lasts `turns` turns."""
     return 8 * ceil_div((end - start) >> 3, turns)
 
 
 def write_turn(code: Code, queue: list[ir.Value], turn: Any) -> None:
-    builder, (start, end, share) = code.builder, queue
+    """Generate the code that prefetches one turn's share of the queue."""
+    builder = code.builder
+    start, end, share = queue
     first = code.at(start, share, turn)
     last = builder.add(first, share)
     last = builder.select(builder.icmp_signed("<", last, end), last, end)

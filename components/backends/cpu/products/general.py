@@ -42,7 +42,8 @@ RESIDENT = 1024 * (200 if "amx-tile" in FEATURES else 80 if WIDTH == 16 else 64)
 _MIN_WORDS = 256  # of depth at a time; less would pass over the result too often
 _TRANSPOSED_STRIP = 48  # whole tiles, and whole cache lines
 _TRANSPOSED_WORDS = 64  # this much of the whole operand, and the next, fit in the second cache
-_FLOATS, _AMX = int(Unit.FLOATS), int(Unit.AMX)
+_FLOATS = int(Unit.FLOATS)
+_AMX = int(Unit.AMX)
 
 # A thread's scratch holds a tile of sums, left rows, room to transpose in, lines to fetch, and right panels.
 LEFT = amx.SIDE * SPARE
@@ -55,14 +56,21 @@ _SIZES = [("rows", "i8"), ("columns", "i8"), ("depth", "i8")]
 # A product's arguments as one record, which Numba unpacks far faster than as many numbers.
 PLAN = np.dtype(
     [
-        *((name, _MATRIX) for name in ("c", "addend")),
-        *((name, OPERAND) for name in ("a", "b")),
+        ("c", _MATRIX),
+        ("addend", _MATRIX),
+        ("a", OPERAND),
+        ("b", OPERAND),
         ("whole", _SIZES),
         ("block", _SIZES),  # what is worked on at a time
-        *((name, "i8") for name in ("panel", "unit", "scratch", "shapes")),  # a panel is so many columns of b
-        *((name, "i8") for name in ("right", "right_step")),  # where b's packed blocks lie
+        ("panel", "i8"),  # the columns of b in a panel
+        ("unit", "i8"),
+        ("scratch", "i8"),
+        ("shapes", "i8"),  # the address of amx.SHAPES
+        ("right", "i8"),  # where b's first packed block lies
+        ("right_step", "i8"),  # the bytes to the next; 0 if each takes the place of the last
         ("packs", "i8"),  # 0 if they are there already
-        *((name, "f4") for name in ("alpha", "beta")),
+        ("alpha", "f4"),
+        ("beta", "f4"),
     ]
 )
 
@@ -74,8 +82,10 @@ def _line_bytes(plan: Any, columns: int) -> int:
 
 @kernel
 def _finish(plan: Any, c: tuple, shape: tuple, beta: np.float32) -> None:
-    """From a tile of sums in scratch to `c`."""
-    (target, target_down, addend, addend_down), (height, width), size = c, shape, plan.c.size
+    """Scale a tile of sums in scratch, add the addend, and store the result in `c`."""
+    target, target_down, addend, addend_down = c
+    height, width = shape
+    size = plan.c.size
     scales = plan.alpha, beta
     for row in range(height):
         for column in range(0, width, WIDTH):
@@ -90,9 +100,12 @@ def _finish(plan: Any, c: tuple, shape: tuple, beta: np.float32) -> None:
 
 @kernel
 def _tile(plan: Any, c: tuple, shape: tuple, operands: tuple, beta: np.float32, queue: Queue) -> None:
-    """A tile goes by way of scratch if it overhangs `c`, is to be rounded, or is to be scaled on AMX."""
-    (target, target_down, addend, addend_down), (height, width), (left, panel, words) = c, shape, operands
-    scratch, alpha = plan.scratch, plan.alpha
+    """Multiply one tile. It goes through scratch if it overhangs `c`, is rounded, or is scaled on AMX."""
+    target, target_down, addend, addend_down = c
+    height, width = shape
+    left, panel, words = operands
+    scratch = plan.scratch
+    alpha = plan.alpha
     if plan.unit == _AMX:
         direct = plan.c.size == 4 and height == width == amx.SIDE and alpha == 1 and beta in (0, 1)
         where = (target, target_down, addend * (beta == 1), addend_down) if direct else (scratch, SPARE, 0, 0)
@@ -111,8 +124,14 @@ def _tile(plan: Any, c: tuple, shape: tuple, operands: tuple, beta: np.float32, 
 
 @kernel
 def _list_upcoming(plan: Any, top: int, first: int, width: int, step: int, depth: int) -> int:
-    """What to fetch during this strip. Memory gives long runs fastest, so transposed operands go by depth."""
-    start, rows, strip, c = plan.scratch + LIST, plan.whole.rows, plan.block.rows, plan.c
+    """List the cache lines to prefetch during this strip, and return the end of the list.
+
+    Memory gives long runs fastest, so transposed operands go by depth.
+    """
+    start = plan.scratch + LIST
+    rows = plan.whole.rows
+    strip = plan.block.rows
+    c = plan.c
     if has_contiguous_depth(plan.a):
         height = min(strip, rows - top - strip)
         end = list_block(start, start, plan.a, (top + strip, height, step, depth))
@@ -120,7 +139,8 @@ def _list_upcoming(plan: Any, top: int, first: int, width: int, step: int, depth
             end = list_lines(start, end, c.address + row * c.down + c.size * first, c.size * width)
         return end
     later = min(depth, plan.whole.depth - step - depth)
-    done, due = later * top // rows, later * min(top + strip, rows) // rows
+    done = later * top // rows
+    due = later * min(top + strip, rows) // rows
     end = list_block(start, start, plan.a, (0, rows, step + depth + done, due - done))
     if not has_contiguous_depth(plan.b):
         end = list_block(start, end, plan.b, (first, width, step + depth + done, due - done))
@@ -129,8 +149,11 @@ def _list_upcoming(plan: Any, top: int, first: int, width: int, step: int, depth
 
 @kernel
 def _stage_left(plan: Any, block: tuple, words: int) -> tuple[int, int, int]:
-    """Where the tiles find a strip: its address, and the bytes down and along."""
-    (top, height, step, depth), a, left, pairs = block, plan.a, plan.scratch + LEFT, plan.unit != _FLOATS
+    """Pack a strip of `a` unless tiles can read it in place. Return its address, and bytes down and along."""
+    top, height, step, depth = block
+    a = plan.a
+    left = plan.scratch + LEFT
+    pairs = plan.unit != _FLOATS
     if has_contiguous_depth(a):
         address = a.address + top * a.outer + a.size * step
         is_whole = height == plan.block.rows and a.size * depth == 4 * words
@@ -146,14 +169,18 @@ def _stage_left(plan: Any, block: tuple, words: int) -> tuple[int, int, int]:
 
 @kernel
 def _pass_strips(plan: Any, right: int, first: int, width: int, step: int, depth: int, words: int) -> None:
-    """All of a's rows at this depth, by the packed panels."""
-    c, rows, strip, scratch = plan.c, plan.whole.rows, plan.block.rows, plan.scratch
+    """Multiply all of a's rows at this depth by the packed panels, a strip at a time."""
+    c = plan.c
+    rows = plan.whole.rows
+    strip = plan.block.rows
+    scratch = plan.scratch
     addend, beta = (plan.c, f32(1)) if step else (plan.addend, plan.beta)
     tall, turns = (amx.SIDE, words // amx.WORDS) if plan.unit == _AMX else (ROWS, words // TURN)
     for top in range(0, rows, strip):
         height = min(strip, rows - top)
         left, down, along = _stage_left(plan, (top, height, step, depth), words)
-        entry, end = scratch + LIST, _list_upcoming(plan, top, first, width, step, depth)
+        entry = scratch + LIST
+        end = _list_upcoming(plan, top, first, width, step, depth)
         share = pace(entry, end, turns * ceil_div(height, tall) * ceil_div(width, plan.panel))
         for row in range(0, height, tall):
             for at in range(0, width, plan.panel):
@@ -167,14 +194,19 @@ def _pass_strips(plan: Any, right: int, first: int, width: int, step: int, depth
 
 @kernel
 def _multiply(plans: np.ndarray) -> None:
+    """Compute the whole product that plans[0] describes, a block of b at a time."""
     plan = plans[0]
-    whole, block, pairs = plan.whole, plan.block, plan.unit != _FLOATS
-    unit, right = amx.WORDS if plan.unit == _AMX else TURN, plan.right
+    whole = plan.whole
+    block = plan.block
+    pairs = plan.unit != _FLOATS
+    unit = amx.WORDS if plan.unit == _AMX else TURN
+    right = plan.right
     if plan.unit == _AMX:
         amx.configure((plan.shapes,))
     for first in range(0, whole.columns, block.columns):
         for step in range(0, whole.depth, block.depth):
-            width, depth = min(block.columns, whole.columns - first), min(block.depth, whole.depth - step)
+            width = min(block.columns, whole.columns - first)
+            depth = min(block.depth, whole.depth - step)
             words = unit * ceil_div(depth, unit * (1 + pairs))
             for at in range(0, width * plan.packs, plan.panel):
                 into, count = right + 4 * at * words, min(plan.panel, width - at)
@@ -187,30 +219,41 @@ def _multiply(plans: np.ndarray) -> None:
 
 
 def evenly(total: int, limit: int, unit: int = 1) -> int:
-    """The multiple of `unit`, up to `limit`, that cuts `total` into the fewest and most equal parts."""
+    """Return the multiple of `unit`, up to `limit`, that cuts `total` into the fewest, most equal parts."""
     units = rounding.ceil_div(total, unit)
     parts = rounding.ceil_div(units, max(limit // unit, 1))
     return unit * rounding.ceil_div(units, parts)
 
 
 def new_scratch() -> np.ndarray:
+    """Return one thread's scratch, aligned to a cache line."""
     raw = np.zeros(RIGHT // 4 + RESIDENT + 2 * WIDTH, np.float32)
     return raw[-raw.ctypes.data % 64 // 4 :]
 
 
 def make_plan(c: np.ndarray, addend: np.ndarray | None, scratch: np.ndarray, **fields: Any) -> np.ndarray:
-    """The addend is one contiguous row for all the rows of c, or with None c itself."""
-    plan, own = np.zeros(1, PLAN), (c.ctypes.data, c.itemsize, c.strides[0])
-    plan["c"], plan["addend"] = own, own if addend is None else (addend.ctypes.data, c.itemsize, 0)
-    plan["scratch"], plan["shapes"] = scratch.ctypes.data, amx.SHAPES.ctypes.data
-    plan["right"], plan["packs"] = scratch.ctypes.data + RIGHT, True
+    """Return a PLAN for writing to c, with `fields` set as well.
+
+    The addend is one contiguous row for all the rows of c. With None, it is c itself.
+    """
+    plan = np.zeros(1, PLAN)
+    target = c.ctypes.data, c.itemsize, c.strides[0]
+    plan["c"] = target
+    plan["addend"] = target if addend is None else (addend.ctypes.data, c.itemsize, 0)
+    plan["scratch"] = scratch.ctypes.data
+    plan["shapes"] = amx.SHAPES.ctypes.data
+    plan["right"] = scratch.ctypes.data + RIGHT
+    plan["packs"] = True
     for name, value in fields.items():
         plan[name] = value
     return plan
 
 
 class Product:
-    """With `alternates`, the operands span twice the depth that is multiplied, as `Alternate` says."""
+    """A call that computes c = alpha a b + beta addend, with its blocking worked out once.
+
+    With `alternates`, the operands span twice the depth that is multiplied, as `Alternate` says.
+    """
 
     def __init__(
         self,
@@ -225,29 +268,41 @@ class Product:
         alternates: tuple[Alternate, Alternate] | None = None,
     ) -> None:
         self._arrays = c, a, b, addend, scratch  # keeps their memory alive
-        (rows, columns), inner, packed = c.shape, len(b), 1 if unit is Unit.FLOATS else 2
+        rows, columns = c.shape
+        inner = len(b)
+        per_word = 1 if unit is Unit.FLOATS else 2
         left, right = alternates or (None, None)
         inner = (inner + left.run) // 2 if left else inner
-        strip, words = ROWS, min(max(RESIDENT // columns, _MIN_WORDS), MAX_WORDS)
+        strip = ROWS
+        words = min(max(RESIDENT // columns, _MIN_WORDS), MAX_WORDS)
         if layout(a)[0]:
-            strip, words = _TRANSPOSED_STRIP, _TRANSPOSED_WORDS * (2 if unit is Unit.AMX else 1)
-        depth = packed * evenly(rounding.ceil_div(inner, packed), words, amx.WORDS)
+            strip = _TRANSPOSED_STRIP
+            words = _TRANSPOSED_WORDS * (2 if unit is Unit.AMX else 1)
+        depth = per_word * evenly(rounding.ceil_div(inner, per_word), words, amx.WORDS)
         panel = evenly(columns, PANEL, WIDTH)
         if unit is Unit.AMX:
             panel = strip = amx.SIDE
-        block = strip, evenly(columns, RESIDENT * packed // depth, panel), depth
+        block = strip, evenly(columns, RESIDENT * per_word // depth, panel), depth
         operands = {"a": describe(a, left), "b": describe(b.T, right), "alpha": alpha, "beta": beta}
         self._plan = make_plan(
             c, addend, scratch, whole=(rows, columns, inner), block=block, panel=panel, unit=unit, **operands
         )
 
     def hold(self, take: Callable[[tuple[int]], np.ndarray], held: np.ndarray | None) -> np.ndarray:
-        """Read b as an earlier product left it in `held`. With None, keep all of it packed for later ones."""
+        """Share the packed b among several products, and return the memory that holds it.
+
+        The first passes None, and packs all of b into memory from `take`. The rest pass what that one
+        returned.
+        """
         plan = self._plan[0]
-        (_, columns, depth), (_, width, step) = plan["whole"].item(), plan["block"].item()
-        blocks, size = rounding.ceil_div(columns, width) * rounding.ceil_div(depth, step), width * step
+        _, columns, depth = plan["whole"].item()
+        _, width, step = plan["block"].item()
+        blocks = rounding.ceil_div(columns, width) * rounding.ceil_div(depth, step)
+        size = width * step
         self._held = take((blocks * size,)) if held is None else held
-        plan["right"], plan["right_step"], plan["packs"] = self._held.ctypes.data, 4 * size, held is None
+        plan["right"] = self._held.ctypes.data
+        plan["right_step"] = 4 * size
+        plan["packs"] = held is None
         return self._held
 
     def __call__(self) -> None:

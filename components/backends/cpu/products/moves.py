@@ -15,7 +15,7 @@ _HALVES = ir.VectorType(SHORT, WIDTH)
 
 @intrinsic
 def copy_floats(typing_context: Any, arguments: Any) -> Any:
-    """(target, source, how many floats the source has left)."""
+    """Copy one vector, padded with zeros, given (target, source, floats left in the source)."""
 
     def write(code: Code, at: list) -> None:
         code.store(at[0], code.load_first(at[1], at[2], code.vector))
@@ -36,7 +36,7 @@ def add_floats(typing_context: Any, arguments: Any, scale: Any) -> Any:
 
 @intrinsic
 def pair_neighbours(typing_context: Any, arguments: Any) -> Any:
-    """A vector of words from one line of bf16: (target, source, values left)."""
+    """Copy one line of bf16 to a vector of words, given (target, source, values left)."""
 
     def write(code: Code, at: list) -> None:
         halves = code.load_first(at[1], at[2], ir.VectorType(SHORT, 2 * WIDTH))
@@ -47,7 +47,10 @@ def pair_neighbours(typing_context: Any, arguments: Any) -> Any:
 
 @intrinsic
 def pair_lines(typing_context: Any, arguments: Any) -> Any:
-    """A vector of words from two lines of bf16: (target, first, its values left, second, its)."""
+    """Interleave two lines of bf16 into a vector of words.
+
+    The arguments are (target, first line, its values left, second line, its values left).
+    """
 
     def write(code: Code, at: list) -> None:
         lines = code.load_first(at[1], at[2], _HALVES), code.load_first(at[3], at[4], _HALVES)
@@ -60,9 +63,11 @@ def pair_lines(typing_context: Any, arguments: Any) -> Any:
 def _finisher(is_bf16: bool) -> Any:
     def finish(typing_context: Any, arguments: Any, scales: Any) -> Any:
         def write(code: Code, at: list, scales: list) -> None:
-            builder, (target, sums, addend, count) = code.builder, at
+            builder = code.builder
+            target, sums, addend, count = at
             alpha, beta = map(code.spread, scales)
-            plain, plain_block = builder.fmul(alpha, code.load(sums)), builder.block
+            plain = builder.fmul(alpha, code.load(sums))
+            plain_block = builder.block
             with builder.if_then(builder.icmp_signed("!=", addend, LONG(0))):
                 before = code.load_first(addend, count, _HALVES if is_bf16 else code.vector)
                 added = code.multiply_add(beta, code.from_bf16(before) if is_bf16 else before, plain)
@@ -78,12 +83,13 @@ def _finisher(is_bf16: bool) -> Any:
 
 
 # target = alpha sums + beta addend, for (target, float32 sums, addend or 0, values left) and (alpha, beta).
-finish_floats, finish_bf16 = _finisher(False), _finisher(True)
+finish_floats = _finisher(is_bf16=False)
+finish_bf16 = _finisher(is_bf16=True)
 
 
 @intrinsic
 def transpose_square(typing_context: Any, target: Any, source: Any) -> Any:
-    """Of SQUARE by SQUARE words. Each argument is (address, down)."""
+    """Transpose SQUARE by SQUARE words. Each argument is (address, bytes between rows)."""
 
     def write(code: Code, target: list, source: list) -> None:
         rows = [code.load(code.at(source[0], source[1], row)) for row in range(SQUARE)]
@@ -91,7 +97,7 @@ def transpose_square(typing_context: Any, target: Any, source: Any) -> Any:
             (((0, 1), (2, 3), (4, 5), (6, 7)), ([0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15])),
             (((0, 2), (1, 3), (4, 6), (5, 7)), ([0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15])),
         ):  # these two rounds transpose each quarter
-            rows = [code.shuffle(rows[i], rows[j], each) for i, j in pairs for each in picks]
+            rows = [code.shuffle(rows[i], rows[j], lanes) for i, j in pairs for lanes in picks]
         for row in range(SQUARE):
             half = [row // 4 * 4 + column for column in (0, 1, 2, 3, 8, 9, 10, 11)]
             code.store(
@@ -103,14 +109,14 @@ def transpose_square(typing_context: Any, target: Any, source: Any) -> Any:
 
 @intrinsic
 def transpose_wide_square(typing_context: Any, target: Any, source: Any) -> Any:
-    """The same for twice SQUARE, which suits AVX-512: four perfect shuffles of its rows."""
+    """Transpose a square of twice that side, which suits AVX-512, by four perfect shuffles of its rows."""
     side = 2 * SQUARE
 
     def write(code: Code, target: list, source: list) -> None:
         rows = [code.load(code.at(source[0], source[1], row)) for row in range(side)]
         halves = [[first + k // 2 + k % 2 * side for k in range(side)] for first in (0, SQUARE)]
         for _ in range(4):
-            rows = [code.shuffle(rows[i], rows[i + SQUARE], each) for i in range(SQUARE) for each in halves]
+            rows = [code.shuffle(rows[i], rows[i + SQUARE], lanes) for i in range(SQUARE) for lanes in halves]
         for row in range(side):
             code.store(code.at(target[0], target[1], row), rows[row])
 
@@ -128,4 +134,5 @@ def _pointers_to(kind: Any) -> Any:
 
 @intrinsic
 def addresses_at(typing_context: Any, address: Any) -> Any:
+    """Turn an address into a pointer to int64 values."""
     return _pointers_to(numba.int64)

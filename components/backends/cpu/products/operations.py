@@ -16,19 +16,24 @@ from components.backends.reference import Backend
 from components.matrix.arrays import Array
 
 _SHARE = 96  # rows or columns: whole tiles of every kind, so that any number of threads gives one result
-_MIN_PAIRED_WORK = 2e7  # multiplications that repay the short method's further passes
+_MIN_PAIRED_WORK = 2e7  # multiplications that repay the further passes of Winograd's method
 
 
 class Products(Backend):
+    """The layer of the CPU backend that multiplies matrices. A `unit` other than FLOATS means bf16."""
+
     cache_bytes = 1 << 21
 
     def __init__(self, threads: int = 1, unit: Unit = Unit.FLOATS) -> None:
         super().__init__()
-        self.team, self.unit = Team(threads), unit
+        self.team = Team(threads)
+        self.unit = unit
         if unit is Unit.FLOATS:
             self.rank_multiple = WIDTH
         else:
-            self.precision, self.activation_dtype, self.splices = "bf16", BFLOAT16, True
+            self.precision = "bf16"
+            self.activation_dtype = BFLOAT16
+            self.splices = True
         self._pairs_taps = HAS_VECTORS and unit is Unit.FLOATS
         self._scratches: list[np.ndarray] = []  # one for each part of an operation
 
@@ -40,7 +45,11 @@ class Products(Backend):
         return self.unit if operand.dtype == BFLOAT16 else Unit.FLOATS
 
     def emit_parts(self, parts: Sequence[Part]) -> None:
-        self.emit(parts[0]) if len(parts) == 1 else self.emit(self.team.run, parts)
+        """Record the parts of one operation, to be run by the team if there are several."""
+        if len(parts) == 1:
+            self.emit(parts[0])
+        else:
+            self.emit(self.team.run, parts)
 
     def _multiply(
         self,
@@ -52,25 +61,32 @@ class Products(Backend):
         row: Array | None = None,
         alternates: tuple[Alternate, Alternate] | None = None,
     ) -> None:
+        """Record c = alpha a b + beta addend, where the addend is `row` in every row, or else c."""
         check_product(c, a, b)
-        unit, is_empty = self._unit_for(a), not min(*a.shape, *b.shape)
+        unit = self._unit_for(a)
+        is_empty = a.size == 0 or b.size == 0
         if is_empty or (unit is Unit.FLOATS and not HAS_VECTORS):
             if row is not None:
                 self.set_rows(c, row.T)
             if not is_empty:
                 self.emit(Gemm(c, a, b, alpha, beta))
+            elif c.size and beta:
+                self.scaled_copy(c, c, beta)
             elif c.size:
-                self.scaled_copy(c, c, beta) if beta else self.fill(c, 0.0)
+                self.fill(c, 0.0)
             return
-        by_columns, work = int(layout(a)[0] and c.shape[1] > len(c) and row is None), c.size * len(b)
-        shares = [
-            (c[:, own], a, b[:, own]) if by_columns else (c[own], a[own], b)
-            for own in self.team.share_out(c.shape[by_columns], _SHARE, work)
-        ]
+        work = c.size * len(b)
+        a_transposed, _ = layout(a)
+        if a_transposed and c.shape[1] > len(c) and row is None:
+            shares = [
+                (c[:, columns], a, b[:, columns]) for columns in self.team.share_out(c.shape[1], _SHARE, work)
+            ]
+        else:
+            shares = [(c[rows], a[rows], b) for rows in self.team.share_out(len(c), _SHARE, work)]
         self.emit_parts(
             [
-                Product(*operands, self._scratch(n), alpha, beta, row, unit, alternates)
-                for n, operands in enumerate(shares)
+                Product(*operands, self._scratch(part), alpha, beta, row, unit, alternates)
+                for part, operands in enumerate(shares)
             ]
         )
 
@@ -80,7 +96,7 @@ class Products(Backend):
         self._multiply(c, a, b, alpha, beta)
 
     def repeated_gemm(self, b: Array, take: Callable[[tuple[int]], Array]) -> Callable[[Array, Array], None]:
-        """With few rows, packing b would take longer than multiplying by it."""
+        """Pack b once for all the products, since with few rows packing takes longer than multiplying."""
         if self._unit_for(b) is Unit.FLOATS and not HAS_VECTORS:
             return super().repeated_gemm(b, take)
         held = None
@@ -108,8 +124,10 @@ class Products(Backend):
             super().convolve(c[done:], a[done:], taps, column)
 
     def convolve_back(self, c: Array, a: Array, taps: tuple[Array, Array], accumulate: bool) -> None:
-        shift, beta = len(c) - len(a), float(accumulate)
-        if not (done := self._start_convolving(c[shift:-shift], a, (taps[1], taps[0]), accumulate)):
+        shift = len(c) - len(a)
+        beta = float(accumulate)
+        done = self._start_convolving(c[shift:-shift], a, (taps[1], taps[0]), accumulate)
+        if not done:
             return super().convolve_back(c, a, taps, accumulate)
         self.gemm(c[:shift], a[:shift], taps[0], beta=beta)
         self.gemm(c[shift + done :], a[done:], taps[1], beta=beta)
@@ -119,26 +137,23 @@ class Products(Backend):
     def _start_convolving(
         self, c: Array, a: Array, taps: tuple[Array, Array], adds: bool, column: Array | None = None
     ) -> int:
-        """Makes as many of the first rows as suit the short method, and returns their number."""
+        """Record as many of the first rows as suit Winograd's method, and return their number."""
         shift = len(a) - len(c)
-        if not self._pairs_taps or not (rows := two_taps.suitable_rows(a, taps[0], shift)):
+        rows = two_taps.suitable_rows(a, taps[0], shift) if self._pairs_taps else 0
+        if not rows:
             return 0
         for tap in taps:
             check_product(c, a[shift:], tap)
         row = None if column is None else self._as_row(column, c.dtype)
-        shares = enumerate(self.team.share_out(rows, 2 * shift * ROWS, 1.5 * rows * taps[0].size))
-        self.emit_parts(
-            [
-                two_taps.TwoTaps(
-                    c[own], a[own.start : own.stop + shift], taps, self._scratch(n), float(adds), row
-                )
-                for n, own in shares
-            ]
-        )
+        parts = []
+        for part, share in enumerate(self.team.share_out(rows, 2 * shift * ROWS, 1.5 * rows * taps[0].size)):
+            inputs = a[share.start : share.stop + shift]
+            parts.append(two_taps.TwoTaps(c[share], inputs, taps, self._scratch(part), float(adds), row))
+        self.emit_parts(parts)
         return rows
 
     def correlate(self, taps: tuple[Array, Array], left: Array, a: Array) -> None:
-        """Three products of half the depth, as in `two_taps`.
+        """Record both taps' gradients in three products of half the depth, as in `two_taps`.
 
         d0 x0 + d1 x1 = d0 (x0 - x1) + (d0 + d1) x1, and d0 x1 + d1 x2 = d1 (x2 - x1) + (d0 + d1) x1.
         """
@@ -147,15 +162,21 @@ class Products(Backend):
         if not self._pairs_taps or done * taps[0].size < _MIN_PAIRED_WORK or min(taps[0].shape) < 64:
             return super().correlate(taps, left, a)
 
-        def add(tap: Array, beta: float, *terms: tuple[int, Alternate]) -> None:
-            (first, own), (second, other) = terms
-            d, x = left[first * shift :][: done - shift], a[second * shift :][: done - shift]
-            self._multiply(tap, d.T, x, beta=beta, alternates=(own, other))
+        def add(
+            tap: Array, beta: float, d_term: tuple[int, Alternate], x_term: tuple[int, Alternate]
+        ) -> None:
+            """Record tap = dᵀ x + beta tap. A term is the index of its first run, and its `Alternate`."""
+            d_run, d_alternate = d_term
+            x_run, x_alternate = x_term
+            d = left[d_run * shift :][: done - shift]
+            x = a[x_run * shift :][: done - shift]
+            self._multiply(tap, d.T, x, beta=beta, alternates=(d_alternate, x_alternate))
 
         plain = Alternate(shift)
-        add(taps[0], 0.0, (0, Alternate(shift, shift, 1)), (1, plain))
+        add(taps[0], 0.0, (0, Alternate(shift, shift, sign=1)), (1, plain))  # (d0 + d1) x1
         self.scaled_copy(taps[1], taps[0])
-        add(taps[0], 1.0, (0, plain), (0, Alternate(shift, shift, -1)))
-        add(taps[1], 1.0, (1, plain), (2, Alternate(shift, -shift, -1)))
-        for index, tap in enumerate(taps if done < len(left) else ()):
-            self.gemm(tap, left[done:].T, a[done + index * shift :][: len(left) - done], beta=1.0)
+        add(taps[0], 1.0, (0, plain), (0, Alternate(shift, shift, sign=-1)))  # d0 (x0 - x1)
+        add(taps[1], 1.0, (1, plain), (2, Alternate(shift, -shift, sign=-1)))  # d1 (x2 - x1)
+        if done < len(left):
+            for index, tap in enumerate(taps):
+                self.gemm(tap, left[done:].T, a[done + index * shift :][: len(left) - done], beta=1.0)

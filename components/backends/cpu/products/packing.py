@@ -42,7 +42,7 @@ class Alternate:
 
 
 def describe(view: np.ndarray, alternate: Alternate | None = None) -> tuple:
-    """As an OPERAND. The rows of `view` are the outer index."""
+    """Return the fields of an OPERAND for a view, whose rows are the outer index."""
     transposed, distance = layout(view)
     size = view.itemsize
     outer, inner = (size, size * distance) if transposed else (size * distance, size)
@@ -58,8 +58,8 @@ def has_contiguous_depth(operand: Any) -> bool:
 
 
 @kernel
-def _along(target: int, operand: Any, block: Block, words: int, pairs: bool) -> None:
-    """For an operand whose depth is contiguous: a row of words for each outer index."""
+def _pack_rows(target: int, operand: Any, block: Block, words: int, pairs: bool) -> None:
+    """Pack a block of an operand whose depth is contiguous, as a row of words for each outer index."""
     first, count, step, depth = block
     for row in range(count):
         into = target + row * LINE
@@ -74,13 +74,18 @@ def _along(target: int, operand: Any, block: Block, words: int, pairs: bool) -> 
 
 @kernel
 def pack_lines(target: int, down: int, operand: Any, block: Block, words: int, pairs: bool) -> None:
-    """For an operand whose outer index is contiguous: a line of `down` bytes for each word of depth."""
+    """Pack a block of an operand whose outer index is contiguous, as `down` bytes for each word of depth."""
     first, count, step, depth = block
-    inner, run, gap, other, sign = operand.inner, operand.run, operand.gap, operand.other, f32(operand.sign)
+    inner = operand.inner
+    run = operand.run
+    gap = operand.gap
+    other = operand.other
+    sign = f32(operand.sign)
     source = operand.address + operand.size * first + step * inner + step // run * gap
     left = run - step % run
     for word in range(words):
-        into, live = target + word * down, count if (1 + pairs) * word < depth else 0
+        into = target + word * down
+        live = count if (1 + pairs) * word < depth else 0
         if pairs:
             second = count if 2 * word + 1 < depth else 0
             for at in range(0, down // 4, WIDTH):
@@ -91,14 +96,16 @@ def pack_lines(target: int, down: int, operand: Any, block: Block, words: int, p
         else:
             for at in range(0, down // 4, WIDTH):
                 copy_floats((into + 4 * at, source + 4 * at, live - at))
-        source, left = source + (1 + pairs) * inner, left - 1
+        source = source + (1 + pairs) * inner
+        left = left - 1
         if not left:
-            source, left = source + gap, run
+            source = source + gap
+            left = run
 
 
 @kernel
 def transpose(target: int, target_down: int, source: int, source_down: int, rows: int, columns: int) -> None:
-    """`rows` and `columns` are the source's, and are rounded up to whole squares."""
+    """Transpose a matrix of words. `rows` and `columns` are the source's, rounded up to whole squares."""
     is_wide = WIDTH == 2 * SQUARE and rows % WIDTH == columns % WIDTH == 0
     side = 2 * SQUARE if is_wide else SQUARE
     for top in range(0, rows, side):
@@ -113,35 +120,37 @@ def transpose(target: int, target_down: int, source: int, source_down: int, rows
 
 @kernel
 def pack_left(target: int, spare: int, operand: Any, block: Block, words: int, pairs: bool) -> None:
+    """Pack a block of the left operand as rows of words. `spare` is scratch to transpose in."""
     first, count, step, depth = block
     if has_contiguous_depth(operand):
-        _along(target, operand, block, words, pairs)
+        _pack_rows(target, operand, block, words, pairs)
         return
     line = 4 * WIDTH * ceil_div(count, WIDTH)
     for word in range(0, words, _TURNED_WORDS):
-        done, own = (1 + pairs) * word, min(_TURNED_WORDS, words - word)
-        pack_lines(spare, line, operand, (first, count, step + done, depth - done), own, pairs)
-        transpose(target + 4 * word, LINE, spare, line, own, line // 4)
+        done, turned_words = (1 + pairs) * word, min(_TURNED_WORDS, words - word)
+        pack_lines(spare, line, operand, (first, count, step + done, depth - done), turned_words, pairs)
+        transpose(target + 4 * word, LINE, spare, line, turned_words, line // 4)
 
 
 @kernel
 def pack_right(
     target: int, down: int, spare: int, operand: Any, block: Block, words: int, pairs: bool
 ) -> None:
-    """A panel whose lines are `down` bytes."""
+    """Pack a block of the right operand as a panel whose lines are `down` bytes."""
     first, count, step, depth = block
     if not has_contiguous_depth(operand):
         pack_lines(target, down, operand, block, words, pairs)
         return
-    _along(spare, operand, (first, count, step, depth), words, pairs)
-    _along(spare + count * LINE, operand, (first, down // 4 - count, step, 0), words, pairs)
+    _pack_rows(spare, operand, (first, count, step, depth), words, pairs)
+    _pack_rows(spare + count * LINE, operand, (first, down // 4 - count, step, 0), words, pairs)
     transpose(target, down, spare, LINE, down // 4, words)
 
 
 @kernel
 def list_block(start: int, end: int, operand: Any, block: Block) -> int:
-    """As `list_lines`, for all of a block."""
-    (first, count, step, depth), size = block, operand.size
+    """List the cache lines of a whole block, as `list_lines` does, and return the list's new end."""
+    first, count, step, depth = block
+    size = operand.size
     if has_contiguous_depth(operand):
         for row in range(first, first + count):
             end = list_lines(start, end, operand.address + row * operand.outer + size * step, size * depth)

@@ -18,13 +18,17 @@ _HAS_ARM_PAIRS = (
     _TRIPLE.startswith("aarch64") and _CPU_INFO.exists() and "bf16" in _CPU_INFO.read_text().split()
 )
 HAS_PAIRS = "avx512bf16" in FEATURES or _HAS_ARM_PAIRS
-WIDTH, MAX_VECTORS = (16, 4) if "avx512f" in FEATURES else (8, 2)  # floats a vector; vectors across a tile
+WIDTH = 16 if "avx512f" in FEATURES else 8  # floats in a vector
+MAX_VECTORS = 4 if "avx512f" in FEATURES else 2  # across a tile
 
-_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA = 158, 0x1023, 18  # from Linux's headers
+# From Linux's headers.
+_ARCH_PRCTL = 158
+_REQUEST_PERMISSION = 0x1023
+_TILE_DATA = 18
 
 
 class Unit(IntEnum):
-    """What multiplies. The last two take pairs of bf16 values, and sum in float32."""
+    """The instructions that multiply. The last two take pairs of bf16 values, and sum in float32."""
 
     FLOATS = 0
     PAIRS = 1  # AVX512-BF16 or Arm's BF16; any other processor can imitate it, slowly
@@ -33,7 +37,12 @@ class Unit(IntEnum):
 
 @functools.cache
 def bf16_units() -> list[Unit]:
-    """The fastest first. Linux lets a process use AMX only once it has asked."""
+    """Return the bf16 instructions that this process can use, fastest first."""
+    units = []
     has_amx = {"amx-tile", "amx-bf16"} <= FEATURES and sys.platform == "linux"
-    may_use_amx = has_amx and not ctypes.CDLL(None).syscall(_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA)
-    return [Unit.AMX] * may_use_amx + [Unit.PAIRS] * HAS_PAIRS
+    # Linux lets a process use AMX only once it has asked.
+    if has_amx and ctypes.CDLL(None).syscall(_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA) == 0:
+        units.append(Unit.AMX)
+    if HAS_PAIRS:
+        units.append(Unit.PAIRS)
+    return units

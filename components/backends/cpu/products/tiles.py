@@ -21,20 +21,20 @@ Sums = dict[tuple[int, int], ir.Value]  # by row and vector
 
 
 def _dot_pairs(code: Code, left: ir.Value, right: ir.Value, sums: ir.Value) -> ir.Value:
-    """Each lane of `sums` gains the dot product of that lane's two bf16 values in `left` and in `right`."""
+    """Return `sums` plus, in each lane, the dot product of its two bf16 values in `left` and in `right`."""
     if IS_X86:
-        operands = (code.builder.bitcast(each, ir.VectorType(BFLOAT, 32)) for each in (right, left))
+        operands = (code.builder.bitcast(value, ir.VectorType(BFLOAT, 32)) for value in (right, left))
         return code.call("llvm.x86.avx512bf16.dpbf16ps.512", code.vector, sums, *operands)
     halves = []
     for lanes in ([0, 1, 2, 3], [4, 5, 6, 7]):
-        own, *words = (code.shuffle(each, each, lanes) for each in (sums, right, left))
+        half_sums, *words = (code.shuffle(value, value, lanes) for value in (sums, right, left))
         text = ".arch_extension bf16\nbfdot $0.4s, $2.8h, $3.8h"  # LLVM may not know that it has this
-        halves.append(code.assemble(text, "=w,0,w,w", own.type, own, *words))
+        halves.append(code.assemble(text, "=w,0,w,w", half_sums.type, half_sums, *words))
     return code.shuffle(halves[0], halves[1], list(range(WIDTH)))
 
 
 def _step(code: Code, sums: Sums, vectors: int, left: list, right: ir.Value, pairs: bool) -> None:
-    """One word of depth. Without the instruction, a pair is its two halves in turn."""
+    """Generate the multiplying of one word of depth. Without bf16 instructions, each half goes in turn."""
     builder = code.builder
     for half in (0, 1) if pairs and not HAS_PAIRS else (None,):
 
@@ -53,7 +53,9 @@ def _step(code: Code, sums: Sums, vectors: int, left: list, right: ir.Value, pai
 
 
 def _finish(code: Code, sums: Sums, c: list, scales: list) -> None:
-    builder, (target, target_down, addend, addend_down) = code.builder, c
+    """Generate the storing of alpha sums + beta addend to the target."""
+    builder = code.builder
+    target, target_down, addend, addend_down = c
     alpha, beta = map(code.spread, scales)
     with builder.if_else(builder.fcmp_ordered("==", scales[1], FLOAT(0))) as branches:
         for adds, branch in enumerate(branches):
@@ -67,8 +69,11 @@ def _finish(code: Code, sums: Sums, c: list, scales: list) -> None:
 
 
 def _tile(code: Code, vectors: int, pairs: bool, unrolled: int, *arguments: list) -> None:
+    """Generate a whole tile of this many vectors across: its start, its loop over depth, and its finish."""
     c, operands, scales, queue = arguments
-    builder, size, (left, down, along, panel, _, words, start) = code.builder, 4 * WIDTH, operands
+    builder = code.builder
+    size = 4 * WIDTH
+    left, down, along, panel, _, words, start = operands
     cells = [(row, vector) for row in range(ROWS) for vector in range(vectors)]
     sums = {cell: cgutils.alloca_once_value(builder, code.vector(None)) for cell in cells}
     with builder.if_then(builder.icmp_signed("!=", start, LONG(0))):
@@ -85,6 +90,8 @@ def _tile(code: Code, vectors: int, pairs: bool, unrolled: int, *arguments: list
 
 
 def _any_width(pairs: bool, unrolled: int, *kinds: Any) -> Any:
+    """Generate a tile for each number of vectors across, and the choice among them at run time."""
+
     def write(code: Code, c: list, operands: list, scales: list, queue: list) -> None:
         for vectors in range(1, MAX_VECTORS + 1):
             with code.builder.if_then(code.builder.icmp_signed("==", operands[4], LONG(vectors))):
@@ -106,11 +113,14 @@ def multiply_floats(typing_context: Any, c: Any, operands: Any, scales: Any, que
 
 @intrinsic
 def multiply_staged(typing_context: Any, c: Any, operands: Any, scales: Any, queue: Any) -> Any:
-    """The same, where the left's distances are constants. Only then does unrolling pay, and only on AVX2."""
+    """Multiply as `multiply_floats` does, for a left operand whose distances are constants.
+
+    Only then does unrolling pay, and only on AVX2.
+    """
     return _any_width(False, TURN if WIDTH == 8 else 1, c, operands, scales, queue)
 
 
 @intrinsic
 def multiply_pairs(typing_context: Any, c: Any, operands: Any, scales: Any, queue: Any) -> Any:
-    """As `multiply_floats`, where each word is two bf16 values."""
+    """Multiply as `multiply_floats` does, where each word is two bf16 values."""
     return _any_width(True, 1, c, operands, scales, queue)

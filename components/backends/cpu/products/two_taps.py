@@ -25,9 +25,10 @@ _MIN_DEPTH = 96  # at a time; less would pass over the result too often
 
 @kernel
 def _stage(left: int, source: int, apart: int, depth: int) -> None:
-    """ROWS rows of x0 - x1, of x2 - x1, and of x1."""
+    """Write ROWS rows each of x0 - x1, of x2 - x1, and of x1 to `left`."""
     for row in range(ROWS):
-        into, middle = left + row * LINE, source + (2 * row + 1) * apart
+        into = left + row * LINE
+        middle = source + (2 * row + 1) * apart
         for at in range(0, 4 * depth, 4 * WIDTH):
             add_floats((into + at, middle - apart + at, middle + at, WIDTH), (f32(-1),))
             add_floats((into + ROWS * LINE + at, middle + apart + at, middle + at, WIDTH), (f32(-1),))
@@ -36,9 +37,13 @@ def _stage(left: int, source: int, apart: int, depth: int) -> None:
 
 @kernel
 def _pairs(plan: Any, c: tuple, source: int, shape: tuple, beta: np.float32) -> None:
-    """ROWS pairs of outputs. c is (target, down, addend, down)."""
-    (target, target_down, addend, addend_down), (shift, columns, depth), scratch = c, shape, plan.scratch
-    apart, entry, end = shift * plan.a.outer, scratch + LIST, scratch + LIST
+    """Compute ROWS pairs of outputs. c is (target, down, addend, down)."""
+    target, target_down, addend, addend_down = c
+    shift, columns, depth = shape
+    scratch = plan.scratch
+    apart = shift * plan.a.outer
+    entry = scratch + LIST
+    end = scratch + LIST
     for row in range(2 * ROWS + 1):  # those of the next call
         end = list_lines(entry, end, source + plan.a.outer + row * apart, 4 * depth)
     for row in range(2 * ROWS):
@@ -63,13 +68,19 @@ def _pairs(plan: Any, c: tuple, source: int, shape: tuple, beta: np.float32) -> 
 
 @kernel
 def _convolve(plans: np.ndarray, shift: int) -> None:
-    """There is a plan for each tap."""
+    """Compute the whole layer, a block of the taps at a time. There is a plan for each tap."""
     plan = plans[0]
-    c, a, whole, block, packed = plan.c, plan.a, plan.whole, plan.block, plan.scratch + RIGHT
+    c = plan.c
+    a = plan.a
+    whole = plan.whole
+    block = plan.block
+    packed = plan.scratch + RIGHT
     for first in range(0, whole.columns, block.columns):
         for step in range(0, whole.depth, block.depth):
-            width, depth = min(block.columns, whole.columns - first), min(block.depth, whole.depth - step)
-            size, (addend, beta) = 4 * width * depth, (plan.c, f32(1)) if step else (plan.addend, plan.beta)
+            width = min(block.columns, whole.columns - first)
+            depth = min(block.depth, whole.depth - step)
+            size = 4 * width * depth
+            addend, beta = (plan.c, f32(1)) if step else (plan.addend, plan.beta)
             for tap in range(2):
                 for at in range(0, width, plan.panel):
                     into, count = packed + tap * size + 4 * at * depth, min(plan.panel, width - at)
@@ -86,7 +97,7 @@ def _convolve(plans: np.ndarray, shift: int) -> None:
 
 
 def suitable_rows(a: np.ndarray, tap: np.ndarray, shift: int) -> int:
-    """How many of the first rows of output this can make."""
+    """Return how many of the first rows of output `TwoTaps` can compute, or 0 if it does not suit."""
     rows = (len(a) - shift) // (2 * shift * ROWS) * (2 * shift * ROWS)
     in_vectors = not (layout(a)[0] or tap.shape[0] % WIDTH or tap.shape[1] % WIDTH)
     return rows if rows >= MIN_ROWS and in_vectors else 0
@@ -105,7 +116,8 @@ class TwoTaps:
         addend: np.ndarray | None,
     ) -> None:
         self._arrays = c, a, taps, addend, scratch  # keeps their memory alive
-        self._shift, (inner, columns) = len(a) - len(c), taps[0].shape
+        self._shift = len(a) - len(c)
+        inner, columns = taps[0].shape
         panel = evenly(columns, PANEL, WIDTH)
         depth = evenly(inner, min(max(RESIDENT // (3 * columns), _MIN_DEPTH), MAX_WORDS // 2), WIDTH)
         block = 2 * self._shift * ROWS, evenly(columns, RESIDENT // (3 * depth), panel), depth

@@ -12,15 +12,23 @@ from numba.core import cgutils
 
 from components.backends.cpu.products.processor import FEATURES
 
-FLOAT, SHORT, INT, LONG = ir.FloatType(), ir.IntType(16), ir.IntType(32), ir.IntType(64)
+FLOAT = ir.FloatType()
+SHORT = ir.IntType(16)
+INT = ir.IntType(32)
+LONG = ir.IntType(64)
 
 
 class Code:
+    """An LLVM builder, with helpers for vectors of `width` floats at integer addresses."""
+
     def __init__(self, builder: ir.IRBuilder, width: int) -> None:
-        self.builder, self.vector = builder, ir.VectorType(FLOAT, width)
+        self.builder = builder
+        self.vector = ir.VectorType(FLOAT, width)
 
     def at(self, address: ir.Value, distance: ir.Value | int, count: ir.Value | int = 1) -> ir.Value:
-        distance, count = (LONG(each) if isinstance(each, int) else each for each in (distance, count))
+        """Return address + distance * count."""
+        distance = LONG(distance) if isinstance(distance, int) else distance
+        count = LONG(count) if isinstance(count, int) else count
         return self.builder.add(address, self.builder.mul(distance, count))
 
     def load(self, address: ir.Value, kind: ir.Type | None = None) -> ir.Value:
@@ -33,6 +41,7 @@ class Code:
         return self.builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT, len(picks)), picks))
 
     def spread(self, value: ir.Value) -> ir.Value:
+        """Return a vector with the value in every lane."""
         first = self.builder.insert_element(self.vector(ir.Undefined), value, INT(0))
         return self.shuffle(first, first, [0] * self.vector.count)
 
@@ -41,7 +50,7 @@ class Code:
         return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), arguments)
 
     def assemble(self, text: str, constraints: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
-        """Inline assembly. With no result, it is kept for its effect."""
+        """Emit inline assembly. If it has no result, it is kept for its effect."""
         binding.initialize_native_asmparser()
         kind = ir.FunctionType(result, [argument.type for argument in arguments])
         return self.builder.asm(kind, text, constraints, arguments, side_effect=result == ir.VoidType())
@@ -54,16 +63,16 @@ class Code:
         self.call("llvm.prefetch.p0", ir.VoidType(), pointer, INT(0), INT(2), INT(1))  # data, to L2
 
     def load_first(self, address: ir.Value, count: ir.Value, kind: ir.VectorType) -> ir.Value:
-        """`count` elements, and then zeros. Nothing past them is read."""
-        builder, pointer = self.builder, self.builder.inttoptr(address, kind.as_pointer())
-        with builder.if_else(builder.icmp_signed(">=", count, LONG(kind.count)), likely=True) as (
-            whole,
-            part,
-        ):
+        """Load the first `count` elements of a vector, and make the rest zero without reading them."""
+        builder = self.builder
+        pointer = self.builder.inttoptr(address, kind.as_pointer())
+        is_whole = builder.icmp_signed(">=", count, LONG(kind.count))
+        with builder.if_else(is_whole, likely=True) as (whole, part):
             with whole:
                 first = builder.load(pointer, align=2), builder.block
             with part:
-                name, mask = f"llvm.masked.load.{_name_of(kind)}.p0", self._first_lanes(count, kind.count)
+                name = f"llvm.masked.load.{_name_of(kind)}.p0"
+                mask = self._first_lanes(count, kind.count)
                 second = self.call(name, kind, pointer, INT(2), mask, kind(None)), builder.block
         values = builder.phi(kind)
         values.add_incoming(*first)
@@ -71,17 +80,17 @@ class Code:
         return values
 
     def store_first(self, address: ir.Value, count: ir.Value, values: ir.Value) -> None:
-        """Only the first `count` elements."""
-        builder, kind = self.builder, values.type
+        """Store only the first `count` elements of a vector."""
+        builder = self.builder
+        kind = values.type
         pointer = builder.inttoptr(address, kind.as_pointer())
-        with builder.if_else(builder.icmp_signed(">=", count, LONG(kind.count)), likely=True) as (
-            whole,
-            part,
-        ):
+        is_whole = builder.icmp_signed(">=", count, LONG(kind.count))
+        with builder.if_else(is_whole, likely=True) as (whole, part):
             with whole:
                 builder.store(values, pointer, align=2)
             with part:
-                name, mask = f"llvm.masked.store.{_name_of(kind)}.p0", self._first_lanes(count, kind.count)
+                name = f"llvm.masked.store.{_name_of(kind)}.p0"
+                mask = self._first_lanes(count, kind.count)
                 self.call(name, ir.VoidType(), values, pointer, INT(2), mask)
 
     def _first_lanes(self, count: ir.Value, width: int) -> ir.Value:
@@ -92,8 +101,9 @@ class Code:
         )
 
     def to_bf16(self, value: ir.Value, result: ir.Type) -> ir.Value:
-        """The bits of the nearest bf16, with ties to even, for a float or for a vector of them."""
-        builder, is_vector = self.builder, isinstance(result, ir.VectorType)
+        """Return the bits of the nearest bf16, with ties to even, for a float or for a vector of them."""
+        builder = self.builder
+        is_vector = isinstance(result, ir.VectorType)
         if "avx512bf16" in FEATURES:
             rounded = builder.fptrunc(value, ir.VectorType(BFLOAT, result.count) if is_vector else BFLOAT)
             return builder.bitcast(rounded, result)
@@ -108,7 +118,7 @@ class Code:
         return self.floats(self.builder.shl(bits, bits.type(16)))
 
     def words(self, value: ir.Value) -> ir.Value:
-        """The same bits, as integers."""
+        """Return the same bits, as integers."""
         return self.builder.bitcast(value, ir.VectorType(INT, value.type.count))
 
     def floats(self, value: ir.Value) -> ir.Value:
@@ -120,8 +130,10 @@ def _name_of(kind: ir.VectorType) -> str:
 
 
 def inline(width: int, kinds: list[Any], write: Callable[..., None]) -> tuple[Any, Callable]:
+    """Return an intrinsic's signature and generator, where `write` takes a `Code` and a list per tuple."""
+
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        write(Code(builder, width), *(cgutils.unpack_tuple(builder, each) for each in arguments))
+        write(Code(builder, width), *(cgutils.unpack_tuple(builder, argument) for argument in arguments))
 
     return numba.void(*kinds), generate
 

@@ -41,16 +41,16 @@ template <class Use>
 INLINE void each_arc(Task task, const Link* links, const float* by_state, const float* by_pdf, int batch, Use use) {
 #pragma unroll 1
   for (int arc = task.start; arc < task.stop; arc += AHEAD) {
-    Link own[AHEAD];
+    Link fetched[AHEAD];
     float values[AHEAD], emitted[AHEAD];
 #pragma unroll
-    for (int i = 0; i < AHEAD; i++) own[i] = links[min(arc + i, task.stop - 1)];
+    for (int i = 0; i < AHEAD; i++) fetched[i] = links[min(arc + i, task.stop - 1)];
 #pragma unroll
     for (int i = 0; i < AHEAD; i++)
-      values[i] = by_state[own[i].state * batch], emitted[i] = own[i].pdf < 0 ? 0 : by_pdf[own[i].pdf * batch];
+      values[i] = by_state[fetched[i].state * batch], emitted[i] = fetched[i].pdf < 0 ? 0 : by_pdf[fetched[i].pdf * batch];
 #pragma unroll
     for (int i = 0; i < AHEAD; i++)
-      if (arc + i < task.stop) use(own[i], values[i], emitted[i]);
+      if (arc + i < task.stop) use(fetched[i], values[i], emitted[i]);
   }
 }
 
@@ -183,7 +183,7 @@ INLINE double value_of(LogSum sum) { return sum.top + log(sum.units / WHOLE); }
 
 INLINE long long top_of(double term) { return (long long)fmin(fmax(ceil(term), -FARTHEST), FARTHEST); }
 
-// Of a share between 0 and 1. NaN counts as 0: `add_totals` finds it in the outputs.
+// The units of a share between 0 and 1. NaN counts as 0: `add_totals` finds it in the outputs.
 INLINE unsigned long long units_of(double share) { return (unsigned long long)(fmin(fmax(share, 0.), 1.) * WHOLE + 0.5); }
 
 // A block for each sequence. Half of its threads sweep forward, and the others backward.
@@ -232,10 +232,10 @@ extern "C" __global__ void numerator(
   if (threadIdx.x == 0) results[2 * sequence] = total, results[2 * sequence + 1] = xent;
 }
 
-// One block. `restarts` is null with no backward pass. `spoiler` becomes 0, or NaN if a sum is not finite.
+// One block. `restarts` is null with no backward pass. `nan_flag` becomes 0, or NaN if a sum is not finite.
 extern "C" __global__ void add_totals(
     int batch, double leak, double l2, const int* lengths, const float* weights, const double* results,
-    const float* masses, const float* restarts, const float* squares, double* totals, float* spoiler) {
+    const float* masses, const float* restarts, const float* squares, double* totals, float* nan_flag) {
   const float not_a_number = __uint_as_float(0x7fc00000u);
   double sums[4] = {0, 0, 0, 0};
   for (int sequence = threadIdx.x; sequence < batch; sequence += blockDim.x) {
@@ -256,7 +256,7 @@ extern "C" __global__ void add_totals(
   for (int index = 0; index < 4; index++) sums[index] = block_sum(sums[index]);
   if (threadIdx.x) return;
   bool finite = is_finite(sums[1] + sums[2] + sums[3]);
-  *spoiler = finite ? 0.f : not_a_number;
+  *nan_flag = finite ? 0.f : not_a_number;
   for (int index = 0; index < 4 && finite; index++) totals[index] += sums[index];
 }
 
@@ -267,7 +267,7 @@ extern "C" __global__ void __launch_bounds__(32 * ROWS, 2) derivatives(
     const int* __restrict__ starts, const Bundle* __restrict__ listed, int bundles,
     const float* __restrict__ flows, const float* __restrict__ betas, const float* masses,
     const float* restarts, const Arc* arcs, const double* posteriors, const int* first_arcs,
-    const int* lengths, const float* weights, const float* derivative_weights, const float* spoiler,
+    const int* lengths, const float* weights, const float* derivative_weights, const float* nan_flag,
     const act_t* y, act_t* dy, act_t* dz) {
   __shared__ float occupancy[32][33];
   __shared__ unsigned long long posterior_units[32][32];
@@ -306,7 +306,7 @@ extern "C" __global__ void __launch_bounds__(32 * ROWS, 2) derivatives(
       float value = widen(y[at]);
       against = occupancy[row][threadIdx.x] + l2 * value + beyond * (value - clamped(value));
     }
-    if (dy) put(dy[at], scale * (posterior - against) + *spoiler);
-    if (dz) put(dz[at], scale * xent_scale * posterior + *spoiler);
+    if (dy) put(dy[at], scale * (posterior - against) + *nan_flag);
+    if (dz) put(dz[at], scale * xent_scale * posterior + *nan_flag);
   }
 }

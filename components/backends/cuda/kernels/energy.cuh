@@ -25,9 +25,9 @@ struct Energy {
     __shared__ int is_last;
     if (!weights) return;
     int thread = threadIdx.y * blockDim.x + threadIdx.x;
-    double own = block_sum((double)sum);
+    double block_total = block_sum((double)sum);
     if (thread == 0) {
-      partial[blockIdx.x] = own;
+      partial[blockIdx.x] = block_total;
       __threadfence();
       is_last = atomicAdd(arrivals, 1u) == gridDim.x - 1;
       __threadfence();

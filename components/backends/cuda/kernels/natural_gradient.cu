@@ -5,7 +5,7 @@
 struct Side {
   float *basis, *overlap, *gram, *product;
   double *spectrum, *energy;
-  float* room;  // for the eigenproblem; null if that fits in shared memory
+  float* workspace;  // for the eigenproblem; null if that fits in shared memory
   double alpha, eta, rows;
   int dim, pitch, rank, padding;
 
@@ -19,7 +19,7 @@ struct Side {
 
   INLINE double trace(double sum_d) const { return eta * *energy / rows + (1 - eta) * (sum_d + dim * spectrum[rank]); }
 
-  // Of a row of W: the root of e.
+  // The length of a row of W, which is the root of e.
   INLINE double length(int row, double sum_d) const {
     return sqrt(spectrum[row] / (spectrum[row] + spectrum[rank] * (1 + alpha) + alpha * sum_d / dim));
   }
@@ -61,14 +61,14 @@ extern "C" __global__ void blend_subspaces(const Side* sides) {
 
 // One block a side. From Y Yᵀ in `gram` it makes the new spectrum, and in `gram` the matrix that takes Y to W.
 extern "C" __global__ void __launch_bounds__(1024) solve_subspaces(const Side* sides, double epsilon, double delta) {
-  extern __shared__ double shared_room[];
+  extern __shared__ double shared_workspace[];
   const Side& side = sides[blockIdx.x];
   int rank = side.rank, size = rank + rank % 2;
   if (!side.is_usable()) {
     for (int i = threadIdx.x; i < rank * rank; i += blockDim.x) side.gram[i] = i % (rank + 1) == 0;
     return;
   }
-  float* matrix = side.room ? side.room : (float*)shared_room;
+  float* matrix = side.workspace ? side.workspace : (float*)shared_workspace;
   float *vectors = matrix + size * size, *turns = vectors + size * size, largest = 1e-30f;
   int* order = (int*)(turns + size);
   double* values = (double*)(order + size);
@@ -78,21 +78,21 @@ extern "C" __global__ void __launch_bounds__(1024) solve_subspaces(const Side* s
     int row = max(i / size, i % size), column = min(i / size, i % size);
     matrix[i] = row < rank ? side.gram[row * rank + column] / largest : 0;
   }
-  if (side.room)
-    diagonalize(side.room, side.room + size * size, side.room + 2 * size * size, size);
+  if (side.workspace)
+    diagonalize(side.workspace, side.workspace + size * size, side.workspace + 2 * size * size, size);
   else  // named outright, for the compiler to use shared memory's own instructions
-    diagonalize((float*)shared_room, (float*)shared_room + size * size, (float*)shared_room + 2 * size * size, size);
+    diagonalize((float*)shared_workspace, (float*)shared_workspace + size * size, (float*)shared_workspace + 2 * size * size, size);
 
   double least = (1 - side.eta) * side.spectrum[rank], trace = side.trace(side.sum_of_d()), sum = 0;
   for (int i = threadIdx.x; i < rank; i += blockDim.x) {
-    float own = fmaxf(matrix[i * (size + 1)], 0);  // never NaN, so the places are a permutation
+    float eigenvalue = fmaxf(matrix[i * (size + 1)], 0);  // never NaN, so the places are a permutation
     int place = 0;
     for (int j = 0; j < rank; j++) {
       float other = fmaxf(matrix[j * (size + 1)], 0);
-      place += other > own || (other == own && j < i);
+      place += other > eigenvalue || (other == eigenvalue && j < i);
     }
     order[place] = i;
-    sum += values[place] = fmax(trace * sqrt((double)own * largest), least);
+    sum += values[place] = fmax(trace * sqrt((double)eigenvalue * largest), least);
   }
   double rho = (trace - block_sum(sum)) / (side.dim - rank), lowest = fmax(epsilon, delta * values[0]);
   for (int i = threadIdx.x; i <= rank; i += blockDim.x)

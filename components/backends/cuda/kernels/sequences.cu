@@ -48,9 +48,9 @@ extern "C" __global__ void __launch_bounds__(SWEEP_THREADS, RESIDENT) pool_backw
     float derivative[PACK] = {};
 #pragma unroll 1
     for (int entry = starts[time]; entry < starts[time + 1]; entry++) {
-      const float* own = d_sums + sweep.at(sources[entry], pitch);
-      Pack<float> total = load(own), squares = {};
-      if (pitch > dim) squares = load(own + dim);
+      const float* window = d_sums + sweep.at(sources[entry], pitch);
+      Pack<float> total = load(window), squares = {};
+      if (pitch > dim) squares = load(window + dim);
       EACH(k) derivative[k] += total[k] + 2 * values[k] * squares[k];
     }
     EACH(k) values.set(k, derivative[k]);
@@ -69,7 +69,7 @@ extern "C" __global__ void truncate_rows(
   for (int column = threadIdx.x; column < dim; column += blockDim.x) put(dx[column], factor * widen(dy[column]));
 }
 
-enum { ADMIT, KEEP, CANDIDATE, SHOW, SQUASHED, SQUASHINGS };
+enum { INPUT_GATE, FORGET_GATE, CANDIDATE, OUTPUT_GATE, TANH_CELL, SQUASHINGS };
 
 INLINE float sigmoid(float x) { return 0.5f + 0.5f * tanhf(0.5f * x); }
 
@@ -81,12 +81,13 @@ struct Cell {
 #pragma unroll
     for (int k = 0; k < 3; k++) scales[k] = dropout ? widen(dropout[k]) : 1, peepholes[k] = weights[k * dim];
     previous = widen(*before);
-    squashed[ADMIT] = sigmoid(widen(gates[ADMIT * dim]) + peepholes[0] * previous);
-    squashed[KEEP] = sigmoid(widen(gates[KEEP * dim]) + peepholes[1] * previous);
+    squashed[INPUT_GATE] = sigmoid(widen(gates[INPUT_GATE * dim]) + peepholes[0] * previous);
+    squashed[FORGET_GATE] = sigmoid(widen(gates[FORGET_GATE * dim]) + peepholes[1] * previous);
     squashed[CANDIDATE] = tanhf(widen(gates[CANDIDATE * dim]));
-    value = scales[1] * squashed[KEEP] * previous + scales[0] * squashed[ADMIT] * squashed[CANDIDATE];
-    squashed[SHOW] = sigmoid(widen(gates[SHOW * dim]) + peepholes[2] * value);
-    squashed[SQUASHED] = tanhf(value);
+    value = scales[1] * squashed[FORGET_GATE] * previous +
+            scales[0] * squashed[INPUT_GATE] * squashed[CANDIDATE];
+    squashed[OUTPUT_GATE] = sigmoid(widen(gates[OUTPUT_GATE * dim]) + peepholes[2] * value);
+    squashed[TANH_CELL] = tanhf(value);
   }
 };
 
@@ -99,7 +100,7 @@ extern "C" __global__ void lstm_forward(
   Cell cell(dim, gates + row * gate_pitch + column, previous + row * previous_pitch + column,
             scales ? scales + row * scale_pitch : nullptr, peepholes + column);
   put(y[2 * row * dim + column], cell.value);
-  put(y[(2 * row + 1) * dim + column], cell.scales[2] * cell.squashed[SHOW] * cell.squashed[SQUASHED]);
+  put(y[(2 * row + 1) * dim + column], cell.scales[2] * cell.squashed[OUTPUT_GATE] * cell.squashed[TANH_CELL]);
 }
 
 #define CELL_LANES 16
@@ -114,31 +115,35 @@ extern "C" __global__ void __launch_bounds__(32 * CELL_LANES) lstm_backward(
     act_t* d_gates, int d_gate_pitch, act_t* d_previous, int d_previous_pitch, const float* repairs, float* sums) {
   __shared__ float by_lane[CELL_SUMS][CELL_LANES][32];
   int column = blockIdx.x * 32 + threadIdx.x;
-  float own[CELL_SUMS] = {};
+  float thread_sums[CELL_SUMS] = {};
   for (long long row = threadIdx.y; row < rows && column < dim; row += CELL_LANES) {
     Cell cell(dim, gates + row * gate_pitch + column, previous + row * previous_pitch + column,
               scales ? scales + row * scale_pitch : nullptr, peepholes + column);
-    auto before = [&](int which, float after) {
-      bool is_tanh = which == CANDIDATE || which == SQUASHED;
+    auto unsquash = [&](int which, float after) {
+      bool is_tanh = which == CANDIDATE || which == TANH_CELL;
       float y = cell.squashed[which], slope = is_tanh ? 1 - y * y : y * (1 - y);
-      own[3 + which] += y, own[3 + SQUASHINGS + which] += slope;
+      thread_sums[3 + which] += y, thread_sums[3 + SQUASHINGS + which] += slope;
       float derivative = after * slope - repairs[which * dim + column] * (is_tanh ? y : 2 * y - 1);
-      if (which != SQUASHED) add_to(d_gates[row * d_gate_pitch + which * dim + column], derivative);
+      if (which != TANH_CELL) add_to(d_gates[row * d_gate_pitch + which * dim + column], derivative);
       return derivative;
     };
     float d_output = cell.scales[2] * widen(dy[(2 * row + 1) * dim + column]);
-    float d_show = before(SHOW, d_output * cell.squashed[SQUASHED]);
-    float d_value = widen(dy[2 * row * dim + column]) + before(SQUASHED, d_output * cell.squashed[SHOW]);
-    d_value += d_show * cell.peepholes[2];
-    float d_admit = before(ADMIT, d_value * cell.scales[0] * cell.squashed[CANDIDATE]);
-    float d_keep = before(KEEP, d_value * cell.scales[1] * cell.previous);
-    before(CANDIDATE, d_value * cell.scales[0] * cell.squashed[ADMIT]);
+    float d_output_gate = unsquash(OUTPUT_GATE, d_output * cell.squashed[TANH_CELL]);
+    float d_value = widen(dy[2 * row * dim + column]) +
+                    unsquash(TANH_CELL, d_output * cell.squashed[OUTPUT_GATE]);
+    d_value += d_output_gate * cell.peepholes[2];
+    float d_input_gate = unsquash(INPUT_GATE, d_value * cell.scales[0] * cell.squashed[CANDIDATE]);
+    float d_forget_gate = unsquash(FORGET_GATE, d_value * cell.scales[1] * cell.previous);
+    unsquash(CANDIDATE, d_value * cell.scales[0] * cell.squashed[INPUT_GATE]);
     add_to(d_previous[row * d_previous_pitch + column],
-           d_value * cell.scales[1] * cell.squashed[KEEP] + d_admit * cell.peepholes[0] + d_keep * cell.peepholes[1]);
-    own[0] += d_admit * cell.previous, own[1] += d_keep * cell.previous, own[2] += d_show * cell.value;
+           d_value * cell.scales[1] * cell.squashed[FORGET_GATE] + d_input_gate * cell.peepholes[0] +
+               d_forget_gate * cell.peepholes[1]);
+    thread_sums[0] += d_input_gate * cell.previous;
+    thread_sums[1] += d_forget_gate * cell.previous;
+    thread_sums[2] += d_output_gate * cell.value;
   }
 #pragma unroll
-  for (int kind = 0; kind < CELL_SUMS; kind++) by_lane[kind][threadIdx.y][threadIdx.x] = own[kind];
+  for (int kind = 0; kind < CELL_SUMS; kind++) by_lane[kind][threadIdx.y][threadIdx.x] = thread_sums[kind];
   __syncthreads();
   if (threadIdx.y >= CELL_SUMS || column >= dim) return;
   float total = 0;

@@ -8,13 +8,13 @@ struct Peak {
 };
 
 INLINE Peak find_peak(const act_t* x, int dim) {
-  Peak own = {MINUS_INFINITY, 0};
+  Peak best = {MINUS_INFINITY, 0};
   EACH_PACK(column) {
     Pack<act_t> values = load(x + column);
-    EACH(k) if (values[k] > own.value) own = {values[k], column + k};
+    EACH(k) if (values[k] > best.value) best = {values[k], column + k};
   }
-  float highest = block_max(own.value);
-  return {highest, -block_max(own.value == highest ? -own.column : -dim)};
+  float highest = block_max(best.value);
+  return {highest, -block_max(best.value == highest ? -best.column : -dim)};
 }
 
 // The log of the sum of exp(x - peak).

@@ -8,9 +8,9 @@ extern "C" __global__ void __launch_bounds__(SWEEP_THREADS, RESIDENT) splice(
   Sweep sweep(times, batch, dim, groups);
   int tap[PACK], column[PACK];
   EACH(k) {
-    int own = sweep.column + k;
-    tap[k] = own >= taps * narrow ? -1 : interleaved ? own % taps : own / narrow;
-    column[k] = interleaved ? own / taps : own % narrow;
+    int spliced = sweep.column + k;
+    tap[k] = spliced >= taps * narrow ? -1 : interleaved ? spliced % taps : spliced / narrow;
+    column[k] = interleaved ? spliced / taps : spliced % narrow;
   }
   sweep.run<4>(
       [&](int time) {

@@ -83,7 +83,7 @@ extern "C" __global__ void apply_changes(
   }
 }
 
-// One block.
+// One block turns M Mᵀ into the step toward a semi-orthogonal M, as reference.py describes.
 extern "C" __global__ void __launch_bounds__(1024) orthonormal_step(float* gram, int size, double scale) {
   double speed = 0.125, target = scale * scale;
   if (scale < 0) {

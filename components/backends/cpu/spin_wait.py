@@ -12,9 +12,9 @@ import numpy as np
 
 from components.backends.cpu.jit import kernel
 
-_LONGEST = 0.02  # seconds; longer than the stretches of a step that one thread does alone
-_DISPLACED = 1e-3  # a yield that takes so long has let another thread run
-_RESTRAINT = 30  # it then sleeps as usual, for so many times what it lost
+_MAX_SPIN = 0.02  # seconds; longer than the stretches of a step that one thread does alone
+_DISPLACED = 1e-3  # seconds; a yield that takes this long has let another thread run
+_BACKOFF = 30  # after that it does not spin, for this many times the time that it lost
 _CLOCK = time.CLOCK_MONOTONIC
 
 _yield = numba.types.ExternalFunction("sched_yield", numba.int32())
@@ -29,9 +29,9 @@ def _now(clock: np.ndarray) -> float:
 
 @kernel
 def _watch(flag: np.ndarray, value: int, clock: np.ndarray) -> float:
-    """Returns the seconds for which it lost the core."""
+    """Spin while `flag` holds `value`, up to a limit. Return the seconds lost to another thread, if any."""
     began = before = _now(clock)
-    while flag[0] == value and before - began < _LONGEST:
+    while flag[0] == value and before - began < _MAX_SPIN:
         _yield()
         now = _now(clock)
         if now - before > _DISPLACED:
@@ -40,13 +40,15 @@ def _watch(flag: np.ndarray, value: int, clock: np.ndarray) -> float:
     return 0.0
 
 
-class Patience:
+class SpinWaiter:
+    """Spins on a flag, and backs off for a while when it finds that other work wants the core."""
+
     def __init__(self) -> None:
-        self._restrained_until = 0.0
+        self._no_spin_until = 0.0
 
     def watch(self, flag: np.ndarray, value: int) -> None:
-        """Returns when `flag` no longer holds `value`, or sooner."""
-        if time.monotonic() < self._restrained_until:
+        """Spin until `flag` no longer holds `value`. It may return sooner, so the caller must still block."""
+        if time.monotonic() < self._no_spin_until:
             return
         if lost := _watch(flag, value, np.zeros(2, np.int64)):
-            self._restrained_until = time.monotonic() + min(_RESTRAINT * lost, 1.0)
+            self._no_spin_until = time.monotonic() + min(_BACKOFF * lost, 1.0)
