@@ -77,7 +77,7 @@ class Bench:
             values = self.rng.standard_normal(shape or self.shape)
         bits = np.ascontiguousarray(values, np.float32).view(np.uint32)
         if self.precision == "bf16":
-            bits = bits >> 16 << 16
+            bits = bits & np.uint32(0xFFFF0000)
         return self.ops.to_device(bits.view(np.float32).astype(self.ops.activation_dtype))
 
     def controls(self, values: dict[Control, float]) -> Array:

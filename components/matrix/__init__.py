@@ -1,6 +1,6 @@
 """The operations of Kaldi's CuMatrix and tensors that NumPy and CuPy lack, as functions on their arrays.
 
-A function that accumulates takes its target first and returns nothing. The others return their result.
+A function that writes in place takes its target first. The others return their result.
 docs/matrix-operations.md gives the form of every Kaldi name.
 """
 

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -53,13 +53,24 @@ def test_on_a_bare_machine_it_goes_on_after_failures_and_writes_one_file(tmp_pat
     assert second > first
 
 
-def test_a_part_that_hangs_costs_only_its_share_of_the_time(tmp_path):
-    hangs = trial.Part("hangs", ["timeit", "import time; time.sleep(600)"])
+def test_a_part_that_hangs_costs_only_its_share_of_the_time(tmp_path, monkeypatch):
+    """The trial's clock is a fake, which moves only when a part uses up its time."""
+    run_part, clock, limits = trial.run_part, SimpleNamespace(now=0.0), []
+
+    def run_on_the_fake_clock(part, seconds):
+        limits.append(seconds)
+        if part.name == "works":
+            return run_part(part, 600)
+        clock.now += seconds
+        return run_part(part, 0.1)
+
+    monkeypatch.setattr(trial, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(trial, "run_part", run_on_the_fake_clock)
+    hangs = trial.Part("hangs", ["timeit", "import threading; threading.Event().wait()"])
     works = trial.Part("works", ["platform"])
-    began = time.monotonic()
     report = trial.run_trial([hangs], [hangs._replace(name="again"), works], tmp_path / "trial.json", 12)
     assert [part["status"] for part in report["parts"].values()] == ["timed out", "timed out", "ok"]
-    assert time.monotonic() - began < 300
+    assert limits == [6, 3, 3]
 
 
 def test_targets_are_judged_by_what_was_measured():
