@@ -11,6 +11,8 @@ from components import rounding
 from components.backends.cpu.cache import cached
 
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
+# The order that LLVM picks follows the form of the source: even splitting `a, b = x, y` in a kernel can
+# change the last bit of its results.
 _FAST = {"reassoc", "contract", "nsz", "arcp"}
 # Without inlining, a call may reach another copy of its callee in the process that compiled it than in those
 # that load the cache. The copies round differently, and a resumed run would not be byte-identical.

@@ -83,10 +83,8 @@ def lay_out(graph: Denominator) -> Layout:
 @kernel
 def forward_frame(graph: Layout, leak: np.float32, x: Array, alphas: Array, masses: Array, time: int) -> None:
     """Set alphas[time + 1] and masses[time + 1], their sum. `x` holds the frame's exponentiated outputs."""
-    before = alphas[time]
-    after = alphas[time + 1]
-    scale = spread(1) / load(masses, time)
-    mass = spread(0)
+    before, after = alphas[time], alphas[time + 1]
+    scale, mass = spread(1) / load(masses, time), spread(0)
     arc = side = np.uint64(0)
     for first in range(0, len(after), _RUN):
         run = spread(0)
@@ -117,10 +115,8 @@ def backward_frame(
     initial probabilities. `later` is spoilt.
     """
     later, earlier, occupancy, extra = work
-    before = alphas[time]
-    after = alphas[time + 1]
-    scale = spread(1) / load(masses, time)
-    later_scale = spread(1) / load(masses, time + 1)
+    before, after = alphas[time], alphas[time + 1]
+    scale, later_scale = spread(1) / load(masses, time), spread(1) / load(masses, time + 1)
     added = load(extra, 0)
     side = np.uint64(0)
     for state in range(len(earlier)):
@@ -148,8 +144,7 @@ def backward_frame(
     for first in range(0, len(after), _RUN):
         run = spread(0)
         for row in range(np.uint64(first), np.uint64(min(first + _RUN, len(after)))):
-            source = graph.leaving[row, 0]
-            beta = spread(0)
+            source, beta = graph.leaving[row, 0], spread(0)
             while arc < graph.leaving[row, 1]:
                 beta += spread(graph.leaving_probabilities[arc]) * load(later, graph.targets[arc])
                 arc += _ONE

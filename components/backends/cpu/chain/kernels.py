@@ -85,8 +85,7 @@ def _forward(
         scores[lane, DENOMINATOR] = math.log1p(leak) if lengths[lane] else 0.0
         for time in range(lengths[lane]):
             scores[lane, DENOMINATOR] += math.log(np.float64(buffers.masses[time + 1, lane]))
-            row = y[time, first + lane]
-            squares = f32(0)
+            row, squares = y[time, first + lane], f32(0)
             for pdf in range(len(row)):
                 squares += widen(row[pdf]) * widen(row[pdf])
             scores[lane, SQUARES] += squares
@@ -123,8 +122,7 @@ def _backward(
     arcs, _, first_arcs, all_lengths, weights, derivative_weights = numerators
     leak, _, l2, out_of_range = coefficients
     y, dy, _, _ = heads
-    lengths = all_lengths[first : first + LANES]
-    extra = buffers.extra[0]
+    lengths, extra = all_lengths[first : first + LANES], buffers.extra[0]
     longest = _longest(lengths)
     buffers.betas[longest % 2] = 0
     extra[:] = 0
@@ -136,8 +134,7 @@ def _backward(
         denominator.backward_frame(graph, f32(leak), buffers.x, buffers.alphas, buffers.masses, time, work)
         _transpose(buffers.rows, buffers.occupancy)
         for lane in range(len(lengths)):
-            sequence = first + lane
-            row = buffers.rows[lane]
+            sequence, row = first + lane, buffers.rows[lane]
             if time < lengths[lane]:
                 for pdf in range(len(row)):
                     row[pdf] = -row[pdf]
@@ -163,8 +160,7 @@ def _xent(
     _, _, z, dz = heads
     xent = 0.0
     for time in range(len(z)):
-        start = first_arcs[sequence, time]
-        stop = first_arcs[sequence, time + 1]
+        start, stop = first_arcs[sequence, time], first_arcs[sequence, time + 1]
         log_probabilities = z[time, sequence]
         for arc in range(np.uint64(start), np.uint64(stop)):
             xent += posteriors[arc] * widen(log_probabilities[np.uint32(arcs[arc, PDF])])
@@ -211,8 +207,7 @@ def score_blocks(
     y, dy, _, _ = heads
     posteriors = numerator_work[0]
     for first in blocks:
-        lengths = all_lengths[first : first + LANES]
-        scores = all_scores[first : first + LANES]
+        lengths, scores = all_lengths[first : first + LANES], all_scores[first : first + LANES]
         scores[:] = 0
         for lane, sequence in enumerate(range(first, first + len(lengths))):
             if lengths[lane]:

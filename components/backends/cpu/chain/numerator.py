@@ -19,8 +19,7 @@ def _forward_frame(
     Each arc's share is left relative to the best arc into its target, and `sums` gets their total.
     """
     log_sums, sums = states
-    first = np.uint32(arcs[-1, SOURCE] + 1)
-    last = np.uint32(0)
+    first, last = np.uint32(arcs[-1, SOURCE] + 1), np.uint32(0)
     for arc in range(len(arcs)):
         source, target = np.uint32(arcs[arc, SOURCE]), np.uint32(arcs[arc, TARGET])
         terms[arc] = log_sums[source] + widen(outputs[np.uint32(arcs[arc, PDF])]) - costs[arc]
@@ -32,8 +31,7 @@ def _forward_frame(
         shares[arc] = exp(shares[arc])
     for arc in range(len(arcs)):
         sums[np.uint32(arcs[arc, TARGET])] += shares[arc]
-    reached = log_sums[first : last + 1]
-    totals = sums[first : last + 1]
+    reached, totals = log_sums[first : last + 1], sums[first : last + 1]
     for state in range(len(reached)):
         reached[state] += log(totals[state])
 
@@ -46,8 +44,7 @@ def score(arcs: Array, costs: Array, first_arcs: Array, y: Array, sequence: int,
     arc's share of what reaches its target, so the backward one needs no exponential.
     """
     posteriors, terms, log_sums, sums, visits = work
-    start_state = arcs[first_arcs[0], SOURCE]
-    final_state = arcs[first_arcs[-1] - 1, TARGET]
+    start_state, final_state = arcs[first_arcs[0], SOURCE], arcs[first_arcs[-1] - 1, TARGET]
     log_sums[start_state : final_state + 1] = -np.inf
     sums[start_state : final_state + 1] = visits[start_state : final_state + 1] = 0
     log_sums[start_state] = 0

@@ -67,9 +67,7 @@ def activation_backward(kind: int, y: ndarray, dy: ndarray, dx: ndarray, repair:
         (f32(1), f32(0)) if kind == _RELU else (f32(0), f32(-1)) if kind == _TANH else (f32(1), f32(-2))
     )
     for i in range(len(y)):
-        row = y[i]
-        slope = dy[i]
-        out = dx[i]
+        row, slope, out = y[i], dy[i], dx[i]
         for j in range(len(row)):
             value = widen(row[j])
             nudge = repair[j] * (constant + linear * value)
@@ -117,8 +115,7 @@ def log_softmax_forward(x: ndarray, y: ndarray, scratch: tuple) -> None:
     row, exponentials, lanes = scratch
     for i in range(len(x)):
         copy_row(row, x[i])
-        out = y[i]
-        top = _maximum(row, lanes)
+        out, top = y[i], _maximum(row, lanes)
         normaliser = top + np.log(_exponentiate(row, top, exponentials))
         for j in range(len(row)):
             out[j] = narrow(out, row[j] - normaliser)
@@ -127,10 +124,7 @@ def log_softmax_forward(x: ndarray, y: ndarray, scratch: tuple) -> None:
 @kernel
 def log_softmax_backward(y: ndarray, dy: ndarray, dx: ndarray) -> None:
     for i in range(len(y)):
-        row = y[i]
-        slope = dy[i]
-        out = dx[i]
-        total = f32(0)
+        row, slope, out, total = y[i], dy[i], dx[i], f32(0)
         for j in range(len(row)):
             total += widen(slope[j])
         for j in range(len(row)):
@@ -144,8 +138,7 @@ def cross_entropy(
     """Compute `Backend.cross_entropy`. `dx` may be `x`, or one spare row if no derivative is wanted."""
     row, out, lanes = scratch
     for i in range(len(x)):
-        weight = f32(0)
-        has_weight = False
+        weight, has_weight = f32(0), False
         for k in range(labels.shape[1]):
             weight += weights[i, k]
             has_weight |= weights[i, k] != 0
@@ -153,12 +146,10 @@ def cross_entropy(
             dx[i % len(dx)] = 0
             continue
         copy_row(row, x[i])
-        top = _maximum(row, lanes)
-        normaliser = f32(0)
+        top, normaliser = _maximum(row, lanes), f32(0)
         if softmax:
             total = _exponentiate(row, top, out)
-            normaliser = top + np.log(total)
-            factor = -weight / total
+            normaliser, factor = top + np.log(total), -weight / total
             for j in range(len(row)):
                 out[j] *= factor
         else:

@@ -51,8 +51,7 @@ def copy_transposed(
     """Copy the transpose of `source`, which has `dim` rows, to `target`."""
     for first in range(0, dim, _TILE):
         for i in range(rows):
-            out = target[i * to_step + first :]
-            column = source[first * from_step + i :]
+            out, column = target[i * to_step + first :], source[first * from_step + i :]
             for j in range(np.uint64(min(_TILE, dim - first))):
                 out[j] = narrow(target, widen(column[j * np.uint64(from_step)]))
 
@@ -119,16 +118,14 @@ def splice(target: ndarray, source: ndarray, positions: ndarray, interleaved: bo
             if ones:
                 out[taps * dim] = narrow(out, f32(1))
             if interleaved and taps == 2 and is_whole:  # this vectorises
-                first = source[positions[0, t], b]
-                second = source[positions[1, t], b]
+                first, second = source[positions[0, t], b], source[positions[1, t], b]
                 for j in range(dim):
                     out[2 * j], out[2 * j + 1] = first[j], second[j]
                 continue
             for tap in range(taps):
                 if positions[tap, t] < 0:
                     continue
-                row = source[positions[tap, t], b]
-                part = out[tap if interleaved else tap * dim :]
+                row, part = source[positions[tap, t], b], out[tap if interleaved else tap * dim :]
                 if interleaved:
                     for j in range(dim):
                         part[j * taps] = row[j]
@@ -179,9 +176,7 @@ def sum_blocks(target: ndarray, source: ndarray, table: ndarray, accumulate: boo
 
     Blocks that follow each other on both sides go as one run, since a block may be only a few values.
     """
-    blocks = len(table)
-    width = target.shape[1] // len(table)
-    count = 0
+    blocks, width, count = len(table), target.shape[1] // len(table), 0
     runs = np.empty((table.size, 3), np.uint64)  # to, from, length
     for k in range(table.shape[1]):
         for n in range(blocks):
@@ -198,8 +193,7 @@ def sum_blocks(target: ndarray, source: ndarray, table: ndarray, accumulate: boo
         else:
             sums[:] = 0
         for run in range(count):
-            to = runs[run, 0]
-            start = runs[run, 1]
+            to, start = runs[run, 0], runs[run, 1]
             for step in range(runs[run, 2]):
                 sums[to + step] += widen(row[start + step])
         copy_row(target[i], sums)
@@ -208,8 +202,7 @@ def sum_blocks(target: ndarray, source: ndarray, table: ndarray, accumulate: boo
 @kernel
 def apply_mask(target: ndarray, source: ndarray, mask: ndarray) -> None:
     for t in range(len(target)):
-        into = target[t]
-        row = source[t]
+        into, row = target[t], source[t]
         for j in range(len(mask)):
             into[j] = narrow(into, widen(row[j]) * mask[j])
 

@@ -19,8 +19,7 @@ def _combine_rows(result: ndarray, matrix: ndarray, weights: ndarray, first: int
     """Set `result` to the weighted sum of the matrix's rows from `first` on."""
     result[:] = 0
     for i in range(first, len(matrix)):
-        row = matrix[i]
-        weight = weights[i]
+        row, weight = matrix[i], weights[i]
         for j in range(len(result)):
             result[j] += weight * row[j]
 
@@ -33,8 +32,7 @@ def _tridiagonalize(matrix: ndarray, vectors: ndarray, off_diagonal: ndarray, v:
     """
     size = len(matrix)
     for k in range(size - 1):
-        v[: k + 1] = 0
-        squares = 0.0
+        v[: k + 1], squares = 0, 0.0
         for j in range(k + 1, size):
             v[j] = matrix[k, j] if abs(matrix[k, j]) > _TINY else 0
             squares += np.float64(v[j]) ** 2
@@ -52,15 +50,12 @@ def _tridiagonalize(matrix: ndarray, vectors: ndarray, off_diagonal: ndarray, v:
         for j in range(size):
             w[j] -= half * v[j]
         for i in range(k + 1, size):
-            row = matrix[i]
-            v_i = v[i]
-            w_i = w[i]
+            row, v_i, w_i = matrix[i], v[i], w[i]
             for j in range(len(row)):
                 row[j] -= v_i * w[j] + w_i * v[j]
         _combine_rows(w, vectors, v, k + 1)
         for i in range(k + 1, size):
-            row = vectors[i]
-            v_i = v[i]
+            row, v_i = vectors[i], v[i]
             for j in range(len(row)):
                 row[j] -= v_i * w[j]
 
@@ -68,11 +63,9 @@ def _tridiagonalize(matrix: ndarray, vectors: ndarray, off_diagonal: ndarray, v:
 @kernel
 def _chase(values: ndarray, off_diagonal: ndarray, vectors: ndarray, first: int, last: int) -> None:
     """Take one QR step on the block from `first` to `last`, whose off-diagonal has no zero."""
-    gap = (values[last - 1] - values[last]) / 2
-    corner = off_diagonal[last - 1] ** 2
+    gap, corner = (values[last - 1] - values[last]) / 2, off_diagonal[last - 1] ** 2
     shift = values[last] - corner / (gap + np.copysign(np.sqrt(gap * gap + corner), gap))
-    kept = values[first] - shift
-    bulge = off_diagonal[first]
+    kept, bulge = values[first] - shift, off_diagonal[first]
     for k in range(first, last):
         length = np.sqrt(kept * kept + bulge * bulge)
         cos, sin = (kept / length, bulge / length) if length else (1.0, 0.0)
@@ -85,10 +78,7 @@ def _chase(values: ndarray, off_diagonal: ndarray, vectors: ndarray, first: int,
         if k + 1 < last:
             bulge = sin * off_diagonal[k + 1]
             off_diagonal[k + 1] *= cos
-        upper = vectors[k]
-        lower = vectors[k + 1]
-        c = f32(cos)
-        s = f32(sin)
+        upper, lower, c, s = vectors[k], vectors[k + 1], f32(cos), f32(sin)
         for j in range(len(upper)):
             upper[j], lower[j] = c * upper[j] + s * lower[j], c * lower[j] - s * upper[j]
 

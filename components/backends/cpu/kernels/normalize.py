@@ -24,8 +24,7 @@ def _at_least(stored: float, lowest: np.float32) -> np.float32:
 def _flush(partial: ndarray, sums: ndarray) -> None:
     """Add the float32 `partial` sums to the float64 `sums`, and clear them."""
     for k in range(len(partial)):
-        small = partial[k]
-        large = sums[k]
+        small, large = partial[k], sums[k]
         for j in range(len(small)):
             large[j] += small[j]
             small[j] = 0
@@ -89,9 +88,7 @@ def add_statistics(
             relu_statistics[dim + j] += sums[2, j]
         relu_statistics[-1] += count
     if len(statistics):
-        before = statistics[-1]
-        count = count * dim // (len(statistics) // 2)
-        dim = len(statistics) // 2
+        before, count, dim = statistics[-1], count * dim // (len(statistics) // 2), len(statistics) // 2
         _fold(sums, dim)
         for j in range(dim):
             if np.isfinite(sums[1, j]):
@@ -143,9 +140,7 @@ def forward(
     weight = f32(bypass_scale)
     for t in range(x.shape[0]):
         for b in range(x.shape[1]):
-            row = x[t, b]
-            out = y[t, b]
-            keep = mask[b % len(mask)]
+            row, out, keep = x[t, b], y[t, b], mask[b % len(mask)]
             if len(positions):
                 other = bypass[positions[t], b]
                 for j in range(len(row)):
@@ -178,9 +173,7 @@ def sum_derivatives(
     for stretch in range(len(by_stretch)):
         for t in range(edges[stretch], edges[stretch + 1]):
             for b in range(x.shape[1]):
-                row = x[t, b]
-                slope = dy[t, b]
-                keep = mask[b % len(mask)]
+                row, slope, keep = x[t, b], dy[t, b], mask[b % len(mask)]
                 for j in range(len(row)):
                     kept = widen(slope[j]) * keep[j]
                     total[j] += kept
@@ -247,10 +240,7 @@ def backward(
     repair = terms[2]
     for t in range(x.shape[0]):
         for b in range(x.shape[1]):
-            row = x[t, b]
-            slope = dy[t, b]
-            out = dx[t, b]
-            keep = mask[b % len(mask)]
+            row, slope, out, keep = x[t, b], dy[t, b], dx[t, b], mask[b % len(mask)]
             if len(positions):
                 add_row(bypass[positions[t], b], slope, weight, accumulate)
             for j in range(len(row) * (dx.ctypes.data != dy.ctypes.data)):

@@ -15,9 +15,7 @@ def forward(sums: ndarray, x: ndarray, targets: ndarray, starts: ndarray, source
         sums[targets[i]] = 0
         for k in range(starts[i], starts[i + 1]):
             for b in range(x.shape[1]):
-                row = x[sources[k], b]
-                total = sums[targets[i], b, :dim]
-                squares = sums[targets[i], b, dim:]
+                row, total, squares = x[sources[k], b], sums[targets[i], b, :dim], sums[targets[i], b, dim:]
                 for j in range(dim):
                     total[j] += widen(row[j])
                 for j in range(len(squares)):
@@ -36,8 +34,7 @@ def backward(
             row = x[targets[i], b]
             out[:] = 0
             for k in range(starts[i], starts[i + 1]):
-                total = d_sums[sources[k], b, :dim]
-                squares = d_sums[sources[k], b, dim:]
+                total, squares = d_sums[sources[k], b, :dim], d_sums[sources[k], b, dim:]
                 for j in range(dim):
                     out[j] += total[j]
                 for j in range(len(squares)):

@@ -17,9 +17,7 @@ def truncate(
     dy: ndarray, dx: ndarray, boundaries: ndarray, scale: float, longest: float, crossing: float
 ) -> None:
     for i in range(len(dy)):
-        row = dy[i]
-        out = dx[i]
-        squares = f32(0)
+        row, out, squares = dy[i], dx[i], f32(0)
         for j in range(len(row)):
             squares += widen(row[j]) * widen(row[j])
         length = abs(scale) * np.sqrt(squares)
@@ -104,8 +102,7 @@ def _unsquash(scratch: ndarray, which: int, repairs: ndarray, sums: ndarray, tot
     values = scratch[which]
     derivative = scratch[_D_GATE]
     repair = repairs[which]
-    value_sums = sums[3 + which]
-    slope_sums = sums[3 + SQUASHED + which]
+    value_sums, slope_sums = sums[3 + which], sums[3 + SQUASHED + which]
     # A sigmoid's slope is (1 - u²) / 4, where u = 2 y - 1 is the tanh of half its input.
     stretch, shift, steepest = (
         (f32(1), f32(0), f32(1)) if which in (_CANDIDATE, _TANH_CELL) else (f32(2), f32(1), f32(0.25))
@@ -143,11 +140,8 @@ def lstm_backward(
     d_gate = scratch[_D_GATE]
     one = f32(1)
     for i in range(len(dy)):
-        dropout = scales[i * scale_step :]
-        before = previous[i * previous_step :]
-        given = dy[i]
-        out = d_gates[i * d_gate_step :]
-        d_before = scratch[_D_PREVIOUS]
+        dropout, before, given = scales[i * scale_step :], previous[i * previous_step :], dy[i]
+        out, d_before = d_gates[i * d_gate_step :], scratch[_D_PREVIOUS]
         d_before[:] = 0
         _run_cell(scratch, gates[i * gate_step :], before, dropout, peepholes)
         copy_row(d_cell, given)

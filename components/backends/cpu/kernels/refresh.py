@@ -27,11 +27,8 @@ def _blend(
     trace = eta * energy / rows + (1 - eta) * (spectrum[:-1].sum() + dim * spectrum[-1])
     _set_lengths(lengths, spectrum, alpha, dim)
     for i in range(len(basis)):
-        row = product[i]
-        old = basis[i]
-        to_unit = 1 / (lengths[i] * trace)
-        fresh = f32(to_unit * eta / rows)
-        kept = f32(to_unit * (1 - eta) * (spectrum[i] + spectrum[-1]))
+        row, old, to_unit = product[i], basis[i], 1 / (lengths[i] * trace)
+        fresh, kept = f32(to_unit * eta / rows), f32(to_unit * (1 - eta) * (spectrum[i] + spectrum[-1]))
         for j in range(len(row)):
             row[j] = fresh * row[j] + kept * old[j]
     return trace
@@ -58,15 +55,13 @@ def _solve(
         values[best] = -np.inf
         for j in range(rank):
             gram[i, j] = vectors[best, j]
-    rho = (trace - singular_values.sum()) / (dim - rank)
-    floor = max(EPSILON, DELTA * singular_values[0])
+    rho, floor = (trace - singular_values.sum()) / (dim - rank), max(EPSILON, DELTA * singular_values[0])
     for i in range(rank):
         spectrum[i] = max(singular_values[i] - rho, floor)
     spectrum[-1] = max(rho, floor)
     _set_lengths(lengths, spectrum, alpha, dim)
     for i in range(rank):
-        row = gram[i]
-        factor = f32(lengths[i] * trace / max(singular_values[i], 1e-15 * trace))
+        row, factor = gram[i], f32(lengths[i] * trace / max(singular_values[i], 1e-15 * trace))
         for j in range(rank):
             row[j] *= factor
 

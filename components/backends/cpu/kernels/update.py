@@ -19,8 +19,7 @@ def multiply_gain(gain: ndarray, first: bool, energy: ndarray, gram: ndarray, ov
     """Multiply a layer's gain by one side's `Preconditioner.gain`, or if it is the `first` set it to that."""
     kept = energy[0]
     for i in range(len(gram)):
-        row = gram[i]
-        other = overlap[i]
+        row, other = gram[i], overlap[i]
         kept -= 2.0 * row[i]
         for j in range(len(row)):
             kept += np.float64(row[j]) * other[j]
@@ -68,11 +67,8 @@ def update(
     """
     total = 0.0
     for block in range(len(bounds)):
-        rate = controls[_RATE] * rules[block, 0]
-        limit = rules[block, 2]
-        momentum = rules[block, 3]
-        along = rate * gains[block]
-        decay = 2 * rate * rules[block, 1] * controls[_L2_COUNT]
+        rate, limit, momentum = controls[_RATE] * rules[block, 0], rules[block, 2], rules[block, 3]
+        along, decay = rate * gains[block], 2 * rate * rules[block, 1] * controls[_L2_COUNT]
         squares = np.float64(0)
         for start in range(bounds[block, 0], bounds[block, 1], _PER_SUM):
             part = slice(start, min(start + _PER_SUM, bounds[block, 1]))
@@ -81,9 +77,7 @@ def update(
             )
         norm = (1 - momentum) * np.sqrt(squares)
         clip = limit / norm if 0 < limit < norm else 1.0
-        factors[block, 0] = along
-        factors[block, 1] = decay
-        factors[block, 2] = clip
+        factors[block, 0], factors[block, 1], factors[block, 2] = along, decay, clip
         total += (norm * clip) ** 2
     total = np.sqrt(total)
     if not np.isfinite(total):
@@ -98,15 +92,12 @@ def update(
         counts[block] += factors[block, 2] < 1
         scale = overall * factors[block, 2] * (1 - rules[block, 3])
         part = slice(bounds[block, 0], bounds[block, 1])
-        target = parameters[part]
-        slope = gradient[part]
-        speed = velocity[part]
+        target, slope, speed = parameters[part], gradient[part], velocity[part]
         if len(velocity):
             for j in range(len(target)):
                 target[j] += f32(scale) * speed[j]
         else:
-            along32 = f32(scale * factors[block, 0])
-            decay32 = f32(scale * factors[block, 1])
+            along32, decay32 = f32(scale * factors[block, 0]), f32(scale * factors[block, 1])
             for j in range(len(target)):
                 change = along32 * slope[j] - decay32 * target[j]
                 target[j] += change
@@ -114,8 +105,7 @@ def update(
 
 @kernel
 def orthonormal_step(gram: ndarray, scale: float) -> None:
-    speed = 0.125
-    target = scale * scale
+    speed, target = 0.125, scale * scale
     if scale < 0:
         trace = squares = 0.0
         for i in range(len(gram)):
@@ -125,8 +115,7 @@ def orthonormal_step(gram: ndarray, scale: float) -> None:
         if not trace > 1e-15:
             gram[:] = 0
             return
-        target = squares / trace
-        spread = len(gram) * squares / trace**2
+        target, spread = squares / trace, len(gram) * squares / trace**2
         speed /= 4 if spread > 1.1 else 2 if spread > 1.02 else 1
     for i in range(len(gram)):
         for j in range(len(gram)):
