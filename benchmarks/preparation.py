@@ -66,10 +66,10 @@ def prepare(constrained: bool, out: str) -> None:
     folder, table = open_folder(out), TargetTable("lats", PDFS, 3)
     network = network_from_text(f"input dim=40 name=input\noutput-layer name=output dim={PDFS}")
     training.check_targets(table, "train")
-    graphs = training.lay_ground(lambda name: folder / name, lambda event: None).folder
+    graphs = training.make_shared_graphs(lambda name: folder / name, lambda event: None).folder
     store = Store(compress("train", folder.url_of("features"), local=True).store)
     training.chunks(
-        ChunkRequest(store, table, network, folder / "targets", (140, 100, 160), groundwork=graphs)
+        ChunkRequest(store, table, network, folder / "targets", (140, 100, 160), shared_graphs=graphs)
     )
 
 

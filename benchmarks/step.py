@@ -43,7 +43,7 @@ from components.backends.reference import Backend
 from components.checks.startup import open_backend
 from components.formats.files import network_from_text, save_model
 from components.formats.nnet3 import Model
-from components.network.embedding import Lengths, pools_utterances
+from components.network.embedding import PoolingLengths, pools_utterances
 from components.network.network import Network
 from components.objectives.cross_entropy import CrossEntropy, Labels
 from components.planner.execution import Executor
@@ -82,7 +82,7 @@ class Work:
         padding = (0, 0) if self.pools else self.network.context()
         self.features = np.pad(self.utterances, ((0, 0), padding, (0, 0)), "edge")
         self.labels = rng.integers(len(output), size=(self.chunks, 1 if self.pools else self.frames))
-        self.extra = Lengths.of(self.network).extra_context(self.frames) if self.pools else (0, 0)
+        self.extra = PoolingLengths.of(self.network).extra_context(self.frames) if self.pools else (0, 0)
 
     def flops(self) -> float:
         """Of the three products in each layer. Natural gradient's work is not counted."""

@@ -17,7 +17,7 @@ from components.backends.reference import Backend
 from components.checks import operations, updates
 from components.checks.agreement import Agreement, compare
 from components.checks.startup import PRECISIONS, open_backend
-from components.checks.step import compare_steps, medley, random_minibatch, take_step, tdnnf
+from components.checks.step import compare_steps, mixed_network, random_minibatch, take_step, tdnnf
 from components.network.network import Network
 from components.objectives.cross_entropy import CrossEntropy
 from components.planner.execution import Executor
@@ -63,7 +63,7 @@ def check_backend(ops: Backend) -> bool:
     verdicts.append(
         _judge("training step", lambda: check_step(tdnnf(dim=96, bottleneck=32, layers=1, outputs=50)))
     )
-    verdicts.append(_judge("other architectures", lambda: check_step(medley())))
+    verdicts.append(_judge("other architectures", lambda: check_step(mixed_network())))
     return all(verdicts) and not ops.notices
 
 

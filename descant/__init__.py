@@ -7,25 +7,51 @@ from descant.shadowing import check_packages
 
 if TYPE_CHECKING:
     from components import matrix as matrix
+    from experiments.recipes.adapt import AdaptResult as AdaptResult
+    from experiments.recipes.adapt import adapt as adapt
+    from experiments.recipes.build import BuildResult as BuildResult
+    from experiments.recipes.build import build as build
+    from experiments.recipes.train import TrainResult as TrainResult
     from experiments.recipes.train import train as train
+    from experiments.recipes.transcribe import TranscribeResult as TranscribeResult
+    from experiments.recipes.transcribe import Transcription as Transcription
+    from experiments.recipes.transcribe import UnreadableAudioError as UnreadableAudioError
+    from experiments.recipes.transcribe import transcribe as transcribe
+    from runner.events import RunError as RunError
     from runner.inference.acoustic_model import AcousticModel as AcousticModel
+    from runner.recognition.scoring import ErrorCounts as ErrorCounts
+    from runner.recognition.vosk_worker import Word as Word
     from storage.codec.compressed import CompressedMatrix as CompressedMatrix
+    from storage.corpus.utterance import Utterance as Utterance
     from storage.errors import InputError as InputError
     from storage.ingest.writer import StoreWriter as StoreWriter
     from storage.store.reader import Store as Store
 
 _MODULE_OF_NAME = {
     "AcousticModel": "runner.inference.acoustic_model",
+    "AdaptResult": "experiments.recipes.adapt",
+    "BuildResult": "experiments.recipes.build",
     "CompressedMatrix": "storage.codec.compressed",
+    "ErrorCounts": "runner.recognition.scoring",
     "InputError": "storage.errors",
+    "RunError": "runner.events",
     "Store": "storage.store.reader",
     "StoreWriter": "storage.ingest.writer",
+    "TrainResult": "experiments.recipes.train",
+    "TranscribeResult": "experiments.recipes.transcribe",
+    "Transcription": "experiments.recipes.transcribe",
+    "UnreadableAudioError": "experiments.recipes.transcribe",
+    "Utterance": "storage.corpus.utterance",
+    "Word": "runner.recognition.vosk_worker",
+    "adapt": "experiments.recipes.adapt",
+    "build": "experiments.recipes.build",
     "matrix": "components",
     "train": "experiments.recipes.train",
+    "transcribe": "experiments.recipes.transcribe",
 }
-__all__ = list(_MODULE_OF_NAME)
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
+    __all__ = list(_MODULE_OF_NAME)
 
     def __getattr__(name: str) -> Any:
         if name not in _MODULE_OF_NAME:
@@ -37,4 +63,4 @@ if not TYPE_CHECKING:  # or a type checker would accept any name
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return list(_MODULE_OF_NAME)

@@ -20,7 +20,9 @@ from storage.io.local_folder import LocalFolder
 from storage.io.locations import open_folder
 from storage.kaldi.tables import TableWriter
 
-PHONES, STATES, DIM = 24, 3, 24
+PHONES = 24
+STATES = 3
+DIM = 24
 
 NETWORK = f"""\
 input dim={DIM} name=input
@@ -34,7 +36,7 @@ _ABOUT = "Synthetic data made by `descant demo`. It holds no real speech.\n"
 
 
 def _utterance(rng: np.random.Generator, formants: np.ndarray, warp: float) -> tuple[np.ndarray, np.ndarray]:
-    """Cepstra and pdf ids."""
+    """Return an utterance's cepstra and pdf ids."""
     states = (STATES * rng.integers(PHONES, size=(rng.integers(8, 30), 1)) + np.arange(STATES)).ravel()
     labels = np.repeat(states, 1 + rng.poisson(2.5, len(states)))
     tracks = gaussian_filter1d(formants[labels] * warp, 1.0, axis=0)
@@ -44,22 +46,26 @@ def _utterance(rng: np.random.Generator, formants: np.ndarray, warp: float) -> t
 
 
 def write_data_folder(folder: Path, name: str, speakers: int, utterances: int, seed: int) -> None:
-    """`utterances` for each of so many speakers, with their labels in pdf.ark."""
-    language, rng = np.random.default_rng(0), np.random.default_rng(seed)
+    """Write `utterances` for each of so many speakers, with their labels in pdf.ark."""
+    language = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     centres = np.repeat(np.sort(language.uniform(0.08, 0.92, (PHONES, 3))), STATES, axis=0)
     formants = centres + 0.035 * language.standard_normal(centres.shape)
     folder.mkdir(parents=True, exist_ok=True)
-    utt2spk, labels = [], []
+    utt2spk = []
+    labels = []
     with (
         TableWriter(f"ark,scp:{folder}/feats.ark,{folder}/feats.scp") as features,
         TableWriter(f"ark,scp:{folder}/cmvn.ark,{folder}/cmvn.scp") as cmvn,
     ):
         for speaker in (f"synthetic-{name}{number:02}" for number in range(speakers)):
-            warp, channel = rng.uniform(0.96, 1.04), rng.standard_normal(DIM).astype(np.float32)
+            warp = rng.uniform(0.96, 1.04)
+            channel = rng.standard_normal(DIM).astype(np.float32)
             statistics = np.zeros((2, DIM + 1))
             for key in (f"{speaker}-{number:04}" for number in range(utterances)):
                 cepstra, ids = _utterance(rng, formants, warp)
-                features.write(key, cepstra := cepstra + channel)
+                cepstra += channel
+                features.write(key, cepstra)
                 statistics[:, :DIM] += cepstra.sum(axis=0), np.square(cepstra).sum(axis=0)
                 statistics[0, DIM] += len(cepstra)
                 utt2spk.append(f"{key} {speaker}\n")
@@ -70,22 +76,25 @@ def write_data_folder(folder: Path, name: str, speakers: int, utterances: int, s
 
 
 def make_demo(out: str, tracking: bool) -> Settings:
-    if not isinstance(folder := open_folder(out), LocalFolder) or "," in folder.url:
+    """Write the corpus and its experiment file, unless they are there, and return the settings."""
+    folder = open_folder(out)
+    if not isinstance(folder, LocalFolder) or "," in folder.url:
         raise InputError("the demo needs a local folder with no comma in its path")
     root = folder.path
-    corpus, experiment = root / "synthetic-corpus", root / "experiment.yaml"
-    own = folder / corpus.name
-    if not own.exists("README") or own.read("README") != _ABOUT.encode():
-        if experiment.exists() or (own.names() and not own.exists(SCRATCH_MARK)):
+    corpus = root / "synthetic-corpus"
+    experiment = root / "experiment.yaml"
+    corpus_folder = folder / corpus.name
+    if not corpus_folder.exists("README") or corpus_folder.read("README") != _ABOUT.encode():
+        if experiment.exists() or (corpus_folder.names() and not corpus_folder.exists(SCRATCH_MARK)):
             raise InputError(
                 f"{experiment if experiment.exists() else corpus} is not the demo's; choose another --out"
             )
-        own.write(SCRATCH_MARK, b"")
+        corpus_folder.write(SCRATCH_MARK, b"")
         print(f"making a synthetic corpus in {corpus}", file=sys.stderr)
         write_data_folder(corpus / "train", "train", speakers=16, utterances=25, seed=1)
         write_data_folder(corpus / "dev", "dev", speakers=4, utterances=8, seed=2)
-        own.write("network.xconfig", NETWORK.encode())
-        own.write("README", _ABOUT.encode())
+        corpus_folder.write("network.xconfig", NETWORK.encode())
+        corpus_folder.write("README", _ABOUT.encode())
     settings = {
         "network": corpus / "network.xconfig",
         "train": corpus / "train",
@@ -101,9 +110,11 @@ def make_demo(out: str, tracking: bool) -> Settings:
 
 
 def make_speech(out: str) -> tuple[str, str, str]:
-    """After `make_demo`. Returns the audio to train on, the audio to score, and the folder to build in."""
+    """Write the demo's recordings. Returns those to train on, those to score, and the folder to build in."""
     corpus = Path(open_folder(out).url_of("synthetic-corpus"))
-    train, valid, target = corpus / "speech", corpus / "new-speech", corpus.parent / "build"
+    train = corpus / "speech"
+    valid = corpus / "new-speech"
+    target = corpus.parent / "build"
     if not (corpus / "speech.done").exists():
         write_recordings(train, 100, seed=1)
         write_recordings(valid, 20, seed=2)

@@ -27,18 +27,21 @@ _OVERLAP = 320  # samples in which one letter fades into the next
 
 
 def _letter(letter: str, pitch: float, size: float, rng: np.random.Generator) -> np.ndarray:
-    (peaks, loudness), count = _LETTERS[letter], int(RATE * rng.uniform(0.09, 0.17))
+    peaks, loudness = _LETTERS[letter]
+    count = int(RATE * rng.uniform(0.09, 0.17))
     pulses = np.diff(np.floor(np.arange(count + 1) * pitch * rng.uniform(0.9, 1.1) / RATE))
     source = rng.normal(size=count) if letter in _HISSES else pulses
     hertz = np.array(peaks) / size * rng.uniform(0.95, 1.05, 3)
-    sound = sum(lfilter(*iirpeak(own, 8, RATE), source) for own in hertz)
+    sound = sum(lfilter(*iirpeak(resonance, 8, RATE), source) for resonance in hertz)
     fades = np.minimum(np.minimum(np.arange(count), np.arange(count)[::-1]) / _OVERLAP, 1)
     return loudness * fades * sound / np.std(sound)
 
 
 def say(words: list[str], rng: np.random.Generator) -> np.ndarray:
-    """In a new voice, with a little noise."""
-    pitch, size, samples = rng.uniform(90, 220), rng.uniform(0.93, 1.07), np.zeros(int(0.2 * RATE))
+    """Synthesise words in a new voice, with a little noise."""
+    pitch = rng.uniform(90, 220)
+    size = rng.uniform(0.93, 1.07)  # of the vocal tract
+    samples = np.zeros(int(0.2 * RATE))
     for word in words:
         for letter in word:
             sound = _letter(letter, pitch, size, rng)
@@ -50,7 +53,7 @@ def say(words: list[str], rng: np.random.Generator) -> np.ndarray:
 
 
 def write_recordings(folder: Path, count: int, seed: int) -> None:
-    """Each with its transcript beside it."""
+    """Write recordings of random words, each with its transcript beside it."""
     folder.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(seed)
     for number in range(count):

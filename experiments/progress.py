@@ -13,12 +13,20 @@ from runner.objectives.base import FRAMES_PER_HOUR
 
 _SECONDS_BETWEEN_LINES = 5.0
 _SLOW_ROUNDS = 2  # they compile and plan, which says nothing of the time left
+_NOTE_PREFIXES = ("note: ", "warning: ")
+
+
+def clock(seconds: float) -> str:
+    """Write a length of time as H:MM:SS."""
+    return str(timedelta(seconds=round(seconds)))
 
 
 def describe_plan(run: dict[str, Any]) -> list[str]:
-    """What was chosen, in a few lines."""
-    facts, chosen = run["facts"], run["chosen"]
-    widths, hours = ",".join(map(str, chosen["chunk-width"])), facts["frames"] / FRAMES_PER_HOUR
+    """Say in a few lines what a run has chosen."""
+    facts = run["facts"]
+    chosen = run["chosen"]
+    widths = ",".join(map(str, chosen["chunk-width"]))
+    hours = facts["frames"] / FRAMES_PER_HOUR
     left, right = facts["context"]
     return [
         f"data: {facts['utterances']:,} utterances, {facts['frames']:,} frames ({hours:,.2f} h);"
@@ -33,7 +41,9 @@ def describe_plan(run: dict[str, Any]) -> list[str]:
 
 
 def describe_scores(record: dict[str, Any], split: str) -> str:
-    if (objective := record.get(f"{split}_objective")) is None:
+    """Give the objective and accuracy of `train` or `valid`, or nothing if the record has none."""
+    objective = record.get(f"{split}_objective")
+    if objective is None:
         return ""
     accuracy = record.get(f"{split}_accuracy")
     return f"{split} {objective:.4f}" + ("" if accuracy is None else f" ({accuracy:.1%})")
@@ -42,43 +52,56 @@ def describe_scores(record: dict[str, Any], split: str) -> str:
 def _describe_work(work: Working) -> str:
     if not work.total:
         return f"{work.text}: {work.done:,} utterances"
-    left = timedelta(seconds=round(work.seconds * max(work.total / max(work.done, 1) - 1, 0)))
-    return f"{work.text}: {work.done:,} of {work.total:,} utterances" + f", {left} left" * (
-        work.seconds > 1 and work.done > 1
-    )
+    text = f"{work.text}: {work.done:,} of {work.total:,} utterances"
+    if work.seconds > 1 and work.done > 1:
+        text += f", {clock(work.seconds * max(work.total / work.done - 1, 0))} left"
+    return text
 
 
 class Display:
-    def __init__(self) -> None:
-        self._console = Console(file=sys.stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    """The listener that shows events. Shown or not, its notes and warnings are kept in `notes`."""
+
+    def __init__(self, verbose: bool = True) -> None:
+        self.notes: list[str] = []
+        self._verbose = verbose
+        self._console = Console(
+            file=sys.stderr, markup=False, highlight=False, emoji=False, soft_wrap=True, force_jupyter=False
+        )
+        self._is_live = verbose and self._console.is_terminal
         self._bar = Progress(
             BarColumn(20),
             TaskProgressColumn(),
             TextColumn("{task.description}", markup=False),
             console=self._console,
-            disable=not self._console.is_terminal,
+            disable=not self._is_live,
             transient=True,
             redirect_stdout=False,  # results must reach stdout, wherever that goes
         )
         self._task = self._bar.add_task("starting", total=1.0)
-        self._shown, self._valid = 0.0, ""
-        self._rounds, self._began, self._first_progress = 0, 0.0, 0.0
+        self._last_line_time = 0.0
+        self._valid_scores = ""
+        self._rounds = 0
+        self._timing_began = 0.0
+        self._progress_when_timing_began = 0.0
 
     def __enter__(self) -> Self:
-        if self._console.is_terminal:
+        if self._is_live:
             self._bar.start()
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self._console.is_terminal:
+        if self._is_live:
             self._bar.stop()
 
     def say(self, text: str) -> None:
-        self._console.print(text)
+        if text.startswith(_NOTE_PREFIXES):
+            self.notes.append(text)
+        if self._verbose:
+            self._console.print(text)
 
     def write_result(self, text: str) -> None:
-        """To stdout, at once. On a terminal, the live line makes way for it."""
-        shares_terminal = self._console.is_terminal and sys.stdout.isatty()
+        """Write to stdout, at once. On a terminal, the live line makes way for it."""
+        shares_terminal = self._is_live and sys.stdout.isatty()
         if shares_terminal:
             self._bar.stop()
         print(text, end="", flush=True)
@@ -86,7 +109,7 @@ class Display:
             self._bar.start()
 
     def advance(self, text: str, share: float) -> None:
-        """Progress that is not counted in utterances or rounds."""
+        """Show progress that is not counted in utterances or rounds."""
         self._bar.update(self._task, completed=share)
         self._show(text, always=False)
 
@@ -98,20 +121,25 @@ class Display:
         elif isinstance(event, Working):
             self._show(_describe_work(event), always=False)
         elif isinstance(event, Started):
-            self._rounds, self._shown = 0, 0.0
-            resumed = [f"resuming at round {event.first_round}, {event.progress:.0%} done"] * (
-                event.first_round > 0
-            )
-            self.say("\n".join([*describe_plan(event.run), *resumed]))
+            self._show_plan(event)
         elif isinstance(event, RoundDone):
-            self._round(event.record)
+            self._show_round(event.record)
 
-    def _round(self, record: dict[str, Any]) -> None:
-        progress, self._valid = record["progress"], describe_scores(record, "valid") or self._valid
+    def _show_plan(self, start: Started) -> None:
+        self._rounds = 0
+        self._last_line_time = 0.0
+        lines = describe_plan(start.run)
+        if start.first_round > 0:
+            lines.append(f"resuming at round {start.first_round}, {start.progress:.0%} done")
+        self.say("\n".join(lines))
+
+    def _show_round(self, record: dict[str, Any]) -> None:
+        progress = record["progress"]
+        self._valid_scores = describe_scores(record, "valid") or self._valid_scores
         parts = [
             f"round {record['round']}",
             describe_scores(record, "train"),
-            self._valid,
+            self._valid_scores,
             f"{record['frames_per_second']:,.0f} frames/s",
             self._time_left(progress),
         ]
@@ -121,14 +149,15 @@ class Display:
     def _time_left(self, progress: float) -> str:
         self._rounds += 1
         if self._rounds <= _SLOW_ROUNDS:
-            self._began, self._first_progress = time.monotonic(), progress
+            self._timing_began = time.monotonic()
+            self._progress_when_timing_began = progress
             return ""
-        left = (time.monotonic() - self._began) * (1 - progress) / (progress - self._first_progress)
-        return f"{timedelta(seconds=round(left))} left"
+        elapsed = time.monotonic() - self._timing_began
+        return f"{clock(elapsed * (1 - progress) / (progress - self._progress_when_timing_began))} left"
 
     def _show(self, text: str, always: bool) -> None:
-        if self._console.is_terminal:
+        if self._is_live:
             self._bar.update(self._task, description=text)
-        elif always or time.monotonic() - self._shown >= _SECONDS_BETWEEN_LINES:
-            self._shown = 0.0 if always else time.monotonic()
+        elif always or time.monotonic() - self._last_line_time >= _SECONDS_BETWEEN_LINES:
+            self._last_line_time = 0.0 if always else time.monotonic()
             self.say(text)

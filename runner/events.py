@@ -56,22 +56,24 @@ _SECONDS_BETWEEN_READINGS = 0.5
 
 
 def no_meter(done: int) -> None:
-    pass
+    """Report nothing."""
 
 
 def start_progress(listener: Listener, text: str, total: int | None = None) -> Meter:
+    """Announce some work, and return the meter to call as it goes on."""
     listener(StageStarted(text))
     return progress_meter(listener, text, total)
 
 
 def progress_meter(listener: Listener, text: str, total: int | None = None) -> Meter:
-    """It says nothing of work that is over at once."""
+    """Return a meter that reports now and then, and says nothing of work that is over at once."""
     began = time.monotonic()
     due = began + _SECONDS_BETWEEN_READINGS
 
     def meter(done: int) -> None:
         nonlocal due
-        if (now := time.monotonic()) >= due:
+        now = time.monotonic()
+        if now >= due:
             due = now + _SECONDS_BETWEEN_READINGS
             listener(Working(text, done, total, now - began))
 

@@ -94,7 +94,7 @@ def block_momentum(workers: int) -> float:
     return 1 - 1 / min(workers, MAX_MEMORY)
 
 
-def minibatches_a_job(frames_per_round: int, frames_per_minibatch: float) -> int:
+def minibatches_per_job(frames_per_round: int, frames_per_minibatch: float) -> int:
     """Return the minibatches that one worker trains in a round."""
     return max(1, round(frames_per_round / frames_per_minibatch))
 

@@ -9,13 +9,13 @@ _SOURCE_SUFFIXES = (".py", ".cu", ".cuh", ".jinja")
 
 
 def code_version() -> str:
-    """The release, and a digest of the source, which tells apart working copies shipped with a job."""
+    """Return the release, and a digest of the source, which tells apart working copies shipped with a job."""
     try:
         release = importlib.metadata.version("descant")
     except importlib.metadata.PackageNotFoundError:
         release = "uninstalled"
-    root, digest = Path(__file__).parents[1], hashlib.sha256()
-    for path in source_files(root):
+    digest = hashlib.sha256()
+    for path in source_files(Path(__file__).parents[1]):
         digest.update(path.read_bytes())
     return f"{release}+{digest.hexdigest()[:12]}"
 

@@ -11,7 +11,7 @@ from components.formats.files import network_from_text
 from components.layers.base.product import Product
 from components.layers.batch_norm import BatchNorm
 from components.layers.nonlinear import Relu
-from components.network.embedding import Lengths, pools_utterances
+from components.network.embedding import PoolingLengths, pools_utterances
 from components.network.network import Network
 from components.network.weights import Weights
 from components.objectives.cross_entropy import CrossEntropy, Labels
@@ -38,7 +38,7 @@ def tdnnf(dim: int, bottleneck: int, layers: int, outputs: int) -> Network:
     return network_from_text("\n".join(lines))
 
 
-def medley() -> Network:
+def mixed_network() -> Network:
     """Return a small network with each kind of layer that reads other frames."""
     lines = (
         "input dim=12 name=input",
@@ -60,7 +60,7 @@ def random_minibatch(network: Network, size: int, frames: int) -> Minibatch:
     """
     extra = (0, 0)
     if pools_utterances(network):
-        lengths = Lengths.of(network)
+        lengths = PoolingLengths.of(network)
         extra = lengths.extra_context(lengths.shortest + frames - 1)
         frames = 1
     rng = np.random.default_rng(0)

@@ -1,147 +1,165 @@
-"""Aligning a transcript with a network's outputs, and keeping the near-best ways as a lattice."""
+"""Aligning a transcript with a network's outputs, and keeping the near-best paths as a lattice."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
-from components.backends.cpu.cache import cached
-from components.fst.files import Fst
-from components.hmm.expansion import Hmms
-from components.hmm.transition_model import TransitionModel
+from components.fst.fst import Fst
+from components.fst.jit import kernel
+from components.hmm.expansion import expand_acceptor
+from components.hmm.hmms import Hmms
+from components.language.lexicon import Pronunciation
+from components.language.lexicon_graph import transcript_graph
 
-_kernel = cached(numba.njit(nogil=True))
-_BAND = (
-    1024  # states at a time. They are numbered by their distance from the start, so a band is a few words.
-)
-_STEADYING = 4  # phones, or a short utterance would often look like a misfit
-
-
-@_kernel
-def _forward(first_arcs: np.ndarray, targets: np.ndarray, pdfs: np.ndarray, scores: np.ndarray) -> tuple:
-    """The best score of each state before each frame, and the first state of each frame's band."""
-    states = len(first_arcs) - 1
-    width = min(states, _BAND)
-    ahead, lows = np.full((len(scores) + 1, width), -np.inf, np.float32), np.zeros(len(scores) + 1, np.int64)
-    ahead[0, 0] = 0
-    for time in range(len(scores)):
-        best = ahead[time].argmax()
-        lows[time + 1] = min(lows[time] + max(0, best - width // 2), states - width)
-        ahead[time] -= max(ahead[time, best], -1e30)  # so that float32 is enough for any length
-        here, there, frame, low, next_low = (
-            ahead[time],
-            ahead[time + 1],
-            scores[time],
-            lows[time],
-            lows[time + 1],
-        )
-        for place in range(width):
-            if here[place] == -np.inf:
-                continue
-            for arc in range(np.uint64(first_arcs[low + place]), np.uint64(first_arcs[low + place + 1])):
-                to = np.uint64(targets[arc] - next_low)  # one before the band becomes huge
-                if to < np.uint64(width):
-                    there[to] = max(there[to], here[place] + frame[np.uint32(pdfs[arc])])
-    return ahead, lows
+# The search holds so many states at a time. They are numbered from the start on, so a band is a few words.
+_BAND = 1024
+_EXTRA_PHONES = 4  # in the misfit by phone, or a short utterance would often look like a misfit
 
 
-@_kernel
-def _near_best(
-    first_arcs: np.ndarray,
-    targets: np.ndarray,
-    pdfs: np.ndarray,
-    scores: np.ndarray,
-    ahead: np.ndarray,
-    lows: np.ndarray,
-    is_final: np.ndarray,
-    beam: float,
-) -> np.ndarray:
-    """Rows of frame and arc, from the last frame back. `slack` is what a state's paths may yet lose."""
-    width, kept = ahead.shape[1], [(-1, -1)]
-    endings = np.where(is_final[lows[-1] : lows[-1] + width], ahead[-1], -np.inf)
-    slack = endings - max(endings.max(), -1e30) + beam
-    for time in range(len(scores) - 1, -1, -1):
-        arrivals, earlier = np.full(width, -np.inf), np.full(width, -np.inf)
-        found: list = []
-        for place in np.flatnonzero(ahead[time] > -np.inf):
-            for arc in range(first_arcs[lows[time] + place], first_arcs[lows[time] + place + 1]):
-                to = targets[arc] - lows[time + 1]
-                if 0 <= to < width and slack[to] >= 0:
-                    found.append((place, arc, to, np.float64(ahead[time, place]) + scores[time, pdfs[arc]]))
-                    arrivals[to] = max(arrivals[to], found[-1][3])
-        for place, arc, to, score in found:
-            left = slack[to] - (arrivals[to] - score)
-            if left >= 0:
-                earlier[place] = max(earlier[place], left)
-                kept.append((time, arc))
-        slack = earlier
-    return np.array(kept)[1:]
+class Misfit(NamedTuple):
+    """How far an alignment scores below the best pdf of each frame."""
+
+    per_frame: float
+    per_phone: float
 
 
 class Alignment(NamedTuple):
     lattice: str  # a compact one in Kaldi's text form, with no words or weights
-    ids: np.ndarray  # of the best path
-    misfit: tuple[float, float]  # how far that path scores below the best pdfs, by frame and by phone
+    transition_ids: np.ndarray  # of the best path
+    misfit: Misfit
 
 
-def _lattice(times: np.ndarray, sources: np.ndarray, targets: np.ndarray, ids: np.ndarray) -> str:
-    states = max(sources.max(), targets.max()) + 1
-    _, numbers = np.unique([times * states + sources, (times + 1) * states + targets], return_inverse=True)
-    rows = zip(*numbers.reshape(2, -1).tolist(), ids.tolist(), strict=True)
-    endings = np.unique(numbers.reshape(2, -1)[1, times == times[-1]]).tolist()
-    return "".join(
-        [
-            *(f"{source} {target} 0 0,0,{own}\n" for source, target, own in rows),
-            *(f"{own}\n" for own in endings),
-        ]
-    )
+@kernel
+def _viterbi(graph: Fst, pdfs: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the best score of each state in the band before each frame, and each band's first state."""
+    first_arcs = graph.first_arcs
+    targets = graph.targets
+    state_count = len(graph.finals)
+    width = min(state_count, _BAND)
+    forward = np.full((len(scores) + 1, width), -np.inf, np.float32)
+    band_starts = np.zeros(len(scores) + 1, np.int64)
+    forward[0, 0] = 0
+    for time in range(len(scores)):
+        current = forward[time]
+        following = forward[time + 1]
+        frame_scores = scores[time]
+        best = current.argmax()
+        current -= max(current[best], -1e30)  # so that float32 is enough for any length
+        start = band_starts[time]
+        next_start = min(start + max(0, best - width // 2), state_count - width)
+        band_starts[time + 1] = next_start
+        for place in range(width):
+            if current[place] == -np.inf:
+                continue
+            for arc in range(np.uint64(first_arcs[start + place]), np.uint64(first_arcs[start + place + 1])):
+                next_place = np.uint64(targets[arc] - next_start)  # one before the band becomes huge
+                if next_place < np.uint64(width):
+                    score = current[place] + frame_scores[np.uint32(pdfs[arc])]
+                    following[next_place] = max(following[next_place], score)
+    return forward, band_starts
 
 
-def _one_path(rows: np.ndarray, graph: Fst) -> list[int]:
-    """Of those that tie."""
-    arcs, state = list[int](), graph.start
-    for time, arc in rows.tolist():
-        if time == len(arcs) and graph.sources[arc] == state:
-            arcs.append(arc)
-            state = graph.targets[arc]
-    return arcs
+@kernel
+def _arcs_within_beam(
+    graph: Fst,
+    pdfs: np.ndarray,
+    scores: np.ndarray,
+    forward: np.ndarray,
+    band_starts: np.ndarray,
+    beam: float,
+) -> np.ndarray:
+    """Trace back the paths within `beam` of the best. Returns rows of frame and arc, in time order."""
+    first_arcs = graph.first_arcs
+    targets = graph.targets
+    width = forward.shape[1]
+    is_final = graph.finals[band_starts[-1] : band_starts[-1] + width] < np.inf
+    final_scores = np.where(is_final, forward[-1], -np.inf)
+    slack = final_scores - max(final_scores.max(), -1e30) + beam  # how much each state's paths may yet lose
+    kept = [(-1, -1)]
+    for time in range(len(scores) - 1, -1, -1):
+        best_arrivals = np.full(width, -np.inf)
+        candidates: list = []
+        for place in np.flatnonzero(forward[time] > -np.inf):
+            state = band_starts[time] + place
+            for arc in range(first_arcs[state], first_arcs[state + 1]):
+                next_place = targets[arc] - band_starts[time + 1]
+                if 0 <= next_place < width and slack[next_place] >= 0:
+                    score = np.float64(forward[time, place]) + scores[time, pdfs[arc]]
+                    candidates.append((place, arc, next_place, score))
+                    best_arrivals[next_place] = max(best_arrivals[next_place], score)
+        earlier_slack = np.full(width, -np.inf)
+        for place, arc, next_place, score in candidates:
+            slack_left = slack[next_place] - (best_arrivals[next_place] - score)
+            if slack_left >= 0:
+                earlier_slack[place] = max(earlier_slack[place], slack_left)
+                kept.append((time, arc))
+        slack = earlier_slack
+    return np.array(kept)[:0:-1]
 
 
-class AlignmentGraph(NamedTuple):
-    """A transcript's HMMs, ready to be searched."""
+class TranscriptAligner:
+    """One transcript's HMMs, ready to be searched with any audio of it."""
 
-    fst: Fst
-    first_arcs: np.ndarray
-    ids: np.ndarray  # each arc's transition id
-    entering_ids: np.ndarray  # by state
-    model: TransitionModel
+    def __init__(
+        self, pronunciations: Sequence[Sequence[Pronunciation]], optional_silence: int, hmms: Hmms
+    ) -> None:
+        """`pronunciations` has those of each word in turn."""
+        self._model = hmms.model
+        self._graph, self._entering_ids = expand_acceptor(
+            transcript_graph(pronunciations, optional_silence), hmms
+        )
+        self._sources = self._graph.sources()
+        self._pdfs = hmms.model.pdf_of_id[self._graph.labels]
 
-    @classmethod
-    def of(cls, phones: Fst, hmms: Hmms) -> "AlignmentGraph":
-        expansion = hmms.expand(phones)
-        fst = expansion.graph
-        return cls(fst, fst.first_arcs(), expansion.ids(hmms.model), expansion.entering_ids, hmms.model)
+    def align(self, scores: np.ndarray, beam: float) -> Alignment | None:
+        """Align the network's scores, which are (frames, pdfs). Returns None if no path has this length.
 
+        Transitions are not weighed, since a chain model gives them all the same probability.
+        """
+        search = self._graph, self._pdfs, np.array(scores, np.float32)
+        forward, band_starts = _viterbi(*search)
+        best_path = self._one_path(_arcs_within_beam(*search, forward, band_starts, 0.0))
+        if not best_path:
+            return None
+        transition_ids = self._graph.labels[best_path]
+        if beam:
+            lattice = self._lattice_text(_arcs_within_beam(*search, forward, band_starts, beam))
+        else:
+            lattice = f"0 1 0 0,0,{'_'.join(map(str, transition_ids.tolist()))}\n1\n"
+        return Alignment(lattice, transition_ids, self._misfit(best_path, scores))
 
-def align(transcript: AlignmentGraph, scores: np.ndarray, beam: float) -> Alignment | None:
-    """None if no path has this length.
+    def _one_path(self, timed_arcs: np.ndarray) -> list[int]:
+        """Choose one of the paths that tie."""
+        path: list[int] = []
+        state = self._graph.start
+        for time, arc in timed_arcs.tolist():
+            if time == len(path) and self._sources[arc] == state:
+                path.append(arc)
+                state = self._graph.targets[arc]
+        return path
 
-    `scores` are (frames, pdfs). Transitions are not weighed, since a chain model gives them all the same.
-    """
-    graph, first_arcs, ids, entering_ids, model = transcript
-    given = first_arcs, graph.targets, graph.labels - 1, np.array(scores, np.float32)
-    walked = *given, *_forward(*given), np.isfinite(graph.finals)
-    if not (best := _one_path(_near_best(*walked, 0.0)[::-1], graph)):
-        return None
-    states, times = graph.targets[best], np.arange(len(best))
-    # Either pdf of a state will do, since a network is vague about the frame on which a sound begins.
-    entering = entering_ids[states]
-    pdfs = model.pdf_of_id[np.stack([entering, model.loop_of_id[entering]])]
-    gap = float(np.sum(scores.max(axis=1) - scores[times, np.where(pdfs < 0, pdfs[0], pdfs)].max(axis=0)))
-    moves = int(np.count_nonzero(graph.sources[best] != graph.targets[best]))
-    if beam:
-        times, arcs = _near_best(*walked, beam)[::-1].T
-        lattice = _lattice(times, graph.sources[arcs], graph.targets[arcs], ids[arcs])
-    else:
-        lattice = f"0 1 0 0,0,{'_'.join(map(str, ids[best].tolist()))}\n1\n"
-    return Alignment(lattice, ids[best], (gap / len(best), gap / (moves + _STEADYING)))
+    def _misfit(self, path: list[int], scores: np.ndarray) -> Misfit:
+        """Either pdf of a state counts, since a network is vague about the frame on which a phone begins."""
+        states = self._graph.targets[path]
+        entering_ids = self._entering_ids[states]
+        forward_pdfs = self._model.pdf_of_id[entering_ids]
+        loop_pdfs = self._model.pdf_of_id[self._model.loop_of_id[entering_ids]]
+        loop_pdfs = np.where(loop_pdfs < 0, forward_pdfs, loop_pdfs)
+        times = np.arange(len(path))
+        path_scores = np.maximum(scores[times, forward_pdfs], scores[times, loop_pdfs])
+        shortfall = float(np.sum(scores.max(axis=1) - path_scores))
+        phone_count = int(np.count_nonzero(self._sources[path] != states))
+        return Misfit(per_frame=shortfall / len(path), per_phone=shortfall / (phone_count + _EXTRA_PHONES))
+
+    def _lattice_text(self, timed_arcs: np.ndarray) -> str:
+        """A state of the lattice is a state of the graph at one time."""
+        times, arcs = timed_arcs.T
+        source_keys = times * self._graph.state_count + self._sources[arcs]
+        target_keys = (times + 1) * self._graph.state_count + self._graph.targets[arcs]
+        _, numbers = np.unique([source_keys, target_keys], return_inverse=True)
+        sources, targets = numbers.reshape(2, -1)
+        rows = zip(sources.tolist(), targets.tolist(), self._graph.labels[arcs].tolist(), strict=True)
+        lines = [f"{source} {target} 0 0,0,{transition_id}\n" for source, target, transition_id in rows]
+        lines += [f"{state}\n" for state in np.unique(targets[times == times[-1]]).tolist()]
+        return "".join(lines)

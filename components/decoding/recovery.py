@@ -1,49 +1,58 @@
-"""Reading a tree and a lexicon back from a decoding graph."""
+"""Reading a tree and a lexicon back from a decoding graph, since small Vosk models ship with neither."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from components.decoding.graph_walks import Steps, contexts_of_rows, pronunciations
-from components.fst.fst import Transducer
+from components.decoding.graph_walks import LabelMeanings, find_pronunciations, rows_after_phones
+from components.fst.fst import Fst
 from components.hmm.transition_model import TransitionModel
 from components.hmm.tree import Tree, biphone_tree
-from components.hmm.word_positions import WordEdges
-from components.language.lexicon import Lexicon
-from storage.errors import InputError, require
+from components.hmm.word_positions import WordPositions
+from components.language.lexicon import Lexicon, Pronunciation
+from storage.errors import require
 
-MISFIT = "the graph does not fit the model"
+GRAPH_MISMATCH = "the graph does not fit the model"
+
 _MAX_PHONES = 1 << 12
-_SHARPNESS = 4
+_SIMILARITY_POWER = 4  # so that the most similar phones count for far more than the rest
+_UNSEEN = -1
+
+
+def _check_labels(graph: Fst, model: TransitionModel, disambiguation_ids: Collection[int]) -> None:
+    id_count = len(model.log_probs) - 1
+    highest = int(graph.inputs.max())
+    unknown = np.setdiff1d(graph.inputs[graph.inputs > id_count], list(disambiguation_ids))
+    require(
+        not len(unknown),
+        f"{GRAPH_MISMATCH}: it has the transition id {highest}, and the model has {id_count}",
+    )
+    ids_of_graph = min(disambiguation_ids, default=id_count + 1) - 1
+    require(
+        ids_of_graph >= id_count,
+        f"{GRAPH_MISMATCH}: it was made for {ids_of_graph} transition ids, and the model has {id_count}",
+    )
+    require(highest <= id_count + _MAX_PHONES, f"{GRAPH_MISMATCH}: it has the label {highest}")
 
 
 @dataclass(frozen=True)
 class Biphones:
-    """Which rows of the transition model a graph has after each phone."""
+    """Each row of the transition model that a graph has, with each phone that it follows there."""
 
     model: TransitionModel
-    steps: Steps
-    lefts: np.ndarray
+    meanings: LabelMeanings
+    left_phones: np.ndarray
     rows: np.ndarray
 
     @classmethod
-    def of(cls, graph: Transducer, model: TransitionModel, disambiguators: Collection[int]) -> "Biphones":
-        ids, highest = len(model.log_probs) - 1, int(graph.inputs.max())
-        strays = np.setdiff1d(graph.inputs[graph.inputs > ids], list(disambiguators))
-        require(not len(strays), f"{MISFIT}: it has the transition id {highest}, and the model has {ids}")
-        lowest = min(disambiguators, default=ids + 1)
-        require(
-            lowest > ids, f"{MISFIT}: it was made for {lowest - 1} transition ids, and the model has {ids}"
-        )
-        require(highest <= ids + _MAX_PHONES, f"{MISFIT}: it has the label {highest}")
-        require(
-            (phones := max(model.states_of_phone)) <= _MAX_PHONES,
-            f"a model may have up to {_MAX_PHONES} phones",
-        )
-        steps = Steps.of(model, highest)
-        return cls(model, steps, *np.nonzero(contexts_of_rows(graph, steps, phones)))
+    def of_graph(cls, graph: Fst, model: TransitionModel, disambiguation_ids: Collection[int]) -> "Biphones":
+        _check_labels(graph, model, disambiguation_ids)
+        phone_count = max(model.states_of_phone)
+        require(phone_count <= _MAX_PHONES, f"a model may have up to {_MAX_PHONES} phones")
+        meanings = LabelMeanings.of(model, int(graph.inputs.max()))
+        left_phones, rows = np.nonzero(rows_after_phones(graph, meanings, phone_count))
+        return cls(model, meanings, left_phones, rows)
 
     @property
     def phone_count(self) -> int:
@@ -51,86 +60,91 @@ class Biphones:
 
     @property
     def pairs(self) -> np.ndarray:
-        return np.column_stack([self.lefts, self.model.tuples[self.rows, 0]])
+        """Rows of a phone and the one after it."""
+        return np.column_stack([self.left_phones, self.model.tuples[self.rows, 0]])
 
-    @cached_property
-    def _table(self) -> np.ndarray:
-        """A row, or -1, for each state of each phone, and each phone before it."""
-        phones, states = self.model.tuples[self.rows, :2].T
-        table = np.full(
-            (self.phone_count + 1, self.model.tuples[:, 1].max() + 1, self.phone_count + 1), -1, np.int32
-        )
-        table[phones, states, self.lefts] = self.rows
-        return table
-
-    def check_against(self, tree: Tree) -> None:
-        """A wider tree is checked by the transition model alone."""
-        if tree.centre != tree.width - 1 or tree.width > 2:
+    def check_tree(self, tree: Tree) -> None:
+        """Refuse a tree that gives other pdfs than the graph has. One wider than biphones is not checked."""
+        if tree.has_right_context or tree.width > 2:
             return
-        for left, (phone, state, pdf, _) in zip(
-            self.lefts.tolist(), self.model.tuples[self.rows].tolist(), strict=True
-        ):
-            found = tree.pdf(
-                (left, phone)[-tree.width :], self.model.states_of_phone[phone][state].forward_class
-            )
+        tuples = self.model.tuples[self.rows].tolist()
+        for left, (phone, hmm_state, pdf, _) in zip(self.left_phones.tolist(), tuples, strict=True):
+            pdf_class = self.model.states_of_phone[phone][hmm_state].forward_class
             require(
-                found == pdf,
+                tree.pdf((left, phone)[-tree.width :], pdf_class) == pdf,
                 f"the graph was made with another tree: they differ on phone {phone} after {left}",
             )
 
-    def _guesses(self, sounds: np.ndarray) -> np.ndarray:
-        """How well each row would do after each phone. Trees ask most about sounds, not their places."""
-        tuples, phones = self.model.tuples, self.phone_count + 1
-        _, roots = np.unique(
-            np.column_stack([sounds[tuples[:, 0]], tuples[:, 1]]), axis=0, return_inverse=True
+    def recover_tree(self, positions: WordPositions) -> Tree:
+        """Make a tree from the graph's biphones. One that it lacks takes the pdfs of the most similar."""
+        tuples = self.model.tuples
+        size = self.phone_count + 1
+        row_table = np.full((size, tuples[:, 1].max() + 1, size), _UNSEEN, np.int32)  # by phone, state, left
+        row_table[tuples[self.rows, 0], tuples[self.rows, 1], self.left_phones] = self.rows
+        require(
+            np.count_nonzero(row_table != _UNSEEN) == len(self.rows),
+            "the model's pdfs depend on more than the phone before, as a triphone model's do,"
+            " so its tree cannot be read back from the graph: put the file `tree` beside final.mdl",
         )
-        _, leaves = np.unique(np.column_stack([roots, tuples[:, 2:]]), axis=0, return_inverse=True)
-        follows, meets = (np.zeros((phones, own.max() + 1), np.float32) for own in (leaves, roots))
-        follows[sounds[self.lefts], leaves[self.rows]] = meets[sounds[self.lefts], roots[self.rows]] = 1
-        shared = meets @ meets.T
-        likeness = np.minimum((follows @ follows.T + 0.5) / (shared + 1), 1) ** _SHARPNESS  # in their effect
-        return (likeness @ follows + phones * follows)[sounds][:, leaves]
+        suitability = self._suitability(np.array([positions.base_phone(phone) for phone in range(size)]))
+        for phone, hmm_state in np.unique(tuples[:, :2], axis=0).tolist():
+            candidates = np.flatnonzero((tuples[:, 0] == phone) & (tuples[:, 1] == hmm_state))
+            guesses = candidates[suitability[:, candidates].argmax(axis=1)]
+            seen = row_table[phone, hmm_state]
+            row_table[phone, hmm_state] = np.where(seen == _UNSEEN, guesses, seen)
+        return biphone_tree(self._pdfs(row_table), self.model.pdf_count)
 
-    def tree(self, edges: WordEdges) -> Tree:
-        """A biphone that the graph lacks takes the pdfs of the likest ones that it has."""
-        table, tuples = self._table.copy(), self.model.tuples
-        if np.count_nonzero(table >= 0) < len(self.rows):
-            raise InputError(
-                "the model's pdfs depend on more than the phone before, as a triphone model's do,"
-                " so its tree cannot be read back from the graph: put the file `tree` beside final.mdl"
-            )
-        guesses = self._guesses(np.array([edges.sound(phone) for phone in range(self.phone_count + 1)]))
-        for phone, state in np.unique(tuples[:, :2], axis=0).tolist():
-            own, rows = table[phone, state], np.flatnonzero((tuples[:, 0] == phone) & (tuples[:, 1] == state))
-            own[:] = np.where(own >= 0, own, rows[guesses[:, rows].argmax(axis=1)])
-        return biphone_tree(self._pdfs(table), self.model.pdf_count)
+    def _suitability(self, base_of_phone: np.ndarray) -> np.ndarray:
+        """Score how well each row would do after each phone. Trees ask mostly about base phones.
 
-    def _pdfs(self, table: np.ndarray) -> dict[int, dict[int, list[int]]]:
+        A root is one state of a base phone, and a leaf is a root with its pdfs. Two left phones are similar
+        if they mostly lead to the same leaf, under the roots that both are seen with.
+        """
+        tuples = self.model.tuples
+        size = len(base_of_phone)
+        roots = np.column_stack([base_of_phone[tuples[:, 0]], tuples[:, 1]])
+        _, root_of_row = np.unique(roots, axis=0, return_inverse=True)
+        _, leaf_of_row = np.unique(np.column_stack([root_of_row, tuples[:, 2:]]), axis=0, return_inverse=True)
+        left_bases = base_of_phone[self.left_phones]
+        has_leaf = np.zeros((size, leaf_of_row.max() + 1), np.float32)
+        has_leaf[left_bases, leaf_of_row[self.rows]] = 1
+        has_root = np.zeros((size, root_of_row.max() + 1), np.float32)
+        has_root[left_bases, root_of_row[self.rows]] = 1
+        agreement = (has_leaf @ has_leaf.T + 0.5) / (has_root @ has_root.T + 1)
+        similarity = np.minimum(agreement, 1) ** _SIMILARITY_POWER
+        votes = similarity @ has_leaf + size * has_leaf  # a base phone's own leaves outvote all others
+        return votes[base_of_phone][:, leaf_of_row]
+
+    def _pdfs(self, row_table: np.ndarray) -> dict[int, dict[int, list[int]]]:
+        """Return the pdfs by phone, pdf class and the phone before."""
         pdfs: dict[int, dict[int, list[int]]] = {}
         for phone, states in self.model.states_of_phone.items():
-            for number, state in enumerate(states[:-1]):
-                forward, loop = self.model.tuples[table[phone, number], 2:].T.tolist()
-                pdfs.setdefault(phone, {}).update({state.forward_class: forward, state.self_loop_class: loop})
+            pdfs[phone] = {}
+            for hmm_state, state in enumerate(states[:-1]):
+                forward_pdfs, loop_pdfs = self.model.tuples[row_table[phone, hmm_state], 2:].T.tolist()
+                pdfs[phone][state.forward_class] = forward_pdfs
+                pdfs[phone][state.self_loop_class] = loop_pdfs
         return pdfs
 
 
 def recover_lexicon(
-    graph: Transducer, biphones: Biphones, edges: WordEdges, names: Mapping[int, str]
+    graph: Fst, biphones: Biphones, positions: WordPositions, words: Mapping[int, str]
 ) -> Lexicon:
-    """`names` are those of the graph's output labels. Words that have none are left out."""
-    is_named = np.zeros(int(graph.outputs.max()) + 1, bool)
-    is_named[[label for label in names if label < len(is_named)]] = True
-    found, nodes, between = pronunciations(graph, biphones.steps, edges.kinds, is_named)
+    """Read the pronunciations from a graph. `words` names its output labels, and others are left out."""
+    is_word = np.zeros(int(graph.outputs.max()) + 1, bool)
+    is_word[[label for label in words if label < len(is_word)]] = True
+    pairs, trie, is_between_words = find_pronunciations(graph, biphones.meanings, positions.of_phone, is_word)
     require(
-        len(found), "its words do not pair up with its phones, so it does not fit the model or its word list"
+        len(pairs), "its words do not pair up with its phones, so it does not fit the model or its word list"
     )
-    parents, phones = nodes[:, 0].tolist(), nodes[:, 1].tolist()
-    words: dict[str, list[tuple[int, ...]]] = {}
-    for label, node in found[is_named[found[:, 0]]].tolist():
+    parents = trie[:, 0].tolist()
+    phones = trie[:, 1].tolist()
+    pronunciations: dict[str, list[Pronunciation]] = {}
+    for label, node in pairs[is_word[pairs[:, 0]]].tolist():
         backwards = []
         while node:
             backwards.append(phones[node])
             node = parents[node]
-        words.setdefault(names[label], []).append(tuple(reversed(backwards)))
-    require(words, "none of its words is in its word list")
-    return Lexicon(words, edges, int(between.argmax()))
+        pronunciations.setdefault(words[label], []).append(tuple(reversed(backwards)))
+    require(pronunciations, "none of its words is in its word list")
+    return Lexicon(pronunciations, positions, optional_silence=int(is_between_words.argmax()))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from components.features.online_cmvn import OnlineCmvn, OnlineOptions
+from components.features.online_cmvn import OnlineCmvn, OnlineCmvnOptions
 from storage.errors import error_context, require
 from storage.io.folder import Folder
 from storage.io.streams import open_input
@@ -182,7 +182,7 @@ def _read_splicing(folder: Folder, name: str) -> dict[str, int]:
 def _read_cmvn(folder: Folder) -> OnlineCmvn:
     text = _without_comments(folder, "online_cmvn.conf")
     with error_context(folder.url_of("online_cmvn.conf")):
-        options = OnlineOptions.parse(text)
+        options = OnlineCmvnOptions.parse(text)
     with _reader(folder, "global_cmvn.stats") as reader:
         return OnlineCmvn(checked_statistics(reader.matrix(np.float64)), options)
 

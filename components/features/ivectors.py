@@ -71,7 +71,7 @@ def _accumulate(sums: np.ndarray, earlier: np.ndarray | float) -> Any:
 
 
 @dataclass
-class Heard:
+class SpeakerStatistics:
     """The statistics of a speaker's utterances so far, for CMVN and for i-vectors, without the prior."""
 
     cmvn: np.ndarray | None
@@ -93,10 +93,10 @@ class OnlineIvectors:
     def __reduce__(self) -> tuple:
         return OnlineIvectors, (self.extractor,)
 
-    def new_speaker(self) -> Heard:
+    def new_speaker(self) -> SpeakerStatistics:
         """Return the empty statistics of a speaker who has not spoken yet."""
         dim = self.extractor.dim
-        return Heard(None, np.zeros((dim, dim)), np.zeros(dim))
+        return SpeakerStatistics(None, np.zeros((dim, dim)), np.zeros(dim))
 
     def _projected(self, features: np.ndarray, frames: np.ndarray) -> np.ndarray:
         """Splice these frames, repeating the utterance's edges, and apply the LDA."""
@@ -138,7 +138,7 @@ class OnlineIvectors:
         )
         return occupancy @ self._quadratic, moments @ self._linear, np.bincount(rows, weights, period_count)
 
-    def compute(self, features: np.ndarray, speaker: Heard) -> np.ndarray:
+    def compute(self, features: np.ndarray, speaker: SpeakerStatistics) -> np.ndarray:
         """Return an utterance's i-vectors: a row for frames 0, period, 2 x period and so on.
 
         The utterance is added to the statistics of its `speaker`.
@@ -175,7 +175,7 @@ class OnlineIvectors:
         linears[:, 0] += priors * self.extractor.prior_offset
         return _solve(quadratics.reshape(-1, dim, dim), linears, estimate)
 
-    def _remember(self, features: np.ndarray, speaker: Heard) -> None:
+    def _remember(self, features: np.ndarray, speaker: SpeakerStatistics) -> None:
         """Add the utterance to the speaker's CMVN statistics, and scale all down to max-remembered-frames."""
         max_frames = self.options.remembered_frames
         statistics = statistics_of(features) + (0 if speaker.cmvn is None else speaker.cmvn)

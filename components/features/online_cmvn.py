@@ -22,7 +22,7 @@ _MAX_FRAMES = 1 << 31
 
 
 @dataclass(frozen=True)
-class OnlineOptions:
+class OnlineCmvnOptions:
     """The options of Kaldi's apply-cmvn-online.
 
     A window that is not yet full is topped up from the speaker's earlier utterances, and then from the global
@@ -43,7 +43,7 @@ class OnlineOptions:
             require(0 <= frames < _MAX_FRAMES, f"--{name}-frames cannot be {frames}")
 
     @classmethod
-    def parse(cls, text: str) -> "OnlineOptions":
+    def parse(cls, text: str) -> "OnlineCmvnOptions":
         """Parse the options as apply-cmvn-online takes them."""
         return cls(**parse_options(text, _FIELDS))
 
@@ -53,7 +53,7 @@ class OnlineOptions:
             value = getattr(self, field)
             if isinstance(value, bool):
                 words.append(f"--{option}={str(value).lower()}")
-            elif value != getattr(OnlineOptions, field):
+            elif value != getattr(OnlineCmvnOptions, field):
                 words.append(f"--{option}={':'.join(map(str, np.atleast_1d(value)))}")
         return " ".join(words)
 
@@ -63,7 +63,7 @@ class OnlineCmvn:
     """Online CMVN with its options and its global statistics."""
 
     global_statistics: np.ndarray
-    options: OnlineOptions
+    options: OnlineCmvnOptions
 
     def __post_init__(self) -> None:
         dim = self.global_statistics.shape[1] - 1
@@ -119,7 +119,7 @@ class OnlineCmvn:
         return np.divide(sums, counts[:, None], out=sums)
 
 
-class Speakers:
+class SpeakerCmvn:
     """Applies online CMVN to utterances in turn, and keeps each speaker's statistics."""
 
     def __init__(self, cmvn: OnlineCmvn) -> None:

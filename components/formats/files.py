@@ -32,7 +32,7 @@ def _is_prototype(text: str) -> bool:
 
 
 def network_from_text(text: str, seed: int = 0, existing: Network | None = None) -> Network:
-    """A freshly initialised network from an xconfig, an nnet3 config or an nnet1 prototype.
+    """Initialise a network from an xconfig, an nnet3 config or an nnet1 prototype.
 
     The first two may build on the `existing` one.
     """
@@ -66,13 +66,15 @@ def read_network_text(path: str | Path) -> str:
 
 
 def initialize_model(path: str | Path, seed: int = 0, existing_model: str | None = None) -> Model:
-    text, existing = read_network_text(path), load_model(existing_model).network if existing_model else None
+    """Make a model with random parameters from a file that describes its network."""
+    text = read_network_text(path)
+    existing = load_model(existing_model).network if existing_model else None
     with error_context(path):
         return Model(network_from_text(text, seed, existing), nnet1=_is_prototype(text))
 
 
 def for_cross_entropy(network: Network) -> Network:
-    """A copy that gives log-probabilities if the network closes with a Softmax; otherwise the network.
+    """Return a copy that gives log-probabilities if the network ends in a Softmax; otherwise the network.
 
     Its weights are laid out alike. Saved without a transition model, it closes with the Softmax again.
     In a .mdl it keeps the logarithm, which Kaldi's decoders expect.
@@ -123,14 +125,14 @@ def _write(model: Model, stream: BinaryIO, binary: bool) -> None:
 
 
 def load_model(path: str | Path) -> Model:
-    """From a file, or from a folder that holds one."""
+    """Read a model from a file, or from a folder that holds one."""
     path = model_file(str(path))
     with open_named_input(path, expected="a model") as stream, error_context(path):
         return parse_model(stream)
 
 
 def load_transition_model(path: str | Path) -> TransitionModel:
-    """From any file that begins with one: a GMM, an nnet3 .mdl, or 0.trans_mdl."""
+    """Read the transition model from any file that begins with one: a GMM, an nnet3 .mdl, or 0.trans_mdl."""
     with (
         open_named_input(str(path), expected="a file such as final.mdl or 0.trans_mdl") as stream,
         error_context(path),
@@ -145,7 +147,8 @@ def model_bytes(model: Model, binary: bool = True) -> bytes:
 
 
 def transition_model_bytes(transitions: TransitionModel) -> bytes:
-    transitions.write(Writer.open(stream := io.BytesIO(), True))
+    stream = io.BytesIO()
+    transitions.write(Writer.open(stream, True))
     return stream.getvalue()
 
 

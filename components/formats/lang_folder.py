@@ -1,132 +1,136 @@
-"""The folder that Kaldi's scripts know as `lang`."""
+"""Writing the folder that Kaldi's scripts know as `lang`."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from components.fst.files import vector_bytes
-from components.fst.fst import Arcs, Transducer, runs
-from components.hmm.phone_set import CHAIN_STATES, SILENCE, PhoneSet
-from components.hmm.transition_model import Topology, topology_text
-from components.hmm.word_positions import NAMES, NONWORD
-from components.language.lexicon import EVEN_CHANCE
-from components.language.lexicon_file import NOT_WORDS
-from components.language.lexicon_graph import Pronunciations
+from components.fst.algorithms import sort_by_output
+from components.fst.fst import EPSILON, Arcs, Fst
+from components.fst.writing import vector_bytes
+from components.hmm.phone_set import OPTIONAL_SILENCE, PhoneSet
+from components.hmm.transition_model import topology_text
+from components.hmm.word_positions import POSITION_NAMES
+from components.language.grammar import word_loop
+from components.language.lang import Lang
+from components.language.lexicon_graph import PronunciationEntry, PronunciationTable, lexicon_graph
+from components.language.symbols import symbol_table, word_table
 
-_START, _BETWEEN, _PAUSE = range(3)
+_WORD_START = 0  # the state of a word loop's lexicon graph from which its words leave
 
 
 def _lines(rows: Iterable[Iterable[object]]) -> bytes:
     return "".join(f"{' '.join(map(str, row))}\n" for row in rows).encode()
 
 
-def word_table(words: Iterable[str]) -> bytes:
-    """The first of `words` is number 1."""
-    return _lines((word, n) for n, word in enumerate([NOT_WORDS[0], *words, *NOT_WORDS[1:]]))
+def _phone_symbols(phones: PhoneSet, disambiguation_count: int) -> list[str]:
+    return [*phones.names, *(f"#{number}" for number in range(disambiguation_count))]
 
 
-def phone_table(phones: PhoneSet, marks: int = 1) -> bytes:
-    """With so many disambiguation symbols. prepare_lang.sh needs the first."""
-    return _lines((name, n) for n, name in enumerate([*phones.names, *(f"#{n}" for n in range(marks))]))
+def phone_table(phones: PhoneSet) -> bytes:
+    """Write phones.txt, with the one disambiguation symbol that prepare_lang.sh needs."""
+    return symbol_table(_phone_symbols(phones, 1))
 
 
-def _ways(said: Pronunciations) -> list[tuple[int, ...]]:
-    phones = said.phones.tolist()
-    return [
-        tuple(phones[a : a + n]) for a, n in zip(said.starts.tolist(), said.lengths.tolist(), strict=True)
-    ]
+def _disambiguated(entries: Sequence[PronunciationEntry], backoff_phone: int) -> list[PronunciationEntry]:
+    """Put #1, #2 and so on after pronunciations that are the same. `backoff_phone` is the number of #0."""
+    counts = Counter(entry.phones for entry in entries)
+    used_symbols = Counter[tuple[int, ...]]()
+    disambiguated = []
+    for entry in entries:
+        if counts[entry.phones] > 1:
+            used_symbols[entry.phones] += 1
+            entry = entry._replace(phones=(*entry.phones, backoff_phone + used_symbols[entry.phones]))
+        disambiguated.append(entry)
+    return disambiguated
 
 
-def _homophone_marks(ways: Sequence[tuple[int, ...]]) -> np.ndarray:
-    """1, 2 and so on for those that sound the same, and 0 for the rest."""
-    counts, seen, marks = Counter(ways), Counter[tuple[int, ...]](), np.zeros(len(ways), np.int32)
-    for number, way in enumerate(ways):
-        if counts[way] > 1:
-            marks[number] = seen[way] = seen[way] + 1
-    return marks
+def _lexicon_fst(lang: Lang, table: PronunciationTable) -> Fst:
+    return lexicon_graph(word_loop(len(lang.words)), table, lang.optional_silence, share_prefixes=False)
 
 
-def _lexicon_fst(said: Pronunciations, marks: np.ndarray, others: list[Arcs]) -> bytes:
-    """A mark that is not 0 follows its word's phones."""
-    lengths = said.lengths + (marks > 0)
-    firsts, lasts = np.cumsum(lengths) - lengths, np.cumsum(lengths) - 1
-    inputs, outputs, costs = (np.zeros(lasts[-1] + 1, kind) for kind in (np.int32, np.int32, np.float32))
-    inputs[lasts], outputs[firsts], costs[firsts] = marks, said.words, said.costs
-    inputs[runs(firsts, said.lengths)] = said.phones
-    is_inner = np.ones(len(inputs), bool)
-    is_inner[lasts] = False
-    targets = _PAUSE + np.cumsum(is_inner)
-    sources = np.roll(targets, 1)
-    sources[firsts] = _BETWEEN
-    parts = [Arcs(*(own[is_inner] for own in (sources, targets, inputs, outputs, costs))), *others]
-    parts.append(Arcs(np.array([_PAUSE]), _BETWEEN, SILENCE, 0, 0.0))
-    for end in _BETWEEN, _PAUSE:
-        parts.append(Arcs(np.array([_START]), end, 0, 0, EVEN_CHANCE))
-        parts.append(Arcs(sources[lasts], end, inputs[lasts], outputs[lasts], costs[lasts] + EVEN_CHANCE))
-    finals = np.where(np.arange(targets[-1] + 1) == _BETWEEN, 0, np.inf)
-    return vector_bytes(Transducer.of(_START, finals, parts))
+def _grammar_fst(grammar: Fst, backoff_word: int) -> Fst:
+    """Put #0 on the input side of the back-off arcs, and sort by that side."""
+    marked = grammar._replace(inputs=np.where(grammar.outputs == EPSILON, backoff_word, grammar.outputs))
+    return sort_by_output(marked.inverted()).inverted()
 
 
-def _phone_lists(phones: PhoneSet, marks: int) -> Iterator[tuple[str, bytes]]:
-    count, silences, kinds = len(phones.names), phones.edges.silences, phones.edges.kinds
-    names = [*phones.names, *(f"#{n}" for n in range(marks))]
-    sounds = [phone for phone in range(1, count) if phone > silences[-1]]
-    sets = [[p for p in range(1, count) if phones.sound_names[p] == name] for name in phones.numbers]
-    places = [
-        [p for p in own if kinds[p] == kind] for own in (sounds, silences) for kind in range(NONWORD + 1)
-    ]
+def _phone_files(phones: PhoneSet, symbols: Sequence[str]) -> dict[str, bytes]:
+    """Write the lists and tables of phones/, each by number and by name."""
+    all_phones = phones.topology.phones
+    positions = phones.positions.of_phone
+    silence = phones.positions.silence_phones
+    nonsilence = [phone for phone in all_phones if phone > silence[-1]]
     lists = {
-        "silence": silences,
-        "context_indep": silences,
-        "nonsilence": sounds,
-        "optional_silence": [SILENCE],
-        "disambig": list(range(count, count + marks)),
+        "silence": silence,
+        "context_indep": silence,
+        "nonsilence": nonsilence,
+        "optional_silence": [OPTIONAL_SILENCE],
+        "disambig": list(range(len(phones.names), len(symbols))),
     }
-    for name, own in lists.items():
-        yield f"phones/{name}.csl", f"{':'.join(map(str, own))}\n".encode()
-    tables: dict[str, Sequence[Sequence[int | str]]] = {
-        **{name: [[phone] for phone in own] for name, own in lists.items()},
+    sets = [
+        [phone for phone in all_phones if phones.base_names[phone] == name] for name in phones.base_numbers
+    ]
+    by_position = [
+        [phone for phone in group if positions[phone] == position]
+        for group in (nonsilence, silence)
+        for position in range(len(POSITION_NAMES))
+    ]
+    tables: Mapping[str, Sequence[Sequence[int | str]]] = {
+        **{name: [[phone] for phone in members] for name, members in lists.items()},
         "sets": sets,
-        "roots": [["shared", "split", *own] for own in sets],
-        "extra_questions": list(filter(None, places)),
-        "word_boundary": [[phone, NAMES[kinds[phone]]] for phone in range(1, count)],
+        "roots": [["shared", "split", *members] for members in sets],
+        "extra_questions": [members for members in by_position if members],
+        "word_boundary": [[phone, POSITION_NAMES[positions[phone]]] for phone in all_phones],
+    }
+    files = {
+        f"phones/{name}.csl": f"{':'.join(map(str, members))}\n".encode() for name, members in lists.items()
     }
     for name, rows in tables.items():
-        yield f"phones/{name}.int", _lines(rows)
-        yield (
-            f"phones/{name}.txt",
-            _lines([names[n] if isinstance(n, int) else n for n in row] for row in rows),
-        )
+        files[f"phones/{name}.int"] = _lines(rows)
+        named_rows = ([symbols[item] if isinstance(item, int) else item for item in row] for row in rows)
+        files[f"phones/{name}.txt"] = _lines(named_rows)
+    return files
 
 
-def lang_files(
-    phones: PhoneSet, words: Sequence[str], said: Pronunciations, unknown: str, grammar: Transducer
-) -> Iterator[tuple[str, bytes]]:
-    """By name. The first of `words` is number 1."""
-    ways, count, backoff = _ways(said), len(phones.names), len(words) + 1
-    marks = _homophone_marks(ways)
-    mark_count = max(marks.max(), 1) + 1  # Kaldi's check expects #0 and #1
-    yield "words.txt", word_table(words)
-    yield "phones.txt", phone_table(phones, mark_count)
-    yield (
-        "topo",
-        f"<Topology>{topology_text([Topology(tuple(range(1, count)), CHAIN_STATES)])}</Topology>\n".encode(),
-    )
-    yield from _phone_lists(phones, mark_count)
-    singles = {"oov.txt": unknown, "oov.int": words.index(unknown) + 1, "phones/wdisambig.txt": "#0"}
-    singles |= {"phones/wdisambig_phones.int": count, "phones/wdisambig_words.int": backoff}
-    yield from ((name, _lines([[value]])) for name, value in singles.items())
-    rows, names = sorted([(0, (SILENCE,)), *zip(said.words.tolist(), ways, strict=True)]), ["<eps>", *words]
-    yield "phones/align_lexicon.int", _lines((word, word, *way) for word, way in rows)
-    spelt = ((names[word], names[word], *map(phones.names.__getitem__, way)) for word, way in rows)
-    yield "phones/align_lexicon.txt", _lines(spelt)
-    yield "L.fst", _lexicon_fst(said, 0 * marks, [])
-    loop = Arcs(np.array([_BETWEEN]), _BETWEEN, count, backoff, 0.0)
-    yield "L_disambig.fst", _lexicon_fst(said, np.where(marks, count + marks, 0), [loop])
-    arcs = grammar.arcs()
-    inputs = np.where(arcs.outputs, arcs.outputs, backoff)
-    swapped = Transducer.of(
-        grammar.start, grammar.finals, [arcs._replace(inputs=arcs.outputs, outputs=inputs)]
-    )
-    yield "G.fst", vector_bytes(swapped._replace(inputs=swapped.outputs, outputs=swapped.inputs))
+def _align_lexicon_files(
+    lang: Lang, entries: Sequence[PronunciationEntry], phones: PhoneSet
+) -> dict[str, bytes]:
+    rows = sorted([(EPSILON, (OPTIONAL_SILENCE,)), *((entry.word, entry.phones) for entry in entries)])
+    words = ["<eps>", *lang.words]
+    return {
+        "phones/align_lexicon.int": _lines((word, word, *pronunciation) for word, pronunciation in rows),
+        "phones/align_lexicon.txt": _lines(
+            (words[word], words[word], *(phones.names[phone] for phone in pronunciation))
+            for word, pronunciation in rows
+        ),
+    }
+
+
+def lang_files(lang: Lang, phones: PhoneSet, unknown_word: str) -> dict[str, bytes]:
+    """Return the folder's files, by name."""
+    backoff_phone = len(phones.names)
+    backoff_word = len(lang.words) + 1
+    entries = lang.pronunciations.entries()
+    disambiguated = PronunciationTable.of(_disambiguated(entries, backoff_phone))
+    last_symbol = max(int(disambiguated.phones.max()) - backoff_phone, 1)  # Kaldi's check expects #0 and #1
+    symbols = _phone_symbols(phones, last_symbol + 1)
+
+    with_symbols = _lexicon_fst(lang, disambiguated)
+    backoff_loop = Arcs(_WORD_START, _WORD_START, backoff_phone, backoff_word, 0.0)
+    with_symbols = Fst.from_arcs(with_symbols.start, with_symbols.finals, [with_symbols.arcs(), backoff_loop])
+    return {
+        "words.txt": word_table(lang.words),
+        "phones.txt": symbol_table(symbols),
+        "topo": f"<Topology>{topology_text([phones.topology])}</Topology>\n".encode(),
+        **_phone_files(phones, symbols),
+        "oov.txt": _lines([[unknown_word]]),
+        "oov.int": _lines([[lang.words.index(unknown_word) + 1]]),
+        "phones/wdisambig.txt": _lines([["#0"]]),
+        "phones/wdisambig_phones.int": _lines([[backoff_phone]]),
+        "phones/wdisambig_words.int": _lines([[backoff_word]]),
+        **_align_lexicon_files(lang, entries, phones),
+        "L.fst": vector_bytes(_lexicon_fst(lang, lang.pronunciations)),
+        "L_disambig.fst": vector_bytes(with_symbols),
+        "G.fst": vector_bytes(_grammar_fst(lang.grammar, backoff_word)),
+    }

@@ -13,14 +13,15 @@ from functools import cached_property
 
 import numpy as np
 
-from components.features.online_cmvn import OnlineCmvn, OnlineOptions
+from components.features.online_cmvn import OnlineCmvn, OnlineCmvnOptions
+from components.formats.file_layout import OLDER_VOSK_PATHS, VOSK_PATHS, FileLayout
 from storage.errors import InputError, error_context, require
 from storage.io.folder import Folder
 from storage.io.locations import open_folder
 from storage.io.streams import absolute, is_command, is_s3, open_input
 from storage.kaldi.cmvn import checked_statistics
 from storage.kaldi.extractor_id import identify_extractor, read_extractor_id
-from storage.kaldi.options import boolean, parse_options
+from storage.kaldi.options import boolean, parse_options, read_config, values_of
 from storage.kaldi.specifiers import existing_folder
 from storage.kaldi.wire import Reader
 
@@ -38,6 +39,8 @@ _MAX_STRIDE = 100
 
 _MODEL_FILES = ("am/final.mdl", "final.mdl", "final.raw", "final.nnet", SPEAKER_MODEL)
 _OLDER_VOSK_STRIDE = 3
+_STRIDE_OPTION = re.compile(r"^\s*--frame[-_]subsampling[-_]factor=([^#\n]*)", re.MULTILINE)
+_RATE_OPTIONS = {"sample-frequency": ("rate", float), "allow-upsample": ("upsamples", boolean)}
 
 
 @dataclass(frozen=True)
@@ -52,36 +55,43 @@ def holds_model(folder: Folder) -> bool:
 
 
 def model_file(name: str) -> str:
-    """The file that `name` is, or the model in the folder that it is."""
+    """Return the path of a model, given that or its folder."""
     if not (folder := existing_folder(name)):
         return name
-    if found := next(filter(folder.exists, _MODEL_FILES), None):
-        return f"{name.rstrip('/')}/{found}"
+    if _is_older_vosk(folder) and not folder.exists("conf/model.conf"):  # Vosk then ignores am/
+        return f"{name.rstrip('/')}/final.mdl"
+    if file_name := next(filter(folder.exists, _MODEL_FILES), None):
+        return f"{name.rstrip('/')}/{file_name}"
     require(not folder.exists("run.json"), f"{name} is a run with no final model: run its command again")
     raise InputError(f"{name} is a folder with no model in it; expected one of {', '.join(_MODEL_FILES)}")
 
 
-def _stride(text: str, path: str) -> int:
+def _parse_stride(text: str, path: str) -> int:
     is_valid = re.fullmatch(r"\s*\+?[0-9]{1,9}\s*", text) and 0 < int(text) <= _MAX_STRIDE
     require(is_valid, f"{path}: expected a frame subsampling factor from 1 to {_MAX_STRIDE}")
     return int(text)
 
 
 def read_stride(folder: Folder) -> int | None:
+    """Read a Kaldi folder's frame subsampling factor, if it states one."""
     name = "frame_subsampling_factor"
-    return _stride(folder.read_text(name), folder.url_of(name)) if folder.exists(name) else None
+    return _parse_stride(folder.read_text(name), folder.url_of(name)) if folder.exists(name) else None
 
 
 def cmvn_mode(options: str) -> str:
-    """From the options of apply-cmvn."""
+    """Name the kind of CMVN that these options of apply-cmvn ask for."""
     values = parse_options(options, {"norm-means": ("means", boolean), "norm-vars": ("variances", boolean)})
-    return "mean-var" if values.get("variances") else "mean" if values.get("means", True) else "none"
+    if values.get("variances"):
+        return "mean-var"
+    return "mean" if values.get("means", True) else "none"
 
 
 def read_cmvn_options(folder: Folder) -> str | None:
+    """Name the kind of CMVN that a folder's cmvn_opts asks for, if it has that file."""
     if not folder.exists("cmvn_opts"):
         return None
-    if sorted((text := folder.read_text("cmvn_opts")).split()) == sorted(STATED_OPTIONS[SLIDING].split()):
+    text = folder.read_text("cmvn_opts")
+    if sorted(text.split()) == sorted(STATED_OPTIONS[SLIDING].split()):
         return SLIDING
     try:
         return cmvn_mode(text)
@@ -89,50 +99,108 @@ def read_cmvn_options(folder: Folder) -> str | None:
         raise InputError(f"{folder.url_of('cmvn_opts')}: {error}; pass --cmvn") from None
 
 
-def read_online_options(folder: Folder) -> OnlineOptions:
+def read_online_options(folder: Folder) -> OnlineCmvnOptions:
     text = folder.read_text("cmvn_opts") if folder.exists("cmvn_opts") else ""
     with error_context(folder.url_of("cmvn_opts")):
-        return OnlineOptions.parse(text)
+        return OnlineCmvnOptions.parse(text)
 
 
 def read_global_statistics(folder: Folder) -> np.ndarray:
-    with (
-        open_input(path := folder.url_of(GLOBAL_STATISTICS), "CMVN statistics") as stream,
-        error_context(path),
-    ):
+    path = folder.url_of(GLOBAL_STATISTICS)
+    with open_input(path, "CMVN statistics") as stream, error_context(path):
         return checked_statistics(Reader.open(stream).matrix(np.float64))
 
 
+def _is_older_vosk(folder: Folder) -> bool:
+    """Kaldi's folders may hold an mfcc.conf too, but with cmvn_opts, and with the graph elsewhere."""
+    if not (folder.exists("mfcc.conf") and folder.exists("final.mdl")):
+        return False
+    return any(map(folder.exists, ("HCLG.fst", "HCLr.fst", "ivector"))) or not folder.exists("cmvn_opts")
+
+
+def _find_vosk_layout(beside: Folder, folder_name: str) -> FileLayout | None:
+    """Tell which of Vosk's layouts a model lies in, if any, from the folder that holds its file."""
+    if folder_name.endswith("/am") and folder_name != "s3://am":
+        root = open_folder(folder_name.removesuffix("/am") or "/")
+        if root.exists("conf/model.conf") or root.exists("conf/mfcc.conf"):
+            return FileLayout(root, VOSK_PATHS)
+    return FileLayout(beside, OLDER_VOSK_PATHS) if _is_older_vosk(beside) else None
+
+
 class ModelFolder:
-    """What a folder does not say is None. Files are read on demand, so a flag can stand in for one."""
+    """A model's file, and what its folder says of it.
+
+    What the folder does not say is None. Files are read on demand, so a flag can stand in for one.
+    """
 
     def __init__(self, name: str) -> None:
         """`name` is a model file, or its folder."""
         self.path = model_file(name)
         self.beside: Folder | None = None  # the folder that holds the file
-        self._vosk: Folder | None = None
+        self._vosk: FileLayout | None = None
         if self.path == "-" or is_command(self.path):
             return
         # Links are not followed: final.mdl is often one, to a file in another folder.
-        whole = self.path if is_s3(self.path) else os.path.normpath(absolute(self.path))
-        home = whole.rpartition("/")[0]
-        self.beside = open_folder(home or "/")
-        if home.endswith("/am") and home != "s3://am":
-            root = open_folder(home.removesuffix("/am") or "/")
-            self._vosk = root if root.exists("conf/model.conf") or root.exists("conf/mfcc.conf") else None
-        if not self._vosk and self._is_older_vosk(self.beside):
-            self._vosk = self.beside
+        full_path = self.path if is_s3(self.path) else os.path.normpath(absolute(self.path))
+        folder_name = full_path.rpartition("/")[0]
+        self.beside = open_folder(folder_name or "/")
+        self._vosk = _find_vosk_layout(self.beside, folder_name)
 
-    @staticmethod
-    def _is_older_vosk(folder: Folder) -> bool:
-        """Kaldi's folders may hold an mfcc.conf too, but with cmvn_opts, and with the graph elsewhere."""
-        if not (folder.exists("mfcc.conf") and folder.exists("final.mdl")):
-            return False
-        return any(map(folder.exists, ("HCLG.fst", "HCLr.fst", "ivector"))) or not folder.exists("cmvn_opts")
+    @classmethod
+    def for_vosk(cls, name: str) -> "ModelFolder":
+        """Open a folder that has all the files that Vosk needs, or say which it lacks."""
+        folder = open_folder(name)
+        require(folder.is_folder(), f"{name} is not a folder; expected an unpacked Vosk model")
+        model = cls(folder.url) if holds_model(folder) else None
+        if not (model and model.is_vosk and (model.is_older_vosk or model.vosk_layout.has("model.conf"))):
+            inner = next(
+                (child for child in folder.names() if folder.exists(f"{child}/conf/model.conf")), None
+            )
+            advice = f"did you mean {folder.url_of(inner)}?" if inner else "`descant model vosk` makes one"
+            raise InputError(
+                f"{name} is not a Vosk model: it has no am/final.mdl with conf/model.conf; {advice}"
+            )
+        layout = model.vosk_layout
+        layout.check_has_graph()
+        require(
+            layout.has("mfcc.conf") or layout.has("fbank.conf"), f"{layout} has no {layout.path('mfcc.conf')}"
+        )
+        return model
 
     @property
     def is_vosk(self) -> bool:
         return self._vosk is not None
+
+    @property
+    def is_older_vosk(self) -> bool:
+        return self._vosk is not None and self._vosk.folder == self.beside
+
+    @property
+    def vosk_layout(self) -> FileLayout:
+        """Where the files of a Vosk model lie."""
+        assert self._vosk, f"{self.path} is not in a Vosk model"
+        return self._vosk
+
+    @cached_property
+    def tree(self) -> str | None:
+        """The path of the decision tree. Vosk needs none, so in its folders it has no fixed place."""
+        places = [(self.beside, "tree")] if self.beside else []
+        if self._vosk:
+            places += [(self._vosk.folder, "tree"), (self._vosk.folder, "graph/tree")]
+        return next((folder.url_of(name) for folder, name in places if folder.size(name)), None)
+
+    @property
+    def features_conf(self) -> str:
+        """The path of a Vosk model's mfcc.conf or fbank.conf."""
+        return self.vosk_layout.url("mfcc.conf" if self.vosk_layout.has("mfcc.conf") else "fbank.conf")
+
+    @cached_property
+    def min_sample_rate(self) -> int:
+        """The lowest rate of audio that Vosk accepts for this model."""
+        with error_context(self.features_conf):
+            options = [option for option in read_config(self.features_conf) if option[0] in _RATE_OPTIONS]
+            values = values_of(options, _RATE_OPTIONS)
+        return 0 if values.get("upsamples") else int(values.get("rate", 16000))
 
     @cached_property
     def has_online_cmvn(self) -> bool:
@@ -142,42 +210,44 @@ class ModelFolder:
     def online_cmvn(self) -> OnlineCmvn | None:
         if not (self.beside and self.has_online_cmvn):
             return None
-        options = OnlineOptions() if self._vosk else read_online_options(self.beside)
+        options = OnlineCmvnOptions() if self._vosk else read_online_options(self.beside)
         statistics = read_global_statistics(self.beside)
         with error_context(self.beside):
             return OnlineCmvn(statistics, options)
 
     @cached_property
     def cmvn(self) -> CmvnChoice | None:
+        """The kind of CMVN that the model needs."""
         if not self.beside:
             return None
         if self.has_online_cmvn:
             return CmvnChoice(ONLINE, str(self._vosk or self.beside))
         if self._vosk:
             # Side by side, the files may only happen to look like Vosk's.
-            return CmvnChoice("none", f"{self._vosk} is a Vosk model", self._vosk != self.beside)
+            return CmvnChoice("none", f"{self._vosk} is a Vosk model", is_certain=not self.is_older_vosk)
         mode = read_cmvn_options(self.beside)
         return CmvnChoice(mode, self.beside.url_of("cmvn_opts")) if mode else None
 
     @cached_property
     def stride(self) -> int | None:
         """The frame subsampling factor."""
-        if self._vosk and self._vosk == self.beside:
-            has_graph = any(map(self._vosk.exists, ("HCLG.fst", "HCLr.fst")))
-            return _OLDER_VOSK_STRIDE if has_graph else read_stride(self._vosk) or _OLDER_VOSK_STRIDE
-        if self._vosk and self._vosk.exists(name := "conf/model.conf"):
-            option = r"^\s*--frame[-_]subsampling[-_]factor=([^#\n]*)"
-            if values := re.findall(option, "\n".join(self._vosk.read_text(name).splitlines()), re.MULTILINE):
-                return _stride(values[-1], self._vosk.url_of(name))
+        if self._vosk and self.is_older_vosk:
+            has_graph = self._vosk.has("HCLG.fst") or self._vosk.has("HCLr.fst")
+            return _OLDER_VOSK_STRIDE if has_graph else read_stride(self._vosk.folder) or _OLDER_VOSK_STRIDE
+        if self._vosk and self._vosk.has("model.conf"):
+            lines = self._vosk.folder.read_text(self._vosk.path("model.conf")).splitlines()
+            if values := _STRIDE_OPTION.findall("\n".join(lines)):
+                return _parse_stride(values[-1], self._vosk.url("model.conf"))
         return read_stride(self.beside) if self.beside else None
 
     @property
     def extractor(self) -> Folder | None:
-        return self._vosk / "ivector" if self._vosk and self._vosk.exists("ivector/final.ie") else None
+        """The folder of a Vosk model's i-vector extractor."""
+        return self._vosk.folder / "ivector" if self._vosk and self._vosk.has("ivector/final.ie") else None
 
     @cached_property
     def extractor_id(self) -> str | None:
-        """A Vosk folder holds the extractor, and so need not state it."""
+        """The name of the extractor that the model was trained with, which a Vosk folder need not state."""
         if self.beside and (stated := read_extractor_id(self.beside)):
             return stated
         return identify_extractor(self.extractor) if self.extractor else None

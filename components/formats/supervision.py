@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from components.fst.files import Fst, read_fst
+from components.fst.fst import Fst
+from components.fst.reading import read_acceptor
 from storage.errors import InputError, require
 from storage.kaldi.wire import Reader
 
@@ -42,9 +43,10 @@ def read_supervision(reader: Reader) -> Supervision:
     sequences, frames, pdf_count = sizes
     require(0 <= weight < 1e30 and frames > 0, f"the supervision has weight {weight} and {frames} frames")
     require(sequences == 1, f"this is a merged minibatch of {sequences} chunks: give the egs before merging")
-    if has_loops := reader.accept("<End2End>") and reader.bool():
+    has_loops = reader.accept("<End2End>") and reader.bool()
+    if has_loops:
         reader.expect("<Fsts>")
-    fst = read_fst(reader)
+    fst = read_acceptor(reader)
     if has_loops:
         reader.expect("</Fsts>")
     if reader.accept("<AlignmentPdfs>"):
@@ -54,16 +56,20 @@ def read_supervision(reader: Reader) -> Supervision:
 
 
 def _read_times(reader: Reader) -> np.ndarray:
-    """The t of each of a list of (n, t, x) indexes."""
+    """Read a list of (n, t, x) indexes, and return the t of each."""
     reader.expect("<I1V>")
-    times, time = [], 0
+    times = []
+    time = 0
     for _ in range(reader.int()):
         if not reader.binary:
             reader.expect("<I1>")
         elif (step := int.from_bytes(reader.bytes(1), signed=True)) != _FULL_INDEX:
-            times.append(time := time + step)
+            time += step
+            times.append(time)
             continue
-        _, time, _ = reader.int(), reader.int(), reader.int()
+        reader.int()
+        time = reader.int()
+        reader.int()
         times.append(time)
     return np.array(times, np.int64)
 
@@ -75,7 +81,9 @@ def read_example(reader: Reader) -> Example:
     inputs = {}
     for _ in range(reader.int()):
         reader.expect("<NnetIo>")
-        name, times, rows = reader.token(), _read_times(reader), reader.matrix()
+        name = reader.token()
+        times = _read_times(reader)
+        rows = reader.matrix()
         require(
             len(times) == len(rows) > 0, f"the input {name} has {len(times)} indexes and {len(rows)} rows"
         )
@@ -84,7 +92,8 @@ def read_example(reader: Reader) -> Example:
     reader.expect("<NumOutputs>")
     require(reader.int() == 1, "examples with several outputs are not supported")
     reader.expect("<NnetChainSup>", "output")
-    times, supervision = _read_times(reader), read_supervision(reader)
+    times = _read_times(reader)
+    supervision = read_supervision(reader)
     require(len(times) == supervision.frames, f"{len(times)} output indexes for {supervision.frames} frames")
     weights = np.zeros(0, np.float32)
     if reader.accept("<DW2>"):
@@ -97,6 +106,6 @@ def read_example(reader: Reader) -> Example:
 
 
 def _read_byte_weights(reader: Reader) -> np.ndarray:
-    """Older egs hold each weight in one byte."""
+    """Read the derivative weights of older egs, which hold each in one byte."""
     count = int.from_bytes(reader.bytes(5)[1:], "little")
     return np.frombuffer(reader.bytes(count), np.uint8) / np.float32(255)

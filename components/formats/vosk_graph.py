@@ -1,203 +1,128 @@
-"""What a Vosk model's graph was made from, and making it again with other words."""
+"""What a Vosk model's graph was made from, and the same with other words and sentences."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from components.decoding.compile_graph import with_hmms
-from components.decoding.graph_walks import random_words
-from components.decoding.recovery import MISFIT, Biphones, recover_lexicon
-from components.formats.lang_folder import word_table
-from components.formats.vosk_folder import Layout, VoskFolder
-from components.fst.fst import Transducer
-from components.fst.lookahead_file import const_bytes, lookahead_bytes
-from components.hmm.expansion import Hmms
-from components.hmm.transducer_files import MAX_GRAPH_SIZE, GraphFile, load_graph
+from components.decoding.graph_walks import sample_text
+from components.decoding.recovery import Biphones, recover_lexicon
+from components.formats.graph_folder import DecodingGraph, load_graph, load_matching_tree
+from components.formats.model_folder import ModelFolder
+from components.fst.fst import EPSILON, Fst
+from components.hmm.hmms import Hmms
 from components.hmm.transition_model import TransitionModel
-from components.hmm.tree import load_tree
-from components.hmm.word_positions import WordEdges
-from components.language import grammar
+from components.language.grammar import COMMON, DROPPED, RARE, add_words, mix, renumber_words
+from components.language.lang import Lang
 from components.language.lexicon import Lexicon
-from components.language.lexicon_file import NOT_WORDS, sound_names
-from storage.errors import InputError, error_context, require
-from storage.kaldi.tables import read_numbered
+from components.language.lexicon_graph import PronunciationEntry, PronunciationTable
+from components.language.ngrams import SENTENCE_END, Smoothing, estimate_grammar
+from components.language.phone_names import base_phone_names
+from components.language.symbols import read_symbols
+from storage.errors import InputError, error_context
 
-_OWN_GRAMMAR = "rescore/G.fst"  # Vosk takes its scores away before it rescores, so it is that of HCLG.fst
-_MAX_WORDS = MAX_GRAPH_SIZE >> 4
+_FIRST_PASS_GRAMMAR = "rescore/G.fst"  # Vosk takes its scores away before it rescores, so it is HCLG.fst's
 _SAMPLED_WORDS = 4_000_000  # to estimate a language model that only HCLG.fst holds
-_BEYOND_CHANCE = 5.0  # nats; without it, the noise of sampling would fill the model
-
-
-def read_symbols(path: str) -> dict[int, str]:
-    return {number: name for name, number in read_numbered(path, "name")}
-
-
-def _words(file: GraphFile, path: str, listing: str) -> dict[int, str]:
-    """As in Vosk, a graph's own table wins."""
-    symbols, labels = file.words or read_symbols(listing), file.graph.outputs
-    require(labels.max() <= _MAX_WORDS, f"{path}: a word's number may not exceed {_MAX_WORDS}")
-    unnamed = next(
-        (own for own in np.flatnonzero(np.bincount(labels)).tolist() if own and own not in symbols), None
-    )
-    require(
-        not unnamed,
-        f"{path} has the word number {unnamed}, which {listing} lacks: they do not belong together",
-    )
-    return {number: name for number, name in symbols.items() if number and name not in NOT_WORDS}
-
-
-@dataclass(frozen=True)
-class CheckedGraph:
-    """A graph's files, which fit a model."""
-
-    path: str
-    sounds: Transducer  # from transition ids
-    sentences: Transducer  # to words; for HCLG.fst, the same
-    names: Mapping[int, str]  # of those
-    biphones: Biphones
-    edges: WordEdges | None
-
-    @classmethod
-    def read(cls, home: Layout, model: TransitionModel) -> "CheckedGraph":
-        is_whole = home.has("HCLG.fst")
-        path, words_path = (
-            home.url(name) for name in (("HCLG.fst",) * 2 if is_whole else ("HCLr.fst", "Gr.fst"))
-        )
-        sentences = load_graph(words_path)
-        names = _words(sentences, words_path, home.url("words.txt"))
-        sounds = (sentences if is_whole else load_graph(path)).graph
-        with error_context(path):
-            require(sounds.outputs.max() <= _MAX_WORDS, f"a word's number may not exceed {_MAX_WORDS}")
-            biphones = Biphones.of(sounds, model, [] if is_whole else home.disambiguators())
-        if not home.has("word_boundary.int"):
-            return cls(
-                path,
-                sounds,
-                sentences.graph,
-                names,
-                biphones,
-                WordEdges.infer(biphones.pairs, biphones.phone_count),
-            )
-        edges = WordEdges.read(home.url("word_boundary.int"), biphones.phone_count)
-        require(
-            edges.allow(biphones.pairs),
-            f"{path}: {MISFIT}: by the model's numbers, its phones do not make words",
-        )
-        return cls(path, sounds, sentences.graph, names, biphones, edges)
-
-    def sound_names(self) -> Mapping[int, str]:
-        """Of the outputs of `sounds`, which Gr.fst may number anew."""
-        inputs, outputs = (
-            own[self.sentences.outputs > 0] for own in (self.sentences.inputs, self.sentences.outputs)
-        )
-        if self.sounds is self.sentences or np.array_equal(inputs, outputs):
-            return self.names
-        pairs = np.unique(inputs.astype(np.int64) << 32 | outputs).tolist()
-        return {pair >> 32: self.names[own] for pair in pairs if (own := pair & 0xFFFFFFFF) in self.names}
-
-
-def hmms_with_tree(biphones: Biphones, path: str) -> Hmms:
-    tree = load_tree(path)
-    with error_context(path):
-        hmms = Hmms(tree, biphones.model)
-        biphones.check_against(tree)
-    return hmms
+_MIN_NGRAM_GAIN = 5.0  # nats; without it, the noise of sampling would fill that model
 
 
 @dataclass(frozen=True)
 class VoskGraph:
+    folder: ModelFolder
     lexicon: Lexicon
     biphones: Biphones
-    sentences: Transducer  # its outputs are the language model's sentences
-    names: Mapping[int, str]  # of those
-    is_grammar: bool  # or else it is the whole graph
-    home: VoskFolder
+    word_graph: Fst  # its outputs are the language model's sentences
+    words: Mapping[int, str]  # of those outputs
+    has_grammar: bool  # whether `word_graph` is the language model itself, and not the whole HCLG.fst
 
     @classmethod
-    def read(cls, home: VoskFolder, model: TransitionModel) -> "VoskGraph":
-        graph = CheckedGraph.read(home, model)
+    def read(cls, folder: ModelFolder, model: TransitionModel) -> "VoskGraph":
+        layout = folder.vosk_layout
+        graph = DecodingGraph.read(layout, model)
         with error_context(graph.path):
-            if not graph.edges:
+            if not graph.positions:
                 raise InputError(
                     "it has no word_boundary.int, and its phones do not mark where words begin and end"
                     " as those of prepare_lang.sh do, so its lexicon cannot be read back;"
                     " or it does not fit the model"
                 )
-            lexicon = recover_lexicon(graph.sounds, graph.biphones, graph.edges, graph.sound_names())
-        sentences, is_grammar = graph.sentences, graph.sentences is not graph.sounds
-        if not is_grammar and home.folder.exists(_OWN_GRAMMAR):
-            sentences, is_grammar = load_graph(home.folder.url_of(_OWN_GRAMMAR)).graph, True
-        return cls(lexicon, graph.biphones, sentences, graph.names, is_grammar, home)
+            lexicon = recover_lexicon(
+                graph.hmm_graph, graph.biphones, graph.positions, graph.words_of_hmm_graph()
+            )
+        grammar = graph.grammar
+        if not grammar and layout.has(_FIRST_PASS_GRAMMAR):
+            grammar = load_graph(layout.url(_FIRST_PASS_GRAMMAR))
+        word_graph = grammar or graph.hmm_graph
+        return cls(folder, lexicon, graph.biphones, word_graph, graph.words, has_grammar=grammar is not None)
 
     def hmms(self) -> Hmms:
-        """With the folder's tree, if it has one."""
-        if self.home.tree:
-            return hmms_with_tree(self.biphones, self.home.tree)
-        with error_context(self.home):
-            return Hmms(self.biphones.tree(self.lexicon.edges), self.biphones.model)
+        """Load the folder's tree, or recover one from the graph if it has none."""
+        if self.folder.tree:
+            return load_matching_tree(self.folder.tree, self.biphones)
+        with error_context(self.folder.vosk_layout):
+            return Hmms(self.biphones.recover_tree(self.lexicon.positions), self.biphones.model)
 
     def phone_names(self) -> dict[int, str]:
-        """Of its sounds."""
-        return sound_names(
-            self.lexicon.edges,
-            read_symbols(self.home.url("phones.txt")) if self.home.has("phones.txt") else {},
-        )
+        """Name each base phone."""
+        layout = self.folder.vosk_layout
+        table = read_symbols(layout.url("phones.txt")) if layout.has("phones.txt") else {}
+        return base_phone_names(self.lexicon.positions, table)
 
-    def sample(self, words: int) -> Iterator[list[str]]:
-        """Sentences of about so many words in all, as the language model would say them."""
+    def sample_sentences(self, word_count: int) -> Iterator[list[str]]:
+        """Draw sentences from the language model, of about so many words in all."""
         sentence: list[str] = []
-        for label in random_words(self.sentences, words, 0).tolist():
-            if self.names.get(label) in self.lexicon.words:
-                sentence.append(self.names[label])
-            elif sentence and not label:
+        for label in sample_text(self.word_graph, word_count, 0).tolist():
+            if self.words.get(label) in self.lexicon.pronunciations:
+                sentence.append(self.words[label])
+            elif sentence and label == SENTENCE_END:
                 yield sentence
                 sentence = []
 
-    def _estimated_grammar(self) -> Transducer:
-        tokens = random_words(self.sentences, _SAMPLED_WORDS, 0)
-        own = grammar.estimate(tokens, _BEYOND_CHANCE)
-        # A walk meets a word once for each of its pronunciations.
-        ways = np.array(
-            [
-                len(self.lexicon.words.get(self.names.get(label, ""), ())) or 1
-                for label in range(tokens.max() + 1)
-            ]
-        )
-        excess = np.log(ways * np.mean(1 / ways[tokens]), dtype=np.float32)
-        return own._replace(
-            costs=own.costs + excess[own.outputs] * (own.outputs > 0), finals=own.finals + excess[0]
+    def _grammar_from_samples(self) -> Fst:
+        text = sample_text(self.word_graph, _SAMPLED_WORDS, 0)
+        grammar = estimate_grammar(text, Smoothing.WITTEN_BELL, _MIN_NGRAM_GAIN)
+        # A walk through HCLG.fst meets a word once for each of its pronunciations, so it overrates some.
+        words = (self.words.get(label, "") for label in range(text.max() + 1))
+        counts = np.array([len(self.lexicon.pronunciations.get(word, ())) or 1 for word in words])
+        corrections = np.log(counts * np.mean(1 / counts[text]), dtype=np.float32)
+        has_word = grammar.outputs != EPSILON
+        return grammar._replace(
+            costs=grammar.costs + corrections[grammar.outputs] * has_word,
+            finals=grammar.finals + corrections[SENTENCE_END],
         )
 
-    def _grammar(self, numbers: Mapping[str, int]) -> Transducer:
-        """The model's own, with other numbers."""
-        own = self.sentences if self.is_grammar else self._estimated_grammar()
-        table = [
-            0,
-            *(numbers.get(self.names.get(label, ""), -1) for label in range(1, own.outputs.max() + 1)),
+    def _renumbered_grammar(self, numbers: Mapping[str, int]) -> Fst:
+        """Return the model's language model, with its words numbered anew."""
+        grammar = self.word_graph if self.has_grammar else self._grammar_from_samples()
+        words = (self.words.get(label, "") for label in range(1, grammar.outputs.max() + 1))
+        grammar = renumber_words(
+            grammar, np.array([EPSILON, *(numbers.get(word, DROPPED) for word in words)])
+        )
+        if self.has_grammar:
+            return grammar
+        never_drawn = np.setdiff1d([numbers[word] for word in self.lexicon.pronunciations], grammar.outputs)
+        return add_words(grammar, never_drawn, RARE)
+
+    def extended(self, lexicon: Lexicon, sentences: Collection[list[str]], weight: float) -> Lang:
+        """Make the sources of a graph that has all of `lexicon`, and gives these sentences a `weight`."""
+        by_phones = sorted(
+            (phones, word) for word, choices in lexicon.pronunciations.items() for phones in choices
+        )
+        numbers: dict[str, int] = {}  # in the order of the pronunciations, as lookahead needs
+        entries = [
+            PronunciationEntry(phones, numbers.setdefault(word, len(numbers) + 1))
+            for phones, word in by_phones
         ]
-        own = grammar.renumbered(own, np.array(table))
-        if self.is_grammar:
-            return own
-        unmet = np.setdiff1d([numbers[word] for word in self.lexicon.words], own.outputs)
-        return grammar.with_words(own, unmet, grammar.RARE)
-
-    def rebuilt(
-        self, lexicon: Lexicon, hmms: Hmms, domain: Collection[list[str]], weight: float
-    ) -> dict[str, list[bytes]]:
-        """The files of a graph with all of `lexicon`, in which the sentences of `domain` have a `weight`."""
-        phones, numbers = lexicon.transducer()
-        new = np.array([numbers[word] for word in lexicon.words if word not in self.lexicon.words], np.int32)
-        language = grammar.with_words(self._grammar(numbers), new, grammar.COMMON)
-        if domain:
-            tokens = np.fromiter(
-                (numbers.get(word, 0) for words in domain for word in (*words, "")), np.int32
+        new_words = [
+            numbers[word] for word in lexicon.pronunciations if word not in self.lexicon.pronunciations
+        ]
+        grammar = add_words(self._renumbered_grammar(numbers), np.array(new_words, np.int32), COMMON)
+        if sentences:
+            labels = (
+                label for words in sentences for label in (*map(numbers.__getitem__, words), SENTENCE_END)
             )
-            language = grammar.mixed(language, grammar.estimate(tokens), weight)
-        return {
-            "Gr.fst": list(const_bytes(language)),
-            "HCLr.fst": lookahead_bytes(with_hmms(phones, hmms), len(numbers) + len(NOT_WORDS)),
-            "words.txt": [word_table(numbers)],
-            "disambig_tid.int": [f"{len(hmms.model.log_probs)}\n".encode()],
-            "word_boundary.int": [lexicon.edges.text().encode()],
-        }
+            grammar = mix(
+                grammar, estimate_grammar(np.fromiter(labels, np.int32), Smoothing.WITTEN_BELL), weight
+            )
+        table = PronunciationTable.of(entries)
+        return Lang(list(numbers), table, grammar, lexicon.positions, lexicon.optional_silence)

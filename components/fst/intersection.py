@@ -1,291 +1,345 @@
-"""The label sequences that two acceptors share, one path each. Each is made deterministic as it is explored.
+"""Intersecting two acceptors, each of which is determinised lazily, as it is explored.
 
 A corpus has millions of small graphs to intersect with one large one. What is learnt of the large one serves
-them all, which an FST library's separate steps cannot do.
+them all, which an FST library's separate steps cannot do. The kernels keep their own hash tables, in arrays
+of a fixed size, and report when those are full.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numba
 import numpy as np
 
-from components.backends.cpu.cache import cached
-from components.fst.files import Fst
+from components.fst.algorithms import sort_by_output
+from components.fst.fst import EPSILON, Fst
+from components.fst.jit import inner_kernel, kernel
 
-_kernel = cached(numba.njit(nogil=True))
-# These allocate nothing, so they need not count references to arrays.
-_inner = cached(numba.njit(_nrt=False))  # type: ignore[call-overload]
+_COST_TOLERANCE = 1e-6  # it is small because a self-loop's error adds up over its frames
+_MEMBERS_PER_SUBSET = 32
+_MOVES_PER_SUBSET = 4
+_ARCS_PER_STATE = 4
+_FIRST_CAPACITY = 256
+_HASH_MULTIPLIER = 0x2545F4914F6CDD1D
 
-_SAME = 1e-6  # costs this close are equal. A self-loop's error adds up over its frames.
-_MEMBERS_A_SET, _MOVES_A_SET, _ARCS_A_STATE = 32, 4, 4
-_FIRST_ROOM = 256
-_NOTHING, _FULL = -1, -2
-_SETS, _MOVES, _IS_FULL = range(3)
+_NONE = -1  # an empty slot of a table, or no subset
+_FULL = -2  # in place of a subset for which there was no room
+_SUBSET_COUNT, _MOVE_COUNT, _IS_FULL = range(3)
 
 
-class Subsets(NamedTuple):
-    """An acceptor, and the sets of its states that label sequences lead to. Set 0 is the start."""
+class LazyDeterminisation(NamedTuple):
+    """An acceptor, and the subsets of its states that label sequences lead to. Subset 0 is the start."""
 
     first_arcs: np.ndarray
-    labels: np.ndarray  # rising within a state. An arc with label 0 is followed at once, at no cost
+    labels: np.ndarray  # rising within a state. An epsilon arc is followed at once, at no cost
     targets: np.ndarray
     costs: np.ndarray
     finals: np.ndarray
-    sums: bool  # whether paths with the same labels add up, or else the best counts
-    first_members: np.ndarray  # of each set
+    adds_paths: bool  # whether paths with the same labels add up, or else only the best counts
+
+    first_members: np.ndarray  # of each subset
     members: np.ndarray
-    residues: np.ndarray  # each member's cost, beyond that of reaching its set
-    ends: np.ndarray  # each set's final cost
-    set_table: np.ndarray
-    move_keys: np.ndarray  # a table of the moves that are known
-    move_sets: np.ndarray
+    residual_costs: np.ndarray  # each member's cost, beyond that of reaching its subset
+    subset_finals: np.ndarray
+    subset_table: np.ndarray  # a hash table of the subsets
+
+    move_keys: np.ndarray  # a hash table of the moves that are known, by subset and label
+    move_targets: np.ndarray
     move_costs: np.ndarray
-    counts: np.ndarray
-    pending: np.ndarray  # each state's cost in the set being made, or infinity
+
+    counters: np.ndarray
+    pending_costs: np.ndarray  # each state's cost in the subset that is being made, or infinity
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self.counters[_IS_FULL])
 
 
-@_inner
+@inner_kernel
 def _slot(keys: np.ndarray, key: int) -> int:
-    """Where the key is, or belongs. A table's size is a power of two."""
+    """Find where a key is or belongs, in a hash table whose size is a power of two."""
     mask = len(keys) - 1
-    slot = (key * 0x2545F4914F6CDD1D >> 32) & mask
-    while keys[slot] != key and keys[slot] != _NOTHING:
+    slot = (key * _HASH_MULTIPLIER >> 32) & mask
+    while keys[slot] != key and keys[slot] != _NONE:
         slot = (slot + 1) & mask
     return slot
 
 
-@_inner
-def _combine(one: float, other: float, sums: bool) -> float:
+@inner_kernel
+def _combine_costs(one: float, other: float, adds_paths: bool) -> float:
     least = min(one, other)
-    return least - np.log1p(np.exp(least - max(one, other))) if sums and least < np.inf else least
+    if adds_paths and least < np.inf:
+        return least - np.log1p(np.exp(least - max(one, other)))
+    return least
 
 
-@_inner
-def _arcs_with(first_arcs: np.ndarray, labels: np.ndarray, state: int, label: int) -> tuple[int, int]:
-    start, stop = first_arcs[state], first_arcs[state + 1]
-    end = stop
+@inner_kernel
+def _arcs_with_label(first_arcs: np.ndarray, labels: np.ndarray, state: int, label: int) -> tuple[int, int]:
+    """Find the range of a state's arcs that have a label, by bisection."""
+    start = first_arcs[state]
+    stop = first_arcs[state + 1]
+    state_stop = stop
     while start < stop:
         middle = (start + stop) // 2
-        start, stop = (middle + 1, stop) if labels[middle] < label else (start, middle)
-    while stop < end and labels[stop] == label:
+        if labels[middle] < label:
+            start = middle + 1
+        else:
+            stop = middle
+    while stop < state_stop and labels[stop] == label:
         stop += 1
     return start, stop
 
 
-@_inner
-def _settle(own: Subsets, stop: int) -> tuple[int, float]:
-    """Find or add the set whose members were just written, up to `stop`. Returns it and its cost."""
-    first_arcs, labels, members, residues, pending = (
-        own.first_arcs,
-        own.labels,
-        own.members,
-        own.residues,
-        own.pending,
-    )
-    number = own.counts[_SETS]
-    start = own.first_members[number]
-    at = start
-    while at < stop:
-        low, high = _arcs_with(first_arcs, labels, members[at], 0)
-        for arc in range(low, high):
-            target = own.targets[arc]
+@inner_kernel
+def _finish_subset(lazy: LazyDeterminisation, stop: int) -> tuple[int, float]:
+    """Look up or add the subset whose members were just written, up to `stop`. Returns it and its cost."""
+    first_arcs = lazy.first_arcs
+    labels = lazy.labels
+    members = lazy.members
+    residuals = lazy.residual_costs
+    pending = lazy.pending_costs
+    new_subset = lazy.counters[_SUBSET_COUNT]
+    start = lazy.first_members[new_subset]
+
+    # Add the states that epsilons lead to.
+    member = start
+    while member < stop:
+        first_arc, stop_arc = _arcs_with_label(first_arcs, labels, members[member], EPSILON)
+        for arc in range(first_arc, stop_arc):
+            target = lazy.targets[arc]
             if pending[target] == np.inf:
-                pending[target], members[stop] = pending[members[at]], target
+                pending[target] = pending[members[member]]
+                members[stop] = target
                 stop += 1
-        at += 1
-    cost, end, spread, code = np.inf, np.inf, 0.0, 0
-    for at in range(start, stop):
-        cost = min(cost, pending[members[at]])
-    for at in range(start, stop):
-        residues[at] = pending[members[at]] - cost
-        spread, code = spread + residues[at], code + (members[at] + 1) ** 3
-    mask = len(own.set_table) - 1
-    slot = ((code + round(1e4 * spread)) * 0x2545F4914F6CDD1D >> 32) & mask
-    known = own.set_table[slot]
-    while known != _NOTHING:
-        at, last = own.first_members[known], own.first_members[known + 1]
-        if last - at == stop - start:
-            while at < last and abs(pending[members[at]] - cost - residues[at]) <= _SAME:
-                at += 1
-            if at == last:
+        member += 1
+
+    cost = np.inf
+    for member in range(start, stop):
+        cost = min(cost, pending[members[member]])
+    residual_sum = 0.0
+    member_hash = 0
+    for member in range(start, stop):
+        residuals[member] = pending[members[member]] - cost
+        residual_sum += residuals[member]
+        member_hash += (members[member] + 1) ** 3
+
+    # Look for a known subset that has the same members at the same costs.
+    mask = len(lazy.subset_table) - 1
+    slot = ((member_hash + round(1e4 * residual_sum)) * _HASH_MULTIPLIER >> 32) & mask
+    known = lazy.subset_table[slot]
+    while known != _NONE:
+        member = lazy.first_members[known]
+        known_stop = lazy.first_members[known + 1]
+        if known_stop - member == stop - start:
+            while (
+                member < known_stop
+                and abs(pending[members[member]] - cost - residuals[member]) <= _COST_TOLERANCE
+            ):
+                member += 1
+            if member == known_stop:
                 break
         slot = (slot + 1) & mask
-        known = own.set_table[slot]
-    for at in range(start, stop):
-        pending[members[at]] = np.inf
-    if known != _NOTHING:
+        known = lazy.subset_table[slot]
+    for member in range(start, stop):
+        pending[members[member]] = np.inf
+    if known != _NONE:
         return known, cost
-    for at in range(start, stop):
-        end = _combine(end, residues[at] + own.finals[members[at]], own.sums)
-    own.set_table[slot], own.first_members[number + 1], own.ends[number] = number, stop, end
-    own.counts[_SETS] += 1
-    return number, cost
+
+    final = np.inf
+    for member in range(start, stop):
+        final = _combine_costs(final, residuals[member] + lazy.finals[members[member]], lazy.adds_paths)
+    lazy.subset_table[slot] = new_subset
+    lazy.first_members[new_subset + 1] = stop
+    lazy.subset_finals[new_subset] = final
+    lazy.counters[_SUBSET_COUNT] += 1
+    return new_subset, cost
 
 
-@_inner
-def _follow(own: Subsets, number: int, label: int) -> tuple[int, float]:
-    """The set that a label leads to, and the cost."""
-    key = np.int64(number) << 32 | label
-    slot = _slot(own.move_keys, key)
-    if own.move_keys[slot] == key:
-        return own.move_sets[slot], own.move_costs[slot]
-    first_arcs, labels, members, pending = own.first_arcs, own.labels, own.members, own.pending
-    start = own.first_members[own.counts[_SETS]]
-    stop = start
+@inner_kernel
+def _follow(lazy: LazyDeterminisation, subset: int, label: int) -> tuple[int, float]:
+    """Return the subset that a label leads to, or _NONE or _FULL, and the cost."""
+    key = np.int64(subset) << 32 | label
+    slot = _slot(lazy.move_keys, key)
+    if lazy.move_keys[slot] == key:
+        return lazy.move_targets[slot], lazy.move_costs[slot]
+    first_arcs = lazy.first_arcs
+    labels = lazy.labels
+    members = lazy.members
+    pending = lazy.pending_costs
+    start = lazy.first_members[lazy.counters[_SUBSET_COUNT]]
     if (
-        own.counts[_SETS] == len(own.ends)
+        lazy.counters[_SUBSET_COUNT] == len(lazy.subset_finals)
         or start + len(pending) > len(members)
-        or 2 * own.counts[_MOVES] == len(own.move_keys)
+        or 2 * lazy.counters[_MOVE_COUNT] == len(lazy.move_keys)
     ):
-        own.counts[_IS_FULL] = 1
+        lazy.counters[_IS_FULL] = 1
         return _FULL, 0.0
-    for at in range(own.first_members[number], own.first_members[number + 1]):
-        low, high = _arcs_with(first_arcs, labels, members[at], label)
-        for arc in range(low, high):
-            target, cost = own.targets[arc], own.residues[at] + own.costs[arc]
+    stop = start
+    for member in range(lazy.first_members[subset], lazy.first_members[subset + 1]):
+        first_arc, stop_arc = _arcs_with_label(first_arcs, labels, members[member], label)
+        for arc in range(first_arc, stop_arc):
+            target = lazy.targets[arc]
+            cost = lazy.residual_costs[member] + lazy.costs[arc]
             if pending[target] == np.inf and cost < np.inf:
                 members[stop] = target
                 stop += 1
-            pending[target] = _combine(pending[target], cost, own.sums)
-    found, cost = _settle(own, stop) if stop > start else (_NOTHING, 0.0)
-    own.move_keys[slot], own.move_sets[slot], own.move_costs[slot] = key, found, cost
-    own.counts[_MOVES] += 1
-    return found, cost
+            pending[target] = _combine_costs(pending[target], cost, lazy.adds_paths)
+    next_subset, cost = _finish_subset(lazy, stop) if stop > start else (_NONE, 0.0)
+    lazy.move_keys[slot] = key
+    lazy.move_targets[slot] = next_subset
+    lazy.move_costs[slot] = cost
+    lazy.counters[_MOVE_COUNT] += 1
+    return next_subset, cost
 
 
-@_kernel
-def _new(
-    start: int,
-    finals: np.ndarray,
-    sources: np.ndarray,
-    targets: np.ndarray,
-    labels: np.ndarray,
-    costs: np.ndarray,
-    sums: bool,
-    room: int,
-) -> Subsets:
-    members, moves = _MEMBERS_A_SET * room + len(finals), 2 * _MOVES_A_SET * room
-    own = Subsets(
-        np.zeros(len(finals) + 1, np.int64),
-        np.empty_like(labels),
-        np.empty_like(targets),
-        np.empty_like(costs),
-        finals,
-        sums,
-        np.zeros(room + 1, np.int64),
-        np.empty(members, np.int32),
-        np.empty(members),
-        np.empty(room),
-        np.full(2 * room, _NOTHING),
-        np.full(moves, _NOTHING),
-        np.empty(moves, np.int64),
-        np.empty(moves),
-        np.zeros(3, np.int64),
-        np.full(len(finals), np.inf),
+@kernel
+def _start_determinising(acceptor: Fst, adds_paths: bool, capacity: int) -> LazyDeterminisation:
+    state_count = len(acceptor.finals)
+    member_capacity = _MEMBERS_PER_SUBSET * capacity + state_count
+    move_capacity = 2 * _MOVES_PER_SUBSET * capacity
+    lazy = LazyDeterminisation(
+        first_arcs=acceptor.first_arcs,
+        labels=np.empty_like(acceptor.inputs),
+        targets=np.empty_like(acceptor.targets),
+        costs=np.empty_like(acceptor.costs),
+        finals=acceptor.finals,
+        adds_paths=adds_paths,
+        first_members=np.zeros(capacity + 1, np.int64),
+        members=np.empty(member_capacity, np.int32),
+        residual_costs=np.empty(member_capacity),
+        subset_finals=np.empty(capacity),
+        subset_table=np.full(2 * capacity, _NONE),
+        move_keys=np.full(move_capacity, _NONE),
+        move_targets=np.empty(move_capacity, np.int64),
+        move_costs=np.empty(move_capacity),
+        counters=np.zeros(3, np.int64),
+        pending_costs=np.full(state_count, np.inf),
     )
-    for source in sources:
-        own.first_arcs[source + 1] += 1
-    for state in range(len(finals)):
-        own.first_arcs[state + 1] += own.first_arcs[state]
-    filled = own.first_arcs.copy()
-    for arc in range(len(sources)):
-        at = filled[sources[arc]]
-        filled[sources[arc]] += 1
-        while at > own.first_arcs[sources[arc]] and own.labels[at - 1] > labels[arc]:
-            own.labels[at], own.targets[at], own.costs[at] = (
-                own.labels[at - 1],
-                own.targets[at - 1],
-                own.costs[at - 1],
-            )
-            at -= 1
-        own.labels[at], own.targets[at], own.costs[at] = labels[arc], targets[arc], costs[arc]
-    own.members[0], own.pending[start] = start, 0.0
-    _settle(own, 1)
-    return own
+    # An insertion sort by label, which is quick for a few arcs a state, or for arcs that are already sorted.
+    for state in range(state_count):
+        first = acceptor.first_arcs[state]
+        for arc in range(first, acceptor.first_arcs[state + 1]):
+            place = arc
+            while place > first and lazy.labels[place - 1] > acceptor.inputs[arc]:
+                lazy.labels[place] = lazy.labels[place - 1]
+                lazy.targets[place] = lazy.targets[place - 1]
+                lazy.costs[place] = lazy.costs[place - 1]
+                place -= 1
+            lazy.labels[place] = acceptor.inputs[arc]
+            lazy.targets[place] = acceptor.targets[arc]
+            lazy.costs[place] = acceptor.costs[arc]
+    lazy.members[0] = acceptor.start
+    lazy.pending_costs[acceptor.start] = 0.0
+    _finish_subset(lazy, 1)
+    return lazy
 
 
-def _arrays(fst: Fst) -> tuple[Any, ...]:
-    """In one form, so that each kernel is compiled once."""
-    integers = (np.array(column, np.int32) for column in (fst.sources, fst.targets, fst.labels))
-    return int(fst.start), np.array(fst.finals, np.float32), *integers, np.array(fst.costs, np.float32)
-
-
-def subsets(fst: Fst, sums: bool, room: int) -> Subsets:
-    """`room` is for so many sets, and is a power of two."""
-    order = np.argsort(fst.labels, kind="stable")  # the kernel's own sorting suits only a few arcs a state
-    start, finals, *columns = _arrays(fst)
-    return _new(start, finals, *(column[order] for column in columns), sums, room)
-
-
-def is_full(own: Subsets) -> bool:
-    return bool(own.counts[_IS_FULL])
-
-
-@_inner
-def _leaving(own: Subsets, number: int, labels: np.ndarray) -> int:
-    """Writes the labels that leave a set, each once, and returns how many."""
+@inner_kernel
+def _list_labels(lazy: LazyDeterminisation, subset: int, labels: np.ndarray) -> int:
+    """Write into `labels` those that leave a subset, each once, and return how many there are."""
     count = 0
-    for at in range(own.first_members[number], own.first_members[number + 1]):
-        state = own.members[at]
-        for arc in range(own.first_arcs[state], own.first_arcs[state + 1]):
-            labels[count], place = own.labels[arc], 0
-            while labels[place] != labels[count]:
-                place += 1
-            count += place == count and labels[count] != 0
+    for member in range(lazy.first_members[subset], lazy.first_members[subset + 1]):
+        state = lazy.members[member]
+        for arc in range(lazy.first_arcs[state], lazy.first_arcs[state + 1]):
+            labels[count] = lazy.labels[arc]
+            first_place = 0
+            while labels[first_place] != labels[count]:
+                first_place += 1
+            if first_place == count and labels[count] != EPSILON:
+                count += 1
     return count
 
 
-@_kernel
+@kernel
 def _explore(
-    graph: tuple[Any, ...], right: Subsets, merges: bool, room: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Arcs, their costs, and the final costs. With no room left, all are empty."""
-    left = _new(graph[0], graph[1], graph[2], graph[3], graph[4], graph[5], False, room)
-    arcs, costs = np.empty((3, _ARCS_A_STATE * room), np.int32), np.empty(_ARCS_A_STATE * room, np.float32)
-    pairs, finals = np.empty(room, np.int64), np.empty(room, np.float32)
-    keys, numbers = np.full(2 * room, _NOTHING), np.empty(2 * room, np.int32)
-    labels, failure = np.empty(len(left.labels) + 1, np.int32), (arcs[:, :0], costs[:0], finals[:0])
-    pairs[0], source, states, count = 0 if merges else right.members[0], 0, 1, 0
-    slot = _slot(keys, pairs[0])
-    keys[slot], numbers[slot] = pairs[0], 0
-    while source < states:
-        ours, theirs = pairs[source] >> 32, pairs[source] & 0xFFFFFFFF
-        finals[source] = left.ends[ours] + (right.ends[theirs] if merges else right.finals[theirs])
-        for place in range(_leaving(left, ours, labels)):
-            label = labels[place]
-            after, cost = _follow(left, ours, label)
-            low, high = (0, 1) if merges else _arcs_with(right.first_arcs, right.labels, theirs, label)
-            for arc in range(low, high):
-                other, more = (
-                    _follow(right, theirs, label) if merges else (right.targets[arc], right.costs[arc])
+    small_acceptor: Fst, large: LazyDeterminisation, determinise_large: bool, capacity: int
+) -> tuple[Fst, bool]:
+    """Return the intersection, and whether it had room. Its states are pairs, one half from each side."""
+    small = _start_determinising(small_acceptor, False, capacity)
+    finals = np.empty(capacity, np.float32)
+    first_arcs = np.zeros(capacity + 1, np.int64)
+    targets = np.empty(_ARCS_PER_STATE * capacity, np.int32)
+    labels = np.empty(_ARCS_PER_STATE * capacity, np.int32)
+    costs = np.empty(_ARCS_PER_STATE * capacity, np.float32)
+    pairs = np.empty(capacity, np.int64)
+    pair_table = np.full(2 * capacity, _NONE)
+    state_of_slot = np.empty(2 * capacity, np.int32)
+    leaving_labels = np.empty(len(small.labels) + 1, np.int32)
+
+    pairs[0] = 0 if determinise_large else large.members[0]
+    slot = _slot(pair_table, pairs[0])
+    pair_table[slot] = pairs[0]
+    state_of_slot[slot] = 0
+    state_count = 1
+    arc_count = 0
+    source = 0
+    while source < state_count:
+        small_half = pairs[source] >> 32
+        large_half = pairs[source] & 0xFFFFFFFF
+        large_final = large.subset_finals[large_half] if determinise_large else large.finals[large_half]
+        finals[source] = small.subset_finals[small_half] + large_final
+        for label_number in range(_list_labels(small, small_half, leaving_labels)):
+            label = leaving_labels[label_number]
+            small_next, small_cost = _follow(small, small_half, label)
+            first_arc, stop_arc = (
+                (0, 1)
+                if determinise_large
+                else _arcs_with_label(large.first_arcs, large.labels, large_half, label)
+            )
+            for arc in range(first_arc, stop_arc):
+                large_next, large_cost = (
+                    _follow(large, large_half, label)
+                    if determinise_large
+                    else (large.targets[arc], large.costs[arc])
                 )
-                if _FULL in (after, other) or states == room or count == len(costs):
-                    return failure
-                if after == _NOTHING or other == _NOTHING:
+                if _FULL in (small_next, large_next) or state_count == capacity or arc_count == len(costs):
+                    return small_acceptor, False
+                if _NONE in (small_next, large_next):
                     continue
-                key = np.int64(after) << 32 | other
-                slot = _slot(keys, key)
-                if keys[slot] != key:
-                    keys[slot], numbers[slot], pairs[states] = key, states, key
-                    states += 1
-                arcs[0, count], arcs[1, count], arcs[2, count] = source, numbers[slot], label
-                costs[count] = cost + more
-                count += 1
+                pair = np.int64(small_next) << 32 | large_next
+                slot = _slot(pair_table, pair)
+                if pair_table[slot] != pair:
+                    pair_table[slot] = pair
+                    state_of_slot[slot] = state_count
+                    pairs[state_count] = pair
+                    state_count += 1
+                targets[arc_count] = state_of_slot[slot]
+                labels[arc_count] = label
+                costs[arc_count] = small_cost + large_cost
+                arc_count += 1
         source += 1
-    return arcs[:, :count], costs[:count], finals[:states]
+        first_arcs[source] = arc_count
+    labels = labels[:arc_count]
+    intersection = Fst(
+        0,
+        finals[:state_count],
+        first_arcs[: state_count + 1],
+        targets[:arc_count],
+        labels,
+        labels,
+        costs[:arc_count],
+    )
+    return intersection, True
 
 
-def intersect(small: Fst, large: Subsets, merges: bool, most_states: int) -> Fst | None:
-    """None if it takes far more states, or if `large` is full. Some of its states may lead nowhere.
+def determinise_lazily(acceptor: Fst, *, adds_paths: bool, capacity: int) -> LazyDeterminisation:
+    """Prepare the large side of intersections. `capacity` counts subsets, and is a power of two."""
+    # A copy, since an array that came through Ray is read-only, for which the kernels would compile again.
+    return _start_determinising(sort_by_output(acceptor), adds_paths, capacity)
 
-    The arcs of `small` may come in any order, and only its best path for each sequence counts.
-    Unless it `merges`, the paths of `large` stay apart. That always ends, even where loops differ in cost.
+
+def intersect(
+    small: Fst, large: LazyDeterminisation, *, determinise_large: bool, max_states: int
+) -> Fst | None:
+    """Return an acceptor of the label sequences that both have. Some of its states may lead nowhere.
+
+    Only the best path of `small` counts for each sequence. Without `determinise_large`, the paths of `large`
+    stay apart, which always ends, even where its loops differ in cost.
+    Returns None if that takes far more than `max_states`, or if `large` is full.
     """
-    graph, room = _arrays(small), _FIRST_ROOM
+    capacity = _FIRST_CAPACITY
     while True:
-        arcs, costs, finals = _explore(graph, large, merges, room)
-        if len(finals):
-            return Fst(0, finals, arcs[0], arcs[1], arcs[2], costs)
-        if room >= most_states or is_full(large):
+        intersection, had_room = _explore(small, large, determinise_large, capacity)
+        if had_room:
+            return intersection
+        if capacity >= max_states or large.is_full:
             return None
-        room *= 4
+        capacity *= 4

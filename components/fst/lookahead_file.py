@@ -1,123 +1,124 @@
-"""Writing the two files that Vosk composes as it decodes: `const`, and `olabel_lookahead`.
+"""Writing OpenFst's `olabel_lookahead` kind, as Vosk's HCLr.fst is.
 
-The second adds, for each state, the ranges of words that can come next.
+It is a `const` FST, followed by the intervals of output labels that can come next from each state.
+An interval is packed in one integer: its start in the high 32 bits, and its stop in the low ones.
 """
 
 import struct
-from collections.abc import Iterator
 
-import numba
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from components.backends.cpu.cache import cached
-from components.fst.files import header_bytes
-from components.fst.fst import Transducer
-from components.hmm.transducer_files import ADD_ON_MAGIC, ARC, CONST_STATE
+from components.fst.fst import EPSILON, Fst
+from components.fst.header import ADD_ON_MAGIC, header_bytes
+from components.fst.jit import kernel
+from components.fst.writing import const_blocks, sorted_properties
 
-_kernel = cached(numba.njit(nogil=True))
-_EXPANDED, _SORTED_BY_INPUT, _SORTED_BY_OUTPUT = 1, 1 << 28, 1 << 30
-_LOW = (1 << 32) - 1
-_PIECE = 1 << 20
+_STOP_BITS = (1 << 32) - 1
 
 
-def _properties(graph: Transducer) -> int:
-    return _EXPANDED | _SORTED_BY_OUTPUT | _SORTED_BY_INPUT * np.array_equal(graph.inputs, graph.outputs)
+@kernel
+def _reachable_intervals(
+    first_children: np.ndarray, children: np.ndarray, first_labels: np.ndarray, labels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each node of an acyclic graph, merge its labels and those of all its descendants into intervals.
 
-
-def const_bytes(graph: Transducer) -> Iterator[bytes]:
-    """In pieces. Its arcs must be in the order of their outputs."""
-    states, arcs = len(graph.finals), len(graph.targets)
-    yield header_bytes("const", 2, _properties(graph), graph.start, states, arcs)
-    for first in range(0, states, _PIECE):
-        bounds = graph.first_arcs[first : first + _PIECE + 1]
-        silent = (
-            np.diff(np.searchsorted(np.flatnonzero(own[bounds[0] : bounds[-1]] == 0), bounds - bounds[0]))
-            for own in (graph.inputs, graph.outputs)
-        )
-        columns = [graph.finals[first : first + _PIECE], bounds[:-1], np.diff(bounds), *silent]
-        yield np.rec.fromarrays(columns, dtype=CONST_STATE).tobytes()
-    for first in range(0, arcs, _PIECE):
-        columns = [getattr(graph, name)[first : first + _PIECE] for name in ARC.names or ()]
-        yield np.rec.fromarrays(columns, dtype=ARC).tobytes()
-
-
-@_kernel
-def _merge_ranges(
-    first_links: np.ndarray, links: np.ndarray, first_labels: np.ndarray, labels: np.ndarray
-) -> tuple:
-    """For each node of a graph with no cycles, its labels and those of all below it.
-
-    A range is its start, shifted by 32 bits, and its stop. Returns each node's span of them, and them all.
+    Returns where each node's intervals start and stop, and the intervals of all the nodes.
     """
-    nodes = len(first_links) - 1
-    spans, ranges, count = np.full((nodes, 2), -1), np.empty(2 * nodes, np.int64), 0
-    stack: list = list(range(nodes))
+    node_count = len(first_children) - 1
+    bounds = np.full((node_count, 2), -1)
+    intervals = np.empty(2 * node_count, np.int64)
+    count = 0
+    stack: list = list(range(node_count))
     while stack:
-        node, depth = stack[-1], len(stack)
-        below = links[first_links[node] : first_links[node + 1]]
-        if spans[node, 0] < 0:
-            stack.extend([np.int64(child) for child in below if spans[child, 0] < 0])
-        if len(stack) > depth:
+        node = stack[-1]
+        if bounds[node, 0] >= 0:
+            stack.pop()
             continue
-        if spans[stack.pop(), 0] >= 0:
+        node_children = children[first_children[node] : first_children[node + 1]]
+        unfinished = [np.int64(child) for child in node_children if bounds[child, 0] < 0]
+        if unfinished:
+            stack.extend(unfinished)
             continue
-        found = [np.int64(own) << 32 | own + 1 for own in labels[first_labels[node] : first_labels[node + 1]]]
-        for child in below:
-            found.extend(ranges[spans[child, 0] : spans[child, 1]])
-        found.sort()
-        if count + len(found) > len(ranges):
-            ranges = np.concatenate((ranges, np.empty(len(ranges) + len(found), np.int64)))
-        spans[node, 0] = count
-        for own in found:
-            if count > spans[node, 0] and own >> 32 <= ranges[count - 1] & _LOW:
-                ranges[count - 1] = max(ranges[count - 1], ranges[count - 1] & ~_LOW | own & _LOW)
+
+        node_labels = labels[first_labels[node] : first_labels[node + 1]]
+        unmerged = [np.int64(label) << 32 | label + 1 for label in node_labels]
+        for child in node_children:
+            unmerged.extend(intervals[bounds[child, 0] : bounds[child, 1]])
+        unmerged.sort()
+        if count + len(unmerged) > len(intervals):
+            intervals = np.concatenate((intervals, np.empty(len(intervals) + len(unmerged), np.int64)))
+        bounds[node, 0] = count
+        for interval in unmerged:
+            if count > bounds[node, 0] and interval >> 32 <= intervals[count - 1] & _STOP_BITS:
+                extended = intervals[count - 1] & ~_STOP_BITS | interval & _STOP_BITS
+                intervals[count - 1] = max(intervals[count - 1], extended)
             else:
-                ranges[count], count = own, count + 1
-        spans[node, 1] = count
-    return spans, ranges[:count]
+                intervals[count] = interval
+                count += 1
+        bounds[node, 1] = count
+    return bounds, intervals[:count]
 
 
-@_kernel
-def _range_table(spans: np.ndarray, ranges: np.ndarray) -> np.ndarray:
-    """As 32-bit words: how many ranges a state has (in two), the ranges, and how many labels they hold."""
-    words, at = np.zeros(3 * len(spans) + 2 * (spans[:, 1] - spans[:, 0]).sum(), np.int32), 0
-    for first, stop in spans:
-        words[at], total = stop - first, 0
-        for own in ranges[first:stop]:
-            at += 2
-            words[at], words[at + 1] = own >> 32, own & _LOW
-            total += words[at + 1] - words[at]
-        words[at + 2] = total
-        at += 3
+@kernel
+def _interval_table(bounds: np.ndarray, intervals: np.ndarray) -> np.ndarray:
+    """Lay out 32-bit words: for each state a 64-bit count, its intervals, and how many labels they hold."""
+    words = np.zeros(3 * len(bounds) + 2 * (bounds[:, 1] - bounds[:, 0]).sum(), np.int32)
+    position = 0
+    for first, stop in bounds:
+        words[position] = stop - first
+        position += 2
+        label_count = 0
+        for interval in intervals[first:stop]:
+            words[position] = interval >> 32
+            words[position + 1] = interval & _STOP_BITS
+            label_count += words[position + 1] - words[position]
+            position += 2
+        words[position] = label_count
+        position += 1
     return words
 
 
-def _next_words(graph: Transducer, ending_label: int) -> np.ndarray:
-    def table(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> csr_array:
-        return csr_array((np.ones(len(rows), bool), (rows, columns)), shape)
+def _relation(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> csr_array:
+    return csr_array((np.ones(len(rows), bool), (rows, columns)), shape)
 
-    sources, is_silent, states = graph.arcs().sources, graph.outputs == 0, len(graph.finals)
-    silent = sources[is_silent], graph.targets[is_silent]
-    count, groups = connected_components(table(*silent, (states, states)), connection="strong")
-    above, below = (groups[own] for own in silent)
-    links = table(above[above != below], below[above != below], (count, count))
-    ending = np.flatnonzero(np.isfinite(graph.finals))
-    labels = table(
-        groups[np.append(sources[~is_silent], ending)],
-        np.append(graph.outputs[~is_silent], np.full(len(ending), ending_label)),
-        (count, ending_label + 1),
+
+def _lookahead_table(fst: Fst, final_label: int) -> np.ndarray:
+    """States on a cycle of output epsilons reach the same labels, so each such component is one node."""
+    sources = fst.sources()
+    is_epsilon = fst.outputs == EPSILON
+    epsilon_sources = sources[is_epsilon]
+    epsilon_targets = fst.targets[is_epsilon]
+    epsilon_graph = _relation(epsilon_sources, epsilon_targets, (fst.state_count, fst.state_count))
+    node_count, node_of_state = connected_components(epsilon_graph, connection="strong")
+
+    parents = node_of_state[epsilon_sources]
+    children = node_of_state[epsilon_targets]
+    is_link = parents != children
+    links = _relation(parents[is_link], children[is_link], (node_count, node_count))
+
+    final_states = np.flatnonzero(np.isfinite(fst.finals))
+    labels = _relation(
+        node_of_state[np.append(sources[~is_epsilon], final_states)],
+        np.append(fst.outputs[~is_epsilon], np.full(len(final_states), final_label)),
+        (node_count, final_label + 1),
     )
-    spans, ranges = _merge_ranges(
-        *(own.astype(np.int64) for part in (links, labels) for own in (part.indptr, part.indices))
+    bounds, intervals = _reachable_intervals(
+        links.indptr.astype(np.int64),
+        links.indices.astype(np.int64),
+        labels.indptr.astype(np.int64),
+        labels.indices.astype(np.int64),
     )
-    return _range_table(spans[groups], ranges)
+    return _interval_table(bounds[node_of_state], intervals)
 
 
-def lookahead_bytes(graph: Transducer, ending_label: int) -> list[bytes]:
-    """`ending_label` stands for the end of an utterance, and must be above every word."""
-    head = header_bytes("olabel_lookahead", 1, _properties(graph), -1, 0, 0) + ADD_ON_MAGIC
-    # There are tables: none for inputs, one for outputs, and with no map back to other word numbers.
-    opening = struct.pack("<5?iq", True, False, True, False, False, ending_label, len(graph.finals))
-    return [head, *const_bytes(graph), opening, _next_words(graph, ending_label).tobytes()]
+def lookahead_blocks(fst: Fst, final_label: int) -> list[bytes]:
+    """Return the file in blocks. `final_label` stands for an utterance's end, and is above every word."""
+    header = header_bytes(
+        "olabel_lookahead", version=1, properties=sorted_properties(fst), start=-1, state_count=0, arc_count=0
+    )
+    # The flags say: there are tables, none for inputs, one for outputs, and no map to other word numbers.
+    table_header = struct.pack("<5?iq", True, False, True, False, False, final_label, fst.state_count)
+    table = _lookahead_table(fst, final_label).tobytes()
+    return [header + ADD_ON_MAGIC, *const_blocks(fst), table_header, table]

@@ -1,44 +1,58 @@
-"""OpenFst's `ngram` file. It stores a tree of histories as bits, and leaves the arcs' targets to be found."""
+"""Reading OpenFst's `ngram` kind. It stores a tree of histories as bits, and leaves out the arcs' targets."""
 
 import struct
 
-import numba
 import numpy as np
 
-from components.backends.cpu.cache import cached
-from components.fst.files import Header
-from components.fst.fst import Arcs, Transducer
+from components.fst.fst import EPSILON, Arcs, Fst
+from components.fst.header import Header
+from components.fst.jit import kernel
 from storage.errors import require
 from storage.kaldi.wire import Reader
 
 _START = 1  # state 0 is the empty history
+_DAMAGED = "its table of histories is damaged"
 
 
-def _ones(reader: Reader, bits: int) -> np.ndarray:
-    packed = np.frombuffer(reader.bytes(8 * ((bits + 63) // 64)), np.uint8)
-    return np.flatnonzero(np.unpackbits(packed, count=bits, bitorder="little"))
+def _read_set_bits(reader: Reader, bit_count: int) -> np.ndarray:
+    """Read a bit vector, and return the positions of its ones."""
+    packed = np.frombuffer(reader.bytes(8 * ((bit_count + 63) // 64)), np.uint8)
+    return np.flatnonzero(np.unpackbits(packed, count=bit_count, bitorder="little"))
 
 
-def _owners(reader: Reader, bits: int, count: int) -> np.ndarray:
-    """Each owner has a 1 for each thing, and then a 0. The first 0 comes before them all."""
-    require(len(ones := _ones(reader, bits)) == count, "its table of histories is damaged")
-    return ones - np.arange(count) - 1
+def _read_owners(reader: Reader, bit_count: int, item_count: int) -> np.ndarray:
+    """Read which state each item belongs to. A state has a 1 for each of its items, and a 0 before them."""
+    ones = _read_set_bits(reader, bit_count)
+    require(len(ones) == item_count, _DAMAGED)
+    return ones - np.arange(item_count) - 1
 
 
-@cached(numba.njit(nogil=True))
-def _targets(
+def _read_numbers(reader: Reader, count: int, dtype: str) -> np.ndarray:
+    return np.frombuffer(reader.bytes(4 * count), dtype).copy()
+
+
+@kernel
+def _arc_targets(
     parents: np.ndarray, oldest_words: np.ndarray, sources: np.ndarray, words: np.ndarray
 ) -> np.ndarray:
-    """The longest history that ends as each arc's does. A state's parent lacks its oldest word."""
+    """Find for each arc the longest history that its source's history and its word end in.
+
+    A state's parent has the same history without its oldest word.
+    """
     first_children = np.searchsorted(parents, np.arange(len(parents) + 1))
-    targets, newest_last = np.zeros(len(sources), np.int32), np.empty(len(parents) + 1, np.int32)
+    targets = np.zeros(len(sources), np.int32)
+    history = np.empty(len(parents) + 1, np.int32)  # the oldest word first
     for arc in range(len(sources)):
-        state, length = sources[arc], 0
+        state = sources[arc]
+        length = 0
         while state > 0:
-            newest_last[length], state, length = oldest_words[state], parents[state], length + 1
-        newest_last[length] = words[arc]
-        for word in newest_last[length::-1]:
-            first, stop = first_children[state], first_children[state + 1]
+            history[length] = oldest_words[state]
+            state = parents[state]
+            length += 1
+        history[length] = words[arc]
+        for word in history[length::-1]:
+            first = first_children[state]
+            stop = first_children[state + 1]
             child = first + np.searchsorted(oldest_words[first:stop], word)
             if child == stop or oldest_words[child] != word:
                 break
@@ -47,22 +61,24 @@ def _targets(
     return targets
 
 
-def read_ngram(reader: Reader, header: Header) -> Transducer:
-    states, futures, endings = struct.unpack("<QQQ", reader.bytes(24))
-    require(states == header.states > _START, "its table of histories is damaged")
+def read_ngram(reader: Reader, header: Header) -> Fst:
+    state_count, arc_count, final_count = struct.unpack("<QQQ", reader.bytes(24))
+    require(state_count == header.state_count > _START, _DAMAGED)
+    parents = _read_owners(reader, 2 * state_count + 1, state_count)
+    sources = _read_owners(reader, arc_count + state_count + 1, arc_count)
+    final_states = _read_set_bits(reader, state_count)
+    longer_histories = np.arange(1, state_count)
+    require(parents[0] == -1 and parents[1] == 0 and (parents[1:] < longer_histories).all(), _DAMAGED)
+    require(len(final_states) == final_count, _DAMAGED)
+    require(arc_count and 0 <= sources[0] <= sources[-1] < state_count, _DAMAGED)
 
-    def numbers(count: int, dtype: str) -> np.ndarray:
-        return np.frombuffer(reader.bytes(4 * count), dtype).copy()
+    oldest_words = _read_numbers(reader, state_count + 1, "<i4")
+    words = _read_numbers(reader, arc_count, "<i4")
+    backoff_costs = _read_numbers(reader, state_count + 1, "<f4")
+    finals = np.full(state_count, np.inf)
+    finals[final_states] = _read_numbers(reader, final_count, "<f4")
+    word_costs = _read_numbers(reader, arc_count, "<f4")
 
-    parents, sources = _owners(reader, 2 * states + 1, states), _owners(reader, futures + states + 1, futures)
-    ending, longer = _ones(reader, states), np.arange(1, states)
-    is_tree = parents[0] == -1 and parents[1] == 0 and (parents[1:] < longer).all()
-    is_sound = len(ending) == endings and futures and 0 <= sources[0] <= sources[-1] < states
-    require(is_tree and is_sound, "its table of histories is damaged")
-    oldest_words, words = numbers(states + 1, "<i4"), numbers(futures, "<i4")
-    backoffs, finals = numbers(states + 1, "<f4"), np.full(states, np.inf)
-    finals[ending] = numbers(endings, "<f4")
-    spoken = Arcs(
-        sources, _targets(parents, oldest_words, sources, words), words, words, numbers(futures, "<f4")
-    )
-    return Transducer.of(_START, finals, [Arcs(longer, parents[1:], 0, 0, backoffs[1:states]), spoken])
+    backoff_arcs = Arcs(longer_histories, parents[1:], EPSILON, EPSILON, backoff_costs[1:state_count])
+    word_arcs = Arcs(sources, _arc_targets(parents, oldest_words, sources, words), words, words, word_costs)
+    return Fst.from_arcs(_START, finals, [backoff_arcs, word_arcs])

@@ -1,4 +1,7 @@
-"""OpenFst's algorithms, through kaldifst. It cannot share a process with the vosk package."""
+"""OpenFst's algorithms on acceptors, through kaldifst.
+
+A process that has imported kaldifst crashes if it imports vosk too, so use this only in one of its own.
+"""
 
 import tempfile
 from collections.abc import Iterator
@@ -6,39 +9,35 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from components.fst.files import Fst, fst_bytes, load_fst
+from components.fst.fst import Fst
+from components.fst.reading import load_acceptor
+from components.fst.writing import vector_bytes
 from storage.errors import name_full_disk
 
 
 class OpenFst:
-    """kaldifst exchanges whole FSTs by file name alone, so this needs a `scratch` file of its own."""
+    """The kaldifst module, and conversions to and from its FSTs, which must go through a file."""
 
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch_file: Path) -> None:
         import kaldifst
 
-        self.library, self._scratch = kaldifst, scratch
+        self.library = kaldifst
+        self._path = scratch_file
 
-    def give_bytes(self, vector_file: bytes) -> Any:
-        self._scratch.unlink(missing_ok=True)  # overwriting makes some file systems flush to the disk
-        with name_full_disk(self._scratch.parent):
-            self._scratch.write_bytes(vector_file)
-        return self.library.StdVectorFst.read(str(self._scratch))
+    def to_library(self, acceptor: Fst) -> Any:
+        self._path.unlink(missing_ok=True)  # overwriting makes some file systems flush to the disk
+        with name_full_disk(self._path.parent):
+            self._path.write_bytes(vector_bytes(acceptor))
+        return self.library.StdVectorFst.read(str(self._path))
 
-    def file_of(self, fst: Any) -> str:
-        """It lasts until the next call."""
-        self._scratch.unlink(missing_ok=True)
-        if not fst.write(str(self._scratch)):
-            raise OSError(f"cannot write {self._scratch}")
-        return str(self._scratch)
-
-    def give(self, fst: Fst) -> Any:
-        return self.give_bytes(fst_bytes(fst))
-
-    def take(self, fst: Any) -> Fst:
-        return load_fst(self.file_of(fst))
+    def from_library(self, acceptor: Any) -> Fst:
+        self._path.unlink(missing_ok=True)
+        if not acceptor.write(str(self._path)):
+            raise OSError(f"cannot write {self._path}")
+        return load_acceptor(self._path)
 
 
 @contextmanager
-def open_library() -> Iterator[OpenFst]:
+def open_openfst() -> Iterator[OpenFst]:
     with tempfile.TemporaryDirectory(prefix="descant-") as scratch:
         yield OpenFst(Path(scratch, "fst"))

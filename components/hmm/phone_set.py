@@ -7,65 +7,71 @@ from functools import cached_property
 
 import numpy as np
 
-from components.hmm.expansion import Hmms
+from components.hmm.hmms import Hmms
 from components.hmm.transition_model import State, Topology, TransitionModel
 from components.hmm.tree import Tree
-from components.hmm.word_positions import BEGIN, END, INTERNAL, NONWORD, SINGLETON, SUFFIXES, WordEdges
-from components.language.lexicon import Pronunciation
+from components.hmm.word_positions import BEGIN, IN_WORD, SUFFIXES, WordPositions, positions_in_word
 
-SILENCE = 1  # the phone between words
+OPTIONAL_SILENCE = 1  # the phone that may stand between words
+
 # A phone takes one frame of its first pdf, and then any number of its second.
-CHAIN_STATES = State(0, 1, ((0, 0.5), (1, 0.5))), State(-1, -1, ())
+_CHAIN_STATES = (
+    State(forward_class=0, self_loop_class=1, transitions=((0, 0.5), (1, 0.5))),
+    State(forward_class=-1, self_loop_class=-1, transitions=()),
+)
 
 
 @dataclass(frozen=True)
 class PhoneSet:
-    silences: tuple[str, ...]  # and noises. The first may stand between words
-    sounds: tuple[str, ...]
+    """The names of the base phones. Each has a numbered form for every position in a word."""
+
+    silence_phones: tuple[str, ...]  # and noises. The first is the optional silence
+    nonsilence_phones: tuple[str, ...]
 
     @cached_property
-    def _members(self) -> list[tuple[str, int]]:
-        """Each phone's sound, and its place in a word. Phone 0, the edge of an utterance, is a silence."""
-        return [
-            (self.silences[0], NONWORD),
-            *((name, kind) for name in self.silences for kind in (NONWORD, *range(4))),
-            *((name, kind) for name in self.sounds for kind in range(4)),
-        ]
+    def positions(self) -> WordPositions:
+        return WordPositions.numbered_as_kaldi(len(self.silence_phones), len(self.nonsilence_phones))
+
+    @cached_property
+    def base_names(self) -> list[str]:
+        """The name of each numbered phone's base. Phone 0, the edge of an utterance, counts as silence."""
+        names = [self.silence_phones[0]]
+        for name in self.silence_phones:
+            names += [name] * (len(IN_WORD) + 1)
+        for name in self.nonsilence_phones:
+            names += [name] * len(IN_WORD)
+        return names
 
     @cached_property
     def names(self) -> list[str]:
-        return ["<eps>", *(name + (*SUFFIXES, "")[kind] for name, kind in self._members[1:])]
+        """Each numbered phone's name, as phones.txt has it."""
+        pairs = zip(self.base_names[1:], self.positions.of_phone[1:], strict=True)
+        return ["<eps>", *(base + SUFFIXES[position] for base, position in pairs)]
 
     @cached_property
-    def sound_names(self) -> list[str]:
-        """Of each phone."""
-        return [name for name, _ in self._members]
+    def base_numbers(self) -> dict[str, int]:
+        """By a base phone's name, the first of its four numbers for positions in a word."""
+        return {
+            self.base_names[phone]: phone
+            for phone in np.flatnonzero(self.positions.of_phone == BEGIN).tolist()
+        }
 
-    @cached_property
-    def edges(self) -> WordEdges:
-        return WordEdges(np.array([kind for _, kind in self._members]))
+    @property
+    def topology(self) -> Topology:
+        return Topology(tuple(range(1, len(self.names))), _CHAIN_STATES)
 
-    @cached_property
-    def numbers(self) -> dict[str, int]:
-        """Of each sound, the first of its four."""
-        return {name: number for number, (name, kind) in enumerate(self._members) if kind == BEGIN}
-
-    def placed(self, sounds: Sequence[str]) -> Pronunciation:
-        """The phones of a word that has these sounds."""
-        if len(sounds) == 1:
-            return (self.numbers[sounds[0]] + SINGLETON,)
-        first, *inner, last = (self.numbers[name] for name in sounds)
-        return first + BEGIN, *(own + INTERNAL for own in inner), last + END
+    def word_phones(self, base_names: Sequence[str]) -> tuple[int, ...]:
+        """Number the phones of a word, each by its position."""
+        pairs = zip(base_names, positions_in_word(len(base_names)), strict=True)
+        return tuple([self.base_numbers[name] + position for name, position in pairs])
 
     def hmms(self, tree: Tree) -> Hmms:
-        """`tree` looks at the phone before."""
-        phones = range(1, len(self.names))
-        lefts = [0, *self.numbers.values()]  # the tree never asks where in its word that phone is
+        """Make the transition model for a tree of left biphones."""
+        left_phones = [0, *self.base_numbers.values()]  # the tree never asks for the left phone's position
         rows = {
             (phone, 0, tree.pdf((left, phone), 0), tree.pdf((left, phone), 1))
-            for phone in phones
-            for left in lefts
+            for phone in self.topology.phones
+            for left in left_phones
         }
         log_probs = np.append(0, np.full(2 * len(rows), -math.log(2))).astype(np.float32)
-        topologies = [Topology(tuple(phones), CHAIN_STATES)]
-        return Hmms(tree, TransitionModel(topologies, np.array(sorted(rows), np.int32), log_probs))
+        return Hmms(tree, TransitionModel([self.topology], np.array(sorted(rows), np.int32), log_probs))

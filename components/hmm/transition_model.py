@@ -54,34 +54,61 @@ class TransitionModel:
 
     @cached_property
     def ids(self) -> TransitionIds:
-        states, rows = self.states_of_phone, [(-1, -1, -1)]
+        states = self.states_of_phone
+        rows = [(-1, -1, -1)]
         for row, (phone, state, _, _) in enumerate(self.tuples.tolist()):
             require(0 <= state < len(states.get(phone, ())), f"phone {phone} has no state {state}")
-            rows += [(row, state, to) for to, _ in states[phone][state].transitions]
+            rows += [(row, state, target) for target, _ in states[phone][state].transitions]
             require(len(rows) <= len(self.log_probs), "the transition model is inconsistent")
         return TransitionIds(*np.array(rows, np.int32).T)
 
     @cached_property
+    def is_self_loop(self) -> np.ndarray:
+        """Whether each transition id is a self-loop. Element 0 is True, since it leads nowhere new."""
+        return self.ids.sources == self.ids.targets
+
+    @cached_property
+    def phone_of_id(self) -> np.ndarray:
+        """The phone of each transition id. Element 0 is 0."""
+        phones = self.tuples[self.ids.rows, 0]
+        phones[0] = 0
+        return phones
+
+    @cached_property
+    def phone_started_by_id(self) -> np.ndarray:
+        """The phone that each transition id starts, or 0.
+
+        Kaldi's graphs put a state's self-loops after the transition that leaves it. So a phone starts with
+        a transition out of its first state.
+        """
+        return np.where((self.ids.sources == 0) & ~self.is_self_loop, self.phone_of_id, 0)
+
+    @cached_property
+    def ends_phone(self) -> np.ndarray:
+        """Whether each transition id leads to its phone's last state, which emits nothing."""
+        last_states = [len(self.states_of_phone[phone]) - 1 for phone in self.phone_of_id[1:].tolist()]
+        return np.append(False, self.ids.targets[1:] == last_states) & ~self.is_self_loop
+
+    @cached_property
     def pdf_of_id(self) -> np.ndarray:
         """The pdf of each transition id. Ids start at 1, so element 0 is -1."""
-        rows, sources, targets = self.ids
-        pdfs = self.tuples[rows, np.where(sources == targets, 3, 2)]
+        pdfs = self.tuples[self.ids.rows, np.where(self.is_self_loop, 3, 2)]
         pdfs[0] = -1
         return pdfs
 
     @cached_property
     def loop_of_id(self) -> np.ndarray:
         """The id of the self-loop of the state that each transition leaves, or 0."""
-        rows, sources, targets = self.ids
-        loops, of_rows = np.flatnonzero(sources == targets)[1:], np.zeros(len(self.tuples) + 1, np.int32)
-        of_rows[rows[loops]] = loops
-        return of_rows[rows]
+        loop_ids = np.flatnonzero(self.is_self_loop)[1:]
+        loop_of_row = np.zeros(len(self.tuples) + 1, np.int32)  # the last is for id 0, whose row is -1
+        loop_of_row[self.ids.rows[loop_ids]] = loop_ids
+        return loop_of_row[self.ids.rows]
 
     def structure(self) -> str:
-        """A digest of what the transition ids mean. Training changes only their probabilities."""
+        """Digest what the transition ids mean, without their probabilities, which training changes."""
         shapes = {
             phone: [
-                (state.forward_class, state.self_loop_class, [to for to, _ in state.transitions])
+                (state.forward_class, state.self_loop_class, [target for target, _ in state.transitions])
                 for state in topology.states
             ]
             for topology in self.topologies
@@ -91,6 +118,7 @@ class TransitionModel:
 
     @property
     def is_hmm(self) -> bool:
+        """Whether each state's self-loop has the same pdf as its other transitions, as Kaldi's IsHmm."""
         return _are_hmms(self.topologies)
 
     @classmethod
@@ -101,9 +129,8 @@ class TransitionModel:
         opening = reader.token()
         require(opening in ("<Triples>", "<Tuples>"), f"expected <Triples> or <Tuples>, found {opening!r}")
         width = 3 if opening == "<Triples>" else 4
-        tuples = np.array([INT.read(reader) for _ in range(width * _count(reader))], np.int32).reshape(
-            -1, width
-        )
+        numbers = [INT.read(reader) for _ in range(width * _read_count(reader))]
+        tuples = np.array(numbers, np.int32).reshape(-1, width)
         require(len(tuples) and tuples.min() >= 0, "the transition model has no valid states")
         require(tuples[:, 2:].max() < MAX_DIM, f"the transition model has more than {MAX_DIM} pdfs")
         reader.expect(f"</{opening[1:]}", "<LogProbs>")
@@ -120,7 +147,8 @@ class TransitionModel:
         else:
             writer.bytes(topology_text(self.topologies).encode())
         writer.token("</Topology>")
-        name, width = ("Triples", 3) if self.is_hmm else ("Tuples", 4)
+        name = "Triples" if self.is_hmm else "Tuples"
+        width = 3 if self.is_hmm else 4
         writer.token(f"<{name}>")
         writer.int(len(self.tuples))
         for row in self.tuples[:, :width].tolist():
@@ -136,11 +164,11 @@ class TransitionModel:
 
     def _write_binary_topologies(self, writer: Writer) -> None:
         phones = sorted(phone for topology in self.topologies for phone in topology.phones)
-        owners = np.full(phones[-1] + 1, -1, np.int32)
+        topology_of_phone = np.full(phones[-1] + 1, -1, np.int32)
         for index, topology in enumerate(self.topologies):
-            owners[list(topology.phones)] = index
+            topology_of_phone[list(topology.phones)] = index
         writer.int_vector(np.array(phones, np.int32))
-        writer.int_vector(owners)
+        writer.int_vector(topology_of_phone)
         is_hmm = self.is_hmm
         if not is_hmm:
             writer.int(-1)
@@ -152,50 +180,58 @@ class TransitionModel:
                 if not is_hmm:
                     writer.int(state.self_loop_class)
                 writer.int(len(state.transitions))
-                for to, probability in state.transitions:
-                    writer.int(to)
+                for target, probability in state.transitions:
+                    writer.int(target)
                     writer.float(probability)
 
 
 def topology_text(topologies: list[Topology]) -> str:
-    """What lies between <Topology> and </Topology>."""
+    """Write what lies between <Topology> and </Topology> in Kaldi's text form."""
     classes = "<PdfClass> {0}" if _are_hmms(topologies) else "<ForwardPdfClass> {0} <SelfLoopPdfClass> {1}"
     lines = [""]
     for topology in topologies:
         lines += ["<TopologyEntry>", "<ForPhones>", " ".join(map(str, topology.phones)), "</ForPhones>"]
         for index, state in enumerate(topology.states):
-            pdfs = classes.format(state.forward_class, state.self_loop_class) * (state.forward_class >= 0)
-            arcs = "".join(f"<Transition> {to} {probability:.9g} " for to, probability in state.transitions)
+            emits = state.forward_class >= 0
+            pdfs = classes.format(state.forward_class, state.self_loop_class) if emits else ""
+            arcs = "".join(
+                f"<Transition> {target} {probability:.9g} " for target, probability in state.transitions
+            )
             lines.append(f"<State> {index} {pdfs} {arcs}</State>")
         lines.append("</TopologyEntry>\n")
     return "\n".join(lines)
 
 
 def _are_hmms(topologies: list[Topology]) -> bool:
-    return all(s.forward_class == s.self_loop_class for t in topologies for s in t.states)
+    states = (state for topology in topologies for state in topology.states)
+    return all(state.forward_class == state.self_loop_class for state in states)
 
 
-def _count(reader: Reader, count: int | None = None) -> int:
-    count = INT.read(reader) if count is None else count
+def _read_count(reader: Reader) -> int:
+    return _checked_count(INT.read(reader))
+
+
+def _checked_count(count: int) -> int:
     require(0 <= count <= _MAX_COUNT, f"the transition model claims {count} entries")
     return count
 
 
 def _read_binary_topologies(reader: Reader) -> list[Topology]:
     reader.int_vector()  # the phones, which the next vector implies
-    owners, marker = reader.int_vector(), INT.read(reader)
-    require(len(owners) <= _MAX_PHONE + 1, f"a phone's number may not exceed {_MAX_PHONE}")
+    topology_of_phone = reader.int_vector()
+    marker = INT.read(reader)  # the number of topologies, or -1 before it if self-loops have their own pdfs
+    require(len(topology_of_phone) <= _MAX_PHONE + 1, f"a phone's number may not exceed {_MAX_PHONE}")
     phones = defaultdict(list)
-    for phone, owner in enumerate(owners.tolist()):
-        phones[owner].append(phone)
+    for phone, index in enumerate(topology_of_phone.tolist()):
+        phones[index].append(phone)
     is_hmm = marker != -1
     topologies = []
-    for index in range(_count(reader, marker if is_hmm else None)):
+    for index in range(_checked_count(marker) if is_hmm else _read_count(reader)):
         states = []
-        for _ in range(_count(reader)):
+        for _ in range(_read_count(reader)):
             forward = INT.read(reader)
             self_loop = forward if is_hmm else INT.read(reader)
-            transitions = tuple((INT.read(reader), FLOAT.read(reader)) for _ in range(_count(reader)))
+            transitions = tuple((INT.read(reader), FLOAT.read(reader)) for _ in range(_read_count(reader)))
             states.append(State(forward, self_loop, transitions))
         topologies.append(Topology(tuple(phones[index]), tuple(states)))
     return topologies
@@ -205,16 +241,16 @@ def _read_text_topologies(reader: Reader) -> list[Topology]:
     topologies = []
     while reader.accept("<TopologyEntry>"):
         reader.expect("<ForPhones>")
-        phones, states = [], []
+        phones = []
+        states = []
         while not reader.accept("</ForPhones>"):
             phones.append(INT.read(reader))
             if not 0 < phones[-1] <= _MAX_PHONE:
                 raise InputError(f"{phones[-1]} is not a phone's number")
         while reader.accept("<State>"):
             INT.read(reader)
-            forward = (
-                INT.read(reader) if reader.accept("<PdfClass>") or reader.accept("<ForwardPdfClass>") else -1
-            )
+            emits = reader.accept("<PdfClass>") or reader.accept("<ForwardPdfClass>")
+            forward = INT.read(reader) if emits else -1
             self_loop = INT.read(reader) if reader.accept("<SelfLoopPdfClass>") else forward
             transitions = []
             while reader.accept("<Transition>"):

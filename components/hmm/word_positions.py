@@ -1,10 +1,10 @@
-"""Where in a word each phone stands.
+"""Word-position-dependent phones: where in a word each phone stands.
 
-Kaldi gives a sound four numbers in a row, for the start, end and inside of a word and for a whole word.
-Silences come first, and have one more before those, for between words.
+Kaldi gives a base phone four numbers in a row, for the start, end and inside of a word and for a whole word.
+Silence phones come first, and have one more number before those, for standing between words.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,68 +14,87 @@ from storage.errors import require
 from storage.kaldi.tables import read_lines
 
 BEGIN, END, INTERNAL, SINGLETON, NONWORD = range(5)
-NAMES = ("begin", "end", "internal", "singleton", "nonword")
-SUFFIXES = ("_B", "_E", "_I", "_S")  # of phones' names
+IN_WORD = (BEGIN, END, INTERNAL, SINGLETON)
+POSITION_NAMES = ("begin", "end", "internal", "singleton", "nonword")
+SUFFIXES = ("_B", "_E", "_I", "_S", "")  # of phones' names
 
-_MAX_SILENCES = 64
+_MAX_SILENCE_PHONES = 64
+
+
+def positions_in_word(length: int) -> list[int]:
+    """Return the position of each phone of a word that has so many."""
+    if length == 1:
+        return [SINGLETON]
+    return [BEGIN, *[INTERNAL] * (length - 2), END]
 
 
 @dataclass(frozen=True)
-class WordEdges:
-    kinds: np.ndarray  # of each phone. Phone 0, the edge of an utterance, is NONWORD.
+class WordPositions:
+    """What Kaldi's word_boundary.int says."""
+
+    of_phone: np.ndarray  # phone 0, the edge of an utterance, is NONWORD
 
     @classmethod
-    def read(cls, path: str, phone_count: int) -> "WordEdges":
-        kinds = {0: NONWORD}
+    def numbered_as_kaldi(cls, silence_count: int, nonsilence_count: int) -> "WordPositions":
+        """Return the positions that prepare_lang.sh gives to so many base phones of each kind."""
+        silences = [NONWORD, *IN_WORD] * silence_count
+        return cls(np.array([NONWORD, *silences, *IN_WORD * nonsilence_count]))
+
+    @classmethod
+    def read(cls, path: str, phone_count: int) -> "WordPositions":
+        positions = {0: NONWORD}
         for line, phone, name in read_lines(path):
-            is_sound = phone.isascii() and phone.isdecimal() and len(phone) < 10 and name in NAMES
-            require(is_sound, f"{path} line {line}: expected a phone's number and one of {', '.join(NAMES)}")
-            kinds[int(phone)] = NAMES.index(name)
+            is_number = phone.isascii() and phone.isdecimal() and len(phone) < 10
+            require(
+                is_number and name in POSITION_NAMES,
+                f"{path} line {line}: expected a phone's number and one of {', '.join(POSITION_NAMES)}",
+            )
+            positions[int(phone)] = POSITION_NAMES.index(name)
         require(
-            sorted(kinds) == list(range(phone_count + 1)),
-            f"{path} lists {len(kinds) - 1} phones, and the model has {phone_count}:"
+            sorted(positions) == list(range(phone_count + 1)),
+            f"{path} lists {len(positions) - 1} phones, and the model has {phone_count}:"
             " the graph does not fit the model",
         )
-        return cls(np.array([kinds[phone] for phone in sorted(kinds)]))
+        return cls(np.array([positions[phone] for phone in sorted(positions)]))
 
     @classmethod
-    def infer(cls, pairs: np.ndarray, phone_count: int) -> "WordEdges | None":
-        """From the rows of neighbouring phones that a graph has. None if they are not numbered so."""
+    def infer(cls, biphones: np.ndarray, phone_count: int) -> "WordPositions | None":
+        """Find the Kaldi numbering that a graph's pairs of neighbouring phones fit, if any does."""
+        for silence_count in range(min(_MAX_SILENCE_PHONES, phone_count // 5) + 1):
+            nonsilence_count, remainder = divmod(phone_count - 5 * silence_count, 4)
+            positions = cls.numbered_as_kaldi(silence_count, nonsilence_count)
+            if not remainder and positions.allow(biphones):
+                return positions
+        return None
 
-        def numberings() -> Iterator[WordEdges]:
-            for silences in range(min(_MAX_SILENCES, phone_count // 5) + 1):
-                sounds, rest = divmod(phone_count - 5 * silences, 4)
-                if not rest:
-                    yield cls(np.array([NONWORD, *[NONWORD, *range(4)] * silences, *[*range(4)] * sounds]))
-
-        return next((edges for edges in numberings() if edges.allow(pairs)), None)
-
-    def allow(self, pairs: np.ndarray) -> bool:
-        left, right = self.kinds[pairs].T
+    def allow(self, biphones: np.ndarray) -> bool:
+        """Tell whether, in every pair, the second phone continues a word only if the first leaves it open."""
+        left, right = self.of_phone[biphones].T
         return np.array_equal(np.isin(left, (BEGIN, INTERNAL)), np.isin(right, (INTERNAL, END)))
 
     @cached_property
-    def silences(self) -> list[int]:
-        """All the phones of the sounds that may stand between words."""
-        between = np.flatnonzero(self.kinds[1:] == NONWORD) + 1
+    def silence_phones(self) -> list[int]:
+        """Every form of the base phones that may stand between words."""
+        between_words = np.flatnonzero(self.of_phone[1:] == NONWORD) + 1
         return [
             phone
-            for phone in range(1, len(self.kinds))
-            if phone in between or self.sound(phone) - 1 in between
+            for phone in range(1, len(self.of_phone))
+            if phone in between_words or self.base_phone(phone) - 1 in between_words
         ]
 
-    def sound(self, phone: int) -> int:
-        """The first of its four numbers."""
-        return phone - int(self.kinds[phone]) % 4
+    def base_phone(self, phone: int) -> int:
+        """Return the first of the four numbers of this phone's base, or the phone itself if it is NONWORD."""
+        position = int(self.of_phone[phone])
+        return phone if position == NONWORD else phone - position
 
-    def placed(self, sounds: Sequence[int]) -> tuple[int, ...]:
-        """The phones of a word that has these sounds."""
-        kinds = [BEGIN, *[INTERNAL] * (len(sounds) - 2), END] if len(sounds) > 1 else [SINGLETON]
-        phones = tuple(sound + kind for sound, kind in zip(sounds, kinds, strict=True))
-        is_regular = max(phones) < len(self.kinds) and self.kinds[list(phones)].tolist() == kinds
-        require(is_regular, "the model has no form of some phone for its place in this word")
+    def word_phones(self, base_phones: Sequence[int]) -> tuple[int, ...]:
+        """Give each base phone of a word the form for its position."""
+        positions = positions_in_word(len(base_phones))
+        phones = tuple(base + position for base, position in zip(base_phones, positions, strict=True))
+        exist = max(phones) < len(self.of_phone) and self.of_phone[list(phones)].tolist() == positions
+        require(exist, "the model has no form of some phone for its place in this word")
         return phones
 
-    def text(self) -> str:
-        """As word_boundary.int."""
-        return "".join(f"{phone} {NAMES[kind]}\n" for phone, kind in enumerate(self.kinds.tolist()) if phone)
+    def word_boundary_file(self) -> bytes:
+        positions = enumerate(self.of_phone.tolist()[1:], 1)
+        return "".join(f"{phone} {POSITION_NAMES[position]}\n" for phone, position in positions).encode()

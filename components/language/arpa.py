@@ -1,39 +1,41 @@
-"""ARPA language models. kaldilm makes the graph. A fault would end its process, so each is checked first."""
+"""ARPA language models. kaldilm makes the grammar. A fault would end its process, so checks come first."""
 
 import math
 import os
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
-from components.language.lexicon_file import NOT_WORDS
+from components.language.symbols import RESERVED_WORDS
 from storage.errors import InputError, require
 from storage.io.text import text_lines
 
 MAX_ORDER = 10
 MAX_NGRAMS = 200_000_000
 
-_LINES_OF_PREFACE = 100
-_Lines = Iterator[tuple[int, list[bytes]]]
+_MAX_PREFACE_LINES = 100
+_Lines = Iterator[tuple[int, list[bytes]]]  # each line's number and fields
 
 
-def _fields(path: str) -> _Lines:
-    numbered = enumerate(text_lines(path, "a language model"), 1)
-    return ((number, fields) for number, line in numbered if (fields := line.encode().split()))
+def _filled_lines(path: str) -> _Lines:
+    for number, line in enumerate(text_lines(path, "a language model"), 1):
+        if fields := line.encode().split():
+            yield number, fields
 
 
-def _opens(lines: _Lines) -> bool:
-    return any(
-        fields == [b"\\data\\"] for _, (_, fields) in zip(range(_LINES_OF_PREFACE), lines, strict=False)
-    )
+def _skip_preface(lines: _Lines) -> bool:
+    """Read up to the line that opens the data, and tell whether there is one."""
+    return any(fields == [b"\\data\\"] for _, fields in islice(lines, _MAX_PREFACE_LINES))
 
 
 def is_arpa(path: str) -> bool:
-    return _opens(_fields(path)) or bool(re.search(r"\.arpa(\.gz)?$", path.lower()))
+    return _skip_preface(_filled_lines(path)) or bool(re.search(r"\.arpa(\.gz)?$", path.lower()))
 
 
-def _counts(path: str, lines: _Lines) -> list[int]:
+def _read_counts(path: str, lines: _Lines) -> list[int]:
+    """Read how many n-grams of each order the head promises."""
     counts: list[int] = []
     for number, fields in lines:
         if counts and fields == [b"\\1-grams:"]:
@@ -47,51 +49,73 @@ def _counts(path: str, lines: _Lines) -> list[int]:
     raise InputError(f"{path} is cut short: it ends before its 1-grams")
 
 
-def _section(path: str, lines: _Lines, order: int, count: int, closing: bytes) -> Iterator[list[bytes]]:
-    found = 0
+def _is_ngram(fields: list[bytes], order: int) -> bool:
+    """Tell whether a line is a log-probability, `order` words, and perhaps a back-off weight."""
+    try:
+        backoff = float(fields[-1]) if len(fields) == order + 2 else 0.0
+        return order < len(fields) <= order + 2 and float(fields[0]) < math.inf and backoff < math.inf
+    except ValueError:
+        return False
+
+
+def _read_section(
+    path: str, lines: _Lines, order: int, promised: int, closing: bytes
+) -> Iterator[list[bytes]]:
+    """Yield the n-grams of one order, up to the line that closes them."""
+    count = 0
     for number, fields in lines:
         if fields[0] == closing and len(fields) == 1:
-            require(found == count, f"{path} has {found:,} {order}-grams, and its head promises {count:,}")
+            require(
+                count == promised, f"{path} has {count:,} {order}-grams, and its head promises {promised:,}"
+            )
             return
-        try:
-            backoff = float(fields[-1]) if len(fields) == order + 2 else 0.0
-            is_sound = order < len(fields) <= order + 2 and float(fields[0]) < math.inf and backoff < math.inf
-        except ValueError:
-            is_sound = False
-        if not is_sound and next(lines, None):
-            raise InputError(f"{path} line {number}: expected a log-probability and {order} words")
-        found += is_sound
-        if is_sound:
+        if _is_ngram(fields, order):
+            count += 1
             yield fields
-    raise InputError(f"{path} is cut short: it ends after {found:,} of its {count:,} {order}-grams")
+        elif next(lines, None):  # a bad last line is where the file was cut
+            raise InputError(f"{path} line {number}: expected a log-probability and {order} words")
+    raise InputError(f"{path} is cut short: it ends after {count:,} of its {promised:,} {order}-grams")
 
 
 def copy_checked(path: str, copy: BinaryIO) -> list[str]:
-    """Write it in its plainest form. Returns its words, the likeliest first."""
-    require(_opens(lines := _fields(path)), f"{path} has no line \\data\\, so it is not an ARPA file")
-    counts, chances = _counts(path, lines), {}
+    """Check an ARPA file, and copy it in its plainest form. Returns its words, the likeliest first."""
+    lines = _filled_lines(path)
+    require(_skip_preface(lines), f"{path} has no line \\data\\, so it is not an ARPA file")
+    counts = _read_counts(path, lines)
+    log_probabilities = {}
     copy.write(b"\\data\\\n" + b"".join(b"ngram %d=%d\n" % pair for pair in enumerate(counts, 1)))
     for order, count in enumerate(counts, 1):
         copy.write(b"\n\\%d-grams:\n" % order)
         closing = b"\\end\\" if order == len(counts) else b"\\%d-grams:" % (order + 1)
-        for fields in _section(path, lines, order, count, closing):
+        for fields in _read_section(path, lines, order, count, closing):
             copy.write(b" ".join(fields) + b"\n")
             if order == 1:
-                chances[fields[1].decode()] = float(fields[0])
+                log_probabilities[fields[1].decode()] = float(fields[0])
     copy.write(b"\n\\end\\\n")
-    for word in NOT_WORDS:
-        is_needed = word in ("<s>", "</s>")
-        require(
-            (word in chances) == is_needed,
-            f"{path} {'lacks' if is_needed else 'cannot have'} the word {word}",
-        )
-    return sorted(chances.keys() - NOT_WORDS, key=lambda word: (-chances[word], word))
+    for word in RESERVED_WORDS:
+        if word in ("<s>", "</s>"):
+            require(word in log_probabilities, f"{path} lacks the word {word}")
+        else:
+            require(word not in log_probabilities, f"{path} cannot have the word {word}")
+    return sorted(
+        log_probabilities.keys() - RESERVED_WORDS, key=lambda word: (-log_probabilities[word], word)
+    )
 
 
-def convert(files: tuple[Path, Path, Path]) -> None:
-    """From a checked copy and its words to an FST. It needs a process of its own, and silences it."""
+class Conversion(NamedTuple):
+    checked_copy: Path
+    word_table: Path
+    grammar: Path  # to write
+
+
+def convert(files: Conversion) -> None:
+    """Write the grammar of an ARPA file. This needs a process of its own, whose stderr it closes."""
     import kaldilm
 
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    copy, words, target = map(str, files)
-    kaldilm.arpa2fst(copy, target, disambig_symbol="#0", read_symbol_table=words)
+    kaldilm.arpa2fst(
+        str(files.checked_copy),
+        str(files.grammar),
+        disambig_symbol="#0",
+        read_symbol_table=str(files.word_table),
+    )

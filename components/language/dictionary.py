@@ -1,123 +1,120 @@
-"""How the words of a new model are said: as a lexicon has it, or by their letters."""
+"""How the words of a new model are pronounced, in named phones: what Kaldi keeps in a `dict` folder."""
 
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 
-from components.decoding.graph_walks import MAX_WORD_PHONES
-from components.language.lexicon_file import NOT_WORDS, SOUNDS_LIKE, Entry, read_entries
+from components.language.lexicon import MAX_WORD_PHONES
+from components.language.lexicon_file import LexiconLine, read_lexicon_lines
+from components.language.symbols import UNKNOWN_WORDS
 from storage.errors import error_context, require
 from storage.io.folder import Folder
 from storage.io.locations import open_folder
 from storage.io.text import text_lines
-from storage.text.normaliser import Speller, letters, written_words
+from storage.text.letters import letters
+from storage.text.normaliser import Normaliser, is_tag
 
-Sounds = tuple[str, ...]
-UNKNOWN_WORDS = ("<unk>", "[unk]")
+NOISE_PHONE = "SPN"  # stands for a word that has no pronunciation
 
-_LEXICONS = ("lexiconp.txt", "lexicon.txt")
-_USUAL_SILENCES = ("sil", "spn", "nsn")
-_TAG = re.compile(r"(<[^\s<>]+>|\[[^\s\[\]]+\])")  # such as <unk> or [noise]
-_RESERVED = re.compile(r"#[0-9]+|<eps>|.*_[BEIS]")
+PhoneNames = tuple[str, ...]
 
-
-def family(sound: str) -> str:
-    """The same for a sound with any stress, tone or accent."""
-    base = re.sub(r"_?[0-9]+$|[\u0300-\u036f]", "", unicodedata.normalize("NFD", sound))
-    return base or sound
+_LEXICON_FILES = ("lexiconp.txt", "lexicon.txt")
+_USUAL_SILENCE_PHONES = ("sil", "spn", "nsn")
+_RESERVED_PHONE = re.compile(r"#[0-9]+|<eps>|.*_[BEIS]")
 
 
-def _listed(folder: Folder, name: str) -> list[str]:
+def _listed_phones(folder: Folder, name: str) -> list[str]:
     lines = text_lines(folder.url_of(name)) if folder.exists(name) else ()
     return [phone for line in lines for phone in unicodedata.normalize("NFC", line).split()]
 
 
-def _usual_silences(phones: Iterable[str]) -> list[str]:
-    found = [name for usual in _USUAL_SILENCES for name in sorted(phones) if name.lower() == usual]
-    return found if "sil" in map(str.lower, found) else ["SIL", *found]
+def _usual_silence_phones(phones: Iterable[str]) -> list[str]:
+    present = [name for usual in _USUAL_SILENCE_PHONES for name in sorted(phones) if name.lower() == usual]
+    return present if "sil" in map(str.lower, present) else ["SIL", *present]
 
 
-@dataclass
+def _locate(path: str) -> tuple[str, Folder]:
+    """Return the lexicon file and its folder, given either."""
+    folder = open_folder(path)
+    if not folder.is_folder():
+        return path, open_folder(folder.url.rpartition("/")[0] or "/")
+    names = [name for name in _LEXICON_FILES if folder.exists(name)]
+    require(names, f"{path} has no {' or '.join(_LEXICON_FILES)}")
+    return folder.url_of(names[0]), folder
+
+
 class Dictionary:
-    entries: Sequence[Entry]
-    spells: bool  # whether the words that it lacks are said by their letters
-    silences: Sequence[str] = ()  # and noises. The first may stand between words
-    words: dict[str, dict[Sounds, float]] = field(init=False)  # the probability of each way to say each
+    def __init__(self, lines: Sequence[LexiconLine] = (), *, spells_by_letters: bool) -> None:
+        """With `spells_by_letters`, a word that has no line is pronounced by its letters."""
+        self.spells_by_letters = spells_by_letters
+        self.silence_phones: list[str] = []  # and noises. The first is the optional silence
+        self.normaliser = Normaliser((line.word for line in lines), is_open=spells_by_letters)
+        self.words: dict[str, dict[PhoneNames, float]] = {}  # the probability of each pronunciation of each
+        self._lines = lines
+        for line in sorted(lines, key=lambda line: line.sounds_like):  # those lines refer to the others
+            with error_context(line.place):
+                phones = self._phones_of(line)
+                require(len(phones) <= MAX_WORD_PHONES, f"a word may have up to {MAX_WORD_PHONES} phones")
+            probabilities = self.words.setdefault(line.word, {})
+            probabilities[phones] = max(probabilities.get(phones, 0), line.probability)
 
-    def __post_init__(self) -> None:
-        self.words, self._speller = {}, Speller(entry.word for entry in self.entries)
-        for entry in sorted(self.entries, key=lambda entry: entry.phones[0] == SOUNDS_LIKE):
-            with error_context(entry.place):
-                sounds = self._sounds_of(entry)
-                require(len(sounds) <= MAX_WORD_PHONES, f"a word may have up to {MAX_WORD_PHONES} phones")
-            ways = self.words.setdefault(entry.word, {})
-            ways[sounds] = max(ways.get(sounds, 0), entry.probability)
-
-    def _sounds_of(self, entry: Entry) -> Sounds:
-        if entry.phones[0] != SOUNDS_LIKE:
-            return tuple(entry.phones)
-        for word in entry.phones[1:]:
-            require(self.ways(word), f"{word} has no pronunciation")
-        return tuple(sound for word in entry.phones[1:] for sound in next(iter(self.ways(word))))
+    def _phones_of(self, line: LexiconLine) -> PhoneNames:
+        if not line.sounds_like:
+            return tuple(line.symbols)
+        phones: list[str] = []
+        for word in line.symbols:
+            pronunciations = list(self.pronunciations(word))
+            require(pronunciations, f"{word} has no pronunciation")
+            phones += pronunciations[0]
+        return tuple(phones)
 
     @classmethod
-    def read(cls, path: str | None, spells: bool) -> "Dictionary":
-        """`path` is a lexicon or Kaldi's dict folder. Lists of phones that lie beside it are obeyed."""
-        if not path:
-            return cls([], spells)
-        if (folder := open_folder(path)).is_folder():
-            name = next(filter(folder.exists, _LEXICONS), None)
-            require(name, f"{path} has no {' or '.join(_LEXICONS)}")
-            path = folder.url_of(str(name))
-        else:
-            folder = open_folder(folder.url.rpartition("/")[0] or "/")
-        entries = read_entries(path)
-        silences = [*_listed(folder, "optional_silence.txt"), *_listed(folder, "silence_phones.txt")]
-        own, sounds = cls(entries, spells), _listed(folder, "nonsilence_phones.txt")
-        own.silences = silences or _usual_silences(own.phones)
-        for phone, place in own.phones.items():
-            require(
-                not _RESERVED.fullmatch(phone), f"{place}: Kaldi's tools keep the name {phone} for themselves"
-            )
-        if sounds:
-            own.check_phones(
-                {*sounds, *own.silences}, f"{folder.url_of('nonsilence_phones.txt')} does not define"
-            )
-        return own
+    def read(cls, path: str, *, spells_by_letters: bool) -> "Dictionary":
+        """Read a lexicon, or Kaldi's dict folder. Lists of phones that lie beside the lexicon are obeyed."""
+        path, folder = _locate(path)
+        dictionary = cls(read_lexicon_lines(path), spells_by_letters=spells_by_letters)
+        listed_silences = _listed_phones(folder, "optional_silence.txt")
+        listed_silences += _listed_phones(folder, "silence_phones.txt")
+        dictionary.silence_phones = listed_silences or _usual_silence_phones(dictionary.phone_places)
+        for phone, place in dictionary.phone_places.items():
+            is_reserved = _RESERVED_PHONE.fullmatch(phone)
+            require(not is_reserved, f"{place}: Kaldi's tools keep the name {phone} for themselves")
+        if nonsilence_phones := _listed_phones(folder, "nonsilence_phones.txt"):
+            complaint = f"{folder.url_of('nonsilence_phones.txt')} does not define"
+            dictionary.check_phones({*nonsilence_phones, *dictionary.silence_phones}, complaint)
+        return dictionary
 
     @cached_property
-    def phones(self) -> dict[str, str]:
-        """Each that it has, with the first line that names it."""
+    def phone_places(self) -> dict[str, str]:
+        """Each phone of the lexicon, with the file and line that first name it."""
         places: dict[str, str] = {}
-        for entry in self.entries:
-            for phone in entry.phones * (entry.phones[0] != SOUNDS_LIKE):
-                places.setdefault(phone, entry.place)
+        for line in self._lines:
+            if not line.sounds_like:
+                for phone in line.symbols:
+                    places.setdefault(phone, line.place)
         return places
 
-    def check_phones(self, known: set[str], lack: str) -> None:
-        for phone, place in self.phones.items():
-            require(phone in known, f"{place}: {lack} the phone {phone}")
+    @cached_property
+    def unknown_word(self) -> str:
+        """The word that stands for any other, as the lexicon spells it."""
+        return next(filter(None, map(self.find, UNKNOWN_WORDS)), UNKNOWN_WORDS[0])
 
-    def spelling(self, word: str) -> str | None:
-        """The lexicon's, if it has the word in any case."""
-        return word if word in self.words else self._speller.find(word)
+    def check_phones(self, allowed: set[str], complaint: str) -> None:
+        """Refuse any other phone, with a message that ends `COMPLAINT the phone NAME`."""
+        for phone, place in self.phone_places.items():
+            require(phone in allowed, f"{place}: {complaint} the phone {phone}")
 
-    def ways(self, word: str) -> dict[Sounds, float]:
-        if (known := self.spelling(word)) in self.words:
-            return self.words[known]
-        spelt = letters(word) if self.spells and not _TAG.fullmatch(word) else ()
-        return {spelt: 1.0} if 0 < len(spelt) <= MAX_WORD_PHONES else {}
+    def find(self, word: str) -> str | None:
+        """Return a word as the lexicon spells it, whatever its case, or None if the lexicon lacks it."""
+        return word if word in self.words else self.normaliser.find(word)
 
-    def words_of(self, text: str) -> list[str]:
-        """As the lexicon writes them."""
-        words = []
-        for number, part in enumerate(_TAG.split(text)):
-            if number % 2:
-                words += [self._speller.find(part) or part] * (part not in NOT_WORDS)
-            elif self.spells:
-                words += [self._speller.find(word) or word for word in written_words(part)]
-            else:
-                words += self._speller.spell(part)
-        return words
+    def pronunciations(self, word: str) -> dict[PhoneNames, float]:
+        """Return the probability of each of a word's pronunciations. It may have none."""
+        spelling = self.find(word)
+        if spelling in self.words:
+            return self.words[spelling]
+        if not self.spells_by_letters or is_tag(word):
+            return {}
+        phones = letters(word)
+        return {phones: 1.0} if 0 < len(phones) <= MAX_WORD_PHONES else {}

@@ -1,138 +1,223 @@
-"""A language model with its words spelt out in phones: what Kaldi calls LG.
+"""Spelling out the words of a graph in phones: what Kaldi does by composing with L, and calls LG.
 
-General composition and determinization would reach it too. Knowing its shape, it is made directly: the words
-that leave a state share their first phones, and the ways into a state share the rest.
+General composition and determinisation would reach the same graph. Since its shape is known, it is made
+directly: the words that leave a state share their first phones, and the ways into a state share their last.
+From a loop over all the words it makes L itself, and from one sentence the graph that aligns it.
 """
 
-from collections.abc import Iterable, Iterator
-from itertools import chain, count
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from components.fst.fst import Arcs, Transducer, runs
-from components.language.lexicon import EVEN_CHANCE, Pronunciation
+from components.fst.algorithms import remove_epsilons
+from components.fst.fst import EPSILON, Arcs, Fst, joined_ranges
+from components.language.grammar import sentence_acceptor
+from components.language.lexicon import Pronunciation
+
+_SILENCE_COST = math.log(2)  # of a silence between two words, and of none
 
 
-class Pronunciations(NamedTuple):
-    """An element for each, in the order of their phones."""
+class PronunciationEntry(NamedTuple):
+    phones: Pronunciation
+    word: int
+    cost: float = 0.0
+
+
+class PronunciationTable(NamedTuple):
+    """A lexicon as arrays, with an element for each pronunciation."""
 
     words: np.ndarray
     costs: np.ndarray
     starts: np.ndarray  # in `phones`
     lengths: np.ndarray
-    phones: np.ndarray
+    phones: np.ndarray  # of all of them, end to end
 
     @classmethod
-    def of(cls, entries: Iterable[tuple[Pronunciation, int, float]]) -> "Pronunciations":
-        """From phones, a word's number and a cost."""
-        ways, words, costs = zip(*sorted(entries), strict=True)
-        lengths = np.array([len(own) for own in ways], np.int32)
-        starts, phones = np.cumsum(lengths) - lengths, np.fromiter(chain.from_iterable(ways), np.int32)
-        return cls(np.array(words, np.int32), np.array(costs, np.float32), starts, lengths, phones)
+    def of(cls, entries: Iterable[PronunciationEntry]) -> "PronunciationTable":
+        """Keep the entries' order. Only neighbours can share first phones, so sort them for that."""
+        pronunciations, words, costs = zip(*entries, strict=True)
+        lengths = np.array([len(phones) for phones in pronunciations], np.int32)
+        return cls(
+            words=np.array(words, np.int32),
+            costs=np.array(costs, np.float32),
+            starts=np.cumsum(lengths) - lengths,
+            lengths=lengths,
+            phones=np.fromiter(itertools.chain.from_iterable(pronunciations), np.int32),
+        )
+
+    def entries(self) -> list[PronunciationEntry]:
+        phones = self.phones.tolist()
+        columns = self.starts.tolist(), self.lengths.tolist(), self.words.tolist(), self.costs.tolist()
+        return [
+            PronunciationEntry(tuple(phones[start : start + length]), word, cost)
+            for start, length, word, cost in zip(*columns, strict=True)
+        ]
+
+    def phone_at(self, pronunciations: np.ndarray, places: np.ndarray | int) -> np.ndarray:
+        return self.phones[self.starts[pronunciations] + places]
 
 
-class _Exits(NamedTuple):
-    """Each way to say each word that leaves a state of the language model, by state and then by phones."""
+class _Paths(NamedTuple):
+    """A path for each pronunciation of each arc's word, sorted by source and then by pronunciation."""
 
     sources: np.ndarray
-    ways: np.ndarray
+    pronunciations: np.ndarray
     targets: np.ndarray
     costs: np.ndarray
 
 
-def _exits(grammar: Transducer, said: Pronunciations) -> _Exits:
-    by_word, sizes = np.argsort(said.words), np.bincount(said.words, minlength=grammar.outputs.max() + 1)
-    counts = sizes[grammar.outputs]
-    arcs = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
-    ways = by_word[runs((np.cumsum(sizes) - sizes)[grammar.outputs], counts)].astype(np.int32)
-    sources = grammar.arcs().sources[arcs]
-    order = np.argsort(sources.astype(np.int64) << 32 | ways)
-    arcs, ways = arcs[order], ways[order]
-    return _Exits(sources[order], ways, grammar.targets[arcs], grammar.costs[arcs] + said.costs[ways])
+def _paths_of(grammar: Fst, table: PronunciationTable) -> _Paths:
+    by_word = np.argsort(table.words)
+    count_of_word = np.bincount(table.words, minlength=grammar.outputs.max() + 1)
+    first_of_word = np.cumsum(count_of_word) - count_of_word
+    count_of_arc = count_of_word[grammar.outputs]
+    arcs = np.repeat(np.arange(len(count_of_arc), dtype=np.int32), count_of_arc)
+    pronunciations = by_word[joined_ranges(first_of_word[grammar.outputs], count_of_arc)].astype(np.int32)
+    sources = grammar.sources()[arcs]
+
+    order = np.argsort(sources.astype(np.int64) << 32 | pronunciations)
+    arcs = arcs[order]
+    pronunciations = pronunciations[order]
+    costs = grammar.costs[arcs] + table.costs[pronunciations]
+    return _Paths(sources[order], pronunciations, grammar.targets[arcs], costs)
 
 
-def _shared(exits: _Exits, said: Pronunciations) -> np.ndarray:
-    """How many first phones each has in common with the one before. The last is never shared."""
-    shared = np.zeros(len(exits.ways) + 1, np.int32)
-    alike = np.flatnonzero(exits.sources[1:] == exits.sources[:-1]) + 1
-    while len(alike):
-        depth, one, other = shared[alike[0]], exits.ways[alike], exits.ways[alike - 1]
-        goes_on = np.minimum(said.lengths[one], said.lengths[other]) > depth + 1
-        alike = alike[
-            goes_on & (said.phones[said.starts[one] + depth] == said.phones[said.starts[other] + depth])
-        ]
-        shared[alike] += 1
-    return shared
+def _shared_prefix_lengths(paths: _Paths, table: PronunciationTable) -> np.ndarray:
+    """Count the first phones that each path has in common with the one before. A last phone never counts."""
+    lengths = np.zeros(len(paths.sources), np.int32)
+    sharing = np.flatnonzero(paths.sources[1:] == paths.sources[:-1]) + 1
+    depth = 0
+    while len(sharing):
+        current = paths.pronunciations[sharing]
+        previous = paths.pronunciations[sharing - 1]
+        both_go_on = np.minimum(table.lengths[current], table.lengths[previous]) > depth + 1
+        sharing = sharing[both_go_on & (table.phone_at(current, depth) == table.phone_at(previous, depth))]
+        depth += 1
+        lengths[sharing] = depth
+    return lengths
 
 
-class _Builder:
-    """Each state of the language model keeps its number, and has a twin before it that allows a silence."""
+class _Speller:
+    """Makes the arcs that spell the words.
 
-    def __init__(self, grammar: Transducer, said: Pronunciations) -> None:
-        self.said, self.exits, self.twins = said, _exits(grammar, said), len(grammar.finals)
-        self.states, self.shared = 2 * self.twins, _shared(self.exits, said)
-        self.certain = np.maximum(self.shared[:-1], self.shared[1:])  # the phone that tells the word
-        self.nodes, self.paid = self.exits.sources.copy(), np.zeros(len(self.certain), np.float32)
+    Each of the grammar's states keeps its number, and words start there. It has a second state too, numbered
+    after all of those, where words end and a silence may follow.
+    """
 
-    def _new_states(self, number: int) -> np.ndarray:
-        self.states += number
-        return np.arange(self.states - number, self.states, dtype=np.int32)
+    def __init__(self, grammar: Fst, table: PronunciationTable, share_prefixes: bool) -> None:
+        self.state_count = 2 * grammar.state_count
+        self._first_word_end = grammar.state_count
+        self._table = table
+        self._paths = _paths_of(grammar, table)
+        if share_prefixes:
+            self._shared = _shared_prefix_lengths(self._paths, table)
+        else:
+            self._shared = np.zeros(len(self._paths.sources), np.int32)
+        # A word's label goes on the first phone that its path shares with neither neighbour.
+        self._label_places = np.maximum(self._shared, np.append(self._shared[1:], np.int32(0)))
+        self._reached_states = self._paths.sources.copy()
+        self._paid_costs = np.zeros(len(self._shared), np.float32)
 
-    def _phones(self, ways: np.ndarray, places: np.ndarray | int) -> np.ndarray:
-        return self.said.phones[self.said.starts[ways] + places]
+    def _new_states(self, count: int) -> np.ndarray:
+        self.state_count += count
+        return np.arange(self.state_count - count, self.state_count, dtype=np.int32)
 
-    def beginnings(self) -> Iterator[Arcs]:
-        """Each costs what the cheapest word beyond it does, so that a decoder can prune early."""
-        exits, live = self.exits, np.arange(len(self.certain))
-        for depth in count():
-            if not len(live := live[self.certain[live] > depth]):
-                return
-            opens = self.shared[live] <= depth
-            leaders, which = live[opens], np.cumsum(opens) - 1
-            least = np.minimum.reduceat(exits.costs[live], np.flatnonzero(opens))
-            states, phones = self._new_states(len(leaders)), self._phones(exits.ways[leaders], depth)
-            yield Arcs(self.nodes[leaders], states, phones, 0, least - self.paid[leaders])
-            self.nodes[live], self.paid[live] = states[which], least[which]
+    def prefix_arcs(self) -> Iterator[Arcs]:
+        """Yield the shared first phones. Each costs what the cheapest word beyond it does, to aid pruning."""
+        paths = self._paths
+        active = np.arange(len(self._shared))
+        for depth in range(self._label_places.max(initial=0)):
+            active = active[self._label_places[active] > depth]
+            starts_branch = self._shared[active] <= depth
+            first_paths = active[starts_branch]
+            branch_of_path = np.cumsum(starts_branch) - 1
+            cheapest = np.minimum.reduceat(paths.costs[active], np.flatnonzero(starts_branch))
+            states = self._new_states(len(first_paths))
+            yield Arcs(
+                sources=self._reached_states[first_paths],
+                targets=states,
+                inputs=self._table.phone_at(paths.pronunciations[first_paths], depth),
+                outputs=EPSILON,
+                costs=cheapest - self._paid_costs[first_paths],
+            )
+            self._reached_states[active] = states[branch_of_path]
+            self._paid_costs[active] = cheapest[branch_of_path]
 
-    def endings(self) -> Iterator[Arcs]:
-        """After `beginnings`."""
-        exits, lengths = self.exits, self.said.lengths
-        pairs, which = np.unique(exits.targets.astype(np.int64) << 32 | exits.ways, return_inverse=True)
-        ways, ends = pairs.astype(np.int32), (pairs >> 32).astype(np.int32) + self.twins
-        left = lengths[exits.ways] - 1 - self.certain  # phones, after the one that tells the word
-        sizes = np.zeros(len(pairs), np.int32)
-        np.maximum.at(sizes, which, left)
-        # A tail's states are numbered from its end, so each leads to the one before.
-        bases, states = self.states + np.cumsum(sizes) - sizes, self._new_states(int(sizes.sum()))
-        yield Arcs(
-            self.nodes,
-            np.where(left > 0, bases[which] + left - 1, ends[which]).astype(np.int32),
-            self._phones(exits.ways, self.certain),
-            self.said.words[exits.ways],
-            exits.costs - self.paid,
+    def suffix_arcs(self) -> Iterator[Arcs]:
+        """After `prefix_arcs`, yield the arcs that have the words' labels, and then the phones after those.
+
+        Paths with the same pronunciation and target share a tail. Its states are numbered from its end.
+        """
+        paths = self._paths
+        table = self._table
+        tail_keys = paths.targets.astype(np.int64) << 32 | paths.pronunciations
+        tail_keys, tail_of_path = np.unique(tail_keys, return_inverse=True)
+        tail_pronunciations = tail_keys.astype(np.int32)
+        word_ends = (tail_keys >> 32).astype(np.int32) + self._first_word_end
+        phones_left = table.lengths[paths.pronunciations] - 1 - self._label_places
+        tail_lengths = np.zeros(len(tail_keys), np.int32)
+        np.maximum.at(tail_lengths, tail_of_path, phones_left)
+        tail_offsets = np.cumsum(tail_lengths) - tail_lengths
+        last_states = self.state_count + tail_offsets
+        tail_states = self._new_states(int(tail_lengths.sum()))
+
+        targets = np.where(
+            phones_left > 0, last_states[tail_of_path] + phones_left - 1, word_ends[tail_of_path]
         )
-        targets = states - 1
-        targets[(bases - (self.states - len(states)))[sizes > 0]] = ends[sizes > 0]
-        lasts = self.said.starts[ways] + lengths[ways] - 1
-        yield Arcs(states, targets, self.said.phones[np.repeat(lasts + bases, sizes) - states], 0, 0.0)
+        yield Arcs(
+            sources=self._reached_states,
+            targets=targets.astype(np.int32),
+            inputs=table.phone_at(paths.pronunciations, self._label_places),
+            outputs=table.words[paths.pronunciations],
+            costs=paths.costs - self._paid_costs,
+        )
+
+        targets = tail_states - 1
+        has_states = tail_lengths > 0
+        targets[tail_offsets[has_states]] = word_ends[has_states]
+        last_phones = table.starts[tail_pronunciations] + table.lengths[tail_pronunciations] - 1
+        phones = table.phones[np.repeat(last_phones + last_states, tail_lengths) - tail_states]
+        yield Arcs(sources=tail_states, targets=targets, inputs=phones, outputs=EPSILON, costs=0.0)
 
 
-def word_graph(grammar: Transducer, said: Pronunciations, silence: int) -> Transducer:
-    """From phones to words. Words that have no pronunciation are dropped."""
-    builder, arcs, own = (
-        _Builder(grammar, said),
-        grammar.arcs(),
-        np.arange(len(grammar.finals), dtype=np.int32),
+def lexicon_graph(
+    grammar: Fst, table: PronunciationTable, optional_silence: int, *, share_prefixes: bool = True
+) -> Fst:
+    """Make a transducer from phones to the grammar's words. Words that have no pronunciation are dropped.
+
+    The grammar's states keep their numbers. `optional_silence` may come around any word, unless it is 0.
+    """
+    speller = _Speller(grammar, table, share_prefixes)
+    parts = [*speller.prefix_arcs(), *speller.suffix_arcs()]
+    finals = np.full(speller.state_count, np.inf, np.float32)
+    finals[: grammar.state_count] = grammar.finals
+    del speller
+
+    backoff_arcs = grammar.arcs().select(grammar.outputs == EPSILON)
+    parts.append(backoff_arcs._replace(inputs=EPSILON))
+    word_starts = np.arange(grammar.state_count, dtype=np.int32)
+    word_ends = word_starts + grammar.state_count
+    if optional_silence:
+        parts.append(Arcs(word_ends, word_starts, optional_silence, EPSILON, _SILENCE_COST))
+        parts.append(Arcs(word_ends, word_starts, EPSILON, EPSILON, _SILENCE_COST))
+    else:
+        parts.append(Arcs(word_ends, word_starts, EPSILON, EPSILON, 0.0))
+    return Fst.from_arcs(word_ends[grammar.start], finals, parts)
+
+
+def transcript_graph(pronunciations: Sequence[Sequence[Pronunciation]], optional_silence: int) -> Fst:
+    """Make an acceptor, with no epsilons, of every way to say a transcript of one word or more.
+
+    `pronunciations` has those of each word in turn.
+    """
+    table = PronunciationTable.of(
+        PronunciationEntry(phones, word=place)
+        for place, choices in enumerate(pronunciations, 1)
+        for phones in choices
     )
-    backs_off, twins = grammar.outputs == 0, own + builder.twins
-    parts = [
-        *builder.beginnings(),
-        *builder.endings(),
-        Arcs(arcs.sources[backs_off], grammar.targets[backs_off], 0, 0, grammar.costs[backs_off]),
-        Arcs(twins, own, silence, 0, EVEN_CHANCE),
-        Arcs(twins, own, 0, 0, EVEN_CHANCE),
-    ]
-    finals = np.append(grammar.finals, np.full(builder.states - builder.twins, np.inf, np.float32))
-    del builder, arcs
-    return Transducer.of(grammar.start + len(own), finals, parts)
+    sentence = sentence_acceptor(np.arange(1, len(pronunciations) + 1))
+    graph = lexicon_graph(sentence, table, optional_silence, share_prefixes=False)
+    return remove_epsilons(graph.with_labels(graph.inputs))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from components import matrix
-from components.layers.base.component import Spreading
+from components.layers.base.component import FixedOffsetComponent
 from components.layers.base.fields import BOOL, DIM, DOUBLE, FLOAT, INT, MATRIX, VECTOR, Field, Values
 from components.layers.base.options import MAX_DIM
 from components.matrix.arrays import Array
@@ -21,7 +21,7 @@ from storage.errors import require
 MAX_POSITIONS = 256
 
 
-class Attention(Spreading):
+class Attention(FixedOffsetComponent):
     """Time-restricted self-attention, with several heads.
 
     An optional frame that is missing has a key and a value of zeros, and still takes its attention weight.

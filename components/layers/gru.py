@@ -28,7 +28,7 @@ _ACTIVITY = (
 )
 
 
-class Core(Updatable, ABC):
+class GruNonlinearity(Updatable, ABC):
     """Gives the candidate h, a tanh, and then (1 - z) h + z c for the update gate z and the last value c.
 
     `statistics` holds the sums of h and of its slope, and the count.
@@ -125,7 +125,7 @@ class Core(Updatable, ABC):
         call.arena.release(d_candidate)
 
 
-class Gru(Core):
+class Gru(GruNonlinearity):
     """A GRU's nonlinear part, with a full recurrent matrix.
 
     It reads z, the reset gate r, the input's part of the candidate, c, and any projection s of c.
@@ -198,7 +198,7 @@ class Gru(Core):
         record_matrix_gradient(call, gated, d_candidate)
 
 
-class OutputGru(Core):
+class OutputGru(GruNonlinearity):
     """An output-gate GRU's nonlinear part, where each cell sees only its own last value.
 
     It reads z, the input's part of the candidate, and c.

@@ -166,7 +166,7 @@ class _Turns(Member):
     def advance(self, turn: slice) -> None:
         self.ops.lstm_forward(self._cells(turn), rows(self.output.data[turn]))
 
-    def turn_around(self) -> None:
+    def begin_backward(self) -> None:
         self._layer.begin_backward(self._call)
 
     def retreat(self, turn: slice, dy: Array) -> None:

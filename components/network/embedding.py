@@ -79,7 +79,7 @@ def embedder(network: Network, name: str | None = None) -> Network:
 
 
 @dataclass(frozen=True)
-class Lengths:
+class PoolingLengths:
     """How many frames of input a speaker model can pool into one embedding."""
 
     shortest: int
@@ -87,7 +87,7 @@ class Lengths:
     context: tuple[int, int]  # the network's left and right context, which every minibatch has
 
     @classmethod
-    def of(cls, network: Network) -> "Lengths":
+    def of(cls, network: Network) -> "PoolingLengths":
         """Measure a network for which `pools_utterances` is true."""
         needed = network.wanted({"output": np.zeros(1, int)}, optional=False)["input"]
         needed_frames = int(needed[-1] - needed[0]) + 1

@@ -328,7 +328,7 @@ class Network:
                 right = max(right, width - 1 - int(output_offsets[-1]))
         return left, right
 
-    def optional_reach(self, outputs: tuple[str, ...] = ("output",)) -> tuple[bool, bool]:
+    def reads_beyond_context(self, outputs: tuple[str, ...] = ("output",)) -> tuple[bool, bool]:
         """Return whether these outputs would use input beyond their context, on the left and on the right.
 
         Recurrences, IfDefined and pooling windows do so, when they are given such frames.

@@ -17,11 +17,11 @@ class KeepOutput(Objective):
     def __init__(self, name: str = "output") -> None:
         self.outputs = (name,)
 
-    def scorer(self, ops: Backend, frames: int, batch: int, capacity: None) -> "Kept":
-        return Kept(ops)
+    def scorer(self, ops: Backend, frames: int, batch: int, capacity: None) -> "KeptOutput":
+        return KeptOutput(ops)
 
 
-class Kept(Scorer):
+class KeptOutput(Scorer):
     """The scorer of `KeepOutput`, which holds the output after a run."""
 
     def __init__(self, ops: Backend) -> None:

@@ -33,7 +33,7 @@ class Member(Step):
     def advance(self, turn: slice) -> None:
         """Run one turn forward: write the output at these positions."""
 
-    def turn_around(self) -> None:
+    def begin_backward(self) -> None:
         """Prepare for the backward turns, while all that the loop read is still in memory."""
 
     @abstractmethod
@@ -47,7 +47,7 @@ class Member(Step):
         gather.forward()
 
 
-class InTurns(Member):
+class FrameWiseMember(Member):
     """Runs a component that works frame by frame inside a cycle, by calling its two passes at each turn.
 
     Its gradient takes one more backward pass, over all times.
@@ -72,7 +72,7 @@ class InTurns(Member):
         self._turn_calls[turn.start] = call, x
         self._call.memo = call.memo
 
-    def turn_around(self) -> None:
+    def begin_backward(self) -> None:
         if self._call.gradient is not None:
             self.collect(self._whole_input)
 
@@ -134,7 +134,7 @@ class Recurrence(Step):
                 value.derivative.finish()
                 value.derivative.claim()
         for member in self._members:
-            member.turn_around()
+            member.begin_backward()
         for member, turn in reversed(self._turns):
             if self._is_live(member.output.times[turn]).all():
                 member.retreat(turn, member.output.derivative.data[turn])

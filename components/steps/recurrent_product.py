@@ -81,7 +81,7 @@ class RecurrentProduct(Multiply, Member):
         for (columns, _), add_product in zip(self._recurrent, self._products, strict=True):
             add_product(rows(self.output.data[turn]), rows(self.inlet.read(turn, columns)))
 
-    def turn_around(self) -> None:
+    def begin_backward(self) -> None:
         self._products = [
             self.ops.repeated_gemm(self.weights[:, columns], self.call.scratch)
             for columns, _ in self._recurrent

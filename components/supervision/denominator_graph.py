@@ -1,93 +1,128 @@
 """Making den.fst and normalization.fst from a phone language model."""
 
-from dataclasses import replace
+import math
 
 import numpy as np
 
-from components.fst.files import Fst
-from components.fst.openfst import open_library
-from components.hmm.expansion import Hmms
+from components.fst.fst import EPSILON, Fst
+from components.fst.openfst import OpenFst, open_openfst
+from components.hmm.hmms import Hmms
+from components.hmm.transition_model import TransitionModel
 from storage.errors import require
 
 # Kaldi's figures. The same ones merge the same states, and so give the same objective.
-_PASSES = 3
-_WEIGHT_STEP = 10 / 1024
-_EVENNESS = 0.01 / 1024
-_MAX_POWER_STEPS, _STEPS_A_CHECK, _DAMPING = 200, 5, 0.1
+_MINIMISING_PASSES = 3
+_WEIGHT_QUANTUM = 10 / 1024
+_PUSH_TOLERANCE = 0.01 / 1024
+_MAX_PUSH_STEPS = 200
+_STEPS_PER_CHECK = 5
+_PUSH_DAMPING = 0.1
 _MIXING_STEPS = 100
 
 
-def _even_out(fst: Fst) -> Fst:
-    """Move weight along the paths until every state's arcs and ending sum to the same.
+def _leaving_costs(model: TransitionModel) -> np.ndarray:
+    """For each transition id, return the cost of not taking the self-loop of the state that it leaves."""
+    costs = np.zeros(len(model.log_probs))
+    for transition_id in np.flatnonzero(model.loop_of_id).tolist():
+        loop_log_prob = float(model.log_probs[model.loop_of_id[transition_id]])
+        require(loop_log_prob < 0, f"a state of phone {model.phone_of_id[transition_id]} can never be left")
+        costs[transition_id] = -math.log1p(-math.exp(loop_log_prob))
+    return costs
+
+
+def expand_phone_model(phone_model: Fst, hmms: Hmms) -> Fst:
+    """Make the denominator before it is minimised. Its labels are pdf + 1."""
+    from components.hmm.expansion import TransitionCosts, expand_acceptor  # Numba is slow to import
+
+    # Every state sums to one if the cost of not looping is paid after the loop, as in Kaldi.
+    model = hmms.model
+    on_leaving = _leaving_costs(model)
+    on_arc = -model.log_probs.astype(np.float64) - np.where(model.is_self_loop, 0, on_leaving)
+    on_arc[EPSILON] = 0
+    graph = expand_acceptor(phone_model, hmms, TransitionCosts(on_arc, on_leaving)).fst
+    return graph.with_labels(model.pdf_of_id[graph.labels] + 1)
+
+
+def _push_weights(fst: Fst) -> Fst:
+    """Move weight along the paths until every state's arcs and final cost sum to the same: PushSpecial.
 
     That makes states with the same future look the same. The scales are the leading eigenvector of the
-    graph, with its endings led back to the start.
+    graph, with its final states led back to the start.
     """
-    states = len(fst.finals)
-    probabilities, endings = np.exp(-fst.costs.astype(np.float64)), np.exp(-fst.finals.astype(np.float64))
+    sources = fst.sources()
+    probabilities = np.exp(-fst.costs.astype(np.float64))
+    final_probabilities = np.exp(-fst.finals.astype(np.float64))
 
-    def ahead(scales: np.ndarray) -> np.ndarray:
-        onward = np.bincount(fst.sources, probabilities * scales[fst.targets], states)
-        return onward + endings * scales[fst.start]
+    def step_back(scales: np.ndarray) -> np.ndarray:
+        through_arcs = np.bincount(sources, probabilities * scales[fst.targets], fst.state_count)
+        return through_arcs + final_probabilities * scales[fst.start]
 
-    scales = np.full(states, states**-0.5)
-    for step in range(_MAX_POWER_STEPS):
-        scales = _DAMPING * scales + ahead(scales)
+    scales = np.full(fst.state_count, fst.state_count**-0.5)
+    for step in range(_MAX_PUSH_STEPS):
+        scales = _PUSH_DAMPING * scales + step_back(scales)
         scales /= np.linalg.norm(scales)
-        if step and not step % _STEPS_A_CHECK and np.ptp(np.log(ahead(scales) / scales)) <= _EVENNESS:
+        is_check_due = step > 0 and step % _STEPS_PER_CHECK == 0
+        if is_check_due and np.ptp(np.log(step_back(scales) / scales)) <= _PUSH_TOLERANCE:
             break
-    shifts = -np.log(scales)
-    return replace(
-        fst,
-        costs=(fst.costs + (shifts[fst.targets] - shifts[fst.sources])).astype(np.float32),
-        finals=(fst.finals + (shifts[fst.start] - shifts)).astype(np.float32),
+    potentials = -np.log(scales)
+    return fst._replace(
+        costs=(fst.costs + (potentials[fst.targets] - potentials[sources])).astype(np.float32),
+        finals=(fst.finals + (potentials[fst.start] - potentials)).astype(np.float32),
     )
 
 
-def make_denominator(phone_model: Fst, hmms: Hmms) -> Fst:
-    """Labels are pdf + 1. It is shrunk from both ends, since a training step takes time for each arc."""
-    fst = hmms.expand(phone_model).graph
-    with open_library() as openfst:
-        library = openfst.library
-        graph = openfst.give(fst)
-        for _ in range(2 * _PASSES):
-            graph = openfst.give(_even_out(openfst.take(library.reverse(graph))))
-            library.minimize_encoded(graph, _WEIGHT_STEP)
-        library.rmepsilon(graph)
-        return _even_out(openfst.take(graph))
+def _minimise(expanded: Fst, openfst: OpenFst) -> Fst:
+    """Merge states from both ends in turn, since a training step takes time for each arc."""
+    graph = openfst.to_library(expanded)
+    for _ in range(2 * _MINIMISING_PASSES):
+        reversed_graph = openfst.from_library(openfst.library.reverse(graph))
+        graph = openfst.to_library(_push_weights(reversed_graph))
+        openfst.library.minimize_encoded(graph, _WEIGHT_QUANTUM)
+    openfst.library.rmepsilon(graph)
+    return _push_weights(openfst.from_library(graph))
 
 
 def initial_probabilities(denominator: Fst) -> np.ndarray:
-    """Where a walk from the start state is, on average over its first steps."""
-    fst, probabilities = denominator, np.exp(-denominator.costs.astype(np.float64))
-    states, targets, sources = len(fst.finals), fst.targets.astype(np.intp), fst.sources.astype(np.intp)
-    leaving = np.bincount(sources, probabilities, states) + np.exp(-fst.finals.astype(np.float64))
-    steps = probabilities / np.maximum(leaving[sources], 1e-300)
-    here: np.ndarray = np.zeros(states)
-    total = np.zeros(states)
-    here[fst.start] = 1
+    """Return how likely each state is, on average over the first steps of a walk from the start."""
+    state_count = denominator.state_count
+    sources = denominator.sources().astype(np.intp)
+    targets = denominator.targets.astype(np.intp)
+    probabilities = np.exp(-denominator.costs.astype(np.float64))
+    totals = np.bincount(sources, probabilities, state_count) + np.exp(-denominator.finals.astype(np.float64))
+    probabilities /= np.maximum(totals[sources], 1e-300)
+    occupancy: np.ndarray = np.zeros(state_count)
+    occupancy[denominator.start] = 1
+    occupancy_sum = np.zeros(state_count)
     for _ in range(_MIXING_STEPS):
-        total += here
-        here = np.bincount(targets, here[sources] * steps, states)
-        require(here.sum() > 0, "a denominator graph must have paths of every length")
-        here = here / here.sum()
-    return total / _MIXING_STEPS
+        occupancy_sum += occupancy
+        occupancy = np.bincount(targets, occupancy[sources] * probabilities, state_count)
+        require(occupancy.sum() > 0, "a denominator graph must have paths of every length")
+        occupancy = occupancy / occupancy.sum()
+    return occupancy_sum / _MIXING_STEPS
 
 
-def make_normalization(denominator: Fst) -> Fst:
-    """The denominator as a chunk meets it: entered at any state, by its probability, and left at any."""
-    initial, states = initial_probabilities(denominator), len(denominator.finals)
-    reached = np.flatnonzero(initial > 0)
-    fst = Fst(
-        states,
-        np.append(np.zeros(states), np.inf),
-        np.append(denominator.sources, np.full(len(reached), states)),
-        np.append(denominator.targets, reached),
-        np.append(denominator.labels, np.zeros(len(reached), np.int32)),
-        np.append(denominator.costs, -np.log(initial[reached])),
+def _normalization(denominator: Fst, openfst: OpenFst) -> Fst:
+    """Make the denominator as a chunk meets it: entered at any state, by its probability, and left at any."""
+    probabilities = initial_probabilities(denominator)
+    entries = np.flatnonzero(probabilities > 0)
+    start = denominator.state_count
+    graph = openfst.to_library(
+        Fst.acceptor(
+            start=start,
+            finals=np.append(np.zeros(denominator.state_count), np.inf),
+            sources=np.append(denominator.sources(), np.full(len(entries), start)),
+            targets=np.append(denominator.targets, entries),
+            labels=np.append(denominator.labels, np.full(len(entries), EPSILON)),
+            costs=np.append(denominator.costs, -np.log(probabilities[entries])),
+        )
     )
-    with open_library() as openfst:
-        graph = openfst.give(fst)
-        openfst.library.rmepsilon(graph)
-        openfst.library.arcsort(graph, "ilabel")
-        return openfst.take(graph)
+    openfst.library.rmepsilon(graph)
+    openfst.library.arcsort(graph, "ilabel")
+    return openfst.from_library(graph)
+
+
+def finish_denominator(expanded: Fst) -> tuple[Fst, Fst]:
+    """Return den.fst and normalization.fst. This loads OpenFst, so run it in a process of its own."""
+    with open_openfst() as openfst:
+        denominator = _minimise(expanded, openfst)
+        return denominator, _normalization(denominator, openfst)

@@ -9,7 +9,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from components.fst.files import MAGIC, MAX_ARCS, MAX_STATES, read_header
+from components.fst.fst import MAX_UTTERANCE_ARCS, MAX_UTTERANCE_STATES
+from components.fst.header import MAGIC, read_header
 from storage.errors import InputError, require
 from storage.kaldi.wire import Reader
 
@@ -17,9 +18,9 @@ _WEIGHT = struct.Struct("<ffi")  # graph cost, acoustic cost, how many ids follo
 _ARC = struct.Struct("<iiffi")  # the word twice, then a weight
 _ID = struct.Struct("<i")
 _END = -1  # the target of a final weight, until the states are numbered
-_KEPT_WEIGHTS = 4096  # an alignment's lattice repeats a few hundred
+_CACHED_WEIGHTS = 4096  # an alignment's lattice repeats a few hundred
 
-_Arc = tuple[int, int, float, float, bytes]  # source, target, the two costs, ids
+_Arc = tuple[int, int, float, float, bytes]  # source, target, graph cost, acoustic cost, packed ids
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Lattice:
     sources: np.ndarray
     targets: np.ndarray
     costs: np.ndarray  # float32 (arcs, 2): graph and acoustic
-    first_ids: np.ndarray  # arc a owns `ids` from element a up to element a + 1
+    first_ids: np.ndarray  # arc a has `ids` from first_ids[a] up to first_ids[a + 1]
     ids: np.ndarray
     times: np.ndarray  # the frames before each state
 
@@ -46,59 +47,67 @@ class Lattice:
 
 
 def read_lattice(reader: Reader) -> Lattice | None:
-    """None if it holds no path. Unlike other objects, a binary one has no marker before it."""
-    if reader.peek(len(MAGIC)) == MAGIC:
+    """Read a lattice from an ark. Returns None if it holds no path."""
+    if reader.peek(len(MAGIC)) == MAGIC:  # unlike other objects, a binary one has no marker before it
         require(b"\0lattice4" not in reader.peek(32), "this lattice is not compact; lattice-copy makes it so")
-        _, start, states, *_ = read_header(reader, "compactlattice44", ("vector",))
-        return _from_arcs(start, list(_binary_arcs(reader, states)))
+        header = read_header(reader, "compactlattice44")
+        require(header.kind == "vector", f"cannot read a lattice of type {header.kind!r}")
+        require(
+            0 <= header.state_count <= MAX_UTTERANCE_STATES,
+            f"the lattice claims {header.state_count} states; the limit is {MAX_UTTERANCE_STATES}",
+        )
+        return _from_arcs(header.start, list(_binary_arcs(reader, header.state_count)))
     if reader.binary or reader.line().strip():
         raise InputError("expected a compact lattice, as steps/align_fmllr_lats.sh writes them")
     arcs = list(_text_arcs(reader))
     return _from_arcs(arcs[0][0], arcs) if arcs else None
 
 
-def _binary_arcs(reader: Reader, states: int) -> Iterator[_Arc]:
-    take, total = reader.bytes, 0
-    for state in range(states):
-        graph, acoustic, count = _WEIGHT.unpack(take(_WEIGHT.size))
-        ids = take(4 * count)
-        if graph != np.inf:
-            yield state, _END, graph, acoustic, ids
-        arc_count = int.from_bytes(take(8), "little")
-        require((total := total + arc_count) <= MAX_ARCS, f"the lattice has more than {MAX_ARCS} arcs")
+def _binary_arcs(reader: Reader, state_count: int) -> Iterator[_Arc]:
+    read = reader.bytes
+    total_arcs = 0
+    for state in range(state_count):
+        graph_cost, acoustic_cost, id_count = _WEIGHT.unpack(read(_WEIGHT.size))
+        ids = read(_ID.size * id_count)
+        if graph_cost != np.inf:
+            yield state, _END, graph_cost, acoustic_cost, ids
+        arc_count = int.from_bytes(read(8), "little")
+        total_arcs += arc_count
+        require(total_arcs <= MAX_UTTERANCE_ARCS, f"the lattice has more than {MAX_UTTERANCE_ARCS} arcs")
         for _ in range(arc_count):
-            _, _, graph, acoustic, count = _ARC.unpack(take(_ARC.size))
-            ids, target = take(4 * count), int.from_bytes(take(4), "little")
-            if target >= states:
+            _, _, graph_cost, acoustic_cost, id_count = _ARC.unpack(read(_ARC.size))
+            ids = read(_ID.size * id_count)
+            target = int.from_bytes(read(4), "little")
+            if target >= state_count:
                 raise InputError("an arc of the lattice leads to no state")
-            yield state, target, graph, acoustic, ids
+            yield state, target, graph_cost, acoustic_cost, ids
 
 
-@lru_cache(maxsize=_KEPT_WEIGHTS)
-def _text_weight(text: str = "0,0,") -> tuple[float, float, bytes]:
-    graph, acoustic, run = text.split(",")
+@lru_cache(maxsize=_CACHED_WEIGHTS)
+def _parse_weight(text: str = "0,0,") -> tuple[float, float, bytes]:
+    graph_cost, acoustic_cost, run = text.split(",")
     ids = b"".join(map(_ID.pack, map(int, run.split("_")))) if run else b""
-    return float(graph), float(acoustic), ids
+    return float(graph_cost), float(acoustic_cost), ids
 
 
 def _text_arcs(reader: Reader) -> Iterator[_Arc]:
-    """Lines are `source target word [weight]` or `state [weight]`. A weight is `graph,acoustic,id_id`."""
-    while words := reader.line().split():
-        is_arc = len(words) > 2
+    """Parse lines of `source target word [weight]` or `state [weight]`, with `graph,acoustic,id_id`."""
+    while fields := reader.line().split():
+        is_arc = len(fields) > 2
         try:
-            source = int(words[0])
-            target = int(words[1]) if is_arc else source
-            graph, acoustic, ids = _text_weight(*words[3 if is_arc else 1 :])
-            if not (0 <= source < MAX_STATES and 0 <= target < MAX_STATES):
+            source = int(fields[0])
+            target = int(fields[1]) if is_arc else source
+            graph_cost, acoustic_cost, ids = _parse_weight(*fields[3 if is_arc else 1 :])
+            if not (0 <= source < MAX_UTTERANCE_STATES and 0 <= target < MAX_UTTERANCE_STATES):
                 raise ValueError
         except (ValueError, TypeError, struct.error):
-            line = " ".join(words)[:60]
+            line = " ".join(fields)[:60]
             raise InputError(f"expected a line of a compact lattice, found {line!r}") from None
-        yield source, target if is_arc else _END, graph, acoustic, ids
+        yield source, target if is_arc else _END, graph_cost, acoustic_cost, ids
 
 
-def _in_order(arcs: list[_Arc]) -> list[_Arc]:
-    """So that all of a state's incoming arcs come before its own, which stay together."""
+def _topologically_sorted(arcs: list[_Arc]) -> list[_Arc]:
+    """Sort so that all the arcs into a state come before those out of it, which stay together."""
     if all(source < target or target == _END for source, target, *_ in arcs):
         return sorted(arcs, key=lambda arc: arc[0])
     sorter: TopologicalSorter[int] = TopologicalSorter()
@@ -112,31 +121,36 @@ def _in_order(arcs: list[_Arc]) -> list[_Arc]:
 
 
 def _from_arcs(start: int, arcs: list[_Arc]) -> Lattice | None:
-    alive, ordered = {_END}, _in_order(arcs)
-    for source, target, *_ in reversed(ordered):
-        if target in alive:
-            alive.add(source)
-    times, kept = {start: 0}, []
-    numbers: dict[int, int] = {}
-    for arc in ordered:
+    """Keep the arcs that are on a whole path, and number their states. Returns None if there are none."""
+    arcs = _topologically_sorted(arcs)
+    reach_the_end = {_END}
+    for source, target, *_ in reversed(arcs):
+        if target in reach_the_end:
+            reach_the_end.add(source)
+
+    times = {start: 0}
+    new_numbers: dict[int, int] = {}
+    kept = []
+    for arc in arcs:
         source, target, _, _, ids = arc
-        if source in times and target in alive:
-            arrival = times[source] + len(ids) // 4
-            if times.setdefault(target, arrival) != arrival:
+        if source in times and target in reach_the_end:
+            arrival_time = times[source] + len(ids) // _ID.size
+            if times.setdefault(target, arrival_time) != arrival_time:
                 raise InputError("the lattice's paths differ in length")
-            numbers.setdefault(source, len(numbers))
+            new_numbers.setdefault(source, len(new_numbers))
             kept.append(arc)
     if not times.get(_END):
         return None
-    numbers[_END] = len(numbers)
-    sources, targets, graph, acoustic, runs = zip(*kept, strict=True)
+    new_numbers[_END] = len(new_numbers)
+
+    sources, targets, graph_costs, acoustic_costs, runs = zip(*kept, strict=True)
     return Lattice(
-        np.array([numbers[state] for state in sources], np.int32),
-        np.array([numbers[state] for state in targets], np.int32),
-        np.array([graph, acoustic], np.float32).T,
-        np.array([0, *accumulate(len(run) // 4 for run in runs)]),
-        np.frombuffer(b"".join(runs), "<i4"),
-        np.array([times[state] for state in numbers], np.int32),
+        sources=np.array([new_numbers[state] for state in sources], np.int32),
+        targets=np.array([new_numbers[state] for state in targets], np.int32),
+        costs=np.array([graph_costs, acoustic_costs], np.float32).T,
+        first_ids=np.array([0, *accumulate(len(run) // _ID.size for run in runs)]),
+        ids=np.frombuffer(b"".join(runs), "<i4"),
+        times=np.array([times[state] for state in new_numbers], np.int32),
     )
 
 
@@ -145,16 +159,19 @@ def prune(lattice: Lattice, beam: float, acoustic_scale: float) -> Lattice:
     costs = (lattice.costs.astype(np.float64) @ (1, acoustic_scale)).tolist()
     require(np.isfinite(costs).all(), "a weight of the lattice is not finite")
     arcs = list(lattice.arcs())
-    ahead, behind = [0.0] + [np.inf] * (len(lattice.times) - 1), [np.inf] * (len(lattice.times) - 1) + [0.0]
+    last_state = len(lattice.times) - 1
+    forward = [0.0] + [np.inf] * last_state
     for (source, target, *_), cost in zip(arcs, costs, strict=True):
-        ahead[target] = min(ahead[target], ahead[source] + cost)
+        forward[target] = min(forward[target], forward[source] + cost)
+    backward = [np.inf] * last_state + [0.0]
     for (source, target, *_), cost in zip(reversed(arcs), reversed(costs), strict=True):
-        behind[source] = min(behind[source], cost + behind[target])
-    last, limit = len(ahead) - 1, ahead[-1] + beam + 1e-9 * (1 + abs(ahead[-1]))
+        backward[source] = min(backward[source], cost + backward[target])
+    best = forward[last_state]
+    limit = best + beam + 1e-9 * (1 + abs(best))
     kept = [
-        (source, _END if target == last else target, graph, acoustic, ids)
-        for (source, target, graph, acoustic, ids), cost in zip(arcs, costs, strict=True)
-        if ahead[source] + cost + behind[target] <= limit
+        (source, _END if target == last_state else target, graph_cost, acoustic_cost, ids)
+        for (source, target, graph_cost, acoustic_cost, ids), cost in zip(arcs, costs, strict=True)
+        if forward[source] + cost + backward[target] <= limit
     ]
     pruned = _from_arcs(0, kept)
     assert pruned  # the best path is always kept

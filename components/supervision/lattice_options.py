@@ -7,7 +7,7 @@ from storage.errors import require
 
 @dataclass(frozen=True)
 class Tolerance:
-    """In the lattice's frames."""
+    """How far a phone may move from its times in a lattice, in the lattice's frames."""
 
     left: int = 5
     right: int = 5
@@ -24,6 +24,6 @@ class Tolerance:
 @dataclass(frozen=True)
 class LatticeOptions:
     tolerance: Tolerance
-    constrained: bool
-    beam: float | None
+    constrained: bool  # whether the tolerance holds inside a chunk too, and not only at its edges
+    beam: float | None  # to prune the lattices with
     acoustic_scale: float

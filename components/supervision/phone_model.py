@@ -9,19 +9,22 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
-from components.fst.files import Fst
+from components.fst.fst import Fst
 from storage.errors import require
 
 MAX_ORDER = 8
 
-_STAGES = 4  # at each, every loss is worked out afresh
-_STALE = 1e-3  # a loss that has moved by this share since it was queued is queued again
-_BEFORE_THE_START = -1
-
 History = tuple[int, ...]
+PhoneNgrams = Counter[tuple[int, ...]]
+
+_PRUNING_PASSES = 4  # in each, every loss is worked out afresh
+_STALE_LOSS = 1e-3  # a loss that has moved by this share since it was queued is queued again
+_BEFORE_THE_START = -1
+_SENTENCES_PER_BATCH = 4096
 
 
 @dataclass(frozen=True)
@@ -38,126 +41,149 @@ class PhoneModelOptions:
         )
 
 
-def count_ngrams(sentences: Sequence[np.ndarray], order: int) -> Counter[tuple[int, ...]]:
-    """In the order of first sight. Those at the start of a sentence are shorter."""
-    opening, closing = np.array([_BEFORE_THE_START] * (order - 2) + [0], np.int32), np.zeros(1, np.int32)
-    phones = np.concatenate([part for own in sentences for part in (opening, own, closing)], dtype=np.int32)
-    is_predicted = np.concatenate([np.arange(len(own) + order) >= order - 1 for own in sentences])
-    windows = np.lib.stride_tricks.sliding_window_view(phones, order)[is_predicted[order - 1 :]]
-    _, firsts, counts = np.unique(
-        windows.view(f"V{4 * order}").ravel(), return_index=True, return_counts=True
-    )
-    by_sight = np.argsort(firsts)
-    pairs = zip(windows[firsts[by_sight]].tolist(), counts[by_sight].tolist(), strict=True)
-    return Counter({tuple(window[window.count(_BEFORE_THE_START) :]): count for window, count in pairs})
+def _count_batch(sentences: Sequence[np.ndarray], order: int) -> dict[tuple[int, ...], int]:
+    opening = np.array([_BEFORE_THE_START] * (order - 2) + [0], np.int32)
+    closing = np.zeros(1, np.int32)
+    padded = [part for sentence in sentences for part in (opening, sentence, closing)]
+    is_predicted = np.concatenate([np.arange(len(sentence) + order) >= order - 1 for sentence in sentences])
+    windows = np.lib.stride_tricks.sliding_window_view(np.concatenate(padded, dtype=np.int32), order)
+    windows = windows[is_predicted[order - 1 :]]
+    as_bytes = windows.view(f"V{4 * order}").ravel()
+    _, first_places, counts = np.unique(as_bytes, return_index=True, return_counts=True)
+    by_first_sight = np.argsort(first_places)
+    distinct = windows[first_places[by_first_sight]].tolist()
+    return {
+        tuple(window[window.count(_BEFORE_THE_START) :]): count
+        for window, count in zip(distinct, counts[by_first_sight].tolist(), strict=True)
+    }
 
 
-def _entropy_term(count: int) -> float:
+def count_phone_ngrams(sentences: Iterable[np.ndarray], order: int) -> PhoneNgrams:
+    """Count n-grams, in the order of first sight. Those at the start of a sentence are shorter."""
+    ngrams: PhoneNgrams = Counter()
+    remaining = iter(sentences)
+    while batch := list(islice(remaining, _SENTENCES_PER_BATCH)):
+        ngrams.update(_count_batch(batch, order))
+    return ngrams
+
+
+def _count_log_count(count: int) -> float:
     return count * math.log(count) if count else 0.0
 
 
 class _Histories:
-    def __init__(self, ngrams: Counter[tuple[int, ...]], options: PhoneModelOptions) -> None:
+    """The counts of the phones after each history, which pruning moves to shorter histories."""
+
+    def __init__(self, ngrams: PhoneNgrams, options: PhoneModelOptions) -> None:
         self._options = options
         self.counts: dict[History, Counter[int]] = {}
         self._totals: Counter[History] = Counter()
-        self._inherited: Counter[History] = Counter()  # still held by the longer histories that end in this
-        self._terms: dict[History, float] = {}
+        self._held_by_longer: Counter[History] = Counter()  # the counts of the histories that end in each
+        self._count_log_counts: dict[History, float] = {}  # summed over the phones after each
         for ngram, count in ngrams.items():
             history = ngram[:-1]
-            for own in (history, *self._shorter(history)):
-                if own not in self.counts:
-                    self.counts[own], self._terms[own] = Counter(), 0.0
-                self._inherited[own] += count * (own is not history)
+            self._register(history)
+            for cut in range(1, len(history) - options.unpruned_order + 2):
+                self._register(history[cut:])
+                self._held_by_longer[history[cut:]] += count
             self._add(history, ngram[-1], count)
         self._ranks = {history: rank for rank, history in enumerate(self.counts)}
 
-    def _shorter(self, history: History) -> Iterable[History]:
-        return (history[cut:] for cut in range(1, len(history) - self._options.unpruned_order + 2))
+    def _register(self, history: History) -> None:
+        if history not in self.counts:
+            self.counts[history] = Counter()
+            self._count_log_counts[history] = 0.0
 
     def _add(self, history: History, phone: int, count: int) -> None:
-        own = self.counts[history]
-        self._terms[history] += _entropy_term(own[phone] + count) - _entropy_term(own[phone])
-        own[phone] += count
+        before = self.counts[history][phone]
+        self._count_log_counts[history] += _count_log_count(before + count) - _count_log_count(before)
+        self.counts[history][phone] += count
         self._totals[history] += count
 
     def _loss(self, history: History) -> float:
-        """In log-likelihood. It is rounded as in Kaldi, so that near ties fall the same way."""
+        """Return the log-likelihood that merging loses, rounded as in Kaldi so that near ties fall alike."""
         shorter = history[1:]
-        own, other, theirs = self._totals[history], self._totals[shorter], self.counts[shorter]
-        if not other:
-            return float(np.float32(1e-15 * own))
-        merged = self._terms[shorter] + sum(
-            _entropy_term(theirs[phone] + count) - _entropy_term(theirs[phone])
+        total = self._totals[history]
+        shorter_total = self._totals[shorter]
+        if not shorter_total:
+            return float(np.float32(1e-15 * total))
+        shorter_counts = self.counts[shorter]
+        merged_count_log_counts = self._count_log_counts[shorter] + sum(
+            _count_log_count(shorter_counts[phone] + count) - _count_log_count(shorter_counts[phone])
             for phone, count in self.counts[history].items()
         )
-        after, first, second = np.array(
-            [
-                merged - _entropy_term(own + other),
-                self._terms[history] - _entropy_term(own),
-                self._terms[shorter] - _entropy_term(other),
-            ],
-            np.float32,
-        )
-        return max(0.0, -float(after - first - second))
+        merged_likelihood = np.float32(merged_count_log_counts - _count_log_count(total + shorter_total))
+        likelihood = np.float32(self._count_log_counts[history] - _count_log_count(total))
+        shorter_likelihood = np.float32(self._count_log_counts[shorter] - _count_log_count(shorter_total))
+        return max(0.0, -float(merged_likelihood - likelihood - shorter_likelihood))
 
     def _may_merge(self, history: History) -> bool:
-        """Not while a longer history still ends in this one, or is reached from it."""
-        if len(history) < self._options.unpruned_order or self._inherited[history]:
+        """A history must stay while a longer one still ends in it, or is reached from it."""
+        if len(history) < self._options.unpruned_order:
             return False
-        longer = ((*history, phone) for phone in self.counts[history])
-        return self._totals[history] > 0 and (
-            len(history) == self._options.order - 1
-            or not any(self._totals[own] or self._inherited[own] for own in longer)
-        )
+        if self._held_by_longer[history] or not self._totals[history]:
+            return False
+        if len(history) == self._options.order - 1:
+            return True
+        successors = ((*history, phone) for phone in self.counts[history])
+        return not any(self._totals[successor] or self._held_by_longer[successor] for successor in successors)
 
     def _merge(self, history: History) -> None:
         for phone, count in self.counts[history].items():
             self._add(history[1:], phone, count)
-        self._inherited[history[1:]] -= self._totals.pop(history)
+        self._held_by_longer[history[1:]] -= self._totals.pop(history)
         self.counts[history] = Counter()
 
-    def _entry(self, history: History) -> tuple[float, int, History]:
+    def _queue_entry(self, history: History) -> tuple[float, int, History]:
         return self._loss(history), -self._ranks[history], history
 
     def prune(self) -> None:
         options = self._options
-        wanted = sum(len(own) == options.unpruned_order - 1 for own in self.counts) + options.extra_states
-        kept = initial = sum(map(bool, self.counts.values()))
-        for stage in range(1, _STAGES + 1):
-            goal = initial + int((wanted - initial) * stage / _STAGES)
-            queue = [self._entry(history) for history in self.counts if self._may_merge(history)]
+        unpruned_count = sum(len(history) == options.unpruned_order - 1 for history in self.counts)
+        wanted_count = unpruned_count + options.extra_states
+        initial_count = sum(1 for counts in self.counts.values() if counts)
+        state_count = initial_count
+        for number in range(1, _PRUNING_PASSES + 1):
+            goal = initial_count + int((wanted_count - initial_count) * number / _PRUNING_PASSES)
+            queue = [self._queue_entry(history) for history in self.counts if self._may_merge(history)]
             heapq.heapify(queue)
-            while kept > goal and queue:
-                queued, _, history = heapq.heappop(queue)
-                entry = self._entry(history)
-                if abs(entry[0] - queued) > _STALE * (entry[0] + queued):
+            while state_count > goal and queue:
+                queued_loss, _, history = heapq.heappop(queue)
+                entry = self._queue_entry(history)
+                loss = entry[0]
+                if abs(loss - queued_loss) > _STALE_LOSS * (loss + queued_loss):
                     heapq.heappush(queue, entry)
                     continue
-                kept -= bool(self._totals[history[1:]])
+                shorter = history[1:]
+                if self._totals[shorter]:  # or else the shorter one only takes its place
+                    state_count -= 1
                 self._merge(history)
-                if self._may_merge(history[1:]):
-                    heapq.heappush(queue, self._entry(history[1:]))
+                if self._may_merge(shorter):
+                    heapq.heappush(queue, self._queue_entry(shorter))
 
 
-def estimate_phone_model(ngrams: Counter[tuple[int, ...]], options: PhoneModelOptions) -> Fst:
+def estimate_phone_model(ngrams: PhoneNgrams, options: PhoneModelOptions) -> Fst:
     histories = _Histories(ngrams, options)
     histories.prune()
-    counts = {history: own for history, own in histories.counts.items() if own}
+    kept = {history: counts for history, counts in histories.counts.items() if counts}
 
     def longest_kept(history: History) -> History:
-        return next(history[cut:] for cut in range(len(history) + 1) if history[cut:] in counts)
+        return next(history[cut:] for cut in range(len(history) + 1) if history[cut:] in kept)
 
     queue = [longest_kept((0,))]
-    numbers, arcs, ends = {queue[0]: 0}, [], {}
+    state_of_history = {queue[0]: 0}
+    arcs = []
+    final_costs = {}
     for source, history in enumerate(queue):
-        total = counts[history].total()
-        for phone, count in sorted(counts[history].items()):
+        total = kept[history].total()
+        for phone, count in sorted(kept[history].items()):
+            cost = math.log(total / count)
             if not phone:
-                ends[source] = math.log(total / count)
+                final_costs[source] = cost
                 continue
-            if (target := longest_kept((*history, phone))) not in numbers:
-                numbers[target] = len(queue)
-                queue.append(target)
-            arcs.append((source, numbers[target], phone, math.log(total / count)))
-    return Fst.from_arcs(0, arcs, ends)
+            next_history = longest_kept((*history, phone))
+            if next_history not in state_of_history:
+                state_of_history[next_history] = len(queue)
+                queue.append(next_history)
+            arcs.append((source, state_of_history[next_history], phone, cost))
+    return Fst.acceptor_from_list(0, arcs, final_costs)

@@ -17,7 +17,7 @@ from components.formats.files import network_from_text
 from components.layers.base.options import numbered_lines
 from components.network.network import Network
 from components.objectives.cross_entropy import Labels
-from components.objectives.outputs import KeepOutput, Kept
+from components.objectives.outputs import KeepOutput, KeptOutput
 from components.planner.execution import Executor
 from components.planner.minibatch import Minibatch
 from components.steps.call import Mode, rows
@@ -94,7 +94,7 @@ def _estimate(missing: xconfig.MissingTransform, seed: int, examples: Examples) 
     keep = KeepOutput()
     statistics = Statistics(missing.input_dim)
     for batch in examples(front.context()):
-        kept = cast(Kept, executor.run(batch, keep, Mode.CALIBRATE))
+        kept = cast(KeptOutput, executor.run(batch, keep, Mode.CALIBRATE))
         statistics.add(kept.fetch(), batch.supervision)
     with error_context(f"the LDA of {missing.name}"):
         return statistics.transform(missing.output_dim)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from components.objectives.divergence import Divergence
-from components.objectives.outputs import KeepOutput, Kept
+from components.objectives.outputs import KeepOutput, KeptOutput
 from components.planner.execution import Executor
 from components.planner.minibatch import Minibatch
 from components.rounding import ceil_div
@@ -67,7 +67,7 @@ class Rehearser:
         self._trainer.step(batch, settings, rng)
         disguised = self._rehearsal.disguised(batch, rng)
         initial_output = self._initial.run(disguised, self._keep_output)
-        assert isinstance(initial_output, Kept)
+        assert isinstance(initial_output, KeptOutput)
         self._trainer.step(
             replace(disguised, supervision=initial_output.value), settings, rng, self._divergence
         )

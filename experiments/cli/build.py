@@ -4,11 +4,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from experiments.cli.flags import add_flags, check_named, given_flags
+from experiments.cli.flags import add_flags
 from experiments.cli.transcribe import AUDIO_HELP, AllowCommands
-from runner.building.networks import PRESETS
-from runner.sections import TrackingSettings, WorkerSettings
-from storage.errors import require
+from experiments.recipes.options import BUILD_FLAGS
+from runner.pipeline.presets import PRESETS
 
 
 def build(
@@ -36,30 +35,30 @@ def build(
 
     On a finished run, another --lexicon or --lm makes only the graph again.
     """
-    check_named(out=out, valid=valid, lexicon=lexicon, lm=lm, noise=noise, network=network)
-    require(preset is None or preset in PRESETS, f"--preset takes {', '.join(PRESETS)}")
-    require(not (preset and network), "give either --preset or --network")
-    from experiments.pages import may_replace
     from experiments.recipes.build import build as run_recipe
-    from runner.building.request import Request
 
-    request = Request(
-        audio, out, valid, lexicon, lm, allow_commands, given_flags(flags), noise, preset, network
+    result = run_recipe(
+        audio,
+        out=out,
+        valid=valid,
+        lexicon=lexicon,
+        lm=lm,
+        noise=noise,
+        preset=preset,
+        network=network,
+        allow_commands=allow_commands,
+        verbose=True,
+        **flags,
     )
-    run = run_recipe(request)
-    result, words = run["result"], run["build"]["words"]
-    print(f"model: {request.target}")
-    if may_replace(request.folder, "report.html"):
-        print(f"report: {request.folder.url_of('report.html')}")
-    print(f"held-out WER: {result['valid_wer']:.2f}%, on {words:,} words (CER {result['valid_cer']:.2f}%)")
+    print(f"model: {result.model}")
+    if result.report:
+        print(f"report: {result.report}")
+    print(f"held-out WER: {result.wer:.2f}%, on {result.words:,} words (CER {result.cer:.2f}%)")
 
 
 add_flags(
     build,
-    {
-        "Training": ("epochs", "initial_lr", "minibatch_size", "seed", "allow_worse"),
-        **{section.heading: section.model_fields for section in (WorkerSettings, TrackingSettings)},
-    },
-    epochs="Passes over the audio at each speed and frame shift. Default: by its length.",
+    BUILD_FLAGS,
+    epochs="Passes over the audio at each speed and frame shift. Default: the preset's.",
     allow_worse="Write the model even if it recognises next to nothing.",
 )

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -24,14 +25,17 @@ SECONDS_BETWEEN_LINES = 5
 
 @contextmanager
 def _progress() -> Iterator[Callable[["Summary"], None]]:
-    """One line that updates on a terminal, and otherwise a plain line now and then."""
-    start, shown, live = time.monotonic(), -float("inf"), sys.stderr.isatty()
+    """Show one line that updates on a terminal, and otherwise a plain line now and then."""
+    start = time.monotonic()
+    shown = -float("inf")
+    live = sys.stderr.isatty()
 
     def show(summary: "Summary") -> None:
         nonlocal shown
         now = time.monotonic()
         if live or now - shown >= SECONDS_BETWEEN_LINES:
-            shown, rate = now, summary.frames / (now - start) / 1e6
+            shown = now
+            rate = summary.frames / (now - start) / 1e6
             line = f"{summary.utterances:,} utterances, {summary.frames:,} frames, {rate:.1f} M frames/s"
             print(f"\r{line}\x1b[K" if live else line, end="" if live else "\n", file=sys.stderr, flush=True)
 
@@ -67,21 +71,26 @@ def _report(summary: "Summary") -> None:
         )
 
 
-def _audio(sources: list[str], conf: str, extractor: str | None, allow_commands: bool) -> "AudioSource":
+def _audio_source(
+    sources: list[str], conf: str, extractor: str | None, allow_commands: bool
+) -> "AudioSource":
     from components.features.front_end import FrontEnd
     from experiments.progress import Display
-    from runner.data.transcribed import read_clips
-    from runner.features.audio_source import AudioSource, in_stored_order
-    from storage.corpus.corpus import ClipTable
+    from runner.features.audio_source import AudioSource, in_store_order
+    from runner.pipeline.read import CorpusReader
+    from storage.corpus.corpus import Corpus
+    from storage.corpus.reading import find_format
     from storage.io.locations import open_folder
 
     front_end = FrontEnd.read(conf, open_folder(extractor) if extractor else None)
-    with Display() as listener:
-        tables = [
-            in_stored_order(read_clips([each], allow_commands, listener), bool(extractor)) for each in sources
+    with Display() as display:
+        reader = CorpusReader(allow_commands, display)
+        corpora = [
+            in_store_order(reader.read(source), find_format(source).store_order, has_ivectors=bool(extractor))
+            for source in sources
         ]
-    clips = tables[0] if len(tables) == 1 else ClipTable(clip for table in tables for clip in table)
-    return AudioSource(sources, clips, front_end)
+    corpus = corpora[0] if len(corpora) == 1 else Corpus(chain.from_iterable(corpora))
+    return AudioSource(sources, corpus, front_end)
 
 
 def compress(
@@ -112,7 +121,7 @@ def compress(
     started = time.time()
     with _progress() as show:
         summary = run(
-            _audio(sources, features, extractor, allow_commands) if features else sources,
+            _audio_source(sources, features, extractor, allow_commands) if features else sources,
             store,
             method=method,
             workers=workers,

@@ -1,33 +1,40 @@
-"""Flags that are made from the settings."""
+"""Flags that are made from the settings, so that each is declared once."""
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, Any
+from typing import Annotated, get_args
 
+from pydantic.fields import FieldInfo
 from typer import Option
 
 from runner.settings import Settings
-from storage.errors import require
 
 
-def _flag(name: str, heading: str, text: str | None) -> inspect.Parameter:
-    """Values go to the settings as text, so that a flag and a key of the file are parsed alike."""
+def _metavar(field: FieldInfo) -> str:
+    """Name the kind of value in the help: its choices, N for an integer, X for a number, or TEXT."""
+    types = get_args(field.annotation) or (field.annotation,)
+    choices = [word for kind in types for word in get_args(kind) or (kind,) if isinstance(word, str)]
+    if choices:
+        return "|".join(choices)
+    if int in types:
+        return "N"
+    return "X" if float in types else "TEXT"
+
+
+def _help(field: FieldInfo) -> str | None:
+    if field.is_required() or field.default in (None, (), {}):
+        return field.description
+    return f"{field.description} Default: {str(field.default).lower()}."
+
+
+def _flag(name: str, heading: str, help_text: str | None) -> inspect.Parameter:
+    """Make a setting's flag. Its value stays text, so that a flag and a key of the file are parsed alike."""
     field = Settings.model_fields[name]
-    is_switch, flag = field.annotation is bool, f"--{field.alias}"
-    kinds = getattr(field.annotation, "__args__", (field.annotation,))
-    choices = [word for kind in kinds for word in getattr(kind, "__args__", (kind,)) if isinstance(word, str)]
-    has_default = not field.is_required() and field.default not in (None, (), {})
+    is_switch = field.annotation is bool
     option = Option(
-        f"{flag}/--no-{field.alias}" if is_switch else flag,
-        help=text
-        or (
-            f"{field.description} Default: {str(field.default).lower()}."
-            if has_default
-            else field.description
-        ),
-        metavar=None
-        if is_switch
-        else "|".join(choices) or ("N" if int in kinds else "X" if float in kinds else "TEXT"),
+        f"--{field.alias}/--no-{field.alias}" if is_switch else f"--{field.alias}",
+        help=help_text or _help(field),
+        metavar=None if is_switch else _metavar(field),
         rich_help_panel=heading,
         show_default=False,
     )
@@ -35,19 +42,11 @@ def _flag(name: str, heading: str, text: str | None) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-def add_flags(command: Callable, sections: Mapping[str, Iterable[str]], **texts: str) -> None:
-    """In place of its `**flags`. `sections` has their names by heading, and `texts` any other help."""
-    own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
-    flags = [_flag(name, heading, texts.get(name)) for heading, names in sections.items() for name in names]
-    command.__signature__ = inspect.Signature(own + flags)  # type: ignore[attr-defined]
-    command.__annotations__ = {each.name: each.annotation for each in own + flags}
-
-
-def given_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """As the settings name them."""
-    return {name.replace("_", "-"): value for name, value in flags.items() if value is not None}
-
-
-def check_named(**paths: str | None) -> None:
-    for name, path in paths.items():
-        require(path is None or path.strip(), f"--{name} is empty; is a shell variable unset?")
+def add_flags(command: Callable, sections: Mapping[str, Iterable[str]], **help_texts: str) -> None:
+    """Give a command a flag for each of these settings, by heading, in place of its `**flags`."""
+    declared = inspect.signature(command).parameters.values()
+    parameters = [parameter for parameter in declared if parameter.kind != parameter.VAR_KEYWORD]
+    for heading, names in sections.items():
+        parameters += [_flag(name, heading, help_texts.get(name)) for name in names]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -154,7 +154,7 @@ def compute(
             writer.write_rows(first_block.key, shape, _utterance_rows(first_block, blocks, log_priors))
             utterance_count += 1
             frame_count += first_block.frames
-        writer.check_keeps([folder.path, *source.stamps])  # only now are all the input files known
+        writer.check_not_inputs([folder.path, *source.stamps])  # only now are all the input files known
     print(f"computed {frame_count:,} frames of {utterance_count:,} utterances", file=sys.stderr)
 
 
@@ -195,7 +195,7 @@ def embed(
             writer.write_vector(key, vector)
             count += 1
         require(count, f"{data} has no voiced frames")
-        writer.check_keeps([folder.path, *source.stamps])
+        writer.check_not_inputs([folder.path, *source.stamps])
     print(f"embedded {count:,} utterances", file=sys.stderr)
 
 

@@ -101,7 +101,8 @@ def onnx(
     from components.formats.onnx.export import export_network
     from runner.inference.feeding import choose_stride
 
-    loaded = load_model((folder := ModelFolder(source)).path)
+    folder = ModelFolder(source)
+    loaded = load_model(folder.path)
     check_not_input(target, [folder.path])
     stride = choose_stride(frame_subsampling_factor, folder, loaded, _note)
     with error_context(source):
@@ -134,7 +135,16 @@ def vosk(
     """Package a model for Vosk, and check that Vosk loads it."""
     from runner.recognition.packaging import package
 
-    package(run, out, graph, features, extractor, frame_subsampling_factor, no_cmvn, _note)
+    package(
+        run,
+        out,
+        graph=graph,
+        features=features,
+        extractor=extractor,
+        stride=frame_subsampling_factor,
+        has_no_cmvn=no_cmvn,
+        note=_note,
+    )
     print(f"Vosk loads {out}")
 
 
@@ -158,9 +168,10 @@ def speaker(
 def lexicon(source: Annotated[str, Argument(metavar="VOSK_MODEL", help="A Vosk model's folder.")]) -> None:
     """Print the lexicon that a Vosk model's graph was made from."""
     from components.formats.files import load_transition_model
-    from components.formats.vosk_folder import VoskFolder
+    from components.formats.model_folder import ModelFolder
     from components.formats.vosk_graph import VoskGraph
-    from components.language.lexicon_file import lexicon_lines
+    from components.language.phone_names import lexicon_text
 
-    graph = VoskGraph.read(home := VoskFolder(source), load_transition_model(home.url("final.mdl")))
-    sys.stdout.writelines(lexicon_lines(graph.lexicon, graph.phone_names()))
+    folder = ModelFolder.for_vosk(source)
+    graph = VoskGraph.read(folder, load_transition_model(folder.path))
+    sys.stdout.writelines(lexicon_text(graph.lexicon, graph.phone_names()))

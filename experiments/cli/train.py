@@ -18,13 +18,14 @@ if TYPE_CHECKING:
 
 def print_result(folder: Folder, run: "Record") -> None:
     from experiments.progress import describe_scores
+    from experiments.session import report_path
 
     result = run["result"]
     print(f"model: {folder.url_of(result['model'])} (the average of the last {result['combined']})")
     if scores := describe_scores(result, "valid"):
         print(scores)
-    if folder.exists("report.html") and may_replace(folder, "report.html"):
-        print(f"report: {folder.url_of('report.html')}")
+    if report := report_path(folder):
+        print(f"report: {report}")
 
 
 def train(
@@ -66,7 +67,8 @@ def track(run: Annotated[str, Argument(metavar="DIR", help="A run folder.")]) ->
     from experiments.tracking import Tracker
     from runner.runs.run_folder import read_run
 
-    if not read_run(folder := open_folder(run)):
+    folder = open_folder(run)
+    if not read_run(folder):
         raise InputError(f"{run} is not a run folder")
     if may_replace(folder, "report.html"):
         write_report(folder)

@@ -1,60 +1,68 @@
 """`descant transcribe`."""
 
 import json
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from storage.errors import InputError, require
+from storage.errors import InputError
+
+if TYPE_CHECKING:
+    from experiments.recipes.transcribe import TranscribeResult
 
 AUDIO_HELP = "A Kaldi data folder, a folder of audio files, an audio file, or a CSV, TSV or JSONL manifest."
 VoskModel = Annotated[str, Argument(metavar="VOSK_MODEL", help="A Vosk model's folder.")]
 AllowCommands = Annotated[bool, Option("--allow-commands", help="Run the shell commands that wav.scp holds.")]
 
 
+def _print_json(result: "TranscribeResult") -> None:
+    utterances = []
+    for utterance in result.utterances:
+        entry: dict[str, Any] = {"key": utterance.key, "text": utterance.text}
+        if utterance.transcript is not None:
+            entry["transcript"] = utterance.transcript
+        entry["words"] = [word._asdict() for word in utterance.words]
+        utterances.append(entry)
+    errors = result.errors
+    rates = {"wer": errors.wer, "cer": errors.cer, **vars(errors)} if errors else {}
+    print(json.dumps({"utterances": utterances} | rates, ensure_ascii=False))
+
+
+def _print_rates(result: "TranscribeResult") -> None:
+    if errors := result.errors:
+        line = f"WER {errors.wer:.2f}%, CER {errors.cer:.2f}%, on {errors.words:,} words"
+        if result.scored_count < result.total_count:
+            line += f" of the {result.scored_count:,} utterances that have transcripts"
+        print(line)
+
+
 def transcribe(
     model: VoskModel,
     sources: Annotated[list[str], Argument(metavar="AUDIO...", help=AUDIO_HELP)],
     as_json: Annotated[bool, Option("--json", help="Print one JSON object, with word times.")] = False,
-    workers: Annotated[
-        int | None, Option(min=1, max=4096, help="Processes, or Ray tasks, at a time.")
-    ] = None,
+    workers: Annotated[int | None, Option(help="Processes, or Ray tasks, at a time.")] = None,
     address: Annotated[str | None, Option(help="Run on this Ray cluster. Default: RAY_ADDRESS.")] = None,
     allow_commands: AllowCommands = False,
 ) -> None:
     """Recognise speech with a Vosk model. Where there are transcripts, it gives the WER and CER too."""
-    from components.formats.vosk_folder import VoskFolder
     from experiments.progress import Display
-    from experiments.transcript_printer import TranscriptPrinter
-    from runner.cluster.connection import cluster_address
-    from runner.data.transcribed import read_clips
-    from runner.recognition.errors import Errors
-    from runner.recognition.model_files import files_in
-    from runner.recognition.transcription import recognise
+    from experiments.recipes.transcribe import UnreadableAudioError, recognise_audio
 
-    files = files_in(VoskFolder(model).folder)
-    errors, scored, unread = Errors(), 0, 0
-    utterances: list[dict[str, Any]] = []
-    with Display() as display:
-        clips = read_clips(sources, allow_commands, display)
-        printer = TranscriptPrinter(display, len(clips), prints_text=not as_json)
-        for _, clip, result in recognise({model: files}, clips, cluster_address(address), workers, printer):
-            printer.finish(clip, was_read=not isinstance(result, InputError))
-            if isinstance(result, InputError):  # one bad file need not cost the others' text
-                display.say(f"descant: error: {result}")
-                unread += 1
-                continue
-            if clip.text is not None:
-                errors.add(clip.text, result.text)
-                scored += 1
-            if as_json:
-                known = {} if clip.text is None else {"transcript": clip.text}
-                words = [word._asdict() for word in result.words]
-                utterances.append({"key": clip.key, "text": result.text, **known, "words": words})
-    rates = {"wer": errors.wer, "cer": errors.cer, **vars(errors)} if errors.words and not unread else {}
-    if as_json:
-        print(json.dumps({"utterances": utterances} | rates, ensure_ascii=False))
-    elif rates:
-        some = f" of the {scored:,} utterances that have transcripts" * (scored < len(clips))
-        print(f"WER {errors.wer:.2f}%, CER {errors.cer:.2f}%, on {errors.words:,} words{some}")
-    require(not unread, f"{unread:,} of {len(clips):,} utterances could not be read")
+    print_result = _print_json if as_json else _print_rates
+    try:
+        with Display() as display:
+            result = recognise_audio(
+                model,
+                sources,
+                display,
+                workers=workers,
+                address=address,
+                allow_commands=allow_commands,
+                prints_text=not as_json,
+            )
+    except UnreadableAudioError as error:  # each fault has been shown
+        print_result(error.result)
+        raise InputError(
+            f"{len(error.faults):,} of {error.result.total_count:,} utterances could not be read"
+        ) from None
+    print_result(result)

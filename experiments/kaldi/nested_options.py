@@ -1,6 +1,6 @@
 """Translating the flags whose values are options for another of Kaldi's programs, such as --egs.opts."""
 
-from components.features.online_cmvn import OnlineOptions
+from components.features.online_cmvn import OnlineCmvnOptions
 from components.formats.model_folder import ONLINE, cmvn_mode
 from components.supervision.phone_model import PhoneModelOptions
 from experiments.kaldi.scripts import CHAIN_SCRIPTS, RNN_SCRIPTS, Script
@@ -91,7 +91,7 @@ def egs_options(text: str, script: Script) -> tuple[SettingValues, list[str]]:
 def cmvn_options(text: str, is_online: bool) -> SettingValues:
     """Translate options of apply-cmvn, or of apply-cmvn-online."""
     if is_online:
-        return {"cmvn": ONLINE, "online-cmvn-options": str(OnlineOptions.parse(text))}
+        return {"cmvn": ONLINE, "online-cmvn-options": str(OnlineCmvnOptions.parse(text))}
     return {"cmvn": cmvn_mode(text)}
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from components.formats.files import load_model, read_network_text
 from components.formats.model_folder import model_file
-from components.layers.gru import Core
+from components.layers.gru import GruNonlinearity
 from components.layers.lstm import Lstm
 from components.layers.nonlinear import Sigmoid, Tanh
 from components.network.embedding import pools_utterances
@@ -33,7 +33,7 @@ _NETWORK_FILES = ("network.xconfig", "xconfig", "final.config")
 _DISPLACES = {"valid": "holdout", "init": "network", "network": "init", "cmvn": "online-cmvn-options"}
 _TYPICAL_UTTERANCE_FRAMES = 300
 _DEVICE_OF_USE_GPU = {"yes": "auto", "true": "auto", "wait": "auto", "no": "cpu", "false": "cpu"}
-_SATURATING_COMPONENTS = (Sigmoid, Tanh, Lstm, Core)
+_SATURATING_COMPONENTS = (Sigmoid, Tanh, Lstm, GruNonlinearity)
 
 
 @dataclass(frozen=True)
@@ -303,7 +303,7 @@ class _Translator:
             network = self.network
         except InputError:
             return  # a dry run needs no network, and training names the fault
-        reads_extra_context = any(network.optional_reach(tuple(network.outputs)))
+        reads_extra_context = any(network.reads_beyond_context(tuple(network.outputs)))
         self._add_extra_context(applies=reads_extra_context and not pools_utterances(network))
         components = network.components.values()
         self._add_shrinking(

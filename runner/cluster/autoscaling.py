@@ -50,7 +50,7 @@ def can_grow() -> bool:
     return bool(report and report.can_grow)
 
 
-def summon_gpu(patience: float, listener: Listener) -> bool:
+def request_gpu(patience: float, listener: Listener) -> bool:
     """Ask for one GPU, and wait until the cluster has it. Returns False if no node is started for it."""
     import ray
 

@@ -1,66 +1,71 @@
-"""Knowing that what an earlier start stored is still good, without making it again."""
+"""Digests of a stage's inputs. Resumed runs compare them with stored ones, so their recipes must not change.
+
+Where a digest is None, an input can be known only by reading it, as a pipe can, and the work is done again.
+"""
 
 import hashlib
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from storage.errors import DamageError, InputError
-from storage.io.folder import Folder
-from storage.io.json_files import read_json, write_json
+from storage.errors import InputError
 from storage.io.streams import file_stamp, is_command, is_s3
 from storage.kaldi.specifiers import existing_folder, parse_place, parse_rspecifier
 from storage.kaldi.tables import read_lines
 
-MADE = "made.json"  # written last, with the stamp of all that went into the folder
+
+def digest_of(*values: object) -> str:
+    """Digest values whose `repr` says all about them."""
+    return hashlib.sha256(ascii(values).encode()).hexdigest()
 
 
-def _content(name: str) -> str | None:
-    if name == "-" or is_command(name) or not (stamp := file_stamp(name)):
+def digest_of_list(items: Iterable[object]) -> str:
+    """Return `digest_of(list(items))`, without making the list."""
+    digest = hashlib.sha256(b"([")
+    separator = ""
+    for item in items:
+        digest.update(f"{separator}{item!a}".encode())
+        separator = ", "
+    digest.update(b"],)")
+    return digest.hexdigest()
+
+
+def _content_digest(path: str) -> str | None:
+    if path == "-" or is_command(path):
         return None
-    if is_s3(name):
+    stamp = file_stamp(path)
+    if not stamp or is_s3(path):  # there, the stamp follows the content
         return stamp
-    with Path(name).open("rb") as stream:
+    with Path(path).open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def _pointed_to(script: str) -> list[str | None]:
-    """The sizes and times of the files that an scp file names."""
+def _combined(contents: list[str | None], *values: object) -> str | None:
+    return hashlib.sha256(repr((*contents, *values)).encode()).hexdigest() if all(contents) else None
+
+
+def files_digest(paths: Iterable[str], *values: object) -> str | None:
+    """Digest the content of files, and other values."""
+    return _combined([_content_digest(path) for path in paths], values)
+
+
+def _stamps_of_listed_files(scp: str) -> list[str | None]:
     base = str(Path.cwd())
-    with suppress(InputError):  # reading the table reports it, with its line
-        paths = {parse_place(rest, base, allow_commands=False).path for _, _, rest in read_lines(script)}
-        return [file_stamp(path) for path in sorted(paths)]
-    return [None]
+    try:
+        paths = {parse_place(rest, base, allow_commands=False).path for _, _, rest in read_lines(scp)}
+    except InputError:  # reading the table reports it, with its line
+        return [None]
+    return [file_stamp(path) for path in sorted(paths)]
 
 
-def files_stamp(paths: Iterable[str], *others: object) -> str | None:
-    contents = [_content(path) for path in paths]
-    return hashlib.sha256(repr((*contents, others)).encode()).hexdigest() if all(contents) else None
-
-
-def table_stamp(source: str, *others: object) -> str | None:
-    """Names a table or an alignment folder without parsing it. None if only reading it can tell."""
-    form: object
-    if folder := existing_folder(source):
-        form = names = [n for n in folder.names() if n.startswith("ali.") or n in ("final.mdl", "num_jobs")]
-        contents = [_content(folder.url_of(name)) for name in names]
-    else:
-        is_script, name, form = parse_rspecifier(source)
-        contents = [_content(name)]
-        contents += _pointed_to(name) if is_script and contents[0] else []
-    return hashlib.sha256(repr((*contents, form, others)).encode()).hexdigest() if all(contents) else None
-
-
-def recall(folder: Folder, stamp: str | None) -> dict[str, Any] | None:
-    """What was noted when `folder` was made from the same inputs. With None, it is to be made again."""
-    with suppress(FileNotFoundError, DamageError):
-        if stamp and (made := read_json(folder, MADE)).get("stamp") == stamp:
-            return made
-    folder.delete(MADE)
-    return None
-
-
-def remember(folder: Folder, stamp: str | None, **notes: Any) -> dict[str, Any]:
-    write_json(folder, MADE, made := {"stamp": stamp, **notes})
-    return made
+def table_digest(table: str, *values: object) -> str | None:
+    """Digest a Kaldi table or an alignment folder without parsing it, and other values."""
+    if folder := existing_folder(table):
+        names = [
+            name for name in folder.names() if name.startswith("ali.") or name in ("final.mdl", "num_jobs")
+        ]
+        return _combined([_content_digest(folder.url_of(name)) for name in names], names, values)
+    is_scp, path, options = parse_rspecifier(table)
+    contents = [_content_digest(path)]
+    if is_scp and contents[0]:
+        contents += _stamps_of_listed_files(path)
+    return _combined(contents, options, values)

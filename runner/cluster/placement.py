@@ -171,7 +171,7 @@ def place(settings: WorkerSettings, listener: Listener) -> Iterator[Placer]:
 
         can_grow = cache(autoscaling.can_grow)
         is_undecided = settings.device == "auto" and not ray.cluster_resources().get("GPU") and can_grow()
-        if is_undecided and not autoscaling.summon_gpu(settings.worker_wait, listener):
+        if is_undecided and not autoscaling.request_gpu(settings.worker_wait, listener):
             listener(Notice("the autoscaler has no GPU to give, so the workers use CPUs"))
 
         def place_now(demand: Demand) -> Placement:

@@ -1,69 +1,113 @@
-"""A map over tasks whose results are a few files and some notes, and last until their inputs change."""
+"""The one answer to "is this work done, and still valid?".
+
+A finished stage leaves a receipt, which holds a digest of its inputs and one of each file that it made.
+"""
 
 import hashlib
-import itertools
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, suppress
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
 
 from runner.cluster.tasks import TaskRunner, map_tasks
 from storage.errors import DamageError
 from storage.io.folder import Folder
 from storage.io.json_files import read_json, write_json
 
+Notes = dict[str, Any]  # what a stage found out, in values that JSON can hold
+Job = TypeVar("Job")
 
-class Job(NamedTuple):
-    number: int
-    made_from: str | None  # a digest of its inputs. With None, it is always done anew
-    given: Any
-
-
-class Made(NamedTuple):
-    files: dict[str, bytes]
-    notes: dict[str, Any]  # as JSON takes them
+RECEIPTS = "receipts"
+RECORDS = "records"  # the name of the stage that fills a folder with shards of records
 
 
-def digest_of(*values: object) -> str:
-    return hashlib.sha256(ascii(values).encode()).hexdigest()
+@dataclass(frozen=True)
+class Outputs:
+    """What a stage's function returns."""
+
+    files: Mapping[str, bytes] = field(default_factory=dict)  # for the stage to write, by name
+    notes: Notes = field(default_factory=dict)
+    written: Sequence[str] = ()  # files that the function wrote itself
 
 
-def digest_of_list(items: Iterable[object]) -> str:
-    """The same as `digest_of(list(items))`, without the list."""
-    digest = hashlib.sha256(b"([")
-    separator = ""
-    for item in items:
-        digest.update(f"{separator}{item!a}".encode())
-        separator = ", "
-    digest.update(b"],)")
-    return digest.hexdigest()
+class Receipt(NamedTuple):
+    made_from: str | None
+    files: Mapping[str, str | None]  # each one's digest; or None if it need only exist
+    notes: Notes
 
 
-def earlier_notes(folder: Folder, first: int) -> Iterator[dict[str, Any]]:
-    """Those of the jobs from number `first` on, as far as their receipts go."""
-    with suppress(FileNotFoundError, DamageError, KeyError):
-        for number in itertools.count(first):
-            yield read_json(folder, f"receipts/{number}.json")["notes"]
+class Stage:
+    """Work whose outputs lie in a folder, and are kept until its inputs change or they are damaged."""
+
+    def __init__(self, folder: Folder, name: str, inputs: str | None) -> None:
+        """`inputs` is a digest of all that the work depends on. With None, it is always done again."""
+        self.folder = folder
+        self.name = name
+        self.inputs = inputs
+
+    @property
+    def _receipt_file(self) -> str:
+        return f"{RECEIPTS}/{self.name}.json"
+
+    def receipt(self) -> Receipt | None:
+        """Read what the work last left, whatever its inputs were then."""
+        try:
+            return Receipt(**read_json(self.folder, self._receipt_file))
+        except (FileNotFoundError, DamageError, TypeError):
+            return None
+
+    def forget(self) -> None:
+        """Mark the work as not done."""
+        self.folder.delete(self._receipt_file)
+
+    def _is_intact(self, name: str, digest: str | None) -> bool:
+        if not self.folder.exists(name):
+            return False
+        return digest is None or digest == _digest(self.folder.read(name))
+
+    def finished(self) -> Notes | None:
+        """Return the work's notes if it is done and still valid, or else None."""
+        receipt = self.receipt() if self.inputs else None
+        if not receipt or receipt.made_from != self.inputs:
+            return None
+        are_intact = all(self._is_intact(name, digest) for name, digest in receipt.files.items())
+        return receipt.notes if are_intact else None
+
+    def finish(self, outputs: Outputs) -> Notes:
+        """Write the outputs, and then the receipt."""
+        for name, data in outputs.files.items():
+            self.folder.write(name, data)
+        digests = {name: _digest(data) for name, data in outputs.files.items()}
+        digests |= {name: _digest(self.folder.read(name)) for name in outputs.written}
+        write_json(self.folder, self._receipt_file, Receipt(self.inputs, digests, outputs.notes)._asdict())
+        return outputs.notes
+
+    def run(self, make: Callable[[], Outputs]) -> Notes:
+        """Call `make`, unless the work is done and still valid. Returns its notes either way."""
+        notes = self.finished()
+        if notes is None:
+            self.forget()
+            notes = self.finish(make())
+        return notes
 
 
-def map_jobs(
-    runner: TaskRunner, work: Callable[[Job], Made], jobs: Iterable[Job], folder: Folder
-) -> AbstractContextManager[Iterator[tuple[Job, dict[str, Any]]]]:
-    """Each job with its notes, in order. Its files are in `folder`."""
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
-    def finished(job: Job) -> dict[str, Any] | None:
-        with suppress(FileNotFoundError, DamageError, KeyError):
-            receipt = read_json(folder, f"receipts/{job.number}.json")
-            if job.made_from and receipt["made_from"] == job.made_from:
-                found = {name: hashlib.sha256(folder.read(name)).hexdigest() for name in receipt["files"]}
-                return receipt["notes"] if found == receipt["files"] else None
-        return None
 
-    def keep(job: Job, made: Made) -> dict[str, Any]:
-        for name, data in made.files.items():
-            folder.write(name, data)
-        files = {name: hashlib.sha256(data).hexdigest() for name, data in made.files.items()}
-        receipt = {"made_from": job.made_from, "files": files, "notes": made.notes}
-        write_json(folder, f"receipts/{job.number}.json", receipt)
-        return made.notes
+def map_stages(
+    runner: TaskRunner,
+    work: Callable[[Job], Any],
+    jobs: Iterable[Job],
+    stage_of: Callable[[Job], Stage],
+    to_outputs: Callable[[Job, Any], Outputs] = lambda job, outputs: outputs,
+) -> AbstractContextManager[Iterator[tuple[Job, Notes]]]:
+    """Run a stage for each job, as tasks, and give each job with its notes, in order.
 
-    return map_tasks(runner, work, jobs, finished, keep)
+    `work` returns Outputs, or what `to_outputs` turns into them in this process. So tasks write no file.
+    """
+
+    def finish(job: Job, result: Any) -> Notes:
+        return stage_of(job).finish(to_outputs(job, result))
+
+    return map_tasks(runner, work, jobs, lambda job: stage_of(job).finished(), finish)

@@ -301,3 +301,9 @@ def _raise_if_transient(error: InputError) -> InputError:
     if isinstance(error.__cause__, OSError):  # A disk or S3 that failed may work the next time.
         raise error
     return error
+
+
+def run_isolated(function: Callable[[Task], Result], argument: Task) -> Result:
+    """Call a function in a process of its own, for a library that may crash or that clashes with another."""
+    with IsolatedProcesses(1).open(function) as launcher:
+        return launcher.start(argument)()

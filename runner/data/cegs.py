@@ -79,7 +79,7 @@ def read_minibatches(
     """Read a cegs file as minibatches of `size` examples of one shape. Those left over come last."""
     context = network.context(outputs)
     pdfs = network.dims["output"]
-    reads_extra_context = any(network.optional_reach(outputs))
+    reads_extra_context = any(network.reads_beyond_context(outputs))
     waiting: dict[tuple[Any, ...], list[Chunk]] = {}
     for key, example in read_table(path, read_example, allow_commands=allow_commands):
         supervision = example.supervision

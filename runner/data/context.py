@@ -40,7 +40,7 @@ class ExtraContext:
             initial = left
         if final < 0:
             final = right
-        reads_left, reads_right = network.optional_reach(tuple(network.outputs))
+        reads_left, reads_right = network.reads_beyond_context(tuple(network.outputs))
         if not reads_left:
             left = initial = 0
         if not reads_right:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from components.network.embedding import Lengths
+from components.network.embedding import PoolingLengths
 from components.objectives.base import Objective
 from components.objectives.cross_entropy import CrossEntropy, Labels
 from components.rounding import ceil_div, round_up
@@ -34,7 +34,7 @@ class SpeakerChunks(ChunkSet):
         rows: np.ndarray,
         labels: np.ndarray,
         lengths: Sequence[int],
-        limits: Lengths,
+        limits: PoolingLengths,
         seed: int,
         side: Side | None = None,
     ) -> None:

@@ -15,73 +15,76 @@ from components.features.front_end import FrontEnd
 from components.features.noise import with_noise
 from storage.audio.decoding import Audio
 from storage.audio.excerpts import read_spans
-from storage.audio.spans import Clip, Span, belong_together
+from storage.audio.spans import Span, belong_together
 from storage.codec.compressed import CompressedMatrix, Method
-from storage.corpus import manifest
-from storage.corpus.corpus import ClipTable
+from storage.corpus.corpus import Corpus
+from storage.corpus.corpus_format import StoreOrder
+from storage.corpus.utterance import Utterance
 from storage.errors import InputError
 from storage.ingest.batches import SHARD_VALUES, compress_matrix
 from storage.ingest.entries import Entry
 from storage.ingest.sources import Companions, FeatureSource
 from storage.io.streams import absolute, file_stamp
 
-_NOISES_A_BATCH = 16
+_NOISES_PER_BATCH = 16
+_NO_SPEAKER = -1
 
 
-def _luck(key: str) -> np.random.Generator:
+def _rng_of(key: str) -> np.random.Generator:
     return np.random.default_rng(zlib.crc32(key.encode(errors="replace")))
 
 
-def _share_a_batch(clip: Clip, following: Clip) -> bool:
-    is_same_speaker = clip.speaker is not None and following.speaker == clip.speaker
-    return is_same_speaker or belong_together(clip.span, following.span)
+def _share_a_batch(utterance: Utterance, following: Utterance) -> bool:
+    is_same_speaker = utterance.speaker is not None and following.speaker == utterance.speaker
+    return is_same_speaker or belong_together(utterance.span, following.span)
 
 
-def in_stored_order(clips: ClipTable, has_ivectors: bool) -> ClipTable:
-    """The order of one source's clips in a store. It never depends on the order of the rows.
-
-    A data folder's are sorted by key, as Kaldi needs. A manifest's go by recording, so that each is
-    decoded once; but i-vectors first need each speaker's together.
-    """
-    if not clips[0].origin.lower().endswith(manifest.SUFFIXES):
-        return clips[clips.key_order()] if clips[0].line else clips
-    clips = clips[clips.recording_order()]
-    if has_ivectors:
-        speakers = [clip.speaker or "" for clip in clips]
-        return clips[np.array(sorted(range(len(clips)), key=speakers.__getitem__))]
-    return clips
+def in_store_order(corpus: Corpus, order: StoreOrder, has_ivectors: bool) -> Corpus:
+    """Sort a corpus as its format asks. For i-vectors, a speaker's recordings are brought together too."""
+    if order is StoreOrder.AS_READ:
+        return corpus
+    if order is StoreOrder.BY_KEY:
+        return corpus.by_key()
+    corpus = corpus.by_recording()
+    if not has_ivectors:
+        return corpus
+    speakers = [utterance.speaker or "" for utterance in corpus]
+    return corpus[np.array(sorted(range(len(corpus)), key=speakers.__getitem__))]
 
 
 @dataclass(frozen=True)
-class _Maker:
+class _FeatureMaker:
+    """What a task runs: it turns entries that hold spans into entries that hold features."""
+
     front_end: FrontEnd
-    folder: str  # where commands run
+    working_folder: str  # where the commands of a wav.scp run
     noises: Sequence[Span]
 
     def __str__(self) -> str:
         return self.front_end.digest
-
-    def _some_noises(self, key: str) -> list[Audio]:
-        """A batch reads only a few."""
-        chosen = _luck(key).permutation(len(self.noises))[:_NOISES_A_BATCH]
-        noises = []
-        for _, audio in read_spans([self.noises[number] for number in chosen], self.folder):
-            if isinstance(audio, InputError):
-                raise audio
-            noises.append(audio)
-        return noises
 
     def __call__(self, entries: Sequence[Entry]) -> Generator[Entry, None, None]:
         with threadpool_limits(1):  # there is a task for each core
             made = self._with_features(entries)
             yield from self._with_ivectors(made) if self.front_end.extractor else made
 
+    def _read_some_noises(self, key: str) -> list[Audio]:
+        chosen = _rng_of(key).permutation(len(self.noises))[:_NOISES_PER_BATCH]
+        noises = []
+        for _, audio in read_spans([self.noises[number] for number in chosen], self.working_folder):
+            if isinstance(audio, InputError):
+                raise audio
+            noises.append(audio)
+        return noises
+
     def _with_features(self, entries: Sequence[Entry]) -> Iterator[Entry]:
-        """The entries in their order. Audio comes by recording, so an entry may wait for earlier ones."""
-        noises = self._some_noises(entries[0].key)
+        """Yield the entries in their order. Audio comes by recording, so one may wait for earlier ones."""
+        noises = self._read_some_noises(entries[0].key)
         waiting = {}
         next_number = 0
-        for number, audio in read_spans([cast(Span, entry.features) for entry in entries], self.folder):
+        for number, audio in read_spans(
+            [cast(Span, entry.features) for entry in entries], self.working_folder
+        ):
             entry = entries[number]
             waiting[number] = entry._replace(features=self._features(entry, audio, noises))
             while next_number in waiting:
@@ -95,67 +98,91 @@ class _Maker:
             return audio
         try:
             if noises and cast(Span, entry.features).speed != 1:
-                rng = _luck(entry.key)
+                rng = _rng_of(entry.key)
                 audio = with_noise(audio, noises[rng.integers(len(noises))], rng)
             return self.front_end.features(audio, entry.key)
         except InputError as error:
             return error
 
     def _with_ivectors(self, entries: Iterable[Entry]) -> Iterator[Entry]:
-        from components.features.ivectors import Heard, OnlineIvectors
+        from components.features.ivectors import OnlineIvectors, SpeakerStatistics
 
         assert self.front_end.extractor
-        ivectors = OnlineIvectors(self.front_end.extractor)
-        speakers: dict[int, Heard] = defaultdict(ivectors.new_speaker)
+        extractor = OnlineIvectors(self.front_end.extractor)
+        speakers: dict[int, SpeakerStatistics] = defaultdict(extractor.new_speaker)
         for entry in entries:
             if isinstance(entry.features, np.ndarray):
-                heard = speakers[entry.speaker] if entry.speaker >= 0 else ivectors.new_speaker()
-                blob = compress_matrix(ivectors.compute(entry.features, heard), Method.TWO_BYTE_AUTO)
+                speaker = extractor.new_speaker() if entry.speaker == _NO_SPEAKER else speakers[entry.speaker]
+                blob = compress_matrix(extractor.compute(entry.features, speaker), Method.TWO_BYTE_AUTO)
                 entry = entry._replace(ivectors=CompressedMatrix(blob))
             yield entry
 
 
 class AudioSource(FeatureSource):
     def __init__(
-        self, names: Sequence[str], clips: Sequence[Clip], front_end: FrontEnd, noises: Sequence[Span] = ()
+        self,
+        names: Sequence[str],
+        utterances: Sequence[Utterance],
+        front_end: FrontEnd,
+        noises: Sequence[Span] = (),
     ) -> None:
-        """`names` are where the clips come from. `noises` are mixed into those at another speed."""
-        self._clips, self._front_end, self._noises = clips, front_end, noises
+        """`names` are where the utterances come from. `noises` are mixed into those at another speed."""
+        self._utterances = utterances
+        self._front_end = front_end
+        self._noises = noises
         super().__init__(names)
-        self.maker = _Maker(front_end, self.base, noises)
+        self.maker = _FeatureMaker(front_end, self.base, noises)
         self._note_extractor(names[0], front_end.extractor.id if front_end.extractor else None)
 
     def _resolve(self, source: str) -> str:
         return absolute(source, self.base)
 
     def _companions(self, source: str) -> Companions:
+        has_speakers = any(utterance.speaker for utterance in self._utterances)
         period = self._front_end.extractor.options.period if self._front_end.extractor else 0
-        return Companions(any(clip.speaker for clip in self._clips), False, period)
+        return Companions(has_speakers, False, period)
 
     @property
     def changes(self) -> dict[str, str]:
-        listed = hashlib.sha256(b"[")
-        for number, clip in enumerate(self._clips):
-            listed.update(f"{', ' if number else ''}{(clip.key, clip.span, clip.speaker)!a}".encode())
-        listed.update(b"]")
+        digest = hashlib.sha256(b"[")
+        separator = ""
+        for utterance in self._utterances:
+            digest.update(f"{separator}{(utterance.key, utterance.span, utterance.speaker)!a}".encode())
+            separator = ", "
+        digest.update(b"]")
         for noise in self._noises:
-            listed.update(ascii((noise, file_stamp(noise.recording.path))).encode())
-        return {"features": self._front_end.digest, "clips": listed.hexdigest()}
+            digest.update(ascii((noise, file_stamp(noise.recording.path))).encode())
+        return {"features": self._front_end.digest, "clips": digest.hexdigest()}
+
+    def _speaker_number(self, utterance: Utterance, numbers: dict[str, int]) -> int:
+        if not self.companions.speakers:
+            return _NO_SPEAKER
+        name = utterance.speaker or utterance.key
+        number = numbers.setdefault(name, len(numbers))
+        if number == len(self.speaker_names):
+            self.speaker_names.append(name)
+        return number
 
     def entries(self) -> Iterator[Entry]:
-        """Values are counted at the last clip of a speaker or a recording, so that a batch ends there."""
-        options, numbers, owed = self._front_end.mel.options, dict[str, int](), 0.0
-        channel = options.channel if options.channel >= 0 else None
-        for clip, following in pairwise(chain(self._clips, [None])):
-            assert clip
-            self._note(path := clip.span.recording.path)
-            speaker = (
-                numbers.setdefault(clip.speaker or clip.key, len(numbers)) if self.companions.speakers else -1
-            )
-            if speaker == len(self.speaker_names):
-                self.speaker_names.append(clip.speaker or clip.key)
-            owed += clip.span.likely_seconds(self.stamps[path]) * options.rate / options.shift * options.dim
-            goes_on = following and _share_a_batch(clip, following) and owed < SHARD_VALUES
-            values, owed = (0, owed) if goes_on else (int(min(owed, SHARD_VALUES)), 0.0)
-            span = clip.span._replace(channel=channel) if clip.span.channel is None else clip.span
-            yield Entry(clip.key, clip.origin, clip.line, span, values, speaker)
+        """Yield an entry for each utterance.
+
+        Their sizes are all counted at the last of a speaker or a recording, so that a batch ends there.
+        """
+        options = self._front_end.mel.options
+        speaker_numbers: dict[str, int] = {}
+        uncounted_values = 0.0
+        for utterance, following in pairwise(chain(self._utterances, [None])):
+            assert utterance
+            span = utterance.span
+            if span.channel is None and options.channel >= 0:
+                span = span._replace(channel=options.channel)
+            self._note(span.recording.path)
+            seconds = span.likely_seconds(self.stamps[span.recording.path])
+            uncounted_values += seconds * options.rate / options.shift * options.dim
+            if following and _share_a_batch(utterance, following) and uncounted_values < SHARD_VALUES:
+                values = 0
+            else:
+                values = int(min(uncounted_values, SHARD_VALUES))
+                uncounted_values = 0.0
+            speaker = self._speaker_number(utterance, speaker_numbers)
+            yield Entry(utterance.key, utterance.origin, utterance.line, span, values, speaker)

@@ -58,7 +58,7 @@ class Survey:
             is_unresolved(deviations.min(axis=1)[self.store.speakers], np.ptp(self.ranges, axis=1)).any()
         )
 
-    def wild_values(self, cmvn: str, ivectors: bool) -> list[str]:
+    def describe_outliers(self, cmvn: str, ivectors: bool) -> list[str]:
         """Describe the first few outliers in the features and, if asked, in the i-vectors.
 
         If there are none and CMVN is used, it looks in the speakers' statistics.

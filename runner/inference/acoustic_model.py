@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from components.checks.startup import open_backend
-from components.features.online_cmvn import Speakers
+from components.features.online_cmvn import SpeakerCmvn
 from components.formats.files import load_model
 from components.formats.model_folder import ModelFolder
 from runner.cluster.cores import local_threads
@@ -38,7 +38,7 @@ class AcousticModel:
         folder = ModelFolder(str(path))
         cmvn = None if online_cmvn is False else folder.online_cmvn
         require(cmvn or not online_cmvn, f"the folder of {folder.path} does not ask for online CMVN")
-        self._speakers = Speakers(cmvn) if cmvn else None
+        self._speakers = SpeakerCmvn(cmvn) if cmvn else None
         stride = frame_subsampling_factor or folder.stride or 1
         require(0 < stride <= _MAX_STRIDE, f"frame_subsampling_factor must be 1 to {_MAX_STRIDE}")
         self._inference = WindowedInference(

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from components.backends.reference import Backend
-from components.network.embedding import Lengths, embedder
+from components.network.embedding import PoolingLengths, embedder
 from components.network.network import Network
-from components.objectives.outputs import KeepOutput, Kept
+from components.objectives.outputs import KeepOutput, KeptOutput
 from components.planner.execution import Executor
 from components.planner.minibatch import Minibatch
 from runner.data.features import check_features
@@ -31,7 +31,7 @@ class Embedder:
         require(
             "ivector" not in self.network.inputs, "a speaker model with an ivector input is not supported"
         )
-        self._lengths = Lengths.of(self.network)
+        self._lengths = PoolingLengths.of(self.network)
         self._seen_lengths = set[int]()
         self._executor: Executor | None = None
 
@@ -52,7 +52,7 @@ class Embedder:
                 self._executor = Executor(self.network, self._ops)
                 self._seen_lengths = set()
             kept = self._executor.run(batch, self._objective)
-            assert isinstance(kept, Kept)
+            assert isinstance(kept, KeptOutput)
             return kept.fetch()[0, 0]
 
     def vectors(

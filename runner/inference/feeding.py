@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain
 
 from components.backends.devices import gpu_count
-from components.features.online_cmvn import OnlineCmvn, OnlineOptions
+from components.features.online_cmvn import OnlineCmvn, OnlineCmvnOptions
 from components.formats.model_folder import CMVN_OPTIONS, ONLINE, SLIDING, CmvnChoice, ModelFolder
 from components.formats.nnet3 import Model
 from components.network.embedding import pools_utterances
@@ -126,7 +126,7 @@ class Feeding:
         """Return the online CMVN to apply. Its global statistics are the folder's, or else the data's."""
         known = self.folder.online_cmvn if self.folder else None
         with error_context("--online-cmvn-options"):
-            options = OnlineOptions.parse(self.online_options or "")
+            options = OnlineCmvnOptions.parse(self.online_options or "")
         if known:
             return OnlineCmvn(known.global_statistics, options) if self.online_options else known
         if self.folder:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from components.features.online_cmvn import OnlineCmvn, Speakers
+from components.features.online_cmvn import OnlineCmvn, SpeakerCmvn
 from storage.errors import InputError, require
 from storage.ingest.batches import shard_values_for
 from storage.ingest.entries import Entry, load
@@ -33,10 +33,10 @@ class _Normaliser:
         return self.online.digest
 
     def __call__(self, entries: Sequence[Entry]) -> Generator[Entry, None, None]:
-        yield from _normalised(entries, Speakers(self.online), None)
+        yield from _normalised(entries, SpeakerCmvn(self.online), None)
 
 
-def _normalised(entries: Iterable[Entry], speakers: Speakers, base: str | None) -> Iterator[Entry]:
+def _normalised(entries: Iterable[Entry], speakers: SpeakerCmvn, base: str | None) -> Iterator[Entry]:
     """Yield the entries with online CMVN applied. One that is refused carries its error instead."""
     with closing(PlaceReader(base)) as places:
         for entry in entries:
@@ -70,7 +70,7 @@ class OnlineSource(FeatureSource):
 
     def entries(self) -> Iterator[Entry]:
         entries = super().entries()
-        return entries if self.maker else _normalised(entries, Speakers(self._online), self.base)
+        return entries if self.maker else _normalised(entries, SpeakerCmvn(self._online), self.base)
 
 
 def global_statistics(name: str, allow_commands: bool) -> np.ndarray:

@@ -18,7 +18,7 @@ from storage.kaldi.wire import Reader
 _WINDOW = 300
 
 
-def less_sliding_mean(features: np.ndarray) -> np.ndarray:
+def subtract_sliding_mean(features: np.ndarray) -> np.ndarray:
     """Subtract from each frame the mean of a window around it, as apply-cmvn-sliding --center=true does.
 
     Near an end the window moves inward, and does not shrink.
@@ -70,7 +70,7 @@ class SpeakerSource(FeatureSource):
                 try:
                     features = finite(load(entry.features, places))
                     if self._sliding_cmvn:
-                        features = less_sliding_mean(features)
+                        features = subtract_sliding_mean(features)
                     if vad:
                         features = features[self._voiced(entry.key, len(features), vad, vad_places)]
                 except InputError as error:

@@ -8,7 +8,7 @@ import numpy as np
 from components.backends.reference import Backend
 from components.network.embedding import pools_utterances
 from components.network.network import Network
-from components.objectives.outputs import KeepOutput, Kept
+from components.objectives.outputs import KeepOutput, KeptOutput
 from components.planner.execution import Executor
 from components.planner.minibatch import Minibatch, input_span
 from components.rounding import ceil_div, round_up
@@ -68,7 +68,7 @@ class WindowedInference:
         self.stride = stride
         self._context = network.context((output,))
         self._objective = KeepOutput(output)
-        reads_left, self._reads_right = network.optional_reach((output,))
+        reads_left, self._reads_right = network.reads_beyond_context((output,))
         reads_extra_context = reads_left or self._reads_right
         self._extra = extra or ExtraContext.choose(network)
         self._has_ivectors = "ivector" in network.inputs
@@ -151,7 +151,7 @@ class WindowedInference:
             kept = self._executor.run(
                 Minibatch(lanes, frames, self.stride, inputs, extra_context=extra), self._objective
             )
-            assert isinstance(kept, Kept)
+            assert isinstance(kept, KeptOutput)
             output = kept.fetch()
         for index, stretch in enumerate(stretches):
             lane = index if self._is_chunked else 0

@@ -49,7 +49,7 @@ class Workload:
 
 
 @dataclass(frozen=True)
-class Groundwork:
+class SharedGraphs:
     """What an objective makes once for both the training and the validation data: chain's graphs."""
 
     folder: Folder | None = None
@@ -68,7 +68,7 @@ class ChunkRequest:
     seed: int = 0
     address: str | None = None  # of a cluster that may do the work
     meter: Meter = no_meter
-    groundwork: Folder | None = None
+    shared_graphs: Folder | None = None
 
 
 @dataclass(frozen=True)
@@ -165,9 +165,9 @@ class TrainingObjective(ABC):
         """Make the quick checks of the targets, before compressing the features, which may take hours."""
         check_readable(parse_rspecifier(table.name).name, f"a table of {self.name} targets")
 
-    def lay_ground(self, claim: Callable[[str], Folder], listener: Listener) -> Groundwork:
+    def make_shared_graphs(self, claim: Callable[[str], Folder], listener: Listener) -> SharedGraphs:
         """Make what training and validation share. `claim` gives one of the run's folders, by name."""
-        return Groundwork()
+        return SharedGraphs()
 
     @abstractmethod
     def chunks(self, request: ChunkRequest) -> tuple[ChunkSet, ChunkSet]:

@@ -31,8 +31,8 @@ from runner.objectives.base import (
     FULL_WIDTH,
     ChunkRequest,
     Evaluation,
-    Groundwork,
     Scores,
+    SharedGraphs,
     TrainingObjective,
     Workload,
     mean_scores,
@@ -163,22 +163,22 @@ class ChainTraining(TrainingObjective):
             f"{table.name} is supervision with fixed times, and --no-constrained needs a folder of lattices",
         )
 
-    def lay_ground(self, claim: Callable[[str], Folder], listener: Listener) -> Groundwork:
+    def make_shared_graphs(self, claim: Callable[[str], Folder], listener: Listener) -> SharedGraphs:
         """Make the denominator graph and its companions from --tree-dir. --chain-dir already has them."""
         if not self.settings.tree_dir:
-            return Groundwork()
+            return SharedGraphs()
         from runner.targets.chain_graphs import GRAPH_FILES, make_graphs
 
         tree = TreeFolder(self._folder, self._model_name)
         folder = claim("graphs")
         options = None if _holds_graphs(tree.folder) else self.settings.phone_model_options
         make_graphs(tree, options, folder, listener)
-        return Groundwork(folder, {name: folder.read(name) for name in GRAPH_FILES})
+        return SharedGraphs(folder, {name: folder.read(name) for name in GRAPH_FILES})
 
     def chunks(self, request: ChunkRequest) -> tuple[ChunkSet, ChunkSet]:
         runner = process_runner(request.address)
         source = self.source(request.table)
-        graphs = request.groundwork or self._folder
+        graphs = request.shared_graphs or self._folder
         manifest = store_supervision(
             request.store, source, request.folder, graphs, request.widths, runner, request.meter
         )

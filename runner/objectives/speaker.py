@@ -5,7 +5,7 @@ import numpy as np
 from components.checks.startup import open_backend
 from components.formats.files import for_cross_entropy
 from components.formats.speaker_folder import Whitening
-from components.network.embedding import Lengths, pools_utterances
+from components.network.embedding import PoolingLengths, pools_utterances
 from components.network.network import Network
 from runner.cluster.cores import local_threads
 from runner.data.chunks import ChunkSet
@@ -51,7 +51,7 @@ def read_speakers(source: str) -> dict[str, str]:
     return speakers
 
 
-def _lengths(widths: tuple[int, ...], rows: np.ndarray, limits: Lengths) -> list[int]:
+def _lengths(widths: tuple[int, ...], rows: np.ndarray, limits: PoolingLengths) -> list[int]:
     """Return the lengths of the chunks, spread geometrically over the range of `widths`.
 
     They shrink together until half of the utterances, whose frames are `rows`, can hold the longest.
@@ -105,7 +105,7 @@ class SpeakerTraining(TrainingObjective):
         """Return the chunks to train on and those to score. Speakers are numbered in sorted order."""
         store = request.store
         speakers = read_speakers(request.table.name)
-        limits = Lengths.of(request.network)
+        limits = PoolingLengths.of(request.network)
         if missing := next((key for key in store if key not in speakers), None):
             raise InputError(f"{request.table.name} gives no speaker for {missing}")
         require(store.rows.any(), "no utterance has a voiced frame")

@@ -10,7 +10,8 @@ from storage.io.streams import file_stamp, open_input, stamped_size
 ModelFiles = Mapping[str, str | bytes]  # by name in the model's folder: where the file is, or its bytes
 
 
-def files_in(folder: Folder) -> dict[str, str | bytes]:
+def files_in(folder: Folder) -> dict[str, str]:
+    """List the path of every file in a folder, by its name there."""
     return {name: folder.url_of(name) for name in walk(folder)}
 
 
@@ -18,10 +19,15 @@ def size_of(source: str | bytes) -> int:
     return len(source) if isinstance(source, bytes) else stamped_size(file_stamp(source)) or 0
 
 
+def is_network(name: str) -> bool:
+    return name.rpartition("/")[2] in ("final.mdl", SPEAKER_MODEL)
+
+
 def write_model(files: ModelFiles, folder: Folder) -> None:
-    """The network comes last, so that Vosk refuses a folder that is not whole."""
-    for name in sorted(files, key=lambda name: name in ("am/final.mdl", "final.mdl", SPEAKER_MODEL)):
-        if isinstance(source := files[name], bytes):
+    """Copy the files into a folder. The network comes last, so that Vosk refuses a half-written one."""
+    for name in sorted(files, key=is_network):
+        source = files[name]
+        if isinstance(source, bytes):
             folder.write(name, source)
             continue
         with open_input(source, unpack=False) as stream, folder.create(name) as copy:

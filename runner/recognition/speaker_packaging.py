@@ -12,7 +12,7 @@ from components.formats.model_folder import SLIDING, SPEAKER_MODEL, ModelFolder
 from components.formats.nnet3 import Model
 from components.formats.speaker_folder import Whitening
 from runner.cluster.cores import local_threads
-from runner.cluster.tasks import IsolatedProcesses, map_tasks, never_finished
+from runner.cluster.tasks import run_isolated
 from runner.data.features import check_features
 from runner.inference.embeddings import Embedder
 from runner.inference.feeding import Feeding
@@ -23,7 +23,7 @@ from storage.io.locations import open_folder
 
 
 def _try_loading(files: ModelFiles) -> None:
-    """It runs in a process of its own, as all that imports vosk must."""
+    """Have Vosk load the model. This needs a process of its own, as all that imports vosk does."""
     import vosk
 
     vosk.SetLogLevel(-1)
@@ -44,8 +44,10 @@ def package_speakers(
     allow_commands: bool,
     note: Callable[[str], None],
 ) -> None:
-    """`data` gives the mean embedding. Nothing is written unless Vosk loads it."""
-    target, folder, mel = new_folder(out), ModelFolder(run), FrontEnd.read(features, None).mel.options
+    """Write the folder, with the mean embedding of `data`. Nothing is written unless Vosk loads it."""
+    target = new_folder(out)
+    folder = ModelFolder(run)
+    mel = FrontEnd.read(features, None).mel.options
     ops = open_backend("cpu", "fp32", threads=local_threads())
     embedder = Embedder(load_model(folder.path).network, ops, node)
     require(mel.kind == "mfcc", f"Vosk gives a speaker model MFCCs, and {features} is for filterbanks")
@@ -59,6 +61,5 @@ def package_speakers(
     require(vectors, f"{data} has no voiced frames")
     files = {"mfcc.conf": feature_conf(features), **Whitening.centring(np.array(vectors)).files()}
     files[SPEAKER_MODEL] = model_bytes(Model(embedder.network))
-    with map_tasks(IsolatedProcesses(1), _try_loading, [files], never_finished) as done:
-        list(done)
+    run_isolated(_try_loading, files)
     write_model(files, target)

@@ -1,4 +1,4 @@
-"""What runs in a worker process. The vosk package and kaldifst crash if one process imports both."""
+"""Recognising spans of audio with the vosk package, in a worker process."""
 
 import ctypes
 import json
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from components.features.resampling import LIVE_BAND, resample_blocks
-from components.formats.vosk_folder import VoskFolder
+from components.formats.model_folder import ModelFolder
 from runner.recognition.model_files import ModelFiles, write_model
 from storage.audio.decoding import FULL_SCALE
 from storage.audio.excerpts import Excerpt, stream_spans
@@ -20,23 +20,30 @@ from storage.io.locations import open_folder
 from storage.io.streams import file_stamp, is_s3
 
 _USUAL_RATE = 16_000
-_SECONDS_A_CALL = 0.25
-_SECONDS_A_RECOGNISER = 3600  # its clock is a float32
-_SECONDS_A_REPORT = 30  # of audio, if no sentence ends in them
+_SECONDS_PER_CALL = 0.25
+_SECONDS_PER_RECOGNISER = 3600  # its clock is a float32
+_SECONDS_PER_REPORT = 30  # of audio, if no sentence ends in them
 _M_MXFAST = 1  # from glibc's malloc.h
 
 
-class Model(NamedTuple):
+class VoskModel(NamedTuple):
     name: str  # for messages
     files: ModelFiles
     token: str  # the same for the same files, within a job
 
 
+class RecognitionJob(NamedTuple):
+    model: VoskModel
+    spans: Sequence[Span]
+
+
 class Word(NamedTuple):
+    """A recognised word, with Vosk's names for its fields."""
+
     word: str
     start: float  # seconds into the recording
     end: float
-    conf: float
+    conf: float  # confidence, from 0 to 1
 
 
 class Recognised(NamedTuple):
@@ -55,8 +62,8 @@ class Update(NamedTuple):
     error: InputError | None = None
 
 
-def _load(model: Model) -> tuple[Any, int]:
-    """Vosk's model, and the lowest rate that it takes.
+def _load(model: VoskModel) -> tuple[Any, int]:
+    """Return Vosk's model, and the lowest rate that it takes.
 
     Vosk needs a local folder, but only while it loads.
     """
@@ -66,10 +73,13 @@ def _load(model: Model) -> tuple[Any, int]:
     if tune_malloc := getattr(ctypes.CDLL(None), "mallopt", None):
         tune_malloc(_M_MXFAST, 0)  # or the decoder spends a sixth of its time merging the tokens it has freed
     with tempfile.TemporaryDirectory(prefix="descant-") as scratch, name_full_disk(scratch):
-        linked = {name: own for name, own in model.files.items() if isinstance(own, str) and not is_s3(own)}
-        write_model(
-            {name: own for name, own in model.files.items() if name not in linked}, open_folder(scratch)
-        )
+        linked = {
+            name: source
+            for name, source in model.files.items()
+            if isinstance(source, str) and not is_s3(source)
+        }
+        copied = {name: source for name, source in model.files.items() if name not in linked}
+        write_model(copied, open_folder(scratch))
         for name, source in linked.items():
             require(
                 file_stamp(source),
@@ -81,52 +91,60 @@ def _load(model: Model) -> tuple[Any, int]:
             loaded = vosk.Model(model_path=scratch)  # by a path, it never downloads
         except Exception:  # it raises nothing more particular, and prints the cause
             raise InputError(f"Vosk cannot load {model.name}; its own message says why") from None
-        return loaded, VoskFolder(scratch).least_rate
+        return loaded, ModelFolder.for_vosk(scratch).min_sample_rate
 
 
-class _Listener:
-    """A recogniser can take a second to make. After a final result it is as new, but for its clock."""
+class _Recogniser:
+    """Vosk's recogniser, kept between utterances, since making one can take a second. Its clock runs on."""
 
-    def __init__(self, model: Model) -> None:
-        self._name, (self._model, self._least_rate) = model.name, _load(model)
-        self._begin(max(_USUAL_RATE, self._least_rate))
+    def __init__(self, model: VoskModel) -> None:
+        self._name = model.name
+        self._model, self._min_rate = _load(model)
+        self._restart(max(_USUAL_RATE, self._min_rate))
 
-    def _begin(self, rate: int) -> None:
+    def _restart(self, rate: int) -> None:
         import vosk
 
         try:
-            self._recogniser, self._rate, self._clock = vosk.KaldiRecognizer(self._model, rate), rate, 0.0
+            self._recogniser = vosk.KaldiRecognizer(self._model, rate)
         except Exception:
             raise InputError(f"Vosk cannot use the graph of {self._name}; its own message says why") from None
         self._recogniser.SetWords(True)
+        self._rate = rate
+        self._clock = 0.0
 
     def _sentence(self, result: str, offset: float) -> Recognised | None:
-        found = json.loads(result)
+        """Parse one of Vosk's results, and move its times by `offset`. Returns None if it has no words."""
+        parsed = json.loads(result)
         words = [
             Word(
-                own["word"], abs(round(own["start"] + offset, 2)), round(own["end"] + offset, 2), own["conf"]
+                word=entry["word"],
+                start=abs(round(entry["start"] + offset, 2)),  # never -0.0
+                end=round(entry["end"] + offset, 2),
+                conf=entry["conf"],
             )
-            for own in found.get("result", ())
+            for entry in parsed.get("result", ())
         ]
-        return Recognised(found["text"], words) if found["text"] else None
+        return Recognised(parsed["text"], words) if parsed["text"] else None
 
     def recognise(self, number: int, excerpt: Excerpt, start: float) -> Iterator[Update]:
-        """`start` is the span's, in its recording."""
-        rate = max(excerpt.rate, self._least_rate)
-        if rate != self._rate or self._clock > _SECONDS_A_RECOGNISER:
-            self._begin(rate)
+        """Recognise the job's span of this number, which begins `start` seconds into its recording."""
+        rate = max(excerpt.rate, self._min_rate)
+        if rate != self._rate or self._clock > _SECONDS_PER_RECOGNISER:
+            self._restart(rate)
         # Kaldi's dither draws on C's generator, so a result would depend on all that was heard before.
         ctypes.CDLL(None).srand(1)
         offset = start - self._clock
-        seconds = reported = 0.0
+        seconds = 0.0
+        reported = 0.0
         error = None
         try:
             blocks = resample_blocks(excerpt.blocks, excerpt.rate, rate, LIVE_BAND)
-            for samples in _in_pieces(blocks, int(_SECONDS_A_CALL * rate)):
+            for samples in _in_pieces(blocks, int(_SECONDS_PER_CALL * rate)):
                 seconds += len(samples) / rate
                 has_ended = self._recogniser.AcceptWaveform(samples.tobytes())
                 sentence = self._sentence(self._recogniser.Result(), offset) if has_ended else None
-                if sentence or seconds - reported >= _SECONDS_A_REPORT:
+                if sentence or seconds - reported >= _SECONDS_PER_REPORT:
                     reported = seconds
                     yield Update(number, sentence, seconds, excerpt.likely_seconds)
         except InputError as damage:
@@ -138,7 +156,7 @@ class _Listener:
 
 
 def _in_pieces(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
-    """As 16-bit samples. Where Vosk ends a sentence depends on these, so all but the last have one size."""
+    """Yield 16-bit samples. Where Vosk ends a sentence depends on the pieces, so they all have one size."""
     held = np.zeros(0, np.int16)
     for block in blocks:
         held = np.concatenate([held, np.rint(block).clip(-FULL_SCALE, FULL_SCALE - 1).astype(np.int16)])
@@ -149,19 +167,20 @@ def _in_pieces(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
         yield held
 
 
-_listeners: dict[str, _Listener] = {}  # the last one, by its model's token
+_recognisers: dict[str, _Recogniser] = {}  # the last one, by its model's token
 
 
-def recognise_spans(folder: str, task: tuple[Model, Sequence[Span]]) -> Iterator[Update]:
-    """Commands run in `folder`."""
-    model, spans = task
-    if model.token not in _listeners:
-        _listeners.clear()
-        _listeners[model.token] = _Listener(model)
-    listener = _listeners.pop(model.token)  # a task that is cancelled leaves it in the middle of an utterance
-    for number, excerpt in stream_spans(spans, folder):
+def recognise_spans(working_folder: str, job: RecognitionJob) -> Iterator[Update]:
+    """Yield each span's updates, up to its last. A wav.scp's commands run in `working_folder`."""
+    model, spans = job
+    if model.token not in _recognisers:
+        _recognisers.clear()
+        _recognisers[model.token] = _Recogniser(model)
+    # It is put back only at the end, since a cancelled task leaves it in the middle of an utterance.
+    recogniser = _recognisers.pop(model.token)
+    for number, excerpt in stream_spans(spans, working_folder):
         if isinstance(excerpt, InputError):
             yield Update(number, is_last=True, error=excerpt)
         else:
-            yield from listener.recognise(number, excerpt, spans[number].start)
-    _listeners[model.token] = listener
+            yield from recogniser.recognise(number, excerpt, spans[number].start)
+    _recognisers[model.token] = recogniser

@@ -193,7 +193,7 @@ class Checkpoints:
 
     def latest(self, like: Weights) -> tuple[RunState, dict[int, TrainerState]] | None:
         """Return the run's state and each slot's trainer state, from its newest whole checkpoint if any."""
-        self.folder.delete_own(pattern="")  # only what was left half-written
+        self.folder.delete_matching(pattern="")  # only what was left half-written
         for name in self._round_names():
             if not (contents := self._read(name)):
                 continue
@@ -239,4 +239,4 @@ class Checkpoints:
 
     def keep_only_final(self) -> None:
         """Delete the rounds' checkpoints and the candidates."""
-        self.folder.delete_own(_WORKING_FILES)
+        self.folder.delete_matching(_WORKING_FILES)

@@ -49,21 +49,22 @@ _ROUND = {
 
 
 def to_json(value: Any, **options: Any) -> str:
-    """JSON has no NaN or infinity, so they become null."""
+    """Write JSON, in which NaN and infinity become null."""
 
     def finite(item: Any) -> Any:
         if isinstance(item, dict):
-            return {key: finite(each) for key, each in item.items()}
+            return {key: finite(inner) for key, inner in item.items()}
         return None if isinstance(item, float) and not math.isfinite(item) else item
 
     return json.dumps(finite(value), **options)
 
 
 def _fits(value: Any, shape: Any) -> bool:
+    """Tell whether a value has a type, or has the keys of a dict of such shapes."""
     if not isinstance(shape, dict):
         return isinstance(value, shape)
     return isinstance(value, dict) and all(
-        name in value and _fits(value[name], own) for name, own in shape.items()
+        name in value and _fits(value[name], inner) for name, inner in shape.items()
     )
 
 
@@ -72,6 +73,7 @@ def is_run(value: Any) -> bool:
 
 
 def read_run(folder: Folder) -> Record | None:
+    """Read and check run.json. Returns None if the folder has none."""
     try:
         run = json.loads(folder.read(RUN_FILE))
     except (FileNotFoundError, NotADirectoryError):
@@ -93,7 +95,7 @@ def write_run(folder: Folder, run: Record) -> None:
 
 
 def read_metrics(folder: Folder, skip: int = 0) -> list[Record]:
-    """The rounds after the first `skip` lines. A line that a crash cut short is not among them."""
+    """Read the rounds after the first `skip` lines. A line that a crash cut short is not among them."""
     try:
         lines = folder.read(METRICS_FILE).split(b"\n")[skip:-1]
     except FileNotFoundError:
@@ -101,13 +103,14 @@ def read_metrics(folder: Folder, skip: int = 0) -> list[Record]:
     records = []
     for line in lines:
         with suppress(ValueError, RecursionError):
-            if _fits(record := json.loads(line), _ROUND):
+            record = json.loads(line)
+            if _fits(record, _ROUND):
                 records.append(record)
     return records
 
 
 def check_no_foreign_files(folder: Folder, has_metrics: bool) -> None:
-    """For a folder with no run to go on with. It `has_metrics` of its own if one began there."""
+    """Refuse a folder with no run to resume that holds a model. It `has_metrics` if a run began there."""
     names = [name for name in ("final.mdl", "final.raw") if folder.exists(name)]
     if not has_metrics and folder.size(METRICS_FILE) and not read_metrics(folder):
         names.append(METRICS_FILE)
@@ -118,7 +121,7 @@ def check_no_foreign_files(folder: Folder, has_metrics: bool) -> None:
 
 
 class MetricsWriter:
-    """On a resume it forgets the rounds after the checkpoint, which are about to be run again."""
+    """Writes metrics.jsonl. On a resume it forgets the rounds after the checkpoint, which run again."""
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
@@ -143,13 +146,22 @@ def training_seconds(records: Sequence[Record]) -> float:
 
 
 def status_of(run: Record) -> str:
-    return "finished" if run["result"] else "failed" if run.get("failure") else "unfinished"
+    if run["result"]:
+        return "finished"
+    return "failed" if run.get("failure") else "unfinished"
+
+
+def is_trained(folder: Folder) -> bool:
+    """Tell whether a folder holds a finished run, with all its files."""
+    run = read_run(folder)
+    return bool(run and run["result"] and all(map(folder.exists, run["outputs"])))
 
 
 def latest_scores(records: Sequence[Record]) -> Record:
+    """Collect the last value of each score of the training and validation sets."""
     return {
         name: value
         for record in records
         for name, value in record.items()
-        if name[:6] in ("train_", "valid_")
+        if name.startswith(("train_", "valid_"))
     }

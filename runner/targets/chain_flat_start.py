@@ -4,12 +4,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from components.formats.files import load_transition_model
-from components.fst.files import Fst, read_input_side
+from components.fst.fst import Fst
+from components.fst.reading import read_fst
 from components.objectives.chain.normalization import Normalizer
 from components.rounding import ceil_div
-from components.supervision.training_graph import fewest_frames, in_pdfs
-from runner.cluster.digests import files_stamp
-from runner.targets.chain_sources import MISFITS_TO_STOP, ChainSource, NumeratorMaker
+from components.supervision.training_graph import fewest_frames, pdf_acceptor
+from runner.cluster.digests import files_digest
+from runner.targets.chain_sources import MAX_MISMATCHES, ChainSource, NumeratorMaker, acceptor_contents
 from runner.targets.job_folders import job_files, read_jobs
 from runner.targets.matching import LengthRule, TargetTable
 from runner.targets.tree_folder import TreeFolder
@@ -20,7 +21,7 @@ from storage.kaldi.wire import Reader
 _EXPECTED = "a folder of training graphs, as steps/nnet3/chain/e2e/prepare_e2e.sh makes"
 
 
-class _Utterance(NamedTuple):
+class _GraphSupervision(NamedTuple):
     graph: Fst  # of pdf + 1
     frames: int  # the fewest that it can take
 
@@ -30,28 +31,34 @@ def _has_room(rows: int, frames: int, stride: int) -> bool:
 
 
 class GraphFolder(ChainSource):
-    constrained, has_times, most_rejected = False, False, 0.5
-    lengths = LengthRule(_has_room, lambda factor, stride: "", MISFITS_TO_STOP, "phones")
+    constrained = False
+    has_times = False
+    max_rejected_share = 0.5
+    lengths = LengthRule(
+        _has_room, advise=lambda factor, stride: "", max_mismatches=MAX_MISMATCHES, noun="phones"
+    )
 
     def __init__(self, table: TargetTable, folder: Folder, tree: TreeFolder) -> None:
-        self.table, self._paths = table, job_files(folder, "fst", _EXPECTED, "ark")
-        self._model = load_transition_model(path := folder.url_of("final.mdl"))
-        is_alike = self._model.structure() == tree.hmms.model.structure()
-        require(is_alike, f"{path} and {tree.paths[1]} were built from different trees")
+        self.table = table
+        self._paths = job_files(folder, "fst", _EXPECTED, "ark")
+        model_path = folder.url_of("final.mdl")
+        self._model = load_transition_model(model_path)
+        is_same_tree = self._model.structure() == tree.hmms.model.structure()
+        require(is_same_tree, f"{model_path} and {tree.model_path} were built from different trees")
         self.salt = self._model.structure().encode()
 
-    def stamp(self, *others: object) -> str | None:
-        return files_stamp(self._paths, self.salt, *others)
+    def digest(self, *values: object) -> str | None:
+        return files_digest(self._paths, self.salt, *values)
 
-    def _read_graph(self, reader: Reader) -> _Utterance:
-        graph = in_pdfs(read_input_side(reader), self._model)
-        return _Utterance(graph, fewest_frames(graph))
+    def _read_graph(self, reader: Reader) -> _GraphSupervision:
+        graph = pdf_acceptor(read_fst(reader), self._model)
+        return _GraphSupervision(graph, fewest_frames(graph))
 
-    def read(self) -> Iterator[tuple[str, _Utterance]]:
-        return ((key, utterance) for _, key, utterance in read_jobs(self._paths, self._read_graph))
+    def read(self) -> Iterator[tuple[str, _GraphSupervision]]:
+        return ((key, supervision) for _, key, supervision in read_jobs(self._paths, self._read_graph))
 
-    def contents(self, utterance: _Utterance) -> Iterable[Any]:
-        return vars(utterance.graph).values()
+    def contents(self, supervision: _GraphSupervision) -> Iterable[Any]:
+        return acceptor_contents(supervision.graph)
 
-    def numerators(self, utterance: _Utterance, normalizer: Normalizer) -> NumeratorMaker:
-        return lambda first, frames: normalizer.numerator(utterance.graph, frames)
+    def numerators(self, supervision: _GraphSupervision, normalizer: Normalizer) -> NumeratorMaker:
+        return lambda first_frame, frames: normalizer.numerator(supervision.graph, frames)

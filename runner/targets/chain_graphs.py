@@ -1,33 +1,30 @@
-"""Making a chain folder from a tree folder: from its alignments, or else its phone language model."""
+"""The graphs of a chain folder: the phone language model, the denominator and its normalisation."""
 
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import islice
 
 import numpy as np
 
 from components.formats.files import transition_model_bytes
-from components.fst.files import Fst, fst_bytes, load_fst
-from components.hmm.expansion import Hmms
+from components.fst.fst import Fst
+from components.fst.reading import load_acceptor
+from components.fst.writing import vector_bytes
+from components.hmm.hmms import Hmms
 from components.hmm.transition_model import TransitionModel
-from components.supervision.denominator_graph import make_denominator, make_normalization
+from components.supervision.denominator_graph import expand_phone_model, finish_denominator
 from components.supervision.phone_lattice import PhoneFinder
-from components.supervision.phone_model import PhoneModelOptions, count_ngrams, estimate_phone_model
-from runner.cluster.digests import files_stamp
+from components.supervision.phone_model import PhoneModelOptions, count_phone_ngrams, estimate_phone_model
+from runner.cluster.digests import files_digest
+from runner.cluster.stage import Outputs, Stage
+from runner.cluster.tasks import run_isolated
 from runner.events import Listener, Meter, no_meter, start_progress
 from runner.targets.job_folders import job_files, read_jobs
 from runner.targets.tree_folder import TreeFolder
-from storage.errors import DamageError, error_context, require
+from storage.errors import error_context, require
 from storage.io.folder import Folder
-from storage.io.json_files import read_json, write_json
 from storage.kaldi.tables import read_ints
 
-PHONE_MODEL = "phone_lm.fst"
-GRAPH_FILES = (PHONE_MODEL, "den.fst", "normalization.fst", "0.trans_mdl")
-
-_RECEIPT = "graphs.json"
-_SENTENCES_A_COUNT = 4096
+PHONE_MODEL_FILE = "phone_lm.fst"
+GRAPH_FILES = (PHONE_MODEL_FILE, "den.fst", "normalization.fst", "0.trans_mdl")
 
 
 def alignment_files(folder: Folder) -> list[str]:
@@ -35,61 +32,53 @@ def alignment_files(folder: Folder) -> list[str]:
 
 
 def aligned_phones(folder: Folder, model: TransitionModel, meter: Meter = no_meter) -> Iterator[np.ndarray]:
+    """Yield the phones of each of a folder's alignments that has any."""
     finder = PhoneFinder(model)
-    for done, (path, key, ids) in enumerate(read_jobs(alignment_files(folder), read_ints), 1):
+    for count, (path, key, ids) in enumerate(read_jobs(alignment_files(folder), read_ints), 1):
         with error_context(f"{path}: key {key}"):
             phones = finder.in_alignment(ids)
-        meter(done)
+        meter(count)
         if len(phones):
             yield phones
 
 
-def phone_ngrams(sentences: Iterator[np.ndarray], order: int) -> Counter[tuple[int, ...]]:
-    ngrams: Counter[tuple[int, ...]] = Counter()
-    while some := list(islice(sentences, _SENTENCES_A_COUNT)):
-        ngrams.update(count_ngrams(some, order))
-    return ngrams
+def graph_files(phone_model: Fst, hmms: Hmms) -> dict[str, bytes]:
+    """Make the GRAPH_FILES, by name."""
+    denominator, normalization = run_isolated(finish_denominator, expand_phone_model(phone_model, hmms))
+    return {
+        PHONE_MODEL_FILE: vector_bytes(phone_model),
+        "den.fst": vector_bytes(denominator),
+        "normalization.fst": vector_bytes(normalization),
+        "0.trans_mdl": transition_model_bytes(hmms.model),
+    }
 
 
-def graph_files(ngrams: Counter[tuple[int, ...]], hmms: Hmms, options: PhoneModelOptions) -> dict[str, bytes]:
-    return _files_of(estimate_phone_model(ngrams, options), hmms)
+def _from_given_phone_model(tree: TreeFolder) -> dict[str, bytes]:
+    path = tree.folder.url_of(PHONE_MODEL_FILE)
+    phone_model = load_acceptor(path)
+    with error_context(path):
+        require(phone_model.labels.all(), "a phone language model may have no arc without a phone")
+        return graph_files(phone_model, tree.hmms)
 
 
-def _files_of(phone_model: Fst, hmms: Hmms) -> dict[str, bytes]:
-    denominator = make_denominator(phone_model, hmms)
-    graphs = phone_model, denominator, make_normalization(denominator)
-    return dict(zip(GRAPH_FILES, (*map(fst_bytes, graphs), transition_model_bytes(hmms.model)), strict=True))
-
-
-def _graphs(tree: TreeFolder, options: PhoneModelOptions | None, meter: Meter) -> dict[str, bytes]:
-    if not options:
-        phone_model = load_fst(path := tree.folder.url_of(PHONE_MODEL))
-        with error_context(path):
-            require(phone_model.labels.all(), "a phone language model may have no arc without a phone")
-            return _files_of(phone_model, tree.hmms)
-    ngrams = phone_ngrams(aligned_phones(tree.folder, tree.hmms.model, meter), options.order)
+def _from_alignments(tree: TreeFolder, options: PhoneModelOptions, meter: Meter) -> dict[str, bytes]:
+    ngrams = count_phone_ngrams(aligned_phones(tree.folder, tree.hmms.model, meter), options.order)
     require(ngrams, f"{tree.folder} holds no alignments")
     with error_context(tree.folder):
-        return graph_files(ngrams, tree.hmms, options)
+        return graph_files(estimate_phone_model(ngrams, options), tree.hmms)
 
 
 def make_graphs(
     tree: TreeFolder, options: PhoneModelOptions | None, folder: Folder, listener: Listener
 ) -> None:
-    """Write `GRAPH_FILES` into `folder`, unless it holds those that the same inputs gave.
+    """Write the GRAPH_FILES into `folder`, from the tree folder's alignments.
 
-    With no `options`, the tree folder has the phone language model.
+    With no `options`, the tree folder has the phone language model in place of alignments.
     """
-    sources = alignment_files(tree.folder) if options else [tree.folder.url_of(PHONE_MODEL)]
-    inputs = files_stamp([*tree.paths, *sources], options)
 
-    def receipt() -> dict[str, str | None]:
-        return {"stamp": inputs and files_stamp(map(folder.url_of, GRAPH_FILES), inputs)}
+    def make() -> Outputs:
+        meter = start_progress(listener, f"making the denominator from {tree.folder}")
+        return Outputs(_from_alignments(tree, options, meter) if options else _from_given_phone_model(tree))
 
-    with suppress(FileNotFoundError, DamageError):
-        if (found := receipt())["stamp"] and read_json(folder, _RECEIPT).get("stamp") == found["stamp"]:
-            return
-    meter = start_progress(listener, f"making the denominator from {tree.folder}")
-    for name, data in _graphs(tree, options, meter).items():
-        folder.write(name, data)
-    write_json(folder, _RECEIPT, receipt())
+    sources = alignment_files(tree.folder) if options else [tree.folder.url_of(PHONE_MODEL_FILE)]
+    Stage(folder, "denominator", files_digest([tree.tree_path, tree.model_path, *sources], options)).run(make)

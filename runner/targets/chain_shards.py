@@ -1,91 +1,75 @@
 """The shards of a chain store. Tasks return their records, so a cluster needs no access to any file."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from components.fst.files import Fst
-from runner.cluster.tasks import TaskRunner, map_tasks
-from runner.targets.chain_cuts import Cutter, PendingChunk, fingerprint
+from components.fst.fst import Fst
+from runner.cluster.stage import Notes, Outputs, Stage, map_stages
+from runner.cluster.tasks import TaskRunner
+from runner.targets.chain_cuts import Cutter, PendingChunk, chunks_digest
 from runner.targets.chain_records import encode
 from runner.targets.chain_sources import ChainSource
-from storage.errors import DamageError, error_context
+from storage.errors import error_context
 from storage.io.folder import Folder
-from storage.io.json_files import read_json, write_json
 from storage.store import shards
 
-CHUNKS_A_SHARD = shards.SHARD_SLOTS
-
-ShardReceipt = dict[str, Any]
+CHUNKS_PER_SHARD = shards.SHARD_SLOTS
 
 
-class _Task(NamedTuple):
+class ShardJob(NamedTuple):
     number: int
     chunks: list[PendingChunk]
-    made_from: str
-
-    @property
-    def receipt_name(self) -> str:
-        return f"receipts/{self.number}.json"
+    digest: str
 
 
-def make_records(source: ChainSource, normalization: Fst, task: _Task) -> list[bytes | None]:
-    """A record for each chunk, or None if it is rejected."""
-    from components.objectives.chain.normalization import Normalizer
+def make_records(source: ChainSource, normalization: Fst, job: ShardJob) -> list[bytes | None]:
+    """Make a record for each chunk, or None where the phone language model rejects it."""
+    from components.objectives.chain.normalization import Normalizer  # Numba is slow to import
 
+    normalizer = Normalizer(normalization, source.constrained)
     records: list[bytes | None] = []
-    normalizer, last = Normalizer(normalization, source.constrained), None
-    for chunk in task.chunks:
+    last_supervision = None
+    for chunk in job.chunks:
         with error_context(f"{source.table.name}: key {chunk.key}"):
-            if chunk.supervision is not last:
-                last, make = chunk.supervision, source.numerators(chunk.supervision, normalizer)
-            numerator = make(chunk.first, len(chunk.derivative_weights))
+            if chunk.supervision is not last_supervision:
+                last_supervision = chunk.supervision
+                make_numerator = source.numerators(chunk.supervision, normalizer)
+            numerator = make_numerator(chunk.first_frame, chunk.frames)
         records.append(encode(numerator, chunk.derivative_weights) if numerator else None)
     return records
 
 
-def _kept_receipt(folder: Folder, task: _Task) -> ShardReceipt | None:
-    with suppress(FileNotFoundError, DamageError):
-        receipt, size = read_json(folder, task.receipt_name), folder.size(shards.shard_name(task.number))
-        if receipt.get("made_from") == task.made_from and receipt.get("bytes") == size:
-            return receipt
-    return None
-
-
-def _write_shard(folder: Folder, task: _Task, records: list[bytes | None]) -> ShardReceipt:
-    folder.delete(task.receipt_name)
-    locations = shards.write_shard(folder, task.number, filter(None, records))
-    kept = [chunk for chunk, record in zip(task.chunks, records, strict=True) if record]
-    receipt = {
-        "made_from": task.made_from,
-        "bytes": folder.size(shards.shard_name(task.number)),
-        "locations": locations.ravel().tolist(),
-        "chunks": [
-            n for chunk in kept for n in (chunk.utterance, chunk.first, len(chunk.derivative_weights))
-        ],
-        "rejected": [chunk.key for chunk, record in zip(task.chunks, records, strict=True) if not record],
-    }
-    write_json(folder, task.receipt_name, receipt)
-    return receipt
+def _write_shard(folder: Folder, job: ShardJob, records: list[bytes | None]) -> Outputs:
+    locations = shards.write_shard(folder, job.number, filter(None, records))
+    kept = []
+    rejected = []
+    for chunk, record in zip(job.chunks, records, strict=True):
+        if record:
+            kept += [chunk.utterance, chunk.first_frame, chunk.frames]
+        else:
+            rejected.append(chunk.key)
+    notes = {"locations": locations.ravel().tolist(), "chunks": kept, "rejected": rejected}
+    return Outputs(notes=notes, written=[shards.shard_name(job.number)])
 
 
 @contextmanager
 def make_shards(
-    folder: Folder, cutter: Cutter, normalization: Fst, salt: bytes, runner: TaskRunner
-) -> Iterator[Iterator[tuple[Any, ShardReceipt]]]:
-    """Make those that are missing or out of date. Every shard's receipt comes, in order.
-
-    `salt` is a digest of `normalization`, so that another graph outdates every shard.
-    """
-    remaining = cutter.chunks(runner)
-    groups = iter(lambda: list(islice(remaining, CHUNKS_A_SHARD)), [])
-    tasks = (
-        _Task(number, chunks, fingerprint(chunks, cutter.source, salt))
-        for number, chunks in enumerate(groups)
+    folder: Folder, cutter: Cutter, normalization: Fst, normalization_digest: bytes, runner: TaskRunner
+) -> Iterator[Iterator[tuple[ShardJob, Notes]]]:
+    """Make the shards that are missing or out of date, and give every shard's notes, in order."""
+    chunks = cutter.chunks(runner)
+    groups = iter(lambda: list(islice(chunks, CHUNKS_PER_SHARD)), [])
+    jobs = (
+        ShardJob(number, group, chunks_digest(group, cutter.source, normalization_digest))
+        for number, group in enumerate(groups)
     )
+
+    def stage_of(job: ShardJob) -> Stage:
+        return Stage(folder, str(job.number), job.digest)
+
     work = partial(make_records, cutter.source, normalization)
-    finished, keep = partial(_kept_receipt, folder), partial(_write_shard, folder)
-    with map_tasks(runner, work, tasks, finished, keep) as receipts, closing(remaining):
-        yield receipts
+    with map_stages(runner, work, jobs, stage_of, partial(_write_shard, folder)) as results, closing(chunks):
+        yield results

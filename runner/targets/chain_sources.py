@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from components.formats.supervision import Supervision, read_supervision
+from components.fst.fst import Fst
 from components.objectives.chain.numerator import Trellis
-from runner.cluster.digests import table_stamp
+from runner.cluster.digests import table_digest
 from runner.cluster.tasks import TaskRunner
 from runner.targets.chain_records import Numerator
 from runner.targets.matching import LengthRule, TargetTable, advise_stride
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from components.objectives.chain.normalization import Normalizer
 
 LENGTH_TOLERANCE = 2  # input frames, beyond the rounding that subsampling needs
-MISFITS_TO_STOP = 20
+MAX_MISMATCHES = 20
 
 # Takes a chunk's first frame and its frames. Gives None if the phone model rejects the chunk.
 NumeratorMaker = Callable[[int, int], Numerator | None]
@@ -27,33 +28,43 @@ def lengths_fit(rows: int, frames: int, stride: int) -> bool:
     return abs(frames * stride - rows) < stride + LENGTH_TOLERANCE
 
 
+def acceptor_contents(fst: Fst) -> tuple[Any, ...]:
+    """Return an acceptor's numbers, in the order in which a run's digest takes them."""
+    return fst.start, fst.finals, fst.sources(), fst.targets, fst.labels, fst.costs
+
+
 class ChainSource(ABC):
-    """It travels to the tasks, where it opens no file. An utterance is anything that has output `frames`."""
+    """Reads each utterance's supervision, which is anything with output `frames`, and makes its numerators.
+
+    The source travels to the tasks, where it opens no file.
+    """
 
     table: TargetTable
     lengths: LengthRule
-    salt: bytes = b""  # of all that its numerators depend on, beside each utterance
+    salt: bytes = b""  # a digest of all that the numerators depend on, beside each utterance's supervision
     constrained: bool = True
     has_times: bool = True  # if not, utterances stay whole, and `frames` is only the fewest that one can take
-    most_rejected: float = 1  # a share of the chunks that is too many to drop
+    max_rejected_share: float = 1  # of the chunks
 
     @abstractmethod
-    def stamp(self, *others: object) -> str | None:
-        """As `table_stamp`."""
+    def digest(self, *values: object) -> str | None:
+        """Digest the source's files without parsing them, together with other values."""
 
     @abstractmethod
-    def read(self) -> Iterator[tuple[str, Any]]: ...
+    def read(self) -> Iterator[tuple[str, Any]]:
+        """Yield each key with its supervision."""
 
-    def read_all(self, runner: TaskRunner) -> Iterator[tuple[str, Any]]:
-        """The same as `read`, where it is worth having tasks help."""
+    def read_in_tasks(self, runner: TaskRunner) -> Iterator[tuple[str, Any]]:
+        """Do as `read` does, with the help of tasks where that pays."""
         return self.read()
 
     @abstractmethod
-    def contents(self, utterance: Any) -> Iterable[Any]:
-        """Its numbers and arrays, for a digest."""
+    def contents(self, supervision: Any) -> Iterable[Any]:
+        """Return the numbers and arrays of one utterance's supervision, for a digest."""
 
     @abstractmethod
-    def numerators(self, utterance: Any, normalizer: "Normalizer") -> NumeratorMaker: ...
+    def numerators(self, supervision: Any, normalizer: "Normalizer") -> NumeratorMaker:
+        """Return a function that makes the numerator of any chunk of one utterance."""
 
 
 def _advise(factor: int, stride: int) -> str:
@@ -61,13 +72,15 @@ def _advise(factor: int, stride: int) -> str:
 
 
 class SupervisionTable(ChainSource):
-    lengths = LengthRule(lengths_fit, _advise, MISFITS_TO_STOP)
+    """The output of chain-get-supervision."""
+
+    lengths = LengthRule(lengths_fit, _advise, max_mismatches=MAX_MISMATCHES)
 
     def __init__(self, table: TargetTable) -> None:
         self.table = table
 
-    def stamp(self, *others: object) -> str | None:
-        return table_stamp(self.table.name, *others)
+    def digest(self, *values: object) -> str | None:
+        return table_digest(self.table.name, *values)
 
     def read(self) -> Iterator[tuple[str, Supervision]]:
         table = self.table
@@ -85,9 +98,13 @@ class SupervisionTable(ChainSource):
                 )
             yield key, supervision
 
-    def contents(self, utterance: Supervision) -> Iterable[Any]:
-        return utterance.weight, *vars(utterance.fst).values()
+    def contents(self, supervision: Supervision) -> Iterable[Any]:
+        return supervision.weight, *acceptor_contents(supervision.fst)
 
-    def numerators(self, utterance: Supervision, normalizer: "Normalizer") -> NumeratorMaker:
-        whole = Trellis.from_supervision(utterance)
-        return lambda first, frames: normalizer.numerator(whole.excerpt(first, frames), frames, whole.weight)
+    def numerators(self, supervision: Supervision, normalizer: "Normalizer") -> NumeratorMaker:
+        whole = Trellis.from_supervision(supervision)
+
+        def make_numerator(first_frame: int, frames: int) -> Numerator | None:
+            return normalizer.numerator(whole.chunk(first_frame, frames), frames, whole.weight)
+
+        return make_numerator

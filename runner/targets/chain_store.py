@@ -1,10 +1,10 @@
 """Building the store of chunk numerators. It is the same however the work is spread.
 
 c.N, locations, zarr.json   the records (storage/store/shards.py)
-receipts/N.json             what shard N was made from, so that an unfinished job can keep it
+receipts/                   what each shard, and the whole, was made from (runner/cluster/stage.py)
 chunks/                     a row for each record: utterance, first output frame, frames
 den.fst                     a copy, for workers that cannot see the chain folder
-chain.json                  the manifest, written last
+chain.json                  the manifest
 """
 
 import hashlib
@@ -15,9 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from components.backends.chain_arguments import Denominator
-from components.fst.files import Fst, load_fst, read_fst
+from components.fst.fst import Fst
+from components.fst.reading import load_acceptor, read_acceptor
 from components.objectives.chain.denominator import check_pdf_labels, denominator_from_fst
 from components.rounding import ceil_div
+from runner.cluster.stage import RECORDS, Outputs, Stage
 from runner.cluster.tasks import TaskRunner
 from runner.events import Meter, no_meter
 from runner.targets.chain_cuts import Cutter
@@ -38,12 +40,13 @@ UTTERANCE, FIRST, FRAMES = range(3)  # the columns of `chunks`
 MAX_WIDTHS = 16
 
 
-class _Graph(NamedTuple):
+class _GraphFile(NamedTuple):
     data: bytes
     fst: Fst
 
 
 def read_manifest(folder: Folder) -> dict[str, Any] | None:
+    """Read a finished store's manifest. Returns None if it has none, or a damaged one."""
     try:
         manifest = read_json(folder, MANIFEST)
     except (FileNotFoundError, DamageError):
@@ -56,9 +59,18 @@ def read_manifest(folder: Folder) -> dict[str, Any] | None:
 
 
 def load_denominator(folder: Folder, pdf_count: int) -> Denominator:
-    fst = load_fst(path := folder.url_of("den.fst"))
+    path = folder.url_of("den.fst")
+    fst = load_acceptor(path)
     with error_context(path):
         return denominator_from_fst(fst, pdf_count)
+
+
+def _read_graph(path: str, pdf_count: int) -> _GraphFile:
+    with open_input(path, "an FST") as stream, error_context(path):
+        data = stream.read()
+        fst = read_acceptor(Reader(io.BytesIO(data), True))
+        check_pdf_labels(fst, pdf_count)
+    return _GraphFile(data, fst)
 
 
 def store_supervision(
@@ -75,79 +87,82 @@ def store_supervision(
     `graphs` holds den.fst and normalization.fst. `widths` count input frames, and the first is preferred.
     """
     table = source.table
-    frames = tuple(dict.fromkeys(ceil_div(int(width), table.stride) for width in widths))
+    output_widths = tuple(dict.fromkeys(ceil_div(int(width), table.stride) for width in widths))
     require(
-        0 < len(frames) <= MAX_WIDTHS and min(frames) > 0, f"give 1 to {MAX_WIDTHS} positive chunk widths"
+        0 < len(output_widths) <= MAX_WIDTHS and min(output_widths) > 0,
+        f"give 1 to {MAX_WIDTHS} positive chunk widths",
     )
     denominator = _read_graph(graphs.url_of("den.fst"), table.output_dim)
     normalization = _read_graph(graphs.url_of("normalization.fst"), table.output_dim)
-    both = hashlib.sha256(denominator.data + normalization.data).hexdigest()
-    stamp = source.stamp(both, store.digest, frames, table.stride, table.output_dim)
-    if (manifest := read_manifest(folder)) and stamp and manifest.get("stamp") == stamp:
-        if not folder.exists("den.fst") or folder.read("den.fst") != denominator.data:
-            folder.write("den.fst", denominator.data)
-        return manifest
-    with error_context(graphs.url_of("den.fst")):
-        denominator_from_fst(denominator.fst, table.output_dim)  # a bad graph stops it now
-    with folder.lock():
-        return _build(
-            folder, Cutter(store, source, frames), denominator.data, normalization, stamp, runner, meter
+    read_manifest(folder)  # a newer release's store is not replaced
+
+    def make() -> Outputs:
+        with error_context(graphs.url_of("den.fst")):
+            denominator_from_fst(denominator.fst, table.output_dim)  # a bad graph stops it now
+        with folder.lock():
+            _build(
+                folder, Cutter(store, source, output_widths), denominator.data, normalization, runner, meter
+            )
+        return Outputs(written=[MANIFEST, "den.fst"])  # the records have their own checksums
+
+    graphs_digest = hashlib.sha256(denominator.data + normalization.data).hexdigest()
+    inputs = source.digest(graphs_digest, store.digest, output_widths, table.stride, table.output_dim)
+    Stage(folder, RECORDS, inputs).run(make)
+    return read_json(folder, MANIFEST)
+
+
+def _note_rejections(cutter: Cutter, rejected_keys: list[str], kept_count: int) -> list[str]:
+    """Return a note of the chunks that were dropped, or stop if they are too many."""
+    count = len(rejected_keys)
+    total = count + kept_count
+    if count >= cutter.source.max_rejected_share * total:
+        how_many = f"{count} of {total}" if kept_count else f"all {count}"
+        raise InputError(
+            f"{cutter.table.name}: normalization.fst rejects {how_many} chunks,"
+            f" such as one of {rejected_keys[0]}:"
+            " it and the supervision were built from different trees, or from different phones"
         )
-
-
-def _read_graph(path: str, pdf_count: int) -> _Graph:
-    with open_input(path, "an FST") as stream, error_context(path):
-        data = stream.read()
-        fst = read_fst(Reader(io.BytesIO(data), True))
-        check_pdf_labels(fst, pdf_count)
-    return _Graph(data, fst)
+    if not count:
+        return []
+    return [
+        f"dropped {count} of {total} chunks that the phone language model rejects,"
+        f" such as one of {rejected_keys[0]}"
+    ]
 
 
 def _build(
     folder: Folder,
     cutter: Cutter,
     denominator: bytes,
-    normalization: _Graph,
-    stamp: str | None,
+    normalization: _GraphFile,
     runner: TaskRunner,
     meter: Meter,
-) -> dict[str, Any]:
-    """Returns the manifest. The caller holds the lock."""
+) -> None:
     folder.delete(MANIFEST)
     digest = hashlib.sha256(denominator + repr((cutter.widths, cutter.table.stride)).encode())
-    locations, chunks, rejected, done = [], [], [], set()
-    salt = hashlib.sha256(normalization.data).digest()
-    with make_shards(folder, cutter, normalization.fst, salt, runner) as receipts:
-        for _, receipt in receipts:
-            digest.update(receipt["made_from"].encode())
-            locations.append(np.array(receipt["locations"], np.int64).reshape(-1, 4))
-            chunks.append(np.array(receipt["chunks"], np.int32).reshape(-1, 3))
-            rejected += receipt["rejected"]
-            done.update(chunks[-1][:, UTTERANCE].tolist())  # an utterance may lie in two shards
-            meter(len(done))
-    table, notes = np.concatenate(chunks), cutter.notes
-    if len(rejected) >= cutter.source.most_rejected * (len(table) + len(rejected)):
-        share = f"{len(rejected)} of {len(table) + len(rejected)}" if len(table) else f"all {len(rejected)}"
-        raise InputError(
-            f"{cutter.table.name}: normalization.fst rejects {share} chunks, such as one of {rejected[0]}:"
-            " it and the supervision were built from different trees, or from different phones"
-        )
-    if rejected:
-        notes.append(
-            f"dropped {len(rejected)} of {len(table) + len(rejected)} chunks that the phone language model"
-            f" rejects, such as one of {rejected[0]}"
-        )
-    shards.commit_records(folder, locations)
-    arrays.write_array(folder / "chunks", table)
-    folder.write("den.fst", denominator)
+    locations = []
+    chunk_tables = []
+    rejected_keys = []
+    utterances = set()  # one may lie in two shards
+    normalization_digest = hashlib.sha256(normalization.data).digest()
+    with make_shards(folder, cutter, normalization.fst, normalization_digest, runner) as results:
+        for job, notes in results:
+            digest.update(job.digest.encode())
+            locations.append(np.array(notes["locations"], np.int64).reshape(-1, 4))
+            chunk_tables.append(np.array(notes["chunks"], np.int32).reshape(-1, 3))
+            rejected_keys += notes["rejected"]
+            utterances.update(chunk_tables[-1][:, UTTERANCE].tolist())
+            meter(len(utterances))
+    chunks = np.concatenate(chunk_tables)
     manifest = {
         "format": FORMAT,
-        "stamp": stamp,
         "digest": digest.hexdigest(),
         **cutter.layout(),
         "stride": cutter.table.stride,
         "pdf_count": cutter.table.output_dim,
-        "notes": notes,
+        "notes": cutter.notes + _note_rejections(cutter, rejected_keys, len(chunks)),
     }
+    shards.commit_records(folder, locations)
+    arrays.write_array(folder / "chunks", chunks)
+    folder.write("den.fst", denominator)
     write_json(folder, MANIFEST, manifest)
-    return manifest

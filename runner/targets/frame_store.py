@@ -2,13 +2,12 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from runner.cluster.digests import MADE, recall, remember, table_stamp
+from runner.cluster.digests import table_digest
+from runner.cluster.stage import RECORDS, Notes, Outputs, Stage
 from runner.events import Meter, no_meter
 from runner.features.pieces import PIECE_ROWS, piece_counts, piece_rows, pieces_holding
 from runner.targets.frame_targets import FRAME_LENGTHS, FrameTargets
@@ -19,7 +18,9 @@ from storage.store import arrays
 from storage.store.reader import Store
 from storage.store.shards import Records, write_records
 
-_IDS, _VALUES = 1, 2  # bits of a record's first word: the arrays that follow
+# The bits of a record's first word, which say what arrays follow.
+_HAS_IDS = 1
+_HAS_VALUES = 2
 
 
 @dataclass(frozen=True)
@@ -35,50 +36,71 @@ class StoredTargets:
     notes: tuple[str, ...]
 
     def read(self, number: int, first: int, count: int) -> FrameTargets:
-        """Fewer frames, if the utterance ends before."""
-        length, parts = int(self.lengths[number]), []
+        """Read `count` frames of an utterance from frame `first`, or fewer if it ends before."""
+        length = int(self.lengths[number])
+        parts = []
         for piece in pieces_holding(first, count, length):
-            words, rows = (
-                np.frombuffer(self.records.blob(self.first_records[number] + piece), "<i4"),
-                piece_rows(piece, length),
-            )
-            own = words[1:].reshape(int(words[0]).bit_count(), rows.stop - rows.start, -1)
-            parts.append(own[:, max(first - rows.start, 0) : first + count - rows.start])
-        both = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+            words = np.frombuffer(self.records.blob(self.first_records[number] + piece), "<i4")
+            flags = int(words[0])
+            rows = piece_rows(piece, length)
+            piece_arrays = words[1:].reshape(flags.bit_count(), rows.stop - rows.start, -1)
+            parts.append(piece_arrays[:, max(first - rows.start, 0) : first + count - rows.start])
+        joined = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
         return FrameTargets(
-            both[0] if words[0] & _IDS else None, both[-1].view("<f4") if words[0] & _VALUES else None
+            ids=joined[0] if flags & _HAS_IDS else None,
+            values=joined[-1].view("<f4") if flags & _HAS_VALUES else None,
         )
 
 
-def _blob(targets: FrameTargets, rows: slice) -> bytes:
-    kinds = _IDS * (targets.ids is not None) + _VALUES * (targets.values is not None)
-    present = [array[rows] for array in (targets.ids, targets.values) if array is not None]
-    return b"".join(array.tobytes() for array in (np.array(kinds, "<i4"), *present))
+def _record(targets: FrameTargets, rows: slice) -> bytes:
+    flags = 0
+    data = b""
+    if targets.ids is not None:
+        flags |= _HAS_IDS
+        data += targets.ids[rows].tobytes()
+    if targets.values is not None:
+        flags |= _HAS_VALUES
+        data += targets.values[rows].tobytes()
+    return flags.to_bytes(4, "little") + data
 
 
 def _write(
     store: Store,
     table: TargetTable,
-    targets: Iterable[tuple[str, FrameTargets]],
+    all_targets: Iterable[tuple[str, FrameTargets]],
     folder: Folder,
     meter: Meter,
-) -> tuple[str, list[str]]:
-    """Returns the digest and the notes."""
-    matcher, digest = Matcher(table, FRAME_LENGTHS), hashlib.sha256()
-    kept: list[tuple[int, int]] = []
+) -> Outputs:
+    matcher = Matcher(table, FRAME_LENGTHS)
+    digest = hashlib.sha256()
+    utterances_and_lengths: list[tuple[int, int]] = []
 
-    def blobs() -> Iterator[bytes]:
-        for _, utterance, own in matcher.with_store(store, targets):
-            kept.append((utterance, own.frames))
-            meter(len(kept))
-            digest.update(f"{utterance} ".encode() + _blob(own, slice(None)))
-            for piece in pieces_holding(0, own.frames, own.frames):
-                yield _blob(own, piece_rows(piece, own.frames))
+    def records() -> Iterator[bytes]:
+        for _, utterance, targets in matcher.with_store(store, all_targets):
+            utterances_and_lengths.append((utterance, targets.frames))
+            meter(len(utterances_and_lengths))
+            digest.update(f"{utterance} ".encode() + _record(targets, slice(None)))
+            for piece in pieces_holding(0, targets.frames, targets.frames):
+                yield _record(targets, piece_rows(piece, targets.frames))
 
-    write_records(folder, blobs())
-    notes = matcher.conclude()
-    arrays.write_array(folder / "utterances", np.array(kept, np.int64))
-    return digest.hexdigest(), notes
+    write_records(folder, records())
+    skipped = matcher.conclude()
+    arrays.write_array(folder / "utterances", np.array(utterances_and_lengths, np.int64))
+    return Outputs(notes={"digest": digest.hexdigest(), "skipped": skipped})  # all have their own checksums
+
+
+def _open(folder: Folder, table: TargetTable, notes: Notes) -> StoredTargets:
+    utterances, lengths = arrays.read_array(folder / "utterances").T
+    counts = piece_counts(lengths)
+    return StoredTargets(
+        records=Records.open(folder),
+        utterances=utterances,
+        lengths=lengths,
+        first_records=np.cumsum(counts) - counts,
+        stride=table.stride,
+        digest=notes["digest"],
+        notes=tuple(notes["skipped"]),
+    )
 
 
 def store_targets(
@@ -88,20 +110,15 @@ def store_targets(
     folder: Folder,
     meter: Meter = no_meter,
 ) -> StoredTargets:
-    """`read` reads the table, unless `folder` already holds it."""
-    stamp = table_stamp(table.name, read.__name__, store.digest, table.stride, table.output_dim, PIECE_ROWS)
-    with suppress(DamageError, KeyError):
-        if made := recall(folder, stamp):
-            return _open(folder, table, made)
-    folder.delete(MADE)
-    digest, notes = _write(store, table, read(table), folder, meter)
-    return _open(folder, table, remember(folder, stamp, digest=digest, notes=notes))
+    """Store the targets that `read` takes from the table, unless `folder` already holds them."""
 
+    def make() -> Outputs:
+        return _write(store, table, read(table), folder, meter)
 
-def _open(folder: Folder, table: TargetTable, made: dict[str, Any]) -> StoredTargets:
-    utterances, lengths = arrays.read_array(folder / "utterances").T
-    counts = piece_counts(lengths)
-    firsts = np.cumsum(counts) - counts
-    return StoredTargets(
-        Records.open(folder), utterances, lengths, firsts, table.stride, made["digest"], tuple(made["notes"])
-    )
+    inputs = table_digest(table.name, read.__name__, store.digest, table.stride, table.output_dim, PIECE_ROWS)
+    stage = Stage(folder, RECORDS, inputs)
+    try:
+        return _open(folder, table, stage.run(make))
+    except (DamageError, KeyError):
+        stage.forget()
+        return _open(folder, table, stage.run(make))

@@ -20,15 +20,15 @@ from storage.kaldi.wire import Reader
 LENGTH_TOLERANCE = 2  # frames, as in Kaldi
 MAX_LABELS_PER_FRAME = 4096
 _ROUNDING = 0.01
-_TAGGED = 5  # bytes in one of Kaldi's binary integers: its size, then its value
+_INT_BYTES = 5  # bytes in one of Kaldi's binary integers: its size, then its value
 
 
 @dataclass(frozen=True)
 class FrameTargets:
-    """Ids, (frames, labels a frame) and heaviest first, with weights unless all are 1. Or dense values."""
+    """One utterance's labels with their weights, or its dense targets."""
 
-    ids: np.ndarray | None
-    values: np.ndarray | None
+    ids: np.ndarray | None  # (frames, labels a frame), the heaviest first; or None for dense targets
+    values: np.ndarray | None  # their weights, or None if all are 1; or the dense targets
 
     @property
     def frames(self) -> int:
@@ -45,14 +45,17 @@ FRAME_LENGTHS = LengthRule(_lengths_fit)
 def read_dense_targets(table: TargetTable) -> Iterator[tuple[str, FrameTargets]]:
     for key, matrix in read_table(table.name, Reader.matrix, allow_commands=table.allow_commands):
         with error_context(f"{table.name}: key {key}"):
-            dim, wanted = matrix.shape[1], table.output_dim
-            require(dim == wanted, f"the targets have dimension {dim}, and the output has {wanted}")
+            dim = matrix.shape[1]
+            require(
+                dim == table.output_dim,
+                f"the targets have dimension {dim}, and the output has {table.output_dim}",
+            )
             require(np.isfinite(matrix).all(), "a target is not finite")
         yield key, FrameTargets(None, matrix.astype(np.float32))
 
 
 def read_labels(table: TargetTable) -> Iterator[tuple[str, FrameTargets]]:
-    """From pdf ids, posteriors or an alignment folder."""
+    """Read each key's labels from pdf ids, posteriors or an alignment folder."""
     if folder := existing_folder(table.name):
         labels = _alignments(folder)
     else:
@@ -60,7 +63,8 @@ def read_labels(table: TargetTable) -> Iterator[tuple[str, FrameTargets]]:
         labels = read_table(table.name, read, allow_commands=table.allow_commands)
     for key, targets in labels:
         assert targets.ids is not None
-        if len(wrong := targets.ids[(targets.ids < 0) | (targets.ids >= table.output_dim)]):
+        wrong = targets.ids[(targets.ids < 0) | (targets.ids >= table.output_dim)]
+        if len(wrong):
             hint = (
                 "; if these are transition ids, pass the alignment folder (ali.*.gz with final.mdl),"
                 " or convert them with ali-to-pdf"
@@ -86,7 +90,7 @@ def _alignments(folder: Folder) -> Iterator[tuple[str, FrameTargets]]:
 
 
 def _dense_posterior(matrix: np.ndarray, output_dim: int) -> FrameTargets:
-    """Compression may leave a 0 a little below it, and a row's sum a little above 1."""
+    """Take a matrix of probabilities as labels. Compression may leave them a little out of range."""
     require(
         matrix.shape[1] == output_dim <= MAX_LABELS_PER_FRAME
         and (matrix >= -_ROUNDING).all()
@@ -111,21 +115,20 @@ def _ids_or_posterior(output_dim: int, reader: Reader) -> FrameTargets:
     require(width <= MAX_LABELS_PER_FRAME, f"a frame has more than {MAX_LABELS_PER_FRAME} labels")
     frames = np.repeat(np.arange(len(counts)), counts)
     order = np.lexsort((-weights, frames))
-    cells = frames, np.arange(len(frames)) - np.repeat(np.cumsum(counts) - counts, counts)
-    all_ids, all_weights = (
-        np.zeros((len(counts), width), np.int32),
-        np.zeros((len(counts), width), np.float32),
-    )
-    all_ids[cells], all_weights[cells] = ids[order], weights[order]
-    return FrameTargets(all_ids, all_weights)
+    ranks = np.arange(len(frames)) - np.repeat(np.cumsum(counts) - counts, counts)
+    padded_ids = np.zeros((len(counts), width), np.int32)
+    padded_ids[frames, ranks] = ids[order]
+    padded_weights = np.zeros((len(counts), width), np.float32)
+    padded_weights[frames, ranks] = weights[order]
+    return FrameTargets(padded_ids, padded_weights)
 
 
 def _is_posterior(reader: Reader) -> bool:
-    """Both binary forms begin with a count n. A list ends after n numbers, and a posterior goes on."""
+    """Tell a posterior from a list of ids. In binary both begin with a count n, and a list ends after n."""
     if not reader.binary:
         return reader.peek(64).lstrip(b" \t").startswith(b"[")
-    count = int.from_bytes(reader.peek(_TAGGED)[1:], "little", signed=True)
+    count = int.from_bytes(reader.peek(_INT_BYTES)[1:], "little", signed=True)
     if not 0 < count < 1 << 26:
         return False
-    tags = reader.peek(_TAGGED * (count + 1) + 1)[::_TAGGED]
-    return 8 in tags[: count + 1] or tags[count + 1 :] in (b"\4", b"\10")
+    size_bytes = reader.peek(_INT_BYTES * (count + 1) + 1)[::_INT_BYTES]
+    return 8 in size_bytes[: count + 1] or size_bytes[count + 1 :] in (b"\4", b"\10")

@@ -17,31 +17,36 @@ T = TypeVar("T")
 _LARGEST_TASK_FILE = 2 << 20  # bytes, as stored
 
 
-def job_files(folder: Folder, prefix: str, expected: str, suffix: str = "gz") -> list[str]:
-    """An earlier run with more jobs leaves files behind, so num_jobs says which count."""
-    pattern = re.compile(rf"{prefix}\.([0-9]+)\.{suffix}")
-    jobs = found = sorted({int(match[1]) for name in folder.names() if (match := pattern.fullmatch(name))})
-    if found and folder.exists("num_jobs"):
-        text = folder.read_text("num_jobs").strip()
-        require(
-            re.fullmatch(r"0*[1-9][0-9]{0,8}", text),
-            f"{folder.url_of('num_jobs')}: expected one positive integer",
-        )
-        jobs = [job for job in found if 0 < job <= int(text)]
-        missing = next((job for job, own in enumerate(jobs, 1) if job != own), len(jobs) + 1)
-        require(
-            missing > int(text),
-            f"{folder} has no {prefix}.{missing}.{suffix}, and its num_jobs is {int(text)}",
-        )
+def _read_job_count(folder: Folder) -> int:
+    text = folder.read_text("num_jobs").strip()
     require(
-        found, f"{folder} has no {prefix}.1.{suffix}, nor any other {prefix}.*.{suffix}; expected {expected}"
+        re.fullmatch(r"0*[1-9][0-9]{0,8}", text),
+        f"{folder.url_of('num_jobs')}: expected one positive integer",
     )
+    return int(text)
+
+
+def job_files(folder: Folder, prefix: str, expected: str, suffix: str = "gz") -> list[str]:
+    """List the paths of PREFIX.1.SUFFIX and so on. `expected` tells a user what the folder should be."""
+    pattern = re.compile(rf"{prefix}\.([0-9]+)\.{suffix}")
+    jobs = sorted({int(match[1]) for match in map(pattern.fullmatch, folder.names()) if match})
+    require(
+        jobs, f"{folder} has no {prefix}.1.{suffix}, nor any other {prefix}.*.{suffix}; expected {expected}"
+    )
+    if folder.exists("num_jobs"):  # an earlier run with more jobs leaves files behind
+        job_count = _read_job_count(folder)
+        jobs = [job for job in jobs if 0 < job <= job_count]
+        missing = next((number for number, job in enumerate(jobs, 1) if job != number), len(jobs) + 1)
+        require(
+            missing > job_count,
+            f"{folder} has no {prefix}.{missing}.{suffix}, and its num_jobs is {job_count}",
+        )
     require(folder.exists("final.mdl"), f"{folder} has no final.mdl to say what its transition ids mean")
     return [folder.url_of(f"{prefix}.{job}.{suffix}") for job in jobs]
 
 
 def read_jobs(paths: list[str], read_value: Callable[[Reader], T]) -> Iterator[tuple[str, str, T]]:
-    """Each entry's file, key and value."""
+    """Yield each entry's file, key and value."""
     for path in paths:
         for key, value in read_table(path, read_value):
             yield path, key, value
@@ -55,7 +60,7 @@ def _parse(read_value: Callable[[Reader], T], file: tuple[str, bytes]) -> list[t
 def parse_jobs(
     paths: list[str], read_value: Callable[[Reader], T], runner: TaskRunner
 ) -> Iterator[tuple[str, T]]:
-    """Each key and value, parsed by tasks. Large files would not fit in a task, and are parsed here."""
+    """Yield each key and value, parsed by tasks. Large files would not fit in a task, and are parsed here."""
 
     def files() -> Iterator[tuple[str, bytes]]:
         for path in paths:

@@ -39,47 +39,52 @@ def advise_stride(factor: int, stride: int) -> str:
 
 @dataclass(frozen=True)
 class LengthRule:
-    fits: Callable[[int, int, int], bool]  # of the features' rows, the targets' frames and the stride
-    advise: Callable[[int, int], str] = (
-        advise_stride  # when the lengths have a factor, and it is not the stride
-    )
-    patience: float = inf  # so many misfits stop the job at once, if they outnumber the rest
+    """When targets are of the right length for their features, and what to say if they are not."""
+
+    fits: Callable[[int, int, int], bool]  # takes the features' rows, the targets' frames and the stride
+    advise: Callable[[int, int], str] = advise_stride  # takes the factor between the lengths, and the stride
+    max_mismatches: float = inf  # so many stop the job at once, if they outnumber the rest
     noun: str = "targets"
 
 
 class Matcher:
-    """Use one of the `with_` methods to its end, and then `conclude`."""
+    """Pairs targets with features by key. Use one of the `with_` methods to its end, and then `conclude`."""
 
     def __init__(self, table: TargetTable, rule: LengthRule) -> None:
-        self._table, self._rule = table, rule
+        self._table = table
+        self._rule = rule
         self._counts: Counter[str] = Counter()
         self._examples: dict[str, str] = {}
-        self._misfit_factor = 0
+        self._mismatch_factor = 0
 
     def with_store(
         self, store: "Store", targets: Iterable[tuple[str, Targets]]
     ) -> Iterator[tuple[str, int, Targets]]:
-        """In the targets' order: each key, its utterance's number in the store, and its targets."""
-        seen, strays = np.zeros(len(store), bool), set()
-        for key, own in targets:
+        """Yield, in the targets' order, each key, its utterance's number in the store, and its targets."""
+        is_seen = np.zeros(len(store), bool)
+        without_features = set()
+        for key, utterance_targets in targets:
             if key not in store:
-                self._check_new(key, key in strays)
-                strays.add(key)
+                self._check_new(key, key in without_features)
+                without_features.add(key)
                 self._count("no features", key)
                 continue
-            self._check_new(key, seen[utterance := store.index(key)])
-            seen[utterance] = True
-            if self.fits(key, int(store.rows[utterance]), own.frames):
-                yield key, utterance, own
-        if len(unseen := np.flatnonzero(~seen)):
+            utterance = store.index(key)
+            self._check_new(key, is_seen[utterance])
+            is_seen[utterance] = True
+            if self.fits(key, int(store.rows[utterance]), utterance_targets.frames):
+                yield key, utterance, utterance_targets
+        unseen = np.flatnonzero(~is_seen)
+        if len(unseen):
             self._count("no targets", store.key(unseen[0]), len(unseen))
 
     def by_key(self, targets: Iterable[tuple[str, Targets]]) -> dict[str, Targets]:
-        found: dict[str, Targets] = {}
-        for key, own in targets:
-            self._check_new(key, key in found)
-            found[key] = own
-        return found
+        """Collect the targets for `with_stream`."""
+        collected: dict[str, Targets] = {}
+        for key, utterance_targets in targets:
+            self._check_new(key, key in collected)
+            collected[key] = utterance_targets
+        return collected
 
     def _check_new(self, key: str, is_seen: bool) -> None:
         require(not is_seen, f"{self._table.name}: key {key} appears twice")
@@ -87,10 +92,11 @@ class Matcher:
     def with_stream(
         self, utterances: Iterable["UtteranceFeatures"], targets: Mapping[str, HasFrames]
     ) -> Iterator["UtteranceFeatures"]:
-        """In the features' order: the utterances that have targets of their length."""
+        """Yield, in the features' order, the utterances that have targets of their length."""
         unseen = dict.fromkeys(targets)
         for utterance in utterances:
-            unseen.pop(key := utterance.key, None)
+            key = utterance.key
+            unseen.pop(key, None)
             if key not in targets:
                 self._count("no targets", key)
             elif self.fits(key, len(utterance.features), targets[key].frames):
@@ -103,13 +109,14 @@ class Matcher:
         self._examples.setdefault(outcome, example)
 
     def fits(self, key: str, rows: int, frames: int) -> bool:
+        """Tell whether an utterance's lengths match, and count it."""
         if self._rule.fits(rows, frames, self._table.stride):
             self._count("paired", key)
             return True
-        if not self._counts["misfit"]:
-            self._misfit_factor = round(rows / max(frames, 1))
-        self._count("misfit", f"key {key} has {rows} frames of features and {frames} of {self._rule.noun}")
-        if self._counts["misfit"] >= self._rule.patience:
+        if not self._counts["mismatch"]:
+            self._mismatch_factor = round(rows / max(frames, 1))
+        self._count("mismatch", f"key {key} has {rows} frames of features and {frames} of {self._rule.noun}")
+        if self._counts["mismatch"] >= self._rule.max_mismatches:
             self.check_lengths()
         return False
 
@@ -118,30 +125,37 @@ class Matcher:
         return self._counts["paired"]
 
     def check_lengths(self) -> None:
-        if self._counts["misfit"] > self._counts["paired"]:
-            factor, stride = self._misfit_factor, self._table.stride
+        """Stop if most of the lengths so far do not match."""
+        if self._counts["mismatch"] > self._counts["paired"]:
+            factor = self._mismatch_factor
+            stride = self._table.stride
             advice = self._rule.advise(factor, stride) if factor not in (0, stride) else ""
-            raise InputError(
+            complaint = (
                 f"{self._table.name}: the lengths do not match the features at a subsampling factor of"
-                f" {stride}; {self._examples['misfit']}{advice and ': '}{advice}"
+                f" {stride}; {self._examples['mismatch']}"
             )
+            raise InputError(f"{complaint}: {advice}" if advice else complaint)
 
     def conclude(self) -> list[str]:
-        """Notes on what was skipped, or an error if that is most of the data."""
+        """Return notes on what was skipped, or stop if that is most of the data."""
         self.check_lengths()
-        name, counts, examples = self._table.name, self._counts, self._examples
+        name = self._table.name
+        counts = self._counts
+        examples = self._examples
         if not counts["paired"]:
-            found = f"its first key is {examples['no features']}" if counts["no features"] else "it is empty"
-            raise InputError(f"{name}: none of its keys is among the features' keys: {found}")
-        utterances = counts["paired"] + counts["misfit"] + counts["no targets"]
+            example = (
+                f"its first key is {examples['no features']}" if counts["no features"] else "it is empty"
+            )
+            raise InputError(f"{name}: none of its keys is among the features' keys: {example}")
+        utterances = counts["paired"] + counts["mismatch"] + counts["no targets"]
         noun = self._rule.noun
-        wordings = {
-            "misfit": "skipped {} utterances whose lengths do not match: {}",
+        templates = {
+            "mismatch": "skipped {} utterances whose lengths do not match: {}",
             "no targets": f"skipped {{}} of {utterances} utterances that have no {noun}, such as {{}}",
             "no features": f"ignored the {noun} of {{}} utterances that have no features, such as {{}}",
         }
         return [
-            f"{name}: {wording.format(counts[outcome], examples[outcome])}"
-            for outcome, wording in wordings.items()
+            f"{name}: {template.format(counts[outcome], examples[outcome])}"
+            for outcome, template in templates.items()
             if counts[outcome]
         ]

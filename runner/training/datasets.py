@@ -101,7 +101,7 @@ class Split:
         source = self.features.name
         mode = self.features.later_cmvn
         survey = Survey.of(store, start_progress(self.listener, f"checking {source}", len(store)))
-        if wild := survey.wild_values(mode, "ivector" in self.network.inputs):
+        if wild := survey.describe_outliers(mode, "ivector" in self.network.inputs):
             complaint = "\n  ".join([f"{source} has wild values, which can spoil a model:", *wild])
             advice = "Mend them or leave them out, or pass --allow-wild-values"
             require(self.settings.allow_wild_values, f"{complaint}\n{advice}")
@@ -109,7 +109,7 @@ class Split:
         return mode == "mean-var" and survey.blurs_a_column()
 
     def datasets(
-        self, store: Store, normalise_first: bool, choices: Choices, device: str, groundwork: Folder | None
+        self, store: Store, normalise_first: bool, choices: Choices, device: str, shared_graphs: Folder | None
     ) -> dict[str, Dataset]:
         """Store the targets, and return the datasets by name.
 
@@ -124,7 +124,7 @@ class Split:
         if "ivector" in self.network.inputs and store.ivectors:
             claim = partial(self.scratch.claim, f"{self.name}-ivector-pieces")
             ivector_pieces = cut_long(store.ivectors, store.digest, claim)
-        training, scoring = self._chunks(store, choices, groundwork)
+        training, scoring = self._chunks(store, choices, shared_graphs)
         if find_original:
             chunk_sets = self._hold_out(store, training, scoring, find_original)
         else:
@@ -145,7 +145,9 @@ class Split:
             for name, chunks in chunk_sets.items()
         }
 
-    def _chunks(self, store: Store, choices: Choices, groundwork: Folder | None) -> tuple[ChunkSet, ChunkSet]:
+    def _chunks(
+        self, store: Store, choices: Choices, shared_graphs: Folder | None
+    ) -> tuple[ChunkSet, ChunkSet]:
         """Store the targets, and return the chunks to train on and the chunks to score."""
         request = ChunkRequest(
             store=store,
@@ -156,7 +158,7 @@ class Split:
             seed=self.settings.seed,
             address=cluster_address(self.settings.address),
             meter=start_progress(self.listener, f"reading {self.targets}", len(store)),
-            groundwork=groundwork,
+            shared_graphs=shared_graphs,
         )
         training, scoring = self.settings.training_objective.chunks(request)
         for note in training.notes:

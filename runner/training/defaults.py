@@ -24,7 +24,7 @@ _WANTED_MEMORIES = 16
 _FEWEST_MEMORIES = 6
 _ROUNDS_BETWEEN_JOINS = 14
 _LONGEST_RAMP = 0.9  # as a share of the data
-_PARAMETER_FRAMES_A_SECOND = {"cpu": 1.5e10, "cuda": 1e13}
+_PARAMETER_FRAMES_PER_SECOND = {"cpu": 1.5e10, "cuda": 1e13}
 _LEAST_FRAME_SECONDS = {"cpu": 1e-5, "cuda": 2e-6}  # cutting minibatches, and the objective
 _LEAST_WORKER_SECONDS = {"cpu": 4.0, "cuda": 20.0}
 
@@ -80,16 +80,16 @@ def choose(settings: Settings, frames: int, context: int, device: str, workers: 
     )
 
 
-def workers_served(settings: Settings, frames: int, context: int, device: str) -> int:
+def most_useful_workers(settings: Settings, frames: int, context: int, device: str) -> int:
     """Return the most workers that still get enough rounds, with the shortest jobs that are allowed."""
     shortest = choose(settings, frames, context, device, workers=10**9).frames_per_round
     memories = _workload(settings, frames, context, device).frames_trained / shortest / _FEWEST_MEMORIES
     return max(FIRST_WORKERS, int(max(math.sqrt(memories), memories / MAX_MEMORY)))
 
 
-def workers_repaid(settings: Settings, frames: int, parameters: int, device: str) -> int:
+def most_worthwhile_workers(settings: Settings, frames: int, parameters: int, device: str) -> int:
     """Return the most workers that each get enough work to repay their start, at a guessed speed."""
-    frame_seconds = max(parameters / _PARAMETER_FRAMES_A_SECOND[device], _LEAST_FRAME_SECONDS[device])
+    frame_seconds = max(parameters / _PARAMETER_FRAMES_PER_SECOND[device], _LEAST_FRAME_SECONDS[device])
     seconds = _workload(settings, frames, 0, device).frames_trained * frame_seconds
     return max(1, int(seconds / _LEAST_WORKER_SECONDS[device]))
 
@@ -131,13 +131,13 @@ def size_run(
     """
     asked = placer(Demand(repaid=1))
     device = asked.device
-    served = workers_served(settings, frames, context, device)
+    served = most_useful_workers(settings, frames, context, device)
     alone = choose(settings, frames, context, device, workers=1)
     minibatch_frames = alone.minibatch_size * (max(alone.chunk_width) + context)
     is_dictated = settings.workers and settings.frames_per_round  # the user has set the whole schedule
     demand = Demand(
         served=MAX_WORKERS if is_dictated else served,
-        repaid=workers_repaid(settings, frames, network.parameter_count, device),
+        repaid=most_worthwhile_workers(settings, frames, network.parameter_count, device),
         worker_bytes=worker_bytes(network, minibatch_frames, device),
     )
     placement = placer(_as_before(demand, earlier, device))

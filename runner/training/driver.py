@@ -133,7 +133,7 @@ class Driver:
         choices = self.choices
         state = self.state
         progress = state.position / self.total
-        per_job = schedule.minibatches_a_job(choices.frames_per_round, self.data.frames_per_minibatch)
+        per_job = schedule.minibatches_per_job(choices.frames_per_round, self.data.frames_per_minibatch)
         parts = schedule.share_out(state.position, self.total, self._workers(progress), per_job)
         is_last = parts[-1].stop == self.total and state.round > 0
         scheduled_rate = schedule.learning_rate(choices.initial_lr, choices.final_lr, progress, is_last)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from components.features.online_cmvn import OnlineOptions
+from components.features.online_cmvn import OnlineCmvnOptions
 from components.formats.model_folder import (
     GLOBAL_STATISTICS,
     STATED_OPTIONS,
@@ -82,7 +82,7 @@ def _agrees(folder: Folder, name: str, data: bytes) -> bool:
     if existing == data:
         return True
     if name == "cmvn_opts" and folder.exists("online_cmvn"):
-        return read_online_options(folder) == OnlineOptions.parse(data.decode(errors="replace"))
+        return read_online_options(folder) == OnlineCmvnOptions.parse(data.decode(errors="replace"))
     if name == "cmvn_opts":
         return STATED_OPTIONS[read_cmvn_options(folder) or "none"].encode() == data.strip()
     if name == GLOBAL_STATISTICS:  # Kaldi writes it as text, with few digits

@@ -15,7 +15,7 @@ from runner.inference.feeding import Features, Feeding
 from runner.inference.usual_input import usual_mean
 from runner.runs.run_folder import Record
 from runner.runs.scratch import Scratch
-from runner.schedule import minibatches_a_job
+from runner.schedule import minibatches_per_job
 from runner.settings import Settings
 from runner.training import defaults, fine_tuning, resuming
 from runner.training.datasets import Split
@@ -57,7 +57,7 @@ class PreparedRun:
         """The rounds from one worker's joining to the next one's. With 0, all start at once."""
         if self.earlier:
             return self.earlier["facts"].get("joining-pace", 0.0)
-        per_job = minibatches_a_job(
+        per_job = minibatches_per_job(
             self.choices.frames_per_round, self.datasets["train"].frames_per_minibatch
         )
         return defaults.joining_pace(self.minibatches / per_job, self.placement.most)
@@ -157,7 +157,7 @@ def prepare(
     files = decoding_files(initial, train.features, settings.stride)
     if not (earlier and (earlier["result"] or earlier["format"] == 1)):
         check_no_clashes(folder, files)
-    groundwork = settings.training_objective.lay_ground(scratch.claim, listener)
+    shared_graphs = settings.training_objective.make_shared_graphs(scratch.claim, listener)
 
     # The features, whose size decides the workers and the defaults.
     store = train.store(must_stay=bool(earlier))
@@ -181,14 +181,14 @@ def prepare(
     valid_normalises_first = bool(valid and valid_store and valid.survey(valid_store))
 
     # The targets.
-    datasets = train.datasets(store, normalises_first, choices, placement.device, groundwork.folder)
+    datasets = train.datasets(store, normalises_first, choices, placement.device, shared_graphs.folder)
     if valid and valid_store:
         valid_datasets = valid.datasets(
-            valid_store, valid_normalises_first, choices, placement.device, groundwork.folder
+            valid_store, valid_normalises_first, choices, placement.device, shared_graphs.folder
         )
         datasets["valid"] = valid_datasets["probe"]
     identity["the training targets"] = datasets["train"].chunks.digest
-    by_products = dict(groundwork.files)
+    by_products = dict(shared_graphs.files)
     if side := datasets["train"].chunks.side:
         keys = "".join(f"{store.key(number)}\n" for number in side.held_out.tolist()).encode()
         by_products[HOLDOUT_FILE] = keys

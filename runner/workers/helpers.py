@@ -45,7 +45,7 @@ def _submit(helper: Helper, function: Callable[..., Any], *arguments: Any) -> Fu
         return failure
 
 
-class HelpedPool(LocalPool):
+class HelperProcessPool(LocalPool):
     """One replica in this process, and others in helper processes.
 
     A job gives the same result anywhere, so this process takes those of a helper that has died or has yet

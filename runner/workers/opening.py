@@ -10,7 +10,7 @@ from runner.cluster.placement import Placement
 from runner.cluster.processes import borrow_helpers, dismiss_helpers
 from runner.events import Listener, Notice, StageStarted
 from runner.sections import WorkerSettings
-from runner.workers.helpers import MOST_WORKERS, HelpedPool
+from runner.workers.helpers import MOST_WORKERS, HelperProcessPool
 from runner.workers.pool import LocalPool, ReplicaPool
 from runner.workers.replica import Replica, ReplicaSpec
 
@@ -34,7 +34,7 @@ def open_pool(
     if not address and is_helped:
         with (
             borrow_helpers(placement.expected - 1) as helpers,
-            closing(HelpedPool(spec, helpers, listener)) as helped,
+            closing(HelperProcessPool(spec, helpers, listener)) as helped,
         ):
             yield helped
         return

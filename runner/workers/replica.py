@@ -12,7 +12,7 @@ from components.backends.reference import Backend
 from components.checks.startup import open_backend
 from components.network.network import Network
 from components.network.weights import Weights
-from components.objectives.outputs import KeepOutput, Kept
+from components.objectives.outputs import KeepOutput, KeptOutput
 from components.planner.execution import Executor
 from components.planner.minibatch import Minibatch
 from components.steps.call import Mode
@@ -183,6 +183,6 @@ class Replica:
             self.executor.set_weights(weights)
             for batch in self._scoring_batches(name, numbers):
                 kept = self.executor.run(batch, self._keep_output)
-                assert isinstance(kept, Kept)
+                assert isinstance(kept, KeptOutput)
                 sums += np.einsum("tb,tbp->p", batch.supervision.weights.sum(axis=2), np.exp(kept.fetch()))
         return sums

@@ -16,7 +16,8 @@ from storage.errors import InputError, error_context, name_full_disk, require
 from storage.io.streams import is_command, open_named_input
 from storage.kaldi.specifiers import Place
 
-MIN_RATE, MAX_RATE = 1_000, 768_000
+MIN_RATE = 1_000
+MAX_RATE = 768_000
 FULL_SCALE = 32768  # Kaldi's features expect the range of 16-bit integers
 
 # libsndfile opens a file twenty times as fast as FFmpeg does. But it only guesses an MP3's length, and it
@@ -25,7 +26,8 @@ _FFMPEG_FORMATS = {".mp3": "mp3", ".m4a": "mp4", ".mp4": "mp4", ".aac": "aac", "
 SUFFIXES = frozenset((".wav", ".flac", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".sph", *_FFMPEG_FORMATS))
 _LOUDEST = 1e9
 _UNCOMPRESSED_OR_FLAC = (".wav", ".flac", ".aif", ".aiff", ".sph")
-_BLOCK, _HEAD = 1 << 18, 256  # samples; bytes
+_BLOCK = 1 << 18  # samples
+_HEAD_BYTES = 256
 _SPOOL_BYTES = 32 << 20  # of a command's output; more goes to a temporary file
 _SETTLING_SECONDS = 1  # after a jump, a lossy decoder needs the frames before to give the right samples
 _UNKNOWN_SIZE = 0x7F000000  # a program that writes WAV to a pipe puts this or more in the header
@@ -43,7 +45,7 @@ class Audio(NamedTuple):
 
 
 def _mono(block: np.ndarray, channel: int | None) -> np.ndarray:
-    """`block` is (samples, channels)."""
+    """Take one channel of a block of (samples, channels), or the mean of them all."""
     channels = block.shape[1]
     require(channel is None or channel < channels, f"it has {channels} channels, so none is number {channel}")
     if block.dtype != np.int16:
@@ -59,7 +61,7 @@ def _suffix(place: Place) -> str:
 
 
 def seeks_cheaply(place: Place) -> bool:
-    """Whether any stretch of the recording can be reached at no cost."""
+    """Tell whether any stretch of the recording can be reached at no cost."""
     return _suffix(place) in _UNCOMPRESSED_OR_FLAC
 
 
@@ -72,7 +74,7 @@ class Decoder(ABC):
 
     @abstractmethod
     def read(self) -> np.ndarray:
-        """The next block, which is empty at the end."""
+        """Return the next block, which is empty at the end."""
 
     @abstractmethod
     def skip_toward(self, sample: int) -> None:
@@ -154,7 +156,7 @@ class _Ffmpeg(Decoder):
             raise InputError(f"it is damaged, or is not {self._container} audio ({error})") from None
 
     def _start_decoding(self) -> Any:
-        """From where the file now is. Returns the first frame, or None."""
+        """Start decoding from where the file now is. Returns the first frame, or None."""
         import av
 
         frames = self._file.decode(self._track)
@@ -173,7 +175,8 @@ class _Ffmpeg(Decoder):
         return _mono(floats.to_ndarray().T, self._channel)
 
     def skip_toward(self, sample: int) -> None:
-        start, tick = self._first.pts, self._track.time_base
+        start = self._first.pts
+        tick = self._track.time_base
         if start is None or not tick:
             return
         with self._naming_damage():
@@ -197,7 +200,7 @@ def _seekable(source: BinaryIO, place: Place, files: ExitStack) -> BinaryIO:
     if source.seekable() and not is_command(place.path):
         return source
     spool = files.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_BYTES))  # noqa: SIM115
-    head = source.read(_HEAD)
+    head = source.read(_HEAD_BYTES)
     if head.startswith(b"RIFF"):  # from a pipe, it may give 0 for a size that it does not know
         head = head.replace(b"data\0\0\0\0", b"data\xff\xff\xff\xff", 1)
     with name_full_disk(tempfile.gettempdir()):
@@ -208,7 +211,7 @@ def _seekable(source: BinaryIO, place: Place, files: ExitStack) -> BinaryIO:
 
 
 def open_recording(place: Place, channel: int | None, folder: str | None, files: ExitStack) -> Decoder:
-    """With no `channel`, it gives the mean of them all. A command runs in `folder`. `files` closes it."""
+    """Open a recording, until `files` closes. No `channel` means their mean. A command runs in `folder`."""
     source = files.enter_context(open_named_input(place.path, folder, "an audio file"))
     with error_context(place):
         stream = _seekable(source, place, files)

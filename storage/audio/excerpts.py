@@ -104,7 +104,7 @@ class _Tape:
 
 
 def stream_spans(spans: Sequence[Span], folder: str | None) -> Iterator[tuple[int, Excerpt | InputError]]:
-    """Each one's place in `spans`, and its excerpt, which must be used before the next is asked for.
+    """Yield each span's index and its excerpt, which must be used before the next is asked for.
 
     They come by recording, and then in the order of their starts. Commands run in `folder`.
     """
@@ -125,7 +125,7 @@ def stream_spans(spans: Sequence[Span], folder: str | None) -> Iterator[tuple[in
 
 
 def read_spans(spans: Sequence[Span], folder: str | None) -> Iterator[tuple[int, Audio | InputError]]:
-    """As `stream_spans`, with each span's audio whole."""
+    """Do as `stream_spans` does, with each span's audio whole."""
     for number, excerpt in stream_spans(spans, folder):
         try:
             audio = excerpt if isinstance(excerpt, InputError) else excerpt.whole()

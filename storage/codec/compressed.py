@@ -62,7 +62,7 @@ def encode_blob(matrix: np.ndarray, method: Method) -> bytes:
     """Compress a contiguous float32 matrix, such as `as_float32` returns, to a blob."""
     blob = _codec().encode(matrix, method) if matrix.size else EMPTY
     if blob is None:
-        raise why_not_encodable(matrix)
+        raise encoding_error(matrix)
     return blob
 
 
@@ -211,7 +211,7 @@ def as_float32(matrix: ArrayLike) -> np.ndarray:
         return np.ascontiguousarray(array, np.float32)
 
 
-def why_not_encodable(array: np.ndarray) -> InputError:
+def encoding_error(array: np.ndarray) -> InputError:
     """The error to raise for a matrix that cannot be compressed. It names the first bad value."""
     rows, columns = np.nonzero(~np.isfinite(array))
     if len(rows) == 0:

@@ -1,86 +1,54 @@
-"""Many clips in little memory. As objects, a million would take most of a gigabyte."""
+"""A corpus: many utterances in little memory. As objects, a million would take most of a gigabyte."""
 
 import copy
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, islice
-from typing import Any, overload
+from itertools import islice
+from typing import overload
 
 import numpy as np
 
-from storage.audio.spans import Clip, Span
-from storage.kaldi.specifiers import Place
+from storage.corpus.columns import RepeatingColumn, TextColumn
+from storage.corpus.utterance import Utterance
 
-_BLOCK = 100  # clips at a time. More would keep Python's garbage collector busy
-_ABSENT = b"\xff"  # for None. No UTF-8 text has this byte
+NO_TEXT = -1  # in `text_lengths`
 
-
-class _TextColumn:
-    """Strings end to end in one buffer."""
-
-    def __init__(self) -> None:
-        self._data = bytearray()
-        self._starts = array("q", [0])
-
-    def extend(self, texts: Iterable[str | None]) -> None:
-        encoded = [_ABSENT if text is None else text.encode("utf-8", "surrogatepass") for text in texts]
-        self._starts.extend(accumulate(map(len, encoded), initial=self._starts.pop()))
-        self._data += b"".join(encoded)
-
-    def __getitem__(self, row: int) -> Any:
-        data = self._data[self._starts[row] : self._starts[row + 1]]
-        return None if data == _ABSENT else data.decode("utf-8", "surrogatepass")
-
-    def order(self, rows: Iterable[int], count: int) -> np.ndarray:
-        """The positions that sort these rows. NumPy's strings take half the memory of Python's."""
-        # UTF-8 sorts as its text does, and Latin-1 passes any bytes on in that order.
-        texts = (self._data[self._starts[row] : self._starts[row + 1]].decode("latin-1") for row in rows)
-        return np.fromiter(texts, np.dtypes.StringDType(), count).argsort(kind="stable")
+_UTTERANCES_PER_BLOCK = 100  # more would keep Python's garbage collector busy
 
 
-class _SharedColumn:
-    """For values that repeat."""
+class Corpus(Sequence[Utterance]):
+    """It is stored by columns, and makes an utterance when asked for one. A selection shares the columns."""
 
-    def __init__(self) -> None:
-        self._values: dict[Any, Any] = {}
-        self.rows: list[Any] = []
-
-    def extend(self, values: Iterable[Any]) -> None:
-        self.rows += [self._values.setdefault(value, value) for value in values]
-
-
-class ClipTable(Sequence[Clip]):
-    """It is stored by columns, and a clip is made when it is asked for. A selection shares the columns."""
-
-    def __init__(self, clips: Iterable[Clip] = ()) -> None:
-        self._keys = _TextColumn()
-        self._paths = _TextColumn()
-        self._texts = _TextColumn()
+    def __init__(self, utterances: Iterable[Utterance] = (), name: str = "the audio") -> None:
+        """`name` is how messages speak of it. Each utterance's `audio` must be a string."""
+        self.name = name
+        self._keys = TextColumn()
+        self._paths = TextColumn()
+        self._texts = TextColumn()
         self._text_lengths = array("i")
-        self._lines = array("q")
+        self._speakers = RepeatingColumn()
         self._starts = array("d")
         self._ends = array("d")
-        self._speakers = _SharedColumn()
-        self._details = _SharedColumn()
+        self._details = RepeatingColumn()  # the five fields that seldom differ
+        self._lines = array("q")
         self._rewrite: Callable[[str], str] | None = None
         key_hashes = array("q")
         recording_hashes = array("q")
-        remaining = iter(clips)
-        while block := list(islice(remaining, _BLOCK)):
-            keys, origins, lines, spans, texts, speakers = zip(*block, strict=True)
-            recordings, starts, ends, channels, speeds, gains = zip(*spans, strict=True)
-            paths, offsets, parts = zip(*recordings, strict=True)
+        remaining = iter(utterances)
+        while block := list(islice(remaining, _UTTERANCES_PER_BLOCK)):
+            keys, paths, texts, speakers, starts, ends, *details, lines = zip(*block, strict=True)
+            offsets = details[1]
             self._keys.extend(keys)
             self._paths.extend(paths)
             self._texts.extend(texts)
-            self._text_lengths.extend([-1 if text is None else len(text.strip()) for text in texts])
-            self._lines.extend(lines)
+            self._text_lengths.extend([NO_TEXT if text is None else len(text.strip()) for text in texts])
+            self._speakers.extend(speakers)
             self._starts.extend(starts)
             self._ends.extend(ends)
-            self._speakers.extend(speakers)
-            self._details.extend(zip(origins, offsets, parts, channels, speeds, gains, strict=True))
+            self._details.extend(zip(*details, strict=True))
+            self._lines.extend(lines)
             key_hashes.extend(map(hash, keys))
-            recording_hashes.extend(map(hash, recordings))
+            recording_hashes.extend(map(hash, zip(paths, offsets, strict=True)))
         self._key_hashes = np.asarray(key_hashes)
         self._recording_hashes = np.asarray(recording_hashes)
         self._rows = np.arange(len(self._lines))
@@ -89,27 +57,36 @@ class ClipTable(Sequence[Clip]):
         text = self._texts[row]
         return self._rewrite(text) if self._rewrite and text is not None else text
 
-    def _clip(self, row: int) -> Clip:
-        origin, offset, part, channel, speed, gain = self._details.rows[row]
-        recording = Place(self._paths[row], offset, part)
-        span = Span(recording, self._starts[row], self._ends[row], channel, speed, gain)
-        return Clip(
-            self._keys[row], origin, self._lines[row], span, self._text(row), self._speakers.rows[row]
+    def _utterance(self, row: int) -> Utterance:
+        channel, offset, speed, gain, origin = self._details.values[row]
+        return Utterance(
+            key=self._keys[row],
+            audio=self._paths[row],
+            text=self._text(row),
+            speaker=self._speakers.values[row],
+            start=self._starts[row],
+            end=self._ends[row],
+            channel=channel,
+            offset=offset,
+            speed=speed,
+            gain=gain,
+            origin=origin,
+            line=self._lines[row],
         )
 
     def __len__(self) -> int:
         return len(self._rows)
 
     @overload
-    def __getitem__(self, index: int) -> Clip: ...
+    def __getitem__(self, index: int) -> Utterance: ...
 
     @overload
-    def __getitem__(self, index: slice | np.ndarray) -> "ClipTable": ...
+    def __getitem__(self, index: slice | np.ndarray) -> "Corpus": ...
 
-    def __getitem__(self, index: int | slice | np.ndarray) -> "Clip | ClipTable":
-        """As in NumPy, an array of positions or a mask selects some."""
+    def __getitem__(self, index: int | slice | np.ndarray) -> "Utterance | Corpus":
+        """Return one utterance; or as in NumPy, those that a slice, a list of positions or a mask selects."""
         if isinstance(index, int | np.integer):
-            return self._clip(int(self._rows[index]))
+            return self._utterance(int(self._rows[index]))
         selection = copy.copy(self)
         selection._rows = self._rows[index]  # noqa: SLF001
         return selection
@@ -117,8 +94,8 @@ class ClipTable(Sequence[Clip]):
     def _row_numbers(self) -> Iterable[int]:
         return np.ascontiguousarray(self._rows).data
 
-    def __iter__(self) -> Iterator[Clip]:
-        return map(self._clip, self._row_numbers())
+    def __iter__(self) -> Iterator[Utterance]:
+        return map(self._utterance, self._row_numbers())
 
     def keys(self) -> Iterator[str]:
         return map(self._keys.__getitem__, self._row_numbers())
@@ -127,37 +104,48 @@ class ClipTable(Sequence[Clip]):
         return map(self._text, self._row_numbers())
 
     def text_lengths(self) -> np.ndarray:
-        """Of the texts as they were read, without outer spaces. -1 where a clip has none."""
+        """Return the length of each transcript as it was read, without outer spaces, or NO_TEXT."""
         return np.asarray(self._text_lengths)[self._rows]
 
-    def rewritten(self, rewrite: Callable[[str], str]) -> "ClipTable":
-        """The same clips, whose texts as they were read go through `rewrite` each time they are asked for."""
-        table = copy.copy(self)
-        table._rewrite = rewrite  # noqa: SLF001
-        return table
+    def where(self, is_wanted: Callable[[Utterance], object]) -> "Corpus":
+        """Select the utterances that pass a test."""
+        return self[np.fromiter((bool(is_wanted(utterance)) for utterance in self), bool, len(self))]
 
-    def repeated_key(self) -> tuple[Clip, Clip] | None:
-        """The first two clips that share a key, if any do."""
+    def with_texts(self, rewrite: Callable[[str], str]) -> "Corpus":
+        """Return the same utterances, whose original transcripts go through `rewrite` when asked for."""
+        corpus = copy.copy(self)
+        corpus._rewrite = rewrite  # noqa: SLF001
+        return corpus
+
+    def repeated_key(self) -> tuple[Utterance, Utterance] | None:
+        """Find the first two utterances that share a key, if any do."""
         hashes = self._key_hashes[self._rows]
         ordered = np.sort(hashes)
-        suspects = np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]])
-        seen: dict[str, Clip] = {}
-        for clip in self[suspects]:
-            if seen.setdefault(clip.key, clip) is not clip:
-                return seen[clip.key], clip
+        repeated_hashes = ordered[1:][ordered[1:] == ordered[:-1]]
+        first_with_key: dict[str, Utterance] = {}
+        for utterance in self[np.isin(hashes, repeated_hashes)]:
+            if utterance.key in first_with_key:
+                return first_with_key[utterance.key], utterance
+            first_with_key[utterance.key] = utterance
         return None
 
-    def key_order(self) -> np.ndarray:
-        """The positions that sort the clips by key."""
-        return self._keys.order(self._row_numbers(), len(self))
+    def _key_order(self) -> np.ndarray:
+        return self._keys.argsort(self._row_numbers(), len(self))
+
+    def by_key(self) -> "Corpus":
+        return self[self._key_order()]
 
     def recording_order(self) -> np.ndarray:
-        """The positions that put each recording's clips together, in the order of their starts.
+        """Return the positions that put each recording's utterances together, in the order of their starts.
 
         Recordings come by their first keys. So neither the rows' order nor the files' paths play a part.
         """
-        key_ranks = np.argsort(self.key_order())
+        key_ranks = np.argsort(self._key_order())
         _, recordings = np.unique(self._recording_hashes[self._rows], return_inverse=True)
         first_ranks = np.full(len(self), len(self))
         np.minimum.at(first_ranks, recordings, key_ranks)
         return np.lexsort((key_ranks, np.asarray(self._starts)[self._rows], first_ranks[recordings]))
+
+    def by_recording(self) -> "Corpus":
+        """Sort so that each recording is decoded once."""
+        return self[self.recording_order()]

@@ -2,46 +2,96 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from storage.audio.spans import Clip, Span, checked_span
+from storage.corpus.corpus_format import CorpusFormat, StoreOrder
 from storage.corpus.relative_paths import find_base
+from storage.corpus.utterance import Utterance, parse_times
 from storage.errors import error_context, require
 from storage.io.folder import Folder
-from storage.kaldi.specifiers import Place, parse_place
+from storage.io.locations import open_folder
+from storage.io.streams import absolute
+from storage.kaldi.specifiers import parse_place
 from storage.kaldi.tables import read_lines
 
-_Table = dict[str, tuple[int, str]]  # by key: the line's number, and the rest of it
+
+class _Line(NamedTuple):
+    number: int
+    rest: str  # after the key
 
 
-def _table(folder: Folder, name: str) -> _Table:
-    table: _Table = {}
-    for line, key, rest in read_lines(folder.url_of(name)) if folder.exists(name) else ():
-        require(key not in table, f"{folder.url_of(name)} line {line}: the key {key} appears twice")
-        table[key] = line, rest
+def _data_folder(path: str) -> Folder:
+    """Return the folder, given either it or its wav.scp."""
+    parent, _, name = absolute(path).rpartition("/")
+    return open_folder(parent or "/" if name == "wav.scp" else path)
+
+
+def _matches(path: str) -> bool:
+    folder = _data_folder(path)
+    return folder.is_folder() and folder.exists("wav.scp")
+
+
+def _read_table(folder: Folder, name: str) -> dict[str, _Line]:
+    """Read a file's lines by their keys. A file that is absent has none."""
+    table: dict[str, _Line] = {}
+    if folder.exists(name):
+        for number, key, rest in read_lines(folder.url_of(name)):
+            require(key not in table, f"{folder.url_of(name)} line {number}: the key {key} appears twice")
+            table[key] = _Line(number, rest)
     return table
 
 
-def _segment(text: str, recordings: dict[str, Place]) -> Span:
-    words = text.split()
-    has_channel = len(words) == 4 and words[3].isascii() and words[3].isdecimal() and len(words[3]) < 4
-    require(len(words) == 3 or has_channel, "expected a recording, a start, an end and perhaps a channel")
-    require(words[0] in recordings, f"wav.scp has no recording {words[0]}")
-    return checked_span(recordings[words[0]], words[1], words[2], int(words[3]) if has_channel else None)
+def _whole_recordings(folder: Folder, allow_commands: bool) -> Iterator[Utterance]:
+    path = folder.url_of("wav.scp")
+    lines = _read_table(folder, "wav.scp")
+    base = find_base(path, (line.rest for line in lines.values()), [str(Path.cwd())])
+    for key, line in lines.items():
+        with error_context(f"{path} line {line.number}: key {key}"):
+            place = parse_place(line.rest, base, allow_commands)
+        yield Utterance(key, place.path, offset=place.offset, origin=path, line=line.number)
 
 
-def read_kaldi_folder(folder: Folder, allow_commands: bool) -> Iterator[Clip]:
-    listed, text, speakers = (_table(folder, name) for name in ("wav.scp", "text", "utt2spk"))
-    origin, recordings = folder.url_of("wav.scp"), {}
-    base = find_base(origin, (rest for _, rest in listed.values()), [str(Path.cwd())])
-    for key, (line, rest) in listed.items():
-        with error_context(f"{origin} line {line}: key {key}"):
-            recordings[key] = parse_place(rest, base, allow_commands)
-    if has_segments := folder.exists("segments"):
-        origin, listed = folder.url_of("segments"), _table(folder, "segments")
-    for key, (line, rest) in listed.items():
-        speaker = speakers.get(key, (0, ""))[1]
-        with error_context(f"{origin} line {line}: key {key}"):
-            span = _segment(rest, recordings) if has_segments else Span(recordings[key])
-            has_one = len(speaker.encode().split()) == 1
-            require(has_one or not speakers, f"{folder.url_of('utt2spk')} does not give it one speaker")
-        yield Clip(key, origin, line, span, text[key][1] if key in text else None, speaker or None)
+def _segments(folder: Folder, recordings: dict[str, Utterance]) -> Iterator[Utterance]:
+    path = folder.url_of("segments")
+    for key, line in _read_table(folder, "segments").items():
+        fields = line.rest.split()
+        with error_context(f"{path} line {line.number}: key {key}"):
+            has_channel = (
+                len(fields) == 4 and fields[3].isascii() and fields[3].isdecimal() and len(fields[3]) < 4
+            )
+            require(
+                len(fields) == 3 or has_channel, "expected a recording, a start, an end and perhaps a channel"
+            )
+            require(fields[0] in recordings, f"wav.scp has no recording {fields[0]}")
+            start, end = parse_times(fields[1], fields[2])
+        channel = int(fields[3]) if has_channel else None
+        yield recordings[fields[0]]._replace(
+            key=key, start=start, end=end, channel=channel, origin=path, line=line.number
+        )
+
+
+def _read(path: str, allow_commands: bool) -> Iterator[Utterance]:
+    folder = _data_folder(path)
+    texts = _read_table(folder, "text")
+    speakers = _read_table(folder, "utt2spk")
+    utterances = _whole_recordings(folder, allow_commands)
+    if folder.exists("segments"):
+        utterances = _segments(folder, {recording.key: recording for recording in utterances})
+    for utterance in utterances:
+        text = texts[utterance.key].rest if utterance.key in texts else None
+        speaker = speakers[utterance.key].rest if utterance.key in speakers else ""
+        if speakers:
+            require(
+                len(speaker.encode().split()) == 1,
+                f"{utterance.label}: {folder.url_of('utt2spk')} does not give it one speaker",
+            )
+        yield utterance._replace(text=text, speaker=speaker or None)
+
+
+KALDI_FOLDER = CorpusFormat(
+    description="a folder with wav.scp",
+    matches=_matches,
+    read=_read,
+    missing_transcript=lambda utterance: f"{utterance.label} has no transcript in the file `text`",
+    store_order=StoreOrder.BY_KEY,
+)

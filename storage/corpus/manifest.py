@@ -2,20 +2,22 @@
 
 import csv
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from storage.audio.spans import Clip, Span, checked_span
+from storage.corpus.corpus_format import CorpusFormat
 from storage.corpus.relative_paths import find_base
+from storage.corpus.utterance import Utterance, as_key, parse_times
 from storage.errors import InputError, require
-from storage.io.streams import absolute, is_s3
+from storage.io.locations import open_folder
+from storage.io.streams import absolute, is_command, is_s3
 from storage.io.text import text_lines
-from storage.kaldi.specifiers import Place
 
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
+_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
 
 _COLUMNS = {
     "path": (
@@ -36,11 +38,11 @@ _COLUMNS = {
     "end": ("end", "end_time", "stop"),
     "duration": ("duration",),
 }
-_SUFFIX = re.compile(r"\.(?<=[^/]\.)[^./]+$")  # with the dot first, it is found far faster
+_FILE_SUFFIX = re.compile(r"\.(?<=[^/]\.)[^./]+$")  # with the dot first, it is found far faster
 
 
 class _Row(NamedTuple):
-    """None where the manifest has no such column."""
+    """A row's values, in the order of _COLUMNS. Each is None if the manifest has no such column."""
 
     line: int
     path: str | None
@@ -52,21 +54,21 @@ class _Row(NamedTuple):
     duration: str | None
 
 
-def _plain(name: str) -> str:
+def _folded_name(name: str) -> str:
     return "".join(filter(str.isalnum, name.lower()))
 
 
 @lru_cache(maxsize=256)
 def _columns_of(names: tuple[str, ...]) -> list[int | None]:
-    """For each of _COLUMNS, its place among these names."""
-    places = {_plain(name): place for place, name in enumerate(names)}
+    """Find the place of each of _COLUMNS among these names."""
+    places = {_folded_name(name): place for place, name in enumerate(names)}
     return [
-        next((places[name] for name in map(_plain, known) if name in places), None)
-        for known in _COLUMNS.values()
+        next((places[name] for name in map(_folded_name, aliases) if name in places), None)
+        for aliases in _COLUMNS.values()
     ]
 
 
-def _no_path(path: str, line: int, names: Iterable[str]) -> InputError:
+def _no_path_error(path: str, line: int, names: Iterable[str]) -> InputError:
     expected = f"expected a file in a column named {', '.join(_COLUMNS['path'])}"
     return InputError(f"{path} line {line}: {expected}; found {', '.join(names)[:200]}")
 
@@ -81,20 +83,21 @@ def _json_rows(path: str) -> Iterator[_Row]:
         if not line.strip():
             continue
         try:
-            given = json.loads(line)
+            fields = json.loads(line)
         except (ValueError, RecursionError):
-            given = None
-        if not isinstance(given, dict):
+            fields = None
+        if not isinstance(fields, dict):
             raise InputError(f"{path} line {number}: expected one JSON object a line")
-        names = tuple(name for name, value in given.items() if value is not None)
+        names = tuple(name for name, value in fields.items() if value is not None)
         try:
             values = [
-                None if n is None else _json_text(names[n], given[names[n]]) for n in _columns_of(names)
+                None if place is None else _json_text(names[place], fields[names[place]])
+                for place in _columns_of(names)
             ]
         except InputError as error:
             raise InputError(f"{path} line {number}: {error}") from None
         if not values[0]:
-            raise _no_path(path, number, given)
+            raise _no_path_error(path, number, fields)
         yield _Row(number, *values)
 
 
@@ -120,43 +123,58 @@ def _table_rows(path: str) -> Iterator[_Row]:
             places = columns if len(row) >= len(names) else _columns_of(names[: len(row)])
             values = [None if place is None else row[place].strip() for place in places]
             if not values[0]:
-                raise _no_path(path, rows.line_num, names[: len(row)])
+                raise _no_path_error(path, rows.line_num, names[: len(row)])
             yield _Row(rows.line_num, *values)
     except csv.Error as error:
         raise InputError(f"{path} line {rows.line_num}: {error}") from None
 
 
-def _span(row: _Row, recording: Place) -> Span:
-    """A duration with no start only describes the file."""
+def _times(row: _Row) -> tuple[float, float]:
+    """Return a row's start and end. A duration with no start only describes the file."""
     if not (row.start or row.end):
-        return Span(recording)
-    span = checked_span(recording, row.start or 0, row.end or -1)
+        return 0.0, math.inf
+    start, end = parse_times(row.start or 0, row.end or -1)
     if row.duration and not row.end:
-        return span._replace(end=span.start + checked_span(recording, 0, row.duration).end)
-    return span
+        _, duration = parse_times(0, row.duration)
+        end = start + duration
+    return start, end
 
 
-def as_key(name: str) -> str:
-    return "_".join(name.split())
+def _key(row: _Row, start: float) -> str:
+    if row.id:
+        return as_key(row.id)
+    stem = _FILE_SUFFIX.sub("", str(row.path))
+    return as_key(f"{stem}-{start:.10g}" if start else stem)
 
 
-def _base(path: str, rows: Iterable[_Row]) -> str:
-    """Of relative paths. The first ones decide."""
-    home = absolute(path).rpartition("/")[0]
-    return find_base(path, (str(row.path) for row in rows), [home, f"{home}/clips", str(Path.cwd())])
+def _find_base(path: str, rows: Iterable[_Row]) -> str:
+    parent = absolute(path).rpartition("/")[0]
+    return find_base(path, (str(row.path) for row in rows), [parent, f"{parent}/clips", str(Path.cwd())])
 
 
-def read_manifest(path: str) -> Iterator[Clip]:
+def _read(path: str, allow_commands: bool) -> Iterator[Utterance]:
     read_rows = _json_rows if path.lower().endswith((".jsonl", ".json")) else _table_rows
     base = None
     for row in read_rows(path):
-        file = found = str(row.path)
-        if file[0] != "/" and not is_s3(file):
-            base = base or _base(path, read_rows(path))
-            found = absolute(file, base)
-        try:
-            span = _span(row, Place(found))
+        audio = str(row.path)
+        if is_command(audio):
+            raise InputError(
+                f"{path} line {row.line}: {audio} is a shell command; expected the path of a file"
+            )
+        if audio[0] != "/" and not is_s3(audio):
+            base = base or _find_base(path, read_rows(path))
+            audio = absolute(audio, base)
+        try:  # `error_context` would cost a tenth of the time, over a million rows
+            start, end = _times(row)
         except InputError as error:
             raise InputError(f"{path} line {row.line}: {error}") from None
-        name = row.id or _SUFFIX.sub("", file) + (f"-{span.start:.10g}" if span.start else "")
-        yield Clip(as_key(name), path, row.line, span, row.text, as_key(row.speaker or "") or None)
+        speaker = as_key(row.speaker or "") or None
+        yield Utterance(_key(row, start), audio, row.text, speaker, start, end, origin=path, line=row.line)
+
+
+MANIFEST = CorpusFormat(
+    description="a CSV, TSV or JSONL manifest",
+    matches=lambda path: path.lower().endswith(_SUFFIXES) and not open_folder(path).is_folder(),
+    read=_read,
+    missing_transcript=lambda utterance: f"{utterance.label} has no transcript in its column `text`",
+)

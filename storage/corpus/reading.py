@@ -1,89 +1,87 @@
-"""AUDIO as the commands take it: a Kaldi data folder, a folder of recordings, a manifest, or one file."""
+"""Reading AUDIO as the commands take it. To add a format, write its `CorpusFormat` and list it here."""
 
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import PurePath
+import os
+from collections.abc import Callable, Iterable, Iterator
 
-from storage.audio import decoding
-from storage.audio.spans import Clip, Span
-from storage.corpus import manifest
-from storage.corpus.corpus import ClipTable
-from storage.corpus.kaldi_folder import read_kaldi_folder
+from storage.corpus import python_objects
+from storage.corpus.audio_files import AUDIO_FILES
+from storage.corpus.corpus import NO_TEXT, Corpus
+from storage.corpus.corpus_format import CorpusFormat
+from storage.corpus.kaldi_folder import KALDI_FOLDER
+from storage.corpus.manifest import MANIFEST
+from storage.corpus.utterance import Utterance
 from storage.errors import InputError, require
-from storage.io.folder import Folder, walk
 from storage.io.locations import open_folder
-from storage.io.streams import absolute, check_readable
-from storage.io.text import text_lines
-from storage.kaldi.specifiers import Place
+from storage.io.streams import check_readable
 
-_TRANSCRIPT_SUFFIXES = (".txt", ".lab", ".TXT", ".LAB")
-_CLIPS_A_REPORT = 1000
-_EXPECTED = "a folder with wav.scp, a folder of audio files, an audio file, or a CSV, TSV or JSONL manifest"
+FORMATS = (KALDI_FOLDER, MANIFEST, AUDIO_FILES)  # the first that matches wins. The last takes any folder
 
+CorpusSource = str | os.PathLike[str] | Iterable[Utterance]
 
-def is_audio(name: str) -> bool:
-    return PurePath(name).suffix.lower() in decoding.SUFFIXES
+_UTTERANCES_PER_REPORT = 1000
 
 
-def _file_clip(folder: Folder, name: str) -> Clip:
-    stem, path = name.removesuffix(PurePath(name).suffix), folder.url_of(name)
-    beside = next(
-        filter(folder.exists, (own + suffix for own in (stem, name) for suffix in _TRANSCRIPT_SUFFIXES)), None
-    )
-    text = " ".join(line.strip() for line in text_lines(folder.url_of(beside))).strip() if beside else None
-    return Clip(manifest.as_key(stem), folder.url, 0, Span(Place(path)), text)
+def _expected() -> str:
+    return f"expected {', or '.join(corpus_format.description for corpus_format in FORMATS)}"
 
 
-def _clips(source: str, allow_commands: bool) -> Iterator[Clip]:
-    require(source.strip(), f"expected {_EXPECTED}, and the name is empty: is a shell variable unset?")
-    if (folder := open_folder(source)).is_folder():
-        if folder.exists("wav.scp"):
-            return read_kaldi_folder(folder, allow_commands)
-        names = (name for name in walk(folder) if is_audio(name) and "/." not in f"/{name}")
-        return (_file_clip(folder, name) for name in names)
-    check_readable(source)
-    home, _, name = absolute(source).rpartition("/")
-    if name == "wav.scp":
-        return read_kaldi_folder(open_folder(home or "/"), allow_commands)
-    if name.lower().endswith(manifest.SUFFIXES):
-        return manifest.read_manifest(source)
-    require(is_audio(name), f"{source}: expected {_EXPECTED}")
-    return iter([_file_clip(open_folder(home or "/"), name)])
+def name_of(source: CorpusSource) -> str:
+    """Return how messages speak of a source."""
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else python_objects.NAME
+
+
+def find_format(path: str) -> CorpusFormat:
+    require(path.strip(), f"{_expected()}, and the name is empty: is a shell variable unset?")
+    if not open_folder(path).is_folder():
+        check_readable(path)
+    for corpus_format in FORMATS:
+        if corpus_format.matches(path):
+            return corpus_format
+    raise InputError(f"{path}: {_expected()}")
+
+
+def _reporting(utterances: Iterable[Utterance], progress: Callable[[int], None]) -> Iterator[Utterance]:
+    for count, utterance in enumerate(utterances, 1):
+        if count % _UTTERANCES_PER_REPORT == 0:
+            progress(count)
+        yield utterance
+
+
+def _check_keys(corpus: Corpus) -> None:
+    if pair := corpus.repeated_key():
+        places = [f"{twin.origin} line {twin.line}" if twin.line else str(twin.audio) for twin in pair]
+        raise InputError(f"{' and '.join(places)} have the same key, {pair[0].key}")
+
+
+def _check_transcribed(corpus: Corpus, describe: Callable[[Utterance], str]) -> None:
+    untranscribed = corpus[corpus.text_lengths() == NO_TEXT]
+    if untranscribed:
+        others = f"; nor have {len(untranscribed) - 1} more" if len(untranscribed) > 1 else ""
+        raise InputError(describe(untranscribed[0]) + others)
+    require(corpus.text_lengths().any(), f"{corpus.name}: all its transcripts are empty")
 
 
 def read_corpus(
-    sources: Sequence[str], allow_commands: bool = False, progress: Callable[[int], None] | None = None
-) -> ClipTable:
-    """No audio is opened. Keys may repeat between sources. `progress` takes the number of clips so far."""
-    ends = []
-
-    def clips() -> Iterator[Clip]:
-        count = 0
-        for source in sources:
-            for clip in _clips(source, allow_commands):
-                count += 1
-                if progress and not count % _CLIPS_A_REPORT:
-                    progress(count)
-                yield clip
-            ends.append(count)
-
-    table = ClipTable(clips())
-    for source, start, stop in zip(sources, [0, *ends], ends, strict=False):
-        require(start < stop, f"{source} holds no recordings; expected {_EXPECTED}")
-        if twins := table[start:stop].repeated_key():
-            places = (
-                f"{own.origin} line {own.line}" if own.line else own.span.recording.path for own in twins
-            )
-            raise InputError(f"{' and '.join(places)} have the same key, {twins[0].key}")
-    return table
-
-
-def check_transcribed(clips: ClipTable) -> None:
-    if not (lacking := clips[clips.text_lengths() < 0]):
-        return
-    first, others = lacking[0], f"; nor have {len(lacking) - 1} more" * (len(lacking) > 1)
-    if not first.line:
-        raise InputError(
-            f"{first.span.recording} has no transcript: no .txt or .lab file lies beside it{others}"
-        )
-    where = "its column" if first.origin.lower().endswith(manifest.SUFFIXES) else "the file"
-    raise InputError(f"{first.label} has no transcript in {where} `text`{others}")
+    source: CorpusSource,
+    *,
+    allow_commands: bool = False,
+    needs_transcripts: bool = False,
+    progress: Callable[[int], None] | None = None,
+) -> Corpus:
+    """Read and check a list of utterances. No audio is opened. `progress` takes how many have been read."""
+    name = name_of(source)
+    if isinstance(source, str | os.PathLike):
+        corpus_format = find_format(name)
+        utterances = corpus_format.read(name, allow_commands)
+        missing_transcript = corpus_format.missing_transcript
+        complaint_if_empty = f"{name} holds no recordings; {_expected()}"
+    else:
+        utterances = python_objects.checked_utterances([source] if isinstance(source, Utterance) else source)
+        missing_transcript = python_objects.missing_transcript
+        complaint_if_empty = f"{name} is empty"
+    corpus = Corpus(_reporting(utterances, progress) if progress else utterances, name)
+    require(corpus, complaint_if_empty)
+    _check_keys(corpus)
+    if needs_transcripts:
+        _check_transcribed(corpus, missing_transcript)
+    return corpus

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from storage.codec.compressed import CompressedMatrix, as_float32, value_range, why_not_encodable
+from storage.codec.compressed import CompressedMatrix, as_float32, encoding_error, value_range
 from storage.errors import InputError, error_context, require
 from storage.ingest.entries import Entry, Matrix, check_ivectors, load
 from storage.ingest.sources import FeatureSource
@@ -80,7 +80,7 @@ def finite(matrix: Matrix) -> np.ndarray:
     """The matrix as a writable float32 array. NaN or infinity is an InputError."""
     array = np.require(as_float32(matrix), None, "W")
     if not np.isfinite(array).all():
-        raise why_not_encodable(array)
+        raise encoding_error(array)
     return array
 
 

@@ -70,7 +70,7 @@ class Transaction:
                     f"{folder} holds unfinished work on {' '.join(earlier.get('sources', []))}. Run that "
                     f"command again to finish it, or delete {self._work} to discard it"
                 )
-            self._work.delete_own(_WORK_NAMES, keep=[_JOB])
+            self._work.delete_matching(_WORK_NAMES, keep=[_JOB])
             self._receipts.clear()
         self._job = job
 
@@ -152,12 +152,12 @@ class Transaction:
         kept_indexes = [manifest.index]
         if self.base:
             kept_indexes.append(self.base.manifest.index)
-        self.folder.delete_own(_INDEX_NAMES, keep=kept_indexes)
+        self.folder.delete_matching(_INDEX_NAMES, keep=kept_indexes)
         for name in (FEATURES, IVECTORS):
             live = {arrays.METADATA, *map(shard_name, used[name])} if name in used else set()
-            (self.folder / name).delete_own(f"{SHARD_NAMES}|{re.escape(arrays.METADATA)}", live)
+            (self.folder / name).delete_matching(f"{SHARD_NAMES}|{re.escape(arrays.METADATA)}", live)
             (self.folder / name).remove_if_empty()
-        self._work.delete_own(_WORK_NAMES)
+        self._work.delete_matching(_WORK_NAMES)
         self._work.remove_if_empty()
 
 

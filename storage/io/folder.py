@@ -152,7 +152,7 @@ class Folder(ABC):
     def delete(self, name: str) -> None:
         """Delete a file, or a folder with all that it holds. An absent name is no error."""
 
-    def delete_own(self, pattern: str, keep: Collection[str] = ()) -> None:
+    def delete_matching(self, pattern: str, keep: Collection[str] = ()) -> None:
         """Delete the names that match `pattern`, and half-written files, except those in `keep`.
 
         Anything else in the folder may be the user's, and stays.

@@ -17,11 +17,11 @@ log = logging.getLogger(__name__)
 _reached = False
 
 
-class PassingError(OSError):
+class TransientError(OSError):
     """A transient failure: the same request may work later."""
 
 
-class UnreachableError(PassingError):
+class UnreachableError(TransientError):
     """No connection could be made."""
 
 
@@ -56,7 +56,7 @@ def persist(request: Callable[[], T]) -> T:
         return waited >= patience
 
     return tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(PassingError),
+        retry=tenacity.retry_if_exception_type(TransientError),
         wait=tenacity.wait_random_exponential(multiplier=0.1, max=_LONGEST_PAUSE),
         stop=gives_up,
         reraise=True,

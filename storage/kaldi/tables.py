@@ -258,7 +258,7 @@ class TableWriter:
     def __exit__(self, *error: Any) -> None:
         self._files.__exit__(*error)
 
-    def check_keeps(self, inputs: Collection[str]) -> None:
+    def check_not_inputs(self, inputs: Collection[str]) -> None:
         """Raise an InputError if the ark or the scp file would replace one of `inputs`."""
         for output in filter(None, (self._target.ark, self._target.script)):
             check_not_input(output, inputs)

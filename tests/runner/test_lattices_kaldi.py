@@ -5,6 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from components.fst.files import load_fst
 
 from components.backends.chain_arguments import Coefficients
 from components.backends.cpu import CpuBackend
@@ -12,7 +13,6 @@ from components.backends.reference import Backend
 from components.formats.files import load_model, load_transition_model, network_from_text, save_model
 from components.formats.nnet3 import Model
 from components.formats.supervision import read_example
-from components.fst.files import load_fst
 from components.objectives.chain.normalization import Normalizer
 from components.objectives.chain.objective import Chain
 from components.planner.execution import Executor
@@ -73,7 +73,7 @@ def kaldi_objective(kaldi, model, out):
 def our_objective(network, settings, lattices, out, stride=3):
     """On the features of Kaldi's examples, with our own graphs and our own numerators for the same frames."""
     training, pdfs = ChainTraining(ChainSettings.parse(settings)), network.dims["output"]
-    graphs = training.lay_ground(lambda name: open_folder(out / name), lambda event: None).folder
+    graphs = training.make_shared_graphs(lambda name: open_folder(out / name), lambda event: None).folder
     source = training.source(TargetTable(str(lattices), pdfs, stride))
     utterances = {key: own for (key, own), _ in zip(source.read(), range(4 * UTTERANCES), strict=False)}
     objective = Chain(load_denominator(graphs, pdfs), Coefficients(xent_regularize=0))

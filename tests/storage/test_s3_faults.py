@@ -29,7 +29,7 @@ def quick_clock(monkeypatch):
 def test_five_minutes_are_ridden_out_and_no_more(quick_clock, caplog):
     def request(outage):
         if sum(quick_clock) < outage:
-            raise retries.PassingError("503 SlowDown")
+            raise retries.TransientError("503 SlowDown")
         return "done"
 
     assert retries.persist(lambda: request(300)) == "done"

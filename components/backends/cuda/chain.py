@@ -14,7 +14,7 @@ from components.rounding import ceil_div
 
 _TILE = 32
 _BLOCK = _TILE, 16  # the second is ROWS in the source
-_BLOCKS_A_MULTIPROCESSOR = 2  # as in the source's launch bounds
+_BLOCKS_PER_MULTIPROCESSOR = 2  # as in the source's launch bounds
 _THREADS = (128,)
 _NUMERATOR_THREADS = (512,)
 
@@ -79,7 +79,7 @@ def record_chain(ops: Launcher, problem: ChainProblem, totals: Array, arena: Wor
         return taken[-1]
 
     columns = ceil_div(batch, _TILE)
-    resident = _BLOCKS_A_MULTIPROCESSOR * ops.device.multiprocessors
+    resident = _BLOCKS_PER_MULTIPROCESSOR * ops.device.multiprocessors
     sweep = columns, max(min(resident // columns, ceil_div(states, _BLOCK[1])), 1)
     tiles = ceil_div(pdfs, _TILE), columns, frames
     x = take(frames, pdfs, batch)

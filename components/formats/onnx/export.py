@@ -7,7 +7,7 @@ from components.formats.onnx.descriptors import Descriptors
 from components.formats.onnx.graph import Graph, Tensor
 from components.formats.onnx.grids import plan_grids
 from components.formats.onnx.windows import sum_windows
-from components.layers.base.component import Spreading
+from components.layers.base.component import FixedOffsetComponent
 from components.layers.dropout import DropoutMask
 from components.layers.statistics import Summing
 from components.network.cycles import Cycle
@@ -36,7 +36,7 @@ class _Exporter(Descriptors):
     def _offsets(self, node: Node) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """Return the time offsets that a node reads, and those of them that it needs."""
         component = self.network.component_of(node)
-        if isinstance(component, Spreading):
+        if isinstance(component, FixedOffsetComponent):
             return component.time_offsets, component.needed_offsets
         return (0,), (0,)
 

@@ -15,7 +15,7 @@ from components.layers.columns import ElementwiseProduct, Permute, Pnorm, SumBlo
 from components.layers.convolution import Convolution
 from components.layers.dropout import Dropout, SpecAugmentTimeMask
 from components.layers.general_dropout import GeneralDropout
-from components.layers.gru import Core, Gru
+from components.layers.gru import Gru, GruNonlinearity
 from components.layers.lstm import Lstm
 from components.layers.no_op import NoOp
 from components.layers.normalize import Normalize
@@ -188,7 +188,7 @@ def _lstm(component: Lstm, graph: Graph, x: Tensor) -> Tensor:
 
 
 @apply.register
-def _gru(component: Core, graph: Graph, x: Tensor) -> Tensor:
+def _gru(component: GruNonlinearity, graph: Graph, x: Tensor) -> Tensor:
     def part(columns: slice) -> Tensor:
         return graph.columns(x, columns.start, columns.stop)
 

@@ -24,7 +24,7 @@ from components.layers.base.options import Options
 from components.matrix.arrays import Array
 from components.steps.builder import Builder, Fusion
 from components.steps.call import LayerCall
-from components.steps.loop import InTurns, Member
+from components.steps.loop import FrameWiseMember, Member
 from components.steps.step import FrameWise
 from components.steps.value import Value
 from components.steps.wiring import Loop, TimedNode, Wiring
@@ -217,7 +217,7 @@ class Component:
 
     def lower_to_member(self, node: TimedNode, builder: Builder, loop: Loop) -> Member:
         """Return what computes a node of a cycle, whose value is already in `builder.values`."""
-        return InTurns(node, builder, self.forward, self.backward)
+        return FrameWiseMember(node, builder, self.forward, self.backward)
 
     def fusions(self, node: TimedNode, wiring: Wiring) -> Iterable[Fusion]:
         """Return the groups of neighbouring nodes that this one could be fused with, the best first."""
@@ -232,7 +232,7 @@ class Component:
         raise TypeError(f"{self.kind} is not applied frame by frame")
 
 
-class Spreading(Component):
+class FixedOffsetComponent(Component):
     """A component that reads its input at fixed offsets in time.
 
     An offset that it does not require gives zeros where the input is missing.

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from components.backends.arena import Arena
-from components.layers.base.component import Spreading, random_normal
+from components.layers.base.component import FixedOffsetComponent, random_normal
 from components.layers.base.fields import Values, finite
 from components.layers.base.options import MAX_DIM, Options, parse_dim, parse_float, parse_matrix
 from components.matrix.arrays import Array
@@ -24,7 +24,7 @@ from storage.errors import require
 MIN_VIEW_COLUMNS = 64
 
 
-class Product(Spreading):
+class Product(FixedOffsetComponent):
     """A component that multiplies its input, spliced at `time_offsets`, by a matrix, and may add a bias.
 
     `parameters` is one matrix: the weights, the bias as one more column, then zeros to align the rows.

@@ -3,13 +3,13 @@
 import numpy as np
 
 from components.backends.chain_arguments import Denominator
-from components.fst.files import Fst
+from components.fst.fst import Fst
 from components.supervision.denominator_graph import initial_probabilities
 from storage.errors import require
 
 
 def check_pdf_labels(fst: Fst, pdf_count: int) -> None:
-    """Of den.fst or normalization.fst, whose labels are pdf ids plus one."""
+    """Check that the labels of den.fst or normalization.fst are pdf + 1, for so many pdfs."""
     require(len(fst.labels) and fst.labels.min() > 0, "expected arcs, and no epsilons")
     require(
         fst.labels.max() <= pdf_count,
@@ -22,6 +22,5 @@ def denominator_from_fst(fst: Fst, pdf_count: int) -> Denominator:
     check_pdf_labels(fst, pdf_count)
     require(min(fst.costs.min(), fst.finals.min()) > -30, "the graph's weights are not probabilities")
     probabilities = np.exp(-fst.costs.astype(np.float64))
-    indexes = (np.ascontiguousarray(a, np.int32) for a in (fst.sources, fst.targets, fst.labels - 1))
-    sources, targets, pdfs = indexes
-    return Denominator(pdf_count, initial_probabilities(fst), sources, targets, pdfs, probabilities)
+    pdfs = fst.labels - 1
+    return Denominator(pdf_count, initial_probabilities(fst), fst.sources(), fst.targets, pdfs, probabilities)

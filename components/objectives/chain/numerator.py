@@ -8,7 +8,8 @@ import numpy as np
 
 from components.backends.chain_arguments import FRAME, PDF, SOURCE, TARGET, Numerators
 from components.formats.supervision import Supervision
-from components.fst.files import Fst
+from components.fst.algorithms import distances_from_start
+from components.fst.fst import Fst
 from storage.errors import InputError, require
 
 
@@ -29,7 +30,9 @@ class Trellis:
 
     @classmethod
     def from_supervision(cls, supervision: Supervision) -> "Trellis":
-        fst, frames = supervision.fst, supervision.frames
+        """Lay out Kaldi's supervision, and check that all its paths have its length."""
+        fst = supervision.fst
+        frames = supervision.frames
         require(
             ((fst.labels > 0) & (fst.labels <= supervision.pdf_count)).all(),
             f"the supervision's labels must lie between 1 and its {supervision.pdf_count} pdfs",
@@ -38,49 +41,57 @@ class Trellis:
             if trellis := cls.unrolled(fst, frames, supervision.weight):
                 return trellis
             raise InputError(f"no path of the supervision has its {frames} frames")
-        times = fst.distances()
-        starts, ends = times[fst.sources], times[fst.targets]
+        sources = fst.sources()
+        times = distances_from_start(fst)
+        start_times = times[sources]
+        end_times = times[fst.targets]
+        is_reached = start_times >= 0
         require(
-            (ends == starts + 1)[starts >= 0].all() and times.max() == frames,
+            (end_times == start_times + 1)[is_reached].all() and times.max() == frames,
             f"not every path of the supervision has its {frames} frames",
         )
-        costs = fst.costs + np.where(ends == frames, fst.finals[fst.targets], 0)
-        kept = np.flatnonzero((starts >= 0) & np.isfinite(costs))
-        inner = np.flatnonzero((times >= 0) & (times < frames))
-        leaving, entering = (np.bincount(a[kept], minlength=len(times)) for a in (fst.sources, fst.targets))
+        costs = fst.costs + np.where(end_times == frames, fst.finals[fst.targets], 0)
+        kept = np.flatnonzero(is_reached & np.isfinite(costs))
+        inner_states = np.flatnonzero((times >= 0) & (times < frames))
+        arcs_out = np.bincount(sources[kept], minlength=fst.state_count)
+        arcs_in = np.bincount(fst.targets[kept], minlength=fst.state_count)
         require(
-            leaving[inner].all() and entering[inner[inner != fst.start]].all(),
+            arcs_out[inner_states].all() and arcs_in[inner_states[inner_states != fst.start]].all(),
             "the supervision has a state that is on no path from start to end",
         )
-        numbers = np.full(len(times), len(inner))
-        numbers[inner[np.argsort(times[inner], kind="stable")]] = np.arange(len(inner))
-        kept = kept[np.argsort(numbers[fst.sources[kept]], kind="stable")]
-        arcs = np.stack([starts, numbers[fst.sources], numbers[fst.targets], fst.labels - 1], axis=1)
+        new_numbers = np.full(fst.state_count, len(inner_states))  # the final states all become the last
+        new_numbers[inner_states[np.argsort(times[inner_states], kind="stable")]] = np.arange(
+            len(inner_states)
+        )
+        kept = kept[np.argsort(new_numbers[sources[kept]], kind="stable")]
+        arcs = np.stack([start_times, new_numbers[sources], new_numbers[fst.targets], fst.labels - 1], axis=1)
         return cls(arcs[kept].astype(np.int32), costs[kept].astype(np.float32), supervision.weight)
 
     @classmethod
     def unrolled(cls, fst: Fst, frames: int, weight: float) -> "Trellis | None":
-        """The paths of this length through a graph with loops. None if it has none."""
+        """Lay out the paths of this length through a graph with loops. Returns None if it has none."""
         from components.supervision.unrolling import unroll_trellis  # Numba is slow to import
 
         arcs, costs = unroll_trellis(fst, frames)
         return cls(arcs, costs, weight) if len(arcs) else None
 
-    def excerpt(self, first: int, frames: int) -> Fst:
-        """These frames alone, entered and left at any state. It is not deterministic."""
+    def chunk(self, first_frame: int, frames: int) -> Fst:
+        """Cut out these frames, as an acceptor that may be entered and left at any state."""
         # np.searchsorted would copy the whole column, for each chunk of a long utterance.
-        start, stop = (bisect_left(self.arcs[:, FRAME], time) for time in (first, first + frames))
+        start = bisect_left(self.arcs[:, FRAME], first_frame)
+        stop = bisect_left(self.arcs[:, FRAME], first_frame + frames)
         arcs = self.arcs[start:stop]
-        opening = arcs[arcs[:, FRAME] == first, SOURCE].max()
-        final = arcs[-1, SOURCE] + 1 - opening
-        sources, targets = np.clip(arcs[:, [SOURCE, TARGET]].T - opening, 0, final)
+        offset = arcs[arcs[:, FRAME] == first_frame, SOURCE].max()  # all the first frame's states become 0
+        final = arcs[-1, SOURCE] + 1 - offset
+        sources, targets = np.clip(arcs[:, [SOURCE, TARGET]].T - offset, 0, final)
         finals = np.append(np.full(final, np.inf), 0)
-        return Fst(0, finals, sources, targets, arcs[:, PDF] + 1, self.costs[start:stop])
+        return Fst.acceptor(0, finals, sources, targets, arcs[:, PDF] + 1, self.costs[start:stop])
 
 
 def merge_numerators(
     trellises: Sequence[Trellis | None], frames: int, derivative_weights: np.ndarray | None = None
 ) -> Numerators:
+    """Join the trellises of a minibatch. A short one is padded to `frames`, and None is an empty place."""
     from components.supervision.unrolling import append_trellis
 
     lengths = np.array([trellis.frames if trellis else 0 for trellis in trellises], np.int32)
@@ -92,9 +103,11 @@ def merge_numerators(
     first_arcs = np.empty((len(trellises), frames + 1), np.int32)
     arc_count = 0
     for index, trellis in enumerate(trellises):
-        own = np.ascontiguousarray(trellis.arcs, np.int32) if trellis else arcs[:0]
-        append_trellis(arcs, arc_count, own, first_arcs[index])
-        arc_count += len(own)
-    live = np.arange(frames)[:, None] < lengths
-    scales = np.where(live, 1 if derivative_weights is None else derivative_weights, 0).astype(np.float32)
+        sequence_arcs = np.ascontiguousarray(trellis.arcs, np.int32) if trellis else arcs[:0]
+        append_trellis(arcs, arc_count, sequence_arcs, first_arcs[index])
+        arc_count += len(sequence_arcs)
+    is_inside = np.arange(frames)[:, None] < lengths
+    scales = np.where(is_inside, 1 if derivative_weights is None else derivative_weights, 0).astype(
+        np.float32
+    )
     return Numerators(arcs, costs, first_arcs, lengths, weights, scales)

@@ -15,7 +15,7 @@ from botocore.exceptions import ConnectionError as ProviderUnreachableError
 from obstore.exceptions import AlreadyExistsError, BaseError, GenericError, PreconditionError
 from obstore.store import S3Store
 
-from storage.io.retries import PassingError, UnreachableError, note_reached, persist
+from storage.io.retries import TransientError, UnreachableError, note_reached, persist
 
 T = TypeVar("T")
 Action = Callable[[S3Store, str], T]  # of a client and a key
@@ -83,7 +83,7 @@ def _current_client(bucket: str, timeout: float) -> S3Store:
 
 
 def _as_os_error(url: str, error: Exception) -> OSError:
-    """The OSError for a failed request: a PassingError if it is worth repeating."""
+    """The OSError for a failed request: a TransientError if it is worth repeating."""
     text = str(error)
     message = f"{url}: {text.split('Debug source')[0].strip()[:400]}"
     if isinstance(error, ProviderUnreachableError | CredentialRetrievalError):
@@ -92,7 +92,7 @@ def _as_os_error(url: str, error: Exception) -> OSError:
         return OSError(message)
     if "kind: Connect" in text:
         return UnreachableError(message)
-    return PassingError(message)
+    return TransientError(message)
 
 
 def attempt(url: str, action: Action[T], timeout: float = _TIMEOUT_SECONDS) -> T:

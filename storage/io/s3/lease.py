@@ -11,12 +11,12 @@ import obstore
 
 from storage.errors import InputError
 from storage.io.environment import number_from_environment
-from storage.io.retries import PassingError, persist
+from storage.io.retries import TransientError, persist
 from storage.io.s3.client import attempt
 
 _SHORTEST_TIMEOUT = 5.0
 _TRIES = 4
-_LOOKS_A_LEASE = 20  # how often a newcomer reads the object while it waits for a lease to run out
+_LOOKS_PER_LEASE = 20  # how often a newcomer reads the object while it waits for a lease to run out
 _held: dict[str, "_Lease"] = {}  # by folder
 
 
@@ -72,7 +72,7 @@ class _Lease:
             if not current or not current.is_ours:
                 return False
             self._tag = current.tag
-        raise PassingError(f"{self.url}: the server keeps refusing a conditional write")
+        raise TransientError(f"{self.url}: the server keeps refusing a conditional write")
 
     def acquire(self) -> bool:
         """Take the lease if it is free or nobody rewrites it for its whole length, and return True.
@@ -81,10 +81,10 @@ class _Lease:
         """
         first = persist(self._read)
         current = first
-        for _ in range(_LOOKS_A_LEASE):
+        for _ in range(_LOOKS_PER_LEASE):
             if not current or current != first:
                 break
-            time.sleep(self.seconds / _LOOKS_A_LEASE)
+            time.sleep(self.seconds / _LOOKS_PER_LEASE)
             current = persist(self._read)
         if current and current != first:
             return False

@@ -2,15 +2,15 @@
 
 import numpy as np
 import pytest
+from runner.building.networks import PRESETS
 
 from benchmarks.gpu_trial import chain_training
 from benchmarks.gpu_trial.carried_set import synthetic
 from components.backends.devices import open_device
 from components.checks import tiers
-from components.checks.step import medley, random_minibatch, tdnnf
+from components.checks.step import mixed_network, random_minibatch, tdnnf
 from components.training.rehearsal import Rehearsal, Rehearser
 from components.training.trainer import StepSettings
-from runner.building.networks import PRESETS
 from runner.inference.windows import WindowedInference
 from runner.workers.replica import Job, Replica
 from storage.ingest.utterances import UtteranceFeatures
@@ -94,7 +94,7 @@ def test_array_code_suits_cupy(tuned, example):
 
 
 def test_inference(tuned):
-    inference = WindowedInference(medley(), tuned("fp32"))
+    inference = WindowedInference(mixed_network(), tuned("fp32"))
     blocks = inference.blocks([UtteranceFeatures("a", np.ones((200, 12), np.float32), None, None)])
     assert np.concatenate([block.rows for block in blocks]).shape == (200, 20)
 

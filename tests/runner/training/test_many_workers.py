@@ -33,7 +33,7 @@ def rounds_of(frames, device, workers):
     """The jobs of each round, and the share of the frames that is trained in sequence."""
     choices = defaults.choose(CHAIN, frames, 40, device, workers)
     step = 140 * choices.minibatch_size
-    total, per_job = 6 * frames // step, schedule.minibatches_a_job(choices.frames_per_round, step)
+    total, per_job = 6 * frames // step, schedule.minibatches_per_job(choices.frames_per_round, step)
     pace, rounds, position = defaults.joining_pace(total / per_job, workers), [], 0
     while position < total:
         count = int(min(workers, schedule.joined(len(rounds), pace)))
@@ -60,7 +60,10 @@ def test_a_large_corpus_keeps_its_minibatch_and_reaches_all_its_workers(workers)
 def test_a_gpu_keeps_a_minibatch_that_fills_it_and_so_serves_fewer():
     sizes = [defaults.choose(CHAIN, FOUR_HOURS, 40, device, 16).minibatch_size for device in ("cpu", "cuda")]
     assert sizes == [8, 32]
-    assert [defaults.workers_served(CHAIN, FOUR_HOURS, 40, device) for device in ("cpu", "cuda")] == [17, 8]
+    assert [defaults.most_useful_workers(CHAIN, FOUR_HOURS, 40, device) for device in ("cpu", "cuda")] == [
+        17,
+        8,
+    ]
 
 
 def test_the_rate_makes_up_for_workers_beyond_the_momentum():

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from components.features.online_cmvn import OnlineCmvn, OnlineOptions
+from components.features.online_cmvn import OnlineCmvn, OnlineCmvnOptions
 from components.formats.model_folder import read_global_statistics
 from descant import AcousticModel
 from runner.inference.online_source import OnlineSource, global_statistics
@@ -42,7 +42,7 @@ def test_it_matches_kaldi(kaldi, corpora, tmp_path, monkeypatch, options):
         )
         expected = dict(read_table(tmp_path / "ark", Reader.matrix))
         for utterance in read_utterances(
-            OnlineSource(data, OnlineCmvn(statistics, OnlineOptions.parse(options))), None
+            OnlineSource(data, OnlineCmvn(statistics, OnlineCmvnOptions.parse(options))), None
         ):
             np.testing.assert_allclose(utterance.features, expected.pop(utterance.key), atol=1e-3, rtol=0)
         assert not expected
@@ -112,8 +112,8 @@ def test_fine_tuning_keeps_the_models_statistics_and_a_resume_keeps_its_options(
 )
 def test_options_may_be_in_a_file_and_the_line_wins(tmp_path, config):
     (path := tmp_path / "a b.conf").write_bytes(config.encode())
-    assert OnlineOptions.parse(f"--config='{path}'") == OnlineOptions(window=300, variances=True)
-    assert OnlineOptions.parse(f"--norm-vars=false '--config={path}'") == OnlineOptions(window=300)
+    assert OnlineCmvnOptions.parse(f"--config='{path}'") == OnlineCmvnOptions(window=300, variances=True)
+    assert OnlineCmvnOptions.parse(f"--norm-vars=false '--config={path}'") == OnlineCmvnOptions(window=300)
 
 
 @pytest.mark.parametrize(
@@ -131,10 +131,10 @@ def test_options_may_be_in_a_file_and_the_line_wins(tmp_path, config):
 )
 def test_bad_options_are_named(text, cause):
     with pytest.raises(InputError, match=cause):
-        OnlineOptions.parse(text)
+        OnlineCmvnOptions.parse(text)
 
 
 @given(st.booleans(), st.integers(1, 900), st.integers(0, 900), st.lists(st.integers(0, 39), max_size=3))
 def test_options_round_trip(variances, window, frames, skipped):
-    options = OnlineOptions(True, variances, window, frames, frames // 2, tuple(skipped))
-    assert OnlineOptions.parse(str(options)) == options
+    options = OnlineCmvnOptions(True, variances, window, frames, frames // 2, tuple(skipped))
+    assert OnlineCmvnOptions.parse(str(options)) == options

@@ -26,8 +26,8 @@ def settings_with(**values):
 
 def demand_of(hours, device):
     settings, frames = settings_with(epochs=4), round(hours * FRAMES_PER_HOUR)
-    served = defaults.workers_served(settings, frames, 40, device)
-    return Demand(served, defaults.workers_repaid(settings, frames, SMALL_PARAMETERS, device), GB)
+    served = defaults.most_useful_workers(settings, frames, 40, device)
+    return Demand(served, defaults.most_worthwhile_workers(settings, frames, SMALL_PARAMETERS, device), GB)
 
 
 @pytest.fixture

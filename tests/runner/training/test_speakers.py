@@ -16,7 +16,7 @@ from components.formats.files import load_model, network_from_text, save_model
 from components.formats.nnet3 import Model
 from components.formats.onnx.export import export_network
 from components.formats.speaker_folder import Whitening
-from components.network.embedding import Lengths, embedder
+from components.network.embedding import PoolingLengths, embedder
 from components.objectives.cross_entropy import Labels
 from components.planner.minibatch import Minibatch
 from components.training.trainer import StepSettings
@@ -24,7 +24,7 @@ from runner.data.chunks import Side
 from runner.data.sampling import Sampler
 from runner.data.speaker_chunks import SpeakerChunks
 from runner.inference.embeddings import Embedder
-from runner.inference.speaker_source import less_sliding_mean
+from runner.inference.speaker_source import subtract_sliding_mean
 from runner.inference.trials import Trials
 from storage.errors import InputError
 from storage.ingest.utterances import UtteranceFeatures
@@ -93,7 +93,7 @@ def home(kaldi, corpora, tmp_path_factory):
 
 def test_speakers_take_turns_and_chunks_lie_inside_their_utterances():
     rows, labels = np.array([900] * 20 + [70, 40, 0, 100]), np.array([0] * 20 + [1, 1, 2, 3], np.int32)
-    chunks = SpeakerChunks(rows, labels, [50, 80], Lengths(9, 200, (0, 3)), 0).only(
+    chunks = SpeakerChunks(rows, labels, [50, 80], PoolingLengths(9, 200, (0, 3)), 0).only(
         Side(np.array([4]), False)
     )
     sampler, places = Sampler(chunks.groups, 8, 0), [set(), set()]
@@ -128,7 +128,7 @@ def test_updates_match_kaldis(kaldi, tmp_path):
         f" nnet3-merge-egs --minibatch-size={size} ark:- ark:egs",
         cwd=tmp_path,
     )
-    extra, batches = Lengths.of(network).extra_context(frames), []
+    extra, batches = PoolingLengths.of(network).extra_context(frames), []
     for own, ids in zip(
         np.split(features, steps), labels.astype(np.int32).reshape(steps, 1, size, 1), strict=True
     ):
@@ -162,7 +162,7 @@ def test_any_length_has_an_embedding_and_onnx_gives_it_too(home, kaldi, corpora)
         load_model(home / "run").network,
         read_table(corpora / "an4/dev/feats.ark", Reader.matrix),
     )
-    speech = np.concatenate([less_sliding_mean(own) for _, own in table])[::-3]
+    speech = np.concatenate([subtract_sliding_mean(own) for _, own in table])[::-3]
     features = {f"u{n}": np.resize(speech, (n, 40)) for n in (20, 24, 30, 200, 223, 12_020)}
     support.write_ark(home / "lengths", features)
     save_model(Model(embedder(network)), home / "ext.raw")

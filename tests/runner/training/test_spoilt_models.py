@@ -63,13 +63,13 @@ def test_ordinary_features_are_not_wild(corpora, tmp_path, monkeypatch):
     for corpus in ("fsdd", "an4", "mboshi"):
         monkeypatch.chdir(corpora / corpus)
         store = Store(compress("train", tmp_path / corpus).store)
-        assert not Survey.of(store).wild_values("mean" if store.has_cmvn else "none", ivectors=True)
+        assert not Survey.of(store).describe_outliers("mean" if store.has_cmvn else "none", ivectors=True)
         assert not (store.has_cmvn and Survey.of(store).blurs_a_column())
     rng = np.random.default_rng(0)
     with StoreWriter(tmp_path / "powers") as writer:  # no logarithm, so loudness spreads them widely
         for number in range(500):
             writer.write(str(number), rng.random((9, 2)) * 10 ** rng.normal(0, 1) * (number > 50))
-    assert not Survey.of(Store(tmp_path / "powers")).wild_values("none", ivectors=False)
+    assert not Survey.of(Store(tmp_path / "powers")).describe_outliers("none", ivectors=False)
 
 
 def column_like(level, spread):

@@ -1,0 +1,23 @@
+"""Symbol tables, such as words.txt and phones.txt."""
+
+from collections.abc import Iterable
+
+from storage.kaldi.tables import read_numbered
+
+RESERVED_WORDS = ("<eps>", "#0", "<s>", "</s>")
+UNKNOWN_WORDS = ("<unk>", "[unk]")  # Kaldi's spelling, and Vosk's
+
+
+def read_symbols(path: str) -> dict[int, str]:
+    return {number: name for name, number in read_numbered(path, "name")}
+
+
+def symbol_table(names: Iterable[str]) -> bytes:
+    """Write a table that numbers the names from 0."""
+    return "".join(f"{name} {number}\n" for number, name in enumerate(names)).encode()
+
+
+def word_table(words: Iterable[str]) -> bytes:
+    """Write words.txt. The words are numbered from 1, and Kaldi's other symbols follow them."""
+    epsilon, *others = RESERVED_WORDS
+    return symbol_table([epsilon, *words, *others])

@@ -1,0 +1,132 @@
+"""`descant transcribe`: from a Vosk model and audio to text, and error rates if there are transcripts."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import chain
+
+from components.formats.model_folder import ModelFolder
+from experiments.progress import Display
+from experiments.recipes.options import PathName
+from experiments.transcript_printer import TranscriptPrinter
+from runner.cluster.connection import cluster_address
+from runner.pipeline.read import CorpusReader
+from runner.recognition.model_files import files_in
+from runner.recognition.scoring import ErrorCounts, Scorer, scoring_normaliser
+from runner.recognition.transcription import recognise
+from runner.recognition.vosk_worker import Word
+from storage.corpus.corpus import NO_TEXT, Corpus
+from storage.corpus.reading import CorpusSource
+from storage.corpus.utterance import Utterance
+from storage.errors import InputError, require
+
+MAX_WORKERS = 4096
+
+
+@dataclass(frozen=True)
+class Transcription:
+    key: str
+    text: str  # as it was recognised
+    words: list[Word]  # with their times. A model with no word_boundary.int gives none
+    transcript: str | None  # as it was given
+
+
+@dataclass(frozen=True)
+class TranscribeResult:
+    utterances: list[Transcription]  # in the order of the audio's list
+    errors: ErrorCounts | None  # with `wer` and `cer`. None if no transcript has words
+    scored_count: int  # of the utterances that have a transcript
+    total_count: int
+
+
+class UnreadableAudioError(InputError):
+    """Some audio could not be read. `faults` names each, and `result` has the rest, with no error rates."""
+
+    def __init__(self, faults: list[str], result: TranscribeResult) -> None:
+        super().__init__(
+            f"{len(faults):,} of {result.total_count:,} utterances could not be read: {faults[0]}"
+        )
+        self.faults = faults
+        self.result = result
+
+    def __reduce__(self) -> tuple:
+        return type(self), (self.faults, self.result)
+
+
+def _sources(audio: CorpusSource | Iterable[PathName]) -> list:
+    """Tell a list of paths, each of which is a source, from one source."""
+    if isinstance(audio, str | os.PathLike | Utterance):
+        return [audio]
+    items = list(audio)
+    are_paths = items and all(isinstance(item, str | os.PathLike) for item in items)
+    return items if are_paths else [items]
+
+
+def recognise_audio(
+    model: str,
+    audio: CorpusSource | Iterable[PathName],
+    display: Display,
+    *,
+    workers: int | None,
+    address: str | None,
+    allow_commands: bool,
+    prints_text: bool,
+) -> TranscribeResult:
+    """With `prints_text`, the text goes to stdout as it is recognised, and is not kept in the result."""
+    require(workers is None or 1 <= workers <= MAX_WORKERS, f"--workers must be 1 to {MAX_WORKERS}")
+    layout = ModelFolder.for_vosk(model).vosk_layout
+
+    # 1. Read the lists.
+    reader = CorpusReader(allow_commands, display)
+    corpora = [reader.read(source) for source in _sources(audio)]
+    corpus = corpora[0] if len(corpora) == 1 else Corpus(chain.from_iterable(corpora))
+    scored_count = int((corpus.text_lengths() != NO_TEXT).sum())
+    scorer = Scorer(scoring_normaliser(layout.word_symbols().values() if scored_count else ()))
+
+    # 2. Recognise and score each utterance. One bad file need not cost the others' text.
+    printer = TranscriptPrinter(display, len(corpus), prints_text)
+    transcriptions = []
+    faults = []
+    models = {model: files_in(layout.folder)}
+    for _, utterance, result in recognise(models, corpus, cluster_address(address), workers, printer):
+        printer.finish(utterance, was_read=not isinstance(result, InputError))
+        if isinstance(result, InputError):
+            display.say(f"descant: error: {result}")
+            faults.append(str(result))
+            continue
+        if utterance.text is not None:
+            scorer.add(utterance.key, utterance.text, result.text)
+        if not prints_text:
+            transcriptions.append(Transcription(utterance.key, result.text, result.words, utterance.text))
+
+    errors = scorer.counts if scorer.counts.words and not faults else None
+    outcome = TranscribeResult(transcriptions, errors, scored_count, len(corpus))
+    if faults:
+        raise UnreadableAudioError(faults, outcome)
+    return outcome
+
+
+def transcribe(
+    model: PathName,
+    audio: CorpusSource | Iterable[PathName],
+    *,
+    workers: int | None = None,
+    address: str | None = None,
+    allow_commands: bool = False,
+    verbose: bool = False,
+) -> TranscribeResult:
+    """Do what `descant transcribe --json` does. The keywords are its flags, with _ for -.
+
+    `audio` is a path, a list of paths, or a list of `Utterance`. With `verbose`, progress goes to stderr.
+    If some audio cannot be read, the rest is recognised, and then UnreadableAudioError is raised.
+    """
+    with Display(verbose) as display:
+        return recognise_audio(
+            os.fspath(model),
+            audio,
+            display,
+            workers=workers,
+            address=address,
+            allow_commands=allow_commands,
+            prints_text=False,
+        )

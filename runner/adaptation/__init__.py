@@ -1,1 +1,0 @@
-"""The steps of adapting a Vosk model, before and after its training."""

@@ -1,1 +1,0 @@
-"""`descant build`: a new model from audio and transcripts."""

@@ -1,0 +1,109 @@
+"""Reading the lists of utterances, the lexicon and the language model's text. No audio is opened yet."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+from components.fst.reading import load_fst
+from components.language import arpa
+from components.language.dictionary import Dictionary
+from components.language.language_model import LanguageModel
+from components.language.ngrams import MAX_TEXT_WORDS
+from components.language.symbols import word_table
+from runner.cluster.tasks import run_isolated
+from runner.events import Listener, StageStarted, progress_meter
+from runner.runs.build_record import BuildRecord
+from storage.corpus.corpus import Corpus
+from storage.corpus.reading import CorpusSource, name_of, read_corpus
+from storage.corpus.splitting import Split, hold_out
+from storage.errors import name_full_disk, require
+from storage.io.folder import Folder
+from storage.io.text import text_lines
+from storage.text.normaliser import Normaliser
+
+
+@dataclass(frozen=True)
+class CorpusReader:
+    """Reads corpora, and shows the progress of a long one."""
+
+    allow_commands: bool
+    listener: Listener
+
+    def read(self, source: CorpusSource, *, needs_transcripts: bool = False) -> Corpus:
+        """Read a corpus in the order of its list."""
+        meter = progress_meter(self.listener, f"reading {name_of(source)}")
+        return read_corpus(
+            source, allow_commands=self.allow_commands, needs_transcripts=needs_transcripts, progress=meter
+        )
+
+    def read_transcribed(self, source: CorpusSource) -> Corpus:
+        """Read a corpus that must have transcripts, and sort it, so that its rows' order changes nothing."""
+        return self.read(source, needs_transcripts=True).by_recording()
+
+    def read_split(self, audio: CorpusSource, valid: CorpusSource | None, held_out_share: float) -> Split:
+        """Read what to train on and what to judge by. With no `valid`, a share of `audio` is held out."""
+        corpus = self.read_transcribed(audio)
+        if valid is None:
+            return hold_out(corpus, held_out_share)
+        return Split(training=corpus, held_out=self.read_transcribed(valid))
+
+
+def read_dictionary(lexicon: str | None, earlier: BuildRecord | None, run_folder: Folder) -> Dictionary:
+    """Read a build's lexicon. A run that began without one goes on saying other words by their letters."""
+    spells_by_letters = earlier.spells_by_letters if earlier else not lexicon
+    if lexicon:
+        return Dictionary.read(lexicon, spells_by_letters=spells_by_letters)
+    require(spells_by_letters, f"{run_folder} was started with --lexicon, and needs one")
+    return Dictionary(spells_by_letters=True)
+
+
+def _read_arpa(path: str) -> LanguageModel:
+    with tempfile.TemporaryDirectory(prefix="descant-") as scratch, name_full_disk(scratch):
+        files = arpa.Conversion(Path(scratch, "lm.arpa"), Path(scratch, "words.txt"), Path(scratch, "G.fst"))
+        with files.checked_copy.open("wb") as stream:
+            words = arpa.copy_checked(path, stream)
+        require(words, f"{path} has no words")
+        files.word_table.write_bytes(word_table(words))
+        run_isolated(arpa.convert, files)
+        return LanguageModel(load_fst(files.grammar), Counter(dict.fromkeys(words, 0)))
+
+
+def _read_sentences(path: str, normaliser: Normaliser) -> Iterator[list[str]]:
+    for line in text_lines(path):
+        yield from normaliser.sentences(line)
+
+
+def read_language_model(path: str, dictionary: Dictionary, listener: Listener) -> LanguageModel:
+    """Read an ARPA file, or estimate a model from plain text."""
+    listener(StageStarted(f"reading {path}"))
+    if arpa.is_arpa(path):
+        model = _read_arpa(path)
+    else:
+        model = LanguageModel.estimate(path, _read_sentences(path, dictionary.normaliser))
+    require(any(map(dictionary.pronunciations, model.word_counts)), f"no word of {path} has a pronunciation")
+    return model
+
+
+def read_domain_text(path: str, normaliser: Normaliser) -> tuple[list[list[str]], Counter[str]]:
+    """Read plain text for a model whose words are fixed. Returns its sentences, and the count of each word.
+
+    A word that the model lacks ends a sentence, and the next begins after it.
+    """
+    require(not arpa.is_arpa(path), f"{path} is an ARPA file; --lm takes plain text")
+    sentences: list[list[str]] = []
+    word_counts = Counter[str]()
+    total = 0
+    for words in _read_sentences(path, normaliser):
+        total += len(words)
+        require(total <= MAX_TEXT_WORDS, f"{path} has more than {MAX_TEXT_WORDS} words")
+        word_counts.update(words)
+        sentences += _runs_of_known_words(words, normaliser)
+    require(sentences, f"{path} has none of the model's words")
+    return sentences, word_counts
+
+
+def _runs_of_known_words(words: list[str], normaliser: Normaliser) -> list[list[str]]:
+    return [list(run) for is_known, run in groupby(words, normaliser.__contains__) if is_known]

@@ -1,0 +1,105 @@
+"""Decoding all the audio once, so that a bad file is named before the long work starts."""
+
+import math
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from runner.cluster.digests import digest_of
+from runner.cluster.stage import RECEIPTS, Outputs, Stage, map_stages
+from runner.pipeline.workspace import Workspace
+from storage.audio.excerpts import Excerpt, stream_spans
+from storage.audio.spans import Span
+from storage.corpus.corpus import Corpus
+from storage.corpus.utterance import spans_in_groups
+from storage.errors import InputError, require
+from storage.io.streams import file_stamp
+
+_SECONDS_PER_TASK = 600
+_SILENT_RANGE = 16  # from the lowest sample to the highest, of 65,536
+_FAULTS_TO_SHOW = 10
+_NARROW_BAND = 8000
+_WIDE_BAND = 16000
+
+
+class AudioFacts(NamedTuple):
+    seconds: float
+    sample_rate: int
+    is_silent: bool
+
+
+class _Job(NamedTuple):
+    number: int
+    spans: list[Span]
+    digest: str | None
+
+
+def _measure(excerpt: Excerpt) -> AudioFacts:
+    sample_count = 0
+    lowest = math.inf
+    highest = -math.inf
+    for block in excerpt.blocks:
+        sample_count += len(block)
+        lowest = min(lowest, float(block.min()))
+        highest = max(highest, float(block.max()))
+    return AudioFacts(sample_count / excerpt.rate, excerpt.rate, is_silent=highest - lowest < _SILENT_RANGE)
+
+
+def _measure_job(working_folder: str, job: _Job) -> Outputs:
+    """Note each span's facts, or the message of its fault."""
+    findings: list[AudioFacts | str] = [""] * len(job.spans)
+    for number, excerpt in stream_spans(job.spans, working_folder):
+        try:
+            findings[number] = str(excerpt) if isinstance(excerpt, InputError) else _measure(excerpt)
+        except InputError as error:
+            findings[number] = str(error)
+    return Outputs(notes={"found": findings})
+
+
+def _jobs(corpus: Corpus) -> Iterator[_Job]:
+    for number, spans in enumerate(spans_in_groups(corpus, _SECONDS_PER_TASK)):
+        stamps = [file_stamp(span.recording.path) for span in spans]
+        yield _Job(number, spans, digest_of(spans, stamps) if all(stamps) else None)
+
+
+def survey(corpus: Corpus, role: str, work: Workspace) -> dict[str, AudioFacts]:
+    """Measure each utterance, by key, or stop with the files that cannot be read. `role` names a folder."""
+    folder = work.folder / "checks" / role
+    meter = work.start(f"checking the {role} audio of {corpus.name}", len(corpus))
+    measure = partial(_measure_job, str(Path.cwd()))
+    findings = []
+    with map_stages(
+        work.task_runner, measure, _jobs(corpus), lambda job: Stage(folder, str(job.number), job.digest)
+    ) as results:
+        for _, notes in results:
+            findings += notes["found"]
+            meter(len(findings))
+    faults = [
+        f"{corpus[number].label}: {fault}" for number, fault in enumerate(findings) if isinstance(fault, str)
+    ]
+    if faults:
+        folder.delete(RECEIPTS)  # a fault may pass without its file changing
+        shown = faults[:_FAULTS_TO_SHOW]
+        if len(faults) > len(shown):
+            shown.append(f"and {len(faults) - len(shown):,} more")
+        raise InputError("\n  ".join(shown))
+    return {key: AudioFacts(*facts) for key, facts in zip(corpus.keys(), findings, strict=True)}
+
+
+def audible_noises(noises: Corpus, work: Workspace) -> list[Span]:
+    facts = survey(noises, "noise", work)
+    audible = [noise.span for noise in noises if not facts[noise.key].is_silent]
+    require(audible, f"--noise {noises.name}: all its audio is silent")
+    return audible
+
+
+def choose_sample_rate(facts: Iterable[AudioFacts]) -> int:
+    """Choose a new model's rate: 8 kHz if most of the audio has no wider band, and otherwise 16."""
+    total_seconds = 0.0
+    narrow_seconds = 0.0
+    for seconds, sample_rate, _ in facts:
+        total_seconds += seconds
+        if sample_rate < 0.75 * _WIDE_BAND:
+            narrow_seconds += seconds
+    return _NARROW_BAND if 2 * narrow_seconds > total_seconds else _WIDE_BAND

@@ -1,0 +1,120 @@
+"""The settings with which the pipeline runs `descant train`. docs/performance.md has the measurements."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from components.network.network import Network
+from runner.pipeline.align import LATTICES
+from runner.pipeline.chain_folder import CHAIN
+from runner.pipeline.features import FEATURES, NOISY_FEATURES
+from runner.settings import Settings
+from storage.io.folder import Folder
+from storage.io.locations import open_folder
+
+_NEW_MODEL_VALUES = {"objective": "chain", "precision": "auto", "allow-wild-values": True}
+# The pipeline's lattices are in output frames, and come from a model that is still rough.
+_LATTICE_VALUES = {
+    "alignment-subsampling-factor": 1,
+    "left-tolerance": 2,
+    "right-tolerance": 2,
+    "constrained": False,
+}
+
+# For adapting.
+_USUAL_REHEARSAL = 0.5  # at a strength of a half
+_MIN_REHEARSAL = 1e-3
+_USUAL_FRAMES = 100_000  # six minutes, at three speeds
+_USUAL_EPOCHS = 2.0
+_RATE_PER_MEAN_SQUARE = 0.11  # of the weights
+_MAX_CHANGE_PER_NORM = 0.002
+
+
+def _parse(
+    values: Mapping[str, Any], flags: Mapping[str, Any], out: str, features: str, work: Folder
+) -> Settings:
+    paths = {
+        "out": out,
+        "train": work.url_of(features),
+        "lat-dir": work.url_of(LATTICES),
+        "chain-dir": work.url_of(CHAIN),
+    }
+    return Settings.parse({**values, **_LATTICE_VALUES, **paths, **flags})
+
+
+def check_flags(flags: Mapping[str, Any], out: str) -> Settings:
+    """Parse the user's flags before there is anything to train on, so that a bad one stops the run now."""
+    return _parse({"objective": "chain", "network": "-"}, flags, out, FEATURES, open_folder(out))
+
+
+def flat_start_values(hours: float) -> dict[str, Any]:
+    """Return the settings of the first model, which learns from so many hours."""
+    return {
+        **_NEW_MODEL_VALUES,
+        "cmvn": "none",
+        "epochs": round(max(1.5, 0.45 / hours), 2),  # with more, it learns wrong transcripts by heart
+        "chunk-width": 300,
+        "minibatch-size": 8,
+        "initial-lr": 0.003,
+        "dropout-schedule": "none",
+        "combine": 1,
+        "workers": 1,
+        "allow-worse": True,  # the alignments are the judge
+    }
+
+
+def new_model_settings(
+    xconfig: str, flags: Mapping[str, Any], *, epochs: float, has_noise: bool, out: str, work: Folder
+) -> Settings:
+    """Write the network into the workspace, and return the settings that train it. The user's flags win."""
+    work.write("network.xconfig", xconfig.encode())
+    values = {
+        **_NEW_MODEL_VALUES,
+        "cmvn": "online",
+        "epochs": epochs,
+        "network": work.url_of("network.xconfig"),
+    }
+    return _parse(values, flags, out, NOISY_FEATURES if has_noise else FEATURES, work)
+
+
+def _rounded(value: float, digits: int) -> float:
+    return float(f"{value:.{digits}g}")
+
+
+def rehearsal_weight(strength: float) -> float:
+    odds_of_keeping = min(1 / strength - 1, 2.0)
+    return _rounded(max(_MIN_REHEARSAL, _USUAL_REHEARSAL * odds_of_keeping**2), 3)
+
+
+def adaptation_settings(
+    model: str,
+    network: Network,
+    flags: Mapping[str, Any],
+    *,
+    frames: int,
+    strength: float,
+    out: str,
+    work: Folder,
+) -> Settings:
+    """Return the settings that train `model`, which has this network. The user's flags win."""
+    weights = [component.parameters for component in network.components.values() if component.update_rules()]
+    norm = math.hypot(*map(np.linalg.norm, weights))
+    mean_square = norm**2 / sum(array.size for array in weights)
+    epochs = _USUAL_EPOCHS * (_USUAL_FRAMES / frames) ** 0.25
+    values = {
+        "objective": "chain",
+        "init": model,
+        "rehearsal": rehearsal_weight(strength),
+        "epochs": round(min(max(epochs, 1.0), 4.0), 1),
+        # Batch-norm makes a network blind to the size of its weights, so steps must follow that size.
+        "initial-lr": _rounded(_RATE_PER_MEAN_SQUARE * mean_square, 2),
+        # With batch-norm fixed, unfamiliar audio can give steps that make a model collapse.
+        "max-change": _rounded(_MAX_CHANGE_PER_NORM * norm, 2),
+        "minibatch-size": 16,
+        "dropout-schedule": "none",
+        "precision": "auto",
+        "allow-worse": True,  # the held-out WER is the judge
+    }
+    return _parse(values, flags, out, FEATURES, work)

@@ -1,0 +1,135 @@
+"""Putting transcripts in a lexicon's words, finding those that it lacks, and choosing a model's phones."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import chain
+
+from components.language.dictionary import Dictionary
+from components.language.inventory import Inventory, choose_phones
+from components.language.symbols import UNKNOWN_WORDS
+from runner.events import Listener, Notice
+from runner.runs.build_record import MISSING_WORDS_FILE
+from storage.corpus.corpus import Corpus
+from storage.errors import require
+from storage.io.folder import Folder
+from storage.text.normaliser import Normaliser
+
+_ITEMS_TO_SHOW = 20
+_LETTERS_TO_SHOW = 40
+
+
+def normalised(corpus: Corpus, normaliser: Normaliser) -> Corpus:
+    return corpus.with_texts(normaliser.normalise)
+
+
+def count_words(corpora: Iterable[Corpus], normaliser: Normaliser) -> Counter[str]:
+    """Count the words of corpora that are not yet normalised. Each distinct token is looked at once."""
+    texts = (text or "" for corpus in corpora for text in corpus.texts())
+    word_counts = Counter[str]()
+    for token, count in Counter(chain.from_iterable(map(str.split, texts))).items():
+        for word in normaliser.words(token):
+            word_counts[word] += count
+    return word_counts
+
+
+def check_held_out_has_words(held_out: Corpus, normaliser: Normaliser) -> None:
+    require(
+        any(normalised(held_out, normaliser).texts()),
+        "no held-out utterance has words; give others as --valid",
+    )
+
+
+def _listed(items: list[str], total: int) -> str:
+    return ", ".join(items if total <= len(items) else [*items, "..."])
+
+
+def commonest(word_counts: Counter[str]) -> str:
+    """List the commonest words for a message, each with its count unless that is 0."""
+    shown = [
+        f"{word[:_LETTERS_TO_SHOW]} ({count})" if count else word[:_LETTERS_TO_SHOW]
+        for word, count in word_counts.most_common(_ITEMS_TO_SHOW)
+    ]
+    return _listed(shown, len(word_counts))
+
+
+def _write_missing_words(missing: Counter[str], folder: Folder) -> str:
+    """Write the list, the commonest first, and return its path."""
+    lines = (f"{word} {count}\n" for word, count in missing.most_common())
+    folder.write(MISSING_WORDS_FILE, "".join(lines).encode())
+    return folder.url_of(MISSING_WORDS_FILE)
+
+
+def list_unpronounced_words(
+    word_counts: Counter[str], dictionary: Dictionary, folder: Folder, listener: Listener
+) -> None:
+    """List the words that a new model's dictionary cannot pronounce."""
+    missing = Counter(
+        {
+            word: count
+            for word, count in word_counts.items()
+            if not dictionary.pronunciations(word) and word.lower() not in UNKNOWN_WORDS
+        }
+    )
+    path = _write_missing_words(missing, folder)
+    if missing:
+        advice = (
+            "write numbers and signs out in letters"
+            if dictionary.spells_by_letters
+            else "add them to the lexicon"
+        )
+        listener(
+            Notice(
+                f"{len(missing):,} words have no pronunciation: {commonest(missing)}."
+                f" {path} lists them; {advice}"
+            )
+        )
+
+
+def unknown_words(word_counts: Counter[str], normaliser: Normaliser) -> Counter[str]:
+    return Counter({word: count for word, count in word_counts.items() if word not in normaliser})
+
+
+def list_unknown_words(
+    word_counts: Counter[str], normaliser: Normaliser, folder: Folder, listener: Listener
+) -> None:
+    """List the words that a trained model lacks."""
+    missing = unknown_words(word_counts, normaliser)
+    path = _write_missing_words(missing, folder)
+    if missing:
+        listener(
+            Notice(
+                f"the model lacks {len(missing):,} words, which are {missing.total():,} of the"
+                f" {word_counts.total():,} in the text: {commonest(missing)}."
+                f" {path} lists them, and --lexicon adds them"
+            )
+        )
+
+
+def note_held_out_sentences(
+    sentences: Iterable[list[str]], source: str, held_out: Corpus, listener: Listener
+) -> None:
+    """Say so if a language model's text has sentences of the normalised held-out set, which flatters it."""
+    if shared := set(held_out.texts()).intersection(map(" ".join, sentences)):
+        listener(
+            Notice(
+                f"{source} has {len(shared)} of the held-out sentences,"
+                " so new ones may fare worse than they do"
+            )
+        )
+
+
+def take_inventory(
+    training: Corpus, dictionary: Dictionary, other_words: Iterable[str], listener: Listener
+) -> Inventory:
+    """Choose a new model's phones from normalised transcripts. Only its graph may need the `other_words`."""
+    word_counts = Counter(word for utterance in training for word in utterance.words)
+    inventory = choose_phones(dictionary, word_counts, chain(other_words, dictionary.words))
+    if unseen := sorted(inventory.unseen_phones.difference(dictionary.silence_phones)):
+        shown = unseen[:_ITEMS_TO_SHOW]
+        if place := dictionary.phone_places.get(shown[0]):
+            shown[0] += f" (first in {place})"
+        names = _listed(shown, len(unseen))
+        listener(
+            Notice(f"no transcript has the phones {names}, so the pronunciations that have them are left out")
+        )
+    return inventory

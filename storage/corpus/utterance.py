@@ -1,0 +1,84 @@
+"""An utterance: a stretch of a recording, with its transcript and its speaker."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from storage.audio.spans import Span, belong_together
+from storage.errors import InputError
+from storage.io.streams import file_stamp
+from storage.kaldi.specifiers import Place
+
+_MAX_GROUP_SECONDS = 1800  # of one recording, beyond which a task would rather jump into it
+
+
+class Utterance(NamedTuple):
+    """What every corpus reader makes, and every stage takes. A program needs only the first seven fields."""
+
+    key: str  # its name, which is unique in its corpus
+    audio: str | os.PathLike[str]  # the recording's path, or its s3:// URL
+    text: str | None = None  # the transcript
+    speaker: str | None = None
+    start: float = 0.0  # seconds into the recording, like the next
+    end: float = math.inf
+    channel: int | None = None  # counted from 0. None is the mean of them all
+
+    offset: int | None = None  # of the recording's bytes, in an ark of WAV files
+    speed: float = 1.0  # at which a perturbed copy is played
+    gain: float = 1.0
+    origin: str = ""  # the file that lists it, or its folder
+    line: int = 0  # in that file
+
+    @property
+    def span(self) -> Span:
+        recording = Place(os.fspath(self.audio), self.offset)
+        return Span(recording, self.start, self.end, self.channel, self.speed, self.gain)
+
+    @property
+    def words(self) -> list[str]:
+        """The transcript, split at its spaces."""
+        return (self.text or "").split()
+
+    @property
+    def label(self) -> str:
+        """How a message names it."""
+        place = f"{self.origin} line {self.line}" if self.line else self.origin
+        return f"{place}: key {self.key}" if place else f"key {self.key}"
+
+
+def as_key(name: str) -> str:
+    """Make a name fit for Kaldi's tables, which allow no spaces."""
+    return "_".join(name.split())
+
+
+def parse_times(start: str | float, end: str | float) -> tuple[float, float]:
+    """Parse and check a start and an end, in seconds. An end of -1 is that of the recording."""
+    try:
+        start_seconds = float(start)
+        end_seconds = float(end)
+    except (ValueError, TypeError):
+        raise InputError(
+            f"expected times in seconds, found {str(start)[:40]!r} and {str(end)[:40]!r}"
+        ) from None
+    if end_seconds == -1:
+        end_seconds = math.inf
+    if not 0 <= start_seconds < end_seconds:
+        raise InputError(f"it cannot start at {start_seconds:g} s and end at {end_seconds:g} s")
+    return start_seconds, end_seconds
+
+
+def spans_in_groups(utterances: Iterable[Utterance], seconds: float) -> Iterator[list[Span]]:
+    """Yield the spans in runs of about so many seconds, for a task each. Sort by recording first."""
+    group: list[Span] = []
+    group_seconds = 0.0
+    for utterance in utterances:
+        span = utterance.span
+        if group and group_seconds >= (_MAX_GROUP_SECONDS if belong_together(group[-1], span) else seconds):
+            yield group
+            group = []
+            group_seconds = 0.0
+        group.append(span)
+        group_seconds += span.likely_seconds(file_stamp(span.recording.path))
+    if group:
+        yield group
