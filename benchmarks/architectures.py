@@ -122,7 +122,8 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--trainers", nargs="+", choices=("descant", "kaldi"), default=["descant", "kaldi"])
     options = parser.parse_args()
-    if not (folder := options.runs / options.network).exists():
+    folder = options.runs / options.network
+    if not folder.exists():
         prepare(options.network, options.checkout, folder)
     print(processor())
     score = equal_error_rate if options.network == "xvector" else word_error_rate
@@ -133,10 +134,11 @@ def main() -> None:
                 seconds = run(command(options.network, trainer, seed, out), out.with_suffix(".log"))
                 (out / "seconds").write_text(f"{seconds:.0f}")
         scores = [score(out) for out in outs]
-        each = (
-            f"{own:.2f} in {(out / 'seconds').read_text()} s" for own, out in zip(scores, outs, strict=True)
+        by_seed = (
+            f"{score:.2f} in {(out / 'seconds').read_text()} s"
+            for score, out in zip(scores, outs, strict=True)
         )
-        print(f"{trainer}: {statistics.mean(scores):.2f}% ({', '.join(each)})", flush=True)
+        print(f"{trainer}: {statistics.mean(scores):.2f}% ({', '.join(by_seed)})", flush=True)
 
 
 if __name__ == "__main__":

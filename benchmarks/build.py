@@ -27,12 +27,13 @@ AN4_WORDS = "--lexicon {0}/lexicon.txt --lm {0}/lm.arpa"
 
 
 def audio(name: str, options: argparse.Namespace) -> tuple[Path, Path]:
-    """To train on, and to score."""
+    """Return the audio to train on, and that to score."""
     if name != "mboshi":
         train, test = ("train", "dev") if name == "an4" else ("adapt", "test")
         return corpus(name) / "audio" / train, corpus(name) / "audio" / test
     for split in ("train", "dev"):
-        if not (folder := options.runs / f"mboshi-{split}").exists():
+        folder = options.runs / f"mboshi-{split}"
+        if not folder.exists():
             folder.mkdir()
             for path in (options.audio / "full_corpus_newsplit" / split).glob("*.wav"):
                 (folder / path.name).symlink_to(path)
@@ -46,23 +47,26 @@ def command(name: str, train: Path, test: Path, out: Path, flags: list[str]) -> 
 
 
 def quality(options: argparse.Namespace, flags: list[str]) -> None:
-    (train, test), scores = audio(options.corpus, options), []
+    train, test = audio(options.corpus, options)
+    scores = []
     for seed in range(options.seeds):
         out = options.runs / f"{options.corpus}-{seed}"
         line = command(options.corpus, train, test, out, [*flags, "--seed", str(seed)])
-        seconds = cpu_seconds(start(line, log := out.with_suffix(".log"), pinned=False), log)
+        log = out.with_suffix(".log")
+        seconds = cpu_seconds(start(line, log, pinned=False), log)
         scores.append(wer(out / "vosk", test))
         print(f"seed {seed}: {scores[-1]:.2f}% in {seconds:.0f} CPU seconds", flush=True)
     print(f"mean: {statistics.mean(scores):.2f}%")
 
 
 def race(options: argparse.Namespace, flags: list[str]) -> None:
-    """Descant's time includes recognising the held-out audio. Both models are scored through Vosk."""
-    (train, test), folder = audio("mboshi", options), options.runs / "race"
+    """Time both recipes, and score both through Vosk. Descant's time includes its own scoring."""
+    train, test = audio("mboshi", options)
+    folder = options.runs / "race"
     folder.mkdir()
     commands = {
         folder / "descant.log": command("mboshi", train, test, folder / "descant", flags),
-        folder / "kaldi.log": kaldi_recipe.lay_out(read_corpus([str(train)]), options.kaldi, folder),
+        folder / "kaldi.log": kaldi_recipe.lay_out(read_corpus(train), options.kaldi, folder),
     }
     running = [(start(line, log), log) for log, line in commands.items()]
     seconds = {log.stem: cpu_seconds(process, log) for process, log in running}
@@ -73,22 +77,28 @@ def race(options: argparse.Namespace, flags: list[str]) -> None:
 
 
 def growth(options: argparse.Namespace, flags: list[str]) -> None:
-    """Training is cut to its first minibatches."""
-    (train, test), spent = audio("an4", options), {}
+    """Time a build on AN4 and on ten copies, with training cut to its first minibatches."""
+    train, test = audio("an4", options)
+    spent = {}
     for copies in (1, 10):
-        data, clips = options.runs / f"an4-x{copies}", read_corpus([str(train)])
-        keyed = [(f"c{copy}-{clip.key}", clip) for copy in range(copies) for clip in clips]
-        kaldi_recipe.write_lines(data / "wav.scp", (f"{key} {c.span.recording.path}" for key, c in keyed))
-        kaldi_recipe.write_lines(data / "text", (f"{key} {clip.text}" for key, clip in keyed))
+        data = options.runs / f"an4-x{copies}"
+        utterances = read_corpus(train)
+        keyed = [
+            (f"c{copy}-{utterance.key}", utterance) for copy in range(copies) for utterance in utterances
+        ]
+        kaldi_recipe.write_lines(data / "wav.scp", (f"{key} {utterance.audio}" for key, utterance in keyed))
+        kaldi_recipe.write_lines(data / "text", (f"{key} {utterance.text}" for key, utterance in keyed))
         brief = [*flags, "--epochs", str(0.01 / copies), "--allow-worse"]
         line = command("an4", data, test, data / "run", brief)
-        spent[copies] = cpu_seconds(start(line, log := data / "log"), log)
+        log = data / "log"
+        spent[copies] = cpu_seconds(start(line, log), log)
         print(f"{copies} times AN4: {spent[copies]:.0f} CPU seconds", flush=True)
     print(f"ten times the audio took {spent[10] / spent[1]:.1f} times as long")
 
 
 def main() -> None:
-    parts, words = {"wer": quality, "race": race, "growth": growth}, [*sys.argv[1:], "--"]
+    parts = {"wer": quality, "race": race, "growth": growth}
+    words = [*sys.argv[1:], "--"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("corpus", choices=("an4", "fsdd", "mboshi"), nargs="?")

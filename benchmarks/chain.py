@@ -32,7 +32,8 @@ from components.checks.startup import PRECISIONS, open_backend
 from components.formats.files import network_from_text, save_model
 from components.formats.nnet3 import Model
 from components.formats.supervision import read_example
-from components.fst.files import Fst, fst_bytes
+from components.fst.fst import Fst
+from components.fst.writing import vector_bytes
 from components.network.network import Network
 from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.objectives.chain.objective import Chain
@@ -52,8 +53,11 @@ RECIPES = {
 }
 SHAPES |= dict.fromkeys(RECIPES, (32, 141, 4, 3))
 EXTRA_LEFT = {"tdnn-lstm": 40}  # frames
-STATES, ARCS, PDFS = 25_000, 500_000, 6000
-RATE, MINIBATCHES = 1e-4, 4
+STATES = 25_000
+ARCS = 500_000
+PDFS = 6000
+RATE = 1e-4
+MINIBATCHES = 4
 KALDI = (
     "nnet3-chain-train --leaky-hmm-coefficient=0.1 --xent-regularize=0.1 --apply-deriv-weights=false"
     " start den.fst"
@@ -61,14 +65,15 @@ KALDI = (
 
 
 def large_graph() -> Fst:
-    """Random, with chain's topology: a state has one pdf for its self-loop and one for the other arcs in."""
-    rng, states = np.random.default_rng(0), np.arange(STATES)
+    """Make a random denominator. As in chain, a state has a pdf for its self-loop and one for arcs in."""
+    rng = np.random.default_rng(0)
+    states = np.arange(STATES)
     entry_pdfs, loop_pdfs = rng.integers(PDFS, size=(2, STATES))
-    sources, targets = (np.append(states, rng.integers(STATES, size=ARCS - STATES)) for _ in range(2))
+    sources = np.append(states, rng.integers(STATES, size=ARCS - STATES))
+    targets = np.append(states, rng.integers(STATES, size=ARCS - STATES))
     labels = 1 + np.append(loop_pdfs, entry_pdfs[targets[STATES:]])
-    order = np.argsort(sources, kind="stable")
     costs = np.log(np.bincount(sources))[sources]
-    return Fst(0, np.zeros(STATES), *(array[order] for array in (sources, targets, labels, costs)))
+    return Fst.acceptor(0, np.zeros(STATES), sources, targets, labels, costs)
 
 
 def make_network(name: str, corpus: Path, checkout: Path | None) -> Network:
@@ -97,22 +102,25 @@ def make_network(name: str, corpus: Path, checkout: Path | None) -> Network:
 
 
 def write_inputs(name: str, corpus: Path, network: Network, folder: Path) -> None:
-    """den.fst, the examples alone and merged, and the first model."""
-    (chunks, width, _, _), (left, right) = SHAPES[name], network.context()
+    """Write den.fst, the examples alone and merged, and the first model."""
+    chunks, width, _, _ = SHAPES[name]
+    left, right = network.context()
 
     def run(command: str) -> None:
         shell(command, corpus)
 
-    ivectors = "--online-ivectors=scp:train/ivector_online.scp --online-ivector-period=10"
+    ivectors = ""
+    if "ivector" in network.inputs:
+        ivectors = "--online-ivectors=scp:train/ivector_online.scp --online-ivector-period=10"
     run(
         f"nnet3-chain-get-egs --frame-subsampling-factor=3 --num-frames={width} --compress=false"
         f" --left-context={left + EXTRA_LEFT.get(name, 0)} --right-context={right}"
-        f" {ivectors * ('ivector' in network.inputs)}"
+        f" {ivectors}"
         " chain/normalization.fst 'scp:head -200 train/feats.scp |'"
         " 'ark:gunzip -c train/supervision.ark.gz |'"
         f" ark:- | nnet3-chain-subset-egs --n={MINIBATCHES * chunks} ark:- ark:{folder}/egs"
     )
-    graph = fst_bytes(large_graph()) if name == "tdnnf-768" else (corpus / "chain/den.fst").read_bytes()
+    graph = vector_bytes(large_graph()) if name == "tdnnf-768" else (corpus / "chain/den.fst").read_bytes()
     (folder / "den.fst").write_bytes(graph)
     # AN4's numerators stand in, with their count of pdfs raised.
     old, new = (b"<LabelDim> " + struct.pack("<bi", 4, count) for count in (192, network.dims["output"]))
@@ -125,10 +133,8 @@ def write_inputs(name: str, corpus: Path, network: Network, folder: Path) -> Non
 class Descant:
     def __init__(self, network: Network, folder: Path, chunks: int, precision: str) -> None:
         objective = Chain(load_denominator(open_folder(folder), network.dims["output"]), Coefficients())
-        self.trainer, self.rng = (
-            Trainer(Executor(network, open_backend("cpu", precision)), objective),
-            np.random.default_rng(0),
-        )
+        self.trainer = Trainer(Executor(network, open_backend("cpu", precision)), objective)
+        self.rng = np.random.default_rng(0)
         records = [
             chain_records.encode(Trellis.from_supervision(example.supervision), example.derivative_weights)
             for _, example in read_table(folder / "egs", read_example)
@@ -154,7 +160,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.network in RECIPES and not options.kaldi:
         parser.error("this network comes from --kaldi")
-    name, corpus = options.network, Path(os.environ["DESCANT_CORPORA"], "an4").resolve()
+    name = options.network
+    corpus = Path(os.environ["DESCANT_CORPORA"], "an4").resolve()
     chunks, width, steps, turns = SHAPES[name]
     pin()
     threadpool_limits(1)
@@ -168,13 +175,14 @@ def main() -> None:
             pairs = [(descant.turn(steps), kaldi.turn(steps)[0]) for _ in range(turns)]
         finally:
             kaldi.process.kill()
-    graph, (ours, theirs) = descant.trainer.objective.graph, zip(*pairs, strict=True)
+    graph = descant.trainer.objective.graph
+    descant_seconds, kaldi_seconds = zip(*pairs, strict=True)
     print(f"{chunks} x {width} frames, on {descant.trainer.ops.name}; {processor()}")
     print(f"{len(graph.initial)} states, {len(graph.pdfs)} arcs, {graph.pdf_count} pdfs")
-    for label, times in (("descant", ours), ("nnet3-chain-train", theirs)):
+    for label, times in (("descant", descant_seconds), ("nnet3-chain-train", kaldi_seconds)):
         middle, low, high = (1e3 * pick(times) for pick in (statistics.median, min, max))
         print(f"{label:20}{middle:8.1f} ms a step ({low:.1f} to {high:.1f})")
-    print(f"descant against nnet3-chain-train: {speed_ratio(ours, theirs)}")
+    print(f"descant against nnet3-chain-train: {speed_ratio(descant_seconds, kaldi_seconds)}")
 
 
 if __name__ == "__main__":

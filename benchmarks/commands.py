@@ -29,12 +29,14 @@ from storage.kaldi.tables import TableWriter
 
 DESCANT = [sys.executable, "-m", "descant"]
 NETWORKS = Path(__file__).resolve().parent / "networks"
-PDFS, DIM = 2048, 40
+PDFS = 2048
+DIM = 40
 
 
 def write_corpus(folder: Path, name: str, frames: int) -> None:
     """Utterances of 200 to 1,600 frames. Each pdf has a mean of its own, and lasts five frames."""
-    means, rng = np.random.default_rng(0).standard_normal((PDFS, DIM)), np.random.default_rng(frames)
+    means = np.random.default_rng(0).standard_normal((PDFS, DIM))
+    rng = np.random.default_rng(frames)
     with TableWriter(f"ark:{folder}/{name}.ark") as features, (folder / f"{name}.pdf").open("w") as labels:
         while frames > 0:
             ids = np.repeat(rng.integers(PDFS, size=rng.integers(40, 321)), 5)
@@ -97,9 +99,10 @@ def driver(folder: Path) -> None:
                 rows = [line.split() for line in Path(f"/proc/{job.pid}/status").read_text().splitlines()]
                 peaks |= {row[0][:-1]: int(row[1]) * 1024 for row in rows if row[0][:-1] in peaks}
                 time.sleep(0.02)
-        own, resident = peaks["RssAnon"] / 1e6, peaks["VmHWM"] / 1e6
+        private = peaks["RssAnon"] / 1e6
+        resident = peaks["VmHWM"] / 1e6
         print(
-            f"{workers} workers: {own:.0f} MB its own, {resident:.0f} MB with what it maps",
+            f"{workers} workers: {private:.0f} MB its own, {resident:.0f} MB with what it maps",
             flush=True,
         )
 
@@ -128,10 +131,14 @@ def compute(folder: Path) -> None:
     seconds(*DESCANT, "compute")  # the kernels compile once for each installation
     trials = {chunk: round(kaldi(chunk), 1) for chunk in (150, 250, 400)}
     best = min(trials, key=trials.get)
-    ours, theirs = zip(*((seconds(*DESCANT, "compute"), kaldi(best)) for _ in range(3)), strict=True)
+    descant_seconds, kaldi_seconds = zip(
+        *((seconds(*DESCANT, "compute"), kaldi(best)) for _ in range(3)), strict=True
+    )
     print(f"nnet3-compute's seconds by --frames-per-chunk: {trials}")
-    print(f"descant compute {np.median(ours):.1f} s, nnet3-compute {np.median(theirs):.1f} s")
-    print(f"descant against nnet3-compute: {speed_ratio(ours, theirs)}")
+    print(
+        f"descant compute {np.median(descant_seconds):.1f} s, nnet3-compute {np.median(kaldi_seconds):.1f} s"
+    )
+    print(f"descant against nnet3-compute: {speed_ratio(descant_seconds, kaldi_seconds)}")
 
 
 if __name__ == "__main__":

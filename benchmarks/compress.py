@@ -24,7 +24,8 @@ from descant import CompressedMatrix, Store
 from storage.codec.compressed import decode_rows
 from storage.kaldi.tables import TableWriter
 
-DIM, CHUNK = 40, 150
+DIM = 40
+CHUNK = 150
 CORES = sorted(os.sched_getaffinity(0))
 DESCANT = [sys.executable, "-m", "descant"]
 PEAK = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1]))"
@@ -47,7 +48,8 @@ def utterances(gigabytes: float) -> Iterator[np.ndarray]:
     tape = (tape * 8 / np.sqrt(np.arange(1, DIM + 1)) + random.normal(0, 5, DIM)).astype(np.float32)
     left = gigabytes * 1e9
     while left > 0:
-        start, rows = random.integers(len(tape) - 1600), random.integers(200, 1601)
+        start = random.integers(len(tape) - 1600)
+        rows = random.integers(200, 1601)
         left -= 4 * DIM * rows
         yield tape[start : start + rows]
 
@@ -90,14 +92,14 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def command_speed(ark: Path, store: Path, packed: Path, turns: int) -> None:
-    def ours(cores: int) -> Callable[[], object]:
+    def compress_on(cores: int) -> Callable[[], object]:
         return lambda: run(*DESCANT, "compress", ark, store, "--workers", cores, cores=cores)
 
     wspecifier = f"ark,scp:{packed},{packed.with_suffix('.scp')}"
     rivals = {
         "copy-feats --compress=true": lambda: run("copy-feats", "--compress=true", f"ark:{ark}", wspecifier),
-        "descant compress, one core": ours(1),
-        "descant compress, two cores": ours(2),
+        "descant compress, one core": compress_on(1),
+        "descant compress, two cores": compress_on(2),
     }
     kaldi, one, two = race(rivals, turns, lambda: (shutil.rmtree(store, ignore_errors=True), os.sync()))
     report("The command on one core", f"{kaldi / one:.1f}x Kaldi", "2.5x", kaldi / one >= 2.5)
@@ -120,8 +122,9 @@ def decoding_speed(store: Store, packed: Path, turns: int) -> None:
         "kaldi_native_io": native,
         "Store.items()": lambda: sum(1 for _ in store.items()),
     }
-    *peers, ours = race(rivals, turns)
-    ratio, rate = min(peers) / ours, store.rows.sum() / ours / 1e6
+    *peers, seconds = race(rivals, turns)
+    ratio = min(peers) / seconds
+    rate = store.rows.sum() / seconds / 1e6
     report("Decoding", f"{rate:.0f} M frames/s, {ratio:.1f}x the faster peer", "4x", ratio >= 4)
 
 
@@ -135,26 +138,29 @@ def chunk_speed(store: Store, packed: Path, turns: int) -> None:
     places = dict(line.split() for line in packed.with_suffix(".scp").read_text().splitlines())
     open_files: dict = {}
 
-    def theirs(key: str, start: int) -> np.ndarray:
+    def read_with_kaldiio(key: str, start: int) -> np.ndarray:
         return kaldiio.load_mat(f"{places[key]}[{start}:{start + CHUNK - 1}]", fd_dict=open_files)
 
     key, start = chunks[0]
-    np.testing.assert_allclose(store.read(key, start, start + CHUNK), theirs(key, start), atol=1e-3)
+    np.testing.assert_allclose(
+        store.read(key, start, start + CHUNK), read_with_kaldiio(key, start), atol=1e-3
+    )
     rivals = {
-        "kaldiio": lambda: sum(len(theirs(key, start)) for key, start in chunks),
+        "kaldiio": lambda: sum(len(read_with_kaldiio(key, start)) for key, start in chunks),
         "Store.read()": lambda: sum(len(store.read(key, start, start + CHUNK)) for key, start in chunks),
     }
-    peer, ours = race(rivals, turns)
-    rate = len(chunks) * CHUNK / ours / 1e6
-    figure = f"{rate:.1f} M frames/s, {peer / ours:.1f}x kaldiio"
-    report("Random chunks", figure, "3 M frames/s and 5x", rate >= 3 and peer / ours >= 5)
+    peer, seconds = race(rivals, turns)
+    rate = len(chunks) * CHUNK / seconds / 1e6
+    figure = f"{rate:.1f} M frames/s, {peer / seconds:.1f}x kaldiio"
+    report("Random chunks", figure, "3 M frames/s and 5x", rate >= 3 and peer / seconds >= 5)
 
 
 def beside_lilcom() -> None:
     import lilcom
 
     def decode(blob: bytes) -> np.ndarray:
-        decode_rows(blob, 0, out := np.empty(CompressedMatrix(blob).shape, np.float32))
+        out = np.empty(CompressedMatrix(blob).shape, np.float32)
+        decode_rows(blob, 0, out)
         return out
 
     sample = list(utterances(0.05))
@@ -184,7 +190,8 @@ def beside_lilcom() -> None:
 
 
 def speed(folder: Path, options: argparse.Namespace) -> None:
-    ark, packed = write_ark(folder / "feats.ark", options.gigabytes or 2), folder / "packed.ark"
+    ark = write_ark(folder / "feats.ark", options.gigabytes or 2)
+    packed = folder / "packed.ark"
     print(f"Input: {ark.stat().st_size / 1e9:.2f} GB")
     command_speed(ark, folder / "store", packed, options.turns)
     os.sched_setaffinity(0, CORES[:1])
@@ -194,7 +201,8 @@ def speed(folder: Path, options: argparse.Namespace) -> None:
 
 
 def scaling(folder: Path, options: argparse.Namespace) -> None:
-    store, peaks = folder / "store", {}
+    store = folder / "store"
+    peaks = {}
 
     def rival(gigabytes: float) -> Callable[[], None]:
         ark = write_ark(folder / f"{gigabytes}.ark", gigabytes)
@@ -215,7 +223,8 @@ def scaling(folder: Path, options: argparse.Namespace) -> None:
 
 
 def many(folder: Path, _: argparse.Namespace) -> None:
-    ark, store = folder / "short.ark", folder / "store"
+    ark = folder / "short.ark"
+    store = folder / "store"
     blobs = [CompressedMatrix.encode(matrix[: 10 + i % 10]).blob for i, matrix in enumerate(utterances(0.01))]
     with ark.open("wb") as stream:
         for i in range(2_000_000):

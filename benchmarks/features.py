@@ -23,8 +23,9 @@ TURNS = 3
 
 
 def lay_out(folder: Path, copies: int) -> float:
-    """Returns the hours."""
-    keys, seconds = [], 0.0
+    """Write copies of AN4 as WAV files, with a wav.scp. Returns their hours."""
+    keys = []
+    seconds = 0.0
     for path in sorted((corpus("an4") / "audio/train").glob("*.flac")):
         samples, rate = soundfile.read(path, dtype="int16")
         soundfile.write(folder / f"{path.stem}.wav", samples, rate)
@@ -32,30 +33,34 @@ def lay_out(folder: Path, copies: int) -> float:
         seconds += len(samples) / rate
     with (folder / "wav.scp").open("w") as listing:
         for copy, key in product(range(copies), keys):
-            (path := folder / f"{copy}-{key}.wav").hardlink_to(folder / f"{key}.wav")
+            path = folder / f"{copy}-{key}.wav"
+            path.hardlink_to(folder / f"{key}.wav")
             print(path.stem, path, file=listing)
     return copies * seconds / 3600
 
 
 def race(folder: Path, kind: str, options: str) -> str:
-    (conf := folder / f"{kind}.conf").write_text(options)
+    conf = folder / f"{kind}.conf"
+    conf.write_text(options)
     commands = {
         folder / "descant.log": f"PYTHONPATH={Path(__file__).parents[1]} {sys.executable} -m descant"
         f" compress wav.scp store --overwrite --features {conf}",
         folder / "kaldi.log": f"compute-{kind}-feats --config={conf} scp:wav.scp ark:/dev/null",
     }
-    turns = [
-        [cpu_seconds(*each) for each in [(start(line, log), log) for log, line in commands.items()]]
-        for _ in range(TURNS)
-    ]
-    ours, theirs = zip(*turns, strict=True)
-    return f"Descant {sorted(ours)[1]:.1f} s, Kaldi {sorted(theirs)[1]:.1f} s: {speed_ratio(ours, theirs)}"
+    turns = []
+    for _ in range(TURNS):
+        running = [(start(line, log), log) for log, line in commands.items()]
+        turns.append([cpu_seconds(process, log) for process, log in running])
+    descant_seconds, kaldi_seconds = zip(*turns, strict=True)
+    medians = f"Descant {sorted(descant_seconds)[1]:.1f} s, Kaldi {sorted(kaldi_seconds)[1]:.1f} s"
+    return f"{medians}: {speed_ratio(descant_seconds, kaldi_seconds)}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--copies", type=int, default=12, help="of the corpus")
-    copies, mfcc = parser.parse_args().copies, (corpus("an4") / "extractor/mfcc.conf").read_text()
+    copies = parser.parse_args().copies
+    mfcc = (corpus("an4") / "extractor/mfcc.conf").read_text()
     with tempfile.TemporaryDirectory() as name:
         print(f"{processor()}; {lay_out(Path(name), copies):.1f} hours")
         for kind, options, dither in (

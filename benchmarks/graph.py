@@ -28,53 +28,66 @@ from benchmarks.support.contenders import processor, shell
 _SENTENCE_WORDS = 12
 
 
-def write_lexicon(folder: Path, sounds: list[str], count: int, rng: np.random.Generator) -> list[str]:
-    """AN4's own words come first. A tenth of the others have a second pronunciation."""
+def write_lexicon(folder: Path, phones: list[str], count: int, rng: np.random.Generator) -> list[str]:
+    """Write a dict folder, and return its words: AN4's, then others, a tenth with two pronunciations."""
     lines = [line for line in (corpus("an4") / "lexicon.txt").read_text().splitlines() if "SIL" not in line]
     known = list(dict.fromkeys(line.split()[0] for line in lines))
     new = [f"W{number}" for number in range(count - len(known))]
     for word in new + new[::10]:
-        lines.append(" ".join([word, *rng.choice(sounds, 2 + rng.poisson(4.5))]))
+        lines.append(" ".join([word, *rng.choice(phones, 2 + rng.poisson(4.5))]))
     kaldi_recipe.write_lines(folder / "lexicon.txt", {*lines, "<unk> SIL"})
-    kaldi_recipe.write_lines(folder / "nonsilence_phones.txt", sounds)
+    kaldi_recipe.write_lines(folder / "nonsilence_phones.txt", phones)
     for name in ("silence_phones.txt", "optional_silence.txt"):
         kaldi_recipe.write_lines(folder / name, ["SIL"])
     return known + new
 
 
 def write_arpa(path: Path, words: list[str], count: int, rng: np.random.Generator) -> None:
-    names, chances = np.array([*words, "<s>", "</s>"], object), 1 / np.arange(3, len(words) + 3)
-    text = rng.choice(len(words), (count // 19, _SENTENCE_WORDS), p=chances / chances.sum())
+    names = np.array([*words, "<s>", "</s>"], object)
+    probabilities = 1 / np.arange(3, len(words) + 3)
+    text = rng.choice(len(words), (count // 19, _SENTENCE_WORDS), p=probabilities / probabilities.sum())
     text = np.pad(text, ((0, 0), (1, 1)), constant_values=((0, 0), (len(words), len(words) + 1)))
     windows = (np.lib.stride_tricks.sliding_window_view(text, n, 1).reshape(-1, n) for n in (2, 3))
-    grams = [np.arange(len(names))[:, None], *(np.unique(own, axis=0) for own in windows)]
+    grams = [np.arange(len(names))[:, None], *(np.unique(window, axis=0) for window in windows)]
     grams[2] = rng.permutation(grams[2])[: count - len(grams[0]) - len(grams[1])]
-    unigrams = np.log10(np.append(chances / chances.sum(), [1e-99, 0.1]))
+    unigrams = np.log10(np.append(probabilities / probabilities.sum(), [1e-99, 0.1]))
     with path.open("w") as stream:
-        print("\\data\\", *(f"ngram {n}={len(own)}" for n, own in enumerate(grams, 1)), sep="\n", file=stream)
-        for n, own in enumerate(grams, 1):
+        print(
+            "\\data\\",
+            *(f"ngram {n}={len(ngrams)}" for n, ngrams in enumerate(grams, 1)),
+            sep="\n",
+            file=stream,
+        )
+        for n, ngrams in enumerate(grams, 1):
             print(f"\n\\{n}-grams:", file=stream)
-            logs, backoffs = (
-                unigrams[own[:, -1]] * rng.uniform(1.2 - 0.2 * n, 1, len(own)),
-                -rng.random(len(own)),
-            )
-            for log, gram, backoff in zip(logs.tolist(), names[own].tolist(), backoffs.tolist(), strict=True):
-                stream.write(f"{log:.4f}\t{' '.join(gram)}" + f"\t{backoff:.4f}" * (n < 3) + "\n")
+            logs = unigrams[ngrams[:, -1]] * rng.uniform(1.2 - 0.2 * n, 1, len(ngrams))
+            backoffs = -rng.random(len(ngrams))
+            for log, gram, backoff in zip(
+                logs.tolist(), names[ngrams].tolist(), backoffs.tolist(), strict=True
+            ):
+                ending = f"\t{backoff:.4f}\n" if n < 3 else "\n"
+                stream.write(f"{log:.4f}\t{' '.join(gram)}{ending}")
         print("\n\\end\\", file=stream)
     print(f"{len(words):,} words and {sum(map(len, grams)):,} n-grams", flush=True)
 
 
 def measure(name: str, command: str, folder: Path) -> tuple[float, int]:
-    """CPU seconds, and the most memory that all its processes held together."""
-    process, peak = start(command, log := folder / f"{name}.log"), 0
-    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+    """Run a command. Returns its CPU seconds, and the most memory that its processes held together."""
+    log = folder / f"{name}.log"
+    process = start(command, log)
+    peak = 0
+    while True:
+        has_ended, status, usage = os.wait4(process.pid, os.WNOHANG)
+        if has_ended:
+            break
         with suppress(psutil.Error):
-            family = [own := psutil.Process(process.pid), *own.children(recursive=True)]
-            peak = max(peak, sum(each.memory_info().rss for each in family))
+            parent = psutil.Process(process.pid)
+            family = [parent, *parent.children(recursive=True)]
+            peak = max(peak, sum(member.memory_info().rss for member in family))
         time.sleep(0.2)
-    if ended[1]:
+    if status:
         raise SystemExit(log.read_text())
-    seconds = ended[2].ru_utime + ended[2].ru_stime
+    seconds = usage.ru_utime + usage.ru_stime
     print(f"{name}: {seconds:.0f} CPU seconds, {peak / 1e9:.2f} GB", flush=True)
     return seconds, peak
 
@@ -88,32 +101,39 @@ def best_paths(graph: str, folder: Path) -> list[tuple[list[str], float]]:
         " | nbest-to-linear ark:- ark:/dev/null ark,t:words ark,t:costs",
         folder,
     )
-    said = shell(f"utils/int2sym.pl -f 2- {graph}/words.txt words", folder).splitlines()
-    return list(zip(map(str.split, said), np.loadtxt(folder / "costs", usecols=1), strict=True))
+    sentences = shell(f"utils/int2sym.pl -f 2- {graph}/words.txt words", folder).splitlines()
+    return list(zip(map(str.split, sentences), np.loadtxt(folder / "costs", usecols=1), strict=True))
 
 
 def compare(options: argparse.Namespace, folder: Path) -> None:
-    rng, an4 = np.random.default_rng(0), corpus("an4")
+    rng = np.random.default_rng(0)
+    an4 = corpus("an4")
     shutil.copytree(options.run, folder / "run", ignore=shutil.ignore_patterns("data"))
     kaldi_recipe.link_scripts(options.checkout, folder)
-    sounds = json.loads((folder / "run/build.json").read_text())["sounds"]
+    phones = json.loads((folder / "run/build.json").read_text())["sounds"]
     write_arpa(
-        folder / "lm.arpa", write_lexicon(folder / "dict", sounds, options.words, rng), options.ngrams, rng
+        folder / "lm.arpa", write_lexicon(folder / "dict", phones, options.words, rng), options.ngrams, rng
     )
     line = f"build {an4}/audio/train --valid {an4}/audio/dev --lexicon dict --lm lm.arpa --out run --seed 0"
-    ours = measure("descant", f"{DESCANT} {line} {QUIET}", folder)
+    descant_seconds, descant_bytes = measure("descant", f"{DESCANT} {line} {QUIET}", folder)
     preparing = "utils/prepare_lang.sh --phone-symbol-table run/lang/phones.txt dict '<unk>' work lang"
     measure(
         "lang",
         f"{preparing}\narpa2fst --disambig-symbol=#0 --read-symbol-table=lang/words.txt lm.arpa lang/G.fst",
         folder,
     )
-    theirs = measure("mkgraph", "utils/mkgraph.sh --self-loop-scale 1.0 lang run graph", folder)
-    print(f"Descant took {ours[0] / theirs[0]:.1%} of the time, and {ours[1] / theirs[1]:.1%} of the memory")
+    kaldi_seconds, kaldi_bytes = measure(
+        "mkgraph", "utils/mkgraph.sh --self-loop-scale 1.0 lang run graph", folder
+    )
+    print(
+        f"Descant took {descant_seconds / kaldi_seconds:.1%} of the time,"
+        f" and {descant_bytes / kaldi_bytes:.1%} of the memory"
+    )
     graphs = "run/vosk/graph", "graph"
-    print("bytes:", " and ".join(f"{(folder / own / 'HCLG.fst').stat().st_size:,}" for own in graphs))
-    pairs = list(zip(*(best_paths(own, folder) for own in graphs), strict=True))
-    same, gap = sum(a[0] == b[0] for a, b in pairs), max(abs(a[1] - b[1]) for a, b in pairs)
+    print("bytes:", " and ".join(f"{(folder / graph / 'HCLG.fst').stat().st_size:,}" for graph in graphs))
+    pairs = list(zip(*(best_paths(graph, folder) for graph in graphs), strict=True))
+    same = sum(a[0] == b[0] for a, b in pairs)
+    gap = max(abs(a[1] - b[1]) for a, b in pairs)
     print(f"{same} of {len(pairs)} have the same words, and costs differ by {gap:.3f} at most")
 
 

@@ -27,9 +27,9 @@ import soundfile
 
 from benchmarks.support.contenders import peak_resident, processor
 from benchmarks.support.watching import Watch
-from runner.building.method import features_conf
-from storage.audio.spans import Clip
+from runner.pipeline.features import mfcc_conf
 from storage.corpus.reading import read_corpus
+from storage.corpus.utterance import Utterance
 from tests.cluster import RAY, Cluster, free_port
 from tests.training import end_tree
 
@@ -49,11 +49,13 @@ def write_manifest(path: Path, columns: str, rows: Iterable[tuple]) -> Path:
     return path
 
 
-def manifest(options: argparse.Namespace, clips: list[Clip], flags: list[str]) -> None:
-    texts = {clip.key: " ".join(str(clip.text).split()[: options.words]) for clip in clips}
+def manifest(options: argparse.Namespace, utterances: list[Utterance], flags: list[str]) -> None:
+    texts = {
+        utterance.key: " ".join(str(utterance.text).split()[: options.words]) for utterance in utterances
+    }
     rows = (
-        (f"{options.runs}/audio/{number:07}-{clip.key}.flac", f"s{number // 100}", texts[clip.key])
-        for number, clip in enumerate(islice(cycle(clips), 1_000_000))
+        (f"{options.runs}/audio/{number:07}-{utterance.key}.flac", f"s{number // 100}", texts[utterance.key])
+        for number, utterance in enumerate(islice(cycle(utterances), 1_000_000))
     )
     path = write_manifest(options.runs / "million.tsv", "path speaker text", rows)
     run = Watch([*DESCANT, "build", path, "--out", options.runs / "out", *flags], options.runs / "log", CORES)
@@ -65,12 +67,12 @@ def manifest(options: argparse.Namespace, clips: list[Clip], flags: list[str]) -
     print(f"a million rows, {path.stat().st_size / 1e6:.0f} MB: {seconds:.1f} CPU s, {peak / 1e6:.0f} MB")
 
 
-def write_mp3(path: Path, clips: list[Clip], seconds: int) -> None:
+def write_mp3(path: Path, utterances: list[Utterance], seconds: int) -> None:
     written = 0
     with av.open(str(path), "w") as file:
         stream = file.add_stream("libmp3lame", RATE, layout="mono")
-        for clip in cycle(clips):
-            samples = soundfile.read(clip.span.recording.path, dtype="float32")[0][: seconds * RATE - written]
+        for utterance in cycle(utterances):
+            samples = soundfile.read(utterance.audio, dtype="float32")[0][: seconds * RATE - written]
             if not len(samples):
                 break
             frame = av.AudioFrame.from_ndarray(samples[None], "fltp", "mono")
@@ -81,10 +83,12 @@ def write_mp3(path: Path, clips: list[Clip], seconds: int) -> None:
         file.mux(stream.encode())
 
 
-def recording(options: argparse.Namespace, clips: list[Clip], flags: list[str]) -> None:
-    (conf := options.runs / "mfcc.conf").write_bytes(features_conf(RATE))
+def recording(options: argparse.Namespace, utterances: list[Utterance], flags: list[str]) -> None:
+    conf = options.runs / "mfcc.conf"
+    conf.write_bytes(mfcc_conf(RATE))
     for minutes in 10, 600:
-        write_mp3(path := options.runs / f"{minutes}.mp3", clips, 60 * minutes)
+        path = options.runs / f"{minutes}.mp3"
+        write_mp3(path, utterances, 60 * minutes)
         starts = range(0, 60 * minutes, SEGMENT_SECONDS)
         rows = [(f"u{start}", path, start, start + SEGMENT_SECONDS) for start in reversed(starts)]
         segments = write_manifest(path.with_suffix(".tsv"), "id path start end", rows)
@@ -101,19 +105,20 @@ def recording(options: argparse.Namespace, clips: list[Clip], flags: list[str]) 
             )
 
 
-def copies(clips: list[Clip], hours: float, folder: Path) -> Iterator[tuple]:
-    """Links, since clips of one path would share their decoding."""
+def copies(utterances: list[Utterance], hours: float, folder: Path) -> Iterator[tuple]:
+    """Yield a manifest's rows for so many hours. Each copy is a link, or they would share their decoding."""
     folder.mkdir()
-    lengths = [soundfile.info(clip.span.recording.path).duration for clip in clips]
+    lengths = [soundfile.info(utterance.audio).duration for utterance in utterances]
     left = 3600 * hours
     for copy in count():
-        for clip, seconds in zip(clips, lengths, strict=True):
+        for utterance, seconds in zip(utterances, lengths, strict=True):
             if left <= 0:
                 return
-            source = Path(clip.span.recording.path)
-            (link := folder / f"c{copy}-{clip.key}{source.suffix}").symlink_to(source)
+            source = Path(utterance.audio)
+            link = folder / f"c{copy}-{utterance.key}{source.suffix}"
+            link.symlink_to(source)
             left -= seconds
-            yield link, f"c{copy}-{clip.speaker}", clip.text
+            yield link, f"c{copy}-{utterance.speaker}", utterance.text
 
 
 def find_driver(head: int) -> psutil.Process:
@@ -125,7 +130,7 @@ def find_driver(head: int) -> psutil.Process:
 
 
 def rehearse(train: Path, out: Path, flags: list[str]) -> tuple[Watch, int]:
-    """The run, and the driver's peak memory."""
+    """Build on a local cluster, and kill a node. Returns the run, and the driver's peak memory."""
     with ExitStack() as stack:
         home = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", dir="/tmp"))
         ray = Cluster(Path(home))
@@ -148,10 +153,10 @@ def rehearse(train: Path, out: Path, flags: list[str]) -> tuple[Watch, int]:
         return run.finish(), peak
 
 
-def cluster(options: argparse.Namespace, clips: list[Clip], flags: list[str]) -> None:
+def cluster(options: argparse.Namespace, utterances: list[Utterance], flags: list[str]) -> None:
     seconds = []
     for hours in options.hours:
-        rows = copies(clips, hours, options.runs / f"audio-{hours}")
+        rows = copies(utterances, hours, options.runs / f"audio-{hours}")
         train = write_manifest(options.runs / f"{hours}.tsv", "path speaker text", rows)
         run, peak = rehearse(train, options.runs / f"out-{hours}", flags)
         print(f"{hours} hours: {run.seconds:.0f} s, and {peak / 1e6:.0f} MB in the driver")
@@ -174,7 +179,7 @@ def main() -> None:
     options = parser.parse_args(words[: words.index("--")])
     options.runs.mkdir(parents=True)
     print(processor())
-    parts[options.part](options, list(read_corpus([str(options.train)])), words[words.index("--") + 1 : -1])
+    parts[options.part](options, list(read_corpus(options.train)), words[words.index("--") + 1 : -1])
 
 
 if __name__ == "__main__":

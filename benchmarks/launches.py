@@ -15,13 +15,17 @@ from benchmarks.step import SHAPES, Work
 from components.backends.cuda import CudaBackend
 from components.backends.natural_gradient import EAGER_STEPS
 
-BYTES_A_SECOND, SECONDS_A_LAUNCH = 2.9e12, 2e-6  # about an H100's
+BYTES_A_SECOND = 2.9e12  # about an H100's, like the next
+SECONDS_A_LAUNCH = 2e-6
 
 
 class PaperDevice:
     """It runs nothing, so its memory is never touched."""
 
-    xp, multiprocessors, shared_bytes, capability = np, 132, 227 << 10, 90
+    xp = np
+    multiprocessors = 132
+    shared_bytes = 227 << 10
+    capability = 90
     empty = staticmethod(np.empty)
     copy_out = staticmethod(np.copy)
     cublas = SimpleNamespace(gemm=lambda *arguments, **options: None)
@@ -44,16 +48,24 @@ def bytes_in(item: object) -> int:
 
 
 def count(work: Work, precision: str) -> dict[str, tuple[Counter, Counter]]:
-    """For each kind of step, the launches and the bytes by kernel."""
-    ops, programs = CudaBackend(PaperDevice(), precision), []
+    """Count the launches and the bytes by kernel, for each kind of step."""
+    ops = CudaBackend(PaperDevice(), precision)
+    programs = []
     trainer, step = work.training(ops)
-    ops.new_program = lambda: programs.append(SimpleNamespace(calls=[], run=lambda: None)) or programs[-1]
+
+    def new_program() -> SimpleNamespace:
+        programs.append(SimpleNamespace(calls=[], run=lambda: None))
+        return programs[-1]
+
+    ops.new_program = new_program
     trainer.constraints.clear()
     counts = {}
     for kind, steps in (("plain", EAGER_STEPS + 1), ("refresh", EAGER_STEPS)):
         trainer.steps = steps
         step()
-        launches, traffic = counts[kind] = Counter(), Counter()
+        launches = Counter()
+        traffic = Counter()
+        counts[kind] = launches, traffic
         for launch in programs[-1].calls:
             launches[launch.name] += 1
             traffic[launch.name] += bytes_in(launch.arrays)

@@ -36,6 +36,7 @@ def lay_out(folder: Path, copies: int) -> None:
 
 
 def kaldi_command(constrained: bool) -> str:
+    transition_model = "" if constrained else "--transition-model=tree/final.mdl"
     return f"""
         gunzip -c tree/ali.*.gz | ali-to-phones tree/final.mdl ark:- ark:- |
           chain-est-phone-lm --num-extra-lm-states=2000 ark:- phone_lm.fst
@@ -46,13 +47,13 @@ def kaldi_command(constrained: bool) -> str:
             --right-tolerance=5 --convert-to-pdfs={str(constrained).lower()} \
             tree/tree tree/final.mdl ark:- ark:- |
           nnet3-chain-get-egs --frame-subsampling-factor=3 --num-frames=140,100,160 --left-context=14 \
-            --right-context=14 {"--transition-model=tree/final.mdl" * (not constrained)} \
+            --right-context=14 {transition_model} \
             normalization.fst scp:train/feats.scp ark,s,cs:- ark:egs
     """
 
 
 def prepare(constrained: bool, out: str) -> None:
-    """What descant train does before its first round."""
+    """Do what descant train does before its first round."""
     from components.formats.files import network_from_text
     from runner.features.compress import compress
     from runner.objectives.base import ChunkRequest
@@ -63,7 +64,8 @@ def prepare(constrained: bool, out: str) -> None:
     from storage.store.reader import Store
 
     training = ChainTraining(ChainSettings.parse({"tree-dir": "tree", "constrained": constrained}))
-    folder, table = open_folder(out), TargetTable("lats", PDFS, 3)
+    folder = open_folder(out)
+    table = TargetTable("lats", PDFS, 3)
     network = network_from_text(f"input dim=40 name=input\noutput-layer name=output dim={PDFS}")
     training.check_targets(table, "train")
     graphs = training.make_shared_graphs(lambda name: folder / name, lambda event: None).folder
@@ -79,10 +81,9 @@ def race(folder: Path, constrained: bool) -> tuple[float, float]:
         folder / "descant.log": f'PYTHONPATH={Path(__file__).parents[1]} {sys.executable} -c "{call}"',
         folder / "kaldi.log": kaldi_command(constrained),
     }
-    ours, theirs = (
-        cpu_seconds(*each) for each in [(start(line, log), log) for log, line in commands.items()]
-    )
-    return ours, theirs
+    running = [(start(line, log), log) for log, line in commands.items()]
+    descant_seconds, kaldi_seconds = [cpu_seconds(process, log) for process, log in running]
+    return descant_seconds, kaldi_seconds
 
 
 def main() -> None:
@@ -96,10 +97,11 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as name:
             lay_out(Path(name), copies)
             for constrained in (False, True):
-                ours, theirs = race(Path(name), constrained)
+                descant_seconds, kaldi_seconds = race(Path(name), constrained)
                 case = f"{copies * HOURS:g} hours, {'' if constrained else 'un'}constrained"
                 print(
-                    f"{case}: Descant {ours:.1f} CPU seconds, Kaldi {theirs:.1f}: {theirs / ours:.2f}x",
+                    f"{case}: Descant {descant_seconds:.1f} CPU seconds,"
+                    f" Kaldi {kaldi_seconds:.1f}: {kaldi_seconds / descant_seconds:.2f}x",
                     flush=True,
                 )
 

@@ -99,8 +99,8 @@ def score_mboshi(model: Path) -> Scores:
 def in_sequence(out: Path) -> Scores:
     """The sum over the rounds of the longest job."""
     rounds = read_metrics(open_folder(out))
-    counts = [each["minibatches"][1] - each["minibatches"][0] for each in rounds]
-    steps = sum(ceil_div(count, each["workers"]) for count, each in zip(counts, rounds, strict=True))
+    counts = [record["minibatches"][1] - record["minibatches"][0] for record in rounds]
+    steps = sum(ceil_div(count, record["workers"]) for count, record in zip(counts, rounds, strict=True))
     return {
         "rounds": len(rounds),
         "steps in sequence": steps,
@@ -151,7 +151,8 @@ def from_scratch(options: argparse.Namespace) -> None:
 
 def fine_tuning(options: argparse.Namespace) -> None:
     """Every other utterance of the two unseen speakers adapts Kaldi's model, and the rest score it."""
-    adapt, held_out = options.runs / "adapt", options.runs / "held-out"
+    adapt = options.runs / "adapt"
+    held_out = options.runs / "held-out"
     for parity, half in enumerate((held_out, adapt)):
         shell(
             f"mkdir -p {half} && cp test_unseen/{{cmvn.scp,pdf.ark}} {half} && for file in feats.scp text"

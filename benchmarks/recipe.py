@@ -63,13 +63,16 @@ def main() -> None:
     parser.add_argument("--precision", choices=PRECISIONS, default="auto")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        lay_out(options.corpus, options.checkout, scratch := Path(name))
-        ours, theirs = (training_line(corpus(options.corpus), scratch / out) for out in ("descant", "kaldi"))
+        scratch = Path(name)
+        lay_out(options.corpus, options.checkout, scratch)
+        descant_line = training_line(corpus(options.corpus), scratch / "descant")
+        kaldi_line = training_line(corpus(options.corpus), scratch / "kaldi")
         configs = scratch / "kaldi/configs"
         commands = {
-            scratch / "descant.log": f"{DESCANT} kaldi {ours} {QUIET} --precision {options.precision}",
+            scratch
+            / "descant.log": f"{DESCANT} kaldi {descant_line} {QUIET} --precision {options.precision}",
             scratch / "kaldi.log": f"python steps/nnet3/xconfig_to_configs.py --config-dir {configs}"
-            f" --xconfig-file {configs}/network.xconfig && python {theirs}",
+            f" --xconfig-file {configs}/network.xconfig && python {kaldi_line}",
         }
         running = [(start(command, log), log) for log, command in commands.items()]
         seconds = {log.stem: cpu_seconds(process, log) for process, log in running}

@@ -60,12 +60,12 @@ def cores(options: argparse.Namespace, words: list[str]) -> None:
 
 def against(options: argparse.Namespace, words: list[str]) -> None:
     core = [max(os.sched_getaffinity(0))]
-    ours = start(words, options.runs / "ours", core)
-    theirs = start(words, options.runs / "theirs", core, options.checkout)
-    for name, run in ("this code", ours), (str(options.checkout), theirs):
+    this_run = start(words, options.runs / "ours", core)
+    other_run = start(words, options.runs / "theirs", core, options.checkout)
+    for name, run in ("this code", this_run), (str(options.checkout), other_run):
         run.finish()
         print(f"{name}: {run.cpu_seconds:.0f} CPU s, WER {wer(run):.2f}%", flush=True)
-    print(f"{theirs.cpu_seconds / ours.cpu_seconds:.2f}x as fast")
+    print(f"{other_run.cpu_seconds / this_run.cpu_seconds:.2f}x as fast")
 
 
 def main() -> None:

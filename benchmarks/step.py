@@ -59,7 +59,8 @@ SHAPES = {
 }  # chunks, frames, steps
 TORCH = [f"torch-{mode}-{layout}" for mode in ("eager", "compile") for layout in ("conv", "linear")]
 LOWER_TIERS = {"descant-no-graphs": "tuned", "descant-reference": "reference"}  # of a GPU
-RATE, GEMM_SIZE = 1e-4, {"cpu": 1536, "cuda": 8192}
+RATE = 1e-4
+GEMM_SIZE = {"cpu": 1536, "cuda": 8192}
 COMPARISONS = (
     ("descant", "nnet3-train"),
     ("descant", "torch-eager"),
@@ -85,9 +86,10 @@ class Work:
         self.extra = PoolingLengths.of(self.network).extra_context(self.frames) if self.pools else (0, 0)
 
     def flops(self) -> float:
-        """Of the three products in each layer. Natural gradient's work is not counted."""
+        """Count the operations of the three products in each layer, but not natural gradient's."""
         network: Network = self.network
-        span = input_span(network.context(), outputs := self.labels.shape[1], 1, self.extra)
+        outputs = self.labels.shape[1]
+        span = input_span(network.context(), outputs, 1, self.extra)
         times = network.computable(network.wanted({"output": np.arange(outputs)}), {"input": span})
         layers = {name: getattr(network.components.get(name), "linear", None) for name in times}
         return sum(
@@ -95,9 +97,10 @@ class Work:
         )
 
     def training(self, ops: Backend, natural_gradient: bool = True) -> tuple[Trainer, Callable[[], None]]:
-        """A trainer, and its step."""
+        """Return a trainer, and a function that takes one step."""
         trainer = Trainer(Executor(self.network, ops), CrossEntropy(), natural_gradient=natural_gradient)
-        ids, rng = np.ascontiguousarray(self.labels.T[:, :, None], np.int32), np.random.default_rng(0)
+        ids = np.ascontiguousarray(self.labels.T[:, :, None], np.int32)
+        rng = np.random.default_rng(0)
         inputs = {"input": np.ascontiguousarray(self.features.transpose(1, 0, 2))}
         labels = Labels(ids, np.ones(ids.shape, "f"))
         batch = Minibatch(self.chunks, len(ids), 1, inputs, labels, self.chunks, self.extra)
@@ -136,7 +139,8 @@ def torch_step(work: Work, name: str, device: str, precision: str) -> tuple[Call
 
 def serve(arguments: argparse.Namespace) -> None:
     """Runs so many steps for each line of input, and answers with the time and the peak memory."""
-    name, on_gpu = arguments.serve, arguments.device == "cuda"
+    name = arguments.serve
+    on_gpu = arguments.device == "cuda"
     make = torch_step if name in TORCH else descant_step
     step, wait, device_memory = make(Work(arguments.network), name, arguments.device, arguments.precision)
     clock = time.perf_counter if on_gpu or arguments.threads else time.process_time
@@ -191,7 +195,8 @@ def start_kaldi(work: Work, folder: Path) -> KaldiTrainer:
     (folder / "labels").write_text(
         "".join(f"u{n:03} {' '.join(map(str, row))}\n" for n, row in enumerate(work.labels))
     )
-    (left, right), pdfs = work.network.context(), work.network.dims["output"]
+    left, right = work.network.context()
+    pdfs = work.network.dims["output"]
     examples = (
         f"nnet3-xvector-get-egs --num-pdfs={pdfs} --compress=false"
         f" <(awk '{{print $1, 0, 1, 0, {work.frames}, $2}}' labels) ark:features ark:-"
@@ -223,13 +228,13 @@ def report(work: Work, times: dict[str, list[float]], memory: dict[str, int], de
             f"{work.flops() / median / rate:9.0%}{memory[name] / 1e6:9.0f}"
         )
     speeds = {}
-    for ours, peers in COMPARISONS:
-        rivals = [name for name in medians if name.startswith(peers) and name != ours]
-        if ours in medians and rivals:
+    for contender, peers in COMPARISONS:
+        rivals = [name for name in medians if name.startswith(peers) and name != contender]
+        if contender in medians and rivals:
             best = min(rivals, key=medians.get)
-            print(f"{ours} against {best}: {speed_ratio(times[ours], times[best])}")
-            if ours == "descant":
-                speeds[peers] = statistics.median(np.divide(times[best], times[ours]).tolist())
+            print(f"{contender} against {best}: {speed_ratio(times[contender], times[best])}")
+            if contender == "descant":
+                speeds[peers] = statistics.median(np.divide(times[best], times[contender]).tolist())
     return {"hardware": hardware, "seconds": times, "peak_bytes": memory, "speed_against": speeds}
 
 
@@ -247,7 +252,7 @@ def usual_contenders(work: Work, arguments: argparse.Namespace) -> list[str]:
 
 
 def take_turns(work: Work, contenders: dict, turns: int) -> tuple[dict[str, list[float]], dict[str, int]]:
-    """Each one's seconds a step in each turn, and its peak memory. One that fails is left out."""
+    """Return each contender's seconds a step in each turn, and its peak memory, unless it fails."""
     times = {name: [] for name in contenders}
     memory = {}
     for _ in range(1 + turns):

@@ -69,13 +69,17 @@ def untimed_parts(options: argparse.Namespace) -> list[Part]:
     ]
     if importlib.util.find_spec("torch"):
         compiled = ["--turns", "1", "--only", "torch-compile-conv", "torch-compile-linear"]
-        parts += [Part(f"compile-{each}", [*step_arguments(each), *compiled]) for each in PRECISIONS]
+        parts += [
+            Part(f"compile-{precision}", [*step_arguments(precision), *compiled]) for precision in PRECISIONS
+        ]
     return parts
 
 
 def timed_parts(options: argparse.Namespace) -> list[Part]:
     chains = [chain_part("cuda", precision, options) for precision in PRECISIONS]
-    steps = [Part(f"step-{each}", step_arguments(each), has_result=True) for each in PRECISIONS]
+    steps = [
+        Part(f"step-{precision}", step_arguments(precision), has_result=True) for precision in PRECISIONS
+    ]
     return [*chains, *steps]
 
 
@@ -162,11 +166,11 @@ def main() -> None:
     untimed = [part for part in untimed_parts(options) if part.name not in options.skip]
     timed = [part for part in timed_parts(options) if part.name not in options.skip]
     report = run_trial(untimed, timed, options.out, options.seconds)
-    for each in report["targets"]:
-        figure = "not measured" if each["measured"] is None else f"{each['measured']:.3f}"
-        print(f"{'met' if each['met'] else 'NOT MET':9}{each['target']}: {figure}")
+    for target in report["targets"]:
+        figure = "not measured" if target["measured"] is None else f"{target['measured']:.3f}"
+        print(f"{'met' if target['met'] else 'NOT MET':9}{target['target']}: {figure}")
     has_passed = all(part["status"] == "ok" for part in report["parts"].values())
-    sys.exit(0 if has_passed and all(each["met"] for each in report["targets"]) else 1)
+    sys.exit(0 if has_passed and all(target["met"] for target in report["targets"]) else 1)
 
 
 if __name__ == "__main__":

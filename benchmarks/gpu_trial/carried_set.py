@@ -14,13 +14,15 @@ from pathlib import Path
 import numpy as np
 
 from components.backends.chain_arguments import Coefficients, Numerators
-from components.fst.files import Fst, fst_bytes, read_fst
+from components.fst.fst import Fst
+from components.fst.reading import read_acceptor
+from components.fst.writing import vector_bytes
 from components.objectives.chain.denominator import denominator_from_fst
 from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.objectives.chain.objective import Chain, frame_posteriors
 from components.objectives.cross_entropy import Labels
-from runner.building.networks import INPUT_DIM
 from runner.data.chunks import ChunkSet, Cut, Group, Side
+from runner.pipeline.presets import INPUT_DIM
 from runner.targets import chain_records
 from storage.codec.compressed import CompressedMatrix
 from storage.kaldi.wire import Reader
@@ -53,7 +55,7 @@ class CarriedSet(ChunkSet):
 
     @cached_property
     def _objective(self) -> Chain:
-        fst = read_fst(Reader(io.BytesIO(self.den_fst), True))
+        fst = read_acceptor(Reader(io.BytesIO(self.den_fst), True))
         return Chain(denominator_from_fst(fst, self.pdf_count), Coefficients())
 
     def objective(self) -> Chain:
@@ -135,7 +137,7 @@ def synthetic(chunks: int, pdf_count: int = 48) -> CarriedSet:
     sources = np.repeat(np.arange(pdf_count), len(moves))
     targets = (sources + np.tile(moves, pdf_count)) % pdf_count
     cost = np.log(len(moves))
-    graph = Fst(0, np.zeros(pdf_count), sources, targets, targets + 1, np.full(len(sources), cost))
+    graph = Fst.acceptor(0, np.zeros(pdf_count), sources, targets, targets + 1, np.full(len(sources), cost))
     times = np.arange(WIDTH)
     features = []
     records = []
@@ -147,7 +149,7 @@ def synthetic(chunks: int, pdf_count: int = 48) -> CarriedSet:
         trellis = Trellis(arcs, np.full(WIDTH, cost, np.float32))
         records.append(chain_records.encode(trellis, np.ones(WIDTH, np.float32)))
     places = np.stack([np.arange(chunks), np.zeros(chunks, np.int64)], axis=1)
-    return CarriedSet("synthetic", features, records, places, fst_bytes(graph), pdf_count)
+    return CarriedSet("synthetic", features, records, places, vector_bytes(graph), pdf_count)
 
 
 if __name__ == "__main__":

@@ -16,9 +16,9 @@ from components.network.weights import Weights
 from components.steps.call import Mode
 from components.training.trainer import StepSettings
 from runner import schedule
-from runner.building.networks import PRESETS, with_outputs
 from runner.data.chunks import Side
 from runner.data.dataset import Dataset
+from runner.pipeline.presets import PRESETS, with_output_dim
 from runner.workers import averaging
 from runner.workers.pool import LocalPool
 from runner.workers.replica import Job, Replica, ReplicaSpec, Report
@@ -38,7 +38,7 @@ def replica_spec(carried: CarriedSet, xconfig: str, device: str, precision: str,
     held_out = utterances[-round(HELD_OUT_SHARE * len(utterances)) :]  # copies of a recording lie together
     train = Dataset(carried, "none", carried.only(Side(held_out, False)), size, seed=0)
     valid = Dataset(carried, "none", carried.only(Side(held_out, True)), size, seed=0)
-    network = network_from_text(with_outputs(xconfig, carried.pdf_count))
+    network = network_from_text(with_output_dim(xconfig, carried.pdf_count))
     return ReplicaSpec(network, {"train": train, "probe": train, "valid": valid}, device, precision)
 
 

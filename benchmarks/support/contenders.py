@@ -46,9 +46,9 @@ def peak_resident(pid: int) -> int:
     return 1024 * int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
 
 
-def speed_ratio(ours: Sequence[float], theirs: Sequence[float]) -> str:
+def speed_ratio(seconds: Sequence[float], peer_seconds: Sequence[float]) -> str:
     """Turn by turn, so that a machine's slow spells cancel."""
-    ratios = [other / own for own, other in zip(ours, theirs, strict=True)]
+    ratios = [peer_turn / turn for turn, peer_turn in zip(seconds, peer_seconds, strict=True)]
     return f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
 
 

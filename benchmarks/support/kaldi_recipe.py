@@ -2,12 +2,13 @@
 
 import gzip
 import shutil
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from benchmarks.quality import corpus
 from benchmarks.support.contenders import shell
 from benchmarks.support.lines import training_line
-from storage.audio.spans import Clip
+from storage.corpus.utterance import Utterance
 
 _JOB = "--nj 1 --cmd run.pl"
 _BEFORE_TRAINING = f"""
@@ -35,19 +36,22 @@ def link_scripts(checkout: Path, folder: Path) -> None:
     shell(f"ln -s {checkout}/egs/wsj/s5/{{steps,utils}} . && touch path.sh", folder)
 
 
-def write_lines(path: Path, lines) -> None:
+def write_lines(path: Path, lines: Iterable[str]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(f"{line}\n" for line in sorted(lines, key=str.encode)))
 
 
-def lay_out(clips: list[Clip], checkout: Path, folder: Path) -> str:
-    """Returns the script, which leaves kaldi/final.mdl and kaldi/graph. It is given its language model."""
+def lay_out(utterances: Sequence[Utterance], checkout: Path, folder: Path) -> str:
+    """Write the recipe's inputs, with a ready language model. Returns the script, which makes kaldi/graph."""
     link_scripts(checkout, folder)
-    write_lines(folder / "train/wav.scp", (f"{clip.key} {clip.span.recording.path}" for clip in clips))
-    write_lines(folder / "train/text", (f"{clip.key} {clip.text}" for clip in clips))
-    write_lines(folder / "train/utt2spk", (f"{clip.key} {clip.key.partition('_')[0]}" for clip in clips))
+    write_lines(folder / "train/wav.scp", (f"{utterance.key} {utterance.audio}" for utterance in utterances))
+    write_lines(folder / "train/text", (f"{utterance.key} {utterance.text}" for utterance in utterances))
+    write_lines(
+        folder / "train/utt2spk",
+        (f"{utterance.key} {utterance.key.partition('_')[0]}" for utterance in utterances),
+    )
     shell("utils/utt2spk_to_spk2utt.pl train/utt2spk > train/spk2utt", folder)
-    words = {word for clip in clips for word in str(clip.text).split()}
+    words = {word for utterance in utterances for word in str(utterance.text).split()}
     write_lines(folder / "dict/lexicon.txt", ["<unk> SPN", *(f"{word} {' '.join(word)}" for word in words)])
     write_lines(folder / "dict/nonsilence_phones.txt", set("".join(words)))
     write_lines(folder / "dict/silence_phones.txt", ["SIL", "SPN"])

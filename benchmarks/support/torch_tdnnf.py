@@ -17,7 +17,8 @@ class Spliced(nn.Linear):
 
     def __init__(self, inputs: int, outputs: int, kernel: int, dilation: int, bias: bool) -> None:
         super().__init__(inputs * kernel, outputs, bias)
-        self.kernel, self.dilation = kernel, dilation
+        self.kernel = kernel
+        self.dilation = dilation
 
     def forward(self, x: Tensor) -> Tensor:
         if self.kernel > 1:
@@ -34,7 +35,9 @@ class FrameNorm(nn.BatchNorm1d):
 class Bypassed(nn.Sequential):
     def __init__(self, scale: float, margin: int, time_axis: int, *layers: nn.Module) -> None:
         super().__init__(*layers)
-        self.scale, self.margin, self.time_axis = scale, margin, time_axis
+        self.scale = scale
+        self.margin = margin
+        self.time_axis = time_axis
 
     def forward(self, x: Tensor) -> Tensor:
         y = super().forward(x)
@@ -54,12 +57,14 @@ def build(xconfig: str, convolutional: bool) -> nn.Module:
     dim = 0
     for _, line in numbered_lines(xconfig):
         options = Options(line)
-        values, before = options.values, dim
+        values = options.values
+        before = dim
         dim = int(values.get("dim") or values["small-dim"])
         if options.kind == "relu-batchnorm-layer":
             layers += [affine(before, dim, 3), nn.ReLU(inplace=True), norm(dim)]
         elif options.kind == "tdnnf-layer":
-            stride, narrow = int(values["time-stride"]), int(values["bottleneck-dim"])
+            stride = int(values["time-stride"])
+            narrow = int(values["bottleneck-dim"])
             shape = (2, stride) if stride else (1, 1)
             inner = (
                 affine(dim, narrow, *shape, bias=False),

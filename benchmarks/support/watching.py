@@ -17,7 +17,7 @@ _ONE_CORE = 1.3  # fewer busy cores than this are one
 
 
 def stage_of(line: str) -> str | None:
-    """A line of progress, without the paths and counts that change from line to line."""
+    """Return a line of progress, without the paths and counts that change from line to line."""
     if line.startswith("round"):
         return "training"
     words = re.match(r"[a-z]+ing\b[a-z' -]*", line)
@@ -25,13 +25,13 @@ def stage_of(line: str) -> str | None:
 
 
 def busy_seconds(cores: Collection[int]) -> float:
-    """Of any process, so the machine should be otherwise idle."""
+    """Return the time that any process has spent on these cores, so the machine should be otherwise idle."""
     times = psutil.cpu_times(percpu=True)
     return sum(times[core].user + times[core].nice + times[core].system for core in cores)
 
 
 @dataclass
-class StageStarted:
+class StageTimes:
     seconds: float = 0.0
     busy_seconds: float = 0.0
     one_core_seconds: float = 0.0
@@ -48,7 +48,7 @@ class Watch:
     env: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.stages: dict[str, StageStarted] = {}
+        self.stages: dict[str, StageTimes] = {}
         self.stage = "starting"
         self.seconds = 0.0
         self.cpu_seconds = 0.0  # with its descendants'
@@ -83,7 +83,7 @@ class Watch:
         while not self._has_ended.wait(_SAMPLE_SECONDS):
             now = time.monotonic()
             busy_now = busy_seconds(self.cores)
-            stage = self.stages.setdefault(self.stage, StageStarted())
+            stage = self.stages.setdefault(self.stage, StageTimes())
             stage.seconds += now - then
             stage.busy_seconds += busy_now - busy_then
             if busy_now - busy_then < _ONE_CORE * (now - then):
