@@ -14,6 +14,8 @@ def test_mini_librispeech_is_split_by_speaker(tmp_path):
         soundfile.write(chapter / f"{speaker}-7-0000.flac", voice(), 16000)
     lay_out(tmp_path / "checkout", tmp_path / "out")
     for name, speakers in {"test": ["163"], "train": ["118", "19"], "dev": ["118"], "tune": ["19"]}.items():
-        clips = read_corpus([str(tmp_path / f"out/{name}.tsv")])
-        assert [(clip.speaker, clip.text) for clip in clips] == [(own, f"IT'S {own}") for own in speakers]
-        assert all(soundfile.info(clip.span.recording.path).duration == 1 for clip in clips)
+        corpus = read_corpus(tmp_path / f"out/{name}.tsv")
+        assert [(utterance.speaker, utterance.text) for utterance in corpus] == [
+            (speaker, f"IT'S {speaker}") for speaker in speakers
+        ]
+        assert all(soundfile.info(utterance.span.recording.path).duration == 1 for utterance in corpus)

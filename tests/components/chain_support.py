@@ -9,7 +9,7 @@ import numpy as np
 from components.backends.arena import Arena
 from components.backends.chain_arguments import Coefficients
 from components.formats.supervision import Supervision
-from components.fst.files import Fst
+from components.fst.fst import Fst
 from components.objectives.base import Head
 from components.objectives.chain.denominator import denominator_from_fst
 from components.objectives.chain.numerator import Trellis, merge_numerators
@@ -27,7 +27,9 @@ def random_fst(rng, states, arcs, pdfs):
     labels = 1 + np.where(rng.random(arcs) < 0.7, usual, rng.integers(pdfs, size=arcs))
     costs = np.log(arcs / states) + rng.uniform(-0.5, 1, arcs)
     finals = np.where(rng.random(states) < 0.3, 1.0, np.inf)
-    return Fst(states - 1, finals.astype(np.float32), sources, targets, labels, costs.astype(np.float32))
+    return Fst.acceptor(
+        states - 1, finals.astype(np.float32), sources, targets, labels, costs.astype(np.float32)
+    )
 
 
 def random_graph(rng, states, arcs, pdfs):
@@ -47,7 +49,9 @@ def random_supervision(rng, frames, pdfs, width=3, weight=1.0):
     finals = np.full(len(names), np.inf, np.float32)
     finals[layers[-1]] = rng.random(sizes[-1])
     labels, costs = 1 + rng.integers(pdfs, size=len(pairs)), rng.random(len(pairs), np.float32)
-    return Supervision(weight, frames, pdfs, Fst(int(names[0]), finals, sources, targets, labels, costs))
+    return Supervision(
+        weight, frames, pdfs, Fst.acceptor(int(names[0]), finals, sources, targets, labels, costs)
+    )
 
 
 def random_loops(rng, frames, pdfs, states=6):
@@ -56,7 +60,9 @@ def random_loops(rng, frames, pdfs, states=6):
     sources, targets = np.array(pairs, np.int32).T.copy()
     finals = np.append(np.full(states - 2, np.inf), rng.random(2)).astype(np.float32)
     labels, costs = 1 + rng.integers(pdfs, size=len(pairs)), rng.random(len(pairs), np.float32)
-    return Supervision(1.0, frames, pdfs, Fst(0, finals, sources, targets, labels, costs), has_loops=True)
+    return Supervision(
+        1.0, frames, pdfs, Fst.acceptor(0, finals, sources, targets, labels, costs), has_loops=True
+    )
 
 
 def random_numerators(rng, frames, batch, pdfs, width=3):
@@ -119,7 +125,7 @@ def supervision_bytes(supervision):
     )
     writer.bytes(struct.pack("<iiQqqq", 2, 0, 1, fst.start, len(fst.finals), len(fst.labels)))
     entries = [(state, -1, cost, -1) for state, cost in enumerate(fst.finals) if np.isfinite(cost)]
-    entries += zip(fst.sources, fst.labels, fst.costs, fst.targets, strict=True)
+    entries += zip(fst.sources(), fst.labels, fst.costs, fst.targets, strict=True)
     entries.sort(key=lambda entry: entry[0])
     writer.bytes(
         np.searchsorted([entry[0] for entry in entries], range(len(fst.finals) + 1)).astype("<u4").tobytes()

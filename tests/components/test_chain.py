@@ -39,7 +39,7 @@ def numerator_paths(fst, state):
     """Each path's pdfs and cost."""
     if np.isfinite(fst.finals[state]):
         yield [], float(fst.finals[state])
-    for arc in np.flatnonzero(fst.sources == state):
+    for arc in np.flatnonzero(fst.sources() == state):
         for pdfs, cost in numerator_paths(fst, fst.targets[arc]):
             yield [fst.labels[arc] - 1, *pdfs], cost + float(fst.costs[arc])
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from components.formats.supervision import read_supervision
-from components.fst.files import fst_bytes, load_fst, read_fst
+from components.fst.reading import load_acceptor, load_fst, read_acceptor
+from components.fst.writing import vector_bytes
 from components.objectives.chain.denominator import denominator_from_fst
 from components.objectives.chain.numerator import Trellis
 from storage.errors import InputError
@@ -25,7 +25,7 @@ TEXT = (
 
 
 def same(fst, other):
-    return all(np.array_equal(value, vars(other)[name]) for name, value in vars(fst).items())
+    return all(np.array_equal(*pair) for pair in zip(fst, other, strict=True))
 
 
 def binary(data):
@@ -35,20 +35,30 @@ def binary(data):
 @given(st.integers(0, 1000), st.integers(1, 20), st.integers(0, 40))
 def test_vector_files_round_trip(seed, states, extra_arcs):
     fst = random_fst(np.random.default_rng(seed), states, states + extra_arcs, 7)
-    assert same(read_fst(binary(fst_bytes(fst))), fst)
+    assert same(read_acceptor(binary(vector_bytes(fst))), fst)
 
 
 @given(st.booleans(), st.integers(0, 10_000), st.one_of(st.none(), st.binary(min_size=1, max_size=4)))
 def test_damage_is_an_input_error_or_harmless(compact, position, patch):
-    supervision = random_supervision(np.random.default_rng(0), 4, 5)
-    data = supervision_bytes(supervision) if compact else fst_bytes(supervision.fst)
+    def use(data):
+        if compact:
+            return Trellis.from_supervision(read_supervision(binary(data))).arcs
+        return denominator_from_fst(read_acceptor(binary(data)), 5).pdfs
+
+    if compact:
+        supervision = random_supervision(np.random.default_rng(0), 4, 5)
+        data = supervision_bytes(supervision)
+        assert same(read_supervision(binary(data)).fst, supervision.fst)
+        assert np.array_equal(use(data), Trellis.from_supervision(supervision).arcs)
+    else:
+        fst = random_fst(np.random.default_rng(0), 6, 14, 5)
+        data = vector_bytes(fst)
+        assert same(read_acceptor(binary(data)), fst)
+        assert np.array_equal(use(data), denominator_from_fst(fst, 5).pdfs)
     position %= len(data) - 1
     data = data[:position] + (patch + data[position + len(patch) :] if patch else b"")
     with contextlib.suppress(InputError) if patch else pytest.raises(InputError):
-        if compact:
-            Trellis.from_supervision(read_supervision(binary(data)))
-        else:
-            denominator_from_fst(read_fst(binary(data)), 5)
+        use(data)
 
 
 def test_openfst_files(kaldi, tmp_path):
@@ -57,15 +67,19 @@ def test_openfst_files(kaldi, tmp_path):
     flags = "--acceptor --keep_state_numbering --isymbols=symbols --keep_isymbols"
     kaldi(f"fstcompile {flags} text vector && fstconvert --fst_type=const vector const", cwd=tmp_path)
     kaldi("echo '0 0 1 2' | fstcompile - transducer", cwd=tmp_path)
-    fst = load_fst(tmp_path / "vector")
+    fst = load_acceptor(tmp_path / "vector")
     assert (fst.start, fst.finals.tolist()) == (1, [2, np.inf])
-    assert np.array([fst.sources, fst.targets, fst.labels, fst.costs]).T.tolist() == [
+    assert np.array([fst.sources(), fst.targets, fst.labels, fst.costs]).T.tolist() == [
         [0, 0, 1, 0],
         [1, 0, 2, 0.5],
     ]
-    for name, cause in [("const", "fstconvert"), ("transducer", "a transducer"), ("text", "binary OpenFst")]:
+    assert same(load_acceptor(tmp_path / "const"), fst)
+    transducer = load_fst(tmp_path / "transducer")
+    assert (transducer.inputs.tolist(), transducer.outputs.tolist()) == ([1], [2])
+    (tmp_path / "other").write_bytes((tmp_path / "const").read_bytes().replace(b"const", b"other"))
+    for name, cause in [("other", "fstconvert"), ("transducer", "a transducer"), ("text", "binary OpenFst")]:
         with pytest.raises(InputError, match=f"{name}: .*{cause}"):
-            load_fst(tmp_path / name)
+            load_acceptor(tmp_path / name)
 
 
 @pytest.mark.parametrize(
@@ -110,4 +124,4 @@ def test_a_denominator_must_go_on_for_ever():
     with pytest.raises(InputError, match="paths of every length"):
         denominator_from_fst(fst, 5)
     with pytest.raises(InputError, match="no epsilons"):
-        denominator_from_fst(replace(fst, labels=0 * fst.labels), 5)
+        denominator_from_fst(fst.with_labels(0 * fst.labels), 5)

@@ -26,8 +26,10 @@ def both(kaldi, tmp_path, kind, options, rate, recordings):
     conf.write_text("".join(f"--{option}\n" for option in options.split()))
     data = write_folder(tmp_path / "data", recordings, rate)
     kaldi(f"compute-{kind}-feats --config={conf} scp:{data}/wav.scp ark:{tmp_path}/ark")
-    front_end, clips = FrontEnd.read(str(conf), None), read_corpus([str(data)])
-    ours = [front_end.features(audio, clips[n].key) for n, audio in read_spans([c.span for c in clips], None)]
+    front_end = FrontEnd.read(str(conf), None)
+    corpus = read_corpus(data)
+    spans = [utterance.span for utterance in corpus]
+    ours = [front_end.features(audio, corpus[number].key) for number, audio in read_spans(spans, None)]
     return ours, [matrix for _, matrix in read_table(tmp_path / "ark", Reader.matrix)]
 
 

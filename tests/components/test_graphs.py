@@ -1,15 +1,14 @@
 """Unrolling and intersecting graphs, against a list of all their paths."""
 
 from collections import defaultdict
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from components.fst.files import Fst
-from components.fst.intersection import intersect, is_full, subsets
+from components.fst.fst import Fst
+from components.fst.intersection import determinise_lazily, intersect
 from components.objectives.chain import normalization
 from components.objectives.chain.normalization import Normalizer
 from components.objectives.chain.numerator import Trellis
@@ -27,7 +26,7 @@ def paths(fst, frames):
         walks = [
             (fst.targets[arc], (*labels, int(fst.labels[arc])), cost + fst.costs[arc])
             for state, labels, cost in walks
-            for arc in np.flatnonzero(fst.sources == state)
+            for arc in np.flatnonzero(fst.sources() == state)
         ]
     found = defaultdict(list)
     for state, labels, cost in walks:
@@ -41,7 +40,7 @@ def total(costs):
 
 
 def summed(graph, frames):
-    fst = graph.excerpt(0, frames) if isinstance(graph, Trellis) else graph
+    fst = graph.chunk(0, frames) if isinstance(graph, Trellis) else graph
     return {labels: total(costs) for labels, costs in paths(fst, frames).items()} if fst else {}
 
 
@@ -64,15 +63,23 @@ def test_each_shared_sequence_has_the_small_graphs_best_cost_and_the_large_ones(
     small, large = random_supervision(rng, 4, 2).fst, random_fst(rng, 5, 16, 2)
     ours, theirs, combine = paths(small, 4), paths(large, 4), total if sums or not merges else min
     expected = {labels: min(ours[labels]) + combine(theirs[labels]) for labels in ours.keys() & theirs.keys()}
-    found = intersect(small, subsets(large, sums, 256), merges, 1024)
+    found = intersect(
+        small,
+        determinise_lazily(large, adds_paths=sums, capacity=256),
+        determinise_large=merges,
+        max_states=1024,
+    )
     assert summed(found, 4) == pytest.approx(expected, abs=1e-5)
     assert not merges or all(len(costs) == 1 for costs in paths(found, 4).values())
 
 
 def test_loops_that_never_merge_are_left_apart():
-    chunk = Fst.from_arcs(0, [(0, 0, 1, 0)], {0: 0})
-    model = Fst.from_arcs(0, [(0, 1, 1, 0), (0, 2, 1, 0), (1, 1, 1, 0.1), (2, 2, 1, 0.7)], {1: 0, 2: 0})
-    assert intersect(chunk, subsets(model, True, 1 << 12), True, 256) is None
+    chunk = Fst.acceptor_from_list(0, [(0, 0, 1, 0)], {0: 0})
+    model = Fst.acceptor_from_list(
+        0, [(0, 1, 1, 0), (0, 2, 1, 0), (1, 1, 1, 0.1), (2, 2, 1, 0.7)], {1: 0, 2: 0}
+    )
+    lazy = determinise_lazily(model, adds_paths=True, capacity=1 << 12)
+    assert intersect(chunk, lazy, determinise_large=True, max_states=256) is None
     numerator = Normalizer(model, constrained=False).numerator(chunk, 4)
     assert len(numerator.finals) == 3 and summed(numerator, 4) == pytest.approx(summed(model, 4))
 
@@ -80,13 +87,14 @@ def test_loops_that_never_merge_are_left_apart():
 def test_a_model_that_fills_up_starts_afresh(monkeypatch):
     rng = np.random.default_rng(0)
     model = random_fst(rng, 6, 30, 3)
-    model = replace(model, finals=np.zeros(6))
+    model = model._replace(finals=np.zeros(6, np.float32))
     chunks = [random_supervision(rng, 4, 3, width=2).fst for _ in range(30)]
-    roomy, known = Normalizer(model, True), subsets(model, False, 16)
+    roomy = Normalizer(model, True)
+    known = determinise_lazily(model, adds_paths=False, capacity=16)
     for chunk in chunks:
-        intersect(chunk, known, True, 256)
-    assert is_full(known)
-    monkeypatch.setattr(normalization, "_MODEL_SETS", 16)
+        intersect(chunk, known, determinise_large=True, max_states=256)
+    assert known.is_full
+    monkeypatch.setattr(normalization, "_MAX_SUBSETS", 16)
     cramped = Normalizer(model, True)
     for chunk in chunks:
         assert summed(cramped.numerator(chunk, 4), 4) == pytest.approx(
@@ -95,8 +103,8 @@ def test_a_model_that_fills_up_starts_afresh(monkeypatch):
 
 
 def test_a_chunk_grows_its_room_up_to_a_limit(monkeypatch):
-    chunk = Fst.from_arcs(0, [(state, state + 1, 1, 0) for state in range(2000)], {2000: 0})
-    anything = Fst.from_arcs(0, [(0, 0, 1, 0.5)], {0: 0})
+    chunk = Fst.acceptor_from_list(0, [(state, state + 1, 1, 0) for state in range(2000)], {2000: 0})
+    anything = Fst.acceptor_from_list(0, [(0, 0, 1, 0.5)], {0: 0})
     assert Normalizer(anything, True).numerator(chunk, 2000).costs.sum() == 1000
     monkeypatch.setattr(normalization, "MAX_CHUNK_STATES", 1024)
     assert Normalizer(anything, True).numerator(chunk, 2000) is None

@@ -83,6 +83,35 @@ def damaged(data, position, patch):
     return data[:position] + (patch + data[position + len(patch) :] if patch else b"")
 
 
+# Of the first lattice of AN4's dev set, by Kaldi's lattice-best-path and ali-to-phones.
+FIRST_FRAMES = 378
+FIRST_PHONES = [
+    1,
+    102,
+    16,
+    32,
+    24,
+    111,
+    1,
+    106,
+    71,
+    126,
+    27,
+    6,
+    103,
+    30,
+    71,
+    106,
+    44,
+    124,
+    16,
+    91,
+    1,
+    50,
+    111,
+    1,
+]
+
 damage = given(st.integers(0, 100_000), st.one_of(st.none(), st.binary(min_size=1, max_size=4)))
 
 
@@ -90,13 +119,21 @@ damage = given(st.integers(0, 100_000), st.one_of(st.none(), st.binary(min_size=
 def first_lattice(corpora):
     reader = Reader(io.BytesIO(data := gzip.decompress((corpora / "an4/dev/lat.1.gz").read_bytes())), False)
     next_key(reader)
-    start, _ = reader.tell(), read_lattice(reader)
-    return data[start : reader.tell()], PhoneFinder(load_transition_model(corpora / "an4/lats/final.mdl"))
+    start = reader.tell()
+    lattice = read_lattice(reader)
+    return (
+        data[start : reader.tell()],
+        lattice,
+        PhoneFinder(load_transition_model(corpora / "an4/lats/final.mdl")),
+    )
 
 
 @damage
 def test_a_damaged_lattice_is_an_input_error_or_harmless(first_lattice, position, patch):
-    data, finder = first_lattice
+    data, expected, finder = first_lattice
+    whole = read_lattice(Reader(io.BytesIO(data), True))
+    assert whole.frames == FIRST_FRAMES and np.array_equal(whole.ids, expected.ids)
+    assert finder.in_lattice(prune(whole, 0, 1)).graph.labels.tolist() == FIRST_PHONES
     with contextlib.suppress(InputError) if patch else pytest.raises(InputError):
         if lattice := read_lattice(Reader(io.BytesIO(damaged(data, position, patch)), True)):
             finder.in_lattice(prune(lattice, 10, 0.1))
@@ -105,6 +142,8 @@ def test_a_damaged_lattice_is_an_input_error_or_harmless(first_lattice, position
 @damage
 def test_a_damaged_tree_is_an_input_error_or_harmless(corpora, position, patch):
     data = (corpora / "an4/tree/tree").read_bytes()[:-1]
+    tree = read_tree(Reader.open(io.BytesIO(data + b" ")))
+    assert (tree.width, tree.centre, tree.pdf_count) == (2, 1, 192) and 0 <= tree.pdf((5, 6), 0) < 192
     with contextlib.suppress(InputError) if patch else pytest.raises(InputError):
         read_tree(Reader.open(io.BytesIO(damaged(data, position, patch)))).pdf((5, 6), 0)
 

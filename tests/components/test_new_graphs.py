@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import itertools
 import re
 from collections import Counter
 
@@ -10,18 +11,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from components.decoding.compile_graph import compile_graph
 from components.formats.files import transition_model_bytes
-from components.hmm.clustering import Statistics, grow_tree, monophone_tree
+from components.formats.lang_folder import lang_files
+from components.hmm.clustering import TreeStatistics, grow_tree, monophone_tree
 from components.hmm.phone_set import PhoneSet
 from components.hmm.tree import tree_bytes
 from components.language import arpa
-from components.language.dictionary import Dictionary, family
-from runner.building.basis import Basis
-from runner.building.graph import make_vocabulary
-from runner.building.language import read_language
+from components.language.dictionary import Dictionary
+from components.language.inventory import phone_family
+from components.language.lang import make_lang
+from runner.pipeline.read import read_language_model
 from storage.errors import InputError
 from storage.io.locations import open_folder
-from storage.text.normaliser import letters, written_words
+from storage.text.letters import letters
+from storage.text.normaliser import lower_case_words
 from tests.components.support import write_ark
 
 PHONES = PhoneSet(("SIL", "SPN"), tuple("abcde"))
@@ -32,18 +36,18 @@ SMALL += "\\2-grams:\n-0.1 <s> é\n\n\\end\\\n"
 def statistics(rng, mean_of):
     contexts = np.array([(a, b, c) for a in range(31) for b in range(1, 31) for c in (0, 1)])
     means = np.array([mean_of(*row) for row in contexts.tolist()]) + rng.normal(0, 0.01, (len(contexts), 3))
-    return Statistics(contexts, 50 * np.hstack([np.ones((len(means), 1)), means, means**2 + 1]))
+    return TreeStatistics(contexts, 50 * np.hstack([np.ones((len(means), 1)), means, means**2 + 1]))
 
 
 def test_the_tree_finds_the_contexts_that_matter():
-    names, kinds = PHONES.sound_names, PHONES.edges.kinds
+    names, kinds = PHONES.base_names, PHONES.positions.of_phone
 
     def mean_of(left, phone, _):
         colour = (names[phone] == "a" and names[left] in "bc") + (names[phone] == "d" and kinds[phone] == 1)
         return [{"b": 9, "c": 10}.get(names[phone], 0), colour, ord(names[phone][0]) % 3]
 
     alone = monophone_tree(PHONES, {"e": "a"})
-    a, b, c, d, e = (PHONES.numbers[name] for name in "abcde")
+    a, b, c, d, e = (PHONES.base_numbers[name] for name in "abcde")
     assert alone.pdf_count == 12 and alone.pdf((b, e), 1) == alone.pdf((0, a + 2), 1) != alone.pdf((0, a), 0)
     tree = grow_tree(statistics(np.random.default_rng(0), mean_of), PHONES, {}, 18)
     assert tree.pdf_count == PHONES.hmms(tree).model.pdf_count == 18
@@ -65,25 +69,78 @@ def random_arpa(rng, words):
     return "\n".join([*lines, "", "\\end\\", ""])
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_graph_gives_the_words_and_scores_of_kaldis(kaldi, tmp_path, seed):
-    """With five sounds there are many homophones, and words that begin others."""
-    rng, folder = np.random.default_rng(seed), open_folder(tmp_path)
+def write_random_lang(rng, path):
+    """With five phones there are many homophones, and words that begin others."""
     words = [f"w{number}" for number in range(60)]
-    (tmp_path / "lexicon.txt").write_text(
+    (path / "lexicon.txt").write_text(
         "".join(
-            f"{word} {rng.uniform(0.1, 1):.2f} {' '.join(rng.choice(PHONES.sounds, rng.integers(1, 6)))}\n"
+            f"{word} {rng.uniform(0.1, 1):.2f} {' '.join(rng.choice(list('abcde'), rng.integers(1, 6)))}\n"
             for word in words[:55] + words[:20]
         )
     )
-    (tmp_path / "lm.arpa").write_text(random_arpa(rng, words))
-    dictionary = Dictionary.read(str(tmp_path / "lexicon.txt"), False)
-    basis = Basis({}, "small", 16000, False, list(PHONES.silences), list(PHONES.sounds), [], words)
-    language = read_language(str(tmp_path / "lm.arpa"), dictionary, print)
-    vocabulary = make_vocabulary(basis, dictionary, language, False, print)
+    (path / "lm.arpa").write_text(random_arpa(rng, words))
+    dictionary = Dictionary.read(str(path / "lexicon.txt"), spells_by_letters=False)
+    language_model = read_language_model(str(path / "lm.arpa"), dictionary, print)
+    lang, _ = make_lang(PHONES, dictionary, language_model, words_at_training=words, add_all_words=False)
+    for name, data in lang_files(lang, PHONES, dictionary.unknown_word).items():
+        open_folder(path / "lang").write(name, data)
+    return lang
+
+
+def kaldis_lexicon_text(lexicon):
+    """What make_lexicon_fst.py prints for these lines, with silence at a probability of a half."""
+    likeliest = {("<unk>", "SPN"): 1.0}
+    for word, probability, *phones in map(str.split, lexicon.splitlines()):
+        likeliest[word, *phones] = max(float(probability), likeliest.get((word, *phones), 0))
+    half = np.log(2)
+    lines = [f"0 1 <eps> <eps> {half}", f"0 2 <eps> <eps> {half}", "2 1 SIL <eps>", "1"]
+    new_states = itertools.count(3)
+    for (word, *phones), probability in likeliest.items():
+        suffixes = "S" if len(phones) == 1 else "B" + "I" * (len(phones) - 2) + "E"
+        state, output, cost = 1, word, -np.log(probability)
+        for phone, suffix in zip(phones[:-1], suffixes, strict=False):
+            target = next(new_states)
+            lines.append(f"{state} {target} {phone}_{suffix} {output} {cost}")
+            state, output, cost = target, "<eps>", 0
+        lines += [f"{state} {end} {phones[-1]}_{suffixes[-1]} {output} {cost + half}" for end in (1, 2)]
+    return "\n".join([*lines, ""])
+
+
+def test_the_lexicon_fst_is_equivalent_to_kaldis(kaldi, tmp_path):
+    write_random_lang(np.random.default_rng(0), tmp_path)
+    lexicon = (tmp_path / "lexicon.txt").read_text()
+    (tmp_path / "expected.txt").write_text(kaldis_lexicon_text(lexicon))
+    (tmp_path / "different.txt").write_text(kaldis_lexicon_text(lexicon + "w0 1.0 e e e e e e"))
+    # Both put a word on its first phone, so they can be compared exactly, as acceptors of pairs of labels.
+    kaldi(
+        """set -e
+        for name in expected different; do
+          fstcompile --isymbols=lang/phones.txt --osymbols=lang/words.txt $name.txt $name.fst
+        done
+        cp lang/L.fst plain.fst
+        fstrmsymbols lang/phones/disambig.int lang/L_disambig.fst |
+          fstrmsymbols --apply-to-output=true lang/phones/wdisambig_words.int > stripped.fst
+        fstencode --encode_labels expected.fst codes /dev/null
+        # fstequivalent needs a start state that no arc enters, so a silence goes in front of each.
+        printf '0 1 1 0\\n1\\n' | fstcompile > opening.fst
+        for name in expected different plain stripped; do
+          fstconcat opening.fst $name.fst | fstrmepsilon | fstencode --encode_labels --encode_reuse - codes |
+            fstdeterminize --delta=1e-6 > $name.pairs
+        done
+        fstequivalent expected.pairs plain.pairs
+        fstequivalent expected.pairs stripped.pairs""",
+        tmp_path,
+    )
+    assert kaldi("fstequivalent different.pairs plain.pairs", tmp_path, check=False).returncode == 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_graph_gives_the_words_and_scores_of_kaldis(kaldi, tmp_path, seed):
+    rng, folder = np.random.default_rng(seed), open_folder(tmp_path)
+    lang = write_random_lang(rng, tmp_path)
     hmms = PHONES.hmms(grow_tree(statistics(rng, lambda *_: rng.normal(size=3)), PHONES, {}, 70))
-    vocabulary.write_graph(hmms, folder)
-    vocabulary.write_lang(folder / "lang")
+    for name, blocks in compile_graph(lang, hmms, lookahead=False).items():
+        folder.write(name, blocks)
     folder.write("tree", tree_bytes(hmms.tree))
     folder.write("final.mdl", transition_model_bytes(hmms.model))
     scores = {f"u{n:02}": 2 * rng.normal(size=(rng.integers(1, 40), 70)).astype("f") for n in range(30)}
@@ -160,13 +217,16 @@ def test_a_fault_in_an_arpa_file_is_named(tmp_path, old, new, cause):
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.text())
 def test_any_text_gives_words_that_a_symbol_table_can_hold(text):
-    for word in Dictionary([], True).words_of(text):
+    normaliser = Dictionary(spells_by_letters=True).normaliser
+    words = normaliser.words(f"One, {text} two!")
+    assert (words[0], words[-1]) == ("one", "two")
+    for word in words:
         assert word.split() == [word] and all(own.split() == [own] for own in letters(word))
         assert word not in ("<eps>", "<s>", "</s>")
 
 
 def test_words_are_spelt_by_their_letters():
-    assert written_words("“L\u2019E\u0301te\u0301”, Straße! ΛΟΓΟΣ 你好") == [
+    assert lower_case_words("“L\u2019E\u0301te\u0301”, Straße! ΛΟΓΟΣ 你好") == [
         "l'été",
         "straße",
         "λογος",
@@ -175,10 +235,10 @@ def test_words_are_spelt_by_their_letters():
     ]
     assert letters("itsω\u0301ε\u0303") == ("i", "t", "s", "ώ", "ε\u0303") and letters("B52") == ()
     assert len(letters("한국")) == 6 and letters("हिंदी") == tuple("हिंदी")
-    assert Counter(map(family, ["AH0", "AH1", "á", "a_3", "a", "9"])) == {"AH": 2, "a": 3, "9": 1}
-    dictionary = Dictionary([], True)
-    assert dictionary.words_of("<s> Hi [NOISE] there</s>") == ["hi", "[NOISE]", "there"]
-    assert not dictionary.ways("[NOISE]")
+    assert Counter(map(phone_family, ["AH0", "AH1", "á", "a_3", "a", "9"])) == {"AH": 2, "a": 3, "9": 1}
+    dictionary = Dictionary(spells_by_letters=True)
+    assert dictionary.normaliser.words("<s> Hi [NOISE] there</s>") == ["hi", "[NOISE]", "there"]
+    assert not dictionary.pronunciations("[NOISE]")
 
 
 def test_the_forms_of_a_lexicon(tmp_path):
@@ -186,16 +246,16 @@ def test_the_forms_of_a_lexicon(tmp_path):
         ";;; CMUdict\nREAD  R IY1 D\nREAD(2)  R EH1 D # past\nred 0.5 R EH1 D\nbe 0.25 0.1 1.02 0.9 B IY1\n"
     )
     (path := tmp_path / "lexicon.txt").write_text(lines + "reread = be read\n!SIL sil\n")
-    dictionary = Dictionary.read(str(tmp_path), False)
-    assert dictionary.ways("Read") == {("R", "IY1", "D"): 1, ("R", "EH1", "D"): 1}
-    assert dictionary.ways("red") == {("R", "EH1", "D"): 0.5} and dictionary.ways("be") == {
-        ("B", "IY1"): 0.25
-    }
-    assert list(dictionary.ways("reread")) == [("B", "IY1", "R", "IY1", "D")] and dictionary.silences == [
-        "sil"
-    ]
+    dictionary = Dictionary.read(str(tmp_path), spells_by_letters=False)
+    assert dictionary.pronunciations("Read") == {("R", "IY1", "D"): 1, ("R", "EH1", "D"): 1}
+    assert dictionary.pronunciations("red") == {("R", "EH1", "D"): 0.5} and dictionary.pronunciations(
+        "be"
+    ) == {("B", "IY1"): 0.25}
+    assert list(dictionary.pronunciations("reread")) == [
+        ("B", "IY1", "R", "IY1", "D")
+    ] and dictionary.silence_phones == ["sil"]
     (tmp_path / "nonsilence_phones.txt").write_text("R\nD\nIY1 EH1\n")
     with pytest.raises(
         InputError, match=r"lexicon.txt line 5: .*nonsilence_phones.txt does not define the phone B"
     ):
-        Dictionary.read(str(path), False)
+        Dictionary.read(str(path), spells_by_letters=False)

@@ -3,31 +3,39 @@
 import re
 import shutil
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from components.decoding.alignment import AlignmentGraph, align
-from components.decoding.recovery import Biphones
+from components.decoding.alignment import TranscriptAligner
+from components.decoding.compile_graph import compile_graph
 from components.formats.files import load_transition_model
-from components.formats.vosk_folder import VoskFolder
-from components.formats.vosk_graph import VoskGraph, read_symbols
-from components.fst.lookahead_file import const_bytes, lookahead_bytes
-from components.hmm.transducer_files import load_graph
+from components.formats.graph_folder import load_graph
+from components.formats.model_folder import ModelFolder
+from components.formats.vosk_graph import VoskGraph
+from components.fst.lookahead_file import lookahead_blocks
+from components.fst.writing import const_blocks
 from components.hmm.tree import load_tree, tree_bytes
-from components.language import grammar
-from components.language.lexicon import sentence_graph
-from components.language.lexicon_file import lexicon_lines, read_entries, sound_names, with_entries
+from components.language.grammar import mix
+from components.language.lexicon_file import read_lexicon_lines
+from components.language.ngrams import Smoothing, estimate_grammar
+from components.language.phone_names import base_phone_names, extend_lexicon, lexicon_text
+from components.language.symbols import read_symbols
 from storage.errors import InputError
 from storage.kaldi.tables import TableWriter, read_ints, read_table
 from tests.vosk_models import copy_of, older_layout, triphone_gmm, with_extensions, with_ngram_grammar
 
 
 def read(folder):
-    home = VoskFolder(str(folder))
-    return VoskGraph.read(home, load_transition_model(home.url("final.mdl")))
+    home = ModelFolder.for_vosk(str(folder))
+    return VoskGraph.read(home, load_transition_model(home.path))
+
+
+def witten_bell(text, min_gain=-np.inf):
+    return estimate_grammar(text, Smoothing.WITTEN_BELL, min_gain)
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +45,7 @@ def an4(corpora):
 
 @pytest.fixture(scope="module")
 def names(corpora, an4):
-    return sound_names(an4.lexicon.edges, read_symbols(str(corpora / "an4/lang/phones.txt")))
+    return base_phone_names(an4.lexicon.positions, read_symbols(str(corpora / "an4/lang/phones.txt")))
 
 
 def lines_of(graph):
@@ -60,9 +68,9 @@ def random_sentences(words=30, count=3000):
 
 @pytest.mark.parametrize("options", ["vector", "const", "const --fst_align", "olabel_lookahead", "ngram"])
 def test_each_kind_of_file_is_read_as_openfst_reads_it(kaldi, tmp_path, options):
-    (tmp_path / "own").write_bytes(b"".join(const_bytes(grammar.estimate(random_sentences()))))
+    (tmp_path / "own").write_bytes(b"".join(const_blocks(witten_bell(random_sentences()))))
     kaldi(with_extensions(f"fstconvert --fst_type={options} own theirs"), tmp_path)
-    assert lines_of(load_graph(str(tmp_path / "theirs")).graph) == printed(kaldi, tmp_path / "theirs")
+    assert lines_of(load_graph(str(tmp_path / "theirs"))) == printed(kaldi, tmp_path / "theirs")
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +80,7 @@ def graph_files(kaldi, corpora, tmp_path_factory):
         / "graph"
     )
     return [
-        path.read_bytes()
+        (path.read_bytes(), printed(kaldi, path))
         for path in (folder / "Gr.fst", corpora / "an4/vosk/graph/Gr.fst", corpora / "an4/lang/G.fst")
     ]
 
@@ -83,12 +91,15 @@ def graph_files(kaldi, corpora, tmp_path_factory):
     st.floats(0, 3),
 )
 def test_a_damaged_file_is_read_or_named(graph_files, tmp_path, which, changes, length):
-    data = bytearray(graph_files[which])
+    whole, expected = graph_files[which]
+    (tmp_path / "Gr.fst").write_bytes(whole)
+    assert lines_of(load_graph(str(tmp_path / "Gr.fst"))) == expected
+    data = bytearray(whole)
     for place, value in changes:
         data[int(place**3 * len(data))] = value
     (tmp_path / "Gr.fst").write_bytes(data[: int(length * len(data))])
     try:
-        graph = load_graph(str(tmp_path / "Gr.fst")).graph
+        graph = load_graph(str(tmp_path / "Gr.fst"))
     except InputError as error:
         assert "Gr.fst" in str(error)
     else:
@@ -97,9 +108,7 @@ def test_a_damaged_file_is_read_or_named(graph_files, tmp_path, which, changes, 
 
 def test_the_lookahead_tables_are_those_that_openfst_makes(corpora):
     theirs = (path := corpora / "an4/vosk/graph/HCLr.fst").read_bytes()
-    *_, opening, tables = lookahead_bytes(
-        (graph := load_graph(str(path)).graph), int(graph.outputs.max()) + 1
-    )
+    *_, opening, tables = lookahead_blocks((graph := load_graph(str(path))), int(graph.outputs.max()) + 1)
     assert theirs.endswith(opening + tables) and len(tables) > 20 * len(graph.finals)
 
 
@@ -117,10 +126,10 @@ def test_the_lexicon_and_the_tree_are_those_that_the_graph_was_made_from(
     listed -= {
         line for line in listed if line.startswith(("THIRTEEN ", "NOVEMBER "))
     }  # the language model lacks them
-    assert {line.strip() for line in lexicon_lines(graph.lexicon, names)} == listed | (
+    assert {line.strip() for line in lexicon_text(graph.lexicon, names)} == listed | (
         {"<UNK> SIL"} if form == "whole" else set()
     )
-    assert graph.lexicon.silence == 1 and graph.lexicon.edges.silences == [1, 2, 3, 4, 5]
+    assert graph.lexicon.optional_silence == 1 and graph.lexicon.positions.silence_phones == [1, 2, 3, 4, 5]
 
     (tmp_path / "recovered").write_bytes(tree_bytes(graph.hmms().tree))
     kaldi("copy-tree recovered copy", tmp_path)
@@ -134,9 +143,15 @@ def test_the_lexicon_and_the_tree_are_those_that_the_graph_was_made_from(
 
 
 def test_most_biphones_that_the_graph_lacks_are_guessed_right(corpora, an4):
-    tree, theirs, edges = an4.hmms().tree, load_tree(str(corpora / "an4/chain/tree")), an4.lexicon.edges
+    tree, theirs, positions = (
+        an4.hmms().tree,
+        load_tree(str(corpora / "an4/chain/tree")),
+        an4.lexicon.positions,
+    )
     seen, heard = set(map(tuple, an4.biphones.pairs.tolist())), np.unique(an4.biphones.pairs[:, 1]).tolist()
-    unseen = [(a, b) for a in heard for b in heard if (a, b) not in seen and edges.allow(np.array([[a, b]]))]
+    unseen = [
+        (a, b) for a in heard for b in heard if (a, b) not in seen and positions.allow(np.array([[a, b]]))
+    ]
     assert (
         len(unseen) > 1000 and np.mean([tree.pdf(pair, 0) == theirs.pdf(pair, 0) for pair in unseen]) > 0.75
     )
@@ -183,7 +198,7 @@ def write_scores(path, pdfs, frames, count=5):
 
 def compose_rebuilt(kaldi, graph, hmms, folder):
     folder.mkdir()
-    for name, parts in graph.rebuilt(graph.lexicon, hmms, [], 0.5).items():
+    for name, parts in compile_graph(graph.extended(graph.lexicon, [], 0.5), hmms, lookahead=True).items():
         (folder / name).write_bytes(b"".join(parts))
     kaldi(with_extensions("fstcompose HCLr.fst Gr.fst | fstconnect > HCLG.fst"), folder)
     return folder / "HCLG.fst", folder / "words.txt"
@@ -228,8 +243,8 @@ def test_a_triphone_model_needs_its_tree_and_then_gives_the_same_graph(kaldi, co
         read(model).hmms()
     shutil.copyfile(tmp_path / "tree", model / "tree")
     graph = read(model)
-    assert {word: set(own) for word, own in graph.lexicon.words.items() if word != "<UNK>"} == {
-        word: set(own) for word, own in an4.lexicon.words.items()
+    assert {word: set(own) for word, own in graph.lexicon.pronunciations.items() if word != "<UNK>"} == {
+        word: set(own) for word, own in an4.lexicon.pronunciations.items()
     }
     write_scores(tmp_path / "scores", graph.biphones.model.pdf_count, 60)
     ours = best_paths(
@@ -239,9 +254,7 @@ def test_a_triphone_model_needs_its_tree_and_then_gives_the_same_graph(kaldi, co
         ours, best_paths(kaldi, tmp_path, "final.mdl", "model/HCLG.fst", "model/words.txt", "scores"), 1e-3
     )
     with pytest.raises(InputError, match="made with another tree"):
-        Biphones(
-            an4.biphones.model, an4.biphones.steps, an4.biphones.lefts[::-1], an4.biphones.rows
-        ).check_against(an4.hmms().tree)
+        replace(an4.biphones, left_phones=an4.biphones.left_phones[::-1]).check_tree(an4.hmms().tree)
 
 
 @pytest.mark.parametrize("repeats", [1, 150])
@@ -249,9 +262,9 @@ def test_the_alignment_is_kaldis(kaldi, corpora, tmp_path, an4, repeats):
     """The long one needs more states than the band holds, so its scores favour a path as real ones do."""
     words, hmms, folder = ["ZERO", "A", "TWENTY"] * repeats, an4.hmms(), corpora / "an4"
     scores = write_scores(tmp_path / "scores", 192, 40 * repeats, 1)
-    graph = AlignmentGraph.of(sentence_graph([an4.lexicon.words[word] for word in words], 1), hmms)
+    aligner = TranscriptAligner(an4.lexicon.pronounce(words), 1, hmms)
     if repeats > 1:
-        spoken = [0, *an4.lexicon.say(words, np.random.default_rng(0)).tolist()]
+        spoken = [0, *an4.lexicon.sample_phones(words, np.random.default_rng(0)).tolist()]
         places = np.arange(len(scores)) * (len(spoken) - 1) // len(scores)
         scores[np.arange(len(scores)), [hmms.tree.pdf(spoken[at : at + 2], 1) for at in places]] += 10
         with TableWriter(f"ark:{tmp_path}/scores") as table:
@@ -259,7 +272,7 @@ def test_the_alignment_is_kaldis(kaldi, corpora, tmp_path, an4, repeats):
     numbers = {word: number for number, word in read_symbols(str(folder / "lang/words.txt")).items()}
     (tmp_path / "text").write_text(f"u0 {' '.join(str(numbers[word]) for word in words)}\n")
     for name, beam in ("best", 1e-3), ("wide", 6.0):
-        (tmp_path / name).write_text(f"u0 \n{align(graph, scores, beam).lattice}\n")
+        (tmp_path / name).write_text(f"u0 \n{aligner.align(scores, beam).lattice}\n")
     kaldi(
         f"""set -e
         compile-train-graphs {folder}/chain/tree {folder}/chain/final.mdl {folder}/lang/L.fst ark:text ark:- |
@@ -271,7 +284,7 @@ def test_the_alignment_is_kaldis(kaldi, corpora, tmp_path, an4, repeats):
     ours, theirs = (next(read_table(tmp_path / name, read_ints))[1] for name in ("ours", "theirs"))
     assert np.mean(ours == theirs) > 0.99
     best, wide = ((tmp_path / name).read_text().count(",") for name in ("best", "wide"))
-    assert 1.3 * best < wide < 30 * best and align(graph, scores[:5], 6.0) is None
+    assert 1.3 * best < wide < 30 * best and aligner.align(scores[:5], 6.0) is None
 
 
 def next_word_chances(model, state):
@@ -286,13 +299,13 @@ def next_word_chances(model, state):
     return chances | ({0: np.exp(-model.finals[state])} if model.finals[state] < np.inf else {})
 
 
-@pytest.mark.parametrize("least_gain", [-np.inf, 1])
-def test_an_estimated_model_sums_to_one_and_knows_its_trigrams(least_gain):
-    model = grammar.estimate(random_sentences(), least_gain)
+@pytest.mark.parametrize("min_gain", [-np.inf, 1])
+def test_an_estimated_model_sums_to_one_and_knows_its_trigrams(min_gain):
+    model = witten_bell(random_sentences(), min_gain)
     assert [
         sum(next_word_chances(model, state).values()) for state in range(len(model.finals))
     ] == pytest.approx([1] * len(model.finals), abs=1e-5)
-    model = grammar.estimate(np.array([1, 3, 4, 0, 2, 3, 5, 0] * 50))
+    model = witten_bell(np.array([1, 3, 4, 0, 2, 3, 5, 0] * 50))
     following = defaultdict(dict)
     for source, target, word, *_ in zip(*model.arcs(), strict=True):
         following[source][word] = target
@@ -304,7 +317,7 @@ def test_an_estimated_model_sums_to_one_and_knows_its_trigrams(least_gain):
 def test_kneser_ney_sums_to_one_and_backs_off_to_the_words_that_follow_many(words):
     tokens = np.random.default_rng(0).zipf(1.3, (3000, 5)) % words + 3
     tokens[:, -1], tokens[:1000, :2] = 0, (1, 2)
-    model = grammar.estimate(tokens.ravel(), kneser_ney=True)
+    model = estimate_grammar(tokens.ravel(), Smoothing.KNESER_NEY)
     assert [sum(next_word_chances(model, state).values()) for state in range(20)] == pytest.approx(
         [1] * 20, abs=1e-4
     )
@@ -312,7 +325,7 @@ def test_kneser_ney_sums_to_one_and_backs_off_to_the_words_that_follow_many(word
 
 
 def test_a_mixture_shares_the_empty_history_by_its_weight():
-    mixture = grammar.mixed(grammar.estimate(np.array([1, 2, 2, 0])), grammar.estimate(np.array([3, 0])), 0.2)
+    mixture = mix(witten_bell(np.array([1, 2, 2, 0])), witten_bell(np.array([3, 0])), 0.2)
     assert next_word_chances(mixture, 0) == pytest.approx({0: 0.3, 1: 0.2, 2: 0.4, 3: 0.1})
 
 
@@ -334,10 +347,10 @@ def test_a_users_lexicon_in_each_form(tmp_path, an4, names, text, has_names):
     (tmp_path / "lexicon").write_bytes(
         text.format_map({names[sound]: own for sound, own in numbered.items()}).encode()
     )
-    lexicon = with_entries(
-        an4.lexicon, read_entries(str(tmp_path / "lexicon")), names if has_names else numbered
+    lexicon = extend_lexicon(
+        an4.lexicon, read_lexicon_lines(str(tmp_path / "lexicon")), names if has_names else numbered
     )
-    assert set(lexicon_lines(lexicon, names)) ^ set(lexicon_lines(an4.lexicon, names)) == {f"{NEW_WORD}\n"}
+    assert set(lexicon_text(lexicon, names)) ^ set(lexicon_text(an4.lexicon, names)) == {f"{NEW_WORD}\n"}
 
 
 @pytest.mark.parametrize(
@@ -353,11 +366,11 @@ def test_a_users_lexicon_in_each_form(tmp_path, an4, names, text, has_names):
 def test_a_fault_in_a_users_lexicon_is_named(tmp_path, an4, line, complaint):
     (tmp_path / "lexicon").write_text(f"ABC = a b c\n{line}")
     with pytest.raises(InputError, match=f"lexicon line 2: .*{complaint}"):
-        with_entries(an4.lexicon, read_entries(str(tmp_path / "lexicon")), an4.phone_names())
+        extend_lexicon(an4.lexicon, read_lexicon_lines(str(tmp_path / "lexicon")), an4.phone_names())
 
 
 def test_a_phone_list_that_does_not_fit_is_not_used(corpora, an4):
     assert (
-        sound_names(an4.lexicon.edges, read_symbols(str(corpora / "mboshi/tree/phones.txt")))
+        base_phone_names(an4.lexicon.positions, read_symbols(str(corpora / "mboshi/tree/phones.txt")))
         == an4.phone_names()
     )

@@ -1,7 +1,6 @@
 """Aligning transcripts with the network on the emulated GPU."""
 
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 
@@ -9,13 +8,16 @@ from components.checks import startup
 from components.formats.files import network_from_text
 from components.hmm.clustering import monophone_tree
 from components.language.dictionary import Dictionary
+from components.language.inventory import choose_phones
 from experiments.demo import DIM
-from runner.building.inventory import take_inventory
 from runner.cluster import placement
 from runner.cluster.tasks import Threads
 from runner.features.compress import compress
-from runner.inference import alignments
+from runner.pipeline import align
+from runner.pipeline.workspace import Workspace
 from runner.sections import WorkerSettings
+from storage.corpus.corpus import Corpus
+from storage.corpus.utterance import Utterance
 from storage.io.locations import open_folder
 from storage.store.reader import Store
 from tests.cuda.harness.emulator import HostDevice
@@ -36,39 +38,46 @@ def ignore(event):
 
 @pytest.fixture
 def inventory():
-    return take_inventory(Dictionary.read(None, spells=True), Counter(WORDS * 20), [], ignore)
+    return choose_phones(Dictionary(spells_by_letters=True), Counter(WORDS * 20), [])
 
 
 @pytest.fixture
-def aligner(tiny, inventory, tmp_path):
-    hmms = inventory.phones.hmms(monophone_tree(inventory.phones, inventory.stand_ins))
+def aligner_on(tiny, inventory, tmp_path):
+    hmms = inventory.phones.hmms(monophone_tree(inventory.phones, inventory.shared_with))
     network = network_from_text(NETWORK.format(DIM, hmms.tree.pdf_count))
     compress(tiny["valid"], tmp_path / "store")
-    return alignments.Aligner(
-        network, hmms, 3, None, Store(tmp_path / "store"), inventory.lexicon.silence, 4.0
-    )
+    model = align.AlignmentModel(network, hmms, stride=3, cmvn=None)
+
+    def make(device):
+        machines = WorkerSettings.parse({"device": device})
+        work = Workspace(open_folder(tmp_path / device), None, ignore)
+        return align.Aligner(model, inventory.lexicon, Store(tmp_path / "store"), machines, work)
+
+    return make
 
 
-def test_the_gpu_finds_the_alignments_that_the_cpu_does(aligner, inventory, tmp_path, monkeypatch):
+def test_the_gpu_finds_the_alignments_that_the_cpu_does(aligner_on, tmp_path, monkeypatch):
     opened = []
     monkeypatch.setattr(startup, "open_device", lambda: opened.append(HostDevice(numpy=True)) or opened[-1])
-    monkeypatch.setattr(alignments, "_backend", lambda device: startup.open_backend(device, "fp32"))
-    transcripts = dict.fromkeys(aligner.store, WORDS)
+    monkeypatch.setattr(align, "_backend", lambda device: startup.open_backend(device, "fp32"))
+    # The emulator lives in this process, so the tasks must too.
+    monkeypatch.setattr(align.Aligner, "_choose_device", lambda self: (self.machines.device, Threads(1)))
     for device in "cpu", "cuda":
-        own, folder = replace(aligner, device=device), open_folder(tmp_path / device)
-        misfits = alignments.make_lattices(own, transcripts, inventory.lexicon, folder, Threads(1), ignore)
+        aligner = aligner_on(device)
+        corpus = Corpus(Utterance(key, f"{key}.wav", " ".join(WORDS)) for key in aligner.store)
+        misfits = aligner.make_lattices(corpus, 4.0)
         assert len(misfits) == 6 and None not in misfits.values()
-    assert opened and (tmp_path / "cuda/ali.1.gz").read_bytes() == (tmp_path / "cpu/ali.1.gz").read_bytes()
+    on_cpu, on_gpu = (tmp_path / device / align.LATTICES / "ali.1.gz" for device in ("cpu", "cuda"))
+    assert opened and on_gpu.read_bytes() == on_cpu.read_bytes()
 
 
 @pytest.mark.parametrize(
     ("device", "is_large", "chosen"),
     [("auto", True, "cuda"), ("auto", False, "cpu"), ("cuda", False, "cuda"), ("cpu", True, "cpu")],
 )
-def test_a_gpu_aligns_when_the_work_repays_its_start(aligner, monkeypatch, device, is_large, chosen):
+def test_a_gpu_aligns_when_the_work_repays_its_start(aligner_on, monkeypatch, device, is_large, chosen):
     monkeypatch.setattr(placement, "gpu_count", lambda: 1)
     if is_large:
-        monkeypatch.setattr(alignments, "_GPU_PARAMETERS", 1)
-        monkeypatch.setattr(alignments, "_GPU_PARAMETER_FRAMES", 1)
-    placed, _ = alignments.place_aligner(aligner, WorkerSettings.parse({"device": device}), ignore)
-    assert placed.device == chosen
+        monkeypatch.setattr(align, "_MIN_GPU_PARAMETERS", 1)
+        monkeypatch.setattr(align, "_MIN_GPU_PARAMETER_FRAMES", 1)
+    assert aligner_on(device)._choose_device()[0] == chosen  # noqa: SLF001

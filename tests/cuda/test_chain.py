@@ -7,7 +7,7 @@ from components.backends.arguments import BFLOAT16
 from components.backends.chain_arguments import Coefficients
 from components.backends.cuda import CudaBackend
 from components.backends.reference import Backend
-from components.fst.files import Fst
+from components.fst.fst import Fst
 from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.objectives.chain.objective import Chain
 from tests.components import chain_support as chain
@@ -47,7 +47,7 @@ def test_a_flat_start_with_more_arcs_in_a_frame_than_a_block_has_threads():
     sources = np.repeat(np.arange(frames // 2), 2)
     targets = sources + np.arange(frames) % 2
     finals = np.append(np.full(frames // 2, np.inf), 0)
-    transcript = Fst(0, finals, sources, targets, sources % 4 + 1, np.zeros(frames))
+    transcript = Fst.acceptor(0, finals, sources, targets, sources % 4 + 1, np.zeros(frames))
     numerators = merge_numerators([Trellis.unrolled(transcript, frames, 1.0)], frames)
     outputs = np.random.default_rng(0).standard_normal((2, frames, 1, 4)).astype(np.float32)
     case = graph, EVERYTHING, numerators, *outputs

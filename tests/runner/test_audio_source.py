@@ -9,8 +9,9 @@ import soundfile
 from components.features.front_end import FrontEnd
 from runner.features.audio_source import AudioSource
 from storage.audio.excerpts import read_spans
-from storage.audio.spans import Clip, Span
+from storage.audio.spans import Span
 from storage.codec.compressed import Method
+from storage.corpus.utterance import Utterance
 from storage.ingest.batches import Encoding, encode_batch, plan
 from storage.kaldi.specifiers import Place
 from tests.audio import voice
@@ -31,8 +32,11 @@ def write(path, samples):
 
 
 def source_of(spans, front_end):
-    clips = [Clip(f"u{number}", "list.tsv", 0, span) for number, span in enumerate(spans)]
-    return AudioSource([spans[0].recording.path], clips, front_end)
+    utterances = [
+        Utterance(f"u{number}", span.recording.path, start=span.start, end=span.end)
+        for number, span in enumerate(spans)
+    ]
+    return AudioSource([spans[0].recording.path], utterances, front_end)
 
 
 def test_entries_keep_their_order_when_their_recordings_alternate(tmp_path, front_end):

@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from components.backends.chain_arguments import FRAME, PDF, Coefficients
-from components.fst.files import Fst, fst_bytes
+from components.fst.fst import Fst
+from components.fst.writing import vector_bytes
 from components.objectives.chain.numerator import Trellis
 from runner.cluster.tasks import Processes
 from runner.data.chain_chunks import ChainChunks
@@ -45,7 +46,7 @@ def write_supervision(path, lengths, pdfs=PDFS, banned=()):
 
 def make_corpus(folder):
     zeros, labels = np.zeros(PDFS - 1, int), np.arange(1, PDFS)
-    loop = fst_bytes(Fst(0, np.zeros(1), zeros, zeros, labels, labels / 2))
+    loop = vector_bytes(Fst.acceptor(0, np.zeros(1), zeros, zeros, labels, labels / 2))
     for name in ("den.fst", "normalization.fst"):
         (folder / name).write_bytes(loop)
     write_ark(
@@ -93,7 +94,7 @@ def tasks(monkeypatch):
         sizes.append(len(task.chunks))
         return make(source, normalization, task)
 
-    monkeypatch.setattr(chain_shards, "CHUNKS_A_SHARD", 5)
+    monkeypatch.setattr(chain_shards, "CHUNKS_PER_SHARD", 5)
     monkeypatch.setattr(chain_shards, "make_records", counted)
     return sizes
 

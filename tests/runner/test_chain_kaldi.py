@@ -10,7 +10,7 @@ from components.backends.reference import Backend
 from components.formats.files import load_model, network_from_text, save_model
 from components.formats.nnet3 import Model
 from components.formats.supervision import read_example, read_supervision
-from components.fst.files import load_fst
+from components.fst.reading import load_acceptor
 from components.objectives.chain.normalization import Normalizer
 from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.objectives.chain.objective import Chain
@@ -170,7 +170,7 @@ def test_chunk_numerators_are_kaldis(kaldi, corpora, chain_dir, tmp_path):
     expected = dict(read_table(tmp_path / "normalized", read_example))
     whole = dict(read_table(source, read_supervision))
     normalizer, outcomes = (
-        Normalizer(load_fst(chain_dir / "normalization.fst"), True),
+        Normalizer(load_acceptor(chain_dir / "normalization.fst"), True),
         [],
     )
     for key, example in read_table(tmp_path / "cut", read_example):

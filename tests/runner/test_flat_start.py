@@ -6,10 +6,10 @@ import shutil
 import numpy as np
 import pytest
 
-from components.fst.files import Fst
+from components.fst.fst import Fst
 from components.hmm.tree import load_tree
 from components.rounding import round_up
-from components.supervision.training_graph import fewest_frames, in_pdfs
+from components.supervision.training_graph import fewest_frames, pdf_acceptor
 from runner.data.chunks import Group
 from runner.data.sampling import Sampler
 from runner.runs.run_folder import read_metrics
@@ -90,16 +90,21 @@ def test_graphs_of_another_tree_are_refused(descant_inline, corpora, recipe):
     assert (
         "different trees" in descant_inline(*command, "--train-targets", "other", status=2, cwd=recipe).stderr
     )
-    (recipe / "tree/fst.1.ark").write_text("fejs-an36-b \n0 1 2 2\n1\n\n")
-    assert "fst.1.ark" in descant_inline(*command, status=2, cwd=recipe).stderr
+    for arc, complaint in {
+        "0 1 2 3": "fst.1.ark: key fejs-an36-b: expected a line of an acceptor",
+        "0 1 99999 99999": "fst.1.ark: key fejs-an36-b: 99999 is not a transition id",
+        "0 1 2 2": "normalization.fst rejects all 1 chunks, such as one of fejs-an36-b",
+    }.items():
+        (recipe / "tree/fst.1.ark").write_text(f"fejs-an36-b \n{arc}\n1\n\n")
+        assert complaint in descant_inline(*command, status=2, cwd=recipe).stderr
 
 
 def test_an_empty_arc_passes_its_cost_on():
     model = PHONES.hmms(monophone_tree(PHONES, {})).model
-    graph = in_pdfs(
-        Fst.from_arcs(0, [(0, 1, 0, 0.5), (1, 2, 0, 1), (2, 3, 2, 2), (3, 4, 0, 4)], {4: 8}), model
+    graph = pdf_acceptor(
+        Fst.acceptor_from_list(0, [(0, 1, 0, 0.5), (1, 2, 0, 1), (2, 3, 2, 2), (3, 4, 0, 4)], {4: 8}), model
     )
-    assert (graph.sources[0], graph.targets[0], graph.costs[0], graph.finals[3]) == (0, 3, 3.5, 12)
+    assert (graph.sources()[0], graph.targets[0], graph.costs[0], graph.finals[3]) == (0, 3, 3.5, 12)
     assert graph.labels.all() and fewest_frames(graph) == 1
 
 

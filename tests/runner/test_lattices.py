@@ -185,7 +185,7 @@ def test_a_second_start_makes_only_what_is_lost(recipe, tmp_path):
 def stored(corpora, tmp_path, monkeypatch):
     """Stores AN4's dev lattices in small shards, and gives the store's contents."""
     monkeypatch.chdir(corpora / "an4")
-    monkeypatch.setattr(chain_shards, "CHUNKS_A_SHARD", 40)
+    monkeypatch.setattr(chain_shards, "CHUNKS_PER_SHARD", 40)
     compress("dev", tmp_path / "store", local=True)
     (lattices := tmp_path / "lats").mkdir()
     shutil.copyfile("lats/final.mdl", lattices / "final.mdl")

@@ -5,7 +5,6 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
-from components.fst.files import load_fst
 
 from components.backends.chain_arguments import Coefficients
 from components.backends.cpu import CpuBackend
@@ -13,6 +12,7 @@ from components.backends.reference import Backend
 from components.formats.files import load_model, load_transition_model, network_from_text, save_model
 from components.formats.nnet3 import Model
 from components.formats.supervision import read_example
+from components.fst.reading import load_acceptor
 from components.objectives.chain.normalization import Normalizer
 from components.objectives.chain.objective import Chain
 from components.planner.execution import Executor
@@ -78,7 +78,7 @@ def our_objective(network, settings, lattices, out, stride=3):
     utterances = {key: own for (key, own), _ in zip(source.read(), range(4 * UTTERANCES), strict=False)}
     objective = Chain(load_denominator(graphs, pdfs), Coefficients(xent_regularize=0))
     by_length = defaultdict(list)
-    normalizer = Normalizer(load_fst(graphs.url_of("normalization.fst")), source.constrained)
+    normalizer = Normalizer(load_acceptor(graphs.url_of("normalization.fst")), source.constrained)
     for key, example in read_table(out / "egs", read_example):
         (name, _, start), frames = key.rpartition("-"), example.supervision.frames
         numerator = source.numerators(utterances[name], normalizer)(int(start) // stride, frames)

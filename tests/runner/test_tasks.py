@@ -13,7 +13,7 @@ import pytest
 
 from runner.cluster import processes
 from runner.cluster.connection import connect
-from runner.cluster.stage import digest_of, digest_of_list
+from runner.cluster.digests import digest_of, digest_of_list
 from runner.cluster.tasks import (
     IsolatedProcesses,
     Processes,
@@ -93,7 +93,7 @@ def test_bad_input_keeps_its_message_runs_once_and_leaves_no_task_behind(runner,
     ):
         list(results)
     left = test_chain.files(tmp_path)
-    time.sleep(0.8)
+    time.sleep(0.8)  # a chance for a task that was left behind to show itself
     assert test_chain.files(tmp_path) == left and left[Path("1")] == b"began "
 
 
@@ -109,7 +109,7 @@ def test_only_ray_tasks_that_have_not_ended_are_cancelled(ray_tasks):
     import ray
 
     def work(number):
-        for _ in range(600 * number):
+        for _ in range(6000 * number):  # until it is cancelled
             time.sleep(0.1)
         raise OSError("no disk")
 
@@ -184,7 +184,7 @@ def test_a_helper_that_has_grown_is_not_replaced():
 def test_a_streaming_task_gives_each_item_before_it_makes_the_next(request, tmp_path, kind):
     def work(number):
         yield number, "first"
-        wait_until((tmp_path / str(number)).exists, 60)
+        wait_until((tmp_path / str(number)).exists)
         yield number, "second"
         require(number != 2, "key u2 is bad")
 
@@ -228,7 +228,7 @@ def test_compression_retries_on_ray_and_gives_the_same_store(ray_tasks, tmp_path
 
 
 def test_every_runner_writes_the_same_chain_store(ray_tasks, tmp_path, monkeypatch):
-    monkeypatch.setattr(chain_shards, "CHUNKS_A_SHARD", 5)
+    monkeypatch.setattr(chain_shards, "CHUNKS_PER_SHARD", 5)
     corpus, written = test_chain.make_corpus(tmp_path), []
     for number, runner in enumerate([Processes(1), Processes(2), ray_tasks]):
         test_chain.prepare(corpus, tmp_path / str(number), runner=runner)
@@ -254,7 +254,7 @@ with map_tasks(IsolatedProcesses(2), time.sleep, [0, 0, 100, 100], lambda task: 
         parent.kill()
     try:
         assert len(family) >= 2
-        wait_until(lambda: not any(each.is_running() and each.status() != "zombie" for each in family), 20)
+        wait_until(lambda: not any(each.is_running() and each.status() != "zombie" for each in family))
     finally:
         for each in family:
             end_tree(each.pid)

@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 from storage.audio.decoding import FULL_SCALE
 from storage.audio.excerpts import read_spans
 from storage.audio.spans import Span
-from storage.corpus.reading import check_transcribed, read_corpus
+from storage.corpus.reading import read_corpus
 from storage.errors import InputError
 from storage.io.locations import open_folder
 from storage.kaldi.specifiers import Place
-from storage.text.normaliser import Speller, plain_words
+from storage.text.normaliser import Normaliser, lower_case_words
 from tests.audio import voice, write_folder
 from tests.s3 import s3  # noqa: F401
 
@@ -42,9 +42,12 @@ def read_audio(place, channel=None):
     return audio
 
 
-def audio_of(clips):
+def audio_of(utterances):
     return [
-        audio for _, audio in sorted(read_spans([clip.span for clip in clips], None), key=lambda own: own[0])
+        audio
+        for _, audio in sorted(
+            read_spans([utterance.span for utterance in utterances], None), key=lambda item: item[0]
+        )
     ]
 
 
@@ -103,8 +106,8 @@ def test_commands_run_only_when_allowed_and_may_leave_the_length_open(tmp_path, 
     (data / "ark").write_bytes(b"c " + whole + b"d " + whole)
     (data / "wav.scp").write_text(f"a {data}/a.wav\nb cat {data}/piped |\nc {data}/ark:2\nd false |\n")
     with pytest.raises(InputError, match=r"line 2: key b: .*--allow-commands"):
-        read_corpus([str(data)])
-    plain, piped, packed, failed = audio_of(read_corpus([str(data)], allow_commands=True))
+        read_corpus(data)
+    plain, piped, packed, failed = audio_of(read_corpus(data, allow_commands=True))
     assert np.array_equal(plain.samples, piped.samples) and np.array_equal(plain.samples, packed.samples)
     assert "failed with status 1" in str(failed)
 
@@ -117,9 +120,7 @@ def test_segments_are_kaldis(kaldi, tmp_path):
         " && mkdir cut && mv cut.scp cut/wav.scp",
         data,
     )
-    for ours, theirs in zip(
-        *(audio_of(read_corpus([str(own)])) for own in (data, data / "cut")), strict=True
-    ):
+    for ours, theirs in zip(*(audio_of(read_corpus(item)) for item in (data, data / "cut")), strict=True):
         assert np.array_equal(ours.samples, theirs.samples)
 
 
@@ -136,7 +137,7 @@ def test_segments_are_kaldis(kaldi, tmp_path):
 )
 def test_a_fault_in_a_data_folder_is_named(tmp_path, tables, complaint):
     with pytest.raises(InputError, match=complaint):
-        check_transcribed(read_corpus([str(write_folder(tmp_path, {"r": voice()}, **tables))]))
+        read_corpus(write_folder(tmp_path, {"r": voice()}, **tables), needs_transcripts=True)
 
 
 def test_relative_paths_start_from_here_or_from_above_the_folder(tmp_path, monkeypatch):
@@ -145,10 +146,10 @@ def test_relative_paths_start_from_here_or_from_above_the_folder(tmp_path, monke
     (tmp_path / "elsewhere").mkdir()
     for place in ("corpus", "elsewhere"):
         monkeypatch.chdir(tmp_path / place)
-        assert read_corpus(["../corpus/audio/dev"])[0].span.recording.path == str(data / "a.wav")
+        assert read_corpus("../corpus/audio/dev")[0].span.recording.path == str(data / "a.wav")
     shutil.copytree(data.parent, "audio")
     with pytest.raises(InputError, match=r"could be .*elsewhere.* or .*corpus"):
-        read_corpus(["../corpus/audio/dev"])
+        read_corpus("../corpus/audio/dev")
 
 
 TEXT = 'Café, "two"'
@@ -161,15 +162,15 @@ MANIFESTS = {
 
 
 @pytest.mark.parametrize("name", [*MANIFESTS, ""])
-def test_manifests_and_plain_folders_give_the_same_clip(tmp_path, name):
+def test_manifests_and_plain_folders_give_the_same_utterance(tmp_path, name):
     (folder := tmp_path / "my clips").mkdir()
     soundfile.write(folder / "a b.wav", voice(), 16000)
     (folder / "._a b.wav").write_text("a resource fork")
     (folder / "a b.lab").write_bytes('\ufeffCafé,\r\n"two"\r\n'.encode())
     if name:
         (tmp_path / name).write_bytes(MANIFESTS[name].encode())
-    (clip,) = read_corpus([str(tmp_path / name)])
-    assert (clip.key, clip.text, audio_of([clip])[0].seconds) == ("my_clips/a_b", TEXT, 1)
+    (utterance,) = read_corpus(tmp_path / name)
+    assert (utterance.key, utterance.text, audio_of([utterance])[0].seconds) == ("my_clips/a_b", TEXT, 1)
 
 
 def test_a_corpus_on_s3(tmp_path, s3):  # noqa: F811
@@ -180,13 +181,12 @@ def test_a_corpus_on_s3(tmp_path, s3):  # noqa: F811
         ("data/wav.scp", b"a plain/a.wav"),
     ):
         bucket.write(name, content)
-    here, plain, listed = audio_of(
-        clips := read_corpus([str(data), bucket.url_of("plain"), bucket.url_of("data")])
-    )
+    corpus = [*read_corpus(data), *read_corpus(bucket.url_of("plain")), *read_corpus(bucket.url_of("data"))]
+    here, plain, listed = audio_of(corpus)
     assert (
         np.array_equal(here.samples, plain.samples)
         and np.array_equal(here.samples, listed.samples)
-        and clips[1].text == "go"
+        and corpus[1].text == "go"
     )
 
 
@@ -195,8 +195,11 @@ def test_a_manifest_may_cut_a_recording_and_name_speakers(tmp_path):
     (tmp_path / "a.csv").write_text(
         "audio,Start Time,duration,end,speakerId\nr.wav,0,0.5,,Ann Lee\nr.wav,1,,1.25,\nr.wav,3,1,,\n"
     )
-    first, second, beyond = audio_of(clips := read_corpus([str(tmp_path / "a.csv")]))
-    assert [(clip.key, clip.speaker) for clip in clips[:2]] == [("r", "Ann_Lee"), ("r-1", None)]
+    first, second, beyond = audio_of(corpus := read_corpus(tmp_path / "a.csv"))
+    assert [(utterance.key, utterance.speaker) for utterance in corpus[:2]] == [
+        ("r", "Ann_Lee"),
+        ("r-1", None),
+    ]
     assert (first.seconds, second.seconds) == (0.5, 0.25) and "has 2 s" in str(beyond)
 
 
@@ -217,14 +220,26 @@ def test_a_manifest_may_cut_a_recording_and_name_speakers(tmp_path):
 def test_a_fault_in_a_manifest_is_named(tmp_path, name, data, complaint):
     (tmp_path / name).write_bytes(data)
     with pytest.raises(InputError, match=f"{name}.*{complaint}"):
-        read_corpus([str(tmp_path / name)])
+        read_corpus(tmp_path / name)
 
 
 @given(st.text('path,text;start\t"\n\r{}:1.-a ', max_size=60), st.sampled_from(["a.csv", "a.jsonl"]))
 def test_any_manifest_is_read_or_refused(tmp_path, text, name):
+    valid = {
+        "a.csv": "path,start,text\n/b.wav,1.5,go on\n",
+        "a.jsonl": '{"path": "/b.wav", "start": 1.5, "text": "go on"}\n',
+    }[name]
+    (tmp_path / name).write_text(valid)
+    (utterance,) = read_corpus(tmp_path / name)
+    assert (utterance.key, utterance.audio, utterance.start, utterance.text) == (
+        "/b-1.5",
+        "/b.wav",
+        1.5,
+        "go on",
+    )
     (tmp_path / name).write_text("path,start,text\n" * (name == "a.csv") + text)
     try:
-        assert all(clip.span.start < clip.span.end for clip in read_corpus([str(tmp_path / name)]))
+        assert all(utterance.span.start < utterance.span.end for utterance in read_corpus(tmp_path / name))
     except InputError as error:
         assert name in str(error)
 
@@ -262,7 +277,7 @@ WORDS = [
     ],
 )
 def test_typed_text_becomes_the_models_words(typed, spelt):
-    assert Speller(WORDS).spell(typed) == spelt.split()
+    assert Normaliser(WORDS).words(typed) == spelt.split()
 
 
 @given(
@@ -274,4 +289,6 @@ def test_typed_text_becomes_the_models_words(typed, spelt):
 )
 def test_case_and_punctuation_change_nothing(parts):
     typed, words = " ".join(case(word) + marks for word, case, marks in parts), [word for word, *_ in parts]
-    assert Speller(WORDS).spell(typed) == words and plain_words(typed) == plain_words(" ".join(words))
+    assert Normaliser(WORDS).words(typed) == words and lower_case_words(typed) == lower_case_words(
+        " ".join(words)
+    )

@@ -1,4 +1,4 @@
-"""Stretches of long recordings, and tables of many clips."""
+"""Stretches of long recordings, and corpora of many utterances."""
 
 import math
 import tracemalloc
@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 from storage.audio import decoding, excerpts
 from storage.audio.excerpts import read_spans, stream_spans
-from storage.audio.spans import Clip, Span, grouped
-from storage.corpus.corpus import ClipTable
+from storage.audio.spans import Span
+from storage.corpus.corpus import Corpus
+from storage.corpus.utterance import Utterance, spans_in_groups
 from storage.errors import InputError
 from storage.kaldi.specifiers import Place
 from tests.audio import voice
@@ -115,48 +116,63 @@ def test_a_span_outside_its_recording_fails_alone(tmp_path):
 
 @pytest.mark.parametrize(("suffix", "tasks"), [("flac", 12), ("mp3", 2)])
 def test_only_recordings_that_seek_cheaply_are_split_into_short_tasks(suffix, tasks):
-    clips = [Clip(str(n), "list", n, Span(Place(f"a.{suffix}"), 10 * n, 10 * n + 10)) for n in range(360)]
-    groups = list(grouped(clips, 300))
-    assert len(groups) == tasks and [clip for group in groups for clip in group] == clips
+    utterances = [Utterance(str(n), f"a.{suffix}", start=10 * n, end=10 * n + 10) for n in range(360)]
+    groups = list(spans_in_groups(utterances, 300))
+    assert len(groups) == tasks
+    assert [span for group in groups for span in group] == [utterance.span for utterance in utterances]
 
 
 TEXTS = st.text(max_size=4)
-SPANS = st.builds(
-    Span,
-    st.builds(Place, st.sampled_from(["a.wav", "\udcff.mp3", "ü.ark"]), st.sampled_from([None, 12])),
-    st.sampled_from([0.0, 1.5]),
-    st.sampled_from([2.0, math.inf]),
-    st.sampled_from([None, 1]),
+UTTERANCES = st.builds(
+    Utterance,
+    key=TEXTS,
+    audio=st.sampled_from(["a.wav", "\udcff.mp3", "ü.ark"]),
+    text=st.none() | TEXTS,
+    speaker=st.none() | TEXTS,
+    start=st.sampled_from([0.0, 1.5]),
+    end=st.sampled_from([2.0, math.inf]),
+    channel=st.sampled_from([None, 1]),
+    offset=st.sampled_from([None, 12]),
+    speed=st.sampled_from([1.0, 0.9]),
+    gain=st.sampled_from([1.0, 2.0]),
+    origin=TEXTS,
+    line=st.integers(0, 9),
 )
-CLIPS = st.builds(Clip, TEXTS, TEXTS, st.integers(0, 9), SPANS, st.none() | TEXTS, st.none() | TEXTS)
 
 
-@given(st.lists(CLIPS, max_size=12))
-def test_a_table_gives_back_its_clips(clips):
-    table = ClipTable(clips)
-    assert list(table) == clips and list(table[::-2]) == clips[::-2]
-    assert list(table[table.key_order()]) == sorted(clips, key=lambda clip: clip.key)
-    assert list(table.rewritten(str.upper).texts()) == [clip.text and clip.text.upper() for clip in clips]
-    assert (table.repeated_key() is None) == (len({clip.key for clip in clips}) == len(clips))
+@given(st.lists(UTTERANCES, max_size=12))
+def test_a_corpus_gives_back_its_utterances(utterances):
+    corpus = Corpus(utterances)
+    assert list(corpus) == utterances and list(corpus[::-2]) == utterances[::-2]
+    assert list(corpus.by_key()) == sorted(utterances, key=lambda utterance: utterance.key)
+    assert list(corpus.with_texts(str.upper).texts()) == [
+        utterance.text and utterance.text.upper() for utterance in utterances
+    ]
+    assert (corpus.repeated_key() is None) == (
+        len({utterance.key for utterance in utterances}) == len(utterances)
+    )
 
 
-@given(st.lists(CLIPS, max_size=12, unique_by=lambda clip: clip.key), st.randoms())
-def test_the_order_by_recording_ignores_that_of_the_rows(clips, random):
-    table, shuffled = ClipTable(clips), ClipTable(random.sample(clips, len(clips)))
-    ordered = list(table[table.recording_order()])
+@given(st.lists(UTTERANCES, max_size=12, unique_by=lambda utterance: utterance.key), st.randoms())
+def test_the_order_by_recording_ignores_that_of_the_rows(utterances, random):
+    corpus, shuffled = Corpus(utterances), Corpus(random.sample(utterances, len(utterances)))
+    ordered = list(corpus.by_recording())
+    assert sorted(ordered, key=lambda utterance: utterance.key) == sorted(
+        utterances, key=lambda utterance: utterance.key
+    )
     assert ordered == list(shuffled[shuffled.recording_order()])
-    recordings = list(dict.fromkeys(clip.span.recording for clip in ordered))
-    places = [(recordings.index(clip.span.recording), clip.span.start) for clip in ordered]
+    recordings = list(dict.fromkeys(utterance.span.recording for utterance in ordered))
+    places = [(recordings.index(utterance.span.recording), utterance.span.start) for utterance in ordered]
     assert places == sorted(places)
 
 
-def test_a_table_holds_little_beside_its_texts():
-    def clips():
+def test_a_corpus_holds_little_beside_its_texts():
+    def utterances():
         for n in range(20_000):
-            yield Clip(f"{n:08}", "list", n, Span(Place(f"/audio/{n:08}.wav")), f"{n:080}", str(n // 100))
+            yield Utterance(f"{n:08}", f"/audio/{n:08}.wav", f"{n:080}", str(n // 100), origin="list", line=n)
 
     tracemalloc.start()
-    table = ClipTable(clips())
+    corpus = Corpus(utterances())
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert held / len(table) < (8 + 19 + 80) + 120
+    assert held / len(corpus) < (8 + 19 + 80) + 120

@@ -1,7 +1,6 @@
 import pickle
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -9,6 +8,7 @@ from descant import InputError
 from storage.io.folder import LOCK_NAME
 from storage.io.locations import open_folder
 from tests.s3 import s3  # noqa: F401
+from tests.training import wait_until
 
 
 @pytest.fixture(params=["disk", "s3"])
@@ -74,7 +74,5 @@ def test_a_job_that_lost_its_lease_cannot_write(s3, monkeypatch):  # noqa: F811
     folder = open_folder(s3) / "lost"
     with folder.lock(), pytest.raises(InputError, match="lost its lock"):
         folder.write(LOCK_NAME, b"another job")
-        for _ in range(100):
-            time.sleep(0.05)
-            folder.write("file", b"")
+        wait_until(lambda: folder.write("file", b""))  # until it raises
     assert folder.read(LOCK_NAME) == b"another job"

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from runner.building.networks import PRESETS
 
 from benchmarks.gpu_trial import chain_training
 from benchmarks.gpu_trial.carried_set import synthetic
@@ -12,6 +11,7 @@ from components.checks.step import mixed_network, random_minibatch, tdnnf
 from components.training.rehearsal import Rehearsal, Rehearser
 from components.training.trainer import StepSettings
 from runner.inference.windows import WindowedInference
+from runner.pipeline.presets import PRESETS
 from runner.workers.replica import Job, Replica
 from storage.ingest.utterances import UtteranceFeatures
 from tests.components import support

@@ -240,7 +240,7 @@ def test_a_settings_file_of_format_1_is_replaced_and_an_edited_one_is_not(tiny, 
         *(
             "valid/features/c.0",
             "train-targets/c.0",
-            "train-targets/made.json",
+            "train-targets/receipts/records.json",
             "valid-targets/locations/c.0.0",
         ),
     ],
