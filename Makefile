@@ -3,14 +3,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint dev
+.PHONY: demo test test-rest lint dev
 
 demo: $(VENV)/.installed
 	$(BIN)/descant demo
 
 # Files stay whole on one worker, since some share a Ray cluster or a trained model.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
+
+# Every command, from end to end. It needs no Kaldi and no corpus.
 test: dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
+	$(PYTEST) tests/end_to_end
+
+test-rest: dev
+	$(PYTEST) --ignore tests/end_to_end
 
 lint: dev
 	$(BIN)/ruff check .

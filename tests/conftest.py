@@ -22,7 +22,13 @@ PATH_WITHOUT_KALDI = os.pathsep.join([str(Path(sys.executable).parent), os.defpa
 
 
 # A worker takes whole files, so one of these at the end would leave the other idle.
-SLOWEST_FILES = ("test_cluster.py", "test_tracking.py", "test_train_command.py", "test_autoscaling.py")
+SLOWEST_FILES = (
+    "test_vosk_models.py",
+    "test_cluster.py",
+    "test_tracking.py",
+    "test_train_command.py",
+    "test_autoscaling.py",
+)
 
 
 def pytest_collection_modifyitems(items):

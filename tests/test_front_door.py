@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import descant
 from experiments.cli import COMMANDS, main
 from runner.settings import Settings
 from runner.version import source_files
@@ -34,13 +35,23 @@ def test_the_public_names_are_the_released_ones_and_load_on_first_use():
     script = """
 import sys, descant
 assert "numpy" not in sys.modules
-from descant import train, AcousticModel, Store, StoreWriter, CompressedMatrix, InputError, matrix
+from descant import *
+assert all(getattr(descant, name).__name__.endswith(name) for name in descant.__all__)
+assert {'train', 'AcousticModel', 'Store', 'StoreWriter', 'CompressedMatrix', 'InputError'} < {*dir()}
+assert 'matrix' in dir()
 import experiments, storage
 assert not hasattr(experiments, "train") and not hasattr(storage, "Store")
 assert not hasattr(descant, "Settings")
 """
     done = python("-c", script)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_type_checker_knows_the_public_names():
+    for package in ("components", "descant", "experiments", "runner", "storage"):
+        assert (ROOT / package / "py.typed").exists()
+    typed = re.findall(r"(?m)^    from \S+ import (\w+) as \1$", (ROOT / "descant/__init__.py").read_text())
+    assert sorted(typed) == sorted(descant.__all__)
 
 
 @pytest.mark.parametrize("own", ["storage.py", "runner/__init__.py", "components.py", "experiments.py"])

@@ -44,7 +44,7 @@ def load_output_symbols(path: str) -> dict[int, str] | None:
 
 
 def read_fst(reader: Reader) -> Fst:
-    """Read an FST of any kind from a file or an ark, and check that it is sound."""
+    """Read a binary FST, or an acceptor as text, from a file or an ark, and check that it is sound."""
     is_binary = reader.binary or reader.peek(len(MAGIC)) == MAGIC  # in an ark, it has no marker before it
     fst = _read_binary(reader) if is_binary else _read_text(reader)
     require(0 <= fst.start < fst.state_count, "the FST is empty")

@@ -328,7 +328,7 @@ def _empty_fst(state_count: int, arc_count: int) -> Fst:
 
 
 def expand(phones: Fst, hmms: Hmms, costs: TransitionCosts | None = None) -> Expansion:
-    """Replace each phone on the input side by its HMM. Output labels stay, on the HMM's first arcs.
+    """Replace each phone on the input side by its HMM. Output labels keep their order.
 
     By default, each transition costs what the transition model says.
     """

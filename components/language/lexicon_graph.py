@@ -1,7 +1,9 @@
 """Spelling out the words of a graph in phones: what Kaldi does by composing with L, and calls LG.
 
 General composition and determinisation would reach the same graph. Since its shape is known, it is made
-directly: the words that leave a state share their first phones, and the ways into a state share their last.
+directly: the words that leave a state share their first phones, and the arcs that take one pronunciation into
+one state share its last.
+
 From a loop over all the words it makes L itself, and from one sentence the graph that aligns it.
 """
 

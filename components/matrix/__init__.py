@@ -1,7 +1,7 @@
 """The operations of Kaldi's CuMatrix and tensors that NumPy and CuPy lack, as functions on their arrays.
 
 A function that writes in place takes its target first. The others return their result.
-docs/matrix-operations.md gives the form of every Kaldi name.
+docs/reference/matrix-operations.md gives the form of every Kaldi name.
 """
 
 from components.matrix.arrays import namespace

@@ -16,6 +16,7 @@ class TrainResult(TypedDict):
     combined: int  # how many of the last rounds' models were averaged
     valid_objective: NotRequired[float]
     valid_accuracy: NotRequired[float]
+    valid_xent: NotRequired[float]  # of a chain model's cross-entropy branch
 
 
 def train(

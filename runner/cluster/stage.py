@@ -52,9 +52,10 @@ class Stage:
     def receipt(self) -> Receipt | None:
         """Read what the work last left, whatever its inputs were then."""
         try:
-            return Receipt(**read_json(self.folder, self._receipt_file))
+            receipt = Receipt(**read_json(self.folder, self._receipt_file))
         except (FileNotFoundError, DamageError, TypeError):
             return None
+        return receipt if isinstance(receipt.files, dict) and isinstance(receipt.notes, dict) else None
 
     def forget(self) -> None:
         """Mark the work as not done."""

@@ -105,9 +105,9 @@ class ChainTraining(TrainingObjective):
             return SupervisionTable(table)
         if not _holds_graphs(folder):
             return self._lattices(table, folder)
-        from runner.targets.chain_flat_start import GraphFolder
+        from runner.targets.chain_flat_start import TrainingGraphFolder
 
-        return GraphFolder(table, folder, TreeFolder(self._folder, self._model_name))
+        return TrainingGraphFolder(table, folder, TreeFolder(self._folder, self._model_name))
 
     def _lattices(self, table: TargetTable, lattices: Folder) -> "LatticeFolder":
         from runner.targets.chain_lattices import LatticeFolder

@@ -1,4 +1,7 @@
-"""Aligning transcripts with a chain model, into a folder of lattices as Kaldi's scripts make."""
+"""Aligning transcripts with a chain model, into a folder of lattices as Kaldi's scripts make.
+
+Training takes that folder as its --lat-dir, and `runner/targets/chain_lattices.py` makes numerators of it.
+"""
 
 import gzip
 import hashlib
@@ -99,9 +102,8 @@ class _AlignmentTask:
             for key, blocks in groupby(
                 inference.blocks(map(self._features, job.transcripts)), attrgetter("key")
             ):
-                if (
-                    job.transcripts[key] != last_transcript
-                ):  # an utterance's copies at other speeds come together
+                # An utterance's copies at other speeds come together, and share an aligner.
+                if job.transcripts[key] != last_transcript:
                     last_transcript = job.transcripts[key]
                     aligner = TranscriptAligner(last_transcript, self.optional_silence, self.model.hmms)
                 alignment = aligner.align(np.concatenate([block.rows for block in blocks]), self.beam)

@@ -37,9 +37,8 @@ from storage.store.reader import Store
 
 _MAX_HOURS = 2.0
 _MIN_FRAMES = 3000  # in all
-_SHORT_FRAMES = (
-    1500  # utterances up to this length come first, since they are easier to learn from, and cheaper
-)
+# Utterances up to this length come first, since they are easier to learn from, and cheaper.
+_SHORT_FRAMES = 1500
 _PHONE_MODEL = PhoneModelOptions(order=2, unpruned_order=2, extra_states=0)
 _INHERITED_FLAGS = (
     "address",
@@ -116,7 +115,8 @@ def train_flat_start(
         store.digest, transcripts, tree_bytes(hmms.tree), values, FLAT_START_NETWORK, flags.get("seed")
     )
     folder = work.folder / f"first-{inputs[:8]}"  # a run refuses other inputs, so they get another folder
-    del values["workers"]  # any number makes a model that serves, so all share the digest of one worker's
+    # The digest has "workers" at 1, so that the model is kept when their number changes. Training chooses it.
+    del values["workers"]
 
     def show_rounds_and_faults(event: Event) -> None:
         if isinstance(event, RoundDone) or (isinstance(event, Notice) and event.fault):

@@ -3,16 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from components.formats.files import read_network_text
-from runner.data.features import check_features
-from runner.training.initial_model import outline
-from storage.errors import error_context, require
-
 INPUT_DIM = 40
 STRIDE = 3  # input frames for each output frame
 OUTPUT_DIM = "$num_targets"  # as recipes write it
-
-_TRIAL_OUTPUT_DIM = 104  # any number would do, for checking a user's network before there is a tree
 
 _INPUT_LAYERS = f"""\
 input dim={INPUT_DIM} name=input
@@ -118,14 +111,3 @@ def with_output_dim(xconfig: str, pdf_count: int) -> str:
     """Give every output layer the tree's number of pdfs, whatever `dim` it has."""
     xconfig = re.sub(r"\$num_targets\b|\$\{num_targets\}", str(pdf_count), xconfig)
     return re.sub(r"(?m)^(\s*output-layer\s(?:[^#\n]*\s)?dim=)[0-9]+", rf"\g<1>{pdf_count}", xconfig)
-
-
-def read_xconfig(path: str) -> str:
-    """Read a user's network, and check that it can take the place of a preset."""
-    xconfig = read_network_text(path)
-    with error_context(path):
-        network = outline(with_output_dim(xconfig, _TRIAL_OUTPUT_DIM), 0)
-        require("ivector" not in network.inputs, "`descant build` makes no i-vectors, so remove that input")
-        check_features(network, "`descant build`", INPUT_DIM, None)
-        require(network.dims.get("output") == _TRIAL_OUTPUT_DIM, f"write its output's dim as {OUTPUT_DIM}")
-    return xconfig

@@ -1,4 +1,4 @@
-"""Reading the lists of utterances, the lexicon and the language model's text. No audio is opened yet."""
+"""Reading the utterances, the lexicon, the language model and the network. No audio is opened yet."""
 
 import tempfile
 from collections import Counter
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
+from components.formats.files import read_network_text
 from components.fst.reading import load_fst
 from components.language import arpa
 from components.language.dictionary import Dictionary
@@ -14,15 +15,20 @@ from components.language.language_model import LanguageModel
 from components.language.ngrams import MAX_TEXT_WORDS
 from components.language.symbols import word_table
 from runner.cluster.tasks import run_isolated
+from runner.data.features import check_features
 from runner.events import Listener, StageStarted, progress_meter
+from runner.pipeline.presets import INPUT_DIM, OUTPUT_DIM, with_output_dim
 from runner.runs.build_record import BuildRecord
+from runner.training.initial_model import outline
 from storage.corpus.corpus import Corpus
 from storage.corpus.reading import CorpusSource, name_of, read_corpus
 from storage.corpus.splitting import Split, hold_out
-from storage.errors import name_full_disk, require
+from storage.errors import error_context, name_full_disk, require
 from storage.io.folder import Folder
 from storage.io.text import text_lines
 from storage.text.normaliser import Normaliser
+
+_TRIAL_OUTPUT_DIM = 104  # any number would do, for checking a user's network before there is a tree
 
 
 @dataclass(frozen=True)
@@ -107,3 +113,14 @@ def read_domain_text(path: str, normaliser: Normaliser) -> tuple[list[list[str]]
 
 def _runs_of_known_words(words: list[str], normaliser: Normaliser) -> list[list[str]]:
     return [list(run) for is_known, run in groupby(words, normaliser.__contains__) if is_known]
+
+
+def read_xconfig(path: str) -> str:
+    """Read a user's network, and check that it can take the place of a preset."""
+    xconfig = read_network_text(path)
+    with error_context(path):
+        network = outline(with_output_dim(xconfig, _TRIAL_OUTPUT_DIM), 0)
+        require("ivector" not in network.inputs, "`descant build` makes no i-vectors, so remove that input")
+        check_features(network, "`descant build`", INPUT_DIM, None)
+        require(network.dims.get("output") == _TRIAL_OUTPUT_DIM, f"write its output's dim as {OUTPUT_DIM}")
+    return xconfig

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from components.formats.files import load_transition_model
 from components.fst.fst import Fst
 from components.fst.reading import read_fst
-from components.objectives.chain.normalization import Normalizer
+from components.objectives.chain.normalization import ChunkWeighter
 from components.rounding import ceil_div
 from components.supervision.training_graph import fewest_frames, pdf_acceptor
 from runner.cluster.digests import files_digest
@@ -30,7 +30,7 @@ def _has_room(rows: int, frames: int, stride: int) -> bool:
     return 0 < frames <= ceil_div(rows, stride)
 
 
-class GraphFolder(ChainSource):
+class TrainingGraphFolder(ChainSource):
     constrained = False
     has_times = False
     max_rejected_share = 0.5
@@ -60,5 +60,5 @@ class GraphFolder(ChainSource):
     def contents(self, supervision: _GraphSupervision) -> Iterable[Any]:
         return acceptor_contents(supervision.graph)
 
-    def numerators(self, supervision: _GraphSupervision, normalizer: Normalizer) -> NumeratorMaker:
-        return lambda first_frame, frames: normalizer.numerator(supervision.graph, frames)
+    def numerators(self, supervision: _GraphSupervision, weighter: ChunkWeighter) -> NumeratorMaker:
+        return lambda first_frame, frames: weighter.numerator(supervision.graph, frames)

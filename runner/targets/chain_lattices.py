@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from components.formats.files import load_transition_model
-from components.objectives.chain.normalization import Normalizer
+from components.objectives.chain.normalization import ChunkWeighter
 from components.rounding import ceil_div
 from components.supervision.lattice import Lattice, prune, read_lattice
 from components.supervision.lattice_options import LatticeOptions
@@ -98,12 +98,12 @@ class LatticeFolder(ChainSource):
             lattice = prune(lattice, options.beam, options.acoustic_scale)
         return TimedPaths.of(self._finder.in_lattice(lattice), self._hmms, options.tolerance)
 
-    def numerators(self, supervision: _LatticeSupervision, normalizer: Normalizer) -> NumeratorMaker:
+    def numerators(self, supervision: _LatticeSupervision, weighter: ChunkWeighter) -> NumeratorMaker:
         paths = self._timed_paths(supervision.lattice)
 
         def make_numerator(first_frame: int, frames: int) -> Numerator | None:
             if not paths:
                 return None
-            return normalizer.numerator(paths.chunk(first_frame, frames, self.constrained), frames)
+            return weighter.numerator(paths.chunk(first_frame, frames, self.constrained), frames)
 
         return make_numerator

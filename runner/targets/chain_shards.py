@@ -27,16 +27,16 @@ class ShardJob(NamedTuple):
 
 def make_records(source: ChainSource, normalization: Fst, job: ShardJob) -> list[bytes | None]:
     """Make a record for each chunk, or None where the phone language model rejects it."""
-    from components.objectives.chain.normalization import Normalizer  # Numba is slow to import
+    from components.objectives.chain.normalization import ChunkWeighter  # Numba is slow to import
 
-    normalizer = Normalizer(normalization, source.constrained)
+    weighter = ChunkWeighter(normalization, source.constrained)
     records: list[bytes | None] = []
     last_supervision = None
     for chunk in job.chunks:
         with error_context(f"{source.table.name}: key {chunk.key}"):
             if chunk.supervision is not last_supervision:
                 last_supervision = chunk.supervision
-                make_numerator = source.numerators(chunk.supervision, normalizer)
+                make_numerator = source.numerators(chunk.supervision, weighter)
             numerator = make_numerator(chunk.first_frame, chunk.frames)
         records.append(encode(numerator, chunk.derivative_weights) if numerator else None)
     return records

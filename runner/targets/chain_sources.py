@@ -15,7 +15,7 @@ from storage.errors import InputError
 from storage.kaldi.tables import read_table
 
 if TYPE_CHECKING:
-    from components.objectives.chain.normalization import Normalizer
+    from components.objectives.chain.normalization import ChunkWeighter
 
 LENGTH_TOLERANCE = 2  # input frames, beyond the rounding that subsampling needs
 MAX_MISMATCHES = 20
@@ -63,7 +63,7 @@ class ChainSource(ABC):
         """Return the numbers and arrays of one utterance's supervision, for a digest."""
 
     @abstractmethod
-    def numerators(self, supervision: Any, normalizer: "Normalizer") -> NumeratorMaker:
+    def numerators(self, supervision: Any, weighter: "ChunkWeighter") -> NumeratorMaker:
         """Return a function that makes the numerator of any chunk of one utterance."""
 
 
@@ -101,10 +101,10 @@ class SupervisionTable(ChainSource):
     def contents(self, supervision: Supervision) -> Iterable[Any]:
         return supervision.weight, *acceptor_contents(supervision.fst)
 
-    def numerators(self, supervision: Supervision, normalizer: "Normalizer") -> NumeratorMaker:
+    def numerators(self, supervision: Supervision, weighter: "ChunkWeighter") -> NumeratorMaker:
         whole = Trellis.from_supervision(supervision)
 
         def make_numerator(first_frame: int, frames: int) -> Numerator | None:
-            return normalizer.numerator(whole.chunk(first_frame, frames), frames, whole.weight)
+            return weighter.numerator(whole.chunk(first_frame, frames), frames, whole.weight)
 
         return make_numerator

@@ -87,9 +87,8 @@ class Replica:
                 self.executor, self.objective, spec.momentum, spec.natural_gradient, spec.rates
             )
             self._stepper = Rehearser(spec.rehearsal, self.trainer) if spec.rehearsal else self.trainer
-        self._batch_backend = (
-            Backend() if spec.rehearsal else self.ops
-        )  # a rehearsal changes features on the host
+        # A rehearsal changes features on the host.
+        self._batch_backend = Backend() if spec.rehearsal else self.ops
         for dataset in spec.datasets.values():  # fails here if this machine cannot see the data
             self._minibatch(dataset, dataset.sampler.draws(range(1))[0])
 

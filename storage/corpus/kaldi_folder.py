@@ -94,4 +94,5 @@ KALDI_FOLDER = CorpusFormat(
     read=_read,
     missing_transcript=lambda utterance: f"{utterance.label} has no transcript in the file `text`",
     store_order=StoreOrder.BY_KEY,
+    may_name_commands=True,
 )

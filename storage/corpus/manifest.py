@@ -157,11 +157,7 @@ def _read(path: str, allow_commands: bool) -> Iterator[Utterance]:
     base = None
     for row in read_rows(path):
         audio = str(row.path)
-        if is_command(audio):
-            raise InputError(
-                f"{path} line {row.line}: {audio} is a shell command; expected the path of a file"
-            )
-        if audio[0] != "/" and not is_s3(audio):
+        if audio[0] != "/" and not is_s3(audio) and not is_command(audio):
             base = base or _find_base(path, read_rows(path))
             audio = absolute(audio, base)
         try:  # `error_context` would cost a tenth of the time, over a million rows

@@ -12,9 +12,11 @@ from storage.corpus.manifest import MANIFEST
 from storage.corpus.utterance import Utterance
 from storage.errors import InputError, require
 from storage.io.locations import open_folder
-from storage.io.streams import check_readable
+from storage.io.streams import check_readable, is_command
 
-FORMATS = (KALDI_FOLDER, MANIFEST, AUDIO_FILES)  # the first that matches wins. The last takes any folder
+# The first that matches wins. MANIFEST takes any .csv, .tsv or .json file, and AUDIO_FILES any folder, so a
+# format of such files goes before them.
+FORMATS = (KALDI_FOLDER, MANIFEST, AUDIO_FILES)
 
 CorpusSource = str | os.PathLike[str] | Iterable[Utterance]
 
@@ -47,6 +49,16 @@ def _reporting(utterances: Iterable[Utterance], progress: Callable[[int], None])
         yield utterance
 
 
+def _refusing_commands(utterances: Iterable[Utterance]) -> Iterator[Utterance]:
+    """A path that ends in `|` would be run when its audio is opened."""
+    for utterance in utterances:
+        if is_command(os.fspath(utterance.audio)):
+            raise InputError(
+                f"{utterance.label}: {utterance.audio} is a shell command; expected the path of a file"
+            )
+        yield utterance
+
+
 def _check_keys(corpus: Corpus) -> None:
     if pair := corpus.repeated_key():
         places = [f"{twin.origin} line {twin.line}" if twin.line else str(twin.audio) for twin in pair]
@@ -73,6 +85,8 @@ def read_corpus(
     if isinstance(source, str | os.PathLike):
         corpus_format = find_format(name)
         utterances = corpus_format.read(name, allow_commands)
+        if not (allow_commands and corpus_format.may_name_commands):
+            utterances = _refusing_commands(utterances)
         missing_transcript = corpus_format.missing_transcript
         complaint_if_empty = f"{name} holds no recordings; {_expected()}"
     else:

@@ -1,7 +1,7 @@
 """Groups and one-chunk arrays. zarr reads them, from files that a Folder hands it.
 
-Descant writes them itself. A new store needs no reading, and importing zarr only to write would make a
-small `descant compress` a quarter slower (docs/store-format.md). tests/storage/test_store.py checks that
+Descant writes them itself. A new store needs no reading, and importing zarr only to write would make a small
+`descant compress` a quarter slower (docs/reference/store-format.md). tests/storage/test_store.py checks that
 the files are those that zarr writes. zarr's stores are not used, since they read a lost chunk as zeros.
 """
 

@@ -1,4 +1,4 @@
-"""A store's manifest, and the arrays of its index. docs/store-format.md specifies them."""
+"""A store's manifest, and the arrays of its index. docs/reference/store-format.md specifies them."""
 
 import hashlib
 import zlib

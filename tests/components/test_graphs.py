@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from components.fst.fst import Fst
 from components.fst.intersection import determinise_lazily, intersect
 from components.objectives.chain import normalization
-from components.objectives.chain.normalization import Normalizer
+from components.objectives.chain.normalization import ChunkWeighter
 from components.objectives.chain.numerator import Trellis
 from components.supervision.unrolling import has_path
 from storage.errors import InputError
@@ -80,7 +80,7 @@ def test_loops_that_never_merge_are_left_apart():
     )
     lazy = determinise_lazily(model, adds_paths=True, capacity=1 << 12)
     assert intersect(chunk, lazy, determinise_large=True, max_states=256) is None
-    numerator = Normalizer(model, constrained=False).numerator(chunk, 4)
+    numerator = ChunkWeighter(model, constrained=False).numerator(chunk, 4)
     assert len(numerator.finals) == 3 and summed(numerator, 4) == pytest.approx(summed(model, 4))
 
 
@@ -89,13 +89,13 @@ def test_a_model_that_fills_up_starts_afresh(monkeypatch):
     model = random_fst(rng, 6, 30, 3)
     model = model._replace(finals=np.zeros(6, np.float32))
     chunks = [random_supervision(rng, 4, 3, width=2).fst for _ in range(30)]
-    roomy = Normalizer(model, True)
+    roomy = ChunkWeighter(model, True)
     known = determinise_lazily(model, adds_paths=False, capacity=16)
     for chunk in chunks:
         intersect(chunk, known, determinise_large=True, max_states=256)
     assert known.is_full
     monkeypatch.setattr(normalization, "_MAX_SUBSETS", 16)
-    cramped = Normalizer(model, True)
+    cramped = ChunkWeighter(model, True)
     for chunk in chunks:
         assert summed(cramped.numerator(chunk, 4), 4) == pytest.approx(
             summed(roomy.numerator(chunk, 4), 4), abs=1e-5
@@ -105,6 +105,6 @@ def test_a_model_that_fills_up_starts_afresh(monkeypatch):
 def test_a_chunk_grows_its_room_up_to_a_limit(monkeypatch):
     chunk = Fst.acceptor_from_list(0, [(state, state + 1, 1, 0) for state in range(2000)], {2000: 0})
     anything = Fst.acceptor_from_list(0, [(0, 0, 1, 0.5)], {0: 0})
-    assert Normalizer(anything, True).numerator(chunk, 2000).costs.sum() == 1000
+    assert ChunkWeighter(anything, True).numerator(chunk, 2000).costs.sum() == 1000
     monkeypatch.setattr(normalization, "MAX_CHUNK_STATES", 1024)
-    assert Normalizer(anything, True).numerator(chunk, 2000) is None
+    assert ChunkWeighter(anything, True).numerator(chunk, 2000) is None

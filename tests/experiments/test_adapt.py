@@ -7,8 +7,9 @@ import sqlite3
 
 import pytest
 
-from runner.adaptation import choice, method
-from runner.recognition.errors import Errors
+from runner.pipeline import mix
+from runner.pipeline.train import rehearsal_weight
+from runner.recognition.scoring import ErrorCounts, Scorer, scoring_normaliser
 from storage.io.folder import walk
 from storage.io.locations import open_folder
 from tests.audio import some_of, voice, write_folder
@@ -28,10 +29,10 @@ def heard(model, data, word_list=None):
 
 
 def wer(model, data):
-    errors = Errors()
+    scorer = Scorer(scoring_normaliser([]))
     for line, text in zip((data / "text").read_text().splitlines(), heard(model, data), strict=True):
-        errors.add(*(re.sub(r"\boh\b", "o", own.lower()) for own in (line.partition(" ")[2], text)))
-    return errors.wer
+        scorer.add(line, *(re.sub(r"\boh\b", "o", own.lower()) for own in (line.partition(" ")[2], text)))
+    return scorer.counts.wer
 
 
 @pytest.fixture
@@ -136,6 +137,32 @@ def test_it_says_so_when_nothing_beats_the_original(descant, corpora, digits, tm
     assert "nothing beats the original" in done.stderr and not (tmp_path / "out/vosk").exists()
 
 
+def test_adapt_and_transcribe_score_alike_where_the_models_words_are_parts_of_written_ones(
+    descant_inline, corpora, digits, tmp_path
+):
+    """As in Korean: each digit becomes a syllable, and the transcripts join them without spaces."""
+    digits = ["ZERO", "ONE", "TWO", "THREE", "FOUR", "FIVE", "SIX", "SEVEN", "EIGHT", "NINE"]
+    syllables = dict(zip(digits, "영일이삼사오육칠팔구", strict=True))
+    model = older_layout(corpora, tmp_path / "model")
+    symbols = [line.split() for line in (model / "words.txt").read_text().splitlines()]
+    (model / "words.txt").write_text("".join(f"{syllables.get(word, word)} {n}\n" for word, n in symbols))
+    rows = [line.upper().split() for line in (digits / "text").read_text().splitlines()]
+    (digits / "text").write_text(
+        "".join(f"{key.lower()} {''.join(map(syllables.get, words))}\n" for key, *words in rows)
+    )
+
+    done = descant_inline("adapt", model, digits, "--valid", digits, "--out", tmp_path / "out", *QUICK)
+    before, after, words = re.match(
+        r"held-out WER: (\S+) before, (\S+) after, on (\d+)", done.stdout
+    ).groups()
+    assert int(words) == sum(len(row) - 1 for row in rows)
+    for folder, rate in (model, before), (tmp_path / "out/vosk", after):
+        assert re.search(
+            rf"(?m)^WER {rate}, CER \S+, on {words} words$",
+            descant_inline("transcribe", folder, digits).stdout,
+        )
+
+
 def spoil(kind, model, digits, out):
     if kind == "unreadable":
         (digits / "bad.wav").write_text("not audio")
@@ -179,14 +206,18 @@ def test_a_fault_is_named_before_training(descant_inline, corpora, digits, tmp_p
 
 
 def test_the_dial_and_the_choice():
-    weights = [method.rehearsal_weight(strength) for strength in (0.1, 0.5, 0.75, 1)]
+    weights = [rehearsal_weight(strength) for strength in (0.1, 0.5, 0.75, 1)]
     assert (
-        weights == sorted(set(weights), reverse=True) and method.shares(0.25)[0] == 0.5 * method.shares(1)[0]
+        weights == sorted(set(weights), reverse=True)
+        and mix.shares_to_try(0.25, has_new_graph=False)[0]
+        == 0.5 * mix.shares_to_try(1, has_new_graph=False)[0]
     )
 
     def best(*errors, may_tie=False):
-        original, *scores = (choice.Score(Errors(100, own), Errors(100, general)) for own, general in errors)
-        return choice.best_of(scores, original, may_tie)
+        original, *scores = (
+            mix.Score(ErrorCounts(100, own), ErrorCounts(100, general)) for own, general in errors
+        )
+        return mix.best_of(scores, original, may_tie=may_tie)
 
     assert best((50, 0), (10, 0), (9, 0)) == 0 and best((50, 0), (20, 0), (9, 0)) == 1
     assert best((50, 5), (5, 40), (15, 6)) == 1

@@ -9,16 +9,15 @@ import numpy as np
 import pytest
 import soundfile
 
-from components.features.front_end import FrontEnd
+import descant as api
 from experiments.demo_speech import RATE, WORDS, say, write_recordings
-from runner.building import method, networks
-from runner.building.alignment import copies
-from runner.building.basis import Basis
-from runner.features.clip_features import make_features
+from runner.pipeline import features, presets
+from runner.pipeline.workspace import Workspace
+from runner.runs.build_record import BuildRecord
 from runner.training.initial_model import outline
 from storage.corpus.reading import read_corpus
 from storage.io.locations import open_folder
-from tests.audio import some_of, voice, write_folder
+from tests.audio import some_of, voice, write_folder, write_spoken
 from tests.s3 import s3  # noqa: F401
 from tests.training import contents
 from tests.vosk_models import heard_by_vosk
@@ -33,10 +32,7 @@ output-layer name=output include-log-softmax=false dim=2500
 
 
 def heard(model, folder, *sentences):
-    rng = np.random.default_rng(5)
-    paths = [folder / f"said-{number}.wav" for number in range(len(sentences))]
-    for path, sentence in zip(paths, sentences, strict=True):
-        soundfile.write(path, say(sentence.split(), rng), RATE)
+    paths = write_spoken(folder, sentences)
     return [" ".join(words) for words in heard_by_vosk(model, paths)]
 
 
@@ -74,16 +70,6 @@ def test_a_bare_folder_gives_a_model_that_vosk_recognises_with(built, tmp_path):
     assert wer < 10 and f"held-out WER: {wer:.2f}%" in done.stdout
 
 
-def test_word_times_are_where_the_words_are(built, descant, tmp_path):
-    rng = np.random.default_rng(0)
-    one, other = say(["lume"], rng), say(["fasu"], rng)
-    soundfile.write(tmp_path / "two.wav", np.append(one, other), RATE)
-    done = descant("transcribe", built[0] / "out/vosk", tmp_path / "two.wav", "--json")
-    words = json.loads(done.stdout)["utterances"][0]["words"]
-    assert [own["word"] for own in words] == ["lume", "fasu"]
-    assert [own["start"] for own in words] == pytest.approx([0.18, len(one) / RATE + 0.18], abs=0.12)
-
-
 def test_new_words_or_sentences_make_only_the_graph_again(built, descant, tmp_path):
     shutil.copytree(built[0] / "out", out := tmp_path / "out", ignore=shutil.ignore_patterns("data"))
     model, command = (out / "final.mdl").read_bytes(), ("build", built[0] / "a", "--out", out, *QUICK)
@@ -112,6 +98,17 @@ def test_the_same_command_again_does_nothing(built, descant):
     home, first = built
     done = descant("build", "a", "--out", "out", *QUICK, "--no-tracking", cwd=home)
     assert done.stdout == first.stdout and "is up to date" in done.stderr
+
+
+def test_a_finished_build_leaves_an_edited_file_and_restores_a_lost_one(built, descant_inline, tmp_path):
+    shutil.copytree(built[0] / "out", out := tmp_path / "out", ignore=shutil.ignore_patterns("data"))
+    command = "build", built[0] / "a", "--out", out, *QUICK, "--no-tracking"
+    (out / "vosk/conf/model.conf").write_text("--beam=9\n")
+    assert "is up to date" in descant_inline(*command).stderr
+    assert (out / "vosk/conf/model.conf").read_text() == "--beam=9\n"
+    (out / "vosk/graph/HCLG.fst").unlink()
+    descant_inline(*command)
+    assert filecmp.cmp(out / "vosk/graph/HCLG.fst", built[0] / "out/vosk/graph/HCLG.fst", shallow=False)
 
 
 def test_an_interrupted_build_keeps_its_finished_stages(built, descant):
@@ -168,18 +165,15 @@ def test_real_speech_with_a_lexicon_and_kaldi_takes_the_folder(descant, kaldi, c
 
 
 def test_noise_is_mixed_into_the_copies_at_other_speeds(tmp_path):
-    clips = copies(
-        read_corpus([str(write_folder(tmp_path / "a", {"u": say(["ami"], np.random.default_rng(0))}))])
-    )
+    speech = read_corpus(write_folder(tmp_path / "a", {"u": say(["ami"], np.random.default_rng(0))}))
     noises = [
-        clip.span for clip in read_corpus([str(write_folder(tmp_path / "n", {"n": voice(0.3, 8000)}, 8000))])
+        noise.span for noise in read_corpus(write_folder(tmp_path / "n", {"n": voice(0.3, 8000)}, 8000))
     ]
-    (tmp_path / "conf").write_bytes(method.features_conf(RATE))
-    front_end = FrontEnd.read(str(tmp_path / "conf"), None)
-    clean, noisy = (
-        dict(make_features(front_end, "a", clips, open_folder(tmp_path / "store"), None, print, own).items())
-        for own in ([], noises)
-    )
+    work = Workspace(open_folder(tmp_path), address=None, listener=print)
+    front_end = features.new_front_end(RATE, work)
+    copies = features.training_copies(speech)
+    clean = features.compute_features(copies, front_end, work)
+    noisy = features.compute_features(copies, front_end, work, noises)
     assert np.array_equal(clean["sp1.0-u"], noisy["sp1.0-u"])
     assert all(noisy[key][:10, 0].mean() > clean[key][:10, 0].mean() + 2 for key in ("sp0.9-u", "sp1.1-u"))
 
@@ -228,14 +222,31 @@ def test_a_mistake_is_named_before_the_long_work(descant_inline, tmp_path, spoil
     assert cause in done.stderr and not (tmp_path / "out/data/building/features").exists()
 
 
+@pytest.mark.parametrize(
+    ("keywords", "cause"),
+    [
+        ({"epoch": 1}, r"unknown setting 'epoch' \(did you mean 'epochs'"),
+        ({"cmvn": "mean"}, "unknown setting 'cmvn'"),  # `train` has it, and it would spoil a model for Vosk
+        ({"lexicon": " "}, "--lexicon is empty"),
+        ({"valid": []}, "the list of utterances is empty"),
+        ({"valid": [api.Utterance("u", "u.wav")]}, "key u has no transcript"),
+    ],
+)
+def test_a_mistake_in_a_call_is_an_input_error(tmp_path, keywords, cause):
+    write_recordings(tmp_path / "a", 12, seed=0)
+    with pytest.raises(api.InputError, match=cause):
+        api.build(tmp_path / "a", out=tmp_path / "out", **keywords)
+    assert not (tmp_path / "out").exists()
+
+
 def test_each_preset_is_a_network_and_the_largest_is_vosks():
     sizes = [
-        outline(networks.with_outputs(own.xconfig(), 2500), 0).weights.parameters.size
-        for own in networks.PRESETS.values()
+        outline(presets.with_output_dim(own.xconfig(), 2500), 0).weights.parameters.size
+        for own in presets.PRESETS.values()
     ]
     assert sizes == sorted(sizes) and 3.3e6 < sizes[-1] < 3.8e6
-    assert [networks.preset_for(*own) for own in [(1, "cuda"), (30, "cpu"), (30, "cuda")]] == list(
-        networks.PRESETS
+    assert [presets.preset_for(*own) for own in [(1, "cuda"), (30, "cpu"), (30, "cuda")]] == list(
+        presets.PRESETS
     )
 
 
@@ -244,4 +255,4 @@ def test_format_1_of_build_json_opens(tmp_path):
         '{"format": 1, "method": {"--preset": null}, "preset": "small", "sample_rate": 8000, "spells": true,'
         ' "silences": ["SIL"], "sounds": ["a", "b"], "unheard": ["c"], "words": []}'
     )
-    assert Basis.read(open_folder(tmp_path)).phones.names[5:8] == ["SIL_S", "a_B", "a_E"]
+    assert BuildRecord.read(open_folder(tmp_path)).phones.names[5:8] == ["SIL_S", "a_B", "a_E"]

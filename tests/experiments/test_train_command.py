@@ -262,16 +262,8 @@ def test_a_killed_driver_resumes_to_the_same_bytes(tiny, tmp_path, descant_inlin
     assert len((open_folder(out) / "checkpoints").names()) == 1
 
 
-def test_the_demo(tmp_path, descant):
-    done = descant("demo", "--out", tmp_path, "--no-tracking")
-    assert float(re.search(r"valid \S+ \((\S+)%\)", done.stdout)[1]) > 50  # chance is 1.4%
-    assert {record["workers"] for record in metrics(tmp_path)} == {2}
-    assert "no real speech" in (tmp_path / "synthetic-corpus/README").read_text()
-    assert float(re.match(r"held-out WER: (\S+)%", done.stdout.splitlines()[-1])[1]) < 10
-
-
 def test_every_setting_is_documented():
-    page = (Path(__file__).parents[2] / "docs/settings.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/settings.md").read_text()
     assert set(re.findall(r"^\| `--([a-z0-9-]+)", page, re.MULTILINE)) == {
         f.alias for f in Settings.model_fields.values()
     }

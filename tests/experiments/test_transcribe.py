@@ -11,7 +11,7 @@ from components.features.resampling import resample
 from experiments import transcript_printer
 from experiments.progress import Display
 from runner.features import audio_source
-from runner.recognition.errors import Errors
+from runner.recognition.scoring import Scorer, scoring_normaliser
 from storage.codec.compressed import CompressedMatrix
 from storage.ingest import batches
 from storage.kaldi.tables import read_table
@@ -31,10 +31,14 @@ def recordings(folder):
 
 
 def test_error_rates():
-    errors = Errors()
+    scorer = Scorer(scoring_normaliser([]), keep_details=True)
     for transcript, recognised in ("One, two: THREE.", "one too three four"), ("", "uh"), ("go", ""):
-        errors.add(transcript, recognised)
-    assert (errors.wer, errors.cer) == (100 * 4 / 4, 100 * 9 / 13)
+        scorer.add(f"key of {recognised}", transcript, recognised)
+    assert (scorer.counts.wer, scorer.counts.cer) == (100 * 4 / 4, 100 * 9 / 13)
+    details = scorer.details()
+    assert [entry["errors"] for entry in details["worst"]] == [2, 1, 1]
+    pairs = {(entry["said"], entry["heard"]) for entry in details["confusions"]}
+    assert pairs == {("two", "too"), ("", "four"), ("", "uh"), ("go", "")}
 
 
 def test_it_gives_vosks_words_with_their_times_and_error_rates(descant, corpora, dev):

@@ -11,7 +11,7 @@ from components.formats.files import load_model, network_from_text, save_model
 from components.formats.nnet3 import Model
 from components.formats.supervision import read_example, read_supervision
 from components.fst.reading import load_acceptor
-from components.objectives.chain.normalization import Normalizer
+from components.objectives.chain.normalization import ChunkWeighter
 from components.objectives.chain.numerator import Trellis, merge_numerators
 from components.objectives.chain.objective import Chain
 from components.training.trainer import StepSettings
@@ -169,13 +169,13 @@ def test_chunk_numerators_are_kaldis(kaldi, corpora, chain_dir, tmp_path):
     kaldi(f"nnet3-chain-normalize-egs {chain_dir}/normalization.fst ark:cut ark:normalized", cwd=tmp_path)
     expected = dict(read_table(tmp_path / "normalized", read_example))
     whole = dict(read_table(source, read_supervision))
-    normalizer, outcomes = (
-        Normalizer(load_acceptor(chain_dir / "normalization.fst"), True),
+    weighter, outcomes = (
+        ChunkWeighter(load_acceptor(chain_dir / "normalization.fst"), True),
         [],
     )
     for key, example in read_table(tmp_path / "cut", read_example):
         utterance, _, start = key.rpartition("-")
-        make = SupervisionTable(None).numerators(whole[utterance], normalizer)
+        make = SupervisionTable(None).numerators(whole[utterance], weighter)
         ours = make(int(start) // 3, example.supervision.frames)
         outcomes.append(ours is not None)
         if ours:

@@ -13,7 +13,7 @@ from components.formats.files import load_model, load_transition_model, network_
 from components.formats.nnet3 import Model
 from components.formats.supervision import read_example
 from components.fst.reading import load_acceptor
-from components.objectives.chain.normalization import Normalizer
+from components.objectives.chain.normalization import ChunkWeighter
 from components.objectives.chain.objective import Chain
 from components.planner.execution import Executor
 from components.planner.minibatch import input_span
@@ -78,10 +78,10 @@ def our_objective(network, settings, lattices, out, stride=3):
     utterances = {key: own for (key, own), _ in zip(source.read(), range(4 * UTTERANCES), strict=False)}
     objective = Chain(load_denominator(graphs, pdfs), Coefficients(xent_regularize=0))
     by_length = defaultdict(list)
-    normalizer = Normalizer(load_acceptor(graphs.url_of("normalization.fst")), source.constrained)
+    weighter = ChunkWeighter(load_acceptor(graphs.url_of("normalization.fst")), source.constrained)
     for key, example in read_table(out / "egs", read_example):
         (name, _, start), frames = key.rpartition("-"), example.supervision.frames
-        numerator = source.numerators(utterances[name], normalizer)(int(start) // stride, frames)
+        numerator = source.numerators(utterances[name], weighter)(int(start) // stride, frames)
         trellis, weights = chain_records.decode(chain_records.encode(numerator, np.ones(frames)))
         inputs = cegs.example_inputs(example, network, input_span(network.context(), frames, stride))
         by_length[frames].append((inputs, trellis, weights))

@@ -18,7 +18,7 @@ def test_utterances_get_absolute_paths_and_names_with_no_spaces(tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     given = [
         GOOD,
-        Utterance("a b", Path("a b.wav"), "two", "Ann Lee", start=1, end=2.5, channel=1),
+        Utterance("a b", Path("a b.wav"), "two", "Ann Lee", start=1, end=2.5, channel=np.int64(1)),
         Utterance(7, "s3://bucket/c.wav", speaker=" ", end=None),
     ]
     assert list(read_corpus(iter(given))) == [
@@ -34,6 +34,9 @@ def test_utterances_get_absolute_paths_and_names_with_no_spaces(tmp_path, monkey
     [
         (("a", "/a.wav"), "item 1 of the list of utterances is tuple, not descant.Utterance"),
         (Utterance(" ", "/a.wav"), "item 1 of the list of utterances has an empty key"),
+        (Utterance(None, "/a.wav"), "item 1 of the list of utterances has an empty key"),
+        (Utterance("a", "/a.wav", channel=True), "key a: True is not a channel"),
+        (Utterance("a", "/a.wav", speed=0), "key a: its speed and gain must stay 1"),
         (Utterance("a", np.zeros(3)), "key a: its audio must be the path of a file, not ndarray"),
         (Utterance("a", b"/a.wav"), "key a: its audio must be the path of a file, not bytes"),
         (Utterance("a", " "), "key a: its audio's path is empty"),

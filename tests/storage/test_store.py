@@ -196,7 +196,7 @@ def test_groups_and_records_have_the_metadata_that_zarr_writes(tmp_path):
     assert metadata(tmp_path / "records") == metadata(tmp_path / "zarr-records")
 
 
-@pytest.mark.parametrize("page", ["store-format.md", "features.md"])
+@pytest.mark.parametrize("page", ["reference/store-format.md", "features.md"])
 def test_the_documented_examples_run(tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
     write("feats.store", {"first": FEATURES["a"]})

@@ -11,7 +11,7 @@ _USUAL_STATES_PER_FRAME = 4
 _MAX_SUBSETS = 1 << 17  # about 100 MB, if they are all used
 
 
-class Normalizer:
+class ChunkWeighter:
     """Intersects chunks of supervision with normalization.fst."""
 
     def __init__(self, normalization: Fst, constrained: bool) -> None:

@@ -1,4 +1,4 @@
-"""What each row of docs/matrix-operations.md must give, worked out with loops over Python lists.
+"""What each row of docs/reference/matrix-operations.md must give, worked out with loops over Python lists.
 
 An entry gives the form's value, or a dict of the names that it changes, with "value" for its value.
 """

@@ -1,4 +1,4 @@
-"""Runs every row of the table in docs/matrix-operations.md."""
+"""Runs every row of the table in docs/reference/matrix-operations.md."""
 
 import ast
 import importlib
@@ -23,7 +23,7 @@ from storage.kaldi.wire import Reader, Writer
 from tests.components.matrix import loops
 from tests.components.matrix.loops import D, K, N
 
-DOC = Path(__file__).parents[3] / "docs" / "matrix-operations.md"
+DOC = Path(__file__).parents[3] / "docs/reference/matrix-operations.md"
 _CELLS = [line.split("|")[1:3] for line in DOC.read_text().split("## Operations")[1].split("\n")[4:] if line]
 FORMS = {names.split(",")[0].replace("`", "").strip(): form.strip(" `") for names, form in _CELLS}
 

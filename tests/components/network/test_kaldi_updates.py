@@ -75,9 +75,8 @@ def kaldi_change(kaldi, folder, network, flags="", rate=RATE):
 )
 def test_updates_match(kaldi, tmp_path, backend, natural, nonlinearity, output_stddev, steps, tolerance):
     network = network_for(nonlinearity, natural, output_stddev)
-    batches = kaldi_egs(
-        kaldi, tmp_path, network, steps, size=16, frames=16
-    )  # enough rows for the two-tap kernel
+    # Enough rows for the two-tap kernel.
+    batches = kaldi_egs(kaldi, tmp_path, network, steps, size=16, frames=16)
     expected = kaldi_train(kaldi, tmp_path, network)
     trainer = train(network, batches, backend(), StepSettings(RATE))
     error = relative_error(change(trainer), expected.weights.parameters - network.weights.parameters)

@@ -90,7 +90,7 @@ def test_the_output_is_that_of_nnet3_compute(kaldi, monkeypatch, tmp_path):
 
 
 def test_the_manual_names_every_layer_and_its_examples_build():
-    manual = (Path(__file__).parents[3] / "docs" / "networks.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/reference/networks.md").read_text()
     assert [kind for kind in LAYERS if f"`{kind}`" not in manual] == []
     examples = re.findall(r"```(.*?)```", manual, re.DOTALL)
     assert [network_from_text(text).context() for text in examples] == [(6, 6), (1, 1)]

@@ -93,10 +93,11 @@ def transpose_square(typing_context: Any, target: Any, source: Any) -> Any:
 
     def write(code: Code, target: list, source: list) -> None:
         rows = [code.load(code.at(source[0], source[1], row)) for row in range(SQUARE)]
+        # These two rounds transpose each quarter.
         for pairs, picks in (
             (((0, 1), (2, 3), (4, 5), (6, 7)), ([0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15])),
             (((0, 2), (1, 3), (4, 6), (5, 7)), ([0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15])),
-        ):  # these two rounds transpose each quarter
+        ):
             rows = [code.shuffle(rows[i], rows[j], lanes) for i, j in pairs for lanes in picks]
         for row in range(SQUARE):
             half = [row // 4 * 4 + column for column in (0, 1, 2, 3, 8, 9, 10, 11)]
