@@ -291,7 +291,7 @@ def _explore(
                     else (large.targets[arc], large.costs[arc])
                 )
                 if _FULL in (small_next, large_next) or state_count == capacity or arc_count == len(costs):
-                    return small_acceptor, False
+                    return Fst(0, finals, first_arcs, targets, labels, labels, costs), False
                 if _NONE in (small_next, large_next):
                     continue
                 pair = np.int64(small_next) << 32 | large_next

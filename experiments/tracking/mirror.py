@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
@@ -21,6 +20,7 @@ from runner.runs.checkpoint import saved_rounds
 from runner.runs.run_folder import METRICS_FILE, RUN_FILE, Record, read_metrics, read_run
 from runner.version import code_version
 from storage.errors import InputError
+from storage.io.environment import environment_set
 from storage.io.folder import Folder
 
 _MAX_BATCH = 1000  # MLflow's limit on the metrics in a request
@@ -66,7 +66,7 @@ def upload_folder(
     """
     yield sum(path.stat().st_size for path in source.rglob("*") if path.is_file())
     timeout = max(_UPLOAD_TIMEOUT_SECONDS, int(os.environ.get(_TIMEOUT_VARIABLE, 0)))
-    with mock.patch.dict(os.environ, {_TIMEOUT_VARIABLE: str(timeout)}):
+    with environment_set({_TIMEOUT_VARIABLE: str(timeout)}):
         client.log_artifacts(run_id, str(source), target)
     yield 0
 

@@ -12,6 +12,7 @@ from typing import Any
 from runner.cluster import ray_patches
 from runner.termination import sigterm_deferred, stop_on_sigterm
 from storage.errors import InputError
+from storage.io.environment import environment_set
 
 # The processes that an embedded Ray starts inherit these.
 _EMBEDDED_ENVIRONMENT = {
@@ -42,7 +43,8 @@ def connect(address: str | None, *, cpus: int = 1, gpus: int = 0) -> Iterator[No
         return
     with stop_on_sigterm(), ExitStack() as stack:
         if address is None:
-            stack.enter_context(_environment(_EMBEDDED_ENVIRONMENT))
+            # Only for the block, since this process may join a cluster later.
+            stack.enter_context(environment_set(_EMBEDDED_ENVIRONMENT))
             stack.enter_context(ray_patches.use_loopback_address())
         stack.callback(ray.shutdown)
         with ray_patches.keep_sigterm_handler():
@@ -51,19 +53,6 @@ def connect(address: str | None, *, cpus: int = 1, gpus: int = 0) -> Iterator[No
             else:
                 _join(address)
         yield
-
-
-@contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
-    """Set environment variables for the block alone, since this process may join a cluster later."""
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            os.environ.pop(name, None)
-        os.environ.update(before)
 
 
 def _join(address: str) -> None:

@@ -45,15 +45,19 @@ def stack_tables(_: Any) -> Any:
 @kernel
 def extremes(source: int, count: int) -> Any:
     """The least and greatest value. Floats are ordered as integers, which puts any NaN at one end."""
-    bits, values = pointer_to(source, int32), pointer_to(source, float32)
-    low, high = int32(0x7FFFFFFF), int32(-0x80000000)
+    bits = pointer_to(source, int32)
+    values = pointer_to(source, float32)
+    low = int32(0x7FFFFFFF)
+    high = int32(-0x80000000)
     for i in range(count):
         key = int32(bits[i] ^ ((bits[i] >> 31) & 0x7FFFFFFF))
-        low, high = min(low, key), max(high, key)
+        low = min(low, key)
+        high = max(high, key)
     pair = stack_tables()
     pointer_to(pair, int32)[0] = low ^ ((low >> 31) & 0x7FFFFFFF)
     pointer_to(pair, int32)[1] = high ^ ((high >> 31) & 0x7FFFFFFF)
-    least, greatest = pointer_to(pair, float32)[0], pointer_to(pair, float32)[1]
+    least = pointer_to(pair, float32)[0]
+    greatest = pointer_to(pair, float32)[1]
     if least == 0:  # Of 0 and -0, Kaldi keeps whichever comes first.
         for i in range(count):
             if values[i] == 0:
@@ -86,7 +90,8 @@ def two_ranks(levels: int, count: int, first: int, second: int) -> Any:
     """
     a = b = -32768
     for bit in range(15, -1, -1):
-        try_a, try_b = int16(a + (1 << bit)), int16(b + (1 << bit))
+        try_a = int16(a + (1 << bit))
+        try_b = int16(b + (1 << bit))
         below_a = below_b = 0
         for start in range(0, count, 16384):  # 16-bit counters fill twice the lanes
             block = pointer_to(levels + 2 * start, int16)
@@ -107,14 +112,17 @@ def quartiles(column: int, rows: int, padded: int, lowest: Any, span: Any, scrat
 
     Quantising keeps order, so the quartiles of the levels are the levels of the quartiles.
     """
-    values, levels = pointer_to(column, float32), pointer_to(scratch, int16)
+    values = pointer_to(column, float32)
+    levels = pointer_to(scratch, int16)
     for i in range(rows, padded):
         values[i] = values[0]
     for i in range(padded):
         levels[i] = to_level(values[i], lowest, span, float32(65535)) - 32768
-    low, high = int16(32767), int16(-32768)
+    low = int16(32767)
+    high = int16(-32768)
     for i in range(padded):
-        low, high = min(low, levels[i]), max(high, levels[i])
+        low = min(low, levels[i])
+        high = max(high, levels[i])
     for i in range(rows, padded):
         levels[i] = 32767
     first, second = (rows // 4, 3 * (rows // 4)) if rows > 4 else (1, 2)
@@ -140,11 +148,13 @@ def quartile_values(header: int, lowest: Any, span: Any) -> Any:
 @kernel
 def encode_column(column: int, rows: int, points: Any, target: int) -> None:
     """Write a column's one-byte codes, given its four `quartile_values` as `points`."""
-    values, codes = pointer_to(column, float32), pointer_to(target, uint8)
+    values = pointer_to(column, float32)
+    codes = pointer_to(target, uint8)
     p0, p25, p75, p100 = points
     for i in range(rows):
         value = values[i]
-        low, middle = value < p25, value < p75
+        low = value < p25
+        middle = value < p75
         start = p0 if low else (p25 if middle else p75)
         end = p25 if low else (p75 if middle else p100)
         steps = float32(64) if low else (float32(128) if middle else float32(63))
@@ -161,7 +171,8 @@ def encode_by_column(
     source: int, rows: int, columns: int, lowest: Any, span: Any, body: int, scratch: int
 ) -> None:
     """Write the body of a `CM` blob: every column's header, and then every column's codes."""
-    gathered, padded = pointer_to(scratch, float32), (rows + PAD - 1) // PAD * PAD
+    gathered = pointer_to(scratch, float32)
+    padded = (rows + PAD - 1) // PAD * PAD
     stride = padded + 16  # keeps the columns out of each other's cache sets
     for first in range(0, columns, GROUP):
         width = min(GROUP, columns - first)
@@ -174,7 +185,8 @@ def encode_by_column(
                 for k in range(width):
                     gathered[k * stride + row] = values[k]
         for k in range(width):
-            column, header = scratch + 4 * k * stride, body + 8 * (first + k)
+            column = scratch + 4 * k * stride
+            header = body + 8 * (first + k)
             levels = pointer_to(header, uint16)
             column_levels = quartiles(column, rows, padded, lowest, span, scratch + 4 * GROUP * stride)
             levels[0], levels[1], levels[2], levels[3] = column_levels
@@ -195,19 +207,26 @@ def encode(source: int, rows: int, columns: int, method: int, target: int, scrat
     if method == 1:
         method = 2 if rows > 8 else 3
     elif method == 4:
-        lowest, span = float32(-32768), float32(65535)
+        lowest = float32(-32768)
+        span = float32(65535)
     elif method >= 6:
-        lowest, span = float32(0), float32(255 if method == 6 else 1)
+        lowest = float32(0)
+        span = float32(255 if method == 6 else 1)
     if span - span != 0:
         return -1
 
     token = pointer_to(target, uint8)
     header = target + (3 if method == 2 else 4)
-    token[0], token[1], token[2] = 67, 77, 50 if method <= 4 else 51  # "CM2" or "CM3"
+    token[0] = 67  # "CM2" or "CM3"
+    token[1] = 77
+    token[2] = 50 if method <= 4 else 51
     token[header - target - 1] = 32
-    pointer_to(header, float32)[0], pointer_to(header, float32)[1] = lowest, span
-    pointer_to(header, int32)[2], pointer_to(header, int32)[3] = rows, columns
-    body, values = header + 16, pointer_to(source, float32)
+    pointer_to(header, float32)[0] = lowest
+    pointer_to(header, float32)[1] = span
+    pointer_to(header, int32)[2] = rows
+    pointer_to(header, int32)[3] = columns
+    body = header + 16
+    values = pointer_to(source, float32)
     if method == 2:
         encode_by_column(source, rows, columns, lowest, span, body, scratch)
         return body - target + 8 * columns + count
@@ -244,7 +263,9 @@ def fill_table(points: Any, target: int) -> None:
 @kernel
 def look_up_group(tables: int, row_codes: int, height: int, target: int) -> None:
     """Decode one row of GROUP columns. The floats move as pairs of integers, which halves the stores."""
-    bits, codes, out = pointer_to(tables, uint32), pointer_to(row_codes, uint8), pointer_to(target, uint64)
+    bits = pointer_to(tables, uint32)
+    codes = pointer_to(row_codes, uint8)
+    out = pointer_to(target, uint64)
     for pair in range(GROUP // 2):
         left = uint64(bits[512 * pair + codes[2 * pair * height]])
         right = uint64(bits[512 * pair + 256 + codes[(2 * pair + 1) * height]])
@@ -259,10 +280,13 @@ def decode(
     token = pointer_to(blob, uint8)
     if size < 20 or token[0] != 67 or token[1] != 77:
         return 0
-    by_column, two_byte = token[2] == 32, token[2] == 50
+    by_column = token[2] == 32
+    two_byte = token[2] == 50
     header = blob + (3 if by_column else 4)
-    lowest, span = pointer_to(header, float32)[0], pointer_to(header, float32)[1]
-    height, width = int64(pointer_to(header, int32)[2]), int64(pointer_to(header, int32)[3])
+    lowest = pointer_to(header, float32)[0]
+    span = pointer_to(header, float32)[1]
+    height = int64(pointer_to(header, int32)[2])
+    width = int64(pointer_to(header, int32)[3])
     body = header + 16
     needed = width * (8 + height) if by_column else width * height * (2 if two_byte else 1)
     if height <= 0 or width <= 0 or blob + size - body != needed:
@@ -294,7 +318,8 @@ def decode(
             fill_table(
                 quartile_values(body + 8 * (first_column + first + k), lowest, span), tables + 1024 * k
             )
-        codes, out = body + 8 * width + (first_column + first) * height, target + first * column_stride
+        codes = body + 8 * width + (first_column + first) * height
+        out = target + first * column_stride
         start, end = (inside, beyond) if group == GROUP and column_stride == 4 else (0, 0)
         for row in range(start, end):
             look_up_group(tables, codes + first_row + row, height, out + row * row_stride)

@@ -84,6 +84,15 @@ def test_loops_that_never_merge_are_left_apart():
     assert len(numerator.finals) == 3 and summed(numerator, 4) == pytest.approx(summed(model, 4))
 
 
+@pytest.mark.parametrize("constrained", [False, True])
+def test_graphs_may_be_read_only_as_ray_delivers_them(constrained):
+    chunk = Fst.acceptor_from_list(0, [(0, 1, 1, 0), (1, 2, 1, 0)], {2: 0})
+    model = Fst.acceptor_from_list(0, [(0, 0, 1, 0.5)], {0: 0})
+    for array in *chunk[1:], *model[1:]:
+        array.flags.writeable = False
+    assert ChunkWeighter(model, constrained).numerator(chunk, 2).costs.sum() == 1
+
+
 def test_a_model_that_fills_up_starts_afresh(monkeypatch):
     rng = np.random.default_rng(0)
     model = random_fst(rng, 6, 30, 3)

@@ -141,8 +141,8 @@ def test_adapt_and_transcribe_score_alike_where_the_models_words_are_parts_of_wr
     descant_inline, corpora, digits, tmp_path
 ):
     """As in Korean: each digit becomes a syllable, and the transcripts join them without spaces."""
-    digits = ["ZERO", "ONE", "TWO", "THREE", "FOUR", "FIVE", "SIX", "SEVEN", "EIGHT", "NINE"]
-    syllables = dict(zip(digits, "영일이삼사오육칠팔구", strict=True))
+    names = ["ZERO", "ONE", "TWO", "THREE", "FOUR", "FIVE", "SIX", "SEVEN", "EIGHT", "NINE"]
+    syllables = dict(zip(names, "영일이삼사오육칠팔구", strict=True))
     model = older_layout(corpora, tmp_path / "model")
     symbols = [line.split() for line in (model / "words.txt").read_text().splitlines()]
     (model / "words.txt").write_text("".join(f"{syllables.get(word, word)} {n}\n" for word, n in symbols))
