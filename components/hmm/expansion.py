@@ -27,7 +27,10 @@ _MISSING = -1
 _END = -1  # in place of a phone: the padding that lets the last phones of an utterance out
 _STATE, _ARRIVAL, _NEXT_IN_BUCKET = range(3)  # the columns of the table of new states
 _SMALL_GRAPH_ARCS = 1 << 14
-_USUAL_GROWTH = 8
+# The states to make room for, for each arc of the phone graph. A decoding graph needs fewer than a sentence.
+_SMALL_GRAPH_GROWTH = 8
+_LARGE_GRAPH_GROWTH = 2
+_ARRIVALS_PER_BUCKET = 256  # at most, of one state
 
 
 class TransitionCosts(NamedTuple):
@@ -141,7 +144,8 @@ def _next_arrivals(tables: HmmTables, hmm: int, hmm_state: int, context: int) ->
 
 @inner_kernel
 def _bucket(buckets: np.ndarray, state: int, arrival: int) -> int:
-    return int(np.uint32(state + 40503 * arrival) % np.uint32(len(buckets)))
+    """A state's copies mostly share a bucket, and the next state's take the next, which suits the cache."""
+    return int(np.uint32(state + 40503 * (arrival // _ARRIVALS_PER_BUCKET)) % np.uint32(len(buckets)))
 
 
 @inner_kernel
@@ -207,7 +211,7 @@ def _walk(
     hmm_prefixes = {np.int64(-1): 0}
     windows = {0: np.int64(_NO_HMM)}
 
-    capacity = max(len(phones.finals), len(fst.finals)) + 2
+    capacity = 2 * len(phones.finals) + 2
     states, buckets = _larger_state_table(np.empty((0, 3), np.int32), 0, capacity)
     _add_state(states, buckets, 0, phones.start, 0)
     state_count = 1
@@ -337,10 +341,10 @@ def expand(phones: Fst, hmms: Hmms, costs: TransitionCosts | None = None) -> Exp
         on_arc = np.append(0.0, -hmms.model.log_probs[1:].astype(np.float64))
         costs = TransitionCosts(on_arc, np.zeros_like(on_arc))
     context_phones = _context_phones(phones, hmms)
-    # A large graph is walked twice, first only to count, so that no memory is spent on a guess.
-    guess = _USUAL_GROWTH * len(phones.targets) if len(phones.targets) < _SMALL_GRAPH_ARCS else 0
-    state_room = guess
-    arc_room = 2 * guess
+    # Room that is never written to takes no memory. If it is too little, the walk says how much is needed.
+    growth = _SMALL_GRAPH_GROWTH if len(phones.targets) < _SMALL_GRAPH_ARCS else _LARGE_GRAPH_GROWTH
+    state_room = growth * len(phones.targets)
+    arc_room = 2 * state_room
     while True:
         fst = _empty_fst(state_room, arc_room)
         entering_ids = np.empty(state_room, np.int32)

@@ -168,7 +168,7 @@ def test_a_graph_that_is_counted_first_comes_out_the_same(monkeypatch):
     hmms = random_hmms(rng, 2, 1, TOPOLOGIES["one state"])
     graph = random_phone_graph(rng, has_epsilons=True)
     guessed = expand(graph, hmms).fst
-    monkeypatch.setattr(expansion, "_SMALL_GRAPH_ARCS", 0)
+    monkeypatch.setattr(expansion, "_SMALL_GRAPH_GROWTH", 0)
     counted = expand(graph, hmms).fst
     assert all(np.array_equal(*pair) for pair in zip(guessed, counted, strict=True))
 
