@@ -7,7 +7,7 @@ from typing import Any
 
 from storage.corpus.utterance import Utterance, as_key, parse_times
 from storage.errors import InputError, error_context, require
-from storage.io.streams import absolute, is_command
+from storage.io.streams import absolute
 
 NAME = "the list of utterances"
 
@@ -21,7 +21,6 @@ def _checked(utterance: Utterance) -> Utterance:
         raise InputError(f"its audio must be the path of a file, not {type(utterance.audio).__name__}")
     path = os.fspath(utterance.audio)
     require(path.strip(), "its audio's path is empty")
-    require(not is_command(path), f"{path} is a shell command; expected the path of a file")
     require(isinstance(utterance.text, str | None), f"its text is {type(utterance.text).__name__}, not str")
     channel = utterance.channel
     require(channel is None or _is_channel(channel), f"{channel!r} is not a channel")

@@ -90,7 +90,8 @@ def read_corpus(
         missing_transcript = corpus_format.missing_transcript
         complaint_if_empty = f"{name} holds no recordings; {_expected()}"
     else:
-        utterances = python_objects.checked_utterances([source] if isinstance(source, Utterance) else source)
+        given = [source] if isinstance(source, Utterance) else source
+        utterances = _refusing_commands(python_objects.checked_utterances(given))
         missing_transcript = python_objects.missing_transcript
         complaint_if_empty = f"{name} is empty"
     corpus = Corpus(_reporting(utterances, progress) if progress else utterances, name)

@@ -87,6 +87,16 @@ def parse_wspecifier(text: str) -> WriteSpecifier:
 
 def parse_place(text: str, base: str, allow_commands: bool) -> Place:
     """Parse the part of an scp line after the key. A relative path starts from the folder `base`."""
+    place = _parse_place(text, base)
+    # The check is on what will be opened, since `command |:0` is a command too once its offset is off.
+    if is_command(place.path) and not allow_commands:
+        raise InputError(
+            f"`{place.path}` is a shell command; to run the commands in scp files, pass --allow-commands"
+        )
+    return place
+
+
+def _parse_place(text: str, base: str) -> Place:
     if not text:
         raise InputError("the line has a key and no file")
     part = None
@@ -95,10 +105,6 @@ def parse_place(text: str, base: str, allow_commands: bool) -> Place:
         if not _RANGE.fullmatch(part):
             raise InputError(f"expected a range such as [3:5] or [3:5,0:12], found [{part}]")
     if is_command(text):
-        if not allow_commands:
-            raise InputError(
-                f"`{text}` is a shell command; to run the commands in scp files, pass --allow-commands"
-            )
         return Place(text, None, part)
     path, colon, digits = text.rpartition(":")
     if not (colon and digits.isascii() and digits.isdigit()):

@@ -10,6 +10,8 @@ import pytest
 from storage.corpus.reading import read_corpus
 from storage.corpus.utterance import Utterance
 from storage.errors import InputError
+from storage.kaldi.tables import read_table
+from storage.kaldi.wire import Reader
 
 GOOD = Utterance("good", "/good.wav", "go on")
 
@@ -85,3 +87,18 @@ def test_a_manifests_path_is_never_run_as_a_command(descant_inline, tmp_path, na
     )
     assert "is a shell command" in " ".join(done.stderr.split())
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("form", ["/usr/bin/touch {} |:0", "s3://bucket/a; touch {} |/"])
+def test_a_command_is_refused_though_an_offset_or_a_slash_follows_it(tmp_path, form):
+    place = form.format(tmp_path / "ran")
+    (tmp_path / "feats.scp").write_text(f"a {place}\n")
+    with pytest.raises(InputError) as refusal:
+        list(read_table(f"scp:{tmp_path}/feats.scp", Reader.matrix))
+    assert not (tmp_path / "ran").exists()
+    assert "is a shell command" in str(refusal.value)
+
+
+def test_an_utterance_is_checked_for_a_command_once_its_path_is_absolute():
+    with pytest.raises(InputError, match=r"key a: .* is a shell command"):
+        read_corpus([Utterance("a", "s3://bucket/a; true |/")])
