@@ -279,17 +279,17 @@ def _explore(
         for label_number in range(_list_labels(small, small_half, leaving_labels)):
             label = leaving_labels[label_number]
             small_next, small_cost = _follow(small, small_half, label)
-            first_arc, stop_arc = (
-                (0, 1)
-                if determinise_large
-                else _arcs_with_label(large.first_arcs, large.labels, large_half, label)
-            )
+            if determinise_large:  # a label then has one move at most
+                first_arc = 0
+                stop_arc = 1
+            else:
+                first_arc, stop_arc = _arcs_with_label(large.first_arcs, large.labels, large_half, label)
             for arc in range(first_arc, stop_arc):
-                large_next, large_cost = (
-                    _follow(large, large_half, label)
-                    if determinise_large
-                    else (large.targets[arc], large.costs[arc])
-                )
+                if determinise_large:
+                    large_next, large_cost = _follow(large, large_half, label)
+                else:
+                    large_next = large.targets[arc]
+                    large_cost = large.costs[arc]
                 if _FULL in (small_next, large_next) or state_count == capacity or arc_count == len(costs):
                     return Fst(0, finals, first_arcs, targets, labels, labels, costs), False
                 if _NONE in (small_next, large_next):

@@ -113,8 +113,8 @@ def adapt(
         training = clean.in_known_words(words.normalised(training, normaliser), normaliser, listener)
         if general:
             general = clean.in_known_words(words.normalised(general, normaliser), normaliser, listener)
-        words.check_held_out_has_words(held_out, normaliser)
         held_out_words = words.normalised(held_out, normaliser)
+        words.check_held_out_has_words(held_out_words)
         sentences: list[list[str]] = []
         if lm:
             sentences, lm_word_counts = read.read_domain_text(lm, normaliser)

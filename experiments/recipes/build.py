@@ -46,12 +46,9 @@ class BuildResult:
 class _Texts(NamedTuple):
     training: Corpus  # with its transcripts as they were typed, like the next
     held_out: Corpus
+    held_out_words: Corpus  # the same, normalised
     dictionary: Dictionary
     language_model: LanguageModel | None  # from --lm
-
-    @property
-    def held_out_words(self) -> Corpus:
-        return words.normalised(self.held_out, self.dictionary.normaliser)
 
     def word_counts(self) -> Counter[str]:
         return self._count([self.training, self.held_out])
@@ -105,10 +102,11 @@ def build(
         xconfig = read.read_xconfig(os.fspath(network)) if network else None
         if earlier:
             earlier.check_same(build_identity(training, noises, xconfig, preset, flags), folder)
-        words.check_held_out_has_words(held_out, dictionary.normaliser)
+        held_out_words = words.normalised(held_out, dictionary.normaliser)
+        words.check_held_out_has_words(held_out_words)
         lm = optional_path(lm)
         language_model = read.read_language_model(lm, dictionary, listener) if lm else None
-        texts = _Texts(training, held_out, dictionary, language_model)
+        texts = _Texts(training, held_out, held_out_words, dictionary, language_model)
         has_network = earlier is not None and is_trained(folder)
         if earlier and has_network:
             dictionary.check_phones(earlier.known_phones, "the model was trained without")
@@ -121,7 +119,7 @@ def build(
 
         run = read_run(folder)
         assert run
-        publication = Publication.of_build(folder, run, dictionary, lm, texts.held_out_words)
+        publication = Publication.of_build(folder, run, dictionary, lm, held_out_words)
         if publication.finished():
             work.note(f"{folder / VOSK} is up to date")
         else:
@@ -213,7 +211,7 @@ def _make_model(
     has_valid: bool,
     allow_worse: bool,
 ) -> None:
-    training, held_out, dictionary, given_lm = texts
+    training, held_out, held_out_words, dictionary, given_lm = texts
 
     # 8. Compile the graph.
     language_model = given_lm or graph.transcripts_language_model([training], dictionary)
@@ -223,7 +221,7 @@ def _make_model(
     scorer = judge.score_model(model.files, held_out, scoring_normaliser(model.lang.words), work)
     if not allow_worse:
         judge.check_usable(scorer.counts)
-    judge.warn_if_poor(scorer.counts, texts.held_out_words, language_model.word_counts, work.listener)
+    judge.warn_if_poor(scorer.counts, held_out_words, language_model.word_counts, work.listener)
     if not (given_lm or has_valid):  # the held-out sentences have served, and their words are wanted
         language_model = graph.transcripts_language_model([training, held_out], dictionary)
         model = graph.make_new_model(folder, dictionary, language_model, work.silenced(), add_all_words=True)

@@ -7,6 +7,7 @@ import numpy as np
 
 from components.decoding.alignment import Misfit
 from components.language.dictionary import Dictionary
+from components.language.symbols import UNKNOWN_WORDS
 from runner.events import Listener, Notice
 from runner.pipeline.features import too_long_error
 from runner.pipeline.survey import AudioFacts
@@ -24,7 +25,6 @@ _MIN_SECONDS = 0.1  # of an utterance, like the next
 _MAX_SECONDS = 1800
 _MAX_UNPRONOUNCED_SHARE = 0.34  # of an utterance's words, in a new model, where they are trained as noise
 _MAX_UNKNOWN_SHARE = 0.1  # the same in a trained model, where they are its unknown word
-_UNKNOWN_WORDS = ("[unk]", "<unk>")  # Vosk's own spelling is preferred
 
 # A transcript does not fit if its misfit lies so many deviations above the median, and so many times as high.
 _MISFIT_DEVIATIONS = 4
@@ -114,7 +114,8 @@ def drop_misfits(left_out: LeftOut, misfits: Mapping[str, Misfit | None]) -> Cor
 
 def in_known_words(corpus: Corpus, normaliser: Normaliser, listener: Listener) -> Corpus:
     """Keep the utterances that a trained model can align. Its unknown word stands in for a few others."""
-    unknown_word = next(filter(None, map(normaliser.find, _UNKNOWN_WORDS)), "")
+    spellings = reversed(UNKNOWN_WORDS)  # Vosk's own is preferred
+    unknown_word = next(filter(None, map(normaliser.find, spellings)), "")
     max_unknown_share = _MAX_UNKNOWN_SHARE if unknown_word else 0
     kept = []
     empty_keys = []

@@ -32,11 +32,9 @@ def count_words(corpora: Iterable[Corpus], normaliser: Normaliser) -> Counter[st
     return word_counts
 
 
-def check_held_out_has_words(held_out: Corpus, normaliser: Normaliser) -> None:
-    require(
-        any(normalised(held_out, normaliser).texts()),
-        "no held-out utterance has words; give others as --valid",
-    )
+def check_held_out_has_words(held_out: Corpus) -> None:
+    """Refuse a normalised held-out set that has nothing to score."""
+    require(any(held_out.texts()), "no held-out utterance has words; give others as --valid")
 
 
 def _listed(items: list[str], total: int) -> str:
@@ -85,15 +83,11 @@ def list_unpronounced_words(
         )
 
 
-def unknown_words(word_counts: Counter[str], normaliser: Normaliser) -> Counter[str]:
-    return Counter({word: count for word, count in word_counts.items() if word not in normaliser})
-
-
 def list_unknown_words(
     word_counts: Counter[str], normaliser: Normaliser, folder: Folder, listener: Listener
 ) -> None:
     """List the words that a trained model lacks."""
-    missing = unknown_words(word_counts, normaliser)
+    missing = Counter({word: count for word, count in word_counts.items() if word not in normaliser})
     path = _write_missing_words(missing, folder)
     if missing:
         listener(

@@ -159,8 +159,8 @@ class Cell:
 
     def set_output(self, result: Signal, batchnorm: str | None = None) -> None:
         """Make `result` the layer's output, after a batch-norm if `batchnorm` gives one a name."""
-        name, dim = (
-            self.elementwise(batchnorm, batchnorm, "BatchNormComponent", result) if batchnorm else result
-        )
+        if batchnorm:
+            result = self.elementwise(batchnorm, batchnorm, "BatchNormComponent", result)
+        name, dim = result
         self.layer.value = node(name)
         self.layer.dim = dim
