@@ -18,9 +18,9 @@ class Normaliser:
     """Puts text in the words of a vocabulary, whatever its case, Unicode composition and punctuation."""
 
     def __init__(self, vocabulary: Iterable[str], *, is_open: bool = False) -> None:
-        """A word that the vocabulary lacks stays as it was typed, but for the punctuation around it.
+        """A word that the vocabulary lacks takes the case that most of its words have.
 
-        An open vocabulary is one that such words will join, so there they are put in lower case too.
+        An open vocabulary is one whose new words are pronounced by their letters. They are put in lower case.
         """
         self._vocabulary = Vocabulary(vocabulary)
         self._is_open = is_open
@@ -106,7 +106,8 @@ class Normaliser:
 
     def _split_speech(self, text: str) -> list[str]:
         if not self._is_open:
-            return self._vocabulary.split(text)
+            words = self._vocabulary.split(text)
+            return [word if word in self else self._vocabulary.new_word(word) for word in words]
         if not self._vocabulary.words:
             return self._orthography.split(text)
         words = self._vocabulary.split(text)

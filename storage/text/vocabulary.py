@@ -8,13 +8,17 @@ import regex
 
 from storage.text.boundaries import CHINESE_CHARACTER, LINK, STEM, UNSPACED_SCRIPTS
 from storage.text.characters import APOSTROPHES, DOTLESS_I, JOINERS, as_spelt, fold, is_turkic
+from storage.text.tags import is_tag
 
 _MAX_STEMS = 8  # in one word, such as mother-in-law
 _MAX_EDGE_MARKS = 3  # at either end of a word
 MAX_UNSPACED_LENGTH = 16  # of a word, in characters with their marks
+# If so many words have a capital after a small letter, the two are different letters, as in Buckwalter's.
+_MIN_MIXED_CASE_SHARE = 0.2
 
 # Keyboards lack the letters that look like an apostrophe, and writers differ over joiners.
 _LOOSELY = str.maketrans(dict.fromkeys("\u02bb\u02bc\ua78c", "'") | dict.fromkeys(JOINERS, ""))
+_INNER_CAPITAL = regex.compile(r"\p{Ll}\p{Lu}")
 _UNSPACED = regex.compile(UNSPACED_SCRIPTS, regex.V1)
 _UNSPACED_UNIT = regex.compile(rf"(?={UNSPACED_SCRIPTS})\X|[^{UNSPACED_SCRIPTS}]+", regex.V1)
 
@@ -74,8 +78,28 @@ class Vocabulary:
             return word
         if self.is_turkic and (word := self._word_of_folding.get(fold(typed))):  # a foreign word, such as IBM
             return word
-        capitals = (typed.replace("i", "\u0130") if self.is_turkic else typed).upper()
+        capitals = self._in_capitals(typed)
         return capitals if capitals in self.words else None
+
+    def _in_capitals(self, word: str) -> str:
+        return as_spelt((word.replace("i", "\u0130") if self.is_turkic else word).upper())
+
+    @cached_property
+    def _is_in_capitals(self) -> bool:
+        spoken = [word for word in self.words if not is_tag(word)]
+        return sum(map(str.isupper, spoken)) > sum(map(str.islower, spoken))
+
+    @cached_property
+    def _is_case_spelling(self) -> bool:
+        mixed_count = sum(1 for word in self.words if not word.islower() and _INNER_CAPITAL.search(word))
+        return mixed_count > _MIN_MIXED_CASE_SHARE * len(self.words)
+
+    def new_word(self, typed: str) -> str:
+        """Return the one spelling of a word that it lacks: in plain type, and in its usual case."""
+        if self._is_case_spelling:
+            return typed
+        folding = self.fold(typed)
+        return self._in_capitals(folding) if self._is_in_capitals else folding
 
     def split(self, token: str) -> list[str]:
         """Split text that has no spaces into the longest words. Any other word stays as it was typed."""

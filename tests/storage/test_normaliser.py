@@ -36,8 +36,25 @@ def test_a_tag_is_one_word_and_markup_is_none(typed, words, is_open):
     assert normaliser.normalise(words) == words
 
 
-def test_only_an_open_vocabulary_puts_new_words_in_lower_case():
-    assert Normaliser(WORDS).words("Go, Zebra!") == ["GO", "Zebra"]
+@pytest.mark.parametrize(
+    ("vocabulary", "typed", "words"),
+    [
+        (
+            "go on <UNK> !SIL [NOISE]",
+            "Fayle FAYLE fayle, Fayle’s fayle's",
+            "fayle fayle fayle fayle's fayle's",
+        ),
+        ("GO <unk> [noise]", "Fayle FAYLE fayle ﬁn", "FAYLE FAYLE FAYLE FIN"),
+        ("Haus Baum gehen", "Tür TÜR", "tür tür"),
+        ("ILIK İLİK", "dil DİL", "DİL DİL"),
+        ("ktAb mdrsp qAl", "kAtb", "kAtb"),
+    ],
+)
+def test_a_new_word_takes_the_vocabularys_case(vocabulary, typed, words):
+    assert Normaliser(vocabulary.split()).normalise(typed) == words
+
+
+def test_an_open_vocabulary_puts_new_words_in_lower_case():
     assert Normaliser(WORDS, is_open=True).words("Go, Zebra!") == ["GO", "zebra"]
 
 
@@ -48,8 +65,8 @@ def test_only_an_open_vocabulary_puts_new_words_in_lower_case():
         ("人民爱中国。", "人民 爱 中国"),
         ("中国go", "中国 GO"),
         ("สวัสดีครับ", "สวัสดี ครับ"),
-        ("goon", "goon"),
-        ("中国zebra𠮷", "中国 zebra 𠮷"),
+        ("goon", "GOON"),
+        ("中国zebra𠮷", "中国 ZEBRA 𠮷"),
         ("สวัสดีน้ำใจครับ", "สวัสดี น้ำใจ ครับ"),
         (unicodedata.normalize("NFD", "한국은"), "한국 은"),
     ],
@@ -90,7 +107,7 @@ def test_a_right_answer_is_scored_as_the_same_words(transcript, recognised, word
         ("İstanbul \ufeffwell\u00a0kno\u00adwn\u200f", "istanbul WELL KNOWN"),
         ("US us Us", "US us us"),
         ("ｇｏ on♪ I´m <<well known>>", "GO ON I'M WELL KNOWN"),
-        ("Zebra, 50%? 3.5 well’on", "Zebra 50% 3.5 well’on"),
+        ("Zebra, 50%? 3.5 well’on", "ZEBRA 50% 3.5 WELL'ON"),
     ],
 )
 def test_typed_text_becomes_the_models_words(typed, words):
@@ -111,8 +128,8 @@ def test_typed_text_becomes_the_models_words(typed, words):
         ("!xóõ c++ th[e]-", "(!Xóõ) C++, th[e]-", "!xóõ c++ th[e]-"),
         ("<lY Alm>mwr", "<lY Alm>mwr", "<lY Alm>mwr"),
         ("masse maße", "Masse Maße MASSE MAẞE", "masse maße masse maße"),
-        ("maße", "Masse MASSE", "Masse maße"),
-        ("masse", "Maße", "Maße"),
+        ("maße", "Masse MASSE", "masse maße"),
+        ("masse", "Maße", "maße"),
         ("ılık ilik ibm", "Ilık İlik ILIK İLİK IBM", "ılık ilik ılık ilik ibm"),
         ("ILIK İLİK", "ılık ilik", "ILIK İLİK"),
         ("kwa kʷa", "Kʷa Kwa", "kʷa kwa"),
