@@ -86,12 +86,13 @@ def _pair_up(item: int, first_waiting: int, second_waiting: int, pairs: set) -> 
 
 @kernel
 def find_pronunciations(
-    graph: Fst, meanings: LabelMeanings, positions: np.ndarray, is_word: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    graph: Fst, meanings: LabelMeanings, positions: np.ndarray, is_word: np.ndarray, unknown_word: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
     """Collect the graph's pronunciations in a trie of phones, whose root is node 0.
 
     Returns rows of a word and its pronunciation's last node, of which there are none if the words and phones
-    do not pair up; each node's parent, phone and depth; and whether each phone occurs between words.
+    do not pair up; each node's parent, phone and depth; whether each phone occurs between words; and whether
+    `unknown_word` has a loop of phones, which its label opens on an arc of its own.
     """
     nodes: list = [(0, 0, 0)]
     children = {-1: 0}
@@ -102,11 +103,15 @@ def find_pronunciations(
     other_visits: set = {(-1, -1, -1, -1)}
     stack = [(np.int64(graph.start), 0, 0, 0)]
     has_failed = False
+    has_phone_loop = False
     while stack and not has_failed:
         state, node_at_state, first_at_state, second_at_state = stack.pop()
         is_unfinished = node_at_state != 0 or first_at_state != 0
         has_failed |= is_unfinished and graph.finals[state] < np.inf
         for arc in range(graph.first_arcs[state], graph.first_arcs[state + 1]):
+            if graph.outputs[arc] == unknown_word and graph.inputs[arc] == EPSILON and not is_unfinished:
+                has_phone_loop = True
+                continue
             node = node_at_state
             first_waiting = first_at_state
             second_waiting = second_at_state
@@ -151,7 +156,7 @@ def find_pronunciations(
                 other_visits.add(visit)
             stack.append(visit)
     first_row = len(pairs) if has_failed else 1
-    return np.array(sorted(pairs))[first_row:], np.array(nodes), is_between_words
+    return np.array(sorted(pairs))[first_row:], np.array(nodes), is_between_words, has_phone_loop
 
 
 @kernel

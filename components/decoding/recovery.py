@@ -11,6 +11,7 @@ from components.hmm.transition_model import TransitionModel
 from components.hmm.tree import Tree, biphone_tree
 from components.hmm.word_positions import WordPositions
 from components.language.lexicon import Lexicon, Pronunciation
+from components.language.symbols import UNKNOWN_WORD
 from storage.errors import require
 
 GRAPH_MISMATCH = "the graph does not fit the model"
@@ -133,7 +134,10 @@ def recover_lexicon(
     """Read the pronunciations from a graph. `words` names its output labels, and others are left out."""
     is_word = np.zeros(int(graph.outputs.max()) + 1, bool)
     is_word[[label for label in words if label < len(is_word)]] = True
-    pairs, trie, is_between_words = find_pronunciations(graph, biphones.meanings, positions.of_phone, is_word)
+    unknown_word = next((label for label, word in words.items() if word == UNKNOWN_WORD), _UNSEEN)
+    pairs, trie, is_between_words, has_phone_loop = find_pronunciations(
+        graph, biphones.meanings, positions.of_phone, is_word, unknown_word
+    )
     require(
         len(pairs), "its words do not pair up with its phones, so it does not fit the model or its word list"
     )
@@ -147,4 +151,4 @@ def recover_lexicon(
             node = parents[node]
         pronunciations.setdefault(words[label], []).append(tuple(reversed(backwards)))
     require(pronunciations, "none of its words is in its word list")
-    return Lexicon(pronunciations, positions, optional_silence=int(is_between_words.argmax()))
+    return Lexicon(pronunciations, positions, int(is_between_words.argmax()), has_phone_loop=has_phone_loop)

@@ -13,7 +13,8 @@ from components.hmm.transition_model import topology_text
 from components.hmm.word_positions import POSITION_NAMES
 from components.language.grammar import word_loop
 from components.language.lang import Lang
-from components.language.lexicon_graph import PronunciationEntry, PronunciationTable, lexicon_graph
+from components.language.lexicon_graph import lexicon_graph
+from components.language.pronunciation_table import PronunciationEntry, PronunciationTable
 from components.language.symbols import symbol_table, word_table
 
 _WORD_START = 0  # the state of a word loop's lexicon graph from which its words leave
@@ -46,7 +47,7 @@ def _disambiguated(entries: Sequence[PronunciationEntry], backoff_phone: int) ->
 
 
 def _lexicon_fst(lang: Lang, table: PronunciationTable) -> Fst:
-    return lexicon_graph(word_loop(len(lang.words)), table, lang.optional_silence, share_prefixes=False)
+    return lexicon_graph(word_loop(len(lang.words)), table, lang.optional_silence, minimise=False)
 
 
 def _grammar_fst(grammar: Fst, backoff_word: int) -> Fst:

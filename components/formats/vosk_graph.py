@@ -15,7 +15,7 @@ from components.hmm.transition_model import TransitionModel
 from components.language.grammar import COMMON, DROPPED, RARE, add_words, mix, renumber_words
 from components.language.lang import Lang
 from components.language.lexicon import Lexicon
-from components.language.lexicon_graph import PronunciationEntry, PronunciationTable
+from components.language.pronunciation_table import PronunciationEntry, PronunciationTable
 from components.language.ngrams import SENTENCE_END, Smoothing, estimate_grammar
 from components.language.phone_names import base_phone_names
 from components.language.symbols import read_symbols

@@ -13,8 +13,8 @@ from components.hmm.word_positions import WordPositions
 from components.language.dictionary import NOISE_PHONE, Dictionary
 from components.language.grammar import COMMON, DROPPED, RARE, add_words, renumber_words
 from components.language.language_model import LanguageModel
-from components.language.lexicon import Pronunciation
-from components.language.lexicon_graph import PronunciationEntry, PronunciationTable
+from components.language.lexicon import Pronunciation, PronunciationCosts
+from components.language.pronunciation_table import PronunciationEntry, PronunciationTable
 from components.language.symbols import UNKNOWN_WORDS
 from storage.errors import require
 
@@ -96,7 +96,7 @@ def make_lang(
     noises = [name for name in phones.silence_phones if name.upper() == NOISE_PHONE]
     costs[dictionary.unknown_word] = {phones.word_phones((noises or phones.silence_phones)[:1]): 0.0}
     entries = sorted(
-        PronunciationEntry(pronunciation, numbers[word], cost)
+        PronunciationEntry(pronunciation, numbers[word], PronunciationCosts(cost))
         for word, word_costs in costs.items()
         for pronunciation, cost in word_costs.items()
     )

@@ -1,9 +1,11 @@
 """A model's lexicon: the pronunciations of its words, in the model's numbered phones."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from components.hmm.word_positions import WordPositions
 
@@ -12,6 +14,23 @@ MAX_WORD_PHONES = 1000
 Pronunciation = tuple[int, ...]
 
 _SAMPLED_PAUSE_PROBABILITY = 0.25
+_STEPS_PER_NAT = 16
+
+
+class PronunciationCosts(NamedTuple):
+    """Kaldi's pronunciation and silence probabilities, as negated logarithms."""
+
+    cost: float = 0.0  # straight after another word
+    after_pause: float = 0.0  # is added to that after a silence
+    pause: float = 0.0  # how much more a silence after the word costs than none
+
+
+EVEN_COSTS = PronunciationCosts()
+
+
+def rounded_costs(costs: ArrayLike) -> np.ndarray:
+    """Round costs, since words can share states of a graph only where theirs are equal."""
+    return np.rint(np.multiply(costs, _STEPS_PER_NAT)) / _STEPS_PER_NAT + 0.0  # never -0.0
 
 
 @dataclass(frozen=True)
@@ -19,6 +38,12 @@ class Lexicon:
     pronunciations: dict[str, list[Pronunciation]]  # by word
     positions: WordPositions
     optional_silence: int  # the phone that may stand between words, or 0 if none may
+    # By word and pronunciation. Any other has `usual_costs`.
+    costs: Mapping[tuple[str, Pronunciation], PronunciationCosts] = field(default_factory=dict)
+    usual_costs: PronunciationCosts = EVEN_COSTS
+    # Those of a sentence's end, and for `pause` its start, as if they were one word between two sentences.
+    edge_costs: PronunciationCosts = EVEN_COSTS
+    has_phone_loop: bool = False  # whether [unk] also stands for any run of phones
 
     def pronounce(self, words: Sequence[str]) -> list[list[Pronunciation]]:
         """Look up the pronunciations of each word of a transcript."""

@@ -1,65 +1,22 @@
 """Spelling out the words of a graph in phones: what Kaldi does by composing with L, and calls LG.
 
 General composition and determinisation would reach the same graph. Since its shape is known, it is made
-directly: the words that leave a state share their first phones, and the arcs that take one pronunciation into
-one state share its last.
+directly: the words that leave a state share their first phones, and then equal states are merged.
 
 From a loop over all the words it makes L itself, and from one sentence the graph that aligns it.
 """
 
-import itertools
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from components.fst.algorithms import remove_epsilons
 from components.fst.fst import EPSILON, Arcs, Fst, joined_ranges
+from components.fst.minimisation import merge_equal_states
 from components.language.grammar import sentence_acceptor
-from components.language.lexicon import Pronunciation
-
-_SILENCE_COST = math.log(2)  # of a silence between two words, and of none
-
-
-class PronunciationEntry(NamedTuple):
-    phones: Pronunciation
-    word: int
-    cost: float = 0.0
-
-
-class PronunciationTable(NamedTuple):
-    """A lexicon as arrays, with an element for each pronunciation."""
-
-    words: np.ndarray
-    costs: np.ndarray
-    starts: np.ndarray  # in `phones`
-    lengths: np.ndarray
-    phones: np.ndarray  # of all of them, end to end
-
-    @classmethod
-    def of(cls, entries: Iterable[PronunciationEntry]) -> "PronunciationTable":
-        """Keep the entries' order. Only neighbours can share first phones, so sort them for that."""
-        pronunciations, words, costs = zip(*entries, strict=True)
-        lengths = np.array([len(phones) for phones in pronunciations], np.int32)
-        return cls(
-            words=np.array(words, np.int32),
-            costs=np.array(costs, np.float32),
-            starts=np.cumsum(lengths) - lengths,
-            lengths=lengths,
-            phones=np.fromiter(itertools.chain.from_iterable(pronunciations), np.int32),
-        )
-
-    def entries(self) -> list[PronunciationEntry]:
-        phones = self.phones.tolist()
-        columns = self.starts.tolist(), self.lengths.tolist(), self.words.tolist(), self.costs.tolist()
-        return [
-            PronunciationEntry(tuple(phones[start : start + length]), word, cost)
-            for start, length, word, cost in zip(*columns, strict=True)
-        ]
-
-    def phone_at(self, pronunciations: np.ndarray, places: np.ndarray | int) -> np.ndarray:
-        return self.phones[self.starts[pronunciations] + places]
+from components.language.lexicon import EVEN_COSTS, Pronunciation, PronunciationCosts
+from components.language.pronunciation_table import PronunciationEntry, PronunciationTable
 
 
 class _Paths(NamedTuple):
@@ -87,6 +44,34 @@ def _paths_of(grammar: Fst, table: PronunciationTable) -> _Paths:
     return _Paths(sources[order], pronunciations, grammar.targets[arcs], costs)
 
 
+def _with_paths_after_pauses(paths: _Paths, table: PronunciationTable, state_count: int) -> _Paths:
+    """Add a copy of each path, which leaves the state that is `state_count` further on."""
+    copies = paths._replace(
+        sources=paths.sources + state_count, costs=paths.costs + table.after_pause_costs[paths.pronunciations]
+    )
+    return _Paths(*map(np.append, paths, copies))
+
+
+class _WordEnds(NamedTuple):
+    """The states where a silence may come: one for each state of the grammar and cost of a pause there."""
+
+    states: np.ndarray
+    grammar_states: np.ndarray
+    pause_costs: np.ndarray
+
+
+def _with_word_ends(
+    paths: _Paths, table: PronunciationTable, start: int, first_pause: float, first_state: int
+) -> tuple[_Paths, _WordEnds, int]:
+    """Lead the paths to word ends, numbered from `first_state`. Returns those too, and a sentence's first."""
+    pause_costs, kinds = np.unique(np.append(table.pause_costs, np.float32(first_pause)), return_inverse=True)
+    keys = np.append(paths.targets, start).astype(np.int64) << 32 | kinds[np.append(paths.pronunciations, -1)]
+    keys, numbers = np.unique(keys, return_inverse=True)
+    targets = (first_state + numbers).astype(np.int32)
+    ends = _WordEnds(first_state + np.arange(len(keys)), keys >> 32, pause_costs[keys.astype(np.int32)])
+    return paths._replace(targets=targets[:-1]), ends, int(targets[-1])
+
+
 def _shared_prefix_lengths(paths: _Paths, table: PronunciationTable) -> np.ndarray:
     """Count the first phones that each path has in common with the one before. A last phone never counts."""
     lengths = np.zeros(len(paths.sources), np.int32)
@@ -103,17 +88,14 @@ def _shared_prefix_lengths(paths: _Paths, table: PronunciationTable) -> np.ndarr
 
 
 class _Speller:
-    """Makes the arcs that spell the words.
+    """Makes the arcs of the paths, and states for them from `first_state` on."""
 
-    Each of the grammar's states keeps its number, and words start there. It has a second state too, numbered
-    after all of those, where words end and a silence may follow.
-    """
-
-    def __init__(self, grammar: Fst, table: PronunciationTable, share_prefixes: bool) -> None:
-        self.state_count = 2 * grammar.state_count
-        self._first_word_end = grammar.state_count
+    def __init__(
+        self, paths: _Paths, table: PronunciationTable, first_state: int, share_prefixes: bool
+    ) -> None:
+        self.state_count = first_state
         self._table = table
-        self._paths = _paths_of(grammar, table)
+        self._paths = paths
         if share_prefixes:
             self._shared = _shared_prefix_lengths(self._paths, table)
         else:
@@ -158,7 +140,7 @@ class _Speller:
         tail_keys = paths.targets.astype(np.int64) << 32 | paths.pronunciations
         tail_keys, tail_of_path = np.unique(tail_keys, return_inverse=True)
         tail_pronunciations = tail_keys.astype(np.int32)
-        word_ends = (tail_keys >> 32).astype(np.int32) + self._first_word_end
+        word_ends = (tail_keys >> 32).astype(np.int32)
         phones_left = table.lengths[paths.pronunciations] - 1 - self._label_places
         tail_lengths = np.zeros(len(tail_keys), np.int32)
         np.maximum.at(tail_lengths, tail_of_path, phones_left)
@@ -185,29 +167,57 @@ class _Speller:
         yield Arcs(sources=tail_states, targets=targets, inputs=phones, outputs=EPSILON, costs=0.0)
 
 
+def _pause_arcs(ends: _WordEnds, optional_silence: int, after_pause_offset: int) -> list[Arcs]:
+    if not optional_silence:
+        return [Arcs(ends.states, ends.grammar_states, EPSILON, EPSILON, 0.0)]
+    after_pause_states = ends.grammar_states + after_pause_offset
+    return [
+        Arcs(ends.states, after_pause_states, optional_silence, EPSILON, np.logaddexp(0, ends.pause_costs)),
+        Arcs(ends.states, ends.grammar_states, EPSILON, EPSILON, np.logaddexp(0, -ends.pause_costs)),
+    ]
+
+
 def lexicon_graph(
-    grammar: Fst, table: PronunciationTable, optional_silence: int, *, share_prefixes: bool = True
+    grammar: Fst,
+    table: PronunciationTable,
+    optional_silence: int,
+    edge_costs: PronunciationCosts = EVEN_COSTS,
+    *,
+    minimise: bool = True,
 ) -> Fst:
     """Make a transducer from phones to the grammar's words. Words that have no pronunciation are dropped.
 
-    The grammar's states keep their numbers. `optional_silence` may come around any word, unless it is 0.
+    `optional_silence` may come around any word, unless it is 0. Words start from the grammar's states, which
+    keep their numbers; and if a silence changes what they cost, from copies of those that follow a silence.
     """
-    speller = _Speller(grammar, table, share_prefixes)
-    parts = [*speller.prefix_arcs(), *speller.suffix_arcs()]
-    finals = np.full(speller.state_count, np.inf, np.float32)
-    finals[: grammar.state_count] = grammar.finals
-    del speller
+    paths = _paths_of(grammar, table)
+    backoff_arcs = grammar.arcs().select(grammar.outputs == EPSILON)._replace(inputs=EPSILON)
+    parts = [backoff_arcs]
+    finals = grammar.finals + np.float32(edge_costs.cost)
+    offset = 0  # from a state to its copy
+    if optional_silence and (table.after_pause_costs.any() or edge_costs.after_pause):
+        offset = grammar.state_count
+        paths = _with_paths_after_pauses(paths, table, offset)
+        sources = backoff_arcs.sources + offset
+        parts.append(backoff_arcs._replace(sources=sources, targets=backoff_arcs.targets + offset))
+        finals = np.append(finals, finals + np.float32(edge_costs.after_pause))
+    paths, ends, start = _with_word_ends(paths, table, grammar.start, edge_costs.pause, len(finals))
+    parts += _pause_arcs(ends, optional_silence, offset)
 
-    backoff_arcs = grammar.arcs().select(grammar.outputs == EPSILON)
-    parts.append(backoff_arcs._replace(inputs=EPSILON))
-    word_starts = np.arange(grammar.state_count, dtype=np.int32)
-    word_ends = word_starts + grammar.state_count
-    if optional_silence:
-        parts.append(Arcs(word_ends, word_starts, optional_silence, EPSILON, _SILENCE_COST))
-        parts.append(Arcs(word_ends, word_starts, EPSILON, EPSILON, _SILENCE_COST))
-    else:
-        parts.append(Arcs(word_ends, word_starts, EPSILON, EPSILON, 0.0))
-    return Fst.from_arcs(word_ends[grammar.start], finals, parts)
+    first_prefix_state = len(finals) + len(ends.states)
+    speller = _Speller(paths, table, first_prefix_state, share_prefixes=minimise)
+    parts += speller.prefix_arcs()
+    first_tail_state = speller.state_count
+    parts += speller.suffix_arcs()
+    finals = np.pad(finals, (0, speller.state_count - len(finals)), constant_values=np.inf)
+    del speller, paths
+    graph = Fst.from_arcs(start, finals, parts)
+    if not minimise:
+        return graph
+    del parts
+    tail_states = np.arange(first_tail_state, graph.state_count, dtype=np.int32)
+    prefix_states = np.arange(first_prefix_state, first_tail_state, dtype=np.int32)
+    return merge_equal_states(graph, np.append(tail_states, prefix_states[::-1]))
 
 
 def transcript_graph(pronunciations: Sequence[Sequence[Pronunciation]], optional_silence: int) -> Fst:
@@ -221,5 +231,5 @@ def transcript_graph(pronunciations: Sequence[Sequence[Pronunciation]], optional
         for phones in choices
     )
     sentence = sentence_acceptor(np.arange(1, len(pronunciations) + 1))
-    graph = lexicon_graph(sentence, table, optional_silence, share_prefixes=False)
+    graph = lexicon_graph(sentence, table, optional_silence, minimise=False)
     return remove_epsilons(graph.with_labels(graph.inputs))

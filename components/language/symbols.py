@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from storage.kaldi.tables import read_numbered
 
 RESERVED_WORDS = ("<eps>", "#0", "<s>", "</s>")
-UNKNOWN_WORDS = ("<unk>", "[unk]")  # Kaldi's spelling, and Vosk's
+UNKNOWN_WORD = "[unk]"  # Vosk's spelling
+UNKNOWN_WORDS = ("<unk>", UNKNOWN_WORD)  # with Kaldi's
 
 
 def read_symbols(path: str) -> dict[int, str]:
