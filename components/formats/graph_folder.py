@@ -73,16 +73,19 @@ class DecodingGraph:
 
     def words_of_hmm_graph(self) -> Mapping[int, str]:
         """Name the output labels of `hmm_graph`, which Gr.fst may number anew."""
-        if not self.grammar:
-            return self.words
-        has_word = self.grammar.outputs != EPSILON
-        inputs = self.grammar.inputs[has_word]
-        outputs = self.grammar.outputs[has_word]
-        if np.array_equal(inputs, outputs):
-            return self.words
-        _, first_arcs = np.unique(inputs.astype(np.int64) << 32 | outputs, return_index=True)
-        pairs = zip(inputs[first_arcs].tolist(), outputs[first_arcs].tolist(), strict=True)
-        return {label: self.words[word] for label, word in pairs if word in self.words}
+        return lexicon_labels(self.grammar, self.words) if self.grammar else self.words
+
+
+def lexicon_labels(grammar: Fst, words: Mapping[int, str]) -> Mapping[int, str]:
+    """Name the output labels of the HCLr.fst that goes with a Gr.fst, whose own outputs are `words`."""
+    has_word = grammar.outputs != EPSILON
+    inputs = grammar.inputs[has_word]
+    outputs = grammar.outputs[has_word]
+    if np.array_equal(inputs, outputs):
+        return words
+    _, first_arcs = np.unique(inputs.astype(np.int64) << 32 | outputs, return_index=True)
+    pairs = zip(inputs[first_arcs].tolist(), outputs[first_arcs].tolist(), strict=True)
+    return {label: words[word] for label, word in pairs if word in words}
 
 
 def load_matching_tree(path: str, biphones: Biphones) -> Hmms:

@@ -42,6 +42,9 @@ def transcribe(
     model: VoskModel,
     sources: Annotated[list[str], Argument(metavar="AUDIO...", help=AUDIO_HELP)],
     as_json: Annotated[bool, Option("--json", help="Print one JSON object, with word times.")] = False,
+    grammar: Annotated[
+        str | None, Option(metavar="FILE", help="Phrases to listen for, a line each. All else is [unk].")
+    ] = None,
     workers: Annotated[int | None, Option(help="Processes, or Ray tasks, at a time.")] = None,
     address: Annotated[str | None, Option(help="Run on this Ray cluster. Default: RAY_ADDRESS.")] = None,
     allow_commands: AllowCommands = False,
@@ -57,6 +60,7 @@ def transcribe(
                 model,
                 sources,
                 display,
+                grammar=grammar,
                 workers=workers,
                 address=address,
                 allow_commands=allow_commands,

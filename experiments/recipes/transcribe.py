@@ -7,11 +7,12 @@ from itertools import chain
 
 from components.formats.model_folder import ModelFolder
 from experiments.progress import Display
-from experiments.recipes.options import PathName
+from experiments.recipes.options import PathName, check_not_empty, optional_path
 from experiments.transcript_printer import TranscriptPrinter
 from runner.cluster.connection import cluster_address
 from runner.pipeline.read import CorpusReader
-from runner.recognition.model_files import files_in
+from runner.recognition.grammar import read_grammar
+from runner.recognition.model_files import ModelFiles, files_in
 from runner.recognition.scoring import ErrorCounts, Scorer, scoring_normaliser
 from runner.recognition.transcription import recognise
 from runner.recognition.vosk_worker import Word
@@ -68,6 +69,7 @@ def recognise_audio(
     audio: CorpusSource | Iterable[PathName],
     display: Display,
     *,
+    grammar: str | None,
     workers: int | None,
     address: str | None,
     allow_commands: bool,
@@ -75,9 +77,14 @@ def recognise_audio(
 ) -> TranscribeResult:
     """With `prints_text`, the text goes to stdout as it is recognised, and is not kept in the result."""
     require(workers is None or 1 <= workers <= MAX_WORKERS, f"--workers must be 1 to {MAX_WORKERS}")
+    check_not_empty(grammar=grammar)
     layout = ModelFolder.for_vosk(model).vosk_layout
 
     # 1. Read the lists.
+    files: ModelFiles = files_in(layout.folder)
+    phrases = None
+    if grammar:
+        phrases, files = read_grammar(grammar, layout, files, display)
     reader = CorpusReader(allow_commands, display)
     corpora = [reader.read(source) for source in _sources(audio)]
     corpus = corpora[0] if len(corpora) == 1 else Corpus(chain.from_iterable(corpora))
@@ -88,8 +95,8 @@ def recognise_audio(
     printer = TranscriptPrinter(display, len(corpus), prints_text)
     transcriptions = []
     faults = []
-    models = {model: files_in(layout.folder)}
-    for _, utterance, result in recognise(models, corpus, cluster_address(address), workers, printer):
+    results = recognise({model: files}, corpus, cluster_address(address), workers, printer, phrases)
+    for _, utterance, result in results:
         printer.finish(utterance, was_read=not isinstance(result, InputError))
         if isinstance(result, InputError):
             display.say(f"descant: error: {result}")
@@ -111,6 +118,7 @@ def transcribe(
     model: PathName,
     audio: CorpusSource | Iterable[PathName],
     *,
+    grammar: PathName | None = None,
     workers: int | None = None,
     address: str | None = None,
     allow_commands: bool = False,
@@ -126,6 +134,7 @@ def transcribe(
             os.fspath(model),
             audio,
             display,
+            grammar=optional_path(grammar),
             workers=workers,
             address=address,
             allow_commands=allow_commands,

@@ -68,7 +68,8 @@ def _result(utterance: Utterance, updates: Sequence[Update]) -> Recognised | Inp
         return InputError(f"{utterance.label}: {error}")
     sentences = [update.sentence for update in updates if update.sentence]
     words = [word for sentence in sentences for word in sentence.words]
-    return Recognised(" ".join(sentence.text for sentence in sentences), words)
+    text = " ".join(sentence.text for sentence in sentences)
+    return Recognised(text, words, updates[-1].seconds, updates[-1].cpu_seconds)
 
 
 def recognise(
@@ -77,6 +78,7 @@ def recognise(
     address: str | None,
     workers: int | None = None,
     follower: Follower | None = None,
+    grammar: str | None = None,
 ) -> Iterator[tuple[str, Utterance, Recognised | InputError]]:
     """Yield a model's name, an utterance and its result: for each model in turn, each utterance in turn.
 
@@ -85,7 +87,7 @@ def recognise(
     """
     for files in models.values():
         check_model_files(files)
-    vosk_models = [VoskModel(name, files, token=uuid.uuid4().hex) for name, files in models.items()]
+    vosk_models = [VoskModel(name, files, uuid.uuid4().hex, grammar) for name, files in models.items()]
     processes = min(workers or _usual_processes(models.values()), len(models) * max(1, len(corpus)))
     runner = RayTasks(address, workers, streams=True) if address else StreamingProcesses(processes)
     follower = follower or Follower()

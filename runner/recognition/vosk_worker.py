@@ -4,6 +4,7 @@ import ctypes
 import json
 import math
 import tempfile
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,6 +36,7 @@ class VoskModel(NamedTuple):
     name: str  # for messages
     files: ModelFiles
     token: str  # the same for the same files, within a job
+    grammar: str | None = None  # a JSON list of the phrases to listen for
 
 
 class RecognitionJob(NamedTuple):
@@ -54,6 +56,8 @@ class Word(NamedTuple):
 class Recognised(NamedTuple):
     text: str
     words: list[Word]  # none if the model has no word_boundary.int
+    seconds: float = 0.0  # of audio, in a whole utterance, like the next
+    cpu_seconds: float = 0.0  # that Vosk took
 
 
 class Update(NamedTuple):
@@ -65,6 +69,7 @@ class Update(NamedTuple):
     likely_seconds: float | None = None  # in all
     is_last: bool = False
     error: InputError | None = None
+    cpu_seconds: float = 0.0  # in the last, for the whole span
 
 
 class _Timing(NamedTuple):
@@ -135,6 +140,7 @@ class _Recogniser:
 
     def __init__(self, model: VoskModel) -> None:
         self._name = model.name
+        self._grammar = [model.grammar] if model.grammar else []
         self._model, self._timing = _load(model)
         self._restart(self._timing.rate_for(_USUAL_RATE))
 
@@ -142,7 +148,7 @@ class _Recogniser:
         import vosk
 
         try:
-            self._recogniser = vosk.KaldiRecognizer(self._model, rate)
+            self._recogniser = vosk.KaldiRecognizer(self._model, rate, *self._grammar)
         except Exception:
             raise InputError(f"Vosk cannot use the graph of {self._name}; its own message says why") from None
         self._recogniser.SetWords(True)
@@ -155,8 +161,8 @@ class _Recogniser:
         Its round began `round_start` seconds into an utterance that is `start` seconds into its recording.
         """
 
-        def in_recording(time: float) -> float:
-            in_round = time - self._clock - round_start
+        def in_recording(vosk_time: float) -> float:
+            in_round = vosk_time - self._clock - round_start
             return abs(round(start + round_start + in_round * self._timing.scale, 2))  # never -0.0
 
         parsed = json.loads(result)
@@ -183,10 +189,12 @@ class _Recogniser:
         seconds = 0.0
         reported = 0.0
         error = None
+        cpu_seconds = 0.0
         try:
             blocks = resample_blocks(excerpt.blocks, excerpt.rate, rate, LIVE_BAND)
             for samples in _in_pieces(blocks, int(_SECONDS_PER_CALL * rate)):
                 seconds += len(samples) / rate
+                started = time.thread_time()
                 has_ended = self._recogniser.AcceptWaveform(samples.tobytes())
                 sentence = None
                 if has_ended and seconds - round_start > self._timing.round_seconds:
@@ -194,19 +202,22 @@ class _Recogniser:
                     round_start = seconds
                 elif has_ended:
                     sentence = self._sentence(self._recogniser.Result(), round_start, start)
+                cpu_seconds += time.thread_time() - started
                 if sentence or seconds - reported >= _SECONDS_PER_REPORT:
                     reported = seconds
                     yield Update(number, sentence, seconds, excerpt.likely_seconds)
         except InputError as damage:
             error = damage
         sentence = None
+        started = time.thread_time()
         if seconds > round_start:  # with no audio, Vosk would repeat its last result
             if has_ended:  # or FinalResult would do nothing, and the round would run on into the next span
                 self._recogniser.AcceptWaveform(b"")
             result = self._recogniser.FinalResult()
             sentence = None if has_ended else self._sentence(result, round_start, start)
+        cpu_seconds += time.thread_time() - started
         self._clock += seconds
-        yield Update(number, sentence, seconds, seconds, is_last=True, error=error)
+        yield Update(number, sentence, seconds, seconds, is_last=True, error=error, cpu_seconds=cpu_seconds)
 
 
 def _in_pieces(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
