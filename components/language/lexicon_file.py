@@ -1,19 +1,20 @@
-"""Reading a user's lexicon: Kaldi's form, with or without probabilities, or CMUdict's.
+"""Reading a user's lexicon: Kaldi's form, with or without probabilities, or CMUdict's. And writing one.
 
 A number after a word may be a probability, a phone or a mistake. The other lines tell which.
 """
 
 import re
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from components.language.lexicon_rows import NUMBER, SOUNDS_LIKE, Row, read_rows
+from components.language.lexicon_rows import NUMBER, SOUNDS_LIKE, Row, format_row, read_rows
 from components.language.symbols import RESERVED_WORDS
 from storage.errors import InputError, require
 from storage.text.tags import is_tag
 
 MISSING_WORDS = "missing_words"  # names the lists of `word count` that runs write, and users fill in
+GUESSED_WORDS = "guessed_words"  # names the lexicons that runs write, and users correct
 _SILENCE_PROBABILITIES = 3  # follow a word's own in lexiconp_silprob.txt
 _VARIANT_NUMBER = re.compile(r"(?<=.)\([0-9]+\)$")  # as in CMUdict's READ(2)
 _BETWEEN_SLASHES = re.compile(r"/([^/]+)/")  # as dictionaries print phones
@@ -38,6 +39,14 @@ def _is_fraction(field: str) -> bool:
 
 def _may_have_probability(fields: list[str]) -> bool:
     return len(fields) > 1 and (fields[0] == "1" or _is_fraction(fields[0]))
+
+
+def _is_mostly_numbered(numbered: list[list[str]], other_count: int) -> bool:
+    """Tell whether most lines have a probability, of those that show what a bare 1 means."""
+    if any(fields[0].startswith("1.0") for fields in numbered):
+        # Their writer uses no bare 1. They may be guesses that were added to a plain lexicon.
+        numbered = [fields for fields in numbered if fields[0] == "1"]
+    return len(numbered) > other_count
 
 
 def _is_noise_word(word: str) -> bool:
@@ -68,14 +77,15 @@ def _without_slashes(phones: list[str]) -> list[str]:
 
 
 class _LineParser:
-    def __init__(self, rows: list[Row], known_phones: Collection[str], *, had_counts: bool) -> None:
-        """`had_counts` says that each line once ended in a count, so a whole number is likely one."""
+    def __init__(self, rows: list[Row], known_phones: Collection[str], file_name: str) -> None:
+        had_counts = MISSING_WORDS in file_name  # each line ended in one, so a whole number is likely one
+        may_have_counts = not known_phones and GUESSED_WORDS not in file_name
         pronunciations = [row.fields for row in rows if row.fields and SOUNDS_LIKE not in row.fields[:2]]
         numbered = list(filter(_may_have_probability, pronunciations))
         self._has_fractions = any(_is_fraction(fields[0]) for fields in numbered)
         self._is_all_numbered = len(numbered) == len(pronunciations)
-        self._is_mostly_numbered = 2 * len(numbered) > len(pronunciations)
-        self._ends_in_counts = had_counts or (not known_phones and _end_in_counts(pronunciations))
+        self._is_mostly_numbered = _is_mostly_numbered(numbered, len(pronunciations) - len(numbered))
+        self._ends_in_counts = had_counts or (may_have_counts and _end_in_counts(pronunciations))
         self._had_counts = had_counts
         self._first_row = rows[0]
         self._is_table = rows[-1].has_columns
@@ -151,7 +161,7 @@ def read_lexicon_lines(path: str, known_phones: Collection[str] = ()) -> list[Le
     """Read a lexicon. `known_phones` are sure to be phones, though they may look like numbers."""
     rows = read_rows(path)
     require(rows, f"{path} holds no words")
-    parser = _LineParser(rows, known_phones, had_counts=MISSING_WORDS in path.rpartition("/")[2])
+    parser = _LineParser(rows, known_phones, path.rpartition("/")[2])
     lines = []
     for row in rows:
         place = f"{path} line {row.number}"
@@ -160,3 +170,8 @@ def read_lexicon_lines(path: str, known_phones: Collection[str] = ()) -> list[Le
         except InputError as error:
             raise InputError(f"{place}: {error}") from None
     return lines
+
+
+def format_lexicon_line(word: str, probability: float, phones: Iterable[str]) -> str:
+    """Return a line of Kaldi's lexiconp.txt. With a probability before it, no phone is taken for one."""
+    return format_row([word, f"{probability:#.3g}", " ".join(phones)])

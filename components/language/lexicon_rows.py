@@ -49,7 +49,7 @@ def _is_delimiter(mark: str, texts: list[str]) -> bool:
     if len(texts) >= _MIN_REGULAR_LINES and len(mark_counts) == 1 and "\t" not in texts[0]:
         return mark_counts != {0}
     word = rf'"[^"]*"|[^\s{mark}]*[^\s0-9{mark}][0-9]*'  # so 1,000 is no word and a phone
-    has_columns = re.compile(rf"\s*({word}) ?{mark}|.*{mark}$")
+    has_columns = re.compile(rf"\s*({word}) ?{mark}|[^\t]*{mark}$")
     share = sum(has_columns.match(text) is not None for text in texts) / max(1, len(texts))
     return share >= 0.5
 
@@ -64,6 +64,12 @@ def _cells(text: str, delimiter: str) -> list[str]:
     # Here a lone quotation mark is text, such as X-SAMPA's mark of stress.
     cells = (cell.strip() for cell in text.split(delimiter))
     return [cell[1:-1].replace('""', '"').strip() if _QUOTED.fullmatch(cell) else cell for cell in cells]
+
+
+def format_row(cells: list[str]) -> str:
+    """Return a line of cells and tabs. Only a cell that would lose its own quotation marks is quoted."""
+    quoted = ('"' + cell.replace('"', '""') + '"' if _QUOTED.fullmatch(cell) else cell for cell in cells)
+    return "\t".join(quoted) + "\n"
 
 
 def _ends_broken_cell(text: str, last_columns: list[str]) -> bool:

@@ -1,23 +1,33 @@
 """The lists that a run writes for its user, who may edit one, or pass it back as an input."""
 
+from collections.abc import Iterable
+
 from runner.cluster.stage import Outputs, Stage
 from storage.io.folder import Folder, numbered_names
+from storage.io.locations import open_folder
 
 LEFT_OUT = "left_out"
 SUFFIX = ".txt"
 
 
-def _may_replace(folder: Folder, name: str, data: bytes) -> bool:
+def _may_replace(folder: Folder, name: str, data: bytes, inputs: set[Folder]) -> bool:
     if not folder.exists(name):
         return True
     if folder.size(name) is None:
         return False
-    return folder.read(name) == data or Stage(folder, name, inputs=None).is_intact()
+    if folder.read(name) == data:
+        return True
+    return folder / name not in inputs and Stage(folder, name, inputs=None).is_intact()
 
 
-def write_listing(folder: Folder, stem: str, text: str) -> str:
-    """Write STEM.txt, or STEM-2.txt and so on if that is not as Descant left it. Returns the path."""
+def write_listing(folder: Folder, stem: str, text: str, inputs: Iterable[str] = ()) -> str:
+    """Write STEM.txt, and return its path.
+
+    If that is not as Descant left it, or is one of the files `inputs`, write STEM-2.txt and so on.
+    """
     data = text.encode()
-    name = next(name for name in numbered_names(stem, suffix=SUFFIX) if _may_replace(folder, name, data))
+    locations = set(map(open_folder, inputs))  # they are equal however their paths are written
+    names = numbered_names(stem, suffix=SUFFIX)
+    name = next(name for name in names if _may_replace(folder, name, data, locations))
     Stage(folder, name, inputs=None).finish(Outputs({name: data}))
     return folder.url_of(name)
