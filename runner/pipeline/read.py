@@ -1,23 +1,19 @@
 """Reading the utterances, the lexicon, the language model and the network. No audio is opened yet."""
 
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
-from pathlib import Path
 
 from components.formats.files import read_network_text
-from components.fst.reading import load_fst
 from components.language import arpa
 from components.language.dictionary import TEXT_RULES, Dictionary
 from components.language.language_model import LanguageModel
 from components.language.ngrams import MAX_TEXT_WORDS
-from components.language.symbols import word_table
-from runner.cluster.tasks import run_isolated
 from runner.data.features import check_features
-from runner.events import Listener, StageStarted, progress_meter
+from runner.events import Listener, progress_meter
 from runner.pipeline.presets import INPUT_DIM, OUTPUT_DIM, with_output_dim
+from runner.pipeline.texts import read_source
 from runner.recognition.seen_sentences import SeenSentences
 from runner.runs.audio_record import began_unchecked
 from runner.runs.build_record import BuildRecord
@@ -25,7 +21,7 @@ from runner.training.initial_model import outline
 from storage.corpus.corpus import Corpus
 from storage.corpus.reading import CorpusSource, name_of, read_corpus
 from storage.corpus.splitting import HeldOutUnit, Split, hold_out, hold_out_by_key
-from storage.errors import error_context, name_full_disk, require
+from storage.errors import error_context, require
 from storage.io.folder import Folder
 from storage.io.text import text_lines
 from storage.text.normaliser import Normaliser
@@ -73,34 +69,18 @@ def read_dictionary(lexicon: str | None, earlier: BuildRecord | None, run_folder
     return Dictionary(spells_by_letters=True, text_rules=text_rules)
 
 
-def _read_arpa(path: str) -> LanguageModel:
-    with tempfile.TemporaryDirectory(prefix="descant-") as scratch, name_full_disk(scratch):
-        files = arpa.Conversion(Path(scratch, "lm.arpa"), Path(scratch, "words.txt"), Path(scratch, "G.fst"))
-        with files.checked_copy.open("wb") as stream:
-            words = arpa.copy_checked(path, stream)
-        require(words, f"{path} has no words")
-        files.word_table.write_bytes(word_table(words))
-        run_isolated(arpa.convert, files)
-        return LanguageModel(load_fst(files.grammar), Counter(dict.fromkeys(words, 0)))
+def read_language_model(
+    path: str, dictionary: Dictionary, seen: SeenSentences, listener: Listener
+) -> LanguageModel:
+    """Read an ARPA file, or estimate a model from plain text."""
+    source = read_source(path, dictionary.normaliser, seen, listener)
+    require(any(map(dictionary.pronunciations, source.word_counts)), f"no word of {path} has a pronunciation")
+    return replace(source.model, word_counts=source.word_counts)
 
 
 def _read_sentences(path: str, normaliser: Normaliser) -> Iterator[list[str]]:
     for line in text_lines(path):
         yield from normaliser.sentences(line)
-
-
-def read_language_model(
-    path: str, dictionary: Dictionary, seen: SeenSentences, listener: Listener
-) -> LanguageModel:
-    """Read an ARPA file, or estimate a model from plain text."""
-    listener(StageStarted(f"reading {path}"))
-    if arpa.is_arpa(path):
-        model = _read_arpa(path)
-        seen.search(model, dictionary.normaliser)
-    else:
-        model = LanguageModel.estimate(path, seen.watch(_read_sentences(path, dictionary.normaliser)))
-    require(any(map(dictionary.pronunciations, model.word_counts)), f"no word of {path} has a pronunciation")
-    return model
 
 
 def read_domain_text(

@@ -1,0 +1,1 @@
+"""The arrays and algorithms behind `LanguageModel`. Words are numbers here."""
