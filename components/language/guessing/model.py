@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,13 @@ _WORD_END = "\n"  # a last letter of every word, which has no phones
 _WORDS_AT_ONCE = 10_000
 _MAX_EXTRA_COST = 7.0  # of a path that adds to the best ones
 _MIN_COUNT_OF_COUNTS = 10
+
+
+class Reading(NamedTuple):
+    """What a model makes of a spelling."""
+
+    likelihoods: Guesses  # as shares of the best path's
+    cost_per_letter: float  # of the best path. It is high for a word unlike any in the lexicon
 
 
 def _discounts(counts: np.ndarray) -> np.ndarray:
@@ -100,15 +107,14 @@ class JointModel:
         self._automaton = _estimate(text, first_labels)
         self.letters = frozenset(letters[number - 1] for number in alignment.letters)
 
-    def pronounce(self, spellings: Sequence[str]) -> Iterator[Guesses]:
-        """Yield the pronunciations of each spelling, with their likelihoods as shares of the best path's."""
+    def pronounce(self, spellings: Sequence[str]) -> Iterator[Reading]:
         for first in range(0, len(spellings), _WORDS_AT_ONCE):
             block = [spelling[::-1] + _WORD_END for spelling in spellings[first : first + _WORDS_AT_ONCE]]
             words = Sequences.numbered(block, self._letter_numbers)
             labels, costs = best_paths(self._automaton, words)
             for word, path_costs in enumerate(costs.tolist()):
                 paths = labels[:, words.starts[word] : words.starts[word + 1]][:, ::-1]
-                yield self._sum_paths(paths, path_costs)
+                yield Reading(self._sum_paths(paths, path_costs), path_costs[0] / paths.shape[1])
 
     def _sum_paths(self, paths: np.ndarray, costs: list[float]) -> Guesses:
         """Add up the paths that give the same phones."""

@@ -5,7 +5,9 @@ import unicodedata
 
 import pytest
 
+from components.language.guessing import entries
 from components.language.guessing.guesser import Guesser
+from components.language.guessing.spelling import Speller
 from storage.text.letters import letters
 from tests.made_up_language import make_lexicon, make_words, pronounce
 
@@ -88,6 +90,24 @@ def test_no_guess_is_empty(guesser):
     guesses = guesser.guess(["e", "k", "h", "kkkkkkkkka"], 3, 0)
     assert all(phones for word in guesses for phones in guesses[word])
     assert "kkkkkkkkka" not in guesses
+
+
+def test_an_outlandish_word_gets_no_guess_unless_spelling_is_regular(guesser):
+    rng = random.Random(0)
+    irregular = {word: [pronounce(word.replace("a", rng.choice("ao")))] for word in LEXICON}
+    guesses = Guesser(irregular).guess(["xbdmpxt", *NEW_WORDS])
+    assert "xbdmpxt" not in guesses
+    assert len(guesses) > 0.99 * len(NEW_WORDS)
+    assert best(guesser, ["xbdmpxt"]) == {"xbdmpxt": pronounce("xbdmpxt")}
+
+
+def test_the_sample_of_a_large_lexicon_has_its_rare_letters_and_scripts(monkeypatch):
+    monkeypatch.setattr(entries, "_MAX_LETTERS", 3000)
+    russian = {word: [letters(word)] for word in make_words(200, onsets="бвгд", vowels="иыя")}
+    lexicon = LEXICON | russian | {"baza": [pronounce("baza")]}
+    sample = entries.choose_entries(lexicon, Speller(lexicon))
+    assert len(sample) < len(lexicon) / 2
+    assert sample.keys() >= {"baza", *russian}
 
 
 def test_silence_and_tags_teach_nothing():
