@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from experiments.recipes.transcribe import Transcription as Transcription
     from experiments.recipes.transcribe import UnreadableAudioError as UnreadableAudioError
     from experiments.recipes.transcribe import transcribe as transcribe
+    from experiments.recipes.vocabulary import VocabularyResult as VocabularyResult
+    from experiments.recipes.vocabulary import vocabulary as vocabulary
     from runner.events import RunError as RunError
     from runner.inference.acoustic_model import AcousticModel as AcousticModel
     from runner.recognition.intervals import Rate as Rate
@@ -46,12 +48,14 @@ _MODULE_OF_NAME = {
     "UnreadableAudioError": "experiments.recipes.transcribe",
     "Utterance": "storage.corpus.utterance",
     "Verdict": "runner.recognition.verdict",
+    "VocabularyResult": "experiments.recipes.vocabulary",
     "Word": "runner.recognition.vosk_worker",
     "adapt": "experiments.recipes.adapt",
     "build": "experiments.recipes.build",
     "matrix": "components",
     "train": "experiments.recipes.train",
     "transcribe": "experiments.recipes.transcribe",
+    "vocabulary": "experiments.recipes.vocabulary",
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any name

@@ -15,9 +15,7 @@ from components.language.grammar import word_loop
 from components.language.lang import Lang
 from components.language.lexicon_graph import lexicon_graph
 from components.language.pronunciation_table import PronunciationEntry, PronunciationTable
-from components.language.symbols import symbol_table, word_table
-
-_WORD_START = 0  # the state of a word loop's lexicon graph from which its words leave
+from components.language.symbols import UNKNOWN_WORD, symbol_table, word_table
 
 
 def _lines(rows: Iterable[Iterable[object]]) -> bytes:
@@ -47,7 +45,8 @@ def _disambiguated(entries: Sequence[PronunciationEntry], backoff_phone: int) ->
 
 
 def _lexicon_fst(lang: Lang, table: PronunciationTable) -> Fst:
-    return lexicon_graph(word_loop(len(lang.words)), table, lang.optional_silence, minimise=False)
+    words = word_loop(len(lang.words))
+    return lexicon_graph(words, table, OPTIONAL_SILENCE, lang.lexicon.edge_costs, minimise=False)
 
 
 def _grammar_fst(grammar: Fst, backoff_word: int) -> Fst:
@@ -108,30 +107,33 @@ def _align_lexicon_files(
     }
 
 
-def lang_files(lang: Lang, phones: PhoneSet, unknown_word: str) -> dict[str, bytes]:
+def lang_files(lang: Lang, phones: PhoneSet) -> dict[str, bytes]:
     """Return the folder's files, by name."""
     backoff_phone = len(phones.names)
     backoff_word = len(lang.words) + 1
     entries = lang.pronunciations.entries()
+    if UNKNOWN_WORD not in lang.lexicon.pronunciations:  # Kaldi's scripts need one
+        entries.append(PronunciationEntry(phones.word_phones(phones.silence_phones[:1]), lang.unknown_number))
     disambiguated = PronunciationTable.of(_disambiguated(entries, backoff_phone))
     last_symbol = max(int(disambiguated.phones.max()) - backoff_phone, 1)  # Kaldi's check expects #0 and #1
     symbols = _phone_symbols(phones, last_symbol + 1)
 
     with_symbols = _lexicon_fst(lang, disambiguated)
-    backoff_loop = Arcs(_WORD_START, _WORD_START, backoff_phone, backoff_word, 0.0)
+    word_starts = np.flatnonzero(np.isfinite(with_symbols.finals))
+    backoff_loop = Arcs(word_starts, word_starts, backoff_phone, backoff_word, 0.0)
     with_symbols = Fst.from_arcs(with_symbols.start, with_symbols.finals, [with_symbols.arcs(), backoff_loop])
     return {
         "words.txt": word_table(lang.words),
         "phones.txt": symbol_table(symbols),
         "topo": f"<Topology>{topology_text([phones.topology])}</Topology>\n".encode(),
         **_phone_files(phones, symbols),
-        "oov.txt": _lines([[unknown_word]]),
-        "oov.int": _lines([[lang.words.index(unknown_word) + 1]]),
+        "oov.txt": _lines([[UNKNOWN_WORD]]),
+        "oov.int": _lines([[lang.unknown_number]]),
         "phones/wdisambig.txt": _lines([["#0"]]),
         "phones/wdisambig_phones.int": _lines([[backoff_phone]]),
         "phones/wdisambig_words.int": _lines([[backoff_word]]),
         **_align_lexicon_files(lang, entries, phones),
-        "L.fst": vector_bytes(_lexicon_fst(lang, lang.pronunciations)),
+        "L.fst": vector_bytes(_lexicon_fst(lang, PronunciationTable.of(entries))),
         "L_disambig.fst": vector_bytes(with_symbols),
         "G.fst": vector_bytes(_grammar_fst(lang.grammar, backoff_word)),
     }

@@ -96,7 +96,7 @@ def _oldest_words(grammar: Fst) -> np.ndarray:
     oldest_words = np.full(len(grammar.finals), _NONE, np.int32)
     oldest_words[0] = EPSILON
     oldest_words[grammar.start] = EPSILON  # stands for <s>
-    queue = [0, np.int64(grammar.start)]
+    queue: list = [0, np.int64(grammar.start)]
     for state in queue:
         for arc in range(grammar.first_arcs[state], grammar.first_arcs[state + 1]):
             target = np.int64(grammar.targets[arc])

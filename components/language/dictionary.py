@@ -6,7 +6,6 @@ from functools import cached_property
 
 from components.language.lexicon import MAX_WORD_PHONES
 from components.language.lexicon_file import LexiconLine, read_lexicon_lines
-from components.language.symbols import UNKNOWN_WORDS
 from storage.errors import error_context, require
 from storage.io.folder import Folder
 from storage.io.locations import open_folder
@@ -57,6 +56,7 @@ class Dictionary:
         normaliser_type = FirstRulesNormaliser if text_rules == FIRST_TEXT_RULES else Normaliser
         self.normaliser = normaliser_type((line.word for line in lines), is_open=spells_by_letters)
         self.words: dict[str, dict[PhoneNames, float]] = {}  # the probability of each pronunciation of each
+        self.guesses: dict[str, dict[PhoneNames, float]] = {}  # the same for other words
         self._lines = lines
         for line in sorted(lines, key=lambda line: line.sounds_like):  # those lines refer to the others
             with error_context(line.place):
@@ -103,11 +103,6 @@ class Dictionary:
                     places.setdefault(phone, line.place)
         return places
 
-    @cached_property
-    def unknown_word(self) -> str:
-        """The word that stands for any other, as the lexicon spells it."""
-        return next(filter(None, map(self.find, UNKNOWN_WORDS)), UNKNOWN_WORDS[0])
-
     def check_phones(self, allowed: set[str], complaint: str) -> None:
         """Refuse any other phone, with a message that ends `COMPLAINT the phone NAME`."""
         for phone, place in self.phone_places.items():
@@ -122,6 +117,8 @@ class Dictionary:
         spelling = self.find(word)
         if spelling in self.words:
             return self.words[spelling]
+        if word in self.guesses:
+            return self.guesses[word]
         phones = self.normaliser.letters(word) if self.spells_by_letters else ()
         return {phones: 1.0} if 0 < len(phones) <= MAX_WORD_PHONES else {}
 

@@ -47,9 +47,6 @@ class LearntPronunciations(NamedTuple):
         ]
 
 
-NOTHING_LEARNT = LearntPronunciations({}, 0.0)
-
-
 class PronunciationCounts:
     """Counts what lies between words. An utterance's edges say only how it was cut."""
 

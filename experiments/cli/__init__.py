@@ -23,6 +23,7 @@ COMMANDS = {
     "demo": "train:demo",
     "build": "build:build",
     "adapt": "adapt:adapt",
+    "vocabulary": "vocabulary:vocabulary",
     "transcribe": "transcribe:transcribe",
     "kaldi": "kaldi:kaldi",
     "train": "train:train",

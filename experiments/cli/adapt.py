@@ -6,7 +6,8 @@ from typer import Argument, Option
 
 from experiments.cli.flags import add_flags
 from experiments.cli.transcribe import AUDIO_HELP, AllowCommands, VoskModel
-from experiments.recipes.options import DEFAULT_LM_WEIGHT, DEFAULT_STRENGTH, RECIPE_FLAGS
+from experiments.cli.word_flags import Add, Language, Lm, LmWeight, MaxSize, NewLexicon, WholeGraph
+from experiments.recipes.options import DEFAULT_STRENGTH, RECIPE_FLAGS
 
 
 def adapt(
@@ -20,11 +21,13 @@ def adapt(
     keep: Annotated[
         str | None, Option(metavar="AUDIO", help="General speech that it must still recognise.")
     ] = None,
-    lexicon: Annotated[str | None, Option(metavar="FILE", help="Words to add, with their phones.")] = None,
-    lm: Annotated[
-        str | None, Option(metavar="TEXT", help="Sentences to move the language model toward.")
-    ] = None,
-    lm_weight: Annotated[float, Option(metavar="X", help="Their share of it.")] = DEFAULT_LM_WEIGHT,
+    add: Add = None,
+    lexicon: NewLexicon = None,
+    lm: Lm = None,
+    lm_weight: LmWeight = None,
+    language: Language = None,
+    max_size: MaxSize = None,
+    whole_graph: WholeGraph = False,
     strength: Annotated[
         float, Option(metavar="X", help="Near 0 keeps the original, and 1 adapts at any cost.")
     ] = DEFAULT_STRENGTH,
@@ -40,9 +43,13 @@ def adapt(
         out=out,
         valid=valid,
         keep=keep,
+        add=add,
         lexicon=lexicon,
         lm=lm,
         lm_weight=lm_weight,
+        language=language,
+        max_size=max_size,
+        whole_graph=whole_graph,
         strength=strength,
         allow_commands=allow_commands,
         verbose=True,

@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 from experiments.cli.flags import add_flags
 from experiments.cli.transcribe import AUDIO_HELP, AllowCommands
+from experiments.cli.word_flags import Language, Lexicon, Lm, LmWeight, MaxSize, WholeGraph
 from experiments.recipes.options import RECIPE_FLAGS
 from runner.pipeline.presets import PRESETS
 
@@ -17,13 +18,16 @@ def build(
         str | None,
         Option(metavar="AUDIO", help="To score. Default: some speakers of AUDIO, or some recordings."),
     ] = None,
-    lexicon: Annotated[
-        str | None, Option(metavar="FILE", help="Words with their phones. Default: their letters.")
-    ] = None,
-    lm: Annotated[
-        str | None, Option(metavar="FILE", help="An ARPA file, or text. Default: the transcripts.")
-    ] = None,
+    lexicon: Lexicon = None,
+    lm: Lm = None,
+    lm_weight: LmWeight = None,
+    language: Language = None,
+    max_size: MaxSize = None,
+    whole_graph: WholeGraph = False,
     noise: Annotated[str | None, Option(metavar="DIR", help="Recordings of noise to mix in.")] = None,
+    negatives: Annotated[
+        str | None, Option(metavar="AUDIO", help="Other speech and noise, to be recognised as [unk].")
+    ] = None,
     preset: Annotated[
         str | None,
         Option(metavar="|".join(PRESETS), help="The network. Default: by the hours and the device."),
@@ -44,7 +48,12 @@ def build(
         valid=valid,
         lexicon=lexicon,
         lm=lm,
+        lm_weight=lm_weight,
+        language=language,
+        max_size=max_size,
+        whole_graph=whole_graph,
         noise=noise,
+        negatives=negatives,
         preset=preset,
         network=network,
         allow_commands=allow_commands,

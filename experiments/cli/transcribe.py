@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 AUDIO_HELP = "An audio file or a folder of them, a Kaldi data folder, a published corpus, or a manifest."
 VoskModel = Annotated[str, Argument(metavar="VOSK_MODEL", help="A Vosk model's folder.")]
+Address = Annotated[str | None, Option(help="Run on this Ray cluster. Default: RAY_ADDRESS.")]
 AllowCommands = Annotated[bool, Option("--allow-commands", help="Run the shell commands that wav.scp holds.")]
 
 
@@ -46,7 +47,7 @@ def transcribe(
         str | None, Option(metavar="FILE", help="Phrases to listen for, a line each. All else is [unk].")
     ] = None,
     workers: Annotated[int | None, Option(help="Processes, or Ray tasks, at a time.")] = None,
-    address: Annotated[str | None, Option(help="Run on this Ray cluster. Default: RAY_ADDRESS.")] = None,
+    address: Address = None,
     allow_commands: AllowCommands = False,
 ) -> None:
     """Recognise speech with a Vosk model. Where there are transcripts, it gives the WER and CER too."""

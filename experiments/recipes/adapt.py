@@ -9,40 +9,41 @@ from components.formats.files import load_model
 from components.formats.model_folder import ModelFolder
 from components.language.lexicon import Lexicon
 from components.language.lexicon_file import read_lexicon_lines
-from components.language.phone_names import extend_lexicon
-from experiments.recipes.options import (
-    DEFAULT_LM_WEIGHT,
-    DEFAULT_STRENGTH,
-    PathName,
-    check_not_empty,
-    optional_path,
-    training_flags,
-)
+from experiments.recipes.options import DEFAULT_STRENGTH, PathName, check_not_empty, training_flags
+from experiments.recipes.word_flags import Paths, WordFlags
 from experiments.session import Session, report_path
-from runner.events import Notice
-from runner.pipeline import clean, features, graph, judge, mix, read, survey, words
+from runner.cluster.digests import content_digest
+from runner.pipeline import clean, features, judge, mix, new_words, read, survey, words
 from runner.pipeline.align import Aligner, AlignmentModel
 from runner.pipeline.chain_folder import make_adapted_chain_folder
-from runner.pipeline.publish import Publication, check_room_to_adapt
+from runner.pipeline.changed_model import change_graph, check_graph_can_change
+from runner.pipeline.publish import Publication, check_apart, check_room
 from runner.pipeline.split import survey_and_separate, without_copies_of
 from runner.pipeline.survey import Surveyed
 from runner.pipeline.train import adaptation_settings, check_flags
 from runner.pipeline.workspace import Workspace, open_workspace
 from runner.recognition.base_model import BaseModel
 from runner.recognition.delivery import VOSK
-from runner.recognition.model_files import inside
+from runner.recognition.model_files import ModelFiles, inside
 from runner.recognition.scoring import scoring_normaliser
 from runner.recognition.seen_sentences import SeenSentences
 from runner.recognition.verdict import Verdict
 from runner.runs.audio_record import began_unchecked
+from runner.runs.identity import (
+    check_same,
+    read_adaptation_identity,
+    training_identity,
+    transcripts_digest,
+    write_adaptation_identity,
+)
 from runner.runs.listings import LEFT_OUT
+from runner.runs.run_folder import ADAPTATION, is_trained, read_run
 from runner.training.run import open_run_folder
 from storage.corpus.corpus import Corpus
 from storage.corpus.reading import CorpusSource
 from storage.corpus.splitting import HeldOutUnit, Split, shuffled
 from storage.errors import require
 from storage.io.folder import Folder
-from storage.io.streams import check_readable
 from storage.text.normaliser import Normaliser
 
 _HELD_OUT_SHARE = 0.1
@@ -80,9 +81,13 @@ def adapt(
     out: PathName,
     valid: CorpusSource | None = None,
     keep: CorpusSource | None = None,
+    add: Paths | Mapping[str, float] | None = None,
     lexicon: PathName | None = None,
-    lm: PathName | None = None,
-    lm_weight: float = DEFAULT_LM_WEIGHT,
+    lm: Paths | None = None,
+    lm_weight: float | None = None,
+    language: str | None = None,
+    max_size: float | str | None = None,
+    whole_graph: bool = False,
     strength: float = DEFAULT_STRENGTH,
     allow_commands: bool = False,
     verbose: bool = False,
@@ -91,21 +96,19 @@ def adapt(
     """Do what `descant adapt` does. The keywords are its flags, with _ for -.
 
     `audio`, `valid` and `keep` are paths, or lists of `Utterance`. With `verbose`, progress goes to stderr.
-    The same call resumes a run.
+    The same call resumes a run. On a finished one, other words make only the graph again.
     """
     require(0 < strength <= 1, "--strength must be above 0, and at most 1")
-    require(0 < lm_weight < 1, "--lm-weight must lie between 0 and 1")
-    check_not_empty(out=out, valid=valid, keep=keep, lexicon=lexicon, lm=lm)
+    check_not_empty(out=out, valid=valid, keep=keep)
+    word_flags = WordFlags.of(add, lexicon, lm, lm_weight, language, max_size, whole_graph)
     model = os.fspath(model)
     out = os.fspath(out)
-    lexicon = optional_path(lexicon)
-    lm = optional_path(lm)
-    has_new_graph = bool(lexicon or lm)
     base_folder = ModelFolder.for_vosk(model)
     flags = training_flags(settings)
     given = check_flags(flags, out)
     folder = open_run_folder(out)
-    check_room_to_adapt(folder, base_folder.vosk_layout.folder)
+    check_apart(folder, base_folder.vosk_layout.folder)
+    check_room(folder, ADAPTATION)
 
     with Session(given, verbose=verbose) as session:
         # 1. Read what is quick to check, and then the model, whose lexicon comes out of its graph.
@@ -115,61 +118,73 @@ def adapt(
         general = Split(Corpus(), Corpus(), HeldOutUnit.GIVEN)
         if keep is not None:
             general = reader.read_split(keep, None, _HELD_OUT_SHARE, folder)
-        lexicon_lines = read_lexicon_lines(lexicon) if lexicon else []
-        if lm:
-            check_readable(lm)
+        lexicon_lines = read_lexicon_lines(word_flags.lexicon) if word_flags.lexicon else []
         base = BaseModel.read(base_folder, listener)
-        new_lexicon = base.graph.lexicon
-        if lexicon:
-            new_lexicon = extend_lexicon(new_lexicon, lexicon_lines, base.graph.phone_names())
-            new_word_count = len(new_lexicon.pronunciations) - len(base.graph.lexicon.pronunciations)
-            listener(Notice(f"new words in {lexicon}: {new_word_count:,}"))
+        identity = training_identity(split.training, flags) | {
+            "VOSK_MODEL": content_digest(base_folder.path),
+            "--keep": transcripts_digest(general.training) if keep is not None else None,
+            "--strength": str(float(strength)),
+        }
+        earlier = read_adaptation_identity(folder) if is_trained(folder) else None
+        if earlier:
+            check_same(identity, earlier, folder)
 
-        # 2. Put the text in the model's words.
-        normaliser = Normaliser(new_lexicon.pronunciations)
-        corpora = [split.training, general.training, split.held_out, general.held_out]
-        word_counts = words.count_words(corpora, normaliser)
-        words.check_held_out_has_words(words.normalised(split.held_out, normaliser))
-        seen = SeenSentences(words.normalised(split.held_out, normaliser))
-        sentences: list[list[str]] = []
-        if lm:
-            sentences, lm_word_counts = read.read_domain_text(lm, normaliser, seen)
-            word_counts.update(lm_word_counts)
+        # 2. Read any new words and text, and put the transcripts in the model's words.
+        has_new_graph = word_flags.asks_for_graph
+        if has_new_graph:
+            check_graph_can_change(base)
+        new = new_words.read_listed_words(base, lexicon_lines, word_flags.add, word_flags.language, listener)
+        words.check_held_out_has_words(words.normalised(split.held_out, new.normaliser))
+        seen = SeenSentences(words.normalised(split.held_out, new.normaliser))
         work = session.enter_context(open_workspace(folder, "adaptation", given.address, listener))
         session.warm_up()
-        missing_words = words.list_unknown_words(word_counts, normaliser, work.folder, listener)
+        if has_new_graph:
+            paths = word_flags.paths()
+            new = new_words.with_texts_and_guesses(new, base, word_flags.lm, seen, folder, paths, listener)
+        normaliser = new.normaliser
+        corpora = [split.training, general.training, split.held_out, general.held_out]
+        word_counts = words.count_words(corpora, normaliser)
+        missing_words = words.list_unknown_words(
+            word_counts + new.word_counts(), normaliser, work.folder, listener
+        )
 
         # 3. Survey the audio, and see that none of the held-out speech is trained on.
         training, held_out = survey_and_separate(split, folder, work)
         held_out_words = words.normalised(held_out.corpus, normaliser)
 
-        speech = _Speech(training, held_out, general)
-        frames = _prepare_training(speech, base, new_lexicon, normaliser, flags, folder, work)
-        run = session.train(
-            adaptation_settings(
-                model, base.model.network, flags, frames=frames, strength=strength, out=out, work=work.folder
+        # A finished run that has no identity is checked by preparing it again, which new words would fail.
+        if not (is_trained(folder) and (earlier or has_new_graph)):
+            spoken = new.spoken_lexicon(base.graph.lexicon, word_counts)
+            speech = _Speech(training, held_out, general)
+            frames = _prepare_training(speech, base, spoken, normaliser, flags, folder, work)
+            network = base.model.network
+            session.train(
+                adaptation_settings(
+                    model, network, flags, frames=frames, strength=strength, out=out, work=work.folder
+                )
             )
-        )
+            write_adaptation_identity(identity, folder)
 
         session.show_run()
-        publication = Publication.of_adaptation(
-            folder,
-            run,
-            [*base.files.values(), lexicon, lm],
-            [held_out_words, words.normalised(general.held_out, normaliser)],
-            float(lm_weight),
-            float(strength),
+        run = read_run(folder)
+        assert run
+        paths = [folder.url_of("final.mdl"), *base.files.values(), *word_flags.paths()]
+        scored = [held_out_words, words.normalised(general.held_out, normaliser)]
+        publication = Publication.of(
+            folder, run, ADAPTATION, paths, scored, word_flags.values(), float(strength)
         )
         if not publication.is_up_to_date(work):
             # 8. Compile a new graph, if there are new words or sentences.
-            files = (
-                graph.with_new_graph(base, new_lexicon, sentences, lm_weight, work)
-                if has_new_graph
-                else base.files
-            )
+            files: ModelFiles = base.files
+            language_model = None
+            final_words = set(base.graph.files.words.values())
+            model_words = set(base.graph.lexicon.pronunciations)
+            if has_new_graph:
+                files, graph = change_graph(base, new, word_flags.lm_weight, word_flags.graph, work)
+                language_model = graph.language_model
+                final_words = model_words = set(graph.lang.words)
 
             # 9. Score the original and its mixtures with the trained network, by the new model's words.
-            final_words = new_lexicon.pronunciations if has_new_graph else base.graph.words.values()
             judged_by = mix.HeldOut(held_out.corpus, general.held_out, scoring_normaliser(final_words))
             (before,) = judged_by.score({model: base.files}, "scoring the original", work)
             adapted = load_model(folder.url_of("final.mdl")).network.weights
@@ -184,7 +199,9 @@ def adapt(
                 unit=split.unit,
                 training=training,
                 left_out_share=clean.left_out_share(training.corpus, folder),
-                model_words=new_lexicon.pronunciations,
+                files=best.trial.files,
+                language_model=language_model,
+                model_words=model_words,
                 can_pronounce=normaliser.__contains__,
                 missing_words_path=missing_words,
                 sentences_in_lm=seen.count(held_out_words),

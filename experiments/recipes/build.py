@@ -7,26 +7,33 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from components.language.dictionary import Dictionary
-from components.language.language_model import LanguageModel
-from experiments.recipes.options import PathName, check_not_empty, optional_path, training_flags
+from components.language.mixture import Source
+from components.language.ngram.text import Text
+from experiments.recipes.options import PathName, check_not_empty, training_flags
+from experiments.recipes.word_flags import Paths, WordFlags
 from experiments.session import Session, report_path
 from runner.cluster.placement import find_device
-from runner.pipeline import clean, features, graph, judge, read, survey, words
+from runner.pipeline import clean, features, judge, read, survey, words
 from runner.pipeline.align import Aligner, are_lattices_intact
 from runner.pipeline.chain_folder import is_new_chain_folder_intact, make_new_chain_folder
 from runner.pipeline.flat_start import train_flat_start
+from runner.pipeline.negatives import negative_utterances
+from runner.pipeline.new_model import ModelMaker, check_network_fits
 from runner.pipeline.presets import PRESETS, preset_for, with_output_dim
 from runner.pipeline.publish import Publication, check_room
 from runner.pipeline.split import survey_and_separate
 from runner.pipeline.survey import Surveyed
+from runner.pipeline.texts import read_source
 from runner.pipeline.train import NETWORK, check_flags, new_model_settings
+from runner.pipeline.usage import learn_pronunciations
 from runner.pipeline.workspace import Workspace, open_workspace
 from runner.recognition.delivery import LANG, VOSK
 from runner.recognition.model_files import inside
 from runner.recognition.scoring import scoring_normaliser
 from runner.recognition.seen_sentences import SeenSentences
 from runner.recognition.verdict import Verdict
-from runner.runs.build_record import WORKSPACE, BuildRecord, Identity, build_identity, read_earlier_build
+from runner.runs.build_record import WORKSPACE, BuildRecord, build_identity, read_earlier_build
+from runner.runs.identity import Identity, check_same
 from runner.runs.run_folder import BUILD, is_trained, read_run
 from runner.training.run import open_run_folder
 from storage.corpus.corpus import Corpus
@@ -55,8 +62,10 @@ class _Inputs(NamedTuple):
     held_out: Corpus
     held_out_unit: HeldOutUnit
     noises: Surveyed | None
+    negatives: Surveyed | None
     dictionary: Dictionary
-    language_model: LanguageModel | None  # from --lm
+    sources: list[Source]  # from --lm
+    word_flags: WordFlags
     seen_sentences: SeenSentences
 
     def word_counts(self) -> Counter[str]:
@@ -68,8 +77,8 @@ class _Inputs(NamedTuple):
 
     def _count(self, corpora: list[Corpus]) -> Counter[str]:
         word_counts = words.count_words(corpora, self.dictionary.normaliser)
-        if self.language_model:
-            word_counts.update(self.language_model.word_counts)
+        for source in self.sources:
+            word_counts.update(source.word_counts)
         return word_counts
 
 
@@ -79,8 +88,13 @@ def build(
     out: PathName,
     valid: CorpusSource | None = None,
     lexicon: PathName | None = None,
-    lm: PathName | None = None,
+    lm: Paths | None = None,
+    lm_weight: float | None = None,
+    language: str | None = None,
+    max_size: float | str | None = None,
+    whole_graph: bool = False,
     noise: CorpusSource | None = None,
+    negatives: CorpusSource | None = None,
     preset: str | None = None,
     network: PathName | None = None,
     allow_commands: bool = False,
@@ -89,10 +103,14 @@ def build(
 ) -> BuildResult:
     """Do what `descant build` does. The keywords are its flags, with _ for -.
 
-    `audio`, `valid` and `noise` are paths, or lists of `Utterance`. With `verbose`, progress goes to stderr.
-    The same call resumes a run. On a finished one, another `lexicon` or `lm` makes only the graph again.
+    `audio`, `valid`, `noise` and `negatives` are paths, or lists of `Utterance`. With `verbose`, progress
+    goes to stderr. The same call resumes a run. On a finished one, other words make only the graph again.
     """
-    check_not_empty(out=out, valid=valid, lexicon=lexicon, lm=lm, noise=noise, network=network)
+    check_not_empty(out=out, valid=valid, noise=noise, negatives=negatives, network=network)
+    word_flags = WordFlags.of(
+        None, lexicon, lm, lm_weight, language, max_size, whole_graph, lm_may_stand_alone=True
+    )
+    require(lm_weight is None or word_flags.lm, "--lm-weight needs --lm")
     require(preset is None or preset in PRESETS, f"--preset takes {', '.join(PRESETS)}")
     require(not (preset and network), "give either --preset or --network")
     out = os.fspath(out)
@@ -106,27 +124,45 @@ def build(
         # 1. Read all the text, hold some speech out, and check it against any run that this goes on with.
         listener = session.display
         reader = read.CorpusReader(allow_commands, listener)
-        dictionary = read.read_dictionary(optional_path(lexicon), earlier, folder)
+        dictionary = read.read_dictionary(word_flags.lexicon, earlier, folder)
         split = reader.read_split(audio, valid, _HELD_OUT_SHARE, folder)
         dictionary.normaliser.study(split.training.texts())
         noise_corpus = None if noise is None else reader.read(noise).by_recording()
+        negative_corpus = None if negatives is None else reader.read(negatives).by_recording()
         xconfig = read.read_xconfig(os.fspath(network)) if network else None
-        identity = build_identity(split.training, noise_corpus, xconfig, preset, flags)
+        identity = build_identity(
+            split.training,
+            flags,
+            noises=noise_corpus,
+            negatives=negative_corpus,
+            xconfig=xconfig,
+            preset=preset,
+        )
         if earlier:
-            earlier.check_same(identity, folder)
+            check_same(identity, earlier.identity, folder)
             dictionary.check_phones(earlier.known_phones, "the model was trained without")
         held_out_words = words.normalised(split.held_out, dictionary.normaliser)
         words.check_held_out_has_words(held_out_words)
         seen = SeenSentences(held_out_words)
-        lm = optional_path(lm)
-        language_model = read.read_language_model(lm, dictionary, seen, listener) if lm else None
+        known_words = dictionary.words or words.count_words([split.training], dictionary.normaliser)
+        sources = [
+            read_source(path, dictionary.normaliser, seen, listener, known_words) for path in word_flags.lm
+        ]
 
         # 2. Survey the audio, and see that none of the held-out speech is trained on.
         work = session.enter_context(open_workspace(folder, WORKSPACE, given.address, listener))
         session.warm_up()
         noises = survey.survey(noise_corpus, "noise", work) if noise_corpus else None
-        training, held_out = survey_and_separate(split, folder, work, noises)
-        inputs = _Inputs(training, held_out.corpus, split.unit, noises, dictionary, language_model, seen)
+        other_audio = survey.survey(negative_corpus, "negative", work) if negative_corpus else None
+        training, held_out = survey_and_separate(split, folder, work, filter(None, [noises, other_audio]))
+        inputs = _Inputs(
+            training, held_out.corpus, split.unit, noises, other_audio, dictionary, sources, word_flags, seen
+        )
+        if word_flags.lexicon and not dictionary.spells_by_letters:
+            words.add_guesses(inputs.word_counts(), dictionary, folder, word_flags.lexicon, listener)
+        for source in sources:
+            has_words = any(map(dictionary.pronunciations, source.model.words))
+            require(has_words, f"no word of {source.name} has a pronunciation")
         missing_words = words.list_unpronounced_words(inputs.word_counts(), dictionary, folder, listener)
 
         if not (earlier and is_trained(folder)):
@@ -142,7 +178,10 @@ def build(
         run = read_run(folder)
         assert run
         scored_words = words.normalised(inputs.held_out, dictionary.normaliser)
-        publication = Publication.of_build(folder, run, dictionary, lm, scored_words)
+        paths = [folder.url_of("final.mdl"), *word_flags.text_paths()]
+        publication = Publication.of(
+            folder, run, BUILD, paths, [scored_words], dictionary.words, word_flags.values()
+        )
         if not publication.is_up_to_date(work):
             _make_model(inputs, missing_words, folder, publication, work, allow_worse=given.allow_worse)
 
@@ -190,25 +229,31 @@ def _prepare_training(
     usable = Surveyed(left_out.remaining(), facts)
     clean.check_enough_to_build(usable)
     hours = usable.hours
+    negatives = negative_utterances(inputs.negatives, hours) if inputs.negatives else Corpus()
 
     # 4. Choose the phones, the sample rate and the network.
-    inventory = words.take_inventory(usable.corpus, dictionary, inputs.graph_words(), work.listener)
+    inventory = words.take_inventory(
+        [*usable.corpus, *negatives], dictionary, inputs.graph_words(), work.listener
+    )
     sample_rate = survey.choose_sample_rate(usable)
     device = find_device(machines, work.listener)
     preset = preset or preset_for(hours, device)
     if not xconfig:
         work.note(f"the network is the preset {preset}, for {hours:,.2f} hours of audio")
+    xconfig = xconfig or PRESETS[preset].xconfig()
+    check_network_fits(xconfig, inputs.word_flags.graph)
 
     # 5. Compute features, at three speeds.
     front_end = features.new_front_end(sample_rate, work)
-    copies = features.training_copies(usable.corpus)
+    copies = features.training_copies(usable.corpus, negatives)
     store = features.compute_features(copies, front_end, work)
 
     # 6. Train a first model, leave out the transcripts that it cannot fit, and align the rest.
     first_model = train_flat_start(copies, store, inventory, flags, work)
     aligner = Aligner(first_model, inventory.lexicon, store, machines, work)
     fitting = clean.drop_misfits(left_out, aligner.measure_misfits(usable.corpus))
-    aligner.make_lattices(features.training_copies(fitting), _LATTICE_BEAM)
+    aligner.make_lattices(features.training_copies(fitting, negatives), _LATTICE_BEAM)
+    learnt = learn_pronunciations(fitting, inventory, first_model.hmms.model, work)
 
     # 7. Grow the tree, and make its denominator.
     pdf_count = make_new_chain_folder(store, first_model.hmms.model, inventory, hours, work)
@@ -216,7 +261,7 @@ def _prepare_training(
     # 8. Mix in the noise, and record what is to be trained.
     if noise_spans:
         features.compute_features(copies, front_end, work, noise_spans)
-    work.folder.write(NETWORK, with_output_dim(xconfig or PRESETS[preset].xconfig(), pdf_count).encode())
+    work.folder.write(NETWORK, with_output_dim(xconfig, pdf_count).encode())
     BuildRecord(
         identity=identity,
         preset=preset,
@@ -226,6 +271,7 @@ def _prepare_training(
         phones=inventory.phones,
         unseen_phones=sorted(inventory.unseen_phones),
         words=sorted(dictionary.words),
+        learnt=learnt,
     ).write(folder)
 
 
@@ -240,34 +286,47 @@ def _make_model(
 ) -> None:
     training = inputs.training.corpus
     dictionary = inputs.dictionary
-    given_lm = inputs.language_model
+    normaliser = dictionary.normaliser
 
     # 9. Compile the graph.
-    language_model = given_lm or graph.transcripts_language_model(
-        [training], dictionary, inputs.seen_sentences
+    maker = ModelMaker(
+        run_folder=folder,
+        dictionary=dictionary,
+        sources=inputs.sources,
+        lm_weight=inputs.word_flags.lm_weight,
+        has_negatives=bool(inputs.negatives),
+        options=inputs.word_flags.graph,
     )
-    model = graph.make_new_model(folder, dictionary, language_model, work, add_all_words=not given_lm)
+    transcripts = words.normalised(training, normaliser)
+    held_out_words = words.normalised(inputs.held_out, normaliser)
+    has_transcripts = maker.lm_weight != 1
+    if has_transcripts:
+        inputs.seen_sentences.search_text(Text.of(utterance.words for utterance in transcripts))
+    model = maker.make(transcripts, work)
+    model_words = set(model.graph.lang.words)
 
     # 10. Judge it, in Vosk.
-    scorer = judge.score_model(model.files, inputs.held_out, scoring_normaliser(model.lang.words), work)
+    scorer = judge.score_model(model.files, inputs.held_out, scoring_normaliser(model_words), work)
     judgement = judge.Judge(
         held_out=inputs.held_out,
         unit=inputs.held_out_unit,
         training=inputs.training,
         left_out_share=clean.left_out_share(training, folder),
-        model_words=model.words,
+        files=model.files,
+        language_model=model.graph.language_model,
+        model_words=model_words,
         can_pronounce=lambda word: not dictionary.lacks(word),
         missing_words_path=missing_words,
-        sentences_in_lm=inputs.seen_sentences.count(words.normalised(inputs.held_out, dictionary.normaliser)),
-        lm_source="--lm" if given_lm else "the training transcripts",
+        sentences_in_lm=inputs.seen_sentences.count(held_out_words),
+        lm_source="--lm or the training transcripts" if inputs.sources else "the training transcripts",
     ).judge(scorer)
     if judgement.complaint and not allow_worse:
         publication.reject(judgement.complaint, judgement.notes, judgement.verdict.scores())
     judgement.warn_if_poor(work)
-    if not given_lm and inputs.held_out_unit is not HeldOutUnit.GIVEN:
+    if has_transcripts and inputs.held_out_unit is not HeldOutUnit.GIVEN:
         # The held-out sentences have served, and their words are wanted.
-        language_model = graph.transcripts_language_model([training, inputs.held_out], dictionary)
-        model = graph.make_new_model(folder, dictionary, language_model, work.silenced(), add_all_words=True)
+        model = maker.make(Corpus([*transcripts, *held_out_words], training.name), work.silenced())
+        judgement = judgement.with_size_of(model.files)
 
     # 11. Publish it.
     files = inside(VOSK, model.files) | inside(LANG, model.lang_files())

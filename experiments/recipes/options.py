@@ -10,7 +10,6 @@ from storage.errors import InputError, require
 
 PathName = str | os.PathLike[str]
 
-DEFAULT_LM_WEIGHT = 0.5
 DEFAULT_STRENGTH = 0.5
 
 # The settings of `descant train` that each recipe passes on, by their headings in its help.

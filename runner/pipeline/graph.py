@@ -1,128 +1,197 @@
-"""Giving a trained network a decoding graph. The result is a list of files, which Vosk can try."""
+"""Making a decoding graph of a given size, for every command. The result is a list of files."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from components.decoding.compile_graph import compile_graph
-from components.formats.lang_folder import lang_files, phone_table
-from components.formats.rescoring import LARGE_LANGUAGE_MODEL, rescoring_files
+from components.formats.rescoring import rescoring_files
+from components.fst.ngram_file import BYTES_PER_HISTORY, BYTES_PER_NGRAM, ngram_blocks
+from components.fst.writing import const_blocks
 from components.hmm.hmms import Hmms
-from components.hmm.phone_set import PhoneSet
-from components.language.dictionary import Dictionary
-from components.language.lang import Coverage, Lang, make_lang
+from components.language.const_arpa import ConstArpa
+from components.language.free_grammar import FreeGrammar
+from components.language.lang import Lang
 from components.language.language_model import LanguageModel
 from components.language.lexicon import Lexicon
-from runner.pipeline.features import mfcc_conf
-from runner.pipeline.words import commonest, normalised
+from components.language.ngram.pruning import Prices
+from components.language.symbols import UNKNOWN_WORD, word_numbers
 from runner.pipeline.workspace import Workspace
-from runner.recognition.base_model import BaseModel
-from runner.recognition.model_files import ModelFiles
-from runner.recognition.packaging import built_model_files
-from runner.recognition.seen_sentences import SeenSentences
-from runner.runs.build_record import BuildRecord
-from runner.targets.tree_folder import TreeFolder
-from storage.corpus.corpus import Corpus
-from storage.io.folder import Folder
+from runner.recognition.model_files import megabytes, total_size
+from storage.errors import require
 
 CANDIDATES = "candidates"  # a folder of the workspace, for the files of models that are not yet published
+SMALL_MODEL_BYTES = 50_000_000
 
-_NEURAL_RESCORER = "rnnlm/"
-_RESCORERS = ("rescore/", _NEURAL_RESCORER)
+_COMPACT_PRICES = Prices(BYTES_PER_NGRAM, BYTES_PER_HISTORY)
+_RESCORING_PRICES = Prices(8, 12)  # of G.carpa
+_LEXICON_SHARE = 0.4  # of the room, which HCLr.fst may take though the n-grams want it
+_LEAST_BYTES_PER_WORD = 100  # in HCLr.fst
+_WHOLE_GRAPH_GROWTH = 10  # about how many times HCLG.fst is as large as a compact Gr.fst
+_VECTOR_GROWTH = 2.5  # the same for rescore/G.fst
+_LEAST_RESCORING_GROWTH = 2  # from the first pass to both
+_MARGIN = 0.98  # for a size that can only be estimated
+_SPARE_BYTES = 20_000  # for headers and settings
+
+GraphFiles = dict[str, str]  # the path of each, by its bare name, or by its name in the model's folder
 
 
-class NewModel(NamedTuple):
-    files: ModelFiles
+class GraphOptions(NamedTuple):
+    max_bytes: float  # of the model's folder. It may be infinite
+    is_firm: bool  # whether the user set it. Otherwise it gives way to a large network or many words
+    is_whole: bool  # HCLG.fst, in place of HCLr.fst and Gr.fst
+
+
+class Graph(NamedTuple):
+    files: GraphFiles
     lang: Lang
-    phones: PhoneSet
-    unknown_word: str
-    words: set[str]  # that the graph can give
+    language_model: LanguageModel | None  # that has the last word, if it is an n-gram model
 
-    def lang_files(self) -> dict[str, bytes]:
-        return lang_files(self.lang, self.phones, self.unknown_word)
-
-
-def transcripts_language_model(
-    corpora: Collection[Corpus], dictionary: Dictionary, seen: SeenSentences | None = None
-) -> LanguageModel:
-    """Estimate a language model from transcripts. Messages name the first corpus."""
-    sentences: Iterable[list[str]] = (
-        utterance.words for corpus in corpora for utterance in normalised(corpus, dictionary.normaliser)
-    )
-    return LanguageModel.estimate(next(iter(corpora)).name, seen.watch(sentences) if seen else sentences)
+    @property
+    def size(self) -> int:
+        return total_size(self.files)
 
 
-def _write_graph(lang: Lang, hmms: Hmms, folder: Folder, *, lookahead: bool) -> Iterable[str]:
-    files = compile_graph(lang, hmms, lookahead=lookahead)
-    for name, blocks in files.items():
-        folder.write(name, blocks)
-    return list(files)
+@dataclass(frozen=True, kw_only=True)
+class GraphMaker:
+    hmms: Hmms
+    lexicon: Lexicon
+    needed_words: Collection[str]  # which stay, whatever the size
+    other_bytes: int  # of the model's other files
+    options: GraphOptions
+    work: Workspace
 
+    def make(self, model: LanguageModel | FreeGrammar, *, may_rescore: bool = False) -> Graph:
+        """Compile the graph, without the rarest words and the least useful n-grams if it would be too large.
 
-def _note_coverage(coverage: Coverage, work: Workspace) -> None:
-    if words := coverage.with_unseen_phones:
-        shown = commonest(Counter(dict.fromkeys(words, 0)))
-        work.note(f"{len(words):,} words have phones that the model has not heard: {shown}")
-    if words := coverage.added:
-        work.note(
-            f"the language model lacks {len(words):,} new words of the lexicon, so they may come anywhere"
-        )
-    if words := coverage.left_out:
-        work.note(f"the language model lacks {len(words):,} of the lexicon's words, so the graph does too")
+        With `may_rescore`, room beyond that of a small model goes to a larger model in rescore/.
+        """
+        if isinstance(model, FreeGrammar):
+            return self._of_free_grammar(model)
+        model = model.restricted_to({*self.lexicon.pronunciations, UNKNOWN_WORD})
+        self.work.start(f"making a graph of {len(model.words):,} words")
+        room = self.options.max_bytes - self.other_bytes - _SPARE_BYTES
+        graph = (may_rescore and self._in_two_passes(model, room)) or self._fitted(model, room)
+        assert graph.language_model
+        word_count, *ngram_counts = graph.language_model.ngram_counts
+        if graph.language_model.ngram_counts != model.ngram_counts:
+            self.work.note(
+                f"to fit --max-size, the model keeps {word_count - 1:,} of {len(model.words):,} words,"
+                f" and {sum(ngram_counts):,} of {sum(model.ngram_counts[1:]):,} longer n-grams"
+            )
+        return graph
 
-
-def make_new_model(
-    run_folder: Folder,
-    dictionary: Dictionary,
-    language_model: LanguageModel,
-    work: Workspace,
-    *,
-    add_all_words: bool,
-) -> NewModel:
-    """Compile HCLG.fst for the network that `build` trained. `add_all_words` is as in `make_lang`."""
-    record = BuildRecord.read(run_folder)
-    lang, coverage = make_lang(
-        record.phones, dictionary, language_model, words_at_training=record.words, add_all_words=add_all_words
-    )
-    _note_coverage(coverage, work)
-    work.start(f"making a graph of {len(lang.words) - 1:,} words")
-    folder = work.folder / CANDIDATES
-    names = [
-        *_write_graph(lang, TreeFolder(run_folder, "final.mdl").hmms, folder, lookahead=False),
-        "phones.txt",
-    ]
-    folder.write("phones.txt", phone_table(record.phones))
-    folder.write("mfcc.conf", mfcc_conf(record.sample_rate))
-    graph_files = {name: folder.url_of(name) for name in names}
-    files = built_model_files(
-        run_folder.url_of("final.mdl"), graph_files, folder.url_of("mfcc.conf"), lang.positions.silence_phones
-    )
-    words = set(lang.words).difference(coverage.left_out)
-    return NewModel(files, lang, record.phones, dictionary.unknown_word, words)
-
-
-def with_new_graph(
-    base: BaseModel, lexicon: Lexicon, sentences: Collection[list[str]], weight: float, work: Workspace
-) -> ModelFiles:
-    """Return a Vosk model's files, with a graph that has this lexicon and gives `sentences` a `weight`."""
-    work.start("making the graph")
-    layout = base.folder.vosk_layout
-    folder = work.folder / CANDIDATES
-    lang = base.graph.extended(lexicon, sentences, weight)
-    files = {name: path for name, path in base.files.items() if not name.startswith(_RESCORERS)}
-    for name in _write_graph(lang, base.hmms, folder, lookahead=True):
-        files[layout.path(name)] = folder.url_of(name)
-    files.pop(layout.path("HCLG.fst"), None)  # Vosk would take it in place of the new pair
-    if LARGE_LANGUAGE_MODEL in base.files:
-        for name, blocks in rescoring_files(base.graph, lang.words).items():
+    def write(self, files: Mapping[str, Iterable[bytes]]) -> GraphFiles:
+        folder = self.work.folder / CANDIDATES
+        for name, blocks in files.items():
             folder.write(name, blocks)
-            files[name] = folder.url_of(name)
+        return {name: folder.url_of(name) for name in files}
 
-    if not base.graph.has_grammar:
-        work.note(
-            "only HCLG.fst holds the language model, so a trigram model of its sentences takes its place"
+    def _compiled(self, lang: Lang, model: LanguageModel | None) -> Graph:
+        files = compile_graph(lang, self.hmms, lookahead=not self.options.is_whole)
+        return Graph(self.write(files), lang, model)
+
+    def _check_size(self, least_bytes: float, room: float) -> None:
+        total = self.other_bytes + _SPARE_BYTES + least_bytes
+        require(
+            least_bytes <= room or not self.options.is_firm,
+            f"--max-size of {megabytes(self.options.max_bytes)} cannot be met: it takes {megabytes(total)},"
+            f" with {megabytes(self.other_bytes)} for the network and its files, and the rest for"
+            f" {len(self.needed_words):,} words that must stay",
         )
-    if any(name.startswith(_NEURAL_RESCORER) for name in base.files):
-        work.note(f"{_NEURAL_RESCORER} knows only the old words and sentences, and is left out")
-    work.note("the new graph is HCLr.fst with Gr.fst, and takes run-time word lists")
-    return files
+
+    def _of_free_grammar(self, grammar: FreeGrammar) -> Graph:
+        self.work.start("making the graph")
+        lang = Lang.of(self.lexicon, self.lexicon.pronunciations)
+        graph = self._compiled(replace(lang, grammar=grammar.to_grammar(lang.words)), None)
+        if not self.options.is_whole:
+            graph.files.update(self.write({"Gr.fst": const_blocks(graph.lang.grammar)}))
+        self._check_size(graph.size, self.options.max_bytes - self.other_bytes)
+        return graph
+
+    def _fitted(self, model: LanguageModel, room: float) -> Graph:
+        graph, room = self._choose_words(model, room)
+        kept = model.restricted_to(set(graph.lang.words))
+        if self.options.is_whole:
+            graph = self._whole_graph(graph.lang, kept, room)
+        else:
+            graph = self._with_grammar(graph, kept, room)
+        self._check_size(graph.size, room)
+        return graph
+
+    def _choose_words(self, model: LanguageModel, room: float) -> tuple[Graph, float]:
+        """Make a graph of the likeliest words that leave room for n-grams. Returns the room too."""
+        probabilities = model.unigram_probabilities()
+        needed = set(self.needed_words)
+        others = sorted(probabilities.keys() - needed, key=lambda word: (-probabilities[word], word))
+        growth = _WHOLE_GRAPH_GROWTH if self.options.is_whole else 1
+        ngram_bytes = growth * model.size(_COMPACT_PRICES)
+        count = int(np.clip(room / _LEAST_BYTES_PER_WORD - len(needed), 0, len(others)))
+        while True:
+            graph = self._compiled(Lang.of(self.lexicon, [*needed, *others[:count]]), model)
+            least_bytes = graph.size + BYTES_PER_NGRAM * len(graph.lang.words)
+            allowed = max(_LEXICON_SHARE * room, room - ngram_bytes)
+            if least_bytes <= allowed:
+                return graph, room
+            if not count:
+                self._check_size(least_bytes, room)
+                return graph, room if self.options.is_firm else max(room, least_bytes / _LEXICON_SHARE)
+            count = max(0, int((len(needed) + count) * _MARGIN * allowed / least_bytes) - len(needed))
+
+    def _with_grammar(self, graph: Graph, model: LanguageModel, room: float) -> Graph:
+        """Add Gr.fst to a graph in two parts."""
+        budget = room - graph.size
+        while True:
+            pruned = model.pruned(budget, _COMPACT_PRICES)
+            grammar = pruned.to_grammar(graph.lang.words)
+            files = graph.files | self.write({"Gr.fst": ngram_blocks(grammar)})
+            whole = Graph(files, replace(graph.lang, grammar=grammar), pruned)
+            if whole.size <= room or len(pruned.ngram_counts) == 1:
+                return whole
+            budget = min(budget, pruned.size(_COMPACT_PRICES)) - (whole.size - room) - _SPARE_BYTES
+
+    def _whole_graph(self, lang: Lang, model: LanguageModel, room: float) -> Graph:
+        """Find by trials how many n-grams fit in HCLG.fst."""
+        budget = room / _WHOLE_GRAPH_GROWTH
+        while True:
+            pruned = model.pruned(budget, _COMPACT_PRICES)
+            graph = self._compiled(replace(lang, grammar=pruned.to_grammar(lang.words)), pruned)
+            if graph.size <= room or len(pruned.ngram_counts) == 1:
+                return graph
+            budget = min(budget, pruned.size(_COMPACT_PRICES)) * (_MARGIN * room / graph.size) ** 1.5
+
+    def _in_two_passes(self, model: LanguageModel, room: float) -> Graph | None:
+        """Make a smaller graph and rescore/ for it, if there is room for that to be worth it."""
+        if self.options.is_whole:
+            first_room = room / 2
+        else:
+            first_room = min(SMALL_MODEL_BYTES - self.other_bytes - _SPARE_BYTES, room)
+        if self.options.max_bytes <= SMALL_MODEL_BYTES or room < _LEAST_RESCORING_GROWTH * first_room:
+            return None
+        loose = replace(self, options=self.options._replace(is_firm=False))
+        graph = GraphMaker._fitted(loose, model, first_room)
+        words = graph.lang.words
+        assert graph.language_model
+        if graph.size > first_room or len(model.ngram_counts) == 1:
+            return None
+        if graph.language_model.ngram_counts == model.ngram_counts:
+            return graph
+
+        self.work.start("making the model that rescores")
+        model = model.restricted_to(set(words))
+        budget = room - graph.size - _VECTOR_GROWTH * graph.language_model.size(_COMPACT_PRICES)
+        while True:
+            pruned = model.pruned(_MARGIN * budget, _RESCORING_PRICES)
+            if sum(pruned.ngram_counts) < min(
+                sum(model.ngram_counts), 2 * sum(graph.language_model.ngram_counts)
+            ):
+                return None
+            files = rescoring_files(
+                graph.lang.grammar, ConstArpa.from_model(pruned, word_numbers(words)), len(words)
+            )
+            both = Graph(graph.files | self.write(files), graph.lang, pruned)
+            if both.size <= room:
+                return both
+            budget = min(budget, pruned.size(_RESCORING_PRICES)) - (both.size - room)

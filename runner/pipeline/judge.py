@@ -3,24 +3,28 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, groupby
+from itertools import chain, filterfalse, groupby
 from typing import NamedTuple
 
 import numpy as np
 
+from components.language.language_model import LanguageModel
 from runner.cluster.stage import Notes
 from runner.events import Notice
 from runner.pipeline.survey import Surveyed
 from runner.pipeline.workspace import Workspace
 from runner.recognition.intervals import Rate, rate_with_interval
-from runner.recognition.model_files import ModelFiles
+from runner.recognition.model_files import ModelFiles, total_size
 from runner.recognition.scoring import ITEMS_TO_REPORT, Comparison, ErrorCounts, Scorer
 from runner.recognition.transcription import recognise
 from runner.recognition.verdict import Verdict
+from runner.recognition.vosk_worker import Recognised
 from storage.corpus.corpus import Corpus
 from storage.corpus.splitting import HeldOutUnit, speaker_names
+from storage.corpus.utterance import Utterance
 from storage.errors import InputError
 from storage.text.normaliser import Normaliser
+from storage.text.tags import is_tag
 
 _POOR_RATE = 50
 _MIN_SPEAKERS_FOR_INTERVAL = 5  # the spread between fewer says next to nothing
@@ -32,19 +36,31 @@ _GOOD_RATE = 15  # per cent, below which the doubt is whether the score holds
 _ENOUGH_WORDS = 300
 
 
+class TimedScorer(Scorer):
+    """Also adds up how long the recogniser took."""
+
+    seconds = 0.0  # of audio
+    cpu_seconds = 0.0
+
+    def add_result(self, utterance: Utterance, result: Recognised) -> None:
+        self.add(utterance.key, utterance.text or "", result.text)
+        self.seconds += result.seconds
+        self.cpu_seconds += result.cpu_seconds
+
+
 def score_models(
     models: Mapping[str, ModelFiles],
     corpora: Sequence[Corpus],
     normaliser: Normaliser,
     text: str,
     work: Workspace,
-) -> list[list[Scorer]]:
+) -> list[list[TimedScorer]]:
     """Recognise every corpus with every model. Returns, for each model, the scorer of each corpus.
 
     `models` are by their names in messages, and `text` says what the work is for.
     """
     utterances = Corpus(chain.from_iterable(corpora))
-    scorers = [[Scorer(normaliser, keep_details=True) for _ in corpora] for _ in models]
+    scorers = [[TimedScorer(normaliser, keep_details=True) for _ in corpora] for _ in models]
     scorer_of_result = (
         scorer
         for model_scorers in scorers
@@ -55,12 +71,12 @@ def score_models(
     for count, (_, utterance, result) in enumerate(recognise(models, utterances, work.address), 1):
         if isinstance(result, InputError):
             raise result
-        next(scorer_of_result).add(utterance.key, utterance.text or "", result.text)
+        next(scorer_of_result).add_result(utterance, result)
         meter(count)
     return scorers
 
 
-def score_model(files: ModelFiles, held_out: Corpus, normaliser: Normaliser, work: Workspace) -> Scorer:
+def score_model(files: ModelFiles, held_out: Corpus, normaliser: Normaliser, work: Workspace) -> TimedScorer:
     scorers = score_models(
         {"the new model": files}, [held_out], normaliser, "recognising the held-out audio", work
     )
@@ -87,6 +103,9 @@ class Judgement(NamedTuple):
             " To have it all the same, run again with --allow-worse"
         )
 
+    def with_size_of(self, files: ModelFiles) -> "Judgement":
+        return self._replace(verdict=replace(self.verdict, model_bytes=total_size(files)))
+
     def warn_if_poor(self, work: Workspace) -> None:
         lead = self.verdict.rates()[0]
         if lead.rate.value >= _POOR_RATE or self.verdict.is_useless:
@@ -109,8 +128,10 @@ class Judge:
 
     held_out: Corpus
     unit: HeldOutUnit
-    training: Surveyed
+    training: Surveyed | None  # None if the network is not trained here
     left_out_share: float  # of its utterances
+    files: ModelFiles
+    language_model: LanguageModel | None
     model_words: Container[str]  # that the graph can give
     can_pronounce: Callable[[str], bool]
     missing_words_path: str
@@ -144,9 +165,15 @@ class Judge:
             error_count += _errors_at(unknown, comparison)
         return word_counts, error_count
 
+    def _perplexity(self, scorer: Scorer) -> float | None:
+        if not self.language_model:
+            return None
+        transcripts = (comparison.transcript.split() for comparison in scorer.comparisons)
+        sentences = [list(filterfalse(is_tag, words)) for words in transcripts]
+        return self.language_model.perplexity(sentences).value
+
     def _advice(self, verdict: Verdict, unknown: Counter[str]) -> str:
         """Name the one step that is most likely to help."""
-        hours = self.training.hours
         if verdict.unknown_word_errors > _MIN_UNKNOWN_WORD_SHARE * verdict.word_errors:
             unpronounced = sum(count for word, count in unknown.items() if not self.can_pronounce(word))
             if 2 * unpronounced > unknown.total():
@@ -154,6 +181,9 @@ class Judge:
             return (
                 "give --lm much more text, of the kind that will be spoken, so that the model has its words"
             )
+        if not self.training:
+            return "`descant adapt` it to speech of the kind that it must recognise"
+        hours = self.training.hours
         if self.left_out_share > _MIN_LEFT_OUT_SHARE:
             return f"mend the {self.left_out_share:.0%} of the utterances that left_out.txt lists"
         if verdict.is_useless:
@@ -168,13 +198,13 @@ class Judge:
                 return f"score it on {_ENOUGH_WORDS} words or more, as --valid"
         return f"bring more than these {hours:,.2f} hours of speech, of the kind that it must recognise"
 
-    def judge(self, scorer: Scorer, before: Scorer | None = None) -> Judgement:
+    def judge(self, scorer: TimedScorer, before: Scorer | None = None) -> Judgement:
         """Come to a verdict on a model's errors. `before` has those of a model that it was adapted from."""
         wer, cer = self._rates(scorer)
         wer_before, cer_before = self._rates(before) if before else (None, None)
         unknown, unknown_errors = self._unknown_words(scorer)
         speakers = set(speaker_names(self.held_out) or ())
-        heard = set(speaker_names(self.training.corpus) or ())
+        heard = set(speaker_names(self.training.corpus) or ()) if self.training else set()
         verdict = Verdict(
             wer=wer,
             cer=cer,
@@ -192,6 +222,9 @@ class Judge:
             unknown_word_errors=unknown_errors,
             sentences_in_lm=self.sentences_in_lm,
             lm_source=self.lm_source,
+            model_bytes=total_size(self.files),
+            real_time_factor=scorer.cpu_seconds / scorer.seconds if scorer.seconds else None,
+            perplexity=self._perplexity(scorer),
         )
         details = {
             "speakers": sorted(speakers)[:ITEMS_TO_REPORT],

@@ -11,11 +11,11 @@ from components.formats.files import model_bytes
 from components.formats.nnet3 import Model
 from components.network.weights import Weights
 from runner.pipeline.graph import CANDIDATES
-from runner.pipeline.judge import score_models
+from runner.pipeline.judge import TimedScorer, score_models
 from runner.pipeline.workspace import Workspace
 from runner.recognition.base_model import BaseModel
 from runner.recognition.model_files import ModelFiles
-from runner.recognition.scoring import ErrorCounts, Scorer
+from runner.recognition.scoring import ErrorCounts
 from storage.corpus.corpus import Corpus
 from storage.text.normaliser import Normaliser
 
@@ -68,7 +68,7 @@ class Trial(NamedTuple):
 
     files: ModelFiles
     score: Score
-    scorer: Scorer  # of the target speech
+    scorer: TimedScorer  # of the target speech
 
 
 class Mixture(NamedTuple):

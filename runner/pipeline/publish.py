@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from typing import NoReturn
 
-from components.language.dictionary import Dictionary
 from runner.cluster.digests import digest_of, files_digest
 from runner.cluster.stage import Notes
 from runner.events import RunError
@@ -16,17 +15,19 @@ from runner.runs.run_folder import (
     ADAPTATION,
     BUILD,
     REJECTED,
+    VOCABULARY,
     Record,
     check_no_foreign_files,
     read_run,
     write_run,
 )
+from runner.runs.vocabulary_record import write_vocabulary_record
 from storage.corpus.corpus import Corpus
 from storage.errors import require
 from storage.io.folder import Folder
 from storage.io.streams import file_stamp
 
-_SUBFOLDERS = {BUILD: (VOSK, LANG), ADAPTATION: (VOSK,)}
+_SUBFOLDERS = {BUILD: (VOSK, LANG), ADAPTATION: (VOSK,), VOCABULARY: (VOSK,)}
 
 
 def _held_out_inputs(corpora: Iterable[Corpus]) -> list[tuple]:
@@ -45,31 +46,24 @@ class Publication:
         self._run = run
         self._section = section
         self._inputs = inputs
+        self._write_run = write_vocabulary_record if section == VOCABULARY else write_run
         self._delivery = Delivery(run_folder, _SUBFOLDERS[section], self._delivered())
         self._delivery.clear_up()
 
     @classmethod
-    def of_build(
-        cls, run_folder: Folder, run: Record, dictionary: Dictionary, lm: str | None, held_out: Corpus
-    ) -> "Publication":
-        """A built model's graph and score depend on these. `held_out` is normalised."""
-        paths = filter(None, [run_folder.url_of("final.mdl"), lm])
-        inputs = files_digest(paths, digest_of(dictionary.words, _held_out_inputs([held_out])))
-        return cls(run_folder, run, BUILD, inputs)
-
-    @classmethod
-    def of_adaptation(
+    def of(
         cls,
         run_folder: Folder,
         run: Record,
-        paths: Iterable[str | None],
+        section: str,
+        paths: Iterable[str],
         held_out: Iterable[Corpus],
-        *values: float,
+        *values: object,
     ) -> "Publication":
-        """The choice of a mixture depends on the training, and these files, normalised corpora and values."""
-        all_paths = filter(None, [run_folder.url_of("final.mdl"), *paths])
-        inputs = files_digest(all_paths, digest_of(_held_out_inputs(held_out), *values))
-        return cls(run_folder, run, ADAPTATION, inputs)
+        """The model and its score depend on these files, normalised corpora and values."""
+        return cls(
+            run_folder, run, section, files_digest(paths, digest_of(_held_out_inputs(held_out), *values))
+        )
 
     @property
     def notes(self) -> Notes:
@@ -89,7 +83,7 @@ class Publication:
 
     def is_up_to_date(self, work: Workspace) -> bool:
         """Tell whether the published model is whole and has these inputs. If so, say so."""
-        if not (self._inputs and self.notes.get("stamp") == self._inputs and "verdict" in self.notes):
+        if not (self._inputs and self.notes.get("stamp") == self._inputs):
             return False
         changed = self._delivery.changed_files()
         if not self._delivery.is_whole(changed):
@@ -107,7 +101,7 @@ class Publication:
         with self._delivery.replacing(files) as replacement:
             # From here on, the folders are known to be this run's, whichever model they hold.
             self._run[self._section] = {**self.notes, "stamp": None, "digests": self._delivery.delivered}
-            write_run(self._run_folder, self._run)
+            self._write_run(self._run_folder, self._run)
         self._record({"stamp": self._inputs, "digests": replacement.digests, **notes}, scores)
         _note_edits(replacement.edited, work)
         if replacement.set_aside:
@@ -122,7 +116,7 @@ class Publication:
         self._run["result"] |= scores
         self._run.pop(REJECTED, None)
         self._run.pop("failure", None)
-        write_run(self._run_folder, self._run)
+        self._write_run(self._run_folder, self._run)
 
     def reject(self, complaint: str, notes: Notes, scores: Mapping[str, float]) -> NoReturn:
         """Record the verdict on a model that is not to be published, and stop with it."""
@@ -131,7 +125,7 @@ class Publication:
         else:
             self._run["result"] |= scores
         self._run |= {REJECTED: notes, "failure": complaint}
-        write_run(self._run_folder, self._run)
+        self._write_run(self._run_folder, self._run)
         raise RunError("\n".join([complaint, *Verdict.of_record(notes["verdict"]).lines()]))
 
 
@@ -148,19 +142,22 @@ def check_room(run_folder: Folder, section: str) -> None:
     run = read_run(run_folder)
     if not run:
         check_no_foreign_files(run_folder, has_metrics=False)
-    if run and section in run:
+    check_may_publish(run_folder, run or {}, section)
+
+
+def check_may_publish(folder: Folder, run: Record, section: str) -> None:
+    if section in run:
         return
     for name in _SUBFOLDERS[section]:
-        folder = run_folder / name
+        subfolder = folder / name
         require(
-            not (folder.is_obstructed() or folder.names()),
-            f"{run_folder} already holds {name}, which this run did not write; choose another --out",
+            not (subfolder.is_obstructed() or subfolder.names()),
+            f"{folder} already holds {name}, which this run did not write; choose another --out",
         )
 
 
-def check_room_to_adapt(run_folder: Folder, original: Folder) -> None:
-    """Do as `check_room` does, and refuse a run folder where publishing would change the original."""
-    target = f"{(run_folder / VOSK).url}/"
+def check_apart(folder: Folder, original: Folder) -> None:
+    """Refuse a folder where publishing would change the original model."""
+    target = f"{(folder / VOSK).url}/"
     overlaps = target.startswith(f"{original.url}/") or f"{original.url}/".startswith(target)
-    require(not overlaps, f"--out {run_folder} would change {original}; choose a folder outside it")
-    check_room(run_folder, ADAPTATION)
+    require(not overlaps, f"--out {folder} would change {original}; choose a folder outside it")

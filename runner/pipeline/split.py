@@ -1,7 +1,7 @@
 """Keeping the held-out speech apart from the training speech, under whatever name or speed it comes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import product
 from typing import NamedTuple
@@ -173,7 +173,7 @@ def _note_held_out(split: Split, work: Workspace) -> None:
 
 
 def survey_and_separate(
-    split: Split, run_folder: Folder, work: Workspace, noises: Surveyed | None = None
+    split: Split, run_folder: Folder, work: Workspace, other_audio: Iterable[Surveyed] = ()
 ) -> tuple[Surveyed, Surveyed]:
     """Survey both sides, and see that they share no speech. Returns the training side and the held-out one.
 
@@ -182,7 +182,7 @@ def survey_and_separate(
     _note_held_out(split, work)
     held_out = survey(split.held_out, "held-out", work)
     training = survey(split.training, "training", work)
-    _audio_record(training, [noises] if noises else []).keep_to(run_folder)
+    _audio_record(training, list(other_audio)).keep_to(run_folder)
     is_given = split.unit is HeldOutUnit.GIVEN
     if is_given or began_unchecked(run_folder):  # then the training side must stay as it is
         return training, _unheard_part(held_out, training, is_given, work)

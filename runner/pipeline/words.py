@@ -1,20 +1,26 @@
 """Putting transcripts in a lexicon's words, finding those that it lacks, and choosing a model's phones."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import chain
 
 from components.language.dictionary import Dictionary
+from components.language.guessing.guesser import Guesser
+from components.language.guessing.model import Guesses, Phones
 from components.language.inventory import Inventory, choose_phones
 from components.language.lexicon_file import MISSING_WORDS
 from components.language.symbols import UNKNOWN_WORDS
-from runner.events import Listener, Notice
+from runner.events import Listener, Notice, StageStarted
+from runner.pipeline.guesses import list_guesses, why_no_guesses
 from runner.runs.listings import write_listing
 from storage.corpus.corpus import Corpus
+from storage.corpus.utterance import Utterance
 from storage.errors import require
 from storage.io.folder import Folder
 from storage.text.normaliser import Normaliser
 from storage.text.tags import is_tag
+
+MAX_GUESSED_WORDS = 300_000
 
 _ITEMS_TO_SHOW = 20
 _LETTERS_TO_SHOW = 40
@@ -57,6 +63,39 @@ def _write_missing_words(missing: Counter[str], folder: Folder) -> str:
     """Write the list, the commonest first, and return its path."""
     lines = (f"{word} {count}\n" for word, count in missing.most_common())
     return write_listing(folder, MISSING_WORDS, "".join(lines))
+
+
+def guess_pronunciations(
+    lacking: Counter[str],
+    known: Iterable[tuple[str, Iterable[Phones]]],
+    folder: Folder,
+    inputs: Iterable[str],
+    listener: Listener,
+    phone_names: Mapping[int, str] | None = None,
+) -> tuple[dict[str, Guesses], str]:
+    """Guess the commonest words that are `lacking`, from the `known` ones, and list the guesses.
+
+    Also returns why any other word has none. The list replaces none of the files `inputs`.
+    """
+    wanted = [word for word, _ in lacking.most_common(MAX_GUESSED_WORDS) if not is_tag(word)]
+    if wanted:
+        listener(StageStarted(f"guessing the pronunciations of {len(wanted):,} words"))
+    guesser = Guesser(dict(known) if wanted else {})
+    guesses = guesser.guess(wanted)
+    list_guesses(guesses, lacking, guesser.accuracy, folder, listener, phone_names=phone_names, inputs=inputs)
+    if guesser.can_guess:
+        return guesses, "they have digits, signs or letters that the lexicon says too little of"
+    return guesses, why_no_guesses(guesser)
+
+
+def add_guesses(
+    word_counts: Counter[str], dictionary: Dictionary, folder: Folder, lexicon: str, listener: Listener
+) -> None:
+    """Give a new model's dictionary guesses for the words that it lacks."""
+    lacking = Counter({word: count for word, count in word_counts.items() if dictionary.lacks(word)})
+    dictionary.guesses, _ = guess_pronunciations(
+        lacking, dictionary.words.items(), folder, [lexicon], listener
+    )
 
 
 def list_unpronounced_words(
@@ -110,7 +149,7 @@ def list_unknown_words(
 
 
 def take_inventory(
-    training: Corpus, dictionary: Dictionary, other_words: Iterable[str], listener: Listener
+    training: Iterable[Utterance], dictionary: Dictionary, other_words: Iterable[str], listener: Listener
 ) -> Inventory:
     """Choose a new model's phones from normalised transcripts. Only its graph may need the `other_words`."""
     word_counts = Counter(word for utterance in training for word in utterance.words)

@@ -23,6 +23,14 @@ def size_of(source: str | bytes) -> int:
     return len(source) if isinstance(source, bytes) else stamped_size(file_stamp(source)) or 0
 
 
+def total_size(files: ModelFiles) -> int:
+    return sum(map(size_of, files.values()))
+
+
+def megabytes(size: float) -> str:
+    return f"{size / 1e6:,.1f} MB"
+
+
 def is_network(name: str) -> bool:
     return name.rpartition("/")[2] in ("final.mdl", SPEAKER_MODEL)
 

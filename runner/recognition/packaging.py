@@ -130,17 +130,14 @@ def _model_conf(
     return {VOSK_PATHS["model.conf"]: _conf_file(options)}
 
 
-def built_model_files(
-    path: str, graph_files: Mapping[str, str], features: str, silence_phones: list[int]
-) -> Files:
-    """List the files of a chain model with a graph that was made from its tree, and so needs no check."""
+def built_model_files(path: str, features: str, silence_phones: list[int]) -> Files:
+    """List the files of a new chain model, but for its graph."""
     folder = ModelFolder(path)
     model = load_model(folder.path)
     stride = folder.stride_of(model)
     return (
         _acoustic_model_files(folder)
         | _feature_files(folder, model.network, features, None)
-        | {VOSK_PATHS[name]: source for name, source in graph_files.items()}
         | _model_conf(_NARROW_SEARCH, is_chain=True, stride=stride, silence_phones=silence_phones)
     )
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from components.backends.memory import host_memory
 from runner.cluster.cores import local_cores
 from runner.cluster.tasks import RayTasks, StreamingProcesses, TaskRunner, map_tasks, never_finished
-from runner.recognition.model_files import ModelFiles, size_of
+from runner.recognition.model_files import ModelFiles, total_size
 from runner.recognition.vosk_worker import Recognised, RecognitionJob, Update, VoskModel, recognise_spans
 from storage.corpus.corpus import Corpus
 from storage.corpus.utterance import Utterance, spans_in_groups
@@ -40,7 +40,7 @@ def check_model_files(files: ModelFiles) -> None:
 
 def _usual_processes(models: Iterable[ModelFiles]) -> int:
     """Count the processes that fit in half the memory, each with a model."""
-    largest = max(sum(map(size_of, files.values())) for files in models)
+    largest = max(map(total_size, models))
     fitting = host_memory() // 2 // (_MEMORY_PER_MODEL_BYTE * largest + _MEMORY_PER_PROCESS)
     return max(1, min(local_cores(), fitting))
 

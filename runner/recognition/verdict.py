@@ -3,10 +3,11 @@
 It holds counts and paths, and none of the user's words or speakers, so it may be sent to MLflow.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from runner.recognition.intervals import Rate
+from runner.recognition.model_files import megabytes
 from storage.corpus.splitting import HeldOutUnit
 
 _USELESS_WER = 70
@@ -48,6 +49,10 @@ class Verdict:
     lm_source: str  # how to speak of that text
     wer_before: Rate | None = None  # of the model that was adapted, like the next
     cer_before: Rate | None = None
+    model_bytes: int | None = None  # of its folder
+    # Vosk's CPU seconds for each second of the held-out audio
+    real_time_factor: float | None = field(default=None, compare=False)
+    perplexity: float | None = None  # on the held-out words that the language model has
     advice: str = ""
 
     def as_record(self) -> dict[str, Any]:
@@ -80,6 +85,11 @@ class Verdict:
         if self.cer.value >= _USELESS_CER:
             return True
         return self.wer.value >= _USELESS_WER and not self.leads_with_cer
+
+    @property
+    def unknown_share(self) -> float:
+        """In per cent of the held-out words."""
+        return 100 * self.unknown_words / max(1, self.words)
 
     @property
     def is_on_new_speakers(self) -> bool:
@@ -116,13 +126,21 @@ class Verdict:
     def findings(self) -> list[tuple[str, str]]:
         """Return what goes with the rates, each after its label."""
         findings = [("measured on", self.measured_on)]
-        lacking = f"{self.unknown_words:,} of the {self.words:,} held-out words"
+        lacking = f"{self.unknown_words:,} of the {self.words:,} held-out words ({self.unknown_share:.1f}%)"
         if self.unknown_words:
             lacking += f", which make {self.unknown_word_errors:,} of the {self.word_errors:,} errors"
         findings.append(("the model lacks", lacking))
         if self.sentences_in_lm:
             seen = f"{self.sentences_in_lm:,} of the {self.utterances:,} held-out sentences"
             findings.append(("not new", f"{seen} are in {self.lm_source}, so others will fare worse"))
+        if self.perplexity:
+            findings.append(("perplexity", f"{self.perplexity:,.1f}, on the held-out words that it has"))
+        if self.model_bytes:
+            findings.append(("size", megabytes(self.model_bytes)))
+        if self.real_time_factor:
+            findings.append(
+                ("speed", f"{1 / self.real_time_factor:,.1f} times real time, in Vosk on one core")
+            )
         findings.append(("next step", self.advice))
         return findings
 

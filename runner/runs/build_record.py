@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from components.hmm.phone_set import PhoneSet
-from components.language.dictionary import FIRST_TEXT_RULES
-from runner.cluster.digests import digest_of, digest_of_list
+from components.language.dictionary import FIRST_TEXT_RULES, PhoneNames
+from components.language.lexicon import PronunciationCosts
+from components.language.pronunciation_counts import LearntPronunciations, Usage
+from runner.cluster.digests import digest_of
+from runner.runs.identity import Identity, training_identity
 from runner.runs.run_folder import read_run
-from runner.sections import TrainingSettings
 from storage.corpus.corpus import Corpus
 from storage.errors import InputError, require
 from storage.io.folder import Folder
@@ -17,29 +19,24 @@ from storage.io.json_files import read_json, write_json
 FORMAT = 1
 WORKSPACE = "building"  # under data/
 
-Identity = dict[str, str | None]  # a value or a digest for each thing that shaped the network, by its name
-
 _FILE = "build.json"
 
 
 def build_identity(
-    training: Corpus, noises: Corpus | None, xconfig: str | None, preset: str | None, flags: Mapping[str, Any]
+    training: Corpus,
+    flags: Mapping[str, Any],
+    *,
+    noises: Corpus | None,
+    negatives: Corpus | None,
+    xconfig: str | None,
+    preset: str | None,
 ) -> Identity:
-    """Describe what a build is asked to train. No path is part of it, so a corpus may move."""
-    names = [
-        str(field.alias) for field in TrainingSettings.model_fields.values() if field.alias != "allow-worse"
-    ]
-    settings = TrainingSettings.parse({"seed": 0} | {name: flags[name] for name in names if name in flags})
-    given = settings.model_dump(by_alias=True, exclude_unset=True)
-    transcripts = (
-        (utterance.key, (utterance.start, utterance.end), utterance.words) for utterance in training.by_key()
-    )
-    return {
-        "audio or transcripts": digest_of_list(transcripts),
+    """Describe what a build is asked to train."""
+    return training_identity(training, flags) | {
         "--noise": digest_of(sorted(noises.keys())) if noises else None,
+        "--negatives": digest_of(sorted(negatives.keys())) if negatives else None,
         "--network": digest_of(xconfig.split()) if xconfig else None,
         "--preset": preset,
-        **{f"--{name}": str(value) for name, value in given.items()},
     }
 
 
@@ -53,6 +50,7 @@ class BuildRecord:
     phones: PhoneSet
     unseen_phones: list[str]  # the lexicon's phones that no transcript had
     words: list[str]  # of the lexicon
+    learnt: LearntPronunciations
 
     def write(self, run_folder: Folder) -> None:
         values = {
@@ -66,6 +64,12 @@ class BuildRecord:
             "sounds": self.phones.nonsilence_phones,
             "unheard": self.unseen_phones,
             "words": self.words,
+            "usual_pause": self.learnt.usual_pause,
+            "pronunciations": [
+                [word, " ".join(phones), usage.occurrences, *usage.costs]
+                for word, usages in self.learnt.usages.items()
+                for phones, usage in usages.items()
+            ],
         }
         write_json(run_folder, _FILE, values)
 
@@ -74,6 +78,10 @@ class BuildRecord:
         values = read_json(run_folder, _FILE)
         require(values.get("format", FORMAT) == FORMAT, f"{run_folder} was written by a newer Descant")
         try:
+            usages: dict[str, dict[PhoneNames, Usage]] = {}
+            for word, phones, occurrences, *costs in values.get("pronunciations", ()):
+                usage = Usage(int(occurrences), PronunciationCosts(*map(float, costs)))
+                usages.setdefault(word, {})[tuple(phones.split())] = usage
             return cls(
                 identity=values["method"],
                 preset=values["preset"],
@@ -83,22 +91,15 @@ class BuildRecord:
                 phones=PhoneSet(tuple(values["silences"]), tuple(values["sounds"])),
                 unseen_phones=values["unheard"],
                 words=values["words"],
+                learnt=LearntPronunciations(usages, float(values.get("usual_pause", 0))),
             )
-        except (KeyError, TypeError):
+        except (KeyError, TypeError, ValueError, AttributeError):
             raise InputError(f"{run_folder.url_of(_FILE)} is damaged, or is not Descant's") from None
 
     @property
     def known_phones(self) -> set[str]:
         """The phones that a later lexicon may have."""
         return {*self.phones.silence_phones, *self.phones.nonsilence_phones, *self.unseen_phones}
-
-    def check_same(self, identity: Identity, run_folder: Folder) -> None:
-        for name in {**identity, **self.identity}:
-            require(
-                identity.get(name) == self.identity.get(name),
-                f"{run_folder} was started with other {name}; restore that, or choose another --out."
-                " Only --lexicon and --lm may change once a model is trained",
-            )
 
 
 def read_earlier_build(run_folder: Folder) -> BuildRecord | None:

@@ -17,6 +17,7 @@ METRICS_FILE = "metrics.jsonl"
 # The sections of run.json that hold a verdict: on the published model, or on one that was too poor.
 BUILD = "build"
 ADAPTATION = "adaptation"
+VOCABULARY = "vocabulary"  # in vocabulary.json
 REJECTED = "rejected"
 _SHARED_NOTES = ("verdict", "words", "share")  # of such a section; "words" is their count
 

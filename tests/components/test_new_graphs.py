@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,12 +15,12 @@ from components.formats.lang_folder import lang_files
 from components.hmm.clustering import TreeStatistics, grow_tree, monophone_tree
 from components.hmm.phone_set import PhoneSet
 from components.hmm.tree import tree_bytes
+from components.language.arpa import read_arpa
 from components.language.dictionary import Dictionary
+from components.language.grammar import DROPPED, renumber_words
 from components.language.inventory import phone_family
-from components.language.lang import make_lang
-from runner.pipeline.read import read_language_model
-from runner.recognition.seen_sentences import SeenSentences
-from storage.corpus.corpus import Corpus
+from components.language.lang import Lang, numbered_lexicon
+from components.language.pronunciation_counts import LearntPronunciations
 from storage.io.locations import open_folder
 from storage.text.letters import letters
 from tests.components.support import write_ark
@@ -74,16 +75,20 @@ def write_random_lang(rng, path):
     )
     (path / "lm.arpa").write_text(random_arpa(rng, words))
     dictionary = Dictionary.read(str(path / "lexicon.txt"), spells_by_letters=False)
-    language_model = read_language_model(str(path / "lm.arpa"), dictionary, SeenSentences(Corpus()), print)
-    lang, _ = make_lang(PHONES, dictionary, language_model, words_at_training=words, add_all_words=False)
-    for name, data in lang_files(lang, PHONES, dictionary.unknown_word).items():
+    lexicon, _ = numbered_lexicon(PHONES, dictionary, words, LearntPronunciations({}, 0.0))
+    lang = Lang.of(lexicon, words)
+    # With all the words, since dropping some would normalise the model, and Kaldi does not.
+    model = read_arpa(str(path / "lm.arpa"))
+    numbers = [0, *(lang.words.index(word) + 1 if word in lang.words else DROPPED for word in words)]
+    lang = replace(lang, grammar=renumber_words(model.to_grammar(words), np.array(numbers)))
+    for name, data in lang_files(lang, PHONES).items():
         open_folder(path / "lang").write(name, data)
     return lang
 
 
 def kaldis_lexicon_text(lexicon):
     """What make_lexicon_fst.py prints for these lines, with silence at a probability of a half."""
-    likeliest = {("<unk>", "SPN"): 1.0}
+    likeliest = {("[unk]", "SPN"): 1.0}
     for word, probability, *phones in map(str.split, lexicon.splitlines()):
         likeliest[word, *phones] = max(float(probability), likeliest.get((word, *phones), 0))
     half = np.log(2)

@@ -17,9 +17,12 @@ from components.formats.graph_folder import load_graph
 from components.formats.model_folder import ModelFolder
 from components.formats.vosk_graph import VoskGraph
 from components.fst.lookahead_file import lookahead_blocks
+from components.fst.ngram_file import ngram_blocks
 from components.fst.writing import const_blocks
 from components.hmm.tree import load_tree, tree_bytes
 from components.language.grammar import mix
+from components.language.lang import Lang
+from components.language.language_model import LanguageModel
 from components.language.lexicon_file import read_lexicon_lines
 from components.language.ngrams import Smoothing, estimate_grammar
 from components.language.phone_names import base_phone_names, extend_lexicon, lexicon_text
@@ -198,7 +201,10 @@ def write_scores(path, pdfs, frames, count=5):
 
 def compose_rebuilt(kaldi, graph, hmms, folder):
     folder.mkdir()
-    for name, parts in compile_graph(graph.extended(graph.lexicon, [], 0.5), hmms, lookahead=True).items():
+    lang = Lang.of(graph.weighted_lexicon(), graph.lexicon.pronunciations)
+    model = LanguageModel.from_grammar(graph.require_grammar(), graph.folder.vosk_layout.word_symbols())
+    files = compile_graph(lang, hmms, lookahead=True) | {"Gr.fst": ngram_blocks(model.to_grammar(lang.words))}
+    for name, parts in files.items():
         (folder / name).write_bytes(b"".join(parts))
     kaldi(with_extensions("fstcompose HCLr.fst Gr.fst | fstconnect > HCLG.fst"), folder)
     return folder / "HCLG.fst", folder / "words.txt"
@@ -211,12 +217,13 @@ def assert_same_paths(ours, theirs, tolerance):
     assert ours[1] == pytest.approx(theirs[1], abs=tolerance)
 
 
-@pytest.mark.parametrize(("whole", "tolerance"), [(False, 1e-3), (True, 0.07)])
-def test_a_rebuilt_graph_gives_the_words_and_scores_of_mkgraphs(
-    kaldi, corpora, tmp_path, an4, whole, tolerance
-):
-    """From HCLG.fst alone, the language model is only estimated."""
-    graph, model = read(older_layout(corpora, tmp_path)) if whole else an4, corpora / "an4/chain/final.mdl"
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_rebuilt_graph_gives_the_words_and_scores_of_mkgraphs(kaldi, corpora, tmp_path, an4, whole):
+    model = corpora / "an4/chain/final.mdl"
+    graph = an4
+    if whole:
+        shutil.copyfile(corpora / "an4/lang/G.fst", older_layout(corpora, tmp_path) / "G.fst")
+        graph = read(tmp_path)
     write_scores(tmp_path / "scores", 192, 30)
     ours = best_paths(
         kaldi, tmp_path, model, *compose_rebuilt(kaldi, graph, graph.hmms(), tmp_path / "new"), "scores"
@@ -224,9 +231,7 @@ def test_a_rebuilt_graph_gives_the_words_and_scores_of_mkgraphs(
     theirs = best_paths(
         kaldi, tmp_path, model, corpora / "an4/graph/HCLG.fst", corpora / "an4/graph/words.txt", "scores"
     )
-    assert ours[1] == pytest.approx(theirs[1], abs=tolerance)
-    if not whole:
-        assert_same_paths(ours, theirs, tolerance)
+    assert_same_paths(ours, theirs, 1e-3)
 
 
 def test_a_triphone_model_needs_its_tree_and_then_gives_the_same_graph(kaldi, corpora, tmp_path, an4):

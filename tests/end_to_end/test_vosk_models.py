@@ -162,7 +162,11 @@ def test_the_python_api_in_a_notebook(built, python, home):
     assert (found["printed"], done.stderr) == ("", "")
 
     assert found["built"]["model"] == str(home / "from-python/vosk")
-    for name in ("am/final.mdl", "graph/HCLG.fst"):  # the call and the command are the same run
+    for name in (
+        "am/final.mdl",
+        "graph/HCLr.fst",
+        "graph/Gr.fst",
+    ):  # the call and the command are the same run
         is_same = (home / "from-python/vosk" / name).read_bytes() == (home / "built/vosk" / name).read_bytes()
         assert is_same
     assert f"{found['built']['wer']:.2f}%, on {found['built']['words']} words" in built.stdout

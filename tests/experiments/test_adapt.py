@@ -73,9 +73,7 @@ def test_it_learns_the_new_speech_and_keeps_the_old(descant, corpora, unseen, tm
     assert logged["final_valid_wer"] == result["valid_wer"]
 
     again = descant(*command, "--no-tracking", cwd=corpora / "fsdd")
-    assert (
-        again.stdout == done.stdout and "already finished" in again.stderr and "mixtures" not in again.stderr
-    )
+    assert again.stdout == done.stdout and "is up to date" in again.stderr and "aligning" not in again.stderr
 
 
 def test_new_words_and_sentences_in_a_model_laid_out_as_released_ones_are(
@@ -85,8 +83,6 @@ def test_new_words_and_sentences_in_a_model_laid_out_as_released_ones_are(
         with_ngram_grammar(kaldi, copy_of(corpora / "an4/vosk", tmp_path / "model")),
         tmp_path / "out",
     )
-    (model / "rnnlm").mkdir()
-    (model / "rnnlm/features").write_text("")
     text = (digits / "text").read_text().replace("zero", "Zéro,").replace("\n", ".\r\n")
     (digits / "text").write_bytes(("\ufeff" + text.replace(" one", " zebra", 1)).encode())
     (tmp_path / "lexicon").write_text(
@@ -104,11 +100,6 @@ def test_new_words_and_sentences_in_a_model_laid_out_as_released_ones_are(
     done = descant("adapt", model, digits, "--out", out, *flags, *QUICK)
     assert "lexicon: 4" in done.stderr and "zebra (1)" in done.stderr and "WER on --keep" in done.stdout
     assert (out / "data/adaptation/missing_words.txt").read_text() == "zebra 1\n"
-    assert (
-        "takes run-time word lists" in done.stderr
-        and "rnnlm/ knows" in done.stderr
-        and not (out / "vosk/rnnlm").exists()
-    )
     said, spoken = (
         " ".join(own).split() for own in (heard(out / "vosk", unseen), [(unseen / "text").read_text()])
     )

@@ -72,7 +72,7 @@ def test_a_bare_folder_gives_a_model_that_vosk_recognises_with(built, tmp_path):
     }
     assert done.stderr.index("key a002") < done.stderr.index("computing the features")
     assert (home / "out/missing_words.txt").read_text() == "42 2\n7 1\n"
-    assert (home / "out/vosk/graph/words.txt").read_text().split()[4:-6:2] == sorted(WORDS)
+    assert (home / "out/vosk/graph/words.txt").read_text().split()[2:-6:2] == [*sorted(WORDS), "[unk]"]
     wer = json.loads((home / "out/run.json").read_text())["result"]["valid_wer"]
     assert wer < 10 and f"held-out WER: {wer:.2f}%" in done.stdout
     assert "whole held-out recordings. The speakers are unknown" in done.stdout
@@ -83,7 +83,10 @@ def test_new_words_or_sentences_make_only_the_graph_again(built, descant, tmp_pa
     model, command = (out / "final.mdl").read_bytes(), ("build", built[0] / "a", "--out", out, *QUICK)
     (tmp_path / "text").write_text("Ami sofa. Sofa, elo <b>! Ami zebra\n")
     (tmp_path / "words").write_text("Ü u l i\n")
-    done = descant(*command, "--lm", tmp_path / "text", "--lexicon", tmp_path / "words", "--allow-worse")
+    alone = "--lm-weight", 1
+    done = descant(
+        *command, "--lm", tmp_path / "text", "--lexicon", tmp_path / "words", *alone, "--allow-worse"
+    )
     assert "has not heard: zebra" in done.stderr and "features" not in done.stderr
     assert heard(out / "vosk", tmp_path, "sofa ami", "elo uli") == ["sofa ami", "elo Ü"]
     assert (out / "final.mdl").read_bytes() == (out / "vosk/am/final.mdl").read_bytes() == model
@@ -92,9 +95,9 @@ def test_new_words_or_sentences_make_only_the_graph_again(built, descant, tmp_pa
     logged = dict(sqlite3.connect(out / "mlflow.db").execute("select key, value from latest_metrics"))
     assert logged["final_valid_wer"] == run["result"]["valid_wer"] > 30
 
-    graph = (out / "vosk/graph/HCLG.fst").read_bytes()
+    graph = (out / "vosk/graph/Gr.fst").read_bytes()
     (tmp_path / "text").write_text("iiiiiiiiiiiiiiiiiiiiiiiiiiiiiiiiiiii\n")
-    done = descant(*command, "--lm", tmp_path / "text", status=1)
+    done = descant(*command, "--lm", tmp_path / "text", *alone, status=1)
     rejected = json.loads((out / "run.json").read_text())["rejected"]["verdict"]
     assert rejected["unknown_words"] == rejected["words"] and rejected["wer"]["value"] == 100
     for text in done.stderr, (out / "report.html").read_text():
@@ -104,7 +107,7 @@ def test_new_words_or_sentences_make_only_the_graph_again(built, descant, tmp_pa
     done = descant(*command, "--lexicon", tmp_path / "words", status=2)
     assert "words line 2: the model was trained without the phone ZH" in done.stderr
     assert "was started with other --epochs" in descant(*command, "--epochs", 2, status=2).stderr
-    assert (out / "vosk/graph/HCLG.fst").read_bytes() == graph
+    assert (out / "vosk/graph/Gr.fst").read_bytes() == graph
 
 
 def test_the_same_command_again_does_nothing(built, descant):
@@ -127,7 +130,7 @@ def test_a_lost_or_cut_graph_is_made_again_and_the_users_files_stay(built, finis
     (out / "vosk/conf/model.conf").write_text(settings)
     (out / "vosk/README").write_text("mine")
     assert "is up to date" in descant_inline(*command).stderr
-    damage(out / "vosk/graph/HCLG.fst")
+    damage(out / "vosk/graph/Gr.fst")
     assert "is up to date" not in descant_inline(*command).stderr
     mine = {"conf/model.conf": settings.encode(), "README": b"mine"}
     assert contents(out / "vosk") == contents(built[0] / "out/vosk") | mine
@@ -142,7 +145,7 @@ def test_missing_words_that_are_filled_in_serve_as_a_lexicon_and_stay(finished, 
     assert "42" in (out / "vosk/graph/words.txt").read_text().split()[::2]
 
 
-@pytest.mark.parametrize("name", ["graph/HCLG.fst", "am/final.mdl", "L.fst"])
+@pytest.mark.parametrize("name", ["graph/HCLr.fst", "am/final.mdl", "L.fst"])
 def test_a_full_disk_leaves_the_working_model(finished, descant_inline, tmp_path, monkeypatch, name):
     out, command = finished
     before = contents(out / "vosk"), contents(out / "lang"), sorted(out.iterdir())
@@ -179,7 +182,16 @@ def test_mlflow_gets_the_verdict_and_none_of_the_users_words(finished, descant, 
     server = tmp_path / "server"
     server.mkdir()
     environment = {"MLFLOW_TRACKING_URI": f"sqlite:///{server}/mlflow.db"}
-    descant(*command[:-1], "--lm", tmp_path / "text", "--allow-worse", env=environment, cwd=server)
+    descant(
+        *command[:-1],
+        "--lm",
+        tmp_path / "text",
+        "--lm-weight",
+        1,
+        "--allow-worse",
+        env=environment,
+        cwd=server,
+    )
     said = json.loads((out / "run.json").read_text())["build"]["worst"][0]["said"]
     assert said in (out / "report.html").read_text()
     sent = contents(server)
@@ -222,6 +234,7 @@ def test_real_speech_with_a_lexicon_and_kaldi_takes_the_folder(descant, kaldi, c
     train = some_of(an4 / "audio/train", tmp_path / "train", slice(0, None, 3))
     (tmp_path / "net").write_text(TINY)
     flags = "--lexicon", "lexicon.txt", "--lm", "lm.arpa", "--network", tmp_path / "net", "--no-tracking"
+    flags += ("--whole-graph",)
     descant(
         "build", train, "--valid", "audio/dev", "--out", out, *flags, "--epochs", 3, "--threads", 1, cwd=an4
     )

@@ -7,11 +7,11 @@ from scipy.stats import binomtest
 from components.decoding.alignment import Misfit
 from components.language.dictionary import Dictionary
 from runner.pipeline.clean import misfitting_keys
-from runner.pipeline.judge import Judge
-from runner.pipeline.read import read_language_model
+from runner.pipeline.judge import Judge, TimedScorer
 from runner.pipeline.survey import AudioFacts, Surveyed
+from runner.pipeline.texts import read_source
 from runner.recognition.intervals import rate_with_interval
-from runner.recognition.scoring import Scorer, scoring_normaliser
+from runner.recognition.scoring import scoring_normaliser
 from runner.recognition.seen_sentences import SeenSentences
 from runner.recognition.verdict import Verdict
 from storage.corpus.corpus import Corpus
@@ -35,7 +35,7 @@ def test_the_interval_holds_the_true_rate_though_speakers_differ():
 
 def judge(pairs, *, words=WORDS, speaker="ben", can_pronounce=lambda word: True):
     held_out = Corpus(Utterance(f"u{n}", "u.wav", said, speaker) for n, (said, _) in enumerate(pairs))
-    scorer = Scorer(scoring_normaliser(words), keep_details=True)
+    scorer = TimedScorer(scoring_normaliser(words), keep_details=True)
     for utterance, (said, heard) in zip(held_out, pairs, strict=True):
         scorer.add(utterance.key, said, heard)
     training = Corpus([Utterance("t", "t.wav", "on", "anna")])
@@ -44,6 +44,8 @@ def judge(pairs, *, words=WORDS, speaker="ben", can_pronounce=lambda word: True)
         unit=HeldOutUnit.GIVEN,
         training=Surveyed(training, {"t": AudioFacts(1800, 16000, False, "", "")}),
         left_out_share=0.0,
+        files={},
+        language_model=None,
         model_words=words,
         can_pronounce=can_pronounce,
         missing_words_path="missing_words.txt",
@@ -60,7 +62,7 @@ def test_it_says_how_much_of_the_error_is_words_that_the_model_lacks():
     judgement = judge(pairs)
     lines = judgement.verdict.lines()
     assert lines[0].startswith("held-out WER: 37.50%, on 8 words (CER ")
-    assert "the model lacks: 1 of the 8 held-out words, which make 2 of the 3 errors" in lines
+    assert "the model lacks: 1 of the 8 held-out words (12.5%), which make 2 of the 3 errors" in lines
     assert "next step: give --lm much more text" in lines[-1]
     assert judgement.notes["unknown"] == [{"word": "kettle", "count": 1}]
     assert Verdict.of_record(judgement.notes["verdict"]) == judgement.verdict
@@ -96,7 +98,7 @@ def test_where_words_are_parts_of_written_ones_the_cer_leads_and_decides():
 def count_seen(held_out_texts, lm):
     held_out = Corpus(Utterance(f"u{n}", "u.wav", text) for n, text in enumerate(held_out_texts))
     seen = SeenSentences(held_out)
-    read_language_model(str(lm), Dictionary(spells_by_letters=True), seen, lambda event: None)
+    read_source(str(lm), Dictionary(spells_by_letters=True).normaliser, seen, lambda event: None)
     return seen.count(held_out)
 
 
