@@ -1,5 +1,6 @@
 """Aligning a transcript with a network's outputs, and keeping the near-best paths as a lattice."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from components.fst.fst import Fst
 from components.fst.jit import kernel
-from components.hmm.expansion import expand_acceptor
+from components.hmm.expansion import TransitionCosts, expand_acceptor
 from components.hmm.hmms import Hmms
 from components.language.lexicon import Pronunciation
 from components.language.lexicon_graph import transcript_graph
@@ -33,12 +34,13 @@ class Alignment(NamedTuple):
 
 
 @kernel
-def _viterbi(graph: Fst, pdfs: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _viterbi(graph: Fst, pdfs: np.ndarray, scores: np.ndarray, band: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the best score of each state in the band before each frame, and each band's first state."""
     first_arcs = graph.first_arcs
     targets = graph.targets
+    costs = graph.costs
     state_count = len(graph.finals)
-    width = min(state_count, _BAND)
+    width = min(state_count, band)
     forward = np.full((len(scores) + 1, width), -np.inf, np.float32)
     band_starts = np.zeros(len(scores) + 1, np.int64)
     forward[0, 0] = 0
@@ -57,7 +59,7 @@ def _viterbi(graph: Fst, pdfs: np.ndarray, scores: np.ndarray) -> tuple[np.ndarr
             for arc in range(np.uint64(first_arcs[start + place]), np.uint64(first_arcs[start + place + 1])):
                 next_place = np.uint64(targets[arc] - next_start)  # one before the band becomes huge
                 if next_place < np.uint64(width):
-                    score = current[place] + frame_scores[np.uint32(pdfs[arc])]
+                    score = current[place] + frame_scores[np.uint32(pdfs[arc])] - costs[arc]
                     following[next_place] = max(following[next_place], score)
     return forward, band_starts
 
@@ -87,7 +89,7 @@ def _arcs_within_beam(
             for arc in range(first_arcs[state], first_arcs[state + 1]):
                 next_place = targets[arc] - band_starts[time + 1]
                 if 0 <= next_place < width and slack[next_place] >= 0:
-                    score = np.float64(forward[time, place]) + scores[time, pdfs[arc]]
+                    score = np.float64(forward[time, place]) + scores[time, pdfs[arc]] - graph.costs[arc]
                     candidates.append((place, arc, next_place, score))
                     best_arrivals[next_place] = max(best_arrivals[next_place], score)
         earlier_slack = np.full(width, -np.inf)
@@ -98,6 +100,32 @@ def _arcs_within_beam(
                 kept.append((time, arc))
         slack = earlier_slack
     return np.array(kept)[:0:-1]
+
+
+def _one_path(graph: Fst, sources: np.ndarray, timed_arcs: np.ndarray) -> list[int]:
+    """Choose one of the paths that tie."""
+    path: list[int] = []
+    state = graph.start
+    for time, arc in timed_arcs.tolist():
+        if time == len(path) and sources[arc] == state:
+            path.append(arc)
+            state = graph.targets[arc]
+    return path
+
+
+def best_phones(phones: Fst, hmms: Hmms, scores: np.ndarray, parallel_phones: int) -> list[int] | None:
+    """Return the phones of an acceptor's best path, with its arcs' costs, or None if none has this length.
+
+    `parallel_phones` is the most that its alternatives have side by side, which the search must hold at once.
+    """
+    no_costs = np.zeros(len(hmms.model.pdf_of_id))
+    graph, _ = expand_acceptor(phones, hmms, TransitionCosts(no_costs, no_costs))
+    search = graph, hmms.model.pdf_of_id[graph.labels], np.array(scores, np.float32)
+    states_per_phone = math.ceil(graph.state_count / phones.state_count)
+    forward, band_starts = _viterbi(*search, _BAND + 2 * states_per_phone * parallel_phones)
+    path = _one_path(graph, graph.sources(), _arcs_within_beam(*search, forward, band_starts, 0.0))
+    started = hmms.model.phone_started_by_id[graph.labels[path]]
+    return started[started != 0].tolist() if path else None
 
 
 class TranscriptAligner:
@@ -111,6 +139,7 @@ class TranscriptAligner:
         self._graph, self._entering_ids = expand_acceptor(
             transcript_graph(pronunciations, optional_silence), hmms
         )
+        self._graph.costs[:] = 0
         self._sources = self._graph.sources()
         self._pdfs = hmms.model.pdf_of_id[self._graph.labels]
 
@@ -120,8 +149,9 @@ class TranscriptAligner:
         Transitions are not weighed, since a chain model gives them all the same probability.
         """
         search = self._graph, self._pdfs, np.array(scores, np.float32)
-        forward, band_starts = _viterbi(*search)
-        best_path = self._one_path(_arcs_within_beam(*search, forward, band_starts, 0.0))
+        forward, band_starts = _viterbi(*search, _BAND)
+        best_arcs = _arcs_within_beam(*search, forward, band_starts, 0.0)
+        best_path = _one_path(self._graph, self._sources, best_arcs)
         if not best_path:
             return None
         transition_ids = self._graph.labels[best_path]
@@ -130,16 +160,6 @@ class TranscriptAligner:
         else:
             lattice = f"0 1 0 0,0,{'_'.join(map(str, transition_ids.tolist()))}\n1\n"
         return Alignment(lattice, transition_ids, self._misfit(best_path, scores))
-
-    def _one_path(self, timed_arcs: np.ndarray) -> list[int]:
-        """Choose one of the paths that tie."""
-        path: list[int] = []
-        state = self._graph.start
-        for time, arc in timed_arcs.tolist():
-            if time == len(path) and self._sources[arc] == state:
-                path.append(arc)
-                state = self._graph.targets[arc]
-        return path
 
     def _misfit(self, path: list[int], scores: np.ndarray) -> Misfit:
         """Either pdf of a state counts, since a network is vague about the frame on which a phone begins."""

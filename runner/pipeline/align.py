@@ -5,9 +5,9 @@ Training takes that folder as its --lat-dir, and `runner/targets/chain_lattices.
 
 import gzip
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from itertools import chain, count, groupby
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from components.backends.reference import Backend
 from components.checks.startup import open_backend
 from components.decoding.alignment import Misfit, TranscriptAligner
 from components.decoding.decoys import Decoys
+from components.decoding.readings import Stretch, choose_readings
 from components.features.online_cmvn import OnlineCmvn
 from components.formats.files import transition_model_bytes
 from components.hmm.hmms import Hmms
@@ -28,8 +29,9 @@ from components.network.network import Network
 from runner.cluster.cores import local_cores
 from runner.cluster.digests import digest_of
 from runner.cluster.placement import find_device
-from runner.cluster.stage import Outputs, Stage, map_stages
+from runner.cluster.stage import Notes, Outputs, Stage, map_stages
 from runner.cluster.tasks import IsolatedProcesses, RayTasks, TaskRunner
+from runner.events import Meter
 from runner.inference.windows import WindowedInference
 from runner.pipeline.features import general_key, key_at_speed
 from runner.pipeline.workspace import Workspace
@@ -39,6 +41,7 @@ from storage.corpus.corpus import Corpus
 from storage.ingest.utterances import UtteranceFeatures
 from storage.io.folder import Folder
 from storage.store.reader import Store
+from storage.text.spelling_out import Readings
 
 LATTICES = "lattices"  # a folder of the workspace
 
@@ -62,7 +65,7 @@ class AlignmentModel(NamedTuple):
 
 class _Job(NamedTuple):
     number: int
-    transcripts: dict[str, list[list[Pronunciation]]]  # by key: the pronunciations of each word in turn
+    transcripts: dict[str, list]  # by key: the pronunciations of each word, or each stretch, in turn
     digest: str
 
 
@@ -77,13 +80,11 @@ def _gzipped(lines: list[str]) -> bytes:
 
 
 @dataclass(frozen=True)
-class _AlignmentTask:
+class _Task:
     model: AlignmentModel
     store: Store
     optional_silence: int
-    beam: float
     device: str  # that runs the network
-    decoys: Decoys | None
 
     def _features(self, key: str) -> UtteranceFeatures:
         store = self.store
@@ -93,6 +94,29 @@ class _AlignmentTask:
         )
         return UtteranceFeatures(key, features, ivectors, store.ivector_period)
 
+    def _scores(self, keys: Iterable[str]) -> Iterator[tuple[str, np.ndarray]]:
+        inference = WindowedInference(self.model.network, _backend(self.device), self.model.stride)
+        for key, blocks in groupby(inference.blocks(map(self._features, keys)), attrgetter("key")):
+            yield key, np.concatenate([block.rows for block in blocks])
+
+
+@dataclass(frozen=True)
+class _ReadingTask(_Task):
+    def __call__(self, job: _Job) -> Outputs:
+        """Its notes are the numbers of each key's chosen readings, or None if none can be aligned."""
+        with threadpool_limits(1):
+            numbers = {
+                key: choose_readings(job.transcripts[key], self.optional_silence, self.model.hmms, scores)
+                for key, scores in self._scores(job.transcripts)
+            }
+        return Outputs(notes=numbers)
+
+
+@dataclass(frozen=True)
+class _AlignmentTask(_Task):
+    beam: float
+    decoys: Decoys | None
+
     def __call__(self, job: _Job) -> Outputs:
         """Make a job's lattices and alignments. Its notes are each key's misfit, or None."""
         lattices = []
@@ -100,15 +124,11 @@ class _AlignmentTask:
         misfits = {}
         last_transcript = None
         with threadpool_limits(1):
-            inference = WindowedInference(self.model.network, _backend(self.device), self.model.stride)
-            for key, blocks in groupby(
-                inference.blocks(map(self._features, job.transcripts)), attrgetter("key")
-            ):
+            for key, scores in self._scores(job.transcripts):
                 # An utterance's copies at other speeds come together, and share an aligner.
                 if job.transcripts[key] != last_transcript:
                     last_transcript = job.transcripts[key]
                     aligner = TranscriptAligner(last_transcript, self.optional_silence, self.model.hmms)
-                scores = np.concatenate([block.rows for block in blocks])
                 alignment = aligner.align(scores, self.beam)
                 misfits[key] = alignment.misfit if alignment else None
                 if alignment and self.decoys:
@@ -118,6 +138,24 @@ class _AlignmentTask:
                     alignments.append(f"{key} {' '.join(map(str, alignment.transition_ids.tolist()))}\n")
         files = {f"lat.{job.number}.gz": _gzipped(lattices), f"ali.{job.number}.gz": _gzipped(alignments)}
         return Outputs(files, notes=misfits)
+
+
+def _copy_key(key: str, role: str) -> str:
+    return general_key(key) if role == "keep" else key_at_speed(key, 1.0)
+
+
+def _run_jobs(
+    runner: TaskRunner, task: Callable[[_Job], Outputs], jobs: Iterable[_Job], folder: Folder, meter: Meter
+) -> tuple[Notes, int]:
+    """Return the notes of all the jobs, and how many jobs there were."""
+    all_notes: Notes = {}
+    job_count = 0
+    with map_stages(runner, task, jobs, lambda job: Stage(folder, str(job.number), job.digest)) as results:
+        for _, notes in results:
+            job_count += 1
+            all_notes |= notes
+            meter(len(all_notes))
+    return all_notes, job_count
 
 
 def _keys_of_earlier_jobs(folder: Folder) -> Iterator[list[str]]:
@@ -161,12 +199,27 @@ class Aligner:
 
         `role` is "training", or "keep" for general speech.
         """
-        copy_key = general_key if role == "keep" else partial(key_at_speed, speed=1.0)
-        transcripts = {copy_key(utterance.key): utterance.text or "" for utterance in originals}
+        transcripts = {_copy_key(utterance.key, role): utterance.text or "" for utterance in originals}
         decoys = Decoys.of(transcripts.values(), self.lexicon, self.model.hmms)
         folder = self.work.folder / f"fit-{role}"
         misfits = self._align(transcripts, 0.0, folder, "checking the transcripts against the audio", decoys)
-        return {key: misfits[copy_key(key)] for key in originals.keys()}  # noqa: SIM118
+        return {key: misfits[_copy_key(key, role)] for key in originals.keys()}  # noqa: SIM118
+
+    def choose_readings(
+        self, transcripts: Mapping[str, Sequence[Readings]], role: str = "training"
+    ) -> dict[str, list[int] | None]:
+        """Find which reading of each stretch was spoken. Keys and `role` are as for `measure_misfits`."""
+        copies = {_copy_key(key, role): stretches for key, stretches in transcripts.items()}
+
+        def pronounce(key: str) -> list[Stretch]:
+            return [[self.lexicon.pronounce(text.split()) for text in readings] for readings in copies[key]]
+
+        device, runner = self._choose_device()
+        task = _ReadingTask(self.model, self.store, self.lexicon.optional_silence, device)
+        folder = self.work.folder / f"readings-{role}"
+        meter = self.work.start("hearing how the numbers were read", len(copies))
+        numbers, _ = _run_jobs(runner, task, self._jobs(copies, pronounce, 0.0, folder), folder, meter)
+        return {key: numbers[_copy_key(key, role)] for key in transcripts}
 
     def _align(
         self,
@@ -176,22 +229,17 @@ class Aligner:
         text: str,
         decoys: Decoys | None = None,
     ) -> dict[str, Misfit | None]:
+        def pronounce(key: str) -> list[list[Pronunciation]]:
+            return self.lexicon.pronounce(transcripts[key].split())
+
         device, runner = self._choose_device()
-        task = _AlignmentTask(self.model, self.store, self.lexicon.optional_silence, beam, device, decoys)
+        task = _AlignmentTask(self.model, self.store, self.lexicon.optional_silence, device, beam, decoys)
         meter = self.work.start(text, len(transcripts))
-        jobs = self._jobs(transcripts, beam, folder, decoys)
-        misfits: dict[str, Misfit | None] = {}
-        job_count = 0
-        with map_stages(
-            runner, task, jobs, lambda job: Stage(folder, str(job.number), job.digest)
-        ) as results:
-            for _, notes in results:
-                job_count += 1
-                misfits |= {key: Misfit(*misfit) if misfit else None for key, misfit in notes.items()}
-                meter(len(misfits))
+        jobs = self._jobs(transcripts, pronounce, beam, folder, decoys)
+        misfits, job_count = _run_jobs(runner, task, jobs, folder, meter)
         folder.write("num_jobs", f"{job_count}\n".encode())
         folder.write("final.mdl", transition_model_bytes(self.model.hmms.model))
-        return misfits
+        return {key: Misfit(*misfit) if misfit else None for key, misfit in misfits.items()}
 
     def _choose_device(self) -> tuple[str, TaskRunner]:
         """Return the device for the network, and what runs the tasks. `--device cuda` insists on the GPU."""
@@ -217,7 +265,12 @@ class Aligner:
         return [[key for _, key in members] for _, members in jobs]
 
     def _jobs(
-        self, transcripts: Mapping[str, str], beam: float, folder: Folder, decoys: Decoys | None
+        self,
+        wanted_keys: Container[str],
+        pronounce: Callable[[str], list],
+        beam: float,
+        folder: Folder,
+        decoys: Decoys | None = None,
     ) -> Iterator[_Job]:
         network, hmms, stride, cmvn = self.model
         model_bytes = (
@@ -235,7 +288,7 @@ class Aligner:
         )
         if decoys:
             shared_inputs += (digest_of(decoys.words),)
-        keys = [key for key in self.store if key in transcripts]
+        keys = [key for key in self.store if key in wanted_keys]
         for number, job_keys in enumerate(self._divide(keys, folder), 1):
-            pronounced = {key: self.lexicon.pronounce(transcripts[key].split()) for key in job_keys}
+            pronounced = {key: pronounce(key) for key in job_keys}
             yield _Job(number, pronounced, digest_of(shared_inputs, pronounced))

@@ -18,6 +18,7 @@ from storage.corpus.corpus import Corpus
 from storage.corpus.utterance import Utterance
 from storage.errors import InputError, require
 from storage.io.folder import Folder
+from storage.text.boundaries import DIGIT
 from storage.text.normaliser import Normaliser
 
 _MIN_TOTAL_SECONDS = 60
@@ -34,6 +35,16 @@ _MISFIT_RATIO = 1.8
 _SURE_FIT_RANGE = (0.25, 0.4)
 _SURE_FIT_PER_MEDIAN = 15  # a model that fits nearly all speech perfectly has half learnt the wrong texts too
 _NORMAL_QUARTILE = 0.6744897501960817  # scipy.stats has this measure, and takes half a second to import
+
+
+def with_transcripts(corpus: Corpus, transcripts: Mapping[str, str]) -> Corpus:
+    """Return a corpus in which the utterances with these keys have these transcripts."""
+    if not transcripts:
+        return corpus
+    utterances = (
+        utterance._replace(text=transcripts.get(utterance.key, utterance.text)) for utterance in corpus
+    )
+    return Corpus(utterances, corpus.name)
 
 
 class LeftOut:
@@ -55,7 +66,9 @@ class LeftOut:
         self._must_keep_half = must_keep_half
         self._reasons: dict[str, str] = {}
 
-    def add(self, utterances: Sequence[Utterance], reason: str, advice: str = "") -> None:
+    def add(
+        self, utterances: Sequence[Utterance], reason: str, advice: str = "", *, always_advise: bool = False
+    ) -> None:
         """Leave these out too. If that makes over half, stop, with any `advice`."""
         new = [utterance for utterance in utterances if utterance.key not in self._reasons]
         self._reasons |= {utterance.key: reason for utterance in new}
@@ -67,7 +80,12 @@ class LeftOut:
         if self._must_keep_half and 2 * len(self._reasons) > len(self._corpus):
             complaint = f"{finding}. That leaves less than half of {self._corpus.name}; {where_listed}"
             raise InputError(f"{complaint}. {advice}" if advice else complaint)
-        self._listener(Notice(f"{finding}. They are left out, and {where_listed}"))
+        notice = f"{finding}. They are left out, and {where_listed}"
+        self._listener(Notice(f"{notice}. {advice}" if always_advise else notice))
+
+    def rewrite(self, transcripts: Mapping[str, str]) -> None:
+        """Give the utterances with these keys other transcripts."""
+        self._corpus = with_transcripts(self._corpus, transcripts)
 
     def remaining(self) -> Corpus:
         return self._corpus[np.array([key not in self._reasons for key in self._corpus.keys()], bool)]  # noqa: SIM118
@@ -92,6 +110,26 @@ def drop_inaudible(left_out: LeftOut, facts: Mapping[str, AudioFacts]) -> None:
     left_out.add(
         corpus.where(lambda utterance: facts[utterance.key].seconds < _MIN_SECONDS), "the audio is too short"
     )
+
+
+def has_unread_number(utterance: Utterance, normaliser: Normaliser) -> bool:
+    return bool(DIGIT.search(utterance.text or "")) and any(map(normaliser.is_unread_number, utterance.words))
+
+
+def drop_unread_numbers(left_out: LeftOut, normaliser: Normaliser) -> None:
+    """Leave out what still has digits. As noise, they would teach the model to ignore spoken numbers."""
+    corpus = left_out.remaining()
+    unread = corpus.where(lambda utterance: has_unread_number(utterance, normaliser))
+    if normaliser.spells_numbers:
+        reason = "the transcript has a number whose reading is unknown"
+        advice = "Write fractions, dates and the like in words"
+    else:
+        reason = "the transcript has digits"
+        advice = (
+            "Write the numbers in words" if normaliser.language else "Give --language to have them spelt out"
+        )
+    left_out.add(unread, reason, advice, always_advise=True)
+    require(not unread or left_out.remaining(), f"{corpus.name} has nothing to train on. {advice}")
 
 
 def drop_unpronounceable(left_out: LeftOut, dictionary: Dictionary) -> None:
@@ -157,14 +195,14 @@ class KnownWords:
     def __init__(self, normaliser: Normaliser) -> None:
         self._normaliser = normaliser
         spellings = reversed(UNKNOWN_WORDS)  # Vosk's own is preferred
-        self._unknown_word = next(filter(None, map(normaliser.find, spellings)), "")
+        self.unknown_word = next(filter(None, map(normaliser.find, spellings)), "")
 
     def _lacking(self, utterance: Utterance) -> list[str]:
         normaliser = self._normaliser
         return [word for word in utterance.words if word not in normaliser and not normaliser.is_noise(word)]
 
     def can_align(self, utterance: Utterance) -> bool:
-        max_share = _MAX_UNKNOWN_SHARE if self._unknown_word else 0
+        max_share = _MAX_UNKNOWN_SHARE if self.unknown_word else 0
         has_few_others = len(self._lacking(utterance)) <= max_share * len(utterance.words)
         return has_few_others and bool(self._rewritten(utterance).text)
 
@@ -176,7 +214,7 @@ class KnownWords:
         require(left_out.remaining(), f"{unalignable.name} has nothing to train on. {advice}")
 
     def _rewritten(self, utterance: Utterance) -> Utterance:
-        words = (word if word in self._normaliser else self._unknown_word for word in utterance.words)
+        words = (word if word in self._normaliser else self.unknown_word for word in utterance.words)
         return utterance._replace(text=" ".join(filter(None, words)))
 
     def rewritten(self, corpus: Corpus) -> Corpus:

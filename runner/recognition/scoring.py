@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
-from operator import attrgetter
+from operator import attrgetter, getitem
 from typing import Any, NamedTuple
 
 import regex
 from kaldialign import align, edit_distance
 
 from components.language.symbols import RESERVED_WORDS
+from runner.recognition.closest_reading import closest_readings
 from storage.text.boundaries import UNSPACED_SCRIPTS
 from storage.text.normaliser import Normaliser
 
@@ -45,13 +46,13 @@ class ErrorCounts:
         return 100 * self.character_errors / max(self.characters, 1)
 
 
-def scoring_normaliser(model_words: Iterable[str]) -> Normaliser:
+def scoring_normaliser(model_words: Iterable[str], language: str | None = None) -> Normaliser:
     """Make the normaliser for scoring a model that has this table of words.
 
     The table matters where words are not set apart by spaces, or where a model's words are parts of written
     ones. A transcript is then split as the model would split it, so a right answer has no errors.
     """
-    return Normaliser(word for word in model_words if word not in RESERVED_WORDS)
+    return Normaliser((word for word in model_words if word not in RESERVED_WORDS), language=language)
 
 
 def _edit_distance(reference: list[str], hypothesis: list[str]) -> int:
@@ -78,9 +79,19 @@ class Scorer:
         self._keep_details = keep_details
         self._unspaced_characters = 0
 
+    def _as_read(self, transcript: str, hypothesis: list[str]) -> str:
+        """Normalise a transcript. Of its numbers' readings, any may be right, so the closest are taken."""
+        stretches = self.normaliser.readings(transcript)
+        numbers = [0] * len(stretches)
+        if any(len(readings) > 1 for readings in stretches):
+            scored = [list(map(self.normaliser.as_scored, readings)) for readings in stretches]
+            numbers = closest_readings(scored, hypothesis)
+        return " ".join(map(getitem, stretches, numbers))
+
     def add(self, key: str, transcript: str, recognised: str) -> None:
-        reference = self.normaliser.scoring_words(transcript)
         hypothesis = self.normaliser.scoring_words(recognised)
+        transcript = self._as_read(transcript, hypothesis)
+        reference = self.normaliser.as_scored(transcript)
         reference_letters = "".join(reference)
         counts = ErrorCounts(
             words=len(reference),
@@ -92,9 +103,7 @@ class Scorer:
         self._unspaced_characters += len(_UNSPACED_CHARACTER.findall(reference_letters))
         if self._keep_details:
             pairs = align(reference, hypothesis, "")
-            self.comparisons.append(
-                Comparison(key, self.normaliser.normalise(transcript), recognised, counts, pairs)
-            )
+            self.comparisons.append(Comparison(key, transcript, recognised, counts, pairs))
 
     @property
     def leads_with_cer(self) -> bool:

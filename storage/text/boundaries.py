@@ -8,6 +8,8 @@ import regex
 
 from storage.text.characters import APOSTROPHES, JOINERS
 
+GLUE = "\u2060"  # stands for a space inside a numeral, so that it is one token
+
 # These scripts are written without spaces. Korean has them, but its models hold stems and endings apart.
 UNSPACED_SCRIPTS = r"[\p{Han}\p{Hiragana}\p{WB=Katakana}\p{Line_Break=Complex_Context}\p{Hangul}]"
 
@@ -35,9 +37,10 @@ STEM = regex.compile(_STEM, regex.V1)  # a stretch of a word that has no punctua
 LINK = regex.compile(_LINK, regex.V1)  # punctuation that does not part two stems
 WORD = regex.compile(rf"{_STEM}(?:{_LINK}{_STEM})*+{_FINAL_GERESH}", regex.V1)
 CHINESE_CHARACTER = regex.compile(r"(\p{Han}\p{M}*)")
+DIGIT = regex.compile(r"[\d\p{No}]")  # or the likes of ½
+DIGIT_AFTER_LETTER = regex.compile(r"[\p{L}\p{M}][\d\p{No}]")
 
-_SENTENCE_END = regex.compile(r"\w\w[.!?]\K\s|[\p{Sentence_Terminal}--[.!?\uff0e]]\K", regex.V1)
 
-
-def split_sentences(line: str) -> list[str]:
-    return _SENTENCE_END.split(line)
+def sentence_end(unless: str = "(?!)") -> regex.Pattern[str]:
+    """Make the pattern at which a line splits into sentences. `unless` is tried just after a full stop."""
+    return regex.compile(rf"\w\w[.!?](?!{unless})\K\s|[\p{{Sentence_Terminal}}--[.!?\uff0e]]\K", regex.V1)

@@ -41,8 +41,10 @@ def _lower_case_words(text: str) -> list[str]:
 
 
 class FirstRulesNormaliser(Normaliser):
-    def __init__(self, vocabulary: Iterable[str], *, is_open: bool = False) -> None:
-        super().__init__(vocabulary, is_open=is_open)
+    def __init__(
+        self, vocabulary: Iterable[str], *, is_open: bool = False, language: str | None = None
+    ) -> None:
+        super().__init__(vocabulary, is_open=is_open, language=language)
         self._word_of_folding = {_fold(word): word for word in sorted(self._vocabulary.words)}
 
     def find(self, word: str) -> str | None:
@@ -56,8 +58,8 @@ class FirstRulesNormaliser(Normaliser):
     def is_noise(self, word: str) -> bool:
         return False  # a tag counted as a word that has no pronunciation
 
-    def tokens(self, text: str) -> list[str]:
-        return text.split()
+    def _join_tags(self, text: str) -> str:
+        return text
 
     def _split(self, token: str) -> list[str]:
         words = []

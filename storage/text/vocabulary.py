@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import regex
 
-from storage.text.boundaries import CHINESE_CHARACTER, LINK, STEM, UNSPACED_SCRIPTS
+from storage.text.boundaries import CHINESE_CHARACTER, DIGIT_AFTER_LETTER, LINK, STEM, UNSPACED_SCRIPTS
 from storage.text.characters import APOSTROPHES, DOTLESS_I, JOINERS, as_spelt, fold, is_turkic
 from storage.text.tags import is_tag
 
@@ -15,6 +15,8 @@ _MAX_EDGE_MARKS = 3  # at either end of a word
 MAX_UNSPACED_LENGTH = 16  # of a word, in characters with their marks
 # If so many words have a capital after a small letter, the two are different letters, as in Buckwalter's.
 _MIN_MIXED_CASE_SHARE = 0.2
+_MIN_DIGIT_SHARE = 0.2  # of the words, for digits to be part of the spelling
+_MIN_DIGIT_WORDS = 10
 
 # Keyboards lack the letters that look like an apostrophe, and writers differ over joiners.
 _LOOSELY = str.maketrans(dict.fromkeys("\u02bb\u02bc\ua78c", "'") | dict.fromkeys(JOINERS, ""))
@@ -93,6 +95,23 @@ class Vocabulary:
     def _is_case_spelling(self) -> bool:
         mixed_count = sum(1 for word in self.words if not word.islower() and _INNER_CAPITAL.search(word))
         return mixed_count > _MIN_MIXED_CASE_SHARE * len(self.words)
+
+    @cached_property
+    def has_digits_as_letters(self) -> bool:
+        """Whether its spelling has digits, as one that numbers its tones does."""
+        count = sum(1 for word in self.words if DIGIT_AFTER_LETTER.search(word))
+        return count > max(_MIN_DIGIT_WORDS, _MIN_DIGIT_SHARE * len(self.words))
+
+    def split_compound(self, parts: list[str]) -> list[str] | None:
+        """Join a compound's parts into the longest words that it has. Returns None if it lacks a part."""
+        words = []
+        while parts:
+            count = next((n for n in range(len(parts), 0, -1) if self.find("".join(parts[:n]))), 0)
+            if not count:
+                return None
+            words.append("".join(parts[:count]))
+            parts = parts[count:]
+        return words
 
     def new_word(self, typed: str) -> str:
         """Return the one spelling of a word that it lacks: in plain type, and in its usual case."""
