@@ -9,7 +9,7 @@ from components.language.dictionary import Dictionary
 from components.language.inventory import Inventory
 from components.language.lexicon import Lexicon, Pronunciation
 from runner.pipeline.align import Aligner
-from runner.pipeline.clean import LeftOut, drop_unread_numbers, with_transcripts
+from runner.pipeline.clean import LeftOut, drop_unread_numbers, has_unread_number, with_transcripts
 from runner.runs.readings_record import ReadingsRecord
 from runner.runs.run_folder import read_run
 from storage.corpus.corpus import Corpus
@@ -51,8 +51,15 @@ def with_chosen_readings(typed: Corpus, run_folder: Folder) -> Corpus:
     return with_transcripts(typed, record.transcripts) if record else typed
 
 
+def with_readable_numbers(general: Corpus, normaliser: Normaliser, run_folder: Folder) -> Corpus:
+    """After `check_numbers`, keep the same out of normalised general speech, which needs no list."""
+    if not ReadingsRecord.read(run_folder):
+        return general
+    return general.where(lambda utterance: not has_unread_number(utterance, normaliser))
+
+
 def _language_of(normaliser: Normaliser) -> str | None:
-    return str(normaliser.language) if normaliser.spells_numbers else None
+    return normaliser.language_code if normaliser.spells_numbers else None
 
 
 def check_numbers(left_out: LeftOut, typed: Corpus, normaliser: Normaliser, run_folder: Folder) -> None:

@@ -40,6 +40,17 @@ class Normaliser:
     def spells_numbers(self) -> bool:
         return self._spelling_out is not None
 
+    @property
+    def language_code(self) -> str | None:
+        return str(self.language) if self.language else None
+
+    @property
+    def language_warning(self) -> str | None:
+        """What to tell the user if numbers are not spelt out though a language was given."""
+        if self.language and not self.spells_numbers:
+            return f"there are no rules for numbers in the language {self.language.code}, so they stay digits"
+        return None
+
     def __contains__(self, word: str) -> bool:
         return word in self._vocabulary.words
 
