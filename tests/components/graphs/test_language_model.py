@@ -83,7 +83,7 @@ def plain_kneser_ney(sentences, order):
     return lambda history, word: chance(("<s>", *history)[1 - order :], word)
 
 
-@pytest.mark.parametrize(("order", "shard_tokens"), [(3, 10**6), (4, 10**6), (4, 300)])
+@pytest.mark.parametrize(("order", "shard_tokens"), [(3, 10**6), (4, 10**6), (4, 300), (8, 300)])
 def test_the_estimate_is_modified_kneser_ney_however_the_text_is_sharded(monkeypatch, order, shard_tokens):
     monkeypatch.setattr(counting, "_SHARD_TOKENS", shard_tokens)
     model = LanguageModel.from_text(Text.of(sentences_of(0)), order)
