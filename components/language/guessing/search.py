@@ -4,25 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from components.fst.fst import EPSILON, Fst
 from components.fst.jit import inner_kernel, kernel
 from components.language.guessing.sequences import Sequences
 
 MAX_PATHS = 16
 
 _BEAM = 9.0
-
-
-class Automaton(NamedTuple):
-    """An n-gram model of graphones. State 0 is the empty history, and has an arc for each."""
-
-    start: int
-    first_arcs: np.ndarray  # of each state, and then the end of the last
-    labels: np.ndarray  # sorted within a state, like the next two
-    costs: np.ndarray
-    targets: np.ndarray
-    backoff_states: np.ndarray
-    backoff_costs: np.ndarray
-    first_labels: np.ndarray  # of each letter's graphones, and then the end of the last
 
 
 class _Beam(NamedTuple):
@@ -35,12 +23,13 @@ class _Beam(NamedTuple):
 
 
 @inner_kernel
-def _first_arc_from(automaton: Automaton, state: int, label: int) -> int:
-    low = automaton.first_arcs[state]
-    high = automaton.first_arcs[state + 1]
+def _first_arc_from(grammar: Fst, state: int, label: int) -> int:
+    """Return the first of a state's arcs that has this label or a higher one."""
+    low = grammar.first_arcs[state]
+    high = grammar.first_arcs[state + 1]
     while low < high:
         middle = (low + high) // 2
-        if automaton.labels[middle] < label:
+        if grammar.outputs[middle] < label:
             low = middle + 1
         else:
             high = middle
@@ -70,60 +59,74 @@ def _cutoff(beam: _Beam, step: int) -> float:
 
 @inner_kernel
 def _extend(
-    automaton: Automaton, beam: _Beam, step: int, parent: int, letter: int, is_taken: np.ndarray
+    grammar: Fst, beam: _Beam, step: int, parent: int, first_label: int, end_label: int, is_taken: np.ndarray
 ) -> None:
     """Extend a path by each graphone of a letter, from the longest history that has it."""
-    first_label = automaton.first_labels[letter]
-    end_label = automaton.first_labels[letter + 1]
     for label in range(first_label, end_label):
         is_taken[label] = False
     state = beam.states[step - 1, parent]
     cost = beam.costs[step - 1, parent]
     while cost < _cutoff(beam, step):
-        arc = _first_arc_from(automaton, state, first_label)
-        while arc < automaton.first_arcs[state + 1] and automaton.labels[arc] < end_label:
-            label = automaton.labels[arc]
-            if not is_taken[label] and cost + automaton.costs[arc] < _cutoff(beam, step):
-                _insert(beam, step, cost + automaton.costs[arc], automaton.targets[arc], label, parent)
+        arc = _first_arc_from(grammar, state, first_label)
+        while arc < grammar.first_arcs[state + 1] and grammar.outputs[arc] < end_label:
+            label = grammar.outputs[arc]
+            if not is_taken[label] and cost + grammar.costs[arc] < _cutoff(beam, step):
+                _insert(beam, step, cost + grammar.costs[arc], grammar.targets[arc], label, parent)
             is_taken[label] = True
             arc += 1
-        if state == 0:
+        backoff_arc = grammar.first_arcs[state]
+        if grammar.outputs[backoff_arc] != EPSILON:
             break
-        cost += automaton.backoff_costs[state]
-        state = automaton.backoff_states[state]
+        cost += grammar.costs[backoff_arc]
+        state = grammar.targets[backoff_arc]
+
+
+@inner_kernel
+def _final_cost(grammar: Fst, state: int) -> float:
+    cost = 0.0
+    while grammar.finals[state] == np.inf:
+        backoff_arc = grammar.first_arcs[state]
+        cost += grammar.costs[backoff_arc]
+        state = grammar.targets[backoff_arc]
+    return cost + grammar.finals[state]
 
 
 @kernel
-def _search(
-    automaton: Automaton,
+def _search_words(
+    grammar: Fst,
+    first_labels: np.ndarray,
     words: Sequences,
     beam: _Beam,
-    is_taken: np.ndarray,
     labels: np.ndarray,
     costs: np.ndarray,
 ) -> None:
+    is_taken = np.empty(first_labels[-1], np.bool_)
     for word in range(len(words.starts) - 1):
         start = words.starts[word]
         length = words.starts[word + 1] - start
         beam.costs[: length + 1] = np.inf
         beam.costs[0, 0] = 0.0
-        beam.states[0, 0] = automaton.start
+        beam.states[0, 0] = grammar.start
         for step in range(1, length + 1):
+            letter = words.items[start + step - 1]
             for parent in range(MAX_PATHS):
                 if beam.costs[step - 1, parent] < beam.costs[step - 1, 0] + _BEAM:
-                    _extend(automaton, beam, step, parent, words.items[start + step - 1], is_taken)
+                    _extend(
+                        grammar, beam, step, parent, first_labels[letter], first_labels[letter + 1], is_taken
+                    )
         for path in range(MAX_PATHS):
-            costs[word, path] = beam.costs[length, path]
+            costs[word, path] = beam.costs[length, path] + _final_cost(grammar, beam.states[length, path])
             rank = path
             for step in range(length, 0, -1):
                 labels[path, start + step - 1] = beam.labels[step, rank]
                 rank = beam.parents[step, rank]
 
 
-def best_paths(automaton: Automaton, words: Sequences) -> tuple[np.ndarray, np.ndarray]:
-    """Return the labels by rank and by place in the words, and the costs by word and by rank.
+def best_paths(grammar: Fst, first_labels: np.ndarray, words: Sequences) -> tuple[np.ndarray, np.ndarray]:
+    """Return the labels by path and by place in the words, and the costs by word and by path.
 
-    A rank that no path has costs infinity.
+    `grammar` is a back-off n-gram model whose arcs are sorted by label. Letter i has the labels
+    from first_labels[i] up to first_labels[i + 1]. Where a word has too few paths, the others cost infinity.
     """
     shape = (words.lengths().max(initial=0) + 1, MAX_PATHS)
     beam = _Beam(
@@ -134,5 +137,5 @@ def best_paths(automaton: Automaton, words: Sequences) -> tuple[np.ndarray, np.n
     )
     labels = np.empty((MAX_PATHS, len(words.items)), np.int32)
     costs = np.empty((len(words.starts) - 1, MAX_PATHS))
-    _search(automaton, words, beam, np.empty(automaton.first_labels[-1], bool), labels, costs)
+    _search_words(grammar, first_labels, words, beam, labels, costs)
     return labels, costs
