@@ -84,7 +84,7 @@ def guess_pronunciations(
     guesses = guesser.guess(wanted)
     list_guesses(guesses, lacking, guesser.accuracy, folder, listener, phone_names=phone_names, inputs=inputs)
     if guesser.can_guess:
-        return guesses, "they have digits, signs or letters that the lexicon says too little of"
+        return guesses, "they have digits or signs, or are unlike any of the lexicon's words"
     return guesses, why_no_guesses(guesser)
 
 

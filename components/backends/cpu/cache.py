@@ -65,8 +65,11 @@ class _SharedCache(FunctionCache):
         return super()._index_key(sig, codegen), _DIGEST
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        if overload := super().load_overload(sig, target_context):
-            return overload
+        try:
+            if overload := super().load_overload(sig, target_context):
+                return overload
+        except (AttributeError, ImportError):  # an older release's index names a type that is gone
+            self.flush()
         with suppress(OSError, NotImplementedError):  # without the lock, the work is only done twice
             self._held.enter_context(_LOCK)
         return super().load_overload(sig, target_context)
