@@ -47,14 +47,21 @@ def _locate(path: str) -> tuple[str, Folder]:
 
 class Dictionary:
     def __init__(
-        self, lines: Sequence[LexiconLine] = (), *, spells_by_letters: bool, text_rules: int = TEXT_RULES
+        self,
+        lines: Sequence[LexiconLine] = (),
+        *,
+        spells_by_letters: bool,
+        text_rules: int = TEXT_RULES,
+        language: str | None = None,
     ) -> None:
         """With `spells_by_letters`, a word that has no line is pronounced by its letters."""
         self.spells_by_letters = spells_by_letters
         self.silence_phones: list[str] = []  # and noises. The first is the optional silence
         self.text_rules = text_rules
         normaliser_type = FirstRulesNormaliser if text_rules == FIRST_TEXT_RULES else Normaliser
-        self.normaliser = normaliser_type((line.word for line in lines), is_open=spells_by_letters)
+        self.normaliser = normaliser_type(
+            (line.word for line in lines), is_open=spells_by_letters, language=language
+        )
         self.words: dict[str, dict[PhoneNames, float]] = {}  # the probability of each pronunciation of each
         self.guesses: dict[str, dict[PhoneNames, float]] = {}  # the same for other words
         self._lines = lines
@@ -76,12 +83,14 @@ class Dictionary:
         return tuple(phones)
 
     @classmethod
-    def read(cls, path: str, *, spells_by_letters: bool, text_rules: int = TEXT_RULES) -> "Dictionary":
+    def read(
+        cls, path: str, *, spells_by_letters: bool, text_rules: int = TEXT_RULES, language: str | None = None
+    ) -> "Dictionary":
         """Read a lexicon, or Kaldi's dict folder. Lists of phones that lie beside the lexicon are obeyed."""
         path, folder = _locate(path)
         nonsilence_phones = _listed_phones(folder, "nonsilence_phones.txt")
         lines = read_lexicon_lines(path, nonsilence_phones)
-        dictionary = cls(lines, spells_by_letters=spells_by_letters, text_rules=text_rules)
+        dictionary = cls(lines, spells_by_letters=spells_by_letters, text_rules=text_rules, language=language)
         listed_silences = _listed_phones(folder, "optional_silence.txt")
         listed_silences += _listed_phones(folder, "silence_phones.txt")
         dictionary.silence_phones = listed_silences or _usual_silence_phones(dictionary.phone_places)

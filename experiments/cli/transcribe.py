@@ -46,6 +46,9 @@ def transcribe(
     grammar: Annotated[
         str | None, Option(metavar="FILE", help="Phrases to listen for, a line each. All else is [unk].")
     ] = None,
+    language: Annotated[
+        str | None, Option(metavar="CODE", help="Such as en: spell out numbers in transcripts and phrases.")
+    ] = None,
     workers: Annotated[int | None, Option(help="Processes, or Ray tasks, at a time.")] = None,
     address: Address = None,
     allow_commands: AllowCommands = False,
@@ -62,6 +65,7 @@ def transcribe(
                 sources,
                 display,
                 grammar=grammar,
+                language=language,
                 workers=workers,
                 address=address,
                 allow_commands=allow_commands,

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from components.formats.files import load_model
@@ -13,7 +13,7 @@ from experiments.recipes.options import DEFAULT_STRENGTH, PathName, check_not_em
 from experiments.recipes.word_flags import Paths, WordFlags
 from experiments.session import Session, report_path
 from runner.cluster.digests import content_digest
-from runner.pipeline import clean, features, judge, mix, new_words, read, survey, words
+from runner.pipeline import clean, features, judge, mix, new_words, read, readings, survey, words
 from runner.pipeline.align import Aligner, AlignmentModel
 from runner.pipeline.chain_folder import make_adapted_chain_folder
 from runner.pipeline.changed_model import change_graph, check_graph_can_change
@@ -109,6 +109,7 @@ def adapt(
     folder = open_run_folder(out)
     check_apart(folder, base_folder.vosk_layout.folder)
     check_room(folder, ADAPTATION)
+    word_flags = replace(word_flags, language=word_flags.language or readings.recorded_language(folder))
 
     with Session(given, verbose=verbose) as session:
         # 1. Read what is quick to check, and then the model, whose lexicon comes out of its graph.
@@ -185,7 +186,9 @@ def adapt(
                 final_words = model_words = set(graph.lang.words)
 
             # 9. Score the original and its mixtures with the trained network, by the new model's words.
-            judged_by = mix.HeldOut(held_out.corpus, general.held_out, scoring_normaliser(final_words))
+            judged_by = mix.HeldOut(
+                held_out.corpus, general.held_out, scoring_normaliser(final_words, word_flags.language)
+            )
             (before,) = judged_by.score({model: base.files}, "scoring the original", work)
             adapted = load_model(folder.url_of("final.mdl")).network.weights
             shares = mix.shares_to_try(strength, has_new_graph=has_new_graph)
@@ -246,9 +249,11 @@ def _prepare_training(
     clean.drop_empty(left_out)
     if checks_audio:
         clean.drop_inaudible(left_out, speech.training.facts)
+    readings.check_numbers(left_out, speech.training.corpus, normaliser, folder)
     known.drop_others(left_out)
     usable = known.rewritten(left_out.remaining())
     general = words.normalised(shuffled(speech.general.training), normaliser).where(known.can_align)
+    general = readings.with_readable_numbers(general, normaliser, folder)
     require(
         general or not speech.general.training, f"the model lacks too many of the words of {general.name}"
     )
@@ -261,14 +266,21 @@ def _prepare_training(
     # 5. Compute features as Vosk does, at three speeds.
     store = features.compute_features(features.training_copies(usable, general), base.front_end, work)
 
-    # 6. Leave out the transcripts that the original cannot fit, and align the rest with it.
+    # 6. With the original, hear how numbers were read, leave out what it cannot fit, and align the rest.
     stride = base.folder.stride_of(base.model)
     original = AlignmentModel(base.model.network, base.hmms, stride, base.folder.online_cmvn)
     aligner = Aligner(original, lexicon, store, check_flags(flags, folder.url), work)
+    readings.OpenReadings(speech.training.corpus, normaliser).settle(
+        left_out, aligner, folder, known.unknown_word
+    )
+    usable = known.rewritten(left_out.remaining())
     if checks_audio:
         usable = known.rewritten(clean.drop_misfits(left_out, aligner.measure_misfits(usable)))
     if general_left_out:
-        general = clean.drop_misfits(general_left_out, aligner.measure_misfits(general, "keep"))
+        choices = readings.OpenReadings(speech.general.training, normaliser)
+        choices.settle(general_left_out, aligner, None, known.unknown_word)
+        misfits = aligner.measure_misfits(known.rewritten(general_left_out.remaining()), "keep")
+        general = known.rewritten(clean.drop_misfits(general_left_out, misfits))
     aligner.make_lattices(features.training_copies(usable, general), _LATTICE_BEAM)
 
     # 7. Make the denominator.

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from components.language.dictionary import Dictionary
@@ -13,9 +13,11 @@ from experiments.recipes.options import PathName, check_not_empty, training_flag
 from experiments.recipes.word_flags import Paths, WordFlags
 from experiments.session import Session, report_path
 from runner.cluster.placement import find_device
-from runner.pipeline import clean, features, judge, read, survey, words
+from runner.events import Notice
+from runner.pipeline import clean, features, judge, read, readings, survey, words
 from runner.pipeline.align import Aligner, are_lattices_intact
 from runner.pipeline.chain_folder import is_new_chain_folder_intact, make_new_chain_folder
+from runner.pipeline.common_words import common_words
 from runner.pipeline.flat_start import train_flat_start
 from runner.pipeline.negatives import negative_utterances
 from runner.pipeline.new_model import ModelMaker, check_network_fits
@@ -77,6 +79,8 @@ class _Inputs(NamedTuple):
 
     def _count(self, corpora: list[Corpus]) -> Counter[str]:
         word_counts = words.count_words(corpora, self.dictionary.normaliser)
+        normaliser = self.dictionary.normaliser
+        word_counts.update(dict.fromkeys(readings.words_of_readings([self.training.corpus], normaliser), 0))
         for source in self.sources:
             word_counts.update(source.word_counts)
         return word_counts
@@ -119,12 +123,15 @@ def build(
     folder = open_run_folder(out)
     earlier = read_earlier_build(folder)
     check_room(folder, BUILD)
+    word_flags = replace(word_flags, language=word_flags.language or readings.recorded_language(folder))
 
     with Session(given, verbose=verbose) as session:
         # 1. Read all the text, hold some speech out, and check it against any run that this goes on with.
         listener = session.display
         reader = read.CorpusReader(allow_commands, listener)
-        dictionary = read.read_dictionary(word_flags.lexicon, earlier, folder)
+        dictionary = read.read_dictionary(word_flags.lexicon, earlier, folder, word_flags.language)
+        if warning := dictionary.normaliser.language_warning:
+            listener(Notice(warning))
         split = reader.read_split(audio, valid, _HELD_OUT_SHARE, folder)
         dictionary.normaliser.study(split.training.texts())
         noise_corpus = None if noise is None else reader.read(noise).by_recording()
@@ -148,6 +155,10 @@ def build(
         sources = [
             read_source(path, dictionary.normaliser, seen, listener, known_words) for path in word_flags.lm
         ]
+        if word_flags.language and not sources:
+            spoken = words.count_words([split.training], dictionary.normaliser)
+            if word_list := common_words(spoken, dictionary.words, dictionary.normaliser, listener):
+                sources.append(word_list)
 
         # 2. Survey the audio, and see that none of the held-out speech is trained on.
         work = session.enter_context(open_workspace(folder, WORKSPACE, given.address, listener))
@@ -180,7 +191,7 @@ def build(
         scored_words = words.normalised(inputs.held_out, dictionary.normaliser)
         paths = [folder.url_of("final.mdl"), *word_flags.text_paths()]
         publication = Publication.of(
-            folder, run, BUILD, paths, [scored_words], dictionary.words, word_flags.values()
+            folder, run, BUILD, paths, [scored_words], dictionary.words, word_flags.values(), len(sources)
         )
         if not publication.is_up_to_date(work):
             _make_model(inputs, missing_words, folder, publication, work, allow_worse=given.allow_worse)
@@ -225,6 +236,7 @@ def _prepare_training(
     left_out = clean.LeftOut(words.normalised(corpus, dictionary.normaliser), folder, work.listener)
     clean.drop_empty(left_out)
     clean.drop_inaudible(left_out, facts)
+    readings.check_numbers(left_out, corpus, dictionary.normaliser, folder)
     clean.drop_unpronounceable(left_out, dictionary)
     usable = Surveyed(left_out.remaining(), facts)
     clean.check_enough_to_build(usable)
@@ -235,6 +247,8 @@ def _prepare_training(
     inventory = words.take_inventory(
         [*usable.corpus, *negatives], dictionary, inputs.graph_words(), work.listener
     )
+    choices = readings.OpenReadings(corpus, dictionary.normaliser)
+    inventory = choices.with_their_words(inventory, dictionary)
     sample_rate = survey.choose_sample_rate(usable)
     device = find_device(machines, work.listener)
     preset = preset or preset_for(hours, device)
@@ -245,13 +259,15 @@ def _prepare_training(
 
     # 5. Compute features, at three speeds.
     front_end = features.new_front_end(sample_rate, work)
-    copies = features.training_copies(usable.corpus, negatives)
+    unsettled, unsettled_inventory = choices.as_single_words(usable.corpus, inventory)
+    copies = features.training_copies(unsettled, negatives)
     store = features.compute_features(copies, front_end, work)
 
-    # 6. Train a first model, leave out the transcripts that it cannot fit, and align the rest.
-    first_model = train_flat_start(copies, store, inventory, flags, work)
+    # 6. Train a first model, hear how numbers were read, leave out what it cannot fit, and align the rest.
+    first_model = train_flat_start(copies, store, unsettled_inventory, flags, work)
     aligner = Aligner(first_model, inventory.lexicon, store, machines, work)
-    fitting = clean.drop_misfits(left_out, aligner.measure_misfits(usable.corpus))
+    choices.settle(left_out, aligner, folder)
+    fitting = clean.drop_misfits(left_out, aligner.measure_misfits(left_out.remaining()))
     aligner.make_lattices(features.training_copies(fitting, negatives), _LATTICE_BEAM)
     learnt = learn_pronunciations(fitting, inventory, first_model.hmms.model, work)
 
@@ -294,10 +310,11 @@ def _make_model(
         dictionary=dictionary,
         sources=inputs.sources,
         lm_weight=inputs.word_flags.lm_weight,
+        keeps_lexicon=not inputs.word_flags.lm,
         has_negatives=bool(inputs.negatives),
         options=inputs.word_flags.graph,
     )
-    transcripts = words.normalised(training, normaliser)
+    transcripts = words.normalised(readings.with_chosen_readings(training, folder), normaliser)
     held_out_words = words.normalised(inputs.held_out, normaliser)
     has_transcripts = maker.lm_weight != 1
     if has_transcripts:
@@ -306,7 +323,9 @@ def _make_model(
     model_words = set(model.graph.lang.words)
 
     # 10. Judge it, in Vosk.
-    scorer = judge.score_model(model.files, inputs.held_out, scoring_normaliser(model_words), work)
+    scorer = judge.score_model(
+        model.files, inputs.held_out, scoring_normaliser(model_words, inputs.word_flags.language), work
+    )
     judgement = judge.Judge(
         held_out=inputs.held_out,
         unit=inputs.held_out_unit,
@@ -318,7 +337,7 @@ def _make_model(
         can_pronounce=lambda word: not dictionary.lacks(word),
         missing_words_path=missing_words,
         sentences_in_lm=inputs.seen_sentences.count(held_out_words),
-        lm_source="--lm or the training transcripts" if inputs.sources else "the training transcripts",
+        lm_source="--lm or the training transcripts" if inputs.word_flags.lm else "the training transcripts",
     ).judge(scorer)
     if judgement.complaint and not allow_worse:
         publication.reject(judgement.complaint, judgement.notes, judgement.verdict.scores())

@@ -10,6 +10,7 @@ from experiments.progress import Display
 from experiments.recipes.options import PathName, check_not_empty, optional_path
 from experiments.transcript_printer import TranscriptPrinter
 from runner.cluster.connection import cluster_address
+from runner.events import Notice
 from runner.pipeline.read import CorpusReader
 from runner.recognition.grammar import read_grammar
 from runner.recognition.model_files import ModelFiles, files_in
@@ -70,6 +71,7 @@ def recognise_audio(
     display: Display,
     *,
     grammar: str | None,
+    language: str | None,
     workers: int | None,
     address: str | None,
     allow_commands: bool,
@@ -84,12 +86,14 @@ def recognise_audio(
     files: ModelFiles = files_in(layout.folder)
     phrases = None
     if grammar:
-        phrases, files = read_grammar(grammar, layout, files, display)
+        phrases, files = read_grammar(grammar, layout, files, language, display)
     reader = CorpusReader(allow_commands, display)
     corpora = [reader.read(source) for source in _sources(audio)]
     corpus = corpora[0] if len(corpora) == 1 else Corpus(chain.from_iterable(corpora))
     scored_count = int((corpus.text_lengths() != NO_TEXT).sum())
-    scorer = Scorer(scoring_normaliser(layout.word_symbols().values() if scored_count else ()))
+    scorer = Scorer(scoring_normaliser(layout.word_symbols().values() if scored_count else (), language))
+    if warning := scorer.normaliser.language_warning:
+        display(Notice(warning))
 
     # 2. Recognise and score each utterance. One bad file need not cost the others' text.
     printer = TranscriptPrinter(display, len(corpus), prints_text)
@@ -119,6 +123,7 @@ def transcribe(
     audio: CorpusSource | Iterable[PathName],
     *,
     grammar: PathName | None = None,
+    language: str | None = None,
     workers: int | None = None,
     address: str | None = None,
     allow_commands: bool = False,
@@ -135,6 +140,7 @@ def transcribe(
             audio,
             display,
             grammar=optional_path(grammar),
+            language=language,
             workers=workers,
             address=address,
             allow_commands=allow_commands,

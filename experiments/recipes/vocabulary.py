@@ -100,7 +100,9 @@ def vocabulary(
                     "new_word_count": len(graph_words.difference(base.graph.files.words.values())),
                 }
                 if held_out:
-                    judgement, complaint = _judge(base, changed, held_out, missing_words, seen, work)
+                    judgement, complaint = _judge(
+                        base, changed, held_out, flags.language, missing_words, seen, work
+                    )
                     notes |= judgement.notes
                     if complaint and not allow_worse:
                         publication.reject(complaint, notes, judgement.verdict.scores())
@@ -121,13 +123,14 @@ def _judge(
     base: BaseModel,
     changed: ChangedModel,
     held_out: Corpus,
+    language: str | None,
     missing_words: str,
     seen: SeenSentences,
     work: Workspace,
 ) -> tuple[judge.Judgement, str | None]:
     """Score the model before and after. Also returns why it should not be written, if it is clearly worse."""
     model_words = set(changed.graph.lang.words)
-    normaliser = scoring_normaliser(model_words)
+    normaliser = scoring_normaliser(model_words, language)
     models = {"the original": base.files, "the new model": changed.files}
     before, after = mix.HeldOut(held_out, Corpus(), normaliser).score(models, "scoring both models", work)
     judgement = judge.Judge(

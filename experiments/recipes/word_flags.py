@@ -14,6 +14,7 @@ from runner.pipeline.graph import SMALL_MODEL_BYTES, GraphOptions
 from runner.pipeline.texts import source_files
 from storage.errors import InputError, require
 from storage.io.streams import check_readable
+from storage.text.language import Language
 
 Paths = PathName | Iterable[PathName]
 
@@ -60,6 +61,7 @@ class WordFlags:
         lm_may_stand_alone: bool = False,
     ) -> "WordFlags":
         check_not_empty(lexicon=lexicon, language=language)
+        language = language and str(Language.parse(language))
         if isinstance(add, Mapping):
             add = [f"{phrase} :{boost:f}" for phrase, boost in add.items()]
         max_bytes = SMALL_MODEL_BYTES if max_size is None else _parse_size(max_size)

@@ -65,8 +65,9 @@ def with_words(model: LanguageModel, words: Sequence[str], rank: float) -> Langu
 class ModelMaker:
     run_folder: Folder
     dictionary: Dictionary
-    sources: Sequence[Source]  # from --lm
+    sources: Sequence[Source]  # from --lm, or the language's word list
     lm_weight: float | None  # their share, if it is not to be tuned
+    keeps_lexicon: bool  # whether its words that the language model lacks come in as rare ones
     has_negatives: bool
     options: GraphOptions
 
@@ -101,7 +102,7 @@ class ModelMaker:
             work.note(
                 f"the language model lacks {len(added):,} new words of the lexicon, so they may come anywhere"
             )
-        if others and self.sources:
+        if others and not self.keeps_lexicon:
             work.note(
                 f"the language model lacks {len(others):,} of the lexicon's words, so the graph does too"
             )

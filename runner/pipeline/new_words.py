@@ -93,10 +93,12 @@ def read_listed_words(
     from_lexicon = [word for word in lexicon.pronunciations if word not in old_words]
     if lexicon_lines:
         listener(Notice(f"new words in --lexicon: {len(from_lexicon):,}"))
-    normaliser = Normaliser(lexicon.pronunciations)
+    normaliser = Normaliser(lexicon.pronunciations, language=language)
+    if warning := normaliser.language_warning:
+        listener(Notice(warning))
     boosts = read_added_phrases(add, normaliser)
     if lacking := [word for word in chain(*boosts) if word not in normaliser]:
-        normaliser = Normaliser(chain(lexicon.pronunciations, lacking))
+        normaliser = Normaliser(chain(lexicon.pronunciations, lacking), language=language)
     return NewWords(lexicon, normaliser, from_lexicon, boosts)
 
 
@@ -143,5 +145,5 @@ def with_texts_and_guesses(
         require(has_words, f"no word of {source.name} has a pronunciation")
     normaliser = listed.normaliser
     if any(word not in normaliser for word in guesses):
-        normaliser = Normaliser(lexicon.pronunciations)
+        normaliser = Normaliser(lexicon.pronunciations, language=normaliser.language_code)
     return listed._replace(lexicon=lexicon, normaliser=normaliser)

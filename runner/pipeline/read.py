@@ -59,14 +59,18 @@ class CorpusReader:
         return hold_out(corpus, held_out_share)
 
 
-def read_dictionary(lexicon: str | None, earlier: BuildRecord | None, run_folder: Folder) -> Dictionary:
+def read_dictionary(
+    lexicon: str | None, earlier: BuildRecord | None, run_folder: Folder, language: str | None = None
+) -> Dictionary:
     """Read a build's lexicon. A run that began without one goes on saying other words by their letters."""
     spells_by_letters = earlier.spells_by_letters if earlier else not lexicon
     text_rules = earlier.text_rules if earlier else TEXT_RULES
     if lexicon:
-        return Dictionary.read(lexicon, spells_by_letters=spells_by_letters, text_rules=text_rules)
+        return Dictionary.read(
+            lexicon, spells_by_letters=spells_by_letters, text_rules=text_rules, language=language
+        )
     require(spells_by_letters, f"{run_folder} was started with --lexicon, and needs one")
-    return Dictionary(spells_by_letters=True, text_rules=text_rules)
+    return Dictionary(spells_by_letters=True, text_rules=text_rules, language=language)
 
 
 def read_language_model(

@@ -112,7 +112,7 @@ def list_unpronounced_words(
     path = _write_missing_words(missing, folder)
     if missing:
         advice = (
-            "write numbers and signs out in letters"
+            "write signs out in letters, and numbers too unless --language does"
             if dictionary.spells_by_letters
             else "add them to the lexicon"
         )

@@ -43,14 +43,16 @@ def _read_in_model_words(path: str, normaliser: Normaliser) -> list[str]:
     return list(dict.fromkeys(phrases))
 
 
-def read_grammar(path: str, layout: FileLayout, files: ModelFiles, listener: Listener) -> Grammar:
+def read_grammar(
+    path: str, layout: FileLayout, files: ModelFiles, language: str | None, listener: Listener
+) -> Grammar:
     require(
         layout.has_lookahead_graph,
         f"{layout} has a whole HCLG.fst, so Vosk would ignore --grammar."
         " `descant vocabulary` makes a model that takes one",
     )
     words_of_label = lexicon_labels(load_graph(layout.url("Gr.fst")), layout.word_symbols())
-    normaliser = Normaliser(words_of_label.values())
+    normaliser = Normaliser(words_of_label.values(), language=language)
     phrases = _read_in_model_words(path, normaliser)
     if unknown_word := next(filter(None, map(normaliser.find, reversed(UNKNOWN_WORDS))), None):
         phrases.append(unknown_word)

@@ -68,7 +68,7 @@ def test_a_bare_folder_gives_a_model_that_vosk_recognises_with(built, tmp_path):
         "a002": "the audio is silent",
         "a003": "the transcript has more words than the audio can hold",
         "a007": "the transcript does not fit the audio",
-        "a006": "too many words have no pronunciation",
+        "a006": "the transcript has digits",
     }
     assert done.stderr.index("key a002") < done.stderr.index("computing the features")
     assert (home / "out/missing_words.txt").read_text() == "42 2\n7 1\n"
