@@ -43,4 +43,6 @@ DIGIT_AFTER_LETTER = regex.compile(r"[\p{L}\p{M}][\d\p{No}]")
 
 def sentence_end(unless: str = "(?!)") -> regex.Pattern[str]:
     """Make the pattern at which a line splits into sentences. `unless` is tried just after a full stop."""
-    return regex.compile(rf"\w\w[.!?](?!{unless})\K\s|[\p{{Sentence_Terminal}}--[.!?\uff0e]]\K", regex.V1)
+    # It begins with the mark and looks back, since the search then skips all other characters.
+    before_space = rf"(?<=\w\w[.!?])(?=\s)(?!{unless})\K\s"
+    return regex.compile(rf"\p{{Sentence_Terminal}}(?:{before_space}|(?<![.!?\uff0e])\K)", regex.V1)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from storage.errors import InputError
 
 _CODE = re.compile(
-    r"(?P<language>[a-z]{2,3})(?:_(?P<script>[a-z]{4}))?(?:_(?P<territory>[a-z]{2}|\d{3}))?(?:\.utf_?8)?"
+    r"(?P<language>[a-z]{2,3})(?:_(?P<script>[a-z]{4}))?(?:_(?P<territory>[a-z]{2}|\d{3}))?"
+    r"(?:_[a-z]{5,8})?(?:\.utf_?8)?"  # a dialect, as in `rm-vallader`, and the ending of a Unix locale
 )
 _NO_LANGUAGE = "und"
 

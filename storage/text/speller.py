@@ -47,6 +47,12 @@ class Speller:
     def __reduce__(self) -> tuple:
         return speller_for, (self._language,)
 
+    def has_work(self, token: str) -> bool:
+        """Tell whether a token has a numeral or an abbreviation."""
+        if token.isalpha() and token.casefold() not in self._readings_of_abbreviation:
+            return False
+        return self._pattern.search(token) is not None
+
     def glue(self, text: str) -> str:
         return self._numerals.glue(text)
 

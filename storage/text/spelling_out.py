@@ -73,6 +73,8 @@ class SpellingOut:
 
     def likeliest(self, token: str) -> str:
         if token not in self._likeliest_of_token:
+            if not self._speller.has_work(token):
+                return " ".join(self._split(token))
             if len(self._likeliest_of_token) >= _MAX_REMEMBERED:
                 self.forget()
             self._likeliest_of_token[token] = " ".join(map(next, self._read(token)))

@@ -30,6 +30,7 @@ def speaking(language, vocabulary=""):
         ("en-gb", "en-Latn-GB"),
         ("pt_BR", "pt-Latn-BR"),
         ("de_CH.UTF-8", "de-Latn-CH"),
+        ("rm-vallader", "rm-Latn-CH"),
         ("zh-TW", "zh-Hant-TW"),
         ("sr-latn", "sr-Latn-RS"),
     ],
