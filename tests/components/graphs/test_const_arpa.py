@@ -1,11 +1,15 @@
-"""Renumbering G.carpa, against Kaldi's own compiler and rescorer."""
+"""Making and renumbering G.carpa, against Kaldi's own compiler and rescorer."""
 
 import itertools
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
+from components.language.arpa import read_arpa
 from components.language.const_arpa import ConstArpa
+from components.language.language_model import LanguageModel
+from components.language.ngram.text import Text
 from storage.errors import InputError
 from tests.vosk_models import write_const_arpa
 
@@ -58,6 +62,47 @@ def test_sentences_cost_the_same_under_new_numbers_and_a_new_word_has_its_own_co
     assert len(expected) == 50 and costs_by_kaldi(kaldi, new, sentences, new_numbers) == expected
     once, twice, other = costs_by_kaldi(kaldi, new, [["new"], ["new", "new"], ["newer"]], new_numbers)
     assert (twice - once, other - once) == pytest.approx((5, 2), abs=1e-3)
+
+
+def sentence_costs(model, sentences):
+    text = Text.of(sentences)
+    return pytest.approx(np.bincount(text.sentence_numbers(), model.costs(text)).tolist(), abs=1e-3)
+
+
+@pytest.mark.parametrize("order", [1, 3, 4])
+def test_kaldi_scores_a_model_as_it_scores_itself(kaldi, tmp_path, order):
+    rng = np.random.default_rng(order)
+    sentences = [rng.choice(WORDS, rng.integers(1, 8)).tolist() for _ in range(100)]
+    model = LanguageModel.from_frequencies({word: rng.random() for word in WORDS})
+    if order > 1:
+        model = LanguageModel.from_text(Text.of(sentences[:60]), order)
+    numbers = dict(zip([*OLD_NUMBERS, "other"], (rng.permutation(12) + 1).tolist(), strict=False))
+    (path := tmp_path / "G.carpa").write_bytes(b"".join(ConstArpa.from_model(model, numbers).blocks()))
+    assert costs_by_kaldi(kaldi, path, sentences, numbers) == sentence_costs(model, sentences)
+
+
+def test_kaldis_file_is_read_back_as_its_arpa_file_is(kaldi, tmp_path):
+    rng = np.random.default_rng(0)
+    (arpa := tmp_path / "words.arpa").write_text(random_arpa(rng))
+    write_const_arpa(kaldi, arpa.read_text(), OLD_NUMBERS, path := tmp_path / "G.carpa")
+    model = ConstArpa.read(str(path)).to_model({number: word for word, number in OLD_NUMBERS.items()})
+    text = Text.of(rng.choice(WORDS, rng.integers(1, 8)).tolist() for _ in range(100))
+    assert model.costs(text) == pytest.approx(read_arpa(str(arpa)).costs(text), abs=1e-4)
+
+
+def test_a_model_is_read_back_and_damage_is_refused_or_stays_within_bounds():
+    rng = np.random.default_rng(0)
+    text = Text.of(rng.choice(WORDS, rng.integers(1, 8)).tolist() for _ in range(20))
+    model = LanguageModel.from_text(text)
+    words = {number: word for word, number in OLD_NUMBERS.items()}
+    again = ConstArpa.from_model(model, OLD_NUMBERS).to_model(words)
+    assert again.ngram_counts == model.ngram_counts
+    assert again.costs(text) == pytest.approx(model.costs(text), abs=1e-4)
+    for _ in range(300):
+        damaged = ConstArpa.from_model(model, OLD_NUMBERS)
+        damaged.histories[rng.integers(len(damaged.histories))] = rng.choice([-1, 1, 7, 10**9, 10**9 + 1])
+        with suppress(InputError), np.errstate(all="ignore"):
+            assert damaged.to_model(words).words == WORDS
 
 
 def test_a_damaged_file_is_refused_or_stays_within_bounds(kaldi, tmp_path):
