@@ -14,8 +14,8 @@ from components.language.lexicon_graph import PronunciationEntry, PronunciationT
 Reading = Sequence[Sequence[Pronunciation]]  # the pronunciations of each word in turn
 Stretch = Sequence[Reading]  # the ways to read a part of a transcript, the likeliest first
 
-# Another reading must score so much better than the likeliest, or `six` would often be heard as `sixth`.
-_OTHER_READING_COST = 3.0
+# Another reading must score so much better than the likeliest, since a first model is often unsure.
+_OTHER_READING_COST = 1.5
 
 
 def _phone_graph(stretches: Sequence[Stretch], optional_silence: int) -> Fst:

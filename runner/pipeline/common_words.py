@@ -10,7 +10,7 @@ from runner.events import Listener, Notice
 from storage.text.normaliser import Normaliser
 from storage.text.word_list import CREDIT, read_word_list
 
-LIST_SIZE = 100_000
+LIST_SIZE = 300_000
 
 # The words that transcripts have only once tell how much of new speech they lack (Good, 1953).
 _MIN_NEW_WORD_SHARE = 0.03
