@@ -51,7 +51,7 @@ CUSTOMS = {
             "i.e.": "that is|i e",
             "&": "and",
         },
-        signs_before={"No.": "number {}", "#": "number {}"},
+        signs_before={"No.": "number {}", "#": "number {}", "№": "number {}"},
         hundredths={
             "$": "and {} cents|{} cents|and {} cent",
             "€": "and {} cents|{} cents",

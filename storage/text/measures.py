@@ -28,6 +28,8 @@ _UNITS = {
     "°": "angle-degree",
     "°C": "temperature-celsius",
     "°F": "temperature-fahrenheit",
+    "℃": "temperature-celsius",
+    "℉": "temperature-fahrenheit",
     "km": "length-kilometer",
     "cm": "length-centimeter",
     "mm": "length-millimeter",

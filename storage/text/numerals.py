@@ -48,7 +48,7 @@ class Numerals:
         after += r"(?![[\p{L}\p{No}]--\p{Han}]|(?<=\p{Sc})\d)"
         scale = rf"(?i:{any_of(measures.scale_words)})\b"
         self.pattern = (
-            r"(?P<minus>(?<![^(\[])[-\u2212])?"
+            r"(?P<minus>(?<![^(\[])[-\u2013\u2212])?"
             rf"(?:(?P<before>{before}){GLUE}?)?"
             rf"(?P<number>\d++(?:[.,:/'\u2019\u066b\u066c{GLUE}]\d++)*+)"
             rf"(?:{GLUE}(?P<scale>{scale}))?"

@@ -1,6 +1,8 @@
 """Numbers in transcripts: which reading is trained on, and which is scored."""
 
 import json
+import string
+from collections import Counter
 from itertools import product
 
 import numpy as np
@@ -15,7 +17,7 @@ from components.hmm.clustering import monophone_tree
 from components.hmm.phone_set import OPTIONAL_SILENCE, PhoneSet
 from components.language.dictionary import Dictionary
 from experiments.demo_speech import RATE, WORDS, say
-from runner.pipeline import clean, features, readings, words
+from runner.pipeline import clean, common_words, features, readings, words
 from runner.pipeline.align import Aligner
 from runner.pipeline.flat_start import train_flat_start
 from runner.pipeline.workspace import open_workspace
@@ -135,6 +137,19 @@ def test_a_run_keeps_to_how_it_began(tmp_path, monkeypatch):
     assert check(["room 5"], folder)[0] == ["room 5"] and not folder.exists("readings.json")
     with pytest.raises(InputError, match="was started without --language"):
         check(["room 5"], folder, "en")
+
+
+def test_only_transcripts_that_keep_bringing_new_words_get_the_word_list(monkeypatch):
+    pytest.importorskip("wordfreq")
+    monkeypatch.setattr(common_words, "LIST_SIZE", 500)
+    normaliser = Normaliser([], is_open=True, language="en")
+    notices = []
+    commands = Counter(go=50, stop=50, left=1)
+    assert common_words.common_words(commands, [], normaliser, notices.append) is None and not notices
+    source = common_words.common_words(
+        commands + Counter(string.ascii_lowercase), [], normaliser, notices.append
+    )
+    assert "because" in source.model and "CC BY-SA" in notices[0].text
 
 
 @pytest.mark.parametrize(

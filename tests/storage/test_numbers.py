@@ -65,6 +65,7 @@ def test_a_language_that_has_no_rules_is_like_none():
         ("en", "$1, £20 and $2 million", "one dollar twenty pounds and two million dollars"),
         ("en", "$5.50 $0.99 $3.00", "five dollars fifty ninety nine cents three dollars"),
         ("en", "50% or 1 % at 5 km", "fifty percent or one percent at five kilometers"),
+        ("en", "–5 ℃ № 4", "minus five degrees celsius number four"),
         ("en", "5 $6", "five six dollars"),
         ("en", "B-52, 3d at 3:30", "b fifty two three d at three thirty"),
         ("en", 'said--"Mr. X & MRS Y, etc.', "said mister x and missus y et cetera"),
