@@ -8,6 +8,7 @@ from components.fst.lookahead_file import lookahead_blocks
 from components.fst.writing import const_blocks
 from components.hmm.expansion import expand
 from components.hmm.hmms import Hmms
+from components.language.branch_tolls import with_tolls
 from components.language.grammar import word_loop
 from components.language.lang import Lang
 from components.language.lexicon_graph import lexicon_graph
@@ -19,9 +20,11 @@ def _phone_graph(lang: Lang, lookahead: bool) -> Fst:
     lexicon = lang.lexicon
     words = word_loop(len(lang.words)) if lookahead else lang.grammar
     graph = lexicon_graph(words, lang.pronunciations, lexicon.optional_silence, lexicon.edge_costs)
-    if lookahead and lexicon.has_phone_loop:
-        return with_phone_loop(graph, lang.unknown_number, lang.pronunciations, lexicon.positions)
-    return graph
+    if not lookahead:
+        return graph
+    if lexicon.has_phone_loop:
+        graph = with_phone_loop(graph, lang.unknown_number, lang.pronunciations, lexicon.positions)
+    return with_tolls(graph)
 
 
 def compile_graph(lang: Lang, hmms: Hmms, *, lookahead: bool) -> dict[str, Iterable[bytes]]:

@@ -1,7 +1,8 @@
 """All that a decoding graph is compiled from, but for the HMMs: what Kaldi keeps in a `lang` folder."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from components.fst.fst import Fst
 from components.hmm.phone_set import OPTIONAL_SILENCE, PhoneSet
@@ -13,6 +14,18 @@ from components.language.pronunciation_table import PronunciationEntry, Pronunci
 from components.language.symbols import UNKNOWN_WORD, UNKNOWN_WORDS
 
 
+def _lookahead_key(choices: Sequence[Pronunciation]) -> str:
+    """Order words by the first phones that they may have, then by the second ones, and so on.
+
+    Lookahead searches the grammar once for each run of numbers that a prefix leads to. In the order of one
+    pronunciation each, the other pronunciations would break the first phones' runs into hundreds.
+    """
+    if len(choices) == 1:
+        return "\0".join(map(chr, choices[0]))
+    columns = zip_longest(*choices, fillvalue=0)
+    return "\0".join("".join(map(chr, sorted(set(column)))) for column in columns)
+
+
 @dataclass(frozen=True)
 class Lang:
     words: list[str]  # the first is number 1
@@ -22,26 +35,17 @@ class Lang:
 
     @classmethod
     def of(cls, lexicon: Lexicon, words: Iterable[str]) -> "Lang":
-        """Number some of a lexicon's words in the order of their pronunciations, as lookahead needs.
-
-        The grammar is a loop of them, until it is replaced.
-        """
-        wanted = {*words, UNKNOWN_WORD}
-        by_phones = sorted(
-            (phones, word)
-            for word, choices in lexicon.pronunciations.items()
-            if word in wanted
-            for phones in choices
-        )
-        numbers: dict[str, int] = {}
-        table = PronunciationTable.of(
-            PronunciationEntry(
-                phones,
-                numbers.setdefault(word, len(numbers) + 1),
-                lexicon.costs.get((word, phones), lexicon.usual_costs),
-            )
-            for phones, word in by_phones
-        )
+        """Number some of a lexicon's words as lookahead needs. The grammar is a loop of them, until it is replaced."""
+        pronunciations = lexicon.pronunciations
+        spoken = [word for word in {*words, UNKNOWN_WORD} if word in pronunciations]
+        spoken.sort(key=lambda word: (_lookahead_key(pronunciations[word]), word))
+        numbers = {word: number for number, word in enumerate(spoken, 1)}
+        entries = [
+            PronunciationEntry(phones, number, lexicon.costs.get((word, phones), lexicon.usual_costs))
+            for word, number in numbers.items()
+            for phones in pronunciations[word]
+        ]
+        table = PronunciationTable.of(sorted(entries))
         numbers.setdefault(UNKNOWN_WORD, len(numbers) + 1)
         return cls(list(numbers), table, word_loop(len(numbers)), lexicon)
 

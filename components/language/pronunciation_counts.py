@@ -1,9 +1,11 @@
-"""Learning pronunciation and silence probabilities from alignments, after Chen and others (2015)."""
+"""Learning pronunciation and silence probabilities from alignments, after Chen and others (2015).
+
+Their correction for the word after a silence is left out. It gains nothing here, and doubles a part of the graph.
+"""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 from components.hmm.phone_set import PhoneSet
@@ -11,7 +13,7 @@ from components.hmm.word_positions import END, NONWORD, SINGLETON
 from components.language.dictionary import PhoneNames
 from components.language.lexicon import PronunciationCosts, rounded_costs
 
-_PRIOR_COUNT = 2  # how many occurrences of a word weigh as much as what is known without them
+_PRIOR_COUNT = 2  # how many occurrences of a word weigh as much as all other words do
 _MIN_PAUSE_PROBABILITY = 0.05  # and of no pause. A corpus of joined or padded words would teach certainty
 
 _Spoken = tuple[str, PhoneNames]  # a word and its pronunciation
@@ -21,12 +23,12 @@ class Usage(NamedTuple):
     """What the alignments say of a pronunciation."""
 
     occurrences: int
-    costs: PronunciationCosts  # of the silences around it, and not of choosing it
+    pause: float  # as in `PronunciationCosts`
 
 
 class LearntPronunciations(NamedTuple):
     usages: Mapping[str, Mapping[PhoneNames, Usage]]  # by word, for all that it could be aligned with
-    usual_pause: float  # as in `PronunciationCosts`, for any other
+    usual_pause: float  # for any other
 
     def costs(self, word: str, probabilities: Mapping[PhoneNames, float]) -> list[PronunciationCosts]:
         """Return the costs of a word's pronunciations, given their probabilities in the lexicon.
@@ -35,88 +37,56 @@ class LearntPronunciations(NamedTuple):
         """
         usages = self.usages.get(word, {})
         commonest = max((usage.occurrences for usage in usages.values()), default=0)
-        new_usage = Usage(commonest, PronunciationCosts(pause=self.usual_pause))
-        chosen = [usages.get(phones, new_usage) for phones in probabilities]
-        weights = [
-            usage.occurrences + prior for usage, prior in zip(chosen, probabilities.values(), strict=True)
-        ]
-        scale = max(probabilities.values()) / max(weights)
+        chosen = [usages.get(phones, Usage(commonest, self.usual_pause)) for phones in probabilities]
+        priors = probabilities.values()
+        weights = [usage.occurrences + prior for usage, prior in zip(chosen, priors, strict=True)]
+        scale = max(priors) / max(weights)
         return [
-            usage.costs._replace(cost=usage.costs.cost - math.log(scale * weight))
+            PronunciationCosts(cost=math.log(1 / (scale * weight)), pause=usage.pause)
             for usage, weight in zip(chosen, weights, strict=True)
         ]
 
 
 class PronunciationCounts:
-    """Counts what lies between words. An utterance's edges say only how it was cut."""
-
     def __init__(self, phones: PhoneSet) -> None:
         self._names = phones.base_names
         self._positions = phones.positions.of_phone.tolist()
         self._occurrences = Counter[_Spoken]()
-        self._gaps = Counter[tuple[_Spoken, bool, _Spoken]]()  # two words, and whether a silence parts them
+        self._gaps = Counter[_Spoken]()  # the times that another word follows
+        self._pauses = Counter[_Spoken]()  # and those of them with a silence between
 
     def add(self, words: Sequence[str], phones: Iterable[int]) -> None:
-        """Count an utterance, given the phones that were aligned with its words."""
+        """Count an utterance, given the phones of its alignment. Its edges say only how it was cut."""
         pronunciations = []
-        follows_pause = [False]
+        before_pause = set()  # places of words
         names: list[str] = []
         for phone in phones:
             if self._positions[phone] == NONWORD:
-                follows_pause[-1] = True
+                before_pause.add(len(pronunciations) - 1)
                 continue
             names.append(self._names[phone])
             if self._positions[phone] in (END, SINGLETON):
                 pronunciations.append(tuple(names))
-                follows_pause.append(False)
                 names = []
         spoken = list(zip(words, pronunciations, strict=True))
         self._occurrences.update(spoken)
-        for (left, right), has_pause in zip(pairwise(spoken), follows_pause[1:], strict=False):
-            self._gaps[left, has_pause, right] += 1
-
-    def _pause_probabilities(self) -> defaultdict[_Spoken, float]:
-        """Return the probability of a silence after each pronunciation."""
-        gap_counts = Counter[_Spoken]()
-        pause_counts = Counter[_Spoken]()
-        for (left, has_pause, _), count in self._gaps.items():
-            gap_counts[left] += count
-            pause_counts[left] += count * has_pause
-        usual = _bounded((pause_counts.total() + 1) / (gap_counts.total() + 2))
-        probabilities = defaultdict[_Spoken, float](lambda: usual)
-        for spoken, count in gap_counts.items():
-            probabilities[spoken] = _bounded(
-                (pause_counts[spoken] + _PRIOR_COUNT * usual) / (count + _PRIOR_COUNT)
-            )
-        return probabilities
+        self._gaps.update(spoken[:-1])
+        self._pauses.update(own for place, own in enumerate(spoken[:-1]) if place in before_pause)
 
     def learn(self, choices: Mapping[str, Iterable[PhoneNames]]) -> LearntPronunciations:
         """`choices` has the pronunciations that each word was offered."""
-        pause_probabilities = self._pause_probabilities()
-        seen = Counter[tuple[bool, _Spoken]]()
-        expected = defaultdict[tuple[bool, _Spoken], float](float)  # by the words that came before
-        for (left, has_pause, right), count in self._gaps.items():
-            seen[has_pause, right] += count
-            expected[True, right] += count * pause_probabilities[left]
-            expected[False, right] += count * (1 - pause_probabilities[left])
+        usual = (self._pauses.total() + 1) / (self._gaps.total() + 2)
 
         def usage(spoken: _Spoken) -> Usage:
-            cost, cost_after_pause = (
-                math.log((expected[key] + _PRIOR_COUNT) / (seen[key] + _PRIOR_COUNT))
-                for key in ((False, spoken), (True, spoken))
-            )
-            costs = [cost, cost_after_pause - cost, _pause_cost(pause_probabilities[spoken])]
-            return Usage(self._occurrences[spoken], PronunciationCosts(*rounded_costs(costs).tolist()))
+            probability = (self._pauses[spoken] + _PRIOR_COUNT * usual) / (self._gaps[spoken] + _PRIOR_COUNT)
+            return Usage(self._occurrences[spoken], _pause_cost(probability))
 
         usages = {
             word: {phones: usage((word, phones)) for phones in choices[word]} for word in sorted(choices)
         }
-        return LearntPronunciations(usages, float(rounded_costs(_pause_cost(pause_probabilities["", ()]))))
-
-
-def _bounded(probability: float) -> float:
-    return min(max(probability, _MIN_PAUSE_PROBABILITY), 1 - _MIN_PAUSE_PROBABILITY)
+        return LearntPronunciations(usages, _pause_cost(usual))
 
 
 def _pause_cost(probability: float) -> float:
-    return math.log((1 - probability) / probability)
+    bounded = min(max(probability, _MIN_PAUSE_PROBABILITY), 1 - _MIN_PAUSE_PROBABILITY)
+    return float(rounded_costs(math.log((1 - bounded) / bounded)))

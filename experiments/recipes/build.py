@@ -174,7 +174,9 @@ def build(
         for source in sources:
             has_words = any(map(dictionary.pronunciations, source.model.words))
             require(has_words, f"no word of {source.name} has a pronunciation")
-        missing_words = words.list_unpronounced_words(inputs.word_counts(), dictionary, folder, listener)
+        # The word list's words, and readings that may never be spoken, have a count of 0.
+        wanted = inputs.word_counts() if word_flags.lm else +inputs.word_counts()
+        missing_words = words.list_unpronounced_words(wanted, dictionary, folder, listener)
 
         if not (earlier and is_trained(folder)):
             if not (earlier and _is_prepared(work, has_noise=bool(noises))):

@@ -6,7 +6,6 @@ from typing import Any
 
 from components.hmm.phone_set import PhoneSet
 from components.language.dictionary import FIRST_TEXT_RULES, PhoneNames
-from components.language.lexicon import PronunciationCosts
 from components.language.pronunciation_counts import LearntPronunciations, Usage
 from runner.cluster.digests import digest_of
 from runner.runs.identity import Identity, training_identity
@@ -66,7 +65,7 @@ class BuildRecord:
             "words": self.words,
             "usual_pause": self.learnt.usual_pause,
             "pronunciations": [
-                [word, " ".join(phones), usage.occurrences, *usage.costs]
+                [word, " ".join(phones), *usage]
                 for word, usages in self.learnt.usages.items()
                 for phones, usage in usages.items()
             ],
@@ -79,8 +78,8 @@ class BuildRecord:
         require(values.get("format", FORMAT) == FORMAT, f"{run_folder} was written by a newer Descant")
         try:
             usages: dict[str, dict[PhoneNames, Usage]] = {}
-            for word, phones, occurrences, *costs in values.get("pronunciations", ()):
-                usage = Usage(int(occurrences), PronunciationCosts(*map(float, costs)))
+            for word, phones, occurrences, pause in values.get("pronunciations", ()):
+                usage = Usage(int(occurrences), float(pause))
                 usages.setdefault(word, {})[tuple(phones.split())] = usage
             return cls(
                 identity=values["method"],
