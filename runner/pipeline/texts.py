@@ -106,7 +106,7 @@ def _check_script(name: str, word_counts: Mapping[str, float], known_words: Iter
         )
 
 
-def _sentences(name: str, files: list[str], normaliser: Normaliser) -> Iterator[list[str]]:
+def read_sentences(name: str, files: list[str], normaliser: Normaliser) -> Iterator[list[str]]:
     """Read files as one text. If it is too long, that is seen from its start and the files' sizes."""
     complaint = f"{name} has more than {MAX_TEXT_WORDS:,} words; give a part of it, or an ARPA file of it"
     size = sum(stamped_size(file_stamp(file)) or 0 for file in files)
@@ -159,7 +159,7 @@ def read_source(
     arpa_files = [file for file in files if is_arpa(file)]
     parts = [_read_arpa(file, normaliser, seen, known_words) for file in arpa_files]
     if text_files := [file for file in files if file not in arpa_files]:
-        text = Text.of(_sentences(path, text_files, normaliser))
+        text = Text.of(read_sentences(path, text_files, normaliser))
         require(not all(map(is_tag, text.words)) or parts, f"{path} has no words")
         if text.words:
             _check_script(path, text.word_counts(), known_words)
