@@ -67,7 +67,9 @@ def beside_kenlm(path: str, scratch: Path) -> None:
             subprocess.run(command.split(), cwd=scratch, check=True, capture_output=True)
         with (scratch / "held_out").open() as stream:
             command = "query -v summary lm.arpa"
-            output = subprocess.run(command.split(), cwd=scratch, stdin=stream, capture_output=True, text=True)
+            output = subprocess.run(
+                command.split(), cwd=scratch, stdin=stream, capture_output=True, text=True
+            )
         theirs = float(re.findall(r"excluding OOVs:\s*(\S+)", output.stdout)[0])
         ours = model.perplexity(held_out).value
         print(f"perplexity {ours:.3f}, KenLM's {theirs:.3f}: ratio {ours / theirs:.5f} (target: within 1%)")

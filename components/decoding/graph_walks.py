@@ -13,7 +13,7 @@ from components.fst.jit import kernel
 from components.hmm.transition_model import TransitionModel
 from components.hmm.word_positions import BEGIN, END, NONWORD, SINGLETON
 from components.language.lexicon import MAX_WORD_PHONES
-from components.language.ngrams import SENTENCE_END
+from components.language.ngram.table import BOUNDARY
 
 _MAX_VISITS_PER_ARC = 100  # far above what real graphs take; it stops a walk over one that is damaged
 _UNVISITED = -1
@@ -161,7 +161,7 @@ def find_pronunciations(
 
 @kernel
 def sample_text(graph: Fst, length: int, seed: int) -> np.ndarray:
-    """Draw output labels along random paths, with SENTENCE_END after each. Arcs go by their probabilities."""
+    """Draw output labels along random paths, with BOUNDARY after each. Arcs go by their probabilities."""
     np.random.seed(seed)
     running_sums = np.zeros(len(graph.costs), np.float32)  # of the probabilities within each state
     for state in range(len(graph.finals)):
@@ -170,7 +170,7 @@ def sample_text(graph: Fst, length: int, seed: int) -> np.ndarray:
             total += np.exp(-np.float64(graph.costs[arc]))
             running_sums[arc] = total
 
-    text = np.full(length + 1, SENTENCE_END, np.int32)
+    text = np.full(length + 1, BOUNDARY, np.int32)
     count = 0
     state = graph.start
     for _ in range(10 * _MAX_VISITS_PER_ARC * length):

@@ -15,7 +15,8 @@ from components.fst.fst import EPSILON, Fst
 from components.fst.writing import vector_bytes
 from components.language.const_arpa import ConstArpa
 from components.language.free_grammar import FreeGrammar
-from components.language.grammar import COMMON, add_words
+from components.language.grammar import add_words
+from components.language.language_model import COMMON
 from components.language.symbols import word_numbers
 from storage.errors import error_context
 

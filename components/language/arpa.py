@@ -23,7 +23,7 @@ from components.language.ngram.table import (
 )
 from components.language.symbols import RESERVED_WORDS
 from storage.errors import InputError, require
-from storage.io.text import text_lines
+from storage.io.text import IfUnsure, text_lines
 
 MAX_NGRAMS = 200_000_000
 
@@ -39,8 +39,9 @@ _BLANK_WORD = b" "
 _Lines = Iterator[tuple[int, str]]  # each with its number
 
 
-def _filled_lines(path: str) -> _Lines:
-    return (pair for pair in enumerate(text_lines(path, "a language model"), 1) if not pair[1].isspace())
+def _filled_lines(path: str, if_unsure: IfUnsure = IfUnsure.REFUSE) -> _Lines:
+    lines = text_lines(path, "a language model", if_unsure)
+    return (pair for pair in enumerate(lines, 1) if not pair[1].isspace())
 
 
 def _skip_preface(lines: _Lines) -> bool:
@@ -49,7 +50,9 @@ def _skip_preface(lines: _Lines) -> bool:
 
 
 def is_arpa(path: str) -> bool:
-    return _skip_preface(_filled_lines(path)) or bool(re.search(r"\.arpa(\.gz)?$", path.lower()))
+    return path.lower().endswith((".arpa", ".arpa.gz")) or _skip_preface(
+        _filled_lines(path, IfUnsure.REPLACE)
+    )
 
 
 def _read_counts(path: str, lines: _Lines) -> list[int]:

@@ -5,10 +5,7 @@ import math
 import numpy as np
 
 from components.fst.fst import EPSILON, Arcs, Fst
-
-# Ranks, as `add_words` takes them.
-COMMON = 0.5
-RARE = 0.999
+from components.language.ngram.probabilities import cost_at_rank
 
 DROPPED = -1  # for `renumber_words`
 
@@ -44,18 +41,15 @@ def add_words(grammar: Fst, words: np.ndarray, rank: float) -> Fst:
     """Let new words come anywhere. The words that are likelier than each hold the share `rank` of speech."""
     state = _unigram_state(grammar)
     unigram_costs = grammar.costs[grammar.first_arcs[state] : grammar.first_arcs[state + 1]]
-    unigram_costs = np.sort(unigram_costs).astype(np.float64)
-    running_mass = np.cumsum(np.exp(unigram_costs[0] - unigram_costs))
-    cost_at_rank = unigram_costs[np.searchsorted(running_mass, rank * running_mass[-1])]
     least_cost = math.log(max(1, len(words)) / _MAX_NEW_WORDS_SHARE)
-    new_arcs = Arcs(state, state, words, words, max(cost_at_rank, least_cost))
+    new_arcs = Arcs(state, state, words, words, max(cost_at_rank(unigram_costs, rank), least_cost))
     return Fst.from_arcs(grammar.start, grammar.finals, [grammar.arcs(), new_arcs])
 
 
 def mix(general: Fst, domain: Fst, domain_weight: float) -> Fst:
-    """Mix two language models. They share the empty history, so a sentence may change over as it backs off.
+    """Mix two grammars. They share the empty history, so a sentence may change over as it backs off.
 
-    State 0 of `domain` must be its empty history, as it is in an estimated model.
+    State 0 of `domain` must be its empty history, as it is in a `LanguageModel`'s.
     """
     general_cost = -math.log1p(-domain_weight)
     domain_cost = -math.log(domain_weight)

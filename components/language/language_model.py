@@ -1,9 +1,8 @@
 """A back-off n-gram model over words by name."""
 
 import math
-from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
@@ -12,12 +11,11 @@ import numpy as np
 
 from components.fst.fst import EPSILON, Fst
 from components.language.ngram import acceptor, kneser_ney, merging, phrases, pruning
-from components.language.ngram.probabilities import normalised, token_costs
+from components.language.ngram.probabilities import cost_at_rank, normalised, token_costs
 from components.language.ngram.pruning import Prices
 from components.language.ngram.table import ABSENT, BOUNDARY, NGrams, Table, costs_of, selected
 from components.language.ngram.text import BLOCK_TOKENS, Text
 from components.language.symbols import RESERVED_WORDS
-from storage.errors import require
 
 ORDER = 4
 MAX_ESTIMATED_WORDS = 1_000_000  # distinct ones
@@ -43,18 +41,6 @@ class LanguageModel:
 
     words: list[str]  # the first is number 1 in the table. <s> and </s> are not among them
     table: Table
-    word_counts: Counter[str] = field(default_factory=Counter)
-
-    @property
-    def grammar(self) -> Fst:
-        return self.to_grammar(self.words)
-
-    @classmethod
-    def estimate(cls, source: str, sentences: Iterable[Sequence[str]]) -> "LanguageModel":
-        """Estimate a model as `from_text` does. `source` names the sentences in messages."""
-        text = Text.of(sentences)
-        require(text.words, f"{source} has no words")
-        return replace(cls.from_text(text, 3), word_counts=text.word_counts())
 
     @classmethod
     def from_text(
@@ -88,7 +74,7 @@ class LanguageModel:
     def from_grammar(cls, grammar: Fst, words: Mapping[int, str]) -> "LanguageModel | None":
         """Read a model back from an FST whose outputs are `words`, or return None if it is no n-gram model.
 
-        It backs off by epsilon or #0. The costs stay as they are, normalised or not.
+        It backs off by epsilon, or by #0 if `words` has that. The costs stay as they are, normalised or not.
         """
         outputs = np.full(grammar.outputs.max(initial=EPSILON) + 1, ABSENT, np.int32)
         for label, word in words.items():
@@ -105,13 +91,14 @@ class LanguageModel:
 
     @classmethod
     def mix(cls, models: Sequence["LanguageModel"], weights: Sequence[float]) -> "LanguageModel":
-        """Interpolate models into one that has all their words and n-grams. The weights are above 0."""
+        """Interpolate models into one with all their words and n-grams. One whose weight is 0 is ignored."""
+        models = [model for model, weight in zip(models, weights, strict=True) if weight]
         tables = [normalised(model.table) for model in models]
         if len(models) == 1:
             return cls(models[0].words, tables[0])
         numbers = _numbers(dict.fromkeys(chain.from_iterable(model.words for model in models)))
         merged = merging.union(tables, [model.labels(numbers) for model in models], len(numbers))
-        shares = [weight / sum(weights) for weight in weights]
+        shares = [weight / sum(weights) for weight in weights if weight]
         return cls(list(numbers), merging.interpolated(tables, merged, shares))
 
     @cached_property
@@ -153,9 +140,7 @@ class LanguageModel:
 
     def cost_at_rank(self, rank: float) -> float:
         """Return the unigram cost of the word such that likelier ones have the share `rank` of the mass."""
-        costs = np.sort(self.table[0].costs[1:]).astype(np.float64)
-        running_mass = np.cumsum(np.exp(costs[0] - costs))
-        return float(costs[np.searchsorted(running_mass, rank * running_mass[-1])])
+        return cost_at_rank(self.table[0].costs[1:], rank)
 
     def restricted_to(self, words: Container[str]) -> "LanguageModel":
         """Drop all other words, and the n-grams that have them."""

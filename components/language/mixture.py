@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from components.language.language_model import LanguageModel
+from components.language.ngram.table import BOUNDARY
 from components.language.ngram.text import Text
 from storage.errors import require
 
@@ -126,7 +127,7 @@ def mix_with_transcripts(
 def _tuned_new_weight(base: LanguageModel, sources: Sequence[Source]) -> float:
     columns = []
     for source in sources:
-        sentence_count = int(np.count_nonzero(source.sample.tokens == 0)) if source.sample else 0
+        sentence_count = int(np.count_nonzero(source.sample.tokens == BOUNDARY)) if source.sample else 0
         if source.sample and sentence_count >= _MIN_SENTENCES:
             others = [other.model for other in sources if other is not source]
             for own, part in _trials(source.sample, _stretches(sentence_count)):
@@ -138,7 +139,7 @@ def _tuned_new_weight(base: LanguageModel, sources: Sequence[Source]) -> float:
 
 
 def mix_with_base(base: LanguageModel, sources: Sequence[Source], weight: float | None = None) -> Mixture:
-    """Mix new sources into a model. They share `weight` equally, which is between 0 and 1, both excluded.
+    """Mix new sources into a model. They share `weight` equally, which is from 0 to 1.
 
     Without one, it is tuned on held-out parts of their text, between MIN_WEIGHT and MAX_NEW_WEIGHT.
     """

@@ -1,20 +1,12 @@
-"""Reading the utterances, the lexicon, the language model and the network. No audio is opened yet."""
+"""Reading the utterances, the lexicon and the network. No audio is opened yet."""
 
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from itertools import groupby
+from dataclasses import dataclass
 
 from components.formats.files import read_network_text
-from components.language import arpa
 from components.language.dictionary import TEXT_RULES, Dictionary
-from components.language.language_model import LanguageModel
-from components.language.ngrams import MAX_TEXT_WORDS
 from runner.data.features import check_features
 from runner.events import Listener, progress_meter
 from runner.pipeline.presets import INPUT_DIM, OUTPUT_DIM, with_output_dim
-from runner.pipeline.texts import read_source
-from runner.recognition.seen_sentences import SeenSentences
 from runner.runs.audio_record import began_unchecked
 from runner.runs.build_record import BuildRecord
 from runner.training.initial_model import outline
@@ -23,8 +15,6 @@ from storage.corpus.reading import CorpusSource, name_of, read_corpus
 from storage.corpus.splitting import HeldOutUnit, Split, hold_out, hold_out_by_key
 from storage.errors import error_context, require
 from storage.io.folder import Folder
-from storage.io.text import text_lines
-from storage.text.normaliser import Normaliser
 
 _TRIAL_OUTPUT_DIM = 104  # any number would do, for checking a user's network before there is a tree
 
@@ -71,44 +61,6 @@ def read_dictionary(
         )
     require(spells_by_letters, f"{run_folder} was started with --lexicon, and needs one")
     return Dictionary(spells_by_letters=True, text_rules=text_rules, language=language)
-
-
-def read_language_model(
-    path: str, dictionary: Dictionary, seen: SeenSentences, listener: Listener
-) -> LanguageModel:
-    """Read an ARPA file, or estimate a model from plain text."""
-    source = read_source(path, dictionary.normaliser, seen, listener)
-    require(any(map(dictionary.pronunciations, source.word_counts)), f"no word of {path} has a pronunciation")
-    return replace(source.model, word_counts=source.word_counts)
-
-
-def _read_sentences(path: str, normaliser: Normaliser) -> Iterator[list[str]]:
-    for line in text_lines(path):
-        yield from normaliser.sentences(line)
-
-
-def read_domain_text(
-    path: str, normaliser: Normaliser, seen: SeenSentences
-) -> tuple[list[list[str]], Counter[str]]:
-    """Read plain text for a model whose words are fixed. Returns its sentences, and the count of each word.
-
-    A word that the model lacks ends a sentence, and the next begins after it.
-    """
-    require(not arpa.is_arpa(path), f"{path} is an ARPA file; --lm takes plain text")
-    sentences: list[list[str]] = []
-    word_counts = Counter[str]()
-    total = 0
-    for words in seen.watch(_read_sentences(path, normaliser)):
-        total += len(words)
-        require(total <= MAX_TEXT_WORDS, f"{path} has more than {MAX_TEXT_WORDS} words")
-        word_counts.update(words)
-        sentences += _runs_of_known_words(words, normaliser)
-    require(sentences, f"{path} has none of the model's words")
-    return sentences, word_counts
-
-
-def _runs_of_known_words(words: list[str], normaliser: Normaliser) -> list[list[str]]:
-    return [list(run) for is_known, run in groupby(words, normaliser.__contains__) if is_known]
 
 
 def read_xconfig(path: str) -> str:

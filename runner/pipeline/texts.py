@@ -1,8 +1,8 @@
 """Reading what --lm names: an ARPA file, a text, or a folder of them."""
 
 import unicodedata
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 
 from components.language.arpa import is_arpa, read_arpa
@@ -23,8 +23,9 @@ from storage.text.tags import is_tag
 
 MAX_TEXT_WORDS = 1_000_000_000  # in one source
 
-_SAMPLE_WORDS = 200_000  # by which a long text's size and script are judged, before the rest is read
+_SAMPLE_WORDS = 200_000  # by which a long text's size is judged, before the rest is read
 _SIZE_MARGIN = 1.2  # for the error of that judgement
+_LEAST_COMPRESSION = 2  # of text, by gzip
 _HEAD_BYTES = 4096
 _NOT_TEXT = {
     b"%PDF": "a PDF file",
@@ -82,34 +83,43 @@ def _script(word: str) -> str | None:
     return letter and unicodedata.name(unicodedata.normalize("NFKC", letter)[0], "").partition(" ")[0]
 
 
-def _script_counts(word_counts: Mapping[str, float]) -> Counter[str]:
-    scripts = Counter[str]()
+def _script_shares(word_counts: Mapping[str, float]) -> dict[str, float]:
+    totals = defaultdict[str, float](float)
     for word, count in word_counts.items():
         if script := _script(word):
-            scripts[script] += count  # type: ignore[assignment]
-    return scripts
+            totals[script] += count
+    return {script: total / sum(totals.values()) for script, total in totals.items()}
 
 
-def _check_script(name: str, word_counts: Mapping[str, float], known_words: Iterable[str]) -> None:
+def _main_script(shares: Mapping[str, float]) -> str:
+    script = max(shares, key=shares.__getitem__)
+    return _SCRIPT_NAMES.get(script, script.title())
+
+
+def _check_script(name: str, word_counts: Mapping[str, float], known_words: Collection[str]) -> None:
     """Refuse words that are mostly in another script than those that have pronunciations."""
-    words = list(known_words)
-    known = _script_counts(dict.fromkeys(words[:: 1 + len(words) // _SCRIPT_WORDS], 1))
-    found = _script_counts(word_counts)
-    foreign = Counter(
-        {key: count for key, count in found.items() if known[key] < _MIN_SCRIPT_SHARE * known.total()}
-    )
-    if 2 * foreign.total() > found.total():
-        theirs, ours = (scripts.most_common(1)[0][0] for scripts in (foreign, known))
+    known = _script_shares(dict.fromkeys(sorted(known_words)[:: 1 + len(known_words) // _SCRIPT_WORDS], 1))
+    if not known:
+        return
+    found = _script_shares(word_counts)
+    foreign = {script: share for script, share in found.items() if known.get(script, 0) < _MIN_SCRIPT_SHARE}
+    if sum(foreign.values()) > 0.5:
         raise InputError(
-            f"{name} is mostly in another script ({_SCRIPT_NAMES.get(theirs, theirs.title())})"
-            f" than the lexicon's words ({_SCRIPT_NAMES.get(ours, ours.title())})"
+            f"{name} is mostly in another script ({_main_script(foreign)})"
+            f" than the lexicon's words ({_main_script(known)})"
         )
+
+
+def _least_size(path: str) -> int:
+    """Return how many bytes of text a file has at least."""
+    size = stamped_size(file_stamp(path)) or 0
+    return size * _LEAST_COMPRESSION if path.endswith(".gz") else size
 
 
 def read_sentences(name: str, files: list[str], normaliser: Normaliser) -> Iterator[list[str]]:
     """Read files as one text. If it is too long, that is seen from its start and the files' sizes."""
     complaint = f"{name} has more than {MAX_TEXT_WORDS:,} words; give a part of it, or an ARPA file of it"
-    size = sum(stamped_size(file_stamp(file)) or 0 for file in files)
+    size = sum(map(_least_size, files))
     word_count = 0
     sample_bytes = 0
     for file in files:

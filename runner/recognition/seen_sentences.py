@@ -70,11 +70,6 @@ class SeenSentences:
         self._phrases = {phrase for words in self._sentences for phrase in _phrases(words)}
         self._found: set[tuple[str, ...]] = set()  # sentences and phrases
 
-    def watch(self, sentences: Iterable[list[str]]) -> Iterator[list[str]]:
-        sentences = list(sentences)
-        self.search_text(Text.of(sentences))
-        return iter(sentences)
-
     def search_text(self, text: Text) -> None:
         numbers = {word: number for number, word in enumerate(text.words, 1)}
         by_hash = {

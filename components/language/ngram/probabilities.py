@@ -43,6 +43,13 @@ def token_costs(table: Table, tokens: np.ndarray) -> np.ndarray:
     return costs
 
 
+def cost_at_rank(costs: np.ndarray, rank: float) -> float:
+    """Return the cost of the word such that likelier ones have the share `rank` of the mass."""
+    costs = np.sort(costs).astype(np.float64)
+    running_mass = np.cumsum(np.exp(costs[0] - costs))
+    return float(costs[np.searchsorted(running_mass, rank * running_mass[-1])])
+
+
 def _listed_masses(shorter: NGrams, ngrams: NGrams) -> tuple[np.ndarray, np.ndarray]:
     """For each history, sum the probabilities of its listed words: after it, and after its suffix."""
     own = sums(ngrams.histories, ngrams.probabilities(), len(shorter))
