@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterator
-from itertools import chain, islice, repeat
+from itertools import islice, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -90,17 +90,17 @@ def _costs(fields: np.ndarray, most: float) -> np.ndarray:
 
 def _parse(lines: list[str], order: int) -> _Block:
     """Raises ValueError unless each line has a log-probability, the words, and perhaps a back-off weight."""
-    split_lines = list(map(bytes.split, map(str.encode, lines)))
-    if order == 1:
-        for line, line_fields in zip(lines, split_lines, strict=True):
-            if len(line_fields) == 2 and _BLANK_UNIGRAM.fullmatch(line):
-                line_fields.insert(1, _BLANK_WORD)
-    lengths = np.fromiter(map(len, split_lines), np.int64, len(lines))
+    # All lines are split at once, with a field between them that no text has.
+    fields = np.array(" \0 ".join([*lines, ""]).encode().split(), object)
+    ends = np.flatnonzero(fields == np.array(b"\0", object))
+    lengths = np.diff(ends, prepend=-1) - 1
+    firsts = ends - lengths
     has_backoff = lengths == order + 2
     if not (has_backoff | (lengths == order + 1)).all():
         raise ValueError
-    fields = np.fromiter(chain.from_iterable(split_lines), object, lengths.sum())
-    firsts = np.cumsum(lengths) - lengths
+    if order == 1:
+        is_blank = np.array([bool(_BLANK_UNIGRAM.fullmatch(line)) for line in lines], bool)
+        fields[firsts[is_blank & ~has_backoff] + 1] = _BLANK_WORD
     backoff_costs = np.zeros(len(lines), np.float32)
     backoff_costs[has_backoff] = _costs(fields[firsts[has_backoff] + order + 1], _MAX_LOGARITHM)
     words = fields[firsts[:, None] + np.arange(1, order + 1)]
