@@ -24,7 +24,7 @@ def _phone_graph(lang: Lang, lookahead: bool) -> Fst:
         return graph
     if lexicon.has_phone_loop:
         graph = with_phone_loop(graph, lang.unknown_number, lang.pronunciations, lexicon.positions)
-    return with_tolls(graph)
+    return with_tolls(graph) if lexicon.has_tolls else graph
 
 
 def compile_graph(lang: Lang, hmms: Hmms, *, lookahead: bool) -> dict[str, Iterable[bytes]]:

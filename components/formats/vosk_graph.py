@@ -12,6 +12,7 @@ from components.formats.rescoring import FIRST_PASS_GRAMMAR
 from components.fst.fst import EPSILON, Fst
 from components.hmm.hmms import Hmms
 from components.hmm.transition_model import TransitionModel
+from components.language.branch_tolls import has_tolls
 from components.language.lexicon import Lexicon
 from components.language.phone_names import base_phone_names
 from components.language.symbols import UNKNOWN_WORD, read_symbols
@@ -110,4 +111,8 @@ class VoskGraph:
             word == UNKNOWN_WORD and label in self.require_grammar().outputs
             for label, word in files.words.items()
         )
-        return replace(lexicon, has_phone_loop=lexicon.has_phone_loop or not gives_unknown)
+        return replace(
+            lexicon,
+            has_phone_loop=lexicon.has_phone_loop or not gives_unknown,
+            has_tolls=lexicon.has_phone_loop and has_tolls(files.hmm_graph),
+        )

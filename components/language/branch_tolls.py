@@ -3,15 +3,22 @@
 Vosk works out all the arcs of a state as soon as any token reaches it, though most tokens are pruned at
 once. That is most of its work. So a state with many arcs is put behind an epsilon arc with a toll, which its
 own arcs pay back. Every path costs what it did, and only tokens that are well inside the beam get there.
+
+That narrows the search, so only a model whose beam was chosen with the tolls has them.
 """
 
 import numpy as np
 
 from components.fst.fst import EPSILON, Arcs, Fst
 
-_MIN_BRANCHES = 6
-_BRANCH_TOLL = 3.0  # in nats, like the next
-_WORD_START_TOLL = 3.0
+_MIN_BRANCHES = 12
+_BRANCH_TOLL = 4.5  # in nats, like the next
+_WORD_START_TOLL = 5.0
+
+
+def has_tolls(graph: Fst) -> bool:
+    """Tell whether an HCLr.fst has them. Its final states then pay one back."""
+    return bool((np.abs(graph.finals + _WORD_START_TOLL) < 0.01).any())
 
 
 def with_tolls(lexicon: Fst) -> Fst:

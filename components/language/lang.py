@@ -35,7 +35,7 @@ class Lang:
 
     @classmethod
     def of(cls, lexicon: Lexicon, words: Iterable[str]) -> "Lang":
-        """Number some of a lexicon's words as lookahead needs. The grammar is a loop of them, until it is replaced."""
+        """Number some of a lexicon's words as lookahead needs. The grammar is at first a loop of them."""
         pronunciations = lexicon.pronunciations
         spoken = [word for word in {*words, UNKNOWN_WORD} if word in pronunciations]
         spoken.sort(key=lambda word: (_lookahead_key(pronunciations[word]), word))
@@ -78,6 +78,12 @@ def numbered_lexicon(
     if noises := [name for name in phones.silence_phones if name.upper() == NOISE_PHONE]:
         pronunciations[UNKNOWN_WORD] = [phones.word_phones(noises[:1])]
     lexicon = Lexicon(
-        pronunciations, phones.positions, OPTIONAL_SILENCE, costs, usual_costs, has_phone_loop=True
+        pronunciations,
+        phones.positions,
+        OPTIONAL_SILENCE,
+        costs,
+        usual_costs,
+        has_phone_loop=True,
+        has_tolls=True,
     )
     return lexicon, with_unseen_phones

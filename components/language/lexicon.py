@@ -44,6 +44,7 @@ class Lexicon:
     # Those of a sentence's end, and for `pause` its start, as if they were one word between two sentences.
     edge_costs: PronunciationCosts = EVEN_COSTS
     has_phone_loop: bool = False  # whether [unk] also stands for any run of phones
+    has_tolls: bool = False  # whether its HCLr.fst is made quick by `with_tolls`
 
     def pronounce(self, words: Sequence[str]) -> list[list[Pronunciation]]:
         """Look up the pronunciations of each word of a transcript."""

@@ -13,8 +13,6 @@ from components.language.pronunciation_table import PronunciationTable
 _MAX_PHONES = 100  # the commonest; the loop grows with their square
 _UNIGRAM_SHARE = 0.3  # in each phone's probability, since the loop must also run across words
 _END_PROBABILITY = 0.15  # of each phone after the first
-_COST_SCALE = 1.0
-_ENTRY_COST = 0.0
 
 
 def _bigram_costs(table: PronunciationTable, positions: WordPositions) -> tuple[np.ndarray, np.ndarray]:
@@ -50,13 +48,12 @@ def with_phone_loop(lexicon: Fst, word: int, table: PronunciationTable, position
     word_end = lexicon.start
 
     lefts, rights = np.divmod(np.arange(count * count), count)
-    first_costs = _COST_SCALE * costs[-1]
-    inner_costs = _COST_SCALE * (costs[lefts, rights] - np.log1p(-_END_PROBABILITY))
-    last_costs = _COST_SCALE * (costs[lefts, rights] - np.log(_END_PROBABILITY))
+    inner_costs = costs[lefts, rights] - np.log1p(-_END_PROBABILITY)
+    last_costs = costs[lefts, rights] - np.log(_END_PROBABILITY)
     parts = [
         lexicon.arcs(),
-        Arcs(word_starts, entry, EPSILON, word, _ENTRY_COST),
-        Arcs(entry, after_phones, bases + BEGIN, EPSILON, first_costs),
+        Arcs(word_starts, entry, EPSILON, word, 0.0),
+        Arcs(entry, after_phones, bases + BEGIN, EPSILON, costs[-1]),
         Arcs(after_phones, before_phones, EPSILON, EPSILON, 0.0),
         Arcs(before_phones[lefts], after_phones[rights], bases[rights] + INTERNAL, EPSILON, inner_costs),
         Arcs(before_phones[lefts], word_end, bases[rights] + END, EPSILON, last_costs),

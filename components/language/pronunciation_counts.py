@@ -1,6 +1,6 @@
 """Learning pronunciation and silence probabilities from alignments, after Chen and others (2015).
 
-Their correction for the word after a silence is left out. It gains nothing here, and doubles a part of the graph.
+Their correction for the word after a silence is left out: it gained nothing, and makes a graph slower.
 """
 
 import math

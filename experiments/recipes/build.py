@@ -243,7 +243,7 @@ def _prepare_training(
     usable = Surveyed(left_out.remaining(), facts)
     clean.check_enough_to_build(usable)
     hours = usable.hours
-    negatives = negative_utterances(inputs.negatives, hours) if inputs.negatives else Corpus()
+    negatives = negative_utterances(inputs.negatives, hours, work) if inputs.negatives else Corpus()
 
     # 4. Choose the phones, the sample rate and the network.
     inventory = words.take_inventory(
@@ -262,7 +262,7 @@ def _prepare_training(
     # 5. Compute features, at three speeds.
     front_end = features.new_front_end(sample_rate, work)
     unsettled, unsettled_inventory = choices.as_single_words(usable.corpus, inventory)
-    copies = features.training_copies(unsettled, negatives)
+    copies = features.training_copies(Corpus([*unsettled, *negatives], corpus.name))
     store = features.compute_features(copies, front_end, work)
 
     # 6. Train a first model, hear how numbers were read, leave out what it cannot fit, and align the rest.
@@ -270,7 +270,9 @@ def _prepare_training(
     aligner = Aligner(first_model, inventory.lexicon, store, machines, work)
     choices.settle(left_out, aligner, folder)
     fitting = clean.drop_misfits(left_out, aligner.measure_misfits(left_out.remaining()))
-    aligner.make_lattices(features.training_copies(fitting, negatives), _LATTICE_BEAM)
+    aligner.make_lattices(
+        features.training_copies(Corpus([*fitting, *negatives], corpus.name)), _LATTICE_BEAM
+    )
     learnt = learn_pronunciations(fitting, inventory, first_model.hmms.model, work)
 
     # 7. Grow the tree, and make its denominator.
