@@ -115,6 +115,7 @@ def compare(options: argparse.Namespace, folder: Path) -> None:
         folder / "lm.arpa", write_lexicon(folder / "dict", phones, options.words, rng), options.ngrams, rng
     )
     line = f"build {an4}/audio/train --valid {an4}/audio/dev --lexicon dict --lm lm.arpa --out run --seed 0"
+    line += " --lm-weight 1 --whole-graph --max-size inf"
     descant_seconds, descant_bytes = measure("descant", f"{DESCANT} {line} {QUIET}", folder)
     preparing = "utils/prepare_lang.sh --phone-symbol-table run/lang/phones.txt dict '<unk>' work lang"
     measure(

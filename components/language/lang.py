@@ -13,6 +13,8 @@ from components.language.pronunciation_counts import LearntPronunciations
 from components.language.pronunciation_table import PronunciationEntry, PronunciationTable
 from components.language.symbols import UNKNOWN_WORD, UNKNOWN_WORDS
 
+_NOISE_COST = 2.0  # one phone fits speech of any length, and for less it would swallow short commands
+
 
 def _lookahead_key(choices: Sequence[Pronunciation]) -> str:
     """Order words by the first phones that they may have, then by the second ones, and so on.
@@ -76,7 +78,9 @@ def numbered_lexicon(
         elif probabilities:
             with_unseen_phones.append(word)
     if noises := [name for name in phones.silence_phones if name.upper() == NOISE_PHONE]:
-        pronunciations[UNKNOWN_WORD] = [phones.word_phones(noises[:1])]
+        noise = phones.word_phones(noises[:1])
+        pronunciations[UNKNOWN_WORD] = [noise]
+        costs[UNKNOWN_WORD, noise] = usual_costs._replace(cost=_NOISE_COST)
     lexicon = Lexicon(
         pronunciations,
         phones.positions,

@@ -18,7 +18,7 @@ from storage.errors import require
 # Each piece is one [unk]. Given several, the alignment would call the sounds between them silence.
 _PIECE_SECONDS = (0.8, 2.5)
 _MIN_SECONDS = 0.3
-_MAX_SHARE = 1.0  # of the speech's length
+_MAX_SHARE = 2.0  # of the speech's length
 
 _NOISE_FILE = "noise.wav"
 _NOISE_RATE = 16000
@@ -80,7 +80,7 @@ def _made_up_noises(work: Workspace) -> list[Utterance]:
 
 
 def negative_utterances(negatives: Surveyed, speech_hours: float, work: Workspace) -> Corpus:
-    """Cut the audio into short utterances of [unk], and take no more of them than there is speech."""
+    """Cut the audio into short utterances of [unk], and take up to twice as much as there is speech."""
     pieces: list[Utterance] = []
     for utterance in negatives.corpus:
         facts = negatives.facts[utterance.key]

@@ -10,17 +10,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from components.decoding.compile_graph import compile_graph
+from components.decoding.cost_recovery import with_recovered_costs
+from components.decoding.recovery import Biphones, recover_lexicon
 from components.formats.files import transition_model_bytes
 from components.formats.lang_folder import lang_files
+from components.fst.reading import load_fst
 from components.hmm.clustering import TreeStatistics, grow_tree, monophone_tree
 from components.hmm.phone_set import PhoneSet
 from components.hmm.tree import tree_bytes
 from components.language.arpa import read_arpa
+from components.language.branch_tolls import has_tolls
 from components.language.dictionary import Dictionary
 from components.language.grammar import DROPPED, renumber_words
 from components.language.inventory import phone_family
 from components.language.lang import Lang, numbered_lexicon
-from components.language.pronunciation_counts import LearntPronunciations
+from components.language.lexicon import EVEN_COSTS, PronunciationCosts
+from components.language.pronunciation_counts import LearntPronunciations, PronunciationCounts
+from storage.errors import InputError
 from storage.io.locations import open_folder
 from storage.text.letters import letters
 from tests.components.support import write_ark
@@ -64,7 +70,15 @@ def random_arpa(rng, words):
     return "\n".join([*lines, "", "\\end\\", ""])
 
 
-def write_random_lang(rng, path):
+def with_random_costs(lexicon, rng):
+    """As in Kaldi's lexicons, most words are too rare to have costs of their own."""
+    keys = [(word, phones) for word, choices in lexicon.pronunciations.items() for phones in choices]
+    edges, *rows = (PronunciationCosts(*row) for row in (rng.integers(-24, 24, (26, 3)) / 16).tolist())
+    costs = dict(zip(keys, rows, strict=False))
+    return replace(lexicon, costs=costs, usual_costs=PronunciationCosts(pause=1.25), edge_costs=edges)
+
+
+def write_random_lang(rng, path, *, weighs_silences=False):
     """With five phones there are many homophones, and words that begin others."""
     words = [f"w{number}" for number in range(60)]
     (path / "lexicon.txt").write_text(
@@ -76,6 +90,8 @@ def write_random_lang(rng, path):
     (path / "lm.arpa").write_text(random_arpa(rng, words))
     dictionary = Dictionary.read(str(path / "lexicon.txt"), spells_by_letters=False)
     lexicon, _ = numbered_lexicon(PHONES, dictionary, words, LearntPronunciations({}, 0.0))
+    if weighs_silences:
+        lexicon = with_random_costs(lexicon, rng)
     lang = Lang.of(lexicon, words)
     # With all the words, since dropping some would normalise the model, and Kaldi does not.
     model = read_arpa(str(path / "lm.arpa"))
@@ -88,7 +104,7 @@ def write_random_lang(rng, path):
 
 def kaldis_lexicon_text(lexicon):
     """What make_lexicon_fst.py prints for these lines, with silence at a probability of a half."""
-    likeliest = {("[unk]", "SPN"): 1.0}
+    likeliest = {("[unk]", "SPN"): np.exp(-2)}
     for word, probability, *phones in map(str.split, lexicon.splitlines()):
         likeliest[word, *phones] = max(float(probability), likeliest.get((word, *phones), 0))
     half = np.log(2)
@@ -133,10 +149,42 @@ def test_the_lexicon_fst_is_equivalent_to_kaldis(kaldi, tmp_path):
     assert kaldi("fstequivalent different.pairs plain.pairs", tmp_path, check=False).returncode == 2
 
 
+def all_costs(lexicon):
+    return {
+        (word, phones): lexicon.costs.get((word, phones), lexicon.usual_costs)
+        for word, choices in lexicon.pronunciations.items()
+        for phones in choices
+        if word != "[unk]"
+    } | {"edges": lexicon.edge_costs}
+
+
+def read_back(graph, hmms, lang, grammar):
+    biphones = Biphones.of_graph(graph, hmms.model, [])
+    lexicon = recover_lexicon(graph, biphones, PHONES.positions, dict(enumerate(lang.words, 1)))
+    labels = {word: label for label, word in enumerate(lang.words, 1)}
+    return with_recovered_costs(lexicon, graph, biphones, labels, grammar)
+
+
+def test_costs_and_the_loop_of_phones_are_read_back_from_a_lookahead_graph(tmp_path):
+    rng = np.random.default_rng(0)
+    lang = write_random_lang(rng, tmp_path, weighs_silences=True)
+    hmms = PHONES.hmms(grow_tree(statistics(rng, lambda *_: rng.normal(size=3)), PHONES, {}, 70))
+    for has_extras in True, False:
+        lexicon = replace(
+            lang.lexicon, has_phone_loop=has_extras, has_tolls=has_extras, edge_costs=EVEN_COSTS
+        )
+        files = compile_graph(replace(lang, lexicon=lexicon), hmms, lookahead=True)
+        (tmp_path / "HCLr.fst").write_bytes(b"".join(files["HCLr.fst"]))
+        graph = load_fst(tmp_path / "HCLr.fst")
+        recovered = read_back(graph, hmms, lang, None)
+        assert all_costs(recovered) == all_costs(lexicon)
+        assert recovered.has_phone_loop == has_tolls(graph) == has_extras
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_the_graph_gives_the_words_and_scores_of_kaldis(kaldi, tmp_path, seed):
     rng, folder = np.random.default_rng(seed), open_folder(tmp_path)
-    lang = write_random_lang(rng, tmp_path)
+    lang = write_random_lang(rng, tmp_path, weighs_silences=seed > 0)
     hmms = PHONES.hmms(grow_tree(statistics(rng, lambda *_: rng.normal(size=3)), PHONES, {}, 70))
     for name, blocks in compile_graph(lang, hmms, lookahead=False).items():
         folder.write(name, blocks)
@@ -170,9 +218,33 @@ def test_the_graph_gives_the_words_and_scores_of_kaldis(kaldi, tmp_path, seed):
     ours, theirs = decoded("HCLG.fst"), decoded("theirs.fst")
     assert ours[:2] == theirs[:2] and len(" ".join(ours[1]).split()) > 100
     assert ours[2] == pytest.approx(theirs[2], abs=0.02)  # determinizing rounds each weight
+    if seed > 0:  # Kaldi has moved the costs about, and they are read back all the same
+        graph = load_fst(tmp_path / "theirs.fst")
+        assert all_costs(read_back(graph, hmms, lang, lang.grammar)) == all_costs(lang.lexicon)
+        other = lang.grammar._replace(costs=rng.uniform(0, 20, len(lang.grammar.costs)).astype("f"))
+        with pytest.raises(InputError, match="another language model"):
+            read_back(graph, hmms, lang, other)
     assert (
         "WARNING" not in kaldi("fstinfo --test_properties --fst_verify_properties HCLG.fst", tmp_path).stderr
     )
+
+
+def test_pronunciations_and_silences_are_learnt_from_what_lies_between_words():
+    counts = PronunciationCounts(PHONES)
+    long, short, other = (PHONES.word_phones(names) for names in ("ab", "a", "cde"))
+    for _ in range(8):
+        counts.add(["x", "y", "x"], [1, *long, 1, *other, *long, 1])
+    counts.add(["x", "y"], [*short, *other, 1])
+    learnt = counts.learn({"x": [("a", "b"), ("a",), ("e",)], "y": [("c", "d", "e")]})
+
+    usual = 9 / 19  # 8 of the 17 gaps have a silence
+    choices = {("a", "b"): 1.0, ("a",): 1.0, ("e",): 1.0, ("d",): 1.0}
+    costs, _, pauses = np.array(learnt.costs("x", choices)).T
+    assert np.exp(-costs) == pytest.approx([1, 2 / 17, 1 / 17, 1])  # the last has joined the lexicon since
+    assert 1 / (1 + np.exp(pauses)) == pytest.approx(
+        [(8 + 2 * usual) / 10, 2 * usual / 3, usual, usual], abs=0.01
+    )
+    assert np.exp(-np.array(learnt.costs("z", {("a",): 0.8, ("b",): 0.2}))[:, 0]) == pytest.approx([0.8, 0.2])
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)

@@ -77,6 +77,15 @@ def test_each_kind_of_file_is_read_as_openfst_reads_it(kaldi, tmp_path, options)
     assert lines_of(load_graph(str(tmp_path / "theirs"))) == printed(kaldi, tmp_path / "theirs")
 
 
+@pytest.mark.parametrize(("words", "count"), [(1, 3), (5, 40), (30, 3000), (300, 20_000)])
+def test_an_ngram_file_has_the_bytes_that_openfst_gives_it(kaldi, tmp_path, words, count):
+    grammar = estimated_grammar(random_sentences(words, count))
+    (tmp_path / "const").write_bytes(b"".join(const_blocks(grammar)))
+    kaldi(with_extensions("fstconvert --fst_type=ngram const theirs"), tmp_path)
+    header, *blocks = ngram_blocks(grammar)
+    assert (tmp_path / "theirs").read_bytes()[len(header) :] == b"".join(blocks)
+
+
 @pytest.fixture(scope="module")
 def graph_files(kaldi, corpora, tmp_path_factory):
     folder = (

@@ -108,6 +108,19 @@ def test_new_words_and_sentences_in_a_model_laid_out_as_released_ones_are(
     assert "\nZÉRO p" in descant("model", "lexicon", out / "vosk", env={"PYTHONIOENCODING": "ascii"}).stdout
 
 
+def test_new_words_on_a_finished_run_make_only_the_graph(descant_inline, corpora, digits, unseen, tmp_path):
+    command = "adapt", corpora / "an4/vosk", digits, "--out", (out := tmp_path / "out"), *QUICK
+    descant_inline(*command)
+    network = (out / "final.mdl").read_bytes()
+    (tmp_path / "lexicon").write_text("SEVVEN = SEVEN\n")
+    words = "--lexicon", tmp_path / "lexicon", "--add", "sevven:20"
+    assert "aligning" not in descant_inline(*command, *words).stderr
+    assert "sevven" in " ".join(heard(out / "vosk", unseen)) and (out / "final.mdl").read_bytes() == network
+    assert "started with other --epochs" in descant_inline(*command, *words, "--epochs", 2, status=2).stderr
+    (digits / "text").write_text((digits / "text").read_text().replace("one", "two"))
+    assert "other audio or transcripts" in descant_inline(*command, *words, status=2).stderr
+
+
 def test_an_older_model_with_one_graph_and_online_cmvn_into_s3(descant, corpora, digits, tmp_path, s3):  # noqa: F811
     model, out = with_online_cmvn(older_layout(corpora, tmp_path / "model")), f"{s3}/adapted"
     shutil.copyfile(corpora / "an4/chain/tree", model / "tree")

@@ -15,7 +15,7 @@ import soundfile
 
 import descant as api
 from experiments.demo_speech import RATE, WORDS, say, write_recordings
-from runner.pipeline import features, presets
+from runner.pipeline import features, graph, presets
 from runner.pipeline.read import read_dictionary
 from runner.pipeline.workspace import Workspace
 from runner.runs.audio_record import AudioRecord
@@ -25,6 +25,7 @@ from storage.corpus.reading import read_corpus
 from storage.io.local_folder import LocalFolder
 from storage.io.locations import open_folder
 from tests.audio import some_of, voice, write_folder, write_spoken
+from tests.made_up_language import make_words
 from tests.s3 import s3  # noqa: F401
 from tests.training import contents
 from tests.vosk_models import heard_by_vosk
@@ -36,6 +37,10 @@ relu-batchnorm-layer name=tdnn1 input=Append(-3,0,3) dim=64
 relu-batchnorm-layer name=tdnn2 input=Append(-3,0,3) dim=64
 output-layer name=output include-log-softmax=false dim=2500
 """
+
+
+def folder_size(folder):
+    return sum(map(len, contents(folder).values()))
 
 
 def heard(model, folder, *sentences):
@@ -95,7 +100,7 @@ def test_new_words_or_sentences_make_only_the_graph_again(built, descant, tmp_pa
     logged = dict(sqlite3.connect(out / "mlflow.db").execute("select key, value from latest_metrics"))
     assert logged["final_valid_wer"] == run["result"]["valid_wer"] > 30
 
-    graph = (out / "vosk/graph/Gr.fst").read_bytes()
+    grammar = (out / "vosk/graph/Gr.fst").read_bytes()
     (tmp_path / "text").write_text("iiiiiiiiiiiiiiiiiiiiiiiiiiiiiiiiiiii\n")
     done = descant(*command, "--lm", tmp_path / "text", *alone, status=1)
     rejected = json.loads((out / "run.json").read_text())["rejected"]["verdict"]
@@ -107,7 +112,47 @@ def test_new_words_or_sentences_make_only_the_graph_again(built, descant, tmp_pa
     done = descant(*command, "--lexicon", tmp_path / "words", status=2)
     assert "words line 2: the model was trained without the phone ZH" in done.stderr
     assert "was started with other --epochs" in descant(*command, "--epochs", 2, status=2).stderr
-    assert (out / "vosk/graph/Gr.fst").read_bytes() == graph
+    assert (out / "vosk/graph/Gr.fst").read_bytes() == grammar
+
+
+def test_the_verdict_has_the_size_the_speed_and_the_perplexity(built):
+    home, done = built
+    verdict = json.loads((home / "out/run.json").read_text())["build"]["verdict"]
+    assert verdict["model_bytes"] == folder_size(home / "out/vosk")
+    assert 0 < verdict["real_time_factor"] < 10 and len(WORDS) / 2 < verdict["perplexity"] < 2 * len(WORDS)
+    for text in done.stdout, (home / "out/report.html").read_text():
+        assert f"{verdict['model_bytes'] / 1e6:.1f} MB" in text and f"{verdict['perplexity']:.1f}" in text
+        assert "times real time" in text and "held-out words (0.0%)" in text
+
+
+def test_a_grammar_hears_its_commands_and_calls_other_speech_unknown(built, descant_inline, tmp_path):
+    (spoken := tmp_path / "spoken").mkdir()
+    paths = write_spoken(spoken, ["ami osa", "lume", "folen sima", "nefi"])
+    model = built[0] / "out/vosk"
+    first, second, *others = heard_by_vosk(model, paths, ["ami osa", "lume", "[unk]"])
+    assert (first, second) == (["ami", "osa"], ["lume"]) and [set(words) for words in others] == [
+        {"[unk]"}
+    ] * 2
+    (tmp_path / "grammar").write_text("\ufeffAmi, osa!\r\n\r\n# lights\r\nLume\r\n")
+    done = descant_inline("transcribe", model, spoken, "--grammar", tmp_path / "grammar")
+    assert done.stdout.startswith("spoken-0 ami osa\nspoken-1 lume\nspoken-2 [unk]")
+    (tmp_path / "grammar").write_text("lume\nami zebra\n")
+    done = descant_inline("transcribe", model, spoken, "--grammar", tmp_path / "grammar", status=2)
+    assert "grammar line 2: the model lacks zebra" in done.stderr
+
+
+def test_negatives_teach_a_model_to_call_other_sounds_unknown(built, descant_inline, tmp_path):
+    write_folder(tmp_path / "other", {f"n{seed}": voice(6, RATE, seed) for seed in range(15)}, RATE)
+    (tmp_path / "net").write_text(TINY)
+    flags = "--negatives", tmp_path / "other", "--network", tmp_path / "net", "--no-tracking", *QUICK
+    descant_inline("build", built[0] / "a", "--out", tmp_path / "out", *flags, "--epochs", 2)
+    soundfile.write(tmp_path / "buzz.wav", voice(2, RATE, seed=99), RATE)
+    assert set(*heard_by_vosk(tmp_path / "out/vosk", [tmp_path / "buzz.wav"])) == {"[unk]"}
+    assert heard(tmp_path / "out/vosk", tmp_path, "ami osa nefi") == ["ami osa nefi"]
+    done = descant_inline(
+        "build", built[0] / "a", "--out", tmp_path / "out", *flags[2:], "--epochs", 2, status=2
+    )
+    assert "other --negatives" in done.stderr
 
 
 def test_the_same_command_again_does_nothing(built, descant):
@@ -134,6 +179,57 @@ def test_a_lost_or_cut_graph_is_made_again_and_the_users_files_stay(built, finis
     assert "is up to date" not in descant_inline(*command).stderr
     mine = {"conf/model.conf": settings.encode(), "README": b"mine"}
     assert contents(out / "vosk") == contents(built[0] / "out/vosk") | mine
+
+
+@pytest.fixture
+def books(tmp_path):
+    """Many more words than the transcripts have, in the letters that the model has heard."""
+    rng = np.random.default_rng(0)
+    words = make_words(3000, onsets="flmns", vowels="aeiou")
+    (folder := tmp_path / "books").mkdir()
+    for name in "ab":
+        sentences = np.array(words)[rng.zipf(1.2, (4000, 8)) % len(words)]
+        (folder / f"{name}.txt").write_text("".join(" ".join(sentence) + ".\n" for sentence in sentences))
+    return folder
+
+
+@pytest.mark.parametrize("kind", [(), ("--whole-graph",)])
+def test_a_model_is_pruned_to_its_size_or_stays_as_it_was(finished, books, descant_inline, tmp_path, kind):
+    out, command = finished
+    limit = folder_size(out / "vosk") + 400_000
+    done = descant_inline(*command, "--lm", books, *kind, "--max-size", limit / 1e6)
+    assert "to fit --max-size" in done.stderr and limit - 150_000 < folder_size(out / "vosk") <= limit
+    assert (out / "vosk/graph/HCLG.fst").exists() == bool(kind) != (out / "vosk/graph/Gr.fst").exists()
+    assert heard(out / "vosk", tmp_path, "ami osa nefi") == ["ami osa nefi"]
+    before = contents(out / "vosk")
+    done = descant_inline(*command, "--lm", books, *kind, "--max-size", "1MB", status=2)
+    assert "--max-size of 1.0 MB cannot be met" in done.stderr and contents(out / "vosk") == before
+
+
+def test_a_larger_size_puts_the_full_model_in_rescore(finished, books, descant_inline, tmp_path, monkeypatch):
+    out, command = finished
+    monkeypatch.setattr(graph, "SMALL_MODEL_BYTES", folder_size(out / "vosk") + 900_000)
+    done = descant_inline(*command, "--lm", books, "--max-size", 20)
+    assert "to fit" not in done.stderr
+    assert folder_size(out / "vosk") - folder_size(out / "vosk/rescore") <= graph.SMALL_MODEL_BYTES
+    paths = write_spoken(tmp_path, ["ami osa nefi", "folen"])
+    assert heard_by_vosk(out / "vosk", paths) == [["ami", "osa", "nefi"], ["folen"]]
+    assert heard_by_vosk(out / "vosk", paths[1:], ["ami", "[unk]"]) == [["[unk]"]]
+
+
+def test_a_built_model_takes_new_words_by_their_letters(finished, descant_inline, tmp_path):
+    out, command = finished
+    result = api.vocabulary(out / "vosk", out=tmp_path / "new", add=["Salomi", "mano nefu"])
+    assert result.new_word_count == 2 and result.model_bytes == folder_size(tmp_path / "new/vosk")
+    assert heard(tmp_path / "new/vosk", tmp_path, "ami salomi", "mano nefu") == ["ami salomi", "mano nefu"]
+
+    # A whole graph's language model is found in lang/.
+    descant_inline(*command, "--whole-graph")
+    (tmp_path / "grammar").write_text("ami\n")
+    done = descant_inline("transcribe", out / "vosk", tmp_path, "--grammar", tmp_path / "grammar", status=2)
+    assert "Vosk would ignore --grammar" in done.stderr
+    descant_inline("vocabulary", out / "vosk", "--out", tmp_path / "new", "--add", "salomi")
+    assert heard(tmp_path / "new/vosk", tmp_path, "ami salomi") == ["ami salomi"]
 
 
 def test_missing_words_that_are_filled_in_serve_as_a_lexicon_and_stay(finished, descant_inline):
@@ -303,6 +399,10 @@ def missing_file(home):
         (None, ["--valid", "a"], "--valid a overlaps the training audio"),
         (None, ["--preset", "huge"], "--preset takes small, medium, large"),
         (None, ["--epochs", "0"], "--epochs 0"),
+        (None, ["--max-size", "big"], "--max-size takes megabytes"),
+        (None, ["--lm-weight", "0.5"], "--lm-weight needs --lm"),
+        (lambda home: (home / "x").write_text("\n"), ["--lm", "x"], "x has no words"),
+        (lambda home: (home / "x").write_text("привет мир\n"), ["--lm", "x"], "in another script (Cyrillic)"),
     ],
 )
 def test_a_mistake_is_named_before_the_long_work(descant_inline, tmp_path, spoil, flags, cause):

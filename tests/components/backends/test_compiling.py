@@ -1,11 +1,14 @@
 """Kernels are compiled once on a machine, and again when any of their sources changes."""
 
 import os
+import pickle
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+
+import numba
 
 import components
 from components.backends.cpu import cache
@@ -49,6 +52,13 @@ def test_one_process_compiles_and_the_others_wait_for_it(tmp_path):
     with (tmp_path / "components/backends/cpu/jit.py").open("a") as inlined:
         inlined.write("# another release\n")
     assert start_together(1, tmp_path) == ([True], 1)
+
+
+def test_an_index_that_names_a_type_which_is_gone_is_started_afresh(tmp_path):
+    assert start_together(1, tmp_path) == ([True], 1)
+    for index in (tmp_path / "cache").rglob("*.nbi"):
+        index.write_bytes(pickle.dumps(numba.__version__) + b"ccomponents.rounding\nGone\n.")
+    assert start_together(1, tmp_path) == ([False], 1)
 
 
 def test_a_backend_knows_that_it_was_cold_though_its_check_compiles(monkeypatch, tmp_path):
