@@ -4,7 +4,7 @@
     python -m benchmarks.small_model words SMALL AUDIO WORK
     python -m benchmarks.small_model large VOSK_MODEL WORK WORD
 
-`speed` takes the `vosk` folders of one build, made without and with `--whole-graph --max-size inf`.
+`speed` takes a built model, and what `descant vocabulary SMALL --whole-graph` makes of it: the same n-grams.
 Each recognises AUDIO in a process of its own: with one recogniser, and with a new one for each utterance.
 `words` takes 50 words that AUDIO has out of a model, and adds them back with no pronunciation.
 `large` times the adding of one word.

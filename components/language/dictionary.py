@@ -1,5 +1,6 @@
 """How the words of a new model are pronounced, in named phones: what Kaldi keeps in a `dict` folder."""
 
+import copy
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -111,6 +112,11 @@ class Dictionary:
                 for phone in line.symbols:
                     places.setdefault(phone, line.place)
         return places
+
+    def without_guesses(self) -> "Dictionary":
+        bare = copy.copy(self)
+        bare.guesses = {}
+        return bare
 
     def check_phones(self, allowed: set[str], complaint: str) -> None:
         """Refuse any other phone, with a message that ends `COMPLAINT the phone NAME`."""

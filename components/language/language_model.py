@@ -22,7 +22,7 @@ MAX_ESTIMATED_WORDS = 1_000_000  # distinct ones
 MAX_ESTIMATED_NGRAMS = 40_000_000
 
 # Ranks, as `cost_at_rank` takes them.
-COMMON = 0.5
+COMMON = 0.4
 RARE = 0.999
 
 _BACKOFF_SYMBOL = "#0"

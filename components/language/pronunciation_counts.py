@@ -57,7 +57,7 @@ class PronunciationCounts:
 
     def add(self, words: Sequence[str], phones: Iterable[int]) -> None:
         """Count an utterance, given the phones of its alignment. Its edges say only how it was cut."""
-        pronunciations = []
+        pronunciations: list[PhoneNames] = []
         before_pause = set()  # places of words
         names: list[str] = []
         for phone in phones:

@@ -1,14 +1,12 @@
 """`descant build`: from audio and transcripts to a new Vosk model."""
 
 import os
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
-from components.language.dictionary import Dictionary
-from components.language.mixture import Source
 from components.language.ngram.text import Text
+from experiments.recipes.build_inputs import BuildInputs, read_sources
 from experiments.recipes.options import PathName, check_not_empty, training_flags
 from experiments.recipes.word_flags import Paths, WordFlags
 from experiments.session import Session, report_path
@@ -17,7 +15,6 @@ from runner.events import Notice
 from runner.pipeline import clean, features, judge, read, readings, survey, words
 from runner.pipeline.align import Aligner, are_lattices_intact
 from runner.pipeline.chain_folder import is_new_chain_folder_intact, make_new_chain_folder
-from runner.pipeline.common_words import common_words
 from runner.pipeline.flat_start import train_flat_start
 from runner.pipeline.negatives import negative_utterances
 from runner.pipeline.new_model import ModelMaker, check_network_fits
@@ -25,7 +22,6 @@ from runner.pipeline.presets import PRESETS, preset_for, with_output_dim
 from runner.pipeline.publish import Publication, check_room
 from runner.pipeline.split import survey_and_separate
 from runner.pipeline.survey import Surveyed
-from runner.pipeline.texts import read_source
 from runner.pipeline.train import NETWORK, check_flags, new_model_settings
 from runner.pipeline.usage import learn_pronunciations
 from runner.pipeline.workspace import Workspace, open_workspace
@@ -57,33 +53,6 @@ class BuildResult:
     verdict: Verdict
     report: str | None  # the path of report.html
     notes: list[str]  # what the command would have printed as notes and warnings
-
-
-class _Inputs(NamedTuple):
-    training: Surveyed  # with its transcripts as they were typed, like the next
-    held_out: Corpus
-    held_out_unit: HeldOutUnit
-    noises: Surveyed | None
-    negatives: Surveyed | None
-    dictionary: Dictionary
-    sources: list[Source]  # from --lm
-    word_flags: WordFlags
-    seen_sentences: SeenSentences
-
-    def word_counts(self) -> Counter[str]:
-        return self._count([self.training.corpus, self.held_out])
-
-    def graph_words(self) -> Counter[str]:
-        """Return the words that the graph may need though they are not trained on."""
-        return self._count([self.held_out])
-
-    def _count(self, corpora: list[Corpus]) -> Counter[str]:
-        word_counts = words.count_words(corpora, self.dictionary.normaliser)
-        normaliser = self.dictionary.normaliser
-        word_counts.update(dict.fromkeys(readings.words_of_readings([self.training.corpus], normaliser), 0))
-        for source in self.sources:
-            word_counts.update(source.word_counts)
-        return word_counts
 
 
 def build(
@@ -151,14 +120,7 @@ def build(
         held_out_words = words.normalised(split.held_out, dictionary.normaliser)
         words.check_held_out_has_words(held_out_words)
         seen = SeenSentences(held_out_words)
-        known_words = dictionary.words or words.count_words([split.training], dictionary.normaliser)
-        sources = [
-            read_source(path, dictionary.normaliser, seen, listener, known_words) for path in word_flags.lm
-        ]
-        if word_flags.language and not sources:
-            spoken = words.count_words([split.training], dictionary.normaliser)
-            if word_list := common_words(spoken, dictionary.words, dictionary.normaliser, listener):
-                sources.append(word_list)
+        sources = read_sources(word_flags, split.training, dictionary, seen, listener)
 
         # 2. Survey the audio, and see that none of the held-out speech is trained on.
         work = session.enter_context(open_workspace(folder, WORKSPACE, given.address, listener))
@@ -166,22 +128,14 @@ def build(
         noises = survey.survey(noise_corpus, "noise", work) if noise_corpus else None
         other_audio = survey.survey(negative_corpus, "negative", work) if negative_corpus else None
         training, held_out = survey_and_separate(split, folder, work, filter(None, [noises, other_audio]))
-        inputs = _Inputs(
+        inputs = BuildInputs(
             training, held_out.corpus, split.unit, noises, other_audio, dictionary, sources, word_flags, seen
         )
-        if word_flags.lexicon and not dictionary.spells_by_letters:
-            words.add_guesses(inputs.word_counts(), dictionary, folder, word_flags.lexicon, listener)
-        for source in sources:
-            has_words = any(map(dictionary.pronunciations, source.model.words))
-            require(has_words, f"no word of {source.name} has a pronunciation")
-        # The word list's words, and readings that may never be spoken, have a count of 0.
-        wanted = inputs.word_counts() if word_flags.lm else +inputs.word_counts()
-        missing_words = words.list_unpronounced_words(wanted, dictionary, folder, listener)
+        missing_words = inputs.pronounce_words(folder, listener)
 
         if not (earlier and is_trained(folder)):
             if not (earlier and _is_prepared(work, has_noise=bool(noises))):
-                preset = preset or (earlier.preset if earlier else None)
-                _prepare_training(inputs, xconfig, preset, identity, flags, folder, work)
+                _prepare_training(inputs, xconfig, preset, identity, earlier, flags, folder, work)
             epochs = PRESETS[BuildRecord.read(folder).preset].epochs
             session.train(
                 new_model_settings(flags, epochs=epochs, has_noise=bool(noises), out=out, work=work.folder)
@@ -221,16 +175,18 @@ def _is_prepared(work: Workspace, *, has_noise: bool) -> bool:
 
 
 def _prepare_training(
-    inputs: _Inputs,
+    inputs: BuildInputs,
     xconfig: str | None,
     preset: str | None,
     identity: Identity,
+    earlier: BuildRecord | None,
     flags: Mapping[str, Any],
     folder: Folder,
     work: Workspace,
 ) -> None:
     machines = check_flags(flags, folder.url)
-    dictionary = inputs.dictionary
+    trains_on_guesses = earlier.trains_on_guesses if earlier else True
+    dictionary = inputs.dictionary if trains_on_guesses else inputs.dictionary.without_guesses()
     corpus, facts = inputs.training
 
     # 3. Leave out what is unusable.
@@ -253,7 +209,7 @@ def _prepare_training(
     inventory = choices.with_their_words(inventory, dictionary)
     sample_rate = survey.choose_sample_rate(usable)
     device = find_device(machines, work.listener)
-    preset = preset or preset_for(hours, device)
+    preset = preset or (earlier.preset if earlier else preset_for(hours, device))
     if not xconfig:
         work.note(f"the network is the preset {preset}, for {hours:,.2f} hours of audio")
     xconfig = xconfig or PRESETS[preset].xconfig()
@@ -288,6 +244,7 @@ def _prepare_training(
         sample_rate=sample_rate,
         spells_by_letters=dictionary.spells_by_letters,
         text_rules=dictionary.text_rules,
+        trains_on_guesses=trains_on_guesses,
         phones=inventory.phones,
         unseen_phones=sorted(inventory.unseen_phones),
         words=sorted(dictionary.words),
@@ -296,7 +253,7 @@ def _prepare_training(
 
 
 def _make_model(
-    inputs: _Inputs,
+    inputs: BuildInputs,
     missing_words: str,
     folder: Folder,
     publication: Publication,

@@ -24,6 +24,7 @@ from storage.io.streams import file_stamp, is_s3
 _USUAL_RATE = 16_000
 _SECONDS_PER_CALL = 0.25
 _SECONDS_PER_RECOGNISER = 3600  # its clock is a float32
+_SECONDS_PER_LOOKAHEAD_RECOGNISER = 100  # it never forgets a state that it has composed
 _SECONDS_PER_REPORT = 30  # of audio, if no sentence ends in them
 _M_MXFAST = 1  # from glibc's malloc.h
 # Vosk takes these two for granted, whatever the model says.
@@ -142,6 +143,8 @@ class _Recogniser:
         self._name = model.name
         self._grammar = [model.grammar] if model.grammar else []
         self._model, self._timing = _load(model)
+        is_whole = any(name.endswith("HCLG.fst") for name in model.files)
+        self._lifetime = _SECONDS_PER_RECOGNISER if is_whole else _SECONDS_PER_LOOKAHEAD_RECOGNISER
         self._restart(self._timing.rate_for(_USUAL_RATE))
 
     def _restart(self, rate: int) -> None:
@@ -180,7 +183,7 @@ class _Recogniser:
     def recognise(self, number: int, excerpt: Excerpt, start: float) -> Iterator[Update]:
         """Recognise the job's span of this number, which begins `start` seconds into its recording."""
         rate = self._timing.rate_for(excerpt.rate)
-        if rate != self._rate or self._clock > _SECONDS_PER_RECOGNISER:
+        if rate != self._rate or self._clock > self._lifetime:
             self._restart(rate)
         # Kaldi's dither draws on C's generator, so a result would depend on all that was heard before.
         ctypes.CDLL(None).srand(1)

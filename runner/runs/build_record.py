@@ -46,6 +46,7 @@ class BuildRecord:
     sample_rate: int
     spells_by_letters: bool
     text_rules: int
+    trains_on_guesses: bool  # a run that began without them must go on so
     phones: PhoneSet
     unseen_phones: list[str]  # the lexicon's phones that no transcript had
     words: list[str]  # of the lexicon
@@ -59,6 +60,7 @@ class BuildRecord:
             "sample_rate": self.sample_rate,
             "spells": self.spells_by_letters,
             "text_rules": self.text_rules,
+            "guesses": self.trains_on_guesses,
             "silences": self.phones.silence_phones,
             "sounds": self.phones.nonsilence_phones,
             "unheard": self.unseen_phones,
@@ -87,6 +89,7 @@ class BuildRecord:
                 sample_rate=values["sample_rate"],
                 spells_by_letters=values["spells"],
                 text_rules=values.get("text_rules", FIRST_TEXT_RULES),
+                trains_on_guesses=values.get("guesses", False),
                 phones=PhoneSet(tuple(values["silences"]), tuple(values["sounds"])),
                 unseen_phones=values["unheard"],
                 words=values["words"],

@@ -1,5 +1,6 @@
 """Finding the words of a lexicon or a model in text as it was typed."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -17,6 +18,7 @@ MAX_UNSPACED_LENGTH = 16  # of a word, in characters with their marks
 _MIN_MIXED_CASE_SHARE = 0.2
 _MIN_DIGIT_SHARE = 0.2  # of the words, for digits to be part of the spelling
 _MIN_DIGIT_WORDS = 10
+_MIN_WORDS_WITH_ENDING = 50
 
 # Keyboards lack the letters that look like an apostrophe, and writers differ over joiners.
 _LOOSELY = str.maketrans(dict.fromkeys("\u02bb\u02bc\ua78c", "'") | dict.fromkeys(JOINERS, ""))
@@ -165,6 +167,12 @@ class Vocabulary:
     def _characters(self) -> set[str]:
         return set("".join(self._word_of_folding))
 
+    @cached_property
+    def _attached_endings(self) -> set[str]:
+        """Endings such as `'s` that many words have, and so do not stand alone though they are words."""
+        endings = Counter(word[word.rindex("'") :] for word in self._word_of_folding if "'" in word[1:])
+        return {ending for ending, count in endings.items() if count >= _MIN_WORDS_WITH_ENDING}
+
     def _rejoined(self, token: str, matches: Iterable[_Match]) -> list[_Match]:
         """Undo each split inside a word: `don't` is not `don` and `t`, unless no word has an apostrophe."""
         rejoined: list[_Match] = []
@@ -174,6 +182,10 @@ class Vocabulary:
                 if not (is_split_so and rejoined[-1].word and match.word):
                     rejoined[-1] = _Match(rejoined[-1].start, match.end, None)
                     continue
+            is_adjacent = rejoined and rejoined[-1].end == match.start
+            if is_adjacent and match.word and self.fold(match.word) in self._attached_endings:
+                rejoined[-1] = _Match(rejoined[-1].start, match.end, None)
+                continue
             rejoined.append(match)
         return rejoined
 

@@ -98,8 +98,8 @@ def test_new_words_and_sentences_in_a_model_laid_out_as_released_ones_are(
         some_of(corpora / "an4/audio/train", tmp_path / "keep", slice(0, 400, 40)),
     )
     done = descant("adapt", model, digits, "--out", out, *flags, *QUICK)
-    assert "lexicon: 4" in done.stderr and "zebra (1)" in done.stderr and "WER on --keep" in done.stdout
-    assert (out / "data/adaptation/missing_words.txt").read_text() == "zebra 1\n"
+    assert "lexicon: 4" in done.stderr and "ZEBRA (1)" in done.stderr and "WER on --keep" in done.stdout
+    assert (out / "data/adaptation/missing_words.txt").read_text() == "ZEBRA 1\n"
     said, spoken = (
         " ".join(own).split() for own in (heard(out / "vosk", unseen), [(unseen / "text").read_text()])
     )
@@ -226,7 +226,7 @@ def spoil(kind, model, digits, out):
     [
         ("unreadable", "bad.wav: it is damaged, or is not audio"),
         ("untranscribed", "line 1: key jackson-adapt-00 has no transcript"),
-        ("foreign", "has words that the model lacks: uno"),
+        ("foreign", "has words that the model lacks: UNO"),
         ("shuffled", "the transcript does not fit the audio"),
         ("silent", "the audio is silent"),
         ("hiss", "the transcript does not fit the audio"),

@@ -245,3 +245,8 @@ def test_an_earlier_run_keeps_its_words_and_letters():
     assert normaliser.letters("οδός") == ("ο", "δ", "ό", "ς")
     with_lexicon = FirstRulesNormaliser(["u.s.", "x", "中国"])
     assert with_lexicon.normalise("(U.S.), x-ray 中国かな") == "u.s. x ray 中国 か な"
+
+
+def test_an_ending_that_many_words_have_stays_on_a_new_word():
+    normaliser = Normaliser(["john", "'s", *(f"{'a' * length}'s" for length in range(1, 60))])
+    assert normaliser.words("John's, Fayle\u2019s 's") == ["john's", "fayle's", "'s"]
