@@ -5,7 +5,8 @@
 AN4_RUN comes from `python -m benchmarks.build wer an4`. It needs Kaldi on PATH, and DESCANT_CORPORA.
 The words are random strings of its phones, and the n-grams are those of random text that obeys Zipf's law.
 Descant's whole command is timed, from the ARPA file to a model that Vosk has tried. Kaldi's time and memory
-are those of mkgraph.sh alone. Then Kaldi's decoder must find the same words and scores in both graphs.
+are those of mkgraph.sh alone, on the run's lang/.
+Then Kaldi's decoder must find the same words and scores in both graphs.
 """
 
 import argparse
@@ -117,14 +118,8 @@ def compare(options: argparse.Namespace, folder: Path) -> None:
     line = f"build {an4}/audio/train --valid {an4}/audio/dev --lexicon dict --lm lm.arpa --out run --seed 0"
     line += " --lm-weight 1 --whole-graph --max-size inf"
     descant_seconds, descant_bytes = measure("descant", f"{DESCANT} {line} {QUIET}", folder)
-    preparing = "utils/prepare_lang.sh --phone-symbol-table run/lang/phones.txt dict '<unk>' work lang"
-    measure(
-        "lang",
-        f"{preparing}\narpa2fst --disambig-symbol=#0 --read-symbol-table=lang/words.txt lm.arpa lang/G.fst",
-        folder,
-    )
     kaldi_seconds, kaldi_bytes = measure(
-        "mkgraph", "utils/mkgraph.sh --self-loop-scale 1.0 lang run graph", folder
+        "mkgraph", "utils/mkgraph.sh --self-loop-scale 1.0 run/lang run graph", folder
     )
     print(
         f"Descant took {descant_seconds / kaldi_seconds:.1%} of the time,"

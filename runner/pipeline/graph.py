@@ -20,7 +20,7 @@ from components.language.ngram.pruning import Prices
 from components.language.symbols import UNKNOWN_WORD, word_numbers
 from runner.pipeline.workspace import Workspace
 from runner.recognition.model_files import megabytes, total_size
-from storage.errors import require
+from storage.errors import InputError
 
 CANDIDATES = "candidates"  # a folder of the workspace, for the files of models that are not yet published
 SMALL_MODEL_BYTES = 50_000_000
@@ -28,6 +28,7 @@ SMALL_MODEL_BYTES = 50_000_000
 _COMPACT_PRICES = Prices(BYTES_PER_NGRAM, BYTES_PER_HISTORY)
 _RESCORING_PRICES = Prices(8, 12)  # of G.carpa
 _LEXICON_SHARE = 0.4  # of the room, which HCLr.fst may take though the n-grams want it
+_MAX_LEXICON_SHARE = 0.8  # with more, a size that the user did not set gives way
 _LEAST_BYTES_PER_WORD = 100  # in HCLr.fst
 _WHOLE_GRAPH_GROWTH = 10  # about how many times HCLG.fst is as large as a compact Gr.fst
 _VECTOR_GROWTH = 2.5  # the same for rescore/G.fst
@@ -36,6 +37,10 @@ _MARGIN = 0.98  # for a size that can only be estimated
 _SPARE_BYTES = 20_000  # for headers and settings
 
 GraphFiles = dict[str, str]  # the path of each, by its bare name, or by its name in the model's folder
+
+
+class _TooLargeError(InputError):
+    pass
 
 
 class GraphOptions(NamedTuple):
@@ -94,13 +99,13 @@ class GraphMaker:
         return Graph(self.write(files), lang, model)
 
     def _check_size(self, least_bytes: float, room: float) -> None:
-        total = self.other_bytes + _SPARE_BYTES + least_bytes
-        require(
-            least_bytes <= room or not self.options.is_firm,
-            f"--max-size of {megabytes(self.options.max_bytes)} cannot be met: it takes {megabytes(total)},"
-            f" with {megabytes(self.other_bytes)} for the network and its files, and the rest for"
-            f" {len(self.needed_words):,} words that must stay",
-        )
+        if least_bytes > room and self.options.is_firm:
+            total = self.other_bytes + _SPARE_BYTES + least_bytes
+            raise _TooLargeError(
+                f"--max-size of {megabytes(self.options.max_bytes)} cannot be met: it takes"
+                f" {megabytes(total)}, with {megabytes(self.other_bytes)} for the network and its files, and"
+                f" the rest for {len(self.needed_words):,} words that must stay"
+            )
 
     def _of_free_grammar(self, grammar: FreeGrammar) -> Graph:
         self.work.start("making the graph")
@@ -137,7 +142,8 @@ class GraphMaker:
                 return graph, room
             if not count:
                 self._check_size(least_bytes, room)
-                return graph, room if self.options.is_firm else max(room, least_bytes / _LEXICON_SHARE)
+                is_crowded = least_bytes > _MAX_LEXICON_SHARE * room and not self.options.is_firm
+                return graph, max(room, least_bytes / _LEXICON_SHARE) if is_crowded else room
             count = max(0, int((len(needed) + count) * _MARGIN * allowed / least_bytes) - len(needed))
 
     def _with_grammar(self, graph: Graph, model: LanguageModel, room: float) -> Graph:
@@ -170,27 +176,27 @@ class GraphMaker:
             first_room = min(SMALL_MODEL_BYTES - self.other_bytes - _SPARE_BYTES, room)
         if self.options.max_bytes <= SMALL_MODEL_BYTES or room < _LEAST_RESCORING_GROWTH * first_room:
             return None
-        loose = replace(self, options=self.options._replace(is_firm=False))
-        graph = GraphMaker._fitted(loose, model, first_room)
+        try:
+            graph = self._fitted(model, first_room)
+        except _TooLargeError:
+            return None
         words = graph.lang.words
         assert graph.language_model
-        if graph.size > first_room or len(model.ngram_counts) == 1:
+        if len(model.ngram_counts) == 1:
             return None
         if graph.language_model.ngram_counts == model.ngram_counts:
             return graph
 
         self.work.start("making the model that rescores")
         model = model.restricted_to(set(words))
+        least_ngrams = min(sum(model.ngram_counts), 2 * sum(graph.language_model.ngram_counts))
         budget = room - graph.size - _VECTOR_GROWTH * graph.language_model.size(_COMPACT_PRICES)
         while True:
             pruned = model.pruned(_MARGIN * budget, _RESCORING_PRICES)
-            if sum(pruned.ngram_counts) < min(
-                sum(model.ngram_counts), 2 * sum(graph.language_model.ngram_counts)
-            ):
+            if sum(pruned.ngram_counts) < least_ngrams:
                 return None
-            files = rescoring_files(
-                graph.lang.grammar, ConstArpa.from_model(pruned, word_numbers(words)), len(words)
-            )
+            large_model = ConstArpa.from_model(pruned, word_numbers(words))
+            files = rescoring_files(graph.lang.grammar, large_model, len(words))
             both = Graph(graph.files | self.write(files), graph.lang, pruned)
             if both.size <= room:
                 return both
