@@ -30,8 +30,8 @@ def _phone_graph(lang: Lang, lookahead: bool) -> Fst:
 def compile_graph(lang: Lang, hmms: Hmms, *, lookahead: bool) -> dict[str, Iterable[bytes]]:
     """Return the files of a graph, by name, each in blocks.
 
-    That is a whole HCLG.fst; or with `lookahead`, HCLr.fst, which has the words and not the grammar. Vosk
-    composes it with Gr.fst, or with a run-time grammar, as it decodes.
+    That is a whole HCLG.fst, with the G.fst that a later graph needs. With `lookahead` it is HCLr.fst, which
+    has the words alone. Vosk composes that with Gr.fst, or with a run-time grammar, as it decodes.
     """
     graph = expand(_phone_graph(lang, lookahead), hmms).fst
     if hmms.tree.has_right_context:  # otherwise the expansion keeps the arcs' order
@@ -42,7 +42,7 @@ def compile_graph(lang: Lang, hmms: Hmms, *, lookahead: bool) -> dict[str, Itera
         "word_boundary.int": [lang.lexicon.positions.word_boundary_file()],
     }
     if not lookahead:
-        return files | {"HCLG.fst": const_blocks(graph)}
+        return files | {"HCLG.fst": const_blocks(graph), "G.fst": const_blocks(lang.grammar)}
     unused_id = len(hmms.model.log_probs)  # the graph has no disambiguation symbol, and Vosk wants one named
     return files | {
         "HCLr.fst": lookahead_blocks(graph, final_label=len(lang.words) + len(RESERVED_WORDS)),

@@ -11,7 +11,7 @@ from storage.io.folder import Folder
 _VOSK_SUBFOLDERS = {
     "am": ("final.mdl", "global_cmvn.stats", "tree"),
     "conf": ("model.conf", "mfcc.conf", "fbank.conf", "pitch.conf"),
-    "graph": ("HCLG.fst", "HCLr.fst", "Gr.fst", "disambig_tid.int", "words.txt", "phones.txt"),
+    "graph": ("HCLG.fst", "HCLr.fst", "Gr.fst", "G.fst", "disambig_tid.int", "words.txt", "phones.txt"),
     "graph/phones": ("word_boundary.int",),
 }
 VOSK_PATHS = {name: f"{subfolder}/{name}" for subfolder, names in _VOSK_SUBFOLDERS.items() for name in names}

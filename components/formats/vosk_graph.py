@@ -23,10 +23,9 @@ _GRAMMAR = "G.fst"
 
 
 def _grammar_of_whole_graph(folder: ModelFolder) -> str | None:
-    """Find the G.fst that an HCLG.fst was made from: for rescoring, beside it, or in a build's lang/."""
+    """Find the G.fst that an HCLG.fst was made from: beside it, for rescoring, or in a build's lang/."""
     layout = folder.vosk_layout
-    beside = layout.path("HCLG.fst").replace("HCLG.fst", _GRAMMAR)
-    for name in FIRST_PASS_GRAMMAR, beside:
+    for name in _GRAMMAR, FIRST_PASS_GRAMMAR:
         if layout.has(name):
             return layout.url(name)
     lang = open_folder(layout.folder.url.rpartition("/")[0] or "/") / "lang"

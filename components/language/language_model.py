@@ -110,7 +110,7 @@ class LanguageModel:
         """How many n-grams each order has, up to the highest that has any."""
         return [len(ngrams) for ngrams in self.table if len(ngrams)]
 
-    def __contains__(self, word: str) -> bool:
+    def __contains__(self, word: object) -> bool:
         return word in self.numbers
 
     def labels(self, numbers: Mapping[str, int]) -> np.ndarray:

@@ -10,6 +10,7 @@ from components.fst.fst import EPSILON, Arcs, Fst
 from components.hmm.word_positions import BEGIN, END, INTERNAL, NONWORD, WordPositions
 from components.language.pronunciation_table import PronunciationTable
 
+_COST_SCALE = 0.9  # with less it swallows commands, and with more other speech passes for them
 _MAX_PHONES = 100  # the commonest; the loop grows with their square
 _UNIGRAM_SHARE = 0.3  # in each phone's probability, since the loop must also run across words
 _END_PROBABILITY = 0.15  # of each phone after the first
@@ -48,12 +49,12 @@ def with_phone_loop(lexicon: Fst, word: int, table: PronunciationTable, position
     word_end = lexicon.start
 
     lefts, rights = np.divmod(np.arange(count * count), count)
-    inner_costs = costs[lefts, rights] - np.log1p(-_END_PROBABILITY)
-    last_costs = costs[lefts, rights] - np.log(_END_PROBABILITY)
+    inner_costs = _COST_SCALE * (costs[lefts, rights] - np.log1p(-_END_PROBABILITY))
+    last_costs = _COST_SCALE * (costs[lefts, rights] - np.log(_END_PROBABILITY))
     parts = [
         lexicon.arcs(),
         Arcs(word_starts, entry, EPSILON, word, 0.0),
-        Arcs(entry, after_phones, bases + BEGIN, EPSILON, costs[-1]),
+        Arcs(entry, after_phones, bases + BEGIN, EPSILON, _COST_SCALE * costs[-1]),
         Arcs(after_phones, before_phones, EPSILON, EPSILON, 0.0),
         Arcs(before_phones[lefts], after_phones[rights], bases[rights] + INTERNAL, EPSILON, inner_costs),
         Arcs(before_phones[lefts], word_end, bases[rights] + END, EPSILON, last_costs),

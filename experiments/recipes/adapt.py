@@ -1,7 +1,8 @@
 """`descant adapt`: from a Vosk model and transcribed audio to a better Vosk model."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -28,7 +29,7 @@ from runner.recognition.model_files import ModelFiles, inside
 from runner.recognition.scoring import scoring_normaliser
 from runner.recognition.seen_sentences import SeenSentences
 from runner.recognition.verdict import Verdict
-from runner.runs.audio_record import began_unchecked
+from runner.runs.audio_record import AudioRecord, began_unchecked
 from runner.runs.identity import (
     check_same,
     read_adaptation_identity,
@@ -42,7 +43,7 @@ from runner.training.run import open_run_folder
 from storage.corpus.corpus import Corpus
 from storage.corpus.reading import CorpusSource
 from storage.corpus.splitting import HeldOutUnit, Split, shuffled
-from storage.errors import require
+from storage.errors import InputError, require
 from storage.io.folder import Folder
 from storage.text.normaliser import Normaliser
 
@@ -150,21 +151,29 @@ def adapt(
         )
 
         # 3. Survey the audio, and see that none of the held-out speech is trained on.
-        training, held_out = survey_and_separate(split, folder, work)
-        held_out_words = words.normalised(held_out.corpus, normaliser)
-
-        # A finished run that has no identity is checked by preparing it again, which new words would fail.
-        if not (is_trained(folder) and (earlier or has_new_graph)):
-            spoken = new.spoken_lexicon(base.graph.lexicon, word_counts)
+        is_unverified = is_trained(folder) and not earlier  # it is older than the record of its identity
+        with _verifying(folder) if is_unverified else nullcontext():
+            training, held_out = survey_and_separate(split, folder, work)
             speech = _Speech(training, held_out, general)
-            frames = _prepare_training(speech, base, spoken, normaliser, flags, folder, work)
-            network = base.model.network
-            session.train(
-                adaptation_settings(
+
+            def train(lexicon: Lexicon, its_normaliser: Normaliser) -> None:
+                frames = _prepare_training(speech, base, lexicon, its_normaliser, flags, folder, work)
+                network = base.model.network
+                settings = adaptation_settings(
                     model, network, flags, frames=frames, strength=strength, out=out, work=work.folder
                 )
-            )
-            write_adaptation_identity(identity, folder)
+                session.train(settings)
+                write_adaptation_identity(identity, folder)
+
+            try:
+                if not earlier:
+                    train(new.spoken_lexicon(base.graph.lexicon, word_counts), normaliser)
+            except InputError:
+                if not (is_unverified and has_new_graph):
+                    raise
+                original = base.graph.lexicon  # it may have been trained without the new words
+                train(original, Normaliser(original.pronunciations, language=word_flags.language))
+        held_out_words = words.normalised(held_out.corpus, normaliser)
 
         session.show_run()
         run = read_run(folder)
@@ -228,6 +237,21 @@ def adapt(
         report=report_path(folder),
         notes=session.display.notes,
     )
+
+
+@contextmanager
+def _verifying(folder: Folder) -> Iterator[None]:
+    """Surround the check of a finished run, which prepares its training again and finds the same inputs."""
+    had_audio_record = AudioRecord.read(folder) is not None
+    try:
+        yield
+    except InputError as error:
+        if not had_audio_record:
+            AudioRecord.delete(folder)
+        raise InputError(
+            f"{str(error).partition('; restore it')[0]}. To change a finished run's words, run the command"
+            " that made it once more, and then this one; or choose another --out"
+        ) from None
 
 
 def _prepare_training(

@@ -26,6 +26,7 @@ from runner.training.run import open_run_folder
 from storage.corpus.corpus import Corpus
 from storage.corpus.reading import CorpusSource
 from storage.corpus.splitting import HeldOutUnit
+from storage.errors import require
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ def vocabulary(
     """
     check_not_empty(out=out, valid=valid)
     flags = WordFlags.of(add, lexicon, lm, lm_weight, language, max_size, whole_graph)
+    require(lm_weight is None or flags.lm, "--lm-weight needs --lm")
     base_folder = ModelFolder.for_vosk(os.fspath(model))
     folder = open_run_folder(os.fspath(out))
     check_apart(folder, base_folder.vosk_layout.folder)

@@ -63,7 +63,7 @@ class WordFlags:
         check_not_empty(lexicon=lexicon, language=language)
         language = language and str(Language.parse(language))
         if isinstance(add, Mapping):
-            add = [f"{phrase} :{boost:f}" for phrase, boost in add.items()]
+            add = [f"{phrase} :{boost:f}," for phrase, boost in add.items()]
         max_bytes = SMALL_MODEL_BYTES if max_size is None else _parse_size(max_size)
         require(0 < max_bytes <= math.inf, "--max-size must be above 0")
         options = GraphOptions(max_bytes, is_firm=max_size is not None, is_whole=whole_graph)
@@ -91,6 +91,6 @@ class WordFlags:
     def values(self) -> tuple:
         """Return all else that a graph depends on."""
         words = [argument for argument in self.add if not is_file(argument)]
-        file_counts = [len(source_files(path)) for path in self.lm]
+        file_counts = [len(self.add) - len(words), *(len(source_files(path)) for path in self.lm)]
         weight = self.lm_weight and float(self.lm_weight)
         return words, file_counts, weight, self.language, float(self.graph.max_bytes), self.graph[1:]

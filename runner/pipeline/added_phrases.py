@@ -1,9 +1,10 @@
 """Reading what --add names: words and phrases, each with a boost."""
 
-import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
+
+import regex
 
 from components.language.lexicon_file import MISSING_WORDS
 from runner.recognition.phrase_list import MAX_PHRASE_WORDS, read_phrases
@@ -17,19 +18,25 @@ MAX_BOOST = 1000
 
 Phrase = tuple[str, ...]
 
-_NUMBER = r"(?P<number>[-+]?[0-9]*[.,]?[0-9]+)"
-# A number is a boost after a tab, a colon or a spreadsheet's comma, or if it has a point.
-_BOOST = re.compile(
-    rf'(?:\t|(?<![0-9])[:,;]|\s[:,;]|\s(?=[0-9]*\.[0-9]+$))\s*"?{_NUMBER}"?[\s,;]*$',
-)
-_BARE_NUMBER = re.compile(rf"\s{_NUMBER}$")
-_FILE_NAME = re.compile(r"[/\\]|\.(txt|csv|tsv|json|list|lst)$", re.IGNORECASE)
-_WORD_SEPARATOR = re.compile(r",(?!\s*[0-9.]+\s*(?:,|$))")
+_NUMBER = r"(?P<number>[-+]?[0-9]*[.,]?[0-9]+(?:[eE][-+]?[0-9]+)?)"
+# A number is a boost after a tab, a colon or a spreadsheet's separator, unless that is inside 3:30 or 1,5.
+_BOOST = regex.compile(rf'(?:\t|(?<!(?:^|\s)[0-9]+)[:,;])\s*"?{_NUMBER}"?[\s,;]*$')
+_BARE_NUMBER = regex.compile(rf"\s{_NUMBER}$")
+_THOUSANDS = regex.compile(r"[1-9][0-9]*,[0-9]{3}")
+_NO_ENTRY = regex.compile(r'[\s,;"]*|sep=.')  # as spreadsheets write
+_FILE_NAME = regex.compile(r"[^\s,]*[/\\][^,]*|[^,]*\.\p{L}\w{1,4}")
+_WORD_SEPARATOR = regex.compile(r",(?!\s*[0-9.]+\s*(?:,|$))")
 
 
 def is_file(argument: str) -> bool:
     """Tell a file's name from words that are given in its place. A mistyped name must not become a word."""
-    return bool(file_stamp(argument) or _FILE_NAME.search(argument))
+    if file_stamp(argument):
+        return True
+    require(
+        not _FILE_NAME.fullmatch(argument),
+        f"--add {argument}: there is no such file. If it is a word, put a comma after it",
+    )
+    return False
 
 
 def _entries(argument: str) -> Iterator[tuple[str, str]]:
@@ -44,6 +51,7 @@ def _entries(argument: str) -> Iterator[tuple[str, str]]:
 
 def _split_boost(place: str, text: str) -> tuple[str, float]:
     if match := _BOOST.search(text):
+        require(not _THOUSANDS.fullmatch(match["number"]), f"{place}: write the boost with no comma")
         boost = float(match["number"].replace(",", "."))
         require(
             MIN_BOOST <= boost <= MAX_BOOST, f"{place}: a boost must be from {MIN_BOOST} to {MAX_BOOST:,}"
@@ -71,6 +79,8 @@ def read_added_phrases(arguments: Iterable[str], normaliser: Normaliser) -> dict
     for argument in arguments:
         count = 0
         for place, entry in _entries(argument):
+            if _NO_ENTRY.fullmatch(entry):
+                continue
             text, boost = _split_boost(place, entry)
             phrase = tuple(_words(text, normaliser))
             require(phrase, f"{place}: {entry[:40]!r} has no words")

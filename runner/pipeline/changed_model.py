@@ -1,7 +1,8 @@
 """Giving a trained Vosk model a new graph, which has all that the old one had and new words too."""
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from components.formats.rescoring import (
@@ -23,8 +24,19 @@ from runner.recognition.base_model import BaseModel
 from runner.recognition.model_files import ModelFiles, megabytes, total_size
 from storage.errors import require
 
-_GRAPH_FILES = ("HCLG.fst", "HCLr.fst", "Gr.fst", "disambig_tid.int", "words.txt", "word_boundary.int")
+# A new graph replaces these, or numbers their words anew.
+_GRAPH_FILES = (
+    "HCLG.fst",
+    "HCLr.fst",
+    "Gr.fst",
+    "G.fst",
+    "disambig_tid.int",
+    "words.txt",
+    "word_boundary.int",
+)
+_ALIGNMENT_LEXICON = "align_lexicon."
 _USUAL_GROWTH = 1.25  # of a model that is past a small one's size, by new text
+_USUAL_SHARE_OF_GRAMMAR = 0.02  # for a word, where there are no unigrams to go by
 _MAX_BOOSTED_SHARE = 0.5  # of the probability that has no history
 
 
@@ -43,18 +55,23 @@ def check_graph_can_change(base: BaseModel) -> None:
     )
 
 
-def _with_boosts(model: LanguageModel, boosts: Mapping[Phrase, float], usual: float) -> LanguageModel:
-    """Give each phrase `usual` times its boost. A word that the model has is boosted in every n-gram too."""
+def _split_boosts(
+    boosts: Mapping[Phrase, float], known_words: Container[str], usual: float
+) -> tuple[dict[str, float], dict[Phrase, float]]:
+    """Return the factors for words that the model has, and the probability to add for each phrase."""
     usual = min(usual, MAX_ADDED_SHARE / max(1, len(boosts)))
-    known = {word: boost for (word, *others), boost in boosts.items() if not others and word in model}
-    shares = {
-        phrase: usual * boost
-        for phrase, boost in boosts.items()
-        if boost >= 1 or " ".join(phrase) not in known
-    }
+    factors = {}
+    shares = {}
+    for phrase, boost in boosts.items():
+        is_known = all(word in known_words for word in phrase)
+        if is_known and len(phrase) == 1 and boost != 1:
+            factors[phrase[0]] = boost
+        if boost >= 1 or not is_known:
+            shares[phrase] = usual * boost
+        else:
+            require(len(phrase) == 1, f"--add {' '.join(phrase)}: only a single word can be held back")
     scale = min(1, _MAX_BOOSTED_SHARE / sum(shares.values())) if shares else 1
-    model = model.boosted({word: boost for word, boost in known.items() if boost != 1})
-    return model.with_phrases({phrase: scale * share for phrase, share in shares.items()})
+    return factors, {phrase: scale * share for phrase, share in shares.items()}
 
 
 def _extended_model(
@@ -68,7 +85,9 @@ def _extended_model(
         model, weights = mix_with_base(model, sources, lm_weight)
         work.note(f"--lm has the weight {1 - weights[0]:.2f} in the language model")
     listed = [word for word in new.from_lexicon if word not in model and (word,) not in new.boosts]
-    return _with_boosts(with_words(model, listed, COMMON), new.boosts, usual)
+    model = with_words(model, listed, COMMON)
+    factors, shares = _split_boosts(new.boosts, model, usual)
+    return model.boosted(factors).with_phrases(shares)
 
 
 def _extended_grammar(grammar: FreeGrammar, new: NewWords, lm_weight: float | None) -> FreeGrammar:
@@ -77,11 +96,17 @@ def _extended_grammar(grammar: FreeGrammar, new: NewWords, lm_weight: float | No
         grammar = grammar.mixed_with(
             model.restricted_to(new.lexicon.pronunciations), lm_weight or USUAL_NEW_WEIGHT
         )
-    if boosts := dict.fromkeys(zip(new.from_lexicon), 1.0) | dict(new.boosts):
-        model = LanguageModel.from_frequencies({phrase[0]: boost for phrase, boost in boosts.items()})
-        phrases = {phrase: MAX_ADDED_SHARE / len(boosts) for phrase in boosts if len(phrase) > 1}
-        grammar = grammar.mixed_with(model.with_phrases(phrases), MAX_ADDED_SHARE)
-    return grammar
+    boosts = dict.fromkeys(zip(new.from_lexicon), 1.0) | dict(new.boosts)
+    factors, shares = _split_boosts(boosts, grammar.spoken_words(), _USUAL_SHARE_OF_GRAMMAR)
+    grammar = grammar.boosted(factors)
+    if not shares:
+        return grammar
+    total = sum(shares.values())
+    first_words = Counter[str]()
+    for phrase, share in shares.items():
+        first_words.update({phrase[0]: share})
+    phrases = {phrase: MAX_ADDED_SHARE * share / total for phrase, share in shares.items() if len(phrase) > 1}
+    return grammar.mixed_with(LanguageModel.from_frequencies(first_words).with_phrases(phrases), total)
 
 
 def change_graph(
@@ -99,7 +124,11 @@ def change_graph(
         model = _extended_grammar(FreeGrammar(grammar, symbols), new, lm_weight)
 
     graph_files = set(map(layout.path, _GRAPH_FILES))
-    files = {name: path for name, path in base.files.items() if name not in graph_files}
+    files = {
+        name: path
+        for name, path in base.files.items()
+        if name not in graph_files and _ALIGNMENT_LEXICON not in name
+    }
     rescores = LARGE_LANGUAGE_MODEL in files
     fitted = options
     if rescores or not (options.is_firm or new.sources):  # rescoring counts on every n-gram of the first pass

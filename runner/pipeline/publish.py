@@ -1,9 +1,10 @@
 """Writing the finished Vosk model into the run's folder, and its verdict into run.json."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import NoReturn
 
-from runner.cluster.digests import digest_of, files_digest
+from runner.cluster.digests import content_digest, digest_of, files_digest
 from runner.cluster.stage import Notes
 from runner.events import RunError
 from runner.pipeline.graph import CANDIDATES
@@ -28,6 +29,12 @@ from storage.io.folder import Folder
 from storage.io.streams import file_stamp
 
 _SUBFOLDERS = {BUILD: (VOSK, LANG), ADAPTATION: (VOSK,), VOCABULARY: (VOSK,)}
+_SETTINGS = f"{VOSK}/conf/model.conf"
+# As `build` wrote them before it kept digests, so that they are not taken for the user's own.
+_FORMAT_2_SETTINGS = re.compile(
+    rb"--min-active=200\n--max-active=7000\n--beam=13.0\n--lattice-beam=4.0\n--acoustic-scale=1.0\n"
+    rb"--frame-subsampling-factor=3\n--endpoint.silence-phones=[0-9:]+\n"
+)
 
 
 def _held_out_inputs(corpora: Iterable[Corpus]) -> list[tuple]:
@@ -79,7 +86,12 @@ class Publication:
             return self.notes["digests"]
         # Format 2 may have names alone, which an adaptation gave from inside its model.
         prefix = f"{VOSK}/" if self._section == ADAPTATION else ""
-        return {prefix + name: None for name in self.notes.get("files", ())}
+        digests: dict[str, str | None] = {prefix + name: None for name in self.notes.get("files", ())}
+        if self._section == BUILD and _SETTINGS in digests and self._run_folder.exists(_SETTINGS):
+            settings = self._run_folder.read(_SETTINGS)
+            if _FORMAT_2_SETTINGS.fullmatch(settings):
+                digests[_SETTINGS] = content_digest(settings)
+        return digests
 
     def is_up_to_date(self, work: Workspace) -> bool:
         """Tell whether the published model is whole and has these inputs. If so, say so."""

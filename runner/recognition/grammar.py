@@ -28,17 +28,18 @@ def _read_in_model_words(path: str, normaliser: Normaliser) -> list[str]:
     phrases = []
     place_of_lacking: dict[str, str] = {}
     for place, text in read_phrases(path):
-        words = [word for word in normaliser.words(text) if word.lower() not in UNKNOWN_WORDS]
+        words = normaliser.words(text)
+        if all(word.lower() in UNKNOWN_WORDS for word in words):
+            continue
         require(not {'"', "\\"}.intersection("".join(words)), f'{place}: Vosk takes no " or \\ in a grammar')
         for word in words:
             if word not in normaliser:
                 place_of_lacking.setdefault(word, place)
-        if words:
-            phrases.append(" ".join(words))
+        phrases.append(" ".join(words))
     if lacking := list(place_of_lacking):
         shown = ", ".join(lacking[:_WORDS_TO_SHOW]) + (", ..." if len(lacking) > _WORDS_TO_SHOW else "")
         complaint = f"{place_of_lacking[lacking[0]]}: the model lacks {shown}"
-        raise InputError(f"{complaint}. `descant vocabulary --add {path}` makes one that has every word")
+        raise InputError(f"{complaint}. Give it such words by `descant vocabulary --add`")
     require(any(not is_tag(phrase) for phrase in phrases), f"{path} has no phrases")
     return list(dict.fromkeys(phrases))
 

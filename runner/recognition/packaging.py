@@ -24,7 +24,7 @@ from storage.kaldi.options import read_config
 
 _USUAL_SEARCH = {"min-active": 200, "max-active": 7000, "beam": 13.0, "lattice-beam": 4.0}
 # For the models of `build`, a wider search takes twice as long and finds no better words.
-_NARROW_SEARCH = {**_USUAL_SEARCH, "max-active": 3000, "beam": 11.0}
+_NARROW_SEARCH = {**_USUAL_SEARCH, "max-active": 2000, "beam": 11.0}
 _GRAPH_FILES = ("HCLG.fst", "HCLr.fst", "Gr.fst", "disambig_tid.int", "words.txt", "phones.txt")
 _OPTIONS_NOT_FOR_VOSK = ("channel", "verbose", "print-args", "allow-upsample", "allow-downsample")
 _MAX_CENTRED_MEAN = 1.0  # raw features have a mean far beyond this in some column

@@ -31,6 +31,10 @@ class AudioRecord:
         except KeyError:
             raise InputError(f"{run_folder.url_of(_FILE)} is damaged, or is not Descant's") from None
 
+    @staticmethod
+    def delete(run_folder: Folder) -> None:
+        run_folder.delete(_FILE)
+
     def keep_to(self, run_folder: Folder) -> None:
         """Record this audio, or refuse it if the run has already been trained on other audio."""
         earlier = self.read(run_folder)

@@ -86,7 +86,7 @@ def test_new_words_and_sentences_in_a_model_laid_out_as_released_ones_are(
     text = (digits / "text").read_text().replace("zero", "Zéro,").replace("\n", ".\r\n")
     (digits / "text").write_bytes(("\ufeff" + text.replace(" one", " zebra", 1)).encode())
     (tmp_path / "lexicon").write_text(
-        (corpora / "an4/lexicon.txt").read_text() + "ZÉRO Z IH R OW\nSIXTHS = six\n"
+        (corpora / "an4/lexicon.txt").read_text() + "ZÉRO Z IH R OW\nZÉRO Z IY R OW\nSIXTHS = six\n"
     )
     (tmp_path / "lm").write_text("".join(line.partition(" ")[2] + "\n" for line in text.splitlines()))
     flags = (
@@ -117,6 +117,10 @@ def test_new_words_on_a_finished_run_make_only_the_graph(descant_inline, corpora
     assert "aligning" not in descant_inline(*command, *words).stderr
     assert "sevven" in " ".join(heard(out / "vosk", unseen)) and (out / "final.mdl").read_bytes() == network
     assert "started with other --epochs" in descant_inline(*command, *words, "--epochs", 2, status=2).stderr
+    (out / "adaptation.json").unlink()  # as in a run of format 2
+    done = descant_inline(*command, *words, "--epochs", 2, status=2)
+    assert "run the command that made it" in done.stderr and "--init" not in done.stderr
+    assert "is up to date" in descant_inline(*command, *words).stderr
     (digits / "text").write_text((digits / "text").read_text().replace("one", "two"))
     assert "other audio or transcripts" in descant_inline(*command, *words, status=2).stderr
 

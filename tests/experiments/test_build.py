@@ -228,8 +228,19 @@ def test_a_built_model_takes_new_words_by_their_letters(finished, descant_inline
     (tmp_path / "grammar").write_text("ami\n")
     done = descant_inline("transcribe", out / "vosk", tmp_path, "--grammar", tmp_path / "grammar", status=2)
     assert "Vosk would ignore --grammar" in done.stderr
+    (out / "vosk/graph/G.fst").unlink()
     descant_inline("vocabulary", out / "vosk", "--out", tmp_path / "new", "--add", "salomi")
     assert heard(tmp_path / "new/vosk", tmp_path, "ami salomi") == ["ami salomi"]
+
+
+def test_settings_from_before_digests_were_kept_are_not_taken_for_the_users(finished, descant_inline):
+    out, command = finished
+    settings = (path := out / "vosk/conf/model.conf").read_text()
+    path.write_text(settings.replace("=2000", "=7000").replace("=11.0", "=13.0"))
+    run = json.loads((out / "run.json").read_text())
+    run["build"] = {"stamp": "5e", "files": list(run["build"]["digests"])}
+    (out / "run.json").write_text(json.dumps(run))
+    assert "as you edited it" not in descant_inline(*command).stderr and path.read_text() == settings
 
 
 def test_missing_words_that_are_filled_in_serve_as_a_lexicon_and_stay(finished, descant_inline):

@@ -118,6 +118,35 @@ def test_a_grammar_that_is_no_ngram_model_stays_whole(corpora, speech, tmp_path)
     assert set(heard(result.model, speech)) == {"ONE", "TWO", "FIVE"}
     assert load_graph(f"{result.model}/graph/Gr.fst").state_count >= 3
 
+    def costs(word, **keywords):
+        graph = read_graph(api.vocabulary(model, out=tmp_path / "out", **keywords).model)
+        (label,) = (label for label, own in graph.files.words.items() if own == word)
+        return graph.grammar.costs[graph.grammar.outputs == label]
+
+    assert costs("FIVE", add="five") - costs("FIVE", add="five:10") == pytest.approx([np.log(10)], abs=1e-4)
+    assert costs("TWO", add="two:0.01") == pytest.approx([np.log(100)])
+
+
+def test_a_whole_graph_can_be_changed_again_and_again(corpora, tmp_path):
+    model = older_layout(corpora, tmp_path / "model")
+    shutil.copyfile(corpora / "an4/lang/G.fst", model / "G.fst")
+    (tmp_path / "lexicon").write_text("AA = A A\n")
+    first = api.vocabulary(
+        model, out=tmp_path / "first", lexicon=tmp_path / "lexicon", add="yes:9", whole_graph=True
+    )
+    second = api.vocabulary(first.model, out=tmp_path / "second")
+    expected = language_model(first.model).unigram_probabilities()
+    assert expected["YES"] > 5 * expected["NO"] and "AA" in expected
+    assert language_model(second.model).unigram_probabilities() == pytest.approx(expected, rel=1e-4)
+    assert not (tmp_path / "second/vosk/G.fst").exists()
+
+
+def test_a_file_that_moves_to_another_flag_makes_the_model_again(corpora, tmp_path):
+    (tmp_path / "words").write_text("YES NO\n")
+    api.vocabulary(corpora / "an4/vosk", out=tmp_path / "out", add=tmp_path / "words")
+    result = api.vocabulary(corpora / "an4/vosk", out=tmp_path / "out", lm=tmp_path / "words")
+    assert not any("up to date" in note for note in result.notes)
+
 
 def test_a_model_that_is_clearly_worse_is_not_written(descant_inline, corpora, speech, tmp_path):
     command = "vocabulary", corpora / "an4/vosk", "--out", tmp_path / "out", "--valid", speech
@@ -142,7 +171,9 @@ def test_a_model_that_is_clearly_worse_is_not_written(descant_inline, corpora, s
         ("taken", [], "already holds vosk"),
         ("run", [], "holds a run"),
         ("plain", ["--add", "zebra"], "the lexicon is too small to guess pronunciations from: ZEBRA"),
-        ("plain", ["--add", "wrods.txt"], "wrods.txt"),
+        ("plain", ["--add", "words.dic"], "words.dic: there is no such file"),
+        ("plain", ["--add", "one two:0.1"], "only a single word can be held back"),
+        ("plain", ["--lm-weight", "0.5"], "--lm-weight needs --lm"),
         ("plain", ["--max-size", "2"], "--max-size of 2.0 MB cannot be met"),
         ("plain", ["--lm-weight", "1"], "--lm-weight must lie between 0 and 1"),
     ],
@@ -177,14 +208,16 @@ def added(tmp_path, text, name="words"):
 
 
 @pytest.mark.parametrize(
-    "line", ["New York:2.5", "new york\t2.5", "new york : 2.5", "new york 2.5", '"New York",2.5']
+    "line", ["New York:2.5", "new york\t2.5", "new york : 2.5", "new york:2.5e+00", '"New York",2.5']
 )
 def test_a_boost_in_each_form(tmp_path, line):
     assert added(tmp_path, f"\ufeffZebra\r\n\r\n{line}\r\n") == {("zebra",): 1, ("new", "york"): 2.5}
 
 
 def test_other_ways_to_list_words(tmp_path):
-    assert added(tmp_path, "new york;2,5\nzebra;\n") == {("new", "york"): 2.5, ("zebra",): 1}
+    assert added(tmp_path, "sep=;\nnew york;2,5\n;\nzebra;\n") == {("new", "york"): 2.5, ("zebra",): 1}
+    assert added(tmp_path, "mp3:5\ncovid19,2\n") == {("mp3",): 5, ("covid19",): 2}
+    assert read_added_phrases(["AC/DC, queen"], Normaliser(["new"])) == {("ac", "dc"): 1, ("queen",): 1}
     assert added(tmp_path, '["New York", "zebra", "[unk]"]') == {("new", "york"): 1, ("zebra",): 1}
     assert added(tmp_path, "zebra 12\n", "missing_words.txt") == {("zebra",): 1}
     assert added(tmp_path, "안녕히\n") == {("안녕히",): 1}
@@ -197,7 +230,13 @@ def test_other_ways_to_list_words(tmp_path):
 
 @pytest.mark.parametrize(
     ("line", "complaint"),
-    [("route 66", "66 may be a boost or a word"), ("york:0", "a boost must be"), ("?!", "has no words")],
+    [
+        ("route 66", "66 may be a boost or a word"),
+        ("web 2.0", "may be a boost"),
+        ("york:1,000", "no comma"),
+        ("york:0", "a boost must be"),
+        ("?!", "has no words"),
+    ],
 )
 def test_a_fault_in_a_list_is_named(tmp_path, line, complaint):
     with pytest.raises(api.InputError, match=f"words line 2: .*{complaint}"):
