@@ -2,7 +2,7 @@
 
     python -m benchmarks.grammars VOSK_MODEL SPEECH [--other AUDIO] [--words 2 4] [--grammars 10]
 
-Each grammar's phrases are cut from the transcribed SPEECH, at the word times that the model finds when it is
+Each grammar's phrases are cut from the transcribed SPEECH, between the words that the model finds when it is
 told the transcript, and get a little quiet on each side. A command is recognised if Vosk gives its words, and
 nothing else but [unk]. Other speech is cuts of SPEECH, or of AUDIO, that have none of the phrases, and a
 fifth as many noises. One is accepted if a whole phrase is anywhere in what Vosk gives.
@@ -11,6 +11,7 @@ fifth as many noises. One is accepted if a whole phrase is anywhere in what Vosk
 import argparse
 import json
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ UNKNOWN = "[unk]"
 
 _PHRASES = 20
 _OTHER_CUTS = 40  # for each grammar
+_FRAME = RATE // 100
 _QUIET_SECONDS = 0.3
 _QUIET_LEVEL = 10  # of 32,768
 
@@ -60,6 +62,11 @@ def padded(samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.concatenate([before, samples, after])
 
 
+def quietest_sample(samples: np.ndarray, start: float, end: float) -> int:
+    firsts = range(int(start * RATE), int(end * RATE) + 1, _FRAME)
+    return min(firsts, key=lambda first: np.square(samples[first - _FRAME // 2 : first + _FRAME // 2]).sum())
+
+
 def cut_phrases(
     model: vosk.Model, speech: list[Utterance], lengths: range, rng: np.random.Generator
 ) -> Iterator[Clip]:
@@ -67,14 +74,17 @@ def cut_phrases(
     for utterance in speech:
         samples = load(utterance)
         words = hear(model, [utterance.text], samples)
+        if [word["word"] for word in words] != utterance.words:
+            continue
+        # A chain model may call half of a word silence, so its times alone would clip the phrases.
+        gaps = [quietest_sample(samples, before["end"], after["start"]) for before, after in pairwise(words)]
+        bounds = [0, *gaps, len(samples)]
         first = 0
-        while [word["word"] for word in words] == utterance.words:
-            phrase = words[first : first + rng.choice(lengths)]
-            if len(phrase) < lengths.start:
-                break
-            cut = samples[int(phrase[0]["start"] * RATE) : int(phrase[-1]["end"] * RATE)]
-            yield Clip(" ".join(word["word"] for word in phrase), padded(cut, rng))
-            first += len(phrase)
+        while len(words) - first >= lengths.start:
+            end = min(first + rng.choice(lengths), len(words))
+            cut = samples[bounds[first] : bounds[end]]
+            yield Clip(" ".join(utterance.words[first:end]), padded(cut, rng))
+            first = end
 
 
 def cut_anywhere(speech: list[Utterance], rng: np.random.Generator) -> Iterator[Clip]:
