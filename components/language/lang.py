@@ -13,7 +13,7 @@ from components.language.pronunciation_counts import LearntPronunciations
 from components.language.pronunciation_table import PronunciationEntry, PronunciationTable
 from components.language.symbols import UNKNOWN_WORD, UNKNOWN_WORDS
 
-_NOISE_COST = 3.0  # one phone fits speech of any length, and for less it would swallow short commands
+_NOISE_COST = 5.0  # one phone fits speech of any length, and for less it would swallow short commands
 
 
 def _lookahead_key(choices: Sequence[Pronunciation]) -> str:
