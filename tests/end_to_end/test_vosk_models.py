@@ -71,12 +71,17 @@ def test_adapt(built, descant, home, tmp_path):
     assert set(recognise(model, tmp_path, "ami osa", word_list=["elo", "osa"])[0].split()) <= {"elo", "osa"}
 
 
+def test_vocabulary(built, descant, home, tmp_path):
+    descant("vocabulary", home / "built/vosk", "--add", "salomi", "--out", tmp_path / "words")
+    assert recognise(tmp_path / "words/vosk", tmp_path, "ami salomi") == ["ami salomi"]
+
+
 def test_word_times_with_no_subsampling(built, descant_inline, home, tmp_path):
     """Vosk counts its frames afresh after 20,000, which here take 200 s."""
     model = shutil.copytree(home / "built/vosk", tmp_path / "model")
     with (model / "conf/model.conf").open("a") as conf:
         conf.write("--frame-subsampling-factor=1\n")
-        conf.write("--max-active=50\n--min-active=10\n--lattice-beam=0.5\n")  # a wide search takes minutes
+        conf.write("--lattice-beam=0.5\n")  # a wide lattice takes minutes
     (path,) = write_spoken(tmp_path, ["lume fasu"])
     period = np.random.default_rng(0).normal(0, 1e-3, 10 * RATE)
     speech = soundfile.read(path)[0]
