@@ -116,7 +116,7 @@ def test_a_folder_is_read_whole_but_for_what_is_hidden_or_no_text(tmp_path):
         (b"\xef\xbb\xbf \r\n... [music]\n", "has no words"),
         (b"PK\x03\x04\x14\0", "is a zip archive"),
         (bytes(range(256)), "is a binary file"),
-        (gzip.compress(b"the boat"), "its name does not end in .gz"),
+        (gzip.compress(b"the boat", mtime=0), "its name does not end in .gz"),
         ("\u043c\u044b \u0434\u043e\u043c\u0430 tea".encode(), r"script \(Cyrillic\) .* \(Latin\)"),
         (ARPA.replace("THE", "\u03c4\u03bf").encode(), r"script \(Greek\)"),
     ],
