@@ -95,7 +95,8 @@ def test_a_few_doubtful_lines_may_be_named_and_left_out(caplog):
 
 
 @pytest.mark.parametrize(
-    ("name", "data"), [("a.txt", "go on".encode("utf-16")[:-1]), ("a.gz", gzip.compress(b"go\n" * 9999)[:-9])]
+    ("name", "data"),
+    [("a.txt", "go on".encode("utf-16")[:-1]), ("a.gz", gzip.compress(b"go\n" * 9999, mtime=0)[:-9])],
 )
 def test_a_file_that_is_cut_short_is_named(tmp_path, name, data):
     with pytest.raises(InputError, match=f"{name}.*cut short"):
