@@ -104,7 +104,7 @@ def write_random_lang(rng, path, *, weighs_silences=False):
 
 def kaldis_lexicon_text(lexicon):
     """What make_lexicon_fst.py prints for these lines, with silence at a probability of a half."""
-    likeliest = {("[unk]", "SPN"): np.exp(-2)}
+    likeliest = {("[unk]", "SPN"): np.exp(-5)}
     for word, probability, *phones in map(str.split, lexicon.splitlines()):
         likeliest[word, *phones] = max(float(probability), likeliest.get((word, *phones), 0))
     half = np.log(2)
