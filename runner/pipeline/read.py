@@ -1,5 +1,6 @@
 """Reading the utterances, the lexicon and the network. No audio is opened yet."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from components.formats.files import read_network_text
@@ -25,12 +26,17 @@ class CorpusReader:
 
     allow_commands: bool
     listener: Listener
+    tiers: Sequence[str] = ()  # to read in TextGrid and ELAN files
 
     def read(self, source: CorpusSource, *, needs_transcripts: bool = False) -> Corpus:
         """Read a corpus in the order of its list."""
         meter = progress_meter(self.listener, f"reading {name_of(source)}")
         return read_corpus(
-            source, allow_commands=self.allow_commands, needs_transcripts=needs_transcripts, progress=meter
+            source,
+            allow_commands=self.allow_commands,
+            needs_transcripts=needs_transcripts,
+            tiers=self.tiers,
+            progress=meter,
         )
 
     def read_transcribed(self, source: CorpusSource) -> Corpus:

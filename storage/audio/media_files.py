@@ -24,9 +24,9 @@ _LOCKED = _suffixes("aa aax ds2")
 SUFFIXES = _AUDIO | _VIDEO | HEADERLESS | _LOCKED
 
 _NOT_MEDIA = _suffixes(
-    "7z ark arpa arrow avif bmp bz2 cha conf csv ctm cue doc docx eaf fst gif heic htm html ini jpeg jpg "
-    "json jsonl lab log m3u m3u8 md mdl npy npz parquet pdf phn pkl png pt py rar rtf rttm scp sh srt stm "
-    "svg tar textgrid tgz tif tiff toml trn trs tsv txt vtt webp wrd xls xlsx xml xz yaml yml zip zst"
+    "7z ark arpa arrow ass avif bmp bz2 cha conf csv ctm cue doc docx eaf fst gif heic htm html ini jpeg "
+    "jpg json jsonl lab log m3u m3u8 md mdl npy npz parquet pdf phn pkl png pt py rar rtf rttm scp sh srt "
+    "ssa stm svg tar textgrid tgz tif tiff toml trn trs tsv txt vtt webp wrd xls xlsx xml xz yaml yml zip zst"
 )
 _FRAMES_TO_TRY = 8  # other data can look like a frame or two of MP3
 

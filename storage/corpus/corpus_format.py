@@ -18,6 +18,7 @@ class StoreOrder(Enum):
 class ReadOptions(NamedTuple):
     allow_commands: bool = False
     is_for_training: bool = False  # if so, a corpus's published test sets are left out
+    tiers: tuple[str, ...] = ()  # of TextGrid and ELAN files. With none, the transcription is looked for
 
 
 class CorpusFormat(NamedTuple):

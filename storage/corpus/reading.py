@@ -1,7 +1,8 @@
 """Reading AUDIO as the commands take it. To add a format, write its `CorpusFormat` and list it here."""
 
+import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from storage.corpus import python_objects
 from storage.corpus.corpus import NO_TEXT, Corpus
@@ -24,6 +25,8 @@ FORMATS = (KALDI_FOLDER, COMMON_VOICE, LHOTSE, LJSPEECH, MANIFEST, AUDIO_FILES)
 CorpusSource = str | os.PathLike[str] | Iterable[Utterance]
 
 _UTTERANCES_PER_REPORT = 1000
+
+log = logging.getLogger(__name__)
 
 
 def _expected() -> str:
@@ -84,16 +87,22 @@ def read_corpus(
     *,
     allow_commands: bool = False,
     needs_transcripts: bool = False,
+    tiers: Sequence[str] = (),
     progress: Callable[[int], None] | None = None,
 ) -> Corpus:
     """Read and check a list of utterances. `progress` takes how many have been read.
 
     What `needs_transcripts` is for training, so the test sets of a published corpus are left out.
+    `tiers` names those to read in TextGrid and ELAN files.
     """
     name = name_of(source)
     if isinstance(source, str | os.PathLike):
         corpus_format = find_format(name)
-        utterances = corpus_format.read(name, ReadOptions(allow_commands, is_for_training=needs_transcripts))
+        tier_names = (tiers,) if isinstance(tiers, str) else tuple(tiers)
+        if tier_names and corpus_format is not AUDIO_FILES:
+            log.warning("%s: --tier is not used, since this is a list", name)
+        options = ReadOptions(allow_commands, is_for_training=needs_transcripts, tiers=tier_names)
+        utterances = corpus_format.read(name, options)
         if not (allow_commands and corpus_format.may_name_commands):
             utterances = _refusing_commands(utterances)
         missing_transcript = corpus_format.missing_transcript

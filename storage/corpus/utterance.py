@@ -39,7 +39,7 @@ class Utterance(NamedTuple):
     offset: int | None = None  # of the recording's bytes, in an ark of WAV files
     speed: float = 1.0  # at which a perturbed copy is played
     gain: float = 1.0
-    cues: tuple[Cue, ...] = ()  # of its subtitles. Their texts, joined with spaces, are its text as it was read
+    cues: tuple[Cue, ...] = ()  # of its subtitles. Joined with spaces, they are its text as it was read
     origin: str = ""  # the file that lists it, or its folder
     line: int = 0  # in that file
 
