@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from experiments.cli.transcribe import Tiers
 from storage.errors import InputError, require
 from storage.io.terminal import unescaped
 
@@ -74,7 +75,7 @@ def _report(summary: "Summary") -> None:
 
 
 def _audio_source(
-    sources: list[str], conf: str, extractor: str | None, allow_commands: bool
+    sources: list[str], conf: str, extractor: str | None, allow_commands: bool, tiers: list[str]
 ) -> "AudioSource":
     from components.features.front_end import FrontEnd
     from experiments.progress import Display
@@ -86,7 +87,7 @@ def _audio_source(
 
     front_end = FrontEnd.read(conf, open_folder(extractor) if extractor else None)
     with Display() as display:
-        reader = CorpusReader(allow_commands, display)
+        reader = CorpusReader(allow_commands, display, tiers)
         corpora = [
             in_store_order(reader.read(source), find_format(source).store_order, has_ivectors=bool(extractor))
             for source in sources
@@ -105,6 +106,7 @@ def compress(
     extractor: Annotated[
         str | None, Option(metavar="DIR", help="With --features: add online i-vectors from this extractor.")
     ] = None,
+    tier: Tiers = None,
     method: Annotated[str, Option(help="auto, or Kaldi's compression method 1 to 7.")] = "auto",
     workers: Annotated[int | None, Option(help="Threads, processes or Ray tasks at a time.")] = None,
     append: Annotated[bool, Option("--append", help="Add to the store, all or nothing.")] = False,
@@ -120,10 +122,11 @@ def compress(
     from runner.features.compress import compress as run
 
     require(features or not extractor, "--extractor needs --features")
+    require(features or not tier, "--tier needs --features")
     started = time.time()
     with _progress() as show:
         summary = run(
-            _audio_source(sources, features, extractor, allow_commands) if features else sources,
+            _audio_source(sources, features, extractor, allow_commands, tier or []) if features else sources,
             store,
             method=method,
             workers=workers,

@@ -1,7 +1,7 @@
 """`descant transcribe`: from a Vosk model and audio to text, and error rates if there are transcripts."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -9,6 +9,7 @@ from components.formats.model_folder import ModelFolder
 from experiments.progress import Display
 from experiments.recipes.options import PathName, check_not_empty, optional_path
 from experiments.transcript_printer import TranscriptPrinter
+from experiments.transcript_writer import FORMATS, TIMED_FORMATS, TranscriptWriter
 from runner.cluster.connection import cluster_address
 from runner.events import Notice
 from runner.pipeline.read import CorpusReader
@@ -75,20 +76,36 @@ def recognise_audio(
     workers: int | None,
     address: str | None,
     allow_commands: bool,
-    prints_text: bool,
+    tiers: Sequence[str],
+    format: str,
+    out: str | None,
+    keeps_text: bool,
 ) -> TranscribeResult:
-    """With `prints_text`, the text goes to stdout as it is recognised, and is not kept in the result."""
+    """Files go to `out`. With none, any `format` but json goes to stdout as it is recognised.
+
+    The result has the utterances only with `keeps_text`.
+    """
     require(workers is None or 1 <= workers <= MAX_WORKERS, f"--workers must be 1 to {MAX_WORKERS}")
-    check_not_empty(grammar=grammar)
+    check_not_empty(grammar=grammar, out=out)
+    require(format in FORMATS, f"--format must be one of {', '.join(FORMATS)}, not {format!r}")
     layout = ModelFolder.for_vosk(model).vosk_layout
 
     # 1. Read the lists.
     files: ModelFiles = files_in(layout.folder)
+    has_word_times = any(name.endswith("word_boundary.int") for name in files)
+    require(
+        has_word_times or format not in TIMED_FORMATS,
+        f"--format {format} needs the times of words, and {model} has no word_boundary.int to give them",
+    )
     phrases = None
     if grammar:
         phrases, files = read_grammar(grammar, layout, files, language, display)
-    reader = CorpusReader(allow_commands, display)
-    corpora = [reader.read(source) for source in _sources(audio)]
+    reader = CorpusReader(allow_commands, display, tiers)
+    sources = _sources(audio)
+    corpora = [reader.read(source) for source in sources]
+    writer = None
+    if out or format in TIMED_FORMATS:
+        writer = TranscriptWriter(format, out, sources, corpora, display)
     corpus = corpora[0] if len(corpora) == 1 else Corpus(chain.from_iterable(corpora))
     scored_count = int((corpus.text_lengths() != NO_TEXT).sum())
     scorer = Scorer(scoring_normaliser(layout.word_symbols().values() if scored_count else (), language))
@@ -96,7 +113,7 @@ def recognise_audio(
         display(Notice(warning))
 
     # 2. Recognise and score each utterance. One bad file need not cost the others' text.
-    printer = TranscriptPrinter(display, len(corpus), prints_text)
+    printer = TranscriptPrinter(display, len(corpus), prints_text=format == "text" and not out)
     transcriptions = []
     faults = []
     results = recognise({model: files}, corpus, cluster_address(address), workers, printer, phrases)
@@ -108,13 +125,17 @@ def recognise_audio(
             continue
         if utterance.text is not None:
             scorer.add(utterance.key, utterance.text, result.text)
-        if not prints_text:
+        if writer:
+            writer.add(utterance, result)
+        if keeps_text:
             transcriptions.append(Transcription(utterance.key, result.text, result.words, utterance.text))
 
     errors = scorer.counts if scorer.counts.words and not faults else None
     outcome = TranscribeResult(transcriptions, errors, scored_count, len(corpus), scorer.leads_with_cer)
     if faults:
         raise UnreadableAudioError(faults, outcome)
+    if writer:
+        writer.finish()
     return outcome
 
 
@@ -122,6 +143,9 @@ def transcribe(
     model: PathName,
     audio: CorpusSource | Iterable[PathName],
     *,
+    format: str | None = None,
+    out: PathName | None = None,
+    tier: str | Sequence[str] = (),
     grammar: PathName | None = None,
     language: str | None = None,
     workers: int | None = None,
@@ -133,7 +157,11 @@ def transcribe(
 
     `audio` is a path, a list of paths, or a list of `Utterance`. With `verbose`, progress goes to stderr.
     If some audio cannot be read, the rest is recognised, and then UnreadableAudioError is raised.
+    With `out`, each recording also gets a file there, in `format`, which is text by default.
     """
+    require(
+        out is not None or format in (None, "json"), f"format={format!r} needs out, a folder for the files"
+    )
     with Display(verbose) as display:
         return recognise_audio(
             os.fspath(model),
@@ -144,5 +172,8 @@ def transcribe(
             workers=workers,
             address=address,
             allow_commands=allow_commands,
-            prints_text=False,
+            tiers=tier,
+            format=format or ("json" if out is None else "text"),
+            out=optional_path(out),
+            keeps_text=True,
         )
