@@ -107,6 +107,9 @@ def test_several_languages_matter_only_for_transcripts(read, caplog):
         ("a.TextGrid", textgrid({"text": [], "en": TRANSLATED}), "may be translations"),
         ("a.TextGrid", textgrid({"phones": SAID}), "no tier looks like"),
         ("a.TextGrid", textgrid({"s": [(0, 1, " ")]}), "no text in the tier 's'"),
+        ("a.TextGrid", textgrid({"fr": SAID, "English text": TRANSLATED}), "cover the same speech"),
+        ("a.TextGrid", "", "is empty"),
+        ("a.eaf", "\n", "is empty"),
         ("a.eaf", FILES["a.eaf"][:-9], "not valid XML.*line"),
         ("a.eaf", '<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>', "entities"),
         ("a.eaf", eaf(('TIER_ID="s"', [(0, "x", "lost")])), "annotation lost has no times"),
@@ -142,6 +145,12 @@ def test_speakers_tiers_and_empty_ones(read, caplog):
     assert rows(utterances) == [(0, 1, "x", "Ann_B"), (0, 3, "y", "Bob"), (5, 7, "z", "Ann_B")]
     assert "a.TextGrid: there is no text in the tier 'Cy'" in caplog.text
     assert "b.TextGrid: there is no text in the tier 'Di'. Its recording is left out" in caplog.text
+
+
+def test_a_tier_called_the_transcription_wins_with_a_warning(read, caplog):
+    tiers = {"en": TRANSLATED, "Transcription": SAID, "Free translation": TRANSLATED}
+    assert texts(read({"a.TextGrid": textgrid(tiers)})) == ["un café", "merci"]
+    assert "reading the tier 'Transcription' and not 'en'" in caplog.text
 
 
 def test_named_tiers(read):
@@ -217,7 +226,7 @@ def test_a_ctms_channels_and_other_recordings(read):
             "Note: 1 < 2 > 0\n-5 at 0:01:02.5 or 0:01:03.5",
             [("Note: 1 < 2 > 0 -5 at 0:01:02.5 or 0:01:03.5", None)],
         ),
-        ("5\u00a0000 in\n1999", [("5\u00a0000 in 1999", None)]),
+        ("5\u00a0000 men&nbsp;in\n1999", [("5\u00a0000 men in 1999", None)]),
     ],
 )
 def test_cleaning(read, shown, spoken):

@@ -108,7 +108,7 @@ def _intervals(tier: Element, stretches: dict[str, _Stretch], origin: int) -> li
 
 def read_elan(path: str, audio: str) -> list[Tier]:
     """Return a file's tiers, with times from the start of the recording `audio`."""
-    text = read_text(path)
+    text = read_text(path, may_be_empty=False)
     with error_context(path):
         document = _parse(text)
         origin = _time_origin(document, audio)

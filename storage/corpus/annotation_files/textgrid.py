@@ -24,7 +24,7 @@ class _Values:
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._text = read_text(path)
+        self._text = read_text(path, may_be_empty=False)
         self._tokens = (token for token in _TOKEN.finditer(self._text) if token.lastgroup)
 
     def _unexpected(self, token: re.Match[str], expected: str) -> InputError:

@@ -75,7 +75,8 @@ def _loser(first: Tier, second: Tier, warn: Callable[[str], None]) -> Tier | Non
     for winner, loser in (first, second), (second, first):
         if winner.kind is TierKind.WORDS and _letters(winner) == _letters(loser):
             return loser
-        if winner.kind is TierKind.UTTERANCES and loser.kind is TierKind.UNKNOWN:
+        is_named_plainly = winner.plain_name.isalpha()  # "English text" is no clear sign
+        if winner.kind is TierKind.UTTERANCES and is_named_plainly and loser.kind is TierKind.UNKNOWN:
             warn(f"reading the tier {winner.name!r} and not {loser.name!r}; --tier chooses others")
             return loser
     return None

@@ -25,7 +25,7 @@ class TierKind(StrEnum):
 _KINDS_BY_NAME = {
     TierKind.NOTES: "translation translations transl traduction traducción übersetzung ft gloss glosses ge"
     " gls note notes comment comments ref segnum pos morph morphemes gesture gestures noise events silences"
-    " tones kan",
+    " tones title kan",
     TierKind.WORDS: "word words wrd ort",
     TierKind.PHONES: "phone phones phoneme phonemes phn mau syllable syllables",
     TierKind.UTTERANCES: "utterance utterances transcription transcript orthography text tx txt",
