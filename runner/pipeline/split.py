@@ -13,7 +13,7 @@ from runner.pipeline.survey import Surveyed, survey
 from runner.pipeline.words import commonest
 from runner.pipeline.workspace import Workspace
 from runner.runs.audio_record import AudioRecord, began_unchecked
-from storage.audio.fingerprint import CLEAR_COPY, LIKELY_COPY, similarities
+from storage.audio.fingerprint import LIKELY_COPY, certain_likeness, similarities
 from storage.corpus.splitting import MIN_SPEAKERS, HeldOutUnit, Split, speaker_names
 from storage.corpus.utterance import Utterance
 from storage.errors import InputError, require
@@ -101,8 +101,7 @@ def _alike_in_sound(held_out: Surveyed, training: Surveyed) -> Iterator[Copy]:
 
     for text, positions in positions_by_text.items():
         twins = held_out_by_text[text]
-        # Among thousands of takes of a single word, some are alike by chance.
-        certain_from = CLEAR_COPY if " " in text else np.inf
+        certain_from = certain_likeness(text)
         starts = range(0, len(twins), _CONTOURS_AT_ONCE), range(0, len(positions), _CONTOURS_AT_ONCE)
         for first_twin, first_position in product(*starts):
             some_twins = twins[first_twin : first_twin + _CONTOURS_AT_ONCE]

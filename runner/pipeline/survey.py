@@ -1,7 +1,7 @@
 """Decoding all the audio once, so that a bad file is named before the long work starts."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from runner.cluster.stage import RECEIPTS, Outputs, Stage, map_stages
 from runner.pipeline.workspace import Workspace
 from storage.audio.excerpts import Excerpt, stream_spans
 from storage.audio.fingerprint import Fingerprinter
+from storage.audio.levels import LevelMeter, Levels
 from storage.audio.spans import Span
 from storage.corpus.corpus import Corpus
 from storage.corpus.utterance import spans_in_groups
@@ -32,6 +33,7 @@ class AudioFacts(NamedTuple):
     is_silent: bool
     digest: str  # of its `Fingerprint`, like the next
     contour: str
+    levels: Levels | None = None  # only if they were asked for
 
 
 class Surveyed(NamedTuple):
@@ -55,60 +57,87 @@ class _Job(NamedTuple):
     digest: str | None
 
 
-def _measure(excerpt: Excerpt) -> AudioFacts:
+def _measure(excerpt: Excerpt, with_levels: bool) -> AudioFacts:
     sample_count = 0
     lowest = math.inf
     highest = -math.inf
     fingerprinter = Fingerprinter(excerpt.rate)
+    level_meter = LevelMeter(excerpt.rate) if with_levels else None
     for block in excerpt.blocks:
         fingerprinter.add(block)
+        if level_meter:
+            level_meter.add(block)
         sample_count += len(block)
         lowest = min(lowest, float(block.min()))
         highest = max(highest, float(block.max()))
     is_silent = highest - lowest < _SILENT_RANGE
-    return AudioFacts(sample_count / excerpt.rate, excerpt.rate, is_silent, *fingerprinter.result())
+    levels = level_meter.result() if level_meter else None
+    return AudioFacts(sample_count / excerpt.rate, excerpt.rate, is_silent, *fingerprinter.result(), levels)
 
 
-def _measure_job(working_folder: str, job: _Job) -> Outputs:
+def _measure_job(working_folder: str, with_levels: bool, job: _Job) -> Outputs:
     """Note each span's facts, or the message of its fault."""
     findings: list[AudioFacts | str] = [""] * len(job.spans)
     for number, excerpt in stream_spans(job.spans, working_folder):
         try:
-            findings[number] = str(excerpt) if isinstance(excerpt, InputError) else _measure(excerpt)
+            findings[number] = (
+                str(excerpt) if isinstance(excerpt, InputError) else _measure(excerpt, with_levels)
+            )
         except InputError as error:
             findings[number] = str(error)
     return Outputs(notes={"found": findings})
 
 
-def _jobs(corpus: Corpus) -> Iterator[_Job]:
+def _jobs(corpus: Corpus, with_levels: bool) -> Iterator[_Job]:
     for number, spans in enumerate(spans_in_groups(corpus, _SECONDS_PER_TASK)):
         stamps = [file_stamp(span.recording.path) for span in spans]
-        yield _Job(number, spans, digest_of(spans, stamps, AudioFacts._fields) if all(stamps) else None)
+        digest = digest_of(spans, stamps, AudioFacts._fields, with_levels) if all(stamps) else None
+        yield _Job(number, spans, digest)
+
+
+def _noted_facts(values: Sequence) -> AudioFacts:
+    """Restore the types that a receipt's JSON lacks."""
+    facts = AudioFacts(*values)
+    return facts._replace(levels=Levels(*facts.levels)) if facts.levels else facts
+
+
+def survey_readable(
+    corpus: Corpus, role: str, work: Workspace, *, with_levels: bool = False
+) -> tuple[Surveyed, dict[int, str]]:
+    """Measure each utterance that can be read. Also returns the others' faults, by their positions."""
+    folder = work.folder / "checks" / role
+    meter = work.start(f"checking the {role} audio of {corpus.name}", len(corpus))
+    measure = partial(_measure_job, str(Path.cwd()), with_levels)
+    jobs = _jobs(corpus, with_levels)
+    facts_of_key = {}
+    faults = {}
+    with map_stages(
+        work.task_runner, measure, jobs, lambda job: Stage(folder, str(job.number), job.digest)
+    ) as results:
+        findings = (finding for _, notes in results for finding in notes["found"])
+        for position, (key, finding) in enumerate(zip(corpus.keys(), findings, strict=True)):
+            if isinstance(finding, str):
+                faults[position] = finding
+            else:
+                facts_of_key[key] = _noted_facts(finding)
+            meter(position + 1)
+    if faults:
+        folder.delete(RECEIPTS)  # a fault may pass without its file changing
+        corpus = corpus[np.delete(np.arange(len(corpus)), list(faults))]
+    return Surveyed(corpus, facts_of_key), faults
 
 
 def survey(corpus: Corpus, role: str, work: Workspace) -> Surveyed:
     """Measure each utterance, or stop with the files that cannot be read. `role` names a folder."""
-    folder = work.folder / "checks" / role
-    meter = work.start(f"checking the {role} audio of {corpus.name}", len(corpus))
-    measure = partial(_measure_job, str(Path.cwd()))
-    findings = []
-    with map_stages(
-        work.task_runner, measure, _jobs(corpus), lambda job: Stage(folder, str(job.number), job.digest)
-    ) as results:
-        for _, notes in results:
-            findings += notes["found"]
-            meter(len(findings))
-    faults = [
-        f"{corpus[number].label}: {fault}" for number, fault in enumerate(findings) if isinstance(fault, str)
-    ]
+    surveyed, faults = survey_readable(corpus, role, work)
     if faults:
-        folder.delete(RECEIPTS)  # a fault may pass without its file changing
-        shown = faults[:_FAULTS_TO_SHOW]
+        shown = [
+            f"{corpus[position].label}: {faults[position]}" for position in list(faults)[:_FAULTS_TO_SHOW]
+        ]
         if len(faults) > len(shown):
             shown.append(f"and {len(faults) - len(shown):,} more")
         raise InputError("\n  ".join(shown))
-    facts_of_key = {key: AudioFacts(*facts) for key, facts in zip(corpus.keys(), findings, strict=True)}
-    return Surveyed(corpus, facts_of_key)
+    return surveyed
 
 
 def audible_noises(noises: Surveyed) -> list[Span]:

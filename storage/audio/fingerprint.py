@@ -12,6 +12,7 @@ CLEAR_COPY = 0.97
 
 _CONTOUR_POINTS = 64
 _STEPS_PER_SECOND = 1000
+_MAX_STEPS = 1 << 20  # about 17 minutes. A longer recording takes longer steps
 _LOUDNESS_FLOOR = 0.01  # of the mean energy, so that what a codec does to pauses plays no part
 _DIGEST_BYTES = 12
 
@@ -28,6 +29,7 @@ class Fingerprinter:
         self._step = max(1, rate // _STEPS_PER_SECOND)
         self._digest = hashlib.sha256()
         self._energies: list[np.ndarray] = []  # of each step
+        self._step_count = 0
         self._held = np.zeros(0, np.float32)  # the samples of a step that is not yet whole
 
     def add(self, block: np.ndarray) -> None:
@@ -37,6 +39,15 @@ class Fingerprinter:
         steps = samples[:whole].reshape(-1, self._step)
         self._energies.append(np.einsum("ij,ij->i", steps, steps))
         self._held = samples[whole:]
+        self._step_count += len(steps)
+        if self._step_count > _MAX_STEPS:
+            self._double_step()
+
+    def _double_step(self) -> None:
+        merged = np.add.reduceat(np.concatenate(self._energies), np.arange(0, self._step_count, 2))
+        self._energies = [merged]
+        self._step_count = len(merged)
+        self._step *= 2
 
     def _contour(self) -> np.ndarray:
         """The parts are shares of the length and the changes are ratios, so speed and volume cancel out."""
@@ -49,6 +60,12 @@ class Fingerprinter:
 
     def result(self) -> Fingerprint:
         return Fingerprint(self._digest.digest()[:_DIGEST_BYTES].hex(), self._contour().tobytes().hex())
+
+
+def certain_likeness(text: str) -> float:
+    """Return the similarity from which two utterances of this normalised text are surely copies."""
+    # Among thousands of takes of a single word, some are alike by chance.
+    return CLEAR_COPY if " " in text else np.inf
 
 
 def _unit_rows(contours: Iterable[str]) -> np.ndarray:
