@@ -3,17 +3,16 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from components.hmm.phone_set import OPTIONAL_SILENCE, PhoneSet
-from components.language.dictionary import NOISE_PHONE, Dictionary
+from components.language.dictionary import NOISE_PHONE, Dictionary, PhoneNames
 from components.language.lexicon import Lexicon
 from storage.errors import require
 
 MAX_PHONES = 400
-
-_MIN_OCCURRENCES = 20  # of a phone, for it to have pdfs of its own
+MIN_OCCURRENCES = 20  # of a phone, for it to have pdfs of its own
 
 
 class Inventory(NamedTuple):
@@ -35,10 +34,21 @@ def _share_rare_phones(phones: set[str], occurrences: Counter[str]) -> dict[str,
     for phone, _ in occurrences.most_common():
         commonest_of_family.setdefault(phone_family(phone), phone)
     return {
-        phone: phone if occurrences[phone] >= _MIN_OCCURRENCES else commonest_of_family[phone_family(phone)]
+        phone: phone if occurrences[phone] >= MIN_OCCURRENCES else commonest_of_family[phone_family(phone)]
         for phone in phones
         if phone_family(phone) in commonest_of_family
     }
+
+
+def count_phones(
+    pronunciations: Mapping[str, Iterable[PhoneNames]], word_counts: Counter[str]
+) -> Counter[str]:
+    """Count, for each phone, the spoken words that have it in any of their pronunciations."""
+    occurrences = Counter[str]()
+    for word, choices in pronunciations.items():
+        phones_of_word = (phone for choice in choices for phone in choice)
+        occurrences.update(dict.fromkeys(phones_of_word, word_counts[word]))
+    return occurrences
 
 
 def choose_phones(dictionary: Dictionary, word_counts: Counter[str], other_words: Iterable[str]) -> Inventory:
@@ -47,10 +57,7 @@ def choose_phones(dictionary: Dictionary, word_counts: Counter[str], other_words
     silence_phones = list(dict.fromkeys([*(dictionary.silence_phones or ["SIL"]), noise]))
     pronunciations = {word: list(dictionary.pronunciations(word)) or [(noise,)] for word in word_counts}
 
-    occurrences = Counter[str]()
-    for word, choices in pronunciations.items():
-        phones_of_word = (phone for choice in choices for phone in choice)
-        occurrences.update(dict.fromkeys(phones_of_word, word_counts[word]))
+    occurrences = count_phones(pronunciations, word_counts)
     all_phones = set(occurrences)
     for word in other_words:
         all_phones.update(*dictionary.pronunciations(word))

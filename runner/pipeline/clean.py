@@ -116,10 +116,8 @@ def has_unread_number(utterance: Utterance, normaliser: Normaliser) -> bool:
     return bool(DIGIT.search(utterance.text or "")) and any(map(normaliser.is_unread_number, utterance.words))
 
 
-def drop_unread_numbers(left_out: LeftOut, normaliser: Normaliser) -> None:
-    """Leave out what still has digits. As noise, they would teach the model to ignore spoken numbers."""
-    corpus = left_out.remaining()
-    unread = corpus.where(lambda utterance: has_unread_number(utterance, normaliser))
+def explain_unread_numbers(normaliser: Normaliser) -> tuple[str, str]:
+    """Return what is wrong with a transcript that still has digits, and what to do about it."""
     if normaliser.spells_numbers:
         reason = "the transcript has a number whose reading is unknown"
         advice = "Write fractions, dates and the like in words"
@@ -128,6 +126,14 @@ def drop_unread_numbers(left_out: LeftOut, normaliser: Normaliser) -> None:
         advice = (
             "Write the numbers in words" if normaliser.language else "Give --language to have them spelt out"
         )
+    return reason, advice
+
+
+def drop_unread_numbers(left_out: LeftOut, normaliser: Normaliser) -> None:
+    """Leave out what still has digits. As noise, they would teach the model to ignore spoken numbers."""
+    corpus = left_out.remaining()
+    unread = corpus.where(lambda utterance: has_unread_number(utterance, normaliser))
+    reason, advice = explain_unread_numbers(normaliser)
     left_out.add(unread, reason, advice, always_advise=True)
     require(not unread or left_out.remaining(), f"{corpus.name} has nothing to train on. {advice}")
 

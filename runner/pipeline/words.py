@@ -98,17 +98,21 @@ def add_guesses(
     )
 
 
-def list_unpronounced_words(
-    word_counts: Counter[str], dictionary: Dictionary, folder: Folder, listener: Listener
-) -> str:
-    """List the words that a new model's dictionary cannot pronounce. Returns the list's path."""
-    missing = Counter(
+def unpronounced_words(word_counts: Counter[str], dictionary: Dictionary) -> Counter[str]:
+    return Counter(
         {
             word: count
             for word, count in word_counts.items()
             if dictionary.lacks(word) and word.lower() not in UNKNOWN_WORDS
         }
     )
+
+
+def list_unpronounced_words(
+    word_counts: Counter[str], dictionary: Dictionary, folder: Folder, listener: Listener
+) -> str:
+    """List the words that a new model's dictionary cannot pronounce. Returns the list's path."""
+    missing = unpronounced_words(word_counts, dictionary)
     path = _write_missing_words(missing, folder)
     if missing:
         advice = (
