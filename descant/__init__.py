@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from experiments.recipes.adapt import adapt as adapt
     from experiments.recipes.build import BuildResult as BuildResult
     from experiments.recipes.build import build as build
+    from experiments.recipes.check import CheckResult as CheckResult
+    from experiments.recipes.check import check as check
     from experiments.recipes.train import TrainResult as TrainResult
     from experiments.recipes.train import train as train
     from experiments.recipes.transcribe import TranscribeResult as TranscribeResult
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from experiments.recipes.vocabulary import vocabulary as vocabulary
     from runner.events import RunError as RunError
     from runner.inference.acoustic_model import AcousticModel as AcousticModel
+    from runner.pipeline.findings.finding import Finding as Finding
     from runner.recognition.intervals import Rate as Rate
     from runner.recognition.scoring import ErrorCounts as ErrorCounts
     from runner.recognition.verdict import Verdict as Verdict
@@ -35,8 +38,10 @@ _MODULE_OF_NAME = {
     "AcousticModel": "runner.inference.acoustic_model",
     "AdaptResult": "experiments.recipes.adapt",
     "BuildResult": "experiments.recipes.build",
+    "CheckResult": "experiments.recipes.check",
     "CompressedMatrix": "storage.codec.compressed",
     "ErrorCounts": "runner.recognition.scoring",
+    "Finding": "runner.pipeline.findings.finding",
     "InputError": "storage.errors",
     "Rate": "runner.recognition.intervals",
     "RunError": "runner.events",
@@ -52,6 +57,7 @@ _MODULE_OF_NAME = {
     "Word": "runner.recognition.vosk_worker",
     "adapt": "experiments.recipes.adapt",
     "build": "experiments.recipes.build",
+    "check": "experiments.recipes.check",
     "matrix": "components",
     "train": "experiments.recipes.train",
     "transcribe": "experiments.recipes.transcribe",

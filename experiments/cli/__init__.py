@@ -21,6 +21,7 @@ from storage.io.terminal import EscapingStream
 # Command name -> "module:attribute" in this package. The attribute is a function or a Typer group.
 COMMANDS = {
     "demo": "train:demo",
+    "check": "check:check",
     "build": "build:build",
     "adapt": "adapt:adapt",
     "vocabulary": "vocabulary:vocabulary",

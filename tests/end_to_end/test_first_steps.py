@@ -1,5 +1,6 @@
-"""What a new user runs first: the demo, the doctor and the tutorial."""
+"""What a new user runs first: the demo, the doctor, a check of the corpus and the tutorial."""
 
+import json
 import os
 import re
 import subprocess
@@ -27,6 +28,18 @@ def test_demo(tmp_path, descant):
 
 def test_doctor(descant):
     assert "all agree" in descant("doctor", "--device", "cpu").stdout
+
+
+def test_check(tmp_path, descant):
+    write_recordings(tmp_path / "audio", 60, seed=1)
+    assert "No faults were found" in descant("check", tmp_path / "audio").stdout
+    (tmp_path / "audio/audio007.wav").write_bytes(b"no audio")
+    report = descant("check", tmp_path / "audio").stdout
+    assert "in 60 utterances" in report and "What to record next" in report
+    assert re.search(r"Unreadable audio: 1\..*\n  audio007: ", report)
+    result = json.loads(descant("check", tmp_path / "audio", "--json").stdout)
+    assert result["sample_rates"] == {"16000": 59}
+    assert [(found["kind"], *found["cases"]) for found in result["findings"]] == [("unreadable", "audio007")]
 
 
 def test_the_tutorial(python, tmp_path):

@@ -12,6 +12,8 @@ from unittest import mock
 import psutil
 import pytest
 
+from descant import check
+from experiments.demo_speech import write_recordings
 from runner.cluster import processes
 from runner.cluster.connection import connect
 from runner.cluster.digests import digest_of, digest_of_list
@@ -226,6 +228,13 @@ def test_compression_retries_on_ray_and_gives_the_same_store(ray_tasks, tmp_path
     compress("crash.scp", "threads", allow_commands=True, local=True)
     assert test_chain.files(Path("cluster")) == test_chain.files(Path("threads"))
     assert test_compress.blobs("cluster") == test_compress.BLOBS
+
+
+def test_check_finds_the_same_on_ray(ray_tasks, tmp_path):
+    write_recordings(tmp_path, 3, seed=0)
+    (tmp_path / "broken.wav").write_bytes(b"no audio")
+    on_ray = check(tmp_path, address=ray_tasks.address)
+    assert on_ray == check(tmp_path) and on_ray.sample_rates == {16000: 3}
 
 
 def test_every_runner_writes_the_same_chain_store(ray_tasks, tmp_path, monkeypatch):

@@ -1,0 +1,31 @@
+"""`descant check`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from experiments.cli.transcribe import AUDIO_HELP, Address, AllowCommands
+from experiments.cli.word_flags import Language, Lexicon
+
+
+def check(
+    sources: Annotated[list[str], Argument(metavar="AUDIO...", help=AUDIO_HELP)],
+    lexicon: Lexicon = None,
+    language: Language = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object, with every case.")] = False,
+    address: Address = None,
+    allow_commands: AllowCommands = False,
+) -> None:
+    """Survey a corpus before training: what it holds, its faults, and what to record next."""
+    from experiments import check_report
+    from experiments.recipes.check import check as run_recipe
+
+    result = run_recipe(
+        sources,
+        lexicon=lexicon,
+        language=language,
+        address=address,
+        allow_commands=allow_commands,
+        verbose=True,
+    )
+    print(check_report.as_json(result) if as_json else check_report.as_text(result))

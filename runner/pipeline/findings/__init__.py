@@ -1,0 +1,1 @@
+"""What `descant check` makes of a surveyed corpus."""
