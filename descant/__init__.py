@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from runner.recognition.intervals import Rate as Rate
     from runner.recognition.scoring import ErrorCounts as ErrorCounts
     from runner.recognition.verdict import Verdict as Verdict
-    from runner.recognition.vosk_worker import Word as Word
+    from storage.annotations.timed_text import Word as Word
     from storage.codec.compressed import CompressedMatrix as CompressedMatrix
     from storage.corpus.utterance import Utterance as Utterance
     from storage.errors import InputError as InputError
@@ -49,7 +49,7 @@ _MODULE_OF_NAME = {
     "Utterance": "storage.corpus.utterance",
     "Verdict": "runner.recognition.verdict",
     "VocabularyResult": "experiments.recipes.vocabulary",
-    "Word": "runner.recognition.vosk_worker",
+    "Word": "storage.annotations.timed_text",
     "adapt": "experiments.recipes.adapt",
     "build": "experiments.recipes.build",
     "matrix": "components",

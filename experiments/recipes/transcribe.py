@@ -16,7 +16,7 @@ from runner.recognition.grammar import read_grammar
 from runner.recognition.model_files import ModelFiles, files_in
 from runner.recognition.scoring import ErrorCounts, Scorer, scoring_normaliser
 from runner.recognition.transcription import recognise
-from runner.recognition.vosk_worker import Word
+from storage.annotations.timed_text import Word
 from storage.corpus.corpus import NO_TEXT, Corpus
 from storage.corpus.reading import CorpusSource
 from storage.corpus.utterance import Utterance

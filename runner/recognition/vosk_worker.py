@@ -14,6 +14,7 @@ import numpy as np
 from components.features.resampling import LIVE_BAND, resample_blocks
 from components.formats.model_folder import ModelFolder
 from runner.recognition.model_files import ModelFiles, write_model
+from storage.annotations.timed_text import Word
 from storage.audio.decoding import FULL_SCALE
 from storage.audio.excerpts import Excerpt, stream_spans
 from storage.audio.spans import Span
@@ -43,15 +44,6 @@ class VoskModel(NamedTuple):
 class RecognitionJob(NamedTuple):
     model: VoskModel
     spans: Sequence[Span]
-
-
-class Word(NamedTuple):
-    """A recognised word, with Vosk's names for its fields."""
-
-    word: str
-    start: float  # seconds into the recording
-    end: float
-    conf: float  # confidence, from 0 to 1
 
 
 class Recognised(NamedTuple):

@@ -29,7 +29,7 @@ class Corpus(Sequence[Utterance]):
         self._speakers = RepeatingColumn()
         self._starts = array("d")
         self._ends = array("d")
-        self._details = RepeatingColumn()  # the five fields that seldom differ
+        self._details = RepeatingColumn()  # the six fields that seldom differ
         self._lines = array("q")
         self._rewrite: Callable[[str], str] | None = None
         key_hashes = array("q")
@@ -58,7 +58,7 @@ class Corpus(Sequence[Utterance]):
         return self._rewrite(text) if self._rewrite and text is not None else text
 
     def _utterance(self, row: int) -> Utterance:
-        channel, offset, speed, gain, origin = self._details.values[row]
+        channel, offset, speed, gain, cues, origin = self._details.values[row]
         return Utterance(
             key=self._keys[row],
             audio=self._paths[row],
@@ -70,6 +70,7 @@ class Corpus(Sequence[Utterance]):
             offset=offset,
             speed=speed,
             gain=gain,
+            cues=cues,
             origin=origin,
             line=self._lines[row],
         )

@@ -16,6 +16,15 @@ _MAX_GROUP_SECONDS = 1800  # of one recording, beyond which a task would rather 
 _NOT_TEXT = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 
 
+class Cue(NamedTuple):
+    """What one speaker says in one subtitle. Its times tell when it is shown, which is only a hint."""
+
+    start: float  # seconds into the recording
+    end: float
+    text: str
+    speaker: str | None
+
+
 class Utterance(NamedTuple):
     """What every corpus reader makes, and every stage takes. A program needs only the first seven fields."""
 
@@ -30,6 +39,7 @@ class Utterance(NamedTuple):
     offset: int | None = None  # of the recording's bytes, in an ark of WAV files
     speed: float = 1.0  # at which a perturbed copy is played
     gain: float = 1.0
+    cues: tuple[Cue, ...] = ()  # of its subtitles. Their texts, joined with spaces, are its text as it was read
     origin: str = ""  # the file that lists it, or its folder
     line: int = 0  # in that file
 
