@@ -14,7 +14,8 @@ from pathlib import Path
 from benchmarks.quality import corpus
 from components.formats.model_folder import ModelFolder
 from runner.pipeline import features
-from runner.pipeline.align import Aligner, AlignmentModel
+from runner.pipeline.align import Aligner
+from runner.pipeline.network_tasks import AlignmentModel
 from runner.pipeline.readings import OpenReadings
 from runner.pipeline.workspace import open_workspace
 from runner.recognition.base_model import BaseModel

@@ -18,11 +18,12 @@ def cepstra(features: np.ndarray, kind: str) -> np.ndarray:
 
 
 def observations(features: np.ndarray, kind: str) -> np.ndarray:
-    """Return cepstra without their mean, and two orders of deltas."""
+    """Return cepstra and two orders of deltas, each with a mean of 0 and a variance of 1."""
     static = cepstra(features, kind)
     deltas = correlate1d(static, _DELTA_WINDOW, axis=0, mode="nearest")
     accelerations = correlate1d(deltas, _DELTA_WINDOW, axis=0, mode="nearest")
-    return np.hstack([static - static.mean(axis=0), deltas, accelerations], dtype=np.float32)
+    frames = np.hstack([static, deltas, accelerations], dtype=np.float32)
+    return (frames - frames.mean(axis=0)) / (frames.std(axis=0) + 1e-3)
 
 
 def moments(frames: np.ndarray) -> np.ndarray:
@@ -34,8 +35,11 @@ class Gaussians(NamedTuple):
     weights: np.ndarray  # (moments, states), whose product with a frame's moments is its log-likelihoods
 
     @classmethod
-    def estimate(cls, statistics: np.ndarray) -> "Gaussians":
-        """`statistics` has a row of summed moments for each state."""
+    def estimate(cls, statistics: np.ndarray, first_tied: int) -> "Gaussians":
+        """`statistics` has a row of summed moments for each state.
+
+        The states from `first_tied` on share their variances, or a wide one would take all of an odd voice.
+        """
         overall = statistics.sum(axis=0, dtype=np.float64)
         overall /= overall[0]
         overall_mean, overall_square = np.split(overall[1:], 2)
@@ -43,6 +47,7 @@ class Gaussians(NamedTuple):
         smoothed = statistics + _PRIOR_FRAMES * overall
         means, squares = np.hsplit(smoothed[:, 1:] / smoothed[:, :1], 2)
         variances = np.maximum(squares - np.square(means), floor)
+        variances[first_tied:] = np.average(variances[first_tied:], axis=0, weights=smoothed[first_tied:, 0])
         constants = -0.5 * (np.square(means) / variances + np.log(variances)).sum(axis=1, keepdims=True)
         return cls(np.hstack([constants, means / variances, -0.5 / variances]).T.astype(np.float32))
 

@@ -31,6 +31,7 @@ class Alignment(NamedTuple):
     lattice: str  # a compact one in Kaldi's text form, with no words or weights
     transition_ids: np.ndarray  # of the best path
     misfit: Misfit
+    shortfalls: np.ndarray  # of each frame, below its best pdf
 
 
 @kernel
@@ -159,9 +160,10 @@ class TranscriptAligner:
             lattice = self._lattice_text(_arcs_within_beam(*search, forward, band_starts, beam))
         else:
             lattice = f"0 1 0 0,0,{'_'.join(map(str, transition_ids.tolist()))}\n1\n"
-        return Alignment(lattice, transition_ids, self._misfit(best_path, scores))
+        shortfalls = self._shortfalls(best_path, scores)
+        return Alignment(lattice, transition_ids, self._misfit(best_path, shortfalls), shortfalls)
 
-    def _misfit(self, path: list[int], scores: np.ndarray) -> Misfit:
+    def _shortfalls(self, path: list[int], scores: np.ndarray) -> np.ndarray:
         """Either pdf of a state counts, since a network is vague about the frame on which a phone begins."""
         states = self._graph.targets[path]
         entering_ids = self._entering_ids[states]
@@ -170,8 +172,11 @@ class TranscriptAligner:
         loop_pdfs = np.where(loop_pdfs < 0, forward_pdfs, loop_pdfs)
         times = np.arange(len(path))
         path_scores = np.maximum(scores[times, forward_pdfs], scores[times, loop_pdfs])
-        shortfall = float(np.sum(scores.max(axis=1) - path_scores))
-        phone_count = int(np.count_nonzero(self._sources[path] != states))
+        return scores.max(axis=1) - path_scores
+
+    def _misfit(self, path: list[int], shortfalls: np.ndarray) -> Misfit:
+        shortfall = float(np.sum(shortfalls))
+        phone_count = int(np.count_nonzero(self._sources[path] != self._graph.targets[path]))
         return Misfit(per_frame=shortfall / len(path), per_phone=shortfall / (phone_count + _EXTRA_PHONES))
 
     def _lattice_text(self, timed_arcs: np.ndarray) -> str:

@@ -37,6 +37,13 @@ def _unigram_state(grammar: Fst) -> int:
     return int(np.diff(grammar.first_arcs).argmax())
 
 
+def unigram_probabilities(grammar: Fst) -> dict[int, float]:
+    """Return the probability of each word number where there is no history."""
+    state = _unigram_state(grammar)
+    arcs = slice(grammar.first_arcs[state], grammar.first_arcs[state + 1])
+    return dict(zip(grammar.outputs[arcs].tolist(), np.exp(-grammar.costs[arcs]).tolist(), strict=True))
+
+
 def add_words(grammar: Fst, words: np.ndarray, rank: float) -> Fst:
     """Let new words come anywhere. The words that are likelier than each hold the share `rank` of speech."""
     state = _unigram_state(grammar)

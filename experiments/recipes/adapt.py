@@ -15,9 +15,10 @@ from experiments.recipes.word_flags import Paths, WordFlags
 from experiments.session import Session, report_path
 from runner.cluster.digests import content_digest
 from runner.pipeline import clean, features, judge, mix, new_words, read, readings, survey, words
-from runner.pipeline.align import Aligner, AlignmentModel
+from runner.pipeline.align import Aligner
 from runner.pipeline.chain_folder import make_adapted_chain_folder
 from runner.pipeline.changed_model import change_graph, check_graph_can_change
+from runner.pipeline.network_tasks import AlignmentModel
 from runner.pipeline.publish import Publication, check_apart, check_room
 from runner.pipeline.split import survey_and_separate, without_copies_of
 from runner.pipeline.survey import Surveyed

@@ -4,41 +4,29 @@ Training takes that folder as its --lat-dir, and `runner/targets/chain_lattices.
 """
 
 import gzip
-import hashlib
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import chain, count, groupby
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from components.backends.reference import Backend
-from components.checks.startup import open_backend
 from components.decoding.alignment import Misfit, TranscriptAligner
 from components.decoding.decoys import Decoys
 from components.decoding.readings import Stretch, choose_readings
-from components.features.online_cmvn import OnlineCmvn
 from components.formats.files import transition_model_bytes
-from components.hmm.hmms import Hmms
-from components.hmm.tree import tree_bytes
 from components.language.lexicon import Lexicon, Pronunciation
-from components.network.network import Network
-from runner.cluster.cores import local_cores
 from runner.cluster.digests import digest_of
-from runner.cluster.placement import find_device
 from runner.cluster.stage import Notes, Outputs, Stage, map_stages
-from runner.cluster.tasks import IsolatedProcesses, RayTasks, TaskRunner
+from runner.cluster.tasks import TaskRunner
 from runner.events import Meter
-from runner.inference.windows import WindowedInference
 from runner.pipeline.features import general_key, key_at_speed
+from runner.pipeline.network_tasks import AlignmentModel, NetworkTask, choose_device
 from runner.pipeline.workspace import Workspace
 from runner.sections import WorkerSettings
-from storage.codec.compressed import CompressedMatrix
 from storage.corpus.corpus import Corpus
-from storage.ingest.utterances import UtteranceFeatures
 from storage.io.folder import Folder
 from storage.store.reader import Store
 from storage.text.spelling_out import Readings
@@ -48,19 +36,6 @@ LATTICES = "lattices"  # a folder of the workspace
 _WANTED_JOBS = 128
 _MIN_JOB_FRAMES = 10_000
 _MAX_JOB_FRAMES = 200_000
-_TASKS_PER_GPU = 4  # each has a context of its own there, and searches on a core
-# Starting on a GPU takes seconds. With a smaller network, or less work for each core, the CPU wins.
-_MIN_GPU_PARAMETERS = 1_000_000
-_MIN_GPU_PARAMETER_FRAMES = 1e12
-
-
-class AlignmentModel(NamedTuple):
-    """A chain model, and how it is fed."""
-
-    network: Network
-    hmms: Hmms
-    stride: int
-    cmvn: OnlineCmvn | None
 
 
 class _Job(NamedTuple):
@@ -69,51 +44,27 @@ class _Job(NamedTuple):
     digest: str
 
 
-@cache
-def _backend(device: str) -> Backend:
-    """Open one backend for all of a process's tasks, since a GPU is checked as it is opened."""
-    return open_backend(device, "fp32", threads=1)
-
-
 def _gzipped(lines: list[str]) -> bytes:
     return gzip.compress("".join(lines).encode(), 1, mtime=0)
 
 
 @dataclass(frozen=True)
-class _Task:
-    model: AlignmentModel
-    store: Store
+class _ReadingTask(NetworkTask):
     optional_silence: int
-    device: str  # that runs the network
 
-    def _features(self, key: str) -> UtteranceFeatures:
-        store = self.store
-        features = self.model.cmvn.apply(store[key]) if self.model.cmvn else store[key]
-        ivectors = (
-            CompressedMatrix(store.ivectors.blob(store.index(key))).decode() if store.ivectors else None
-        )
-        return UtteranceFeatures(key, features, ivectors, store.ivector_period)
-
-    def _scores(self, keys: Iterable[str]) -> Iterator[tuple[str, np.ndarray]]:
-        inference = WindowedInference(self.model.network, _backend(self.device), self.model.stride)
-        for key, blocks in groupby(inference.blocks(map(self._features, keys)), attrgetter("key")):
-            yield key, np.concatenate([block.rows for block in blocks])
-
-
-@dataclass(frozen=True)
-class _ReadingTask(_Task):
     def __call__(self, job: _Job) -> Outputs:
         """Its notes are the numbers of each key's chosen readings, or None if none can be aligned."""
         with threadpool_limits(1):
             numbers = {
                 key: choose_readings(job.transcripts[key], self.optional_silence, self.model.hmms, scores)
-                for key, scores in self._scores(job.transcripts)
+                for key, scores in self.scores(job.transcripts)
             }
         return Outputs(notes=numbers)
 
 
 @dataclass(frozen=True)
-class _AlignmentTask(_Task):
+class _AlignmentTask(NetworkTask):
+    optional_silence: int
     beam: float
     decoys: Decoys | None
 
@@ -124,7 +75,7 @@ class _AlignmentTask(_Task):
         misfits = {}
         last_transcript = None
         with threadpool_limits(1):
-            for key, scores in self._scores(job.transcripts):
+            for key, scores in self.scores(job.transcripts):
                 # An utterance's copies at other speeds come together, and share an aligner.
                 if job.transcripts[key] != last_transcript:
                     last_transcript = job.transcripts[key]
@@ -215,7 +166,7 @@ class Aligner:
             return [[self.lexicon.pronounce(text.split()) for text in readings] for readings in copies[key]]
 
         device, runner = self._choose_device()
-        task = _ReadingTask(self.model, self.store, self.lexicon.optional_silence, device)
+        task = _ReadingTask(self.model, self.store, device, self.lexicon.optional_silence)
         folder = self.work.folder / f"readings-{role}"
         meter = self.work.start("hearing how the numbers were read", len(copies))
         numbers, _ = _run_jobs(runner, task, self._jobs(copies, pronounce, 0.0, folder), folder, meter)
@@ -233,7 +184,7 @@ class Aligner:
             return self.lexicon.pronounce(transcripts[key].split())
 
         device, runner = self._choose_device()
-        task = _AlignmentTask(self.model, self.store, self.lexicon.optional_silence, device, beam, decoys)
+        task = _AlignmentTask(self.model, self.store, device, self.lexicon.optional_silence, beam, decoys)
         meter = self.work.start(text, len(transcripts))
         jobs = self._jobs(transcripts, pronounce, beam, folder, decoys)
         misfits, job_count = _run_jobs(runner, task, jobs, folder, meter)
@@ -242,16 +193,7 @@ class Aligner:
         return {key: Misfit(*misfit) if misfit else None for key, misfit in misfits.items()}
 
     def _choose_device(self) -> tuple[str, TaskRunner]:
-        """Return the device for the network, and what runs the tasks. `--device cuda` insists on the GPU."""
-        parameters = self.model.network.parameter_count
-        work_per_core = parameters * int(self.store.rows.sum()) / local_cores()
-        is_large = parameters >= _MIN_GPU_PARAMETERS and work_per_core >= _MIN_GPU_PARAMETER_FRAMES
-        wants_gpu = is_large or self.machines.device == "cuda"
-        if not wants_gpu or find_device(self.machines, self.work.listener) == "cpu":
-            return "cpu", self.work.task_runner
-        if self.work.address:
-            return "cuda", RayTasks(self.work.address, gpus=1 / _TASKS_PER_GPU)
-        return "cuda", IsolatedProcesses(min(_TASKS_PER_GPU, local_cores()))
+        return choose_device(self.model, self.store, self.machines, self.work)
 
     def _divide(self, keys: list[str], folder: Folder) -> list[list[str]]:
         """Divide the keys into jobs. A finished folder's division stays, as it may have been trained on."""
@@ -272,19 +214,14 @@ class Aligner:
         folder: Folder,
         decoys: Decoys | None = None,
     ) -> Iterator[_Job]:
-        network, hmms, stride, cmvn = self.model
-        model_bytes = (
-            network.weights.parameters.tobytes()
-            + network.weights.statistics.tobytes()
-            + tree_bytes(hmms.tree)
-        )
+        _, _, stride, cmvn = self.model
         shared_inputs: tuple = (
             self.store.digest,
             stride,
             self.lexicon.optional_silence,
             cmvn.digest if cmvn else None,
             beam,
-            hashlib.sha256(model_bytes).hexdigest(),
+            self.model.weights_digest(),
         )
         if decoys:
             shared_inputs += (digest_of(decoys.words),)

@@ -20,7 +20,7 @@ from runner.cluster.digests import digest_of
 from runner.cluster.stage import Outputs, Stage
 from runner.events import Event, Notice, RoundDone
 from runner.objectives.base import FRAMES_PER_HOUR
-from runner.pipeline.align import AlignmentModel
+from runner.pipeline.network_tasks import AlignmentModel
 from runner.pipeline.presets import FLAT_START_NETWORK, STRIDE, with_output_dim
 from runner.pipeline.train import flat_start_values
 from runner.pipeline.workspace import Workspace

@@ -78,6 +78,29 @@ def _with_guesses(lexicon: Lexicon, guesses: Mapping[str, Guesses]) -> Lexicon:
     return replace(lexicon, pronunciations=pronunciations, costs=costs)
 
 
+def pronounce(
+    lacking: Counter[str],
+    lexicon: Lexicon,
+    base: BaseModel,
+    normaliser: Normaliser,
+    folder: Folder,
+    inputs: Sequence[str],
+    listener: Listener,
+) -> tuple[Lexicon, str]:
+    """Add words to a model's lexicon, by their letters or by guesses. Also returns why any is not added."""
+    names = base.graph.phone_names()
+    guesses = _spelt_by_letters(list(lacking), lexicon, names, normaliser)
+    why_not = "they have letters or signs that the model's words lack"
+    if guesses is None:
+        base_phones = [lexicon.positions.base_phone(phone) for phone in range(len(lexicon.positions.of_phone))]
+        known = (
+            (word, [tuple(map(base_phones.__getitem__, phones)) for phones in choices])
+            for word, choices in lexicon.pronunciations.items()
+        )
+        guesses, why_not = guess_pronunciations(lacking, known, folder, inputs, listener, names)
+    return _with_guesses(lexicon, guesses), why_not
+
+
 def read_listed_words(
     base: BaseModel,
     lexicon_lines: Sequence[LexiconLine],
@@ -120,19 +143,7 @@ def with_texts_and_guesses(
     word_counts.update(dict.fromkeys(added_words, 1 + max(word_counts.values(), default=0)))
     lacking = Counter({word: n for word, n in word_counts.items() if word not in lexicon.pronunciations})
 
-    names = base.graph.phone_names()
-    guesses = _spelt_by_letters(list(lacking), lexicon, names, listed.normaliser)
-    why_not = "they have letters or signs that the model's words lack"
-    if guesses is None:
-        base_phones = [
-            lexicon.positions.base_phone(phone) for phone in range(len(lexicon.positions.of_phone))
-        ]
-        known = (
-            (word, [tuple(map(base_phones.__getitem__, phones)) for phones in choices])
-            for word, choices in lexicon.pronunciations.items()
-        )
-        guesses, why_not = guess_pronunciations(lacking, known, folder, inputs, listener, names)
-    lexicon = _with_guesses(lexicon, guesses)
+    lexicon, why_not = pronounce(lacking, lexicon, base, listed.normaliser, folder, inputs, listener)
 
     unspoken = Counter({word: 0 for word in added_words if word not in lexicon.pronunciations})
     require(
@@ -144,6 +155,6 @@ def with_texts_and_guesses(
         has_words = any(word in lexicon.pronunciations for word in source.model.words)
         require(has_words, f"no word of {source.name} has a pronunciation")
     normaliser = listed.normaliser
-    if any(word not in normaliser for word in guesses):
+    if any(word not in normaliser for word in lacking if word in lexicon.pronunciations):
         normaliser = Normaliser(lexicon.pronunciations, language=normaliser.language_code)
     return listed._replace(lexicon=lexicon, normaliser=normaliser)

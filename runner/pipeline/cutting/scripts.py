@@ -1,0 +1,99 @@
+"""A recording with its text, and the pieces in which its features are computed."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from components.features.front_end import FrontEnd
+from runner.pipeline.features import compute_features
+from runner.pipeline.survey import Surveyed
+from runner.pipeline.workspace import Workspace
+from storage.corpus.corpus import Corpus
+from storage.corpus.utterance import Utterance
+from storage.errors import require
+from storage.store.reader import Store
+from storage.text.normaliser import Normaliser
+from storage.text.typed_words import TypedWord, WordSplitter
+
+MAX_WORDS = 500_000  # of one recording's text: about 50 hours
+PIECE_SECONDS = 60
+
+_MAX_CLIP_SECONDS = 30
+_MIN_SECONDS = 0.1
+_OVERLAP_SECONDS = 3  # on each side of a piece, so that a word at its edge is heard whole
+
+
+class Piece(NamedTuple):
+    utterance: Utterance  # with the overlap
+    own_start: float  # seconds into the recording, without the overlap, like the next
+    own_end: float
+
+
+class Script(NamedTuple):
+    """An utterance of any length, as the user gave it."""
+
+    source: Utterance
+    seconds: float
+    has_sound: bool
+    words: list[TypedWord]
+    cue_numbers: list[int]  # of each word, if it has subtitles
+
+    @property
+    def end(self) -> float:
+        return self.source.start + self.seconds
+
+    @property
+    def is_clip(self) -> bool:
+        """Whether it is so short that all its text is taken to be spoken in it."""
+        return self.seconds <= _MAX_CLIP_SECONDS and not self.source.cues
+
+    def speaker_of(self, place: int) -> str | None:
+        cue_speaker = self.source.cues[self.cue_numbers[place]].speaker if self.cue_numbers else None
+        return cue_speaker or self.source.speaker
+
+    def part(self, start: float, end: float, text: str | None, speaker: str | None) -> Utterance:
+        """Return a stretch of it, whose key has its start in hundredths of a second."""
+        start = max(round(start, 2), self.source.start)
+        key = f"{self.source.key}-{round(100 * start):08}"
+        return self.source._replace(
+            key=key, start=start, end=round(min(end, self.end), 2), text=text, speaker=speaker, cues=()
+        )
+
+    def pieces(self) -> Iterator[Piece]:
+        count = max(1, round(self.seconds / PIECE_SECONDS))
+        for number in range(count):
+            start = self.source.start + number * PIECE_SECONDS
+            end = start + PIECE_SECONDS if number < count - 1 else self.end
+            yield Piece(self.part(start - _OVERLAP_SECONDS, end + _OVERLAP_SECONDS, None, None), start, end)
+
+
+def read_scripts(audio: Surveyed, normaliser: Normaliser) -> list[Script]:
+    splitter = WordSplitter(normaliser)
+    scripts = []
+    for source in audio.corpus:
+        words = [] if source.cues else splitter.split(source.text or "")
+        cue_numbers = []
+        for number, cue in enumerate(source.cues):
+            own = splitter.split(cue.text)
+            words += own
+            cue_numbers += [number] * len(own)
+        require(len(words) <= MAX_WORDS, f"{source.label}: its text has more than {MAX_WORDS:,} words")
+        facts = audio.facts[source.key]
+        has_sound = not facts.is_silent and facts.seconds >= _MIN_SECONDS
+        scripts.append(Script(source, facts.seconds, has_sound, words, cue_numbers))
+    return scripts
+
+
+def count_words(scripts: Iterable[Script]) -> Counter[str]:
+    """Count the words of the likeliest readings. Those of the others have a count of 0."""
+    word_counts = Counter[str]()
+    for readings, count in Counter(word.readings for script in scripts for word in script.words).items():
+        for word in readings[0].split():
+            word_counts[word] += count
+        word_counts.update(dict.fromkeys(" ".join(readings[1:]).split(), 0))
+    return word_counts
+
+
+def features_of_pieces(scripts: Sequence[Script], name: str, front_end: FrontEnd, work: Workspace) -> Store:
+    pieces = (piece.utterance for script in scripts for piece in script.pieces())
+    return compute_features(Corpus(pieces, name), front_end, work)

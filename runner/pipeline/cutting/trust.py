@@ -1,0 +1,82 @@
+"""How far each aligned word can be trusted, and the utterances that have only trusted words."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from runner.pipeline.cutting.matches import MAX_SECONDS, Match, pause_score
+from runner.pipeline.cutting.scripts import Script
+from runner.pipeline.cutting.timing import Timing
+from storage.annotations.timed_text import Word
+from storage.corpus.utterance import Utterance
+from storage.text.typed_words import as_typed
+
+TRUSTED = 0.5  # the least confidence
+
+_MIN_USUAL_MISFIT = 1.0
+_LIMIT_IF_HEARD = 8.0
+_LIMIT_IF_MISHEARD = 3.0
+_MIN_PART_SECONDS = 1.0
+_MAX_QUIET_SECONDS = 0.4  # that a cut leaves beside a word
+
+
+class Kept(NamedTuple):
+    utterance: Utterance
+    confidence: float
+
+
+def usual_misfit(aligned: Iterable[tuple[Match, Timing]]) -> float:
+    """Return the misfit of a phone, in the words that were heard as they are written."""
+    misfit = 0.0
+    phone_count = 1
+    for match, timing in aligned:
+        misfit += timing.misfits[match.agrees].sum()
+        phone_count += timing.spans.lengths[match.agrees].sum()
+    return max(misfit / phone_count, _MIN_USUAL_MISFIT)
+
+
+def doubts(match: Match, timing: Timing, usual: float) -> np.ndarray:
+    """Return the log-odds that each word is wrong."""
+    excess = timing.misfits / usual - timing.spans.lengths
+    return excess - np.where(match.agrees, _LIMIT_IF_HEARD, _LIMIT_IF_MISHEARD)
+
+
+def confidences(word_doubts: np.ndarray) -> list[float]:
+    return expit(-word_doubts).round(3).tolist()
+
+
+def _short_parts(match: Match, words: list[Word], first: int, stop: int) -> Iterator[tuple[int, int]]:
+    if stop - first == 1 or words[stop - 1].end - words[first].start <= MAX_SECONDS - 2 * _MAX_QUIET_SECONDS:
+        yield first, stop
+        return
+
+    def score(place: int) -> float:
+        pause = words[place].start - words[place - 1].end
+        return pause_score(pause, match.words[place - 1], (place - first) / (stop - first))
+
+    middle = max(range(first + 1, stop), key=score)
+    yield from _short_parts(match, words, first, middle)
+    yield from _short_parts(match, words, middle, stop)
+
+
+def trusted_parts(script: Script, match: Match, words: list[Word]) -> Iterator[Kept]:
+    """Cut out the words that are in doubt. `words` are the match's own, with their times."""
+    whole = match.utterance
+    if whole.end - whole.start <= MAX_SECONDS and all(word.conf >= TRUSTED for word in words):
+        yield Kept(whole, min(word.conf for word in words))
+        return
+    for is_trusted, run in groupby(range(len(words)), lambda place: words[place].conf >= TRUSTED):
+        places = list(run)
+        for first, stop in _short_parts(match, words, places[0], places[-1] + 1) if is_trusted else ():
+            start = words[first].start
+            end = words[stop - 1].end
+            earliest = (words[first - 1].end + start) / 2 if first else whole.start
+            latest = (end + words[stop].start) / 2 if stop < len(words) else whole.end
+            if stop - first > 1 and end - start >= _MIN_PART_SECONDS:
+                start = max(start - _MAX_QUIET_SECONDS, earliest)
+                end = min(end + _MAX_QUIET_SECONDS, latest)
+                part = script.part(start, end, as_typed(match.words[first:stop]), whole.speaker)
+                yield Kept(part, min(word.conf for word in words[first:stop]))
