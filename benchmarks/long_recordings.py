@@ -191,7 +191,9 @@ def scale(model: str, chapters: str, work: str, hours: str) -> None:
         seconds = stream.frames / RATE
     Path(work, "long/book.txt").write_text(textwrap.fill(" ".join(words), 72))
     cpu_seconds, _ = align(model, Path(work, "long"), Path(work, "aligned"))
-    kept_seconds = sum(float(row["end"]) - float(row["start"]) for row in rows_of(Path(work, "aligned/manifest.tsv")))
+    kept_seconds = sum(
+        float(row["end"]) - float(row["start"]) for row in rows_of(Path(work, "aligned/manifest.tsv"))
+    )
     print(f"{seconds / cpu_seconds:.0f} times real time, and {kept_seconds / seconds:.1%} is kept")
 
 

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from components import matrix as matrix
     from experiments.recipes.adapt import AdaptResult as AdaptResult
     from experiments.recipes.adapt import adapt as adapt
+    from experiments.recipes.align import AlignResult as AlignResult
+    from experiments.recipes.align import align as align
     from experiments.recipes.build import BuildResult as BuildResult
     from experiments.recipes.build import build as build
     from experiments.recipes.check import CheckResult as CheckResult
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from experiments.recipes.vocabulary import vocabulary as vocabulary
     from runner.events import RunError as RunError
     from runner.inference.acoustic_model import AcousticModel as AcousticModel
+    from runner.pipeline.cutting.suspects import Suspect as Suspect
     from runner.pipeline.findings.finding import Finding as Finding
     from runner.recognition.intervals import Rate as Rate
     from runner.recognition.scoring import ErrorCounts as ErrorCounts
@@ -37,6 +40,7 @@ if TYPE_CHECKING:
 _MODULE_OF_NAME = {
     "AcousticModel": "runner.inference.acoustic_model",
     "AdaptResult": "experiments.recipes.adapt",
+    "AlignResult": "experiments.recipes.align",
     "BuildResult": "experiments.recipes.build",
     "CheckResult": "experiments.recipes.check",
     "CompressedMatrix": "storage.codec.compressed",
@@ -47,6 +51,7 @@ _MODULE_OF_NAME = {
     "RunError": "runner.events",
     "Store": "storage.store.reader",
     "StoreWriter": "storage.ingest.writer",
+    "Suspect": "runner.pipeline.cutting.suspects",
     "TrainResult": "experiments.recipes.train",
     "TranscribeResult": "experiments.recipes.transcribe",
     "Transcription": "experiments.recipes.transcribe",
@@ -56,6 +61,7 @@ _MODULE_OF_NAME = {
     "VocabularyResult": "experiments.recipes.vocabulary",
     "Word": "storage.annotations.timed_text",
     "adapt": "experiments.recipes.adapt",
+    "align": "experiments.recipes.align",
     "build": "experiments.recipes.build",
     "check": "experiments.recipes.check",
     "matrix": "components",

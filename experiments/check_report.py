@@ -8,7 +8,7 @@ from itertools import islice
 from experiments.recipes.check import CheckResult
 from runner.pipeline.findings.advice import duration
 from runner.pipeline.findings.finding import Finding, counted
-from runner.pipeline.findings.totals import LONG_SECONDS
+from runner.pipeline.survey import LONG_SECONDS
 from storage.io.terminal import printable
 
 _CASES_TO_SHOW = 3

@@ -8,7 +8,7 @@ from typing import Any
 
 from experiments.progress import Display
 from runner.recognition.vosk_worker import Recognised
-from storage.annotations.file_names import output_stems, unique_stems, write_new
+from storage.annotations.file_names import recording_stems, write_new
 from storage.annotations.timed_text import Passage, TimedText, Word
 from storage.annotations.writing import OutputFormat, render, suffix_of
 from storage.corpus.annotation_files.pauses import split_at_pauses
@@ -34,6 +34,10 @@ def json_entry(key: str, text: str, transcript: str | None, words: Sequence[Word
     return entry
 
 
+def json_bytes(entries: list[dict[str, Any]]) -> bytes:
+    return f"{json.dumps({'utterances': entries}, ensure_ascii=False)}\n".encode()
+
+
 def _timed_text(stem: str, heard: _Heard) -> TimedText:
     passages = []
     for utterance, result in heard:
@@ -56,27 +60,15 @@ def _content(format: str, stem: str, heard: _Heard) -> bytes:
             json_entry(utterance.key, result.text, utterance.text, result.words)
             for utterance, result in heard
         ]
-        return f"{json.dumps({'utterances': entries}, ensure_ascii=False)}\n".encode()
+        return json_bytes(entries)
     in_order = sorted(heard, key=lambda pair: pair[0].start)
     return "".join(f"{result.text}\n" for _, result in in_order).encode()
 
 
-def _suffix(format: str) -> str:
+def suffix_for(format: str) -> str:
     if format in TIMED_FORMATS:
         return suffix_of(OutputFormat(format))
     return ".txt" if format == "text" else ".json"
-
-
-def _recording_stems(sources: Sequence[CorpusSource], corpora: Sequence[Corpus]) -> dict[Place, str]:
-    stems: dict[Place, str] = {}
-    for source, corpus in zip(sources, corpora, strict=True):
-        audio_stems = output_stems(source, corpus)
-        for utterance in corpus:
-            recording = utterance.span.recording
-            stem = audio_stems[os.fspath(utterance.audio)]
-            is_in_ark = recording.offset is not None
-            stems.setdefault(recording, f"{stem}-{recording.offset}" if is_in_ark else stem)
-    return unique_stems(stems)
 
 
 class TranscriptWriter:
@@ -93,7 +85,7 @@ class TranscriptWriter:
         self._format = format
         self._folder = open_folder(out) if out else None
         self._display = display
-        self._stems = _recording_stems(sources, corpora)
+        self._stems = recording_stems(sources, corpora)
         self._awaited = Counter(utterance.span.recording for corpus in corpora for utterance in corpus)
         self._heard: dict[Place, _Heard] = defaultdict(list)
         self._faults: list[str] = []
@@ -116,7 +108,7 @@ class TranscriptWriter:
             self._display.write_result(content.decode())
             return
         try:
-            write_new(self._folder, stem + _suffix(self._format), content)
+            write_new(self._folder, stem + suffix_for(self._format), content)
             self._written_count += 1
         except InputError as error:  # it need not cost the other recordings their files
             self._display.say(f"descant: error: {error}")

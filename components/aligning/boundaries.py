@@ -86,7 +86,9 @@ def _first_classes(clip: Clip) -> np.ndarray:
     for phone, start, end in zip(*(column.tolist() for column in clip.spans[:3]), strict=True):
         classes[start:end] = _STATES * phone + _STATES * np.arange(end - start) // max(end - start, 1)
     pauses = np.flatnonzero(classes < 0)
-    classes[pauses[np.argsort(clip.frames[pauses, 0])]] = _STATES * np.arange(len(pauses)) // max(len(pauses), 1)
+    classes[pauses[np.argsort(clip.frames[pauses, 0])]] = (
+        _STATES * np.arange(len(pauses)) // max(len(pauses), 1)
+    )
     return classes
 
 

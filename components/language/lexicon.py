@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, islice, product
 from typing import NamedTuple
 
 import numpy as np
@@ -49,6 +50,11 @@ class Lexicon:
     def pronounce(self, words: Sequence[str]) -> list[list[Pronunciation]]:
         """Look up the pronunciations of each word of a transcript."""
         return [self.pronunciations[word] for word in words]
+
+    def say_in_a_row(self, words: Sequence[str], limit: int = 4) -> list[Pronunciation]:
+        """Return some ways to say words with no pause between them, or none if any word is lacking."""
+        ways = product(*(self.pronunciations.get(word, ()) for word in words))
+        return [tuple(chain.from_iterable(way)) for way in islice(ways, limit)]
 
     def sample_phones(self, words: Sequence[str], rng: np.random.Generator) -> np.ndarray:
         """Draw one way to say a sentence, with a silence at each end, and now and then between its words."""

@@ -22,6 +22,7 @@ from storage.io.terminal import EscapingStream
 COMMANDS = {
     "demo": "train:demo",
     "check": "check:check",
+    "align": "align:align",
     "build": "build:build",
     "adapt": "adapt:adapt",
     "vocabulary": "vocabulary:vocabulary",

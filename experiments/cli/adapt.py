@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from experiments.cli.flags import add_flags
-from experiments.cli.transcribe import AUDIO_HELP, AllowCommands, VoskModel
+from experiments.cli.transcribe import AUDIO_HELP, AllowCommands, Tiers, VoskModel
 from experiments.cli.word_flags import Add, Language, Lm, LmWeight, MaxSize, NewLexicon, WholeGraph
 from experiments.recipes.options import DEFAULT_STRENGTH, RECIPE_FLAGS
 
@@ -31,6 +31,7 @@ def adapt(
     strength: Annotated[
         float, Option(metavar="X", help="Near 0 keeps the original, and 1 adapts at any cost.")
     ] = DEFAULT_STRENGTH,
+    tier: Tiers = None,
     allow_commands: AllowCommands = False,
     **flags: Any,
 ) -> None:
@@ -51,6 +52,7 @@ def adapt(
         max_size=max_size,
         whole_graph=whole_graph,
         strength=strength,
+        tier=tier or (),
         allow_commands=allow_commands,
         verbose=True,
         **flags,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from experiments.cli.flags import add_flags
-from experiments.cli.transcribe import AUDIO_HELP, AllowCommands
+from experiments.cli.transcribe import AUDIO_HELP, AllowCommands, Tiers
 from experiments.cli.word_flags import Language, Lexicon, Lm, LmWeight, MaxSize, WholeGraph
 from experiments.recipes.options import RECIPE_FLAGS
 from runner.pipeline.presets import PRESETS
@@ -33,6 +33,7 @@ def build(
         Option(metavar="|".join(PRESETS), help="The network. Default: by the hours and the device."),
     ] = None,
     network: Annotated[str | None, Option(metavar="FILE", help="An xconfig, in place of a preset.")] = None,
+    tier: Tiers = None,
     allow_commands: AllowCommands = False,
     **flags: Any,
 ) -> None:
@@ -56,6 +57,7 @@ def build(
         negatives=negatives,
         preset=preset,
         network=network,
+        tier=tier or (),
         allow_commands=allow_commands,
         verbose=True,
         **flags,

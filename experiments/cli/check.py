@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from experiments.cli.transcribe import AUDIO_HELP, Address, AllowCommands
+from experiments.cli.transcribe import AUDIO_HELP, Address, AllowCommands, Tiers
 from experiments.cli.word_flags import Language, Lexicon
 
 
@@ -14,6 +14,7 @@ def check(
     language: Language = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object, with every case.")] = False,
     address: Address = None,
+    tier: Tiers = None,
     allow_commands: AllowCommands = False,
 ) -> None:
     """Survey a corpus before training: what it holds, its faults, and what to record next."""
@@ -25,6 +26,7 @@ def check(
         lexicon=lexicon,
         language=language,
         address=address,
+        tier=tier or (),
         allow_commands=allow_commands,
         verbose=True,
     )

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from experiments.cli.transcribe import Address, AllowCommands, VoskModel
+from experiments.cli.transcribe import Address, AllowCommands, Tiers, VoskModel
 from experiments.cli.word_flags import Add, Language, Lm, LmWeight, MaxSize, NewLexicon, WholeGraph
 
 
@@ -25,6 +25,7 @@ def vocabulary(
         bool, Option("--allow-worse", help="Write the model even if it is clearly worse on --valid.")
     ] = False,
     address: Address = None,
+    tier: Tiers = None,
     allow_commands: AllowCommands = False,
 ) -> None:
     """Give a Vosk model new words and text, with no audio. It then takes run-time grammars too."""
@@ -44,6 +45,7 @@ def vocabulary(
         valid=valid,
         allow_worse=allow_worse,
         address=address,
+        tier=tier or (),
         allow_commands=allow_commands,
         verbose=True,
     )

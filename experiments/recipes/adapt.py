@@ -1,9 +1,10 @@
 """`descant adapt`: from a Vosk model and transcribed audio to a better Vosk model."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 from components.formats.files import load_model
@@ -18,6 +19,10 @@ from runner.pipeline import clean, features, judge, mix, new_words, read, readin
 from runner.pipeline.align import Aligner
 from runner.pipeline.chain_folder import make_adapted_chain_folder
 from runner.pipeline.changed_model import change_graph, check_graph_can_change
+from runner.pipeline.cut import cut_long_recordings
+from runner.pipeline.cutting.cutter import Cut
+from runner.pipeline.cutting.scripts import read_scripts
+from runner.pipeline.cutting.with_model import cut_with_model
 from runner.pipeline.network_tasks import AlignmentModel
 from runner.pipeline.publish import Publication, check_apart, check_room
 from runner.pipeline.split import survey_and_separate, without_copies_of
@@ -91,6 +96,7 @@ def adapt(
     max_size: float | str | None = None,
     whole_graph: bool = False,
     strength: float = DEFAULT_STRENGTH,
+    tier: str | Sequence[str] = (),
     allow_commands: bool = False,
     verbose: bool = False,
     **settings: Any,
@@ -114,15 +120,42 @@ def adapt(
     word_flags = replace(word_flags, language=word_flags.language or readings.recorded_language(folder))
 
     with Session(given, verbose=verbose) as session:
-        # 1. Read what is quick to check, and then the model, whose lexicon comes out of its graph.
+
+        @cache
+        def open_work() -> Workspace:
+            return session.enter_context(open_workspace(folder, "adaptation", given.address, listener))
+
+        def cut_long(long: Surveyed, short: Corpus, work: Workspace) -> list[Cut]:
+            scripts = read_scripts(long, new.normaliser)
+            return cut_with_model(
+                base,
+                new,
+                scripts,
+                long.corpus.name,
+                machines=given,
+                listing_folder=work.folder,
+                inputs=[],
+                work=work,
+            )
+
+        # 1. Read the lists and the model, cut any long recordings, and hold some speech out.
         listener = session.display
-        reader = read.CorpusReader(allow_commands, listener)
-        split = reader.read_split(audio, valid, _HELD_OUT_SHARE, folder)
-        general = Split(Corpus(), Corpus(), HeldOutUnit.GIVEN)
-        if keep is not None:
-            general = reader.read_split(keep, None, _HELD_OUT_SHARE, folder)
+        reader = read.CorpusReader(allow_commands, listener, tier)
+        corpus = reader.read_transcribed(audio)
+        valid_corpus = None if valid is None else reader.read_transcribed(valid)
+        keep_corpus = None if keep is None else reader.read_transcribed(keep)
         lexicon_lines = read_lexicon_lines(word_flags.lexicon) if word_flags.lexicon else []
         base = BaseModel.read(base_folder, listener)
+        has_new_graph = word_flags.asks_for_graph
+        if has_new_graph:
+            check_graph_can_change(base)
+        new = new_words.read_listed_words(base, lexicon_lines, word_flags.add, word_flags.language, listener)
+        cut = cut_long_recordings(corpus, cut_long, folder, open_work)
+        split = read.split_for_judging(cut.corpus, valid_corpus, _HELD_OUT_SHARE, folder)
+        general = Split(Corpus(), Corpus(), HeldOutUnit.GIVEN)
+        if keep_corpus:
+            keep_corpus = cut_long_recordings(keep_corpus, cut_long, folder, open_work, "cuts_keep").corpus
+            general = read.split_for_judging(keep_corpus, None, _HELD_OUT_SHARE, folder)
         identity = training_identity(split.training, flags) | {
             "VOSK_MODEL": content_digest(base_folder.path),
             "--keep": transcripts_digest(general.training) if keep is not None else None,
@@ -132,14 +165,10 @@ def adapt(
         if earlier:
             check_same(identity, earlier, folder)
 
-        # 2. Read any new words and text, and put the transcripts in the model's words.
-        has_new_graph = word_flags.asks_for_graph
-        if has_new_graph:
-            check_graph_can_change(base)
-        new = new_words.read_listed_words(base, lexicon_lines, word_flags.add, word_flags.language, listener)
+        # 2. Read any new text, and put the transcripts in the model's words.
         words.check_held_out_has_words(words.normalised(split.held_out, new.normaliser))
         seen = SeenSentences(words.normalised(split.held_out, new.normaliser))
-        work = session.enter_context(open_workspace(folder, "adaptation", given.address, listener))
+        work = open_work()
         session.warm_up()
         if has_new_graph:
             paths = word_flags.paths()
@@ -210,6 +239,7 @@ def adapt(
             judgement = judge.Judge(
                 held_out=held_out.corpus,
                 unit=split.unit,
+                cut_utterances=cut.count_cut(held_out.corpus),
                 training=training,
                 left_out_share=clean.left_out_share(training.corpus, folder),
                 files=best.trial.files,
@@ -292,9 +322,7 @@ def _prepare_training(
     store = features.compute_features(features.training_copies(usable, general), base.front_end, work)
 
     # 6. With the original, hear how numbers were read, leave out what it cannot fit, and align the rest.
-    stride = base.folder.stride_of(base.model)
-    original = AlignmentModel(base.model.network, base.hmms, stride, base.folder.online_cmvn)
-    aligner = Aligner(original, lexicon, store, check_flags(flags, folder.url), work)
+    aligner = Aligner(AlignmentModel.of(base), lexicon, store, check_flags(flags, folder.url), work)
     readings.OpenReadings(speech.training.corpus, normaliser).settle(
         left_out, aligner, folder, known.unknown_word
     )

@@ -1,8 +1,9 @@
 """`descant build`: from audio and transcripts to a new Vosk model."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 from components.language.ngram.text import Text
@@ -15,6 +16,8 @@ from runner.events import Notice
 from runner.pipeline import clean, features, judge, read, readings, survey, words
 from runner.pipeline.align import Aligner, are_lattices_intact
 from runner.pipeline.chain_folder import is_new_chain_folder_intact, make_new_chain_folder
+from runner.pipeline.cut import cut_long_recordings
+from runner.pipeline.cutting.from_nothing import cut_from_nothing
 from runner.pipeline.flat_start import train_flat_start
 from runner.pipeline.negatives import negative_utterances
 from runner.pipeline.new_model import ModelMaker, check_network_fits
@@ -70,6 +73,7 @@ def build(
     negatives: CorpusSource | None = None,
     preset: str | None = None,
     network: PathName | None = None,
+    tier: str | Sequence[str] = (),
     allow_commands: bool = False,
     verbose: bool = False,
     **settings: Any,
@@ -95,17 +99,27 @@ def build(
     word_flags = replace(word_flags, language=word_flags.language or readings.recorded_language(folder))
 
     with Session(given, verbose=verbose) as session:
-        # 1. Read all the text, hold some speech out, and check it against any run that this goes on with.
+
+        @cache
+        def open_work() -> Workspace:
+            return session.enter_context(open_workspace(folder, WORKSPACE, given.address, listener))
+
+        # 1. Read the lists, and cut any long recordings into utterances.
         listener = session.display
-        reader = read.CorpusReader(allow_commands, listener)
+        reader = read.CorpusReader(allow_commands, listener, tier)
         dictionary = read.read_dictionary(word_flags.lexicon, earlier, folder, word_flags.language)
         if warning := dictionary.normaliser.language_warning:
             listener(Notice(warning))
-        split = reader.read_split(audio, valid, _HELD_OUT_SHARE, folder)
-        dictionary.normaliser.study(split.training.texts())
+        corpus = reader.read_transcribed(audio)
+        valid_corpus = None if valid is None else reader.read_transcribed(valid)
         noise_corpus = None if noise is None else reader.read(noise).by_recording()
         negative_corpus = None if negatives is None else reader.read(negatives).by_recording()
         xconfig = read.read_xconfig(os.fspath(network)) if network else None
+        cut = cut_long_recordings(corpus, partial(cut_from_nothing, dictionary, flags), folder, open_work)
+
+        # 2. Hold some speech out, check it against any run that this goes on with, and read the other text.
+        split = read.split_for_judging(cut.corpus, valid_corpus, _HELD_OUT_SHARE, folder)
+        dictionary.normaliser.study(split.training.texts())
         identity = build_identity(
             split.training,
             flags,
@@ -122,14 +136,23 @@ def build(
         seen = SeenSentences(held_out_words)
         sources = read_sources(word_flags, split.training, dictionary, seen, listener)
 
-        # 2. Survey the audio, and see that none of the held-out speech is trained on.
-        work = session.enter_context(open_workspace(folder, WORKSPACE, given.address, listener))
+        # 3. Survey the audio, and see that none of the held-out speech is trained on.
+        work = open_work()
         session.warm_up()
         noises = survey.survey(noise_corpus, "noise", work) if noise_corpus else None
         other_audio = survey.survey(negative_corpus, "negative", work) if negative_corpus else None
         training, held_out = survey_and_separate(split, folder, work, filter(None, [noises, other_audio]))
         inputs = BuildInputs(
-            training, held_out.corpus, split.unit, noises, other_audio, dictionary, sources, word_flags, seen
+            training,
+            held_out.corpus,
+            split.unit,
+            cut.count_cut(held_out.corpus),
+            noises,
+            other_audio,
+            dictionary,
+            sources,
+            word_flags,
+            seen,
         )
         missing_words = inputs.pronounce_words(folder, listener)
 
@@ -189,7 +212,7 @@ def _prepare_training(
     dictionary = inputs.dictionary if trains_on_guesses else inputs.dictionary.without_guesses()
     corpus, facts = inputs.training
 
-    # 3. Leave out what is unusable.
+    # 4. Leave out what is unusable.
     noise_spans = survey.audible_noises(inputs.noises) if inputs.noises else []
     left_out = clean.LeftOut(words.normalised(corpus, dictionary.normaliser), folder, work.listener)
     clean.drop_empty(left_out)
@@ -201,7 +224,7 @@ def _prepare_training(
     hours = usable.hours
     negatives = negative_utterances(inputs.negatives, hours, work) if inputs.negatives else Corpus()
 
-    # 4. Choose the phones, the sample rate and the network.
+    # 5. Choose the phones, the sample rate and the network.
     inventory = words.take_inventory(
         [*usable.corpus, *negatives], dictionary, inputs.graph_words(), work.listener
     )
@@ -215,13 +238,13 @@ def _prepare_training(
     xconfig = xconfig or PRESETS[preset].xconfig()
     check_network_fits(xconfig, inputs.word_flags.graph)
 
-    # 5. Compute features, at three speeds.
+    # 6. Compute features, at three speeds.
     front_end = features.new_front_end(sample_rate, work)
     unsettled, unsettled_inventory = choices.as_single_words(usable.corpus, inventory)
     copies = features.training_copies(Corpus([*unsettled, *negatives], corpus.name))
     store = features.compute_features(copies, front_end, work)
 
-    # 6. Train a first model, hear how numbers were read, leave out what it cannot fit, and align the rest.
+    # 7. Train a first model, hear how numbers were read, leave out what it cannot fit, and align the rest.
     first_model = train_flat_start(copies, store, unsettled_inventory, flags, work)
     aligner = Aligner(first_model, inventory.lexicon, store, machines, work)
     choices.settle(left_out, aligner, folder)
@@ -231,10 +254,10 @@ def _prepare_training(
     )
     learnt = learn_pronunciations(fitting, inventory, first_model.hmms.model, work)
 
-    # 7. Grow the tree, and make its denominator.
+    # 8. Grow the tree, and make its denominator.
     pdf_count = make_new_chain_folder(store, first_model.hmms.model, inventory, hours, work)
 
-    # 8. Mix in the noise, and record what is to be trained.
+    # 9. Mix in the noise, and record what is to be trained.
     if noise_spans:
         features.compute_features(copies, front_end, work, noise_spans)
     work.folder.write(NETWORK, with_output_dim(xconfig, pdf_count).encode())
@@ -265,7 +288,7 @@ def _make_model(
     dictionary = inputs.dictionary
     normaliser = dictionary.normaliser
 
-    # 9. Compile the graph.
+    # 10. Compile the graph.
     maker = ModelMaker(
         run_folder=folder,
         dictionary=dictionary,
@@ -283,13 +306,14 @@ def _make_model(
     model = maker.make(transcripts, work)
     model_words = set(model.graph.lang.words)
 
-    # 10. Judge it, in Vosk.
+    # 11. Judge it, in Vosk.
     scorer = judge.score_model(
         model.files, inputs.held_out, scoring_normaliser(model_words, inputs.word_flags.language), work
     )
     judgement = judge.Judge(
         held_out=inputs.held_out,
         unit=inputs.held_out_unit,
+        cut_utterances=inputs.cut_held_out,
         training=inputs.training,
         left_out_share=clean.left_out_share(training, folder),
         files=model.files,
@@ -308,6 +332,6 @@ def _make_model(
         model = maker.make(Corpus([*transcripts, *held_out_words], training.name), work.silenced())
         judgement = judgement.with_size_of(model.files)
 
-    # 11. Publish it.
+    # 12. Publish it.
     files = inside(VOSK, model.files) | inside(LANG, model.lang_files())
     publication.publish(files, judgement.notes, judgement.verdict.scores(), work)

@@ -38,6 +38,7 @@ class BuildInputs(NamedTuple):
     training: Surveyed  # with its transcripts as they were typed, like the next
     held_out: Corpus
     held_out_unit: HeldOutUnit
+    cut_held_out: int  # those of its utterances that were cut from long recordings
     noises: Surveyed | None
     negatives: Surveyed | None
     dictionary: Dictionary
@@ -60,7 +61,7 @@ class BuildInputs(NamedTuple):
         word_counts = words.count_words([self.training.corpus], dictionary.normaliser)
         word_counts.update(self.graph_words())
         if self.word_flags.lexicon and not dictionary.spells_by_letters:
-            words.add_guesses(word_counts, dictionary, folder, self.word_flags.lexicon, listener)
+            words.add_guesses(word_counts, dictionary, folder, [self.word_flags.lexicon], listener)
         for source in self.sources:
             has_words = any(map(dictionary.pronunciations, source.model.words))
             require(has_words, f"no word of {source.name} has a pronunciation")

@@ -1,8 +1,7 @@
 """`descant check`: from a corpus to what it holds, what is wrong with it, and what to record next."""
 
-import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from experiments.progress import Display
@@ -13,9 +12,7 @@ from runner.pipeline.findings import advice, characters, duplicates, phones, sou
 from runner.pipeline.findings.finding import Finding
 from runner.pipeline.findings.totals import Totals, add_up
 from runner.pipeline.workspace import open_workspace
-from storage.corpus.corpus import Corpus
 from storage.corpus.reading import CorpusSource
-from storage.corpus.utterance import Utterance, as_key
 from storage.io.locations import open_folder
 
 
@@ -30,30 +27,13 @@ class CheckResult(Totals):
     notes: list[str]  # what the command would have printed as notes and warnings
 
 
-def _with_name_in_keys(corpus: Corpus) -> Iterator[Utterance]:
-    for utterance in corpus:
-        speaker = None if utterance.speaker == utterance.key else utterance.speaker
-        yield utterance._replace(key=as_key(f"{corpus.name}:{utterance.key}"), speaker=speaker)
-
-
-def _read_all(audio: CorpusSource | Iterable[PathName], reader: read.CorpusReader) -> Corpus:
-    """Read one source or several. Those may share keys, so each key then begins with its source."""
-    items: list = [audio] if isinstance(audio, str | os.PathLike | Utterance) else list(audio)
-    if not items or not all(isinstance(item, str | os.PathLike) for item in items):
-        return reader.read(items)
-    paths = list(dict.fromkeys(map(os.fspath, items)))
-    if len(paths) == 1:
-        return reader.read(paths[0])
-    utterances = (utterance for path in paths for utterance in _with_name_in_keys(reader.read(path)))
-    return Corpus(utterances, f"{len(paths):,} sources")
-
-
 def check(
     audio: CorpusSource | Iterable[PathName],
     *,
     lexicon: PathName | None = None,
     language: str | None = None,
     address: str | None = None,
+    tier: str | Sequence[str] = (),
     allow_commands: bool = False,
     verbose: bool = False,
 ) -> CheckResult:
@@ -65,7 +45,8 @@ def check(
     with Display(verbose) as listener, tempfile.TemporaryDirectory(prefix="descant-check-") as temporary:
         # 1. Read the lists and the lexicon, as a new build would.
         folder = open_folder(temporary)
-        corpus = _read_all(audio, read.CorpusReader(allow_commands, listener)).by_recording()
+        reader = read.CorpusReader(allow_commands, listener, tier)
+        corpus = read.joined(list(map(reader.read, read.as_sources(audio)))).by_recording()
         dictionary = read.read_dictionary(optional_path(lexicon), None, folder, language)
         normaliser = dictionary.normaliser
         if warning := normaliser.language_warning:

@@ -12,7 +12,7 @@ from experiments.transcript_printer import TranscriptPrinter
 from experiments.transcript_writer import FORMATS, TIMED_FORMATS, TranscriptWriter
 from runner.cluster.connection import cluster_address
 from runner.events import Notice
-from runner.pipeline.read import CorpusReader
+from runner.pipeline.read import CorpusReader, as_sources
 from runner.recognition.grammar import read_grammar
 from runner.recognition.model_files import ModelFiles, files_in
 from runner.recognition.scoring import ErrorCounts, Scorer, scoring_normaliser
@@ -20,7 +20,6 @@ from runner.recognition.transcription import recognise
 from storage.annotations.timed_text import Word
 from storage.corpus.corpus import NO_TEXT, Corpus
 from storage.corpus.reading import CorpusSource
-from storage.corpus.utterance import Utterance
 from storage.errors import InputError, require
 
 MAX_WORKERS = 4096
@@ -55,15 +54,6 @@ class UnreadableAudioError(InputError):
 
     def __reduce__(self) -> tuple:
         return type(self), (self.faults, self.result)
-
-
-def _sources(audio: CorpusSource | Iterable[PathName]) -> list:
-    """Tell a list of paths, each of which is a source, from one source."""
-    if isinstance(audio, str | os.PathLike | Utterance):
-        return [audio]
-    items = list(audio)
-    are_paths = items and all(isinstance(item, str | os.PathLike) for item in items)
-    return items if are_paths else [items]
 
 
 def recognise_audio(
@@ -101,7 +91,7 @@ def recognise_audio(
     if grammar:
         phrases, files = read_grammar(grammar, layout, files, language, display)
     reader = CorpusReader(allow_commands, display, tiers)
-    sources = _sources(audio)
+    sources = as_sources(audio)
     corpora = [reader.read(source) for source in sources]
     writer = None
     if out or format in TIMED_FORMATS:

@@ -1,7 +1,7 @@
 """`descant vocabulary`: from a Vosk model, words and text to a Vosk model that has them, with no audio."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from components.formats.model_folder import ModelFolder
@@ -53,6 +53,7 @@ def vocabulary(
     valid: CorpusSource | None = None,
     allow_worse: bool = False,
     address: str | None = None,
+    tier: str | Sequence[str] = (),
     allow_commands: bool = False,
     verbose: bool = False,
 ) -> VocabularyResult:
@@ -71,7 +72,7 @@ def vocabulary(
 
     with Display(verbose) as listener:
         # 1. Read what is quick to check, and then the model, whose lexicon comes out of its graph.
-        reader = read.CorpusReader(allow_commands, listener)
+        reader = read.CorpusReader(allow_commands, listener, tier)
         held_out = Corpus() if valid is None else reader.read_transcribed(valid)
         lexicon_lines = read_lexicon_lines(flags.lexicon) if flags.lexicon else []
         base = BaseModel.read(base_folder, listener)

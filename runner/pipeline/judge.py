@@ -137,6 +137,7 @@ class Judge:
     missing_words_path: str
     sentences_in_lm: int
     lm_source: str
+    cut_utterances: int = 0  # of the held-out ones
 
     def _rates(self, scorer: Scorer) -> tuple[Rate, Rate]:
         """Return the WER and the CER. The intervals are over speakers, or if those are few, utterances."""
@@ -222,6 +223,7 @@ class Judge:
             unknown_word_errors=unknown_errors,
             sentences_in_lm=self.sentences_in_lm,
             lm_source=self.lm_source,
+            cut_utterances=self.cut_utterances,
             model_bytes=total_size(self.files),
             real_time_factor=scorer.cpu_seconds / scorer.seconds if scorer.seconds else None,
             perplexity=self._perplexity(scorer),

@@ -92,7 +92,9 @@ def pronounce(
     guesses = _spelt_by_letters(list(lacking), lexicon, names, normaliser)
     why_not = "they have letters or signs that the model's words lack"
     if guesses is None:
-        base_phones = [lexicon.positions.base_phone(phone) for phone in range(len(lexicon.positions.of_phone))]
+        base_phones = [
+            lexicon.positions.base_phone(phone) for phone in range(len(lexicon.positions.of_phone))
+        ]
         known = (
             (word, [tuple(map(base_phones.__getitem__, phones)) for phones in choices])
             for word, choices in lexicon.pronunciations.items()

@@ -1,7 +1,9 @@
 """Reading the utterances, the lexicon and the network. No audio is opened yet."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from components.formats.files import read_network_text
 from components.language.dictionary import TEXT_RULES, Dictionary
@@ -14,6 +16,7 @@ from runner.training.initial_model import outline
 from storage.corpus.corpus import Corpus
 from storage.corpus.reading import CorpusSource, name_of, read_corpus
 from storage.corpus.splitting import HeldOutUnit, Split, hold_out, hold_out_by_key
+from storage.corpus.utterance import Utterance, as_key
 from storage.errors import error_context, require
 from storage.io.folder import Folder
 
@@ -26,7 +29,7 @@ class CorpusReader:
 
     allow_commands: bool
     listener: Listener
-    tiers: Sequence[str] = ()  # to read in TextGrid and ELAN files
+    tiers: str | Sequence[str] = ()  # to read in TextGrid and ELAN files
 
     def read(self, source: CorpusSource, *, needs_transcripts: bool = False) -> Corpus:
         """Read a corpus in the order of its list."""
@@ -43,16 +46,45 @@ class CorpusReader:
         """Read a corpus that must have transcripts, and sort it, so that its rows' order changes nothing."""
         return self.read(source, needs_transcripts=True).by_recording()
 
-    def read_split(
-        self, audio: CorpusSource, valid: CorpusSource | None, held_out_share: float, run_folder: Folder
-    ) -> Split:
-        """Read what to train on and what to judge by. With no `valid`, a share of `audio` is held out."""
-        corpus = self.read_transcribed(audio)
-        if valid is not None:
-            return Split(corpus, self.read_transcribed(valid), HeldOutUnit.GIVEN)
-        if began_unchecked(run_folder):
-            return hold_out_by_key(corpus, held_out_share)
-        return hold_out(corpus, held_out_share)
+
+def as_sources(audio: CorpusSource | Iterable[str | os.PathLike[str]]) -> list:
+    """Tell a list of paths, each of which is a source, from one source."""
+    if isinstance(audio, str | os.PathLike | Utterance):
+        return [audio]
+    items = list(audio)
+    are_paths = items and all(isinstance(item, str | os.PathLike) for item in items)
+    return items if are_paths else [items]
+
+
+def _with_name_in_keys(corpus: Corpus) -> Iterator[Utterance]:
+    for utterance in corpus:
+        speaker = None if utterance.speaker == utterance.key else utterance.speaker
+        yield utterance._replace(key=as_key(f"{corpus.name}:{utterance.key}"), speaker=speaker)
+
+
+def joined(corpora: Sequence[Corpus]) -> Corpus:
+    """Make one corpus of several sources. If those share a key, each key begins with its source."""
+    distinct = list({corpus.name: corpus for corpus in corpora}.values())
+    if len(distinct) == 1:
+        return distinct[0]
+    name = f"{len(distinct):,} sources"
+    corpus = Corpus(chain.from_iterable(distinct), name)
+    return (
+        Corpus(chain.from_iterable(map(_with_name_in_keys, distinct)), name)
+        if corpus.repeated_key()
+        else corpus
+    )
+
+
+def split_for_judging(
+    corpus: Corpus, valid: Corpus | None, held_out_share: float, run_folder: Folder
+) -> Split:
+    """Choose what to train on and what to judge by. With no `valid`, a share of the corpus is held out."""
+    if valid is not None:
+        return Split(corpus, valid, HeldOutUnit.GIVEN)
+    if began_unchecked(run_folder):
+        return hold_out_by_key(corpus, held_out_share)
+    return hold_out(corpus, held_out_share)
 
 
 def read_dictionary(

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import chain, islice, product
+from itertools import chain, islice
 from operator import getitem
 
 from components.language.dictionary import Dictionary
 from components.language.inventory import Inventory
-from components.language.lexicon import Lexicon, Pronunciation
+from components.language.lexicon import Lexicon
 from runner.pipeline.align import Aligner
 from runner.pipeline.clean import LeftOut, drop_unread_numbers, has_unread_number, with_transcripts
 from runner.runs.readings_record import ReadingsRecord
@@ -21,7 +21,6 @@ from storage.text.spelling_out import Readings
 
 # While a first model trains, a stretch that has several readings is one word with all their phones.
 _MAX_JOINT_READINGS = 12
-_MAX_JOINT_PRONUNCIATIONS = 4  # of each reading
 
 
 def _words_of(stretches: Iterable[Readings]) -> set[str]:
@@ -79,11 +78,6 @@ def check_numbers(left_out: LeftOut, typed: Corpus, normaliser: Normaliser, run_
         drop_unread_numbers(left_out, normaliser)
 
 
-def _say_in_a_row(reading: str, lexicon: Lexicon) -> Iterable[Pronunciation]:
-    ways = islice(product(*lexicon.pronounce(reading.split())), _MAX_JOINT_PRONUNCIATIONS)
-    return (tuple(chain.from_iterable(words)) for words in ways)
-
-
 class OpenReadings:
     """The transcripts of a corpus that have several readings."""
 
@@ -129,7 +123,9 @@ class OpenReadings:
                     continue
                 word = f"<{'|'.join(readings)}>".replace(" ", "_")
                 if word not in pronunciations:
-                    ways = (_say_in_a_row(reading, lexicon) for reading in readings[:_MAX_JOINT_READINGS])
+                    ways = (
+                        lexicon.say_in_a_row(reading.split()) for reading in readings[:_MAX_JOINT_READINGS]
+                    )
                     pronunciations[word] = list(dict.fromkeys(chain.from_iterable(ways)))
                 words.append(word)
             texts[key] = " ".join(words)

@@ -20,6 +20,8 @@ from storage.corpus.utterance import spans_in_groups
 from storage.errors import InputError, require
 from storage.io.streams import file_stamp
 
+LONG_SECONDS = 60  # beyond which a recording is taken for a chapter or a talk, and not for one utterance
+
 _SECONDS_PER_TASK = 600
 _SILENT_RANGE = 16  # from the lowest sample to the highest, of 65,536
 _FAULTS_TO_SHOW = 10

@@ -89,13 +89,15 @@ def guess_pronunciations(
 
 
 def add_guesses(
-    word_counts: Counter[str], dictionary: Dictionary, folder: Folder, lexicon: str, listener: Listener
+    word_counts: Counter[str],
+    dictionary: Dictionary,
+    folder: Folder,
+    inputs: Iterable[str],
+    listener: Listener,
 ) -> None:
-    """Give a new model's dictionary guesses for the words that it lacks."""
+    """Give a new model's dictionary guesses for the words that it lacks. No list replaces the `inputs`."""
     lacking = Counter({word: count for word, count in word_counts.items() if dictionary.lacks(word)})
-    dictionary.guesses, _ = guess_pronunciations(
-        lacking, dictionary.words.items(), folder, [lexicon], listener
-    )
+    dictionary.guesses, _ = guess_pronunciations(lacking, dictionary.words.items(), folder, inputs, listener)
 
 
 def unpronounced_words(word_counts: Counter[str], dictionary: Dictionary) -> Counter[str]:

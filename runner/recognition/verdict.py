@@ -47,6 +47,7 @@ class Verdict:
     unknown_word_errors: int  # at those words, with the insertions next to them
     sentences_in_lm: int  # held-out ones that the language model was made from
     lm_source: str  # how to speak of that text
+    cut_utterances: int = 0  # held-out ones that were cut from long recordings, by a first model
     wer_before: Rate | None = None  # of the model that was adapted, like the next
     cer_before: Rate | None = None
     model_bytes: int | None = None  # of its folder
@@ -126,6 +127,14 @@ class Verdict:
     def findings(self) -> list[tuple[str, str]]:
         """Return what goes with the rates, each after its label."""
         findings = [("measured on", self.measured_on)]
+        if self.cut_utterances:
+            findings.append(
+                (
+                    "not checked",
+                    f"{self.cut_utterances:,} of them were cut from long recordings, where a model could follow"
+                    " the text. Harder speech is missing, so score on exact transcripts, as --valid",
+                )
+            )
         lacking = f"{self.unknown_words:,} of the {self.words:,} held-out words ({self.unknown_share:.1f}%)"
         if self.unknown_words:
             lacking += f", which make {self.unknown_word_errors:,} of the {self.word_errors:,} errors"

@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from storage.corpus.corpus import Corpus
@@ -12,6 +12,7 @@ from storage.errors import require
 from storage.io.folder import Folder, numbered_names
 from storage.io.locations import open_folder
 from storage.io.streams import absolute, is_command, name_os_errors
+from storage.kaldi.specifiers import Place
 
 _Recording = TypeVar("_Recording")
 
@@ -68,6 +69,19 @@ def output_stems(source: CorpusSource, corpus: Corpus) -> dict[str, str]:
     for audio in sorted(first_keys):  # so that the order of a list's rows changes no name
         stem = stem_of(posixpath.relpath(paths[audio], root)) if audio in paths else first_keys[audio]
         stems[audio] = _inside(stem)
+    return unique_stems(stems)
+
+
+def recording_stems(sources: Sequence[CorpusSource], corpora: Sequence[Corpus]) -> dict[Place, str]:
+    """Name the file of each recording of several sources, without its suffix."""
+    stems: dict[Place, str] = {}
+    for source, corpus in zip(sources, corpora, strict=True):
+        audio_stems = output_stems(source, corpus)
+        for utterance in corpus:
+            recording = utterance.span.recording
+            stem = audio_stems[os.fspath(utterance.audio)]
+            is_in_ark = recording.offset is not None
+            stems.setdefault(recording, f"{stem}-{recording.offset}" if is_in_ark else stem)
     return unique_stems(stems)
 
 

@@ -52,7 +52,11 @@ def _unspaced_words(typed: str, words: list[str]) -> list[TypedWord] | None:
     bounds = [0, *(starts[number] for number in kept), len(typed)]
     firsts = [0, *kept, len(words)]
     return [
-        TypedWord(typed[bounds[part] : bounds[part + 1]], (" ".join(words[firsts[part] : firsts[part + 1]]),), not part)
+        TypedWord(
+            typed[bounds[part] : bounds[part + 1]],
+            (" ".join(words[firsts[part] : firsts[part + 1]]),),
+            not part,
+        )
         for part in range(len(kept) + 1)
     ]
 

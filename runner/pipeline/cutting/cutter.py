@@ -1,6 +1,6 @@
 """The whole stage: hear, match, align, and judge each word."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -18,6 +18,9 @@ from runner.pipeline.workspace import Workspace
 from runner.sections import WorkerSettings
 from storage.annotations.timed_text import Passage, Phone, Word
 from storage.corpus.corpus import Corpus
+from storage.corpus.lists.writing import Trusted
+from storage.corpus.utterance import Utterance
+from storage.text.typed_words import TypedWord
 
 _MAX_ALIGNED_SECONDS = 3 * MAX_SECONDS  # a longer match had no two agreeing words to be cut between
 _MIN_ALIGNED_SECONDS = 0.1
@@ -29,6 +32,7 @@ class Aligned(NamedTuple):
     match: Match
     passage: Passage  # with a word for each of the match's
     doubts: np.ndarray  # the log-odds that each is wrong
+    is_checked: np.ndarray  # whether each has a pronunciation
 
 
 class Cut(NamedTuple):
@@ -38,9 +42,25 @@ class Cut(NamedTuple):
     aligned: list[Aligned]
     unmatched: list[Match]
 
-    def kept(self) -> list[trust.Kept]:
-        parts = (trust.trusted_parts(self.script, own.match, own.passage.words) for own in self.aligned)
-        return [part for own_parts in parts for part in own_parts]
+    @classmethod
+    def of_nothing(cls, script: Script) -> "Cut":
+        return cls(script, [], [])
+
+    def kept(self) -> list[Trusted]:
+        """Return the utterances that have only trusted words."""
+        parts: list[Trusted] = []
+        for match, passage, doubts, _ in self.aligned:
+            parts += trust.parts_with(doubts <= 0, self.script, match, passage.words)
+        return parts
+
+    def trainable(self) -> list[Utterance]:
+        """Return utterances that may have lone words in doubt, which are often just hard to recognise."""
+        parts: list[Trusted] = []
+        for match, passage, doubts, is_checked in self.aligned:
+            parts += trust.parts_with(
+                is_checked & ~trust.runs_in_doubt(doubts), self.script, match, passage.words
+            )
+        return [part.utterance for part in parts]
 
     @property
     def fault(self) -> str | None:
@@ -49,9 +69,13 @@ class Cut(NamedTuple):
             return None
         if not self.script.words:
             return "its text has no words"
-        if not any(match.heard for match in self.unmatched):
+        if self.unmatched and not any(match.heard for match in self.unmatched):
             return "it has no speech"
-        return "its text is not what is heard: it is another recording's, or this has no speech"
+        if self.script.overlaps:
+            return "two speakers talk at once in it"
+        return (
+            "its text does not match what is heard. It may be another recording's, or this may have no speech"
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,13 +88,14 @@ class Cutter:
     machines: WorkerSettings
     name: str  # of the audio, for messages
     work: Workspace
+    features_work: Workspace | None = None  # for the recordings' features, if several cutters share them
 
     def find(self, scripts: Sequence[Script]) -> list[Matches]:
         """Recognise each script, and match it with its text."""
         audible = [script for script in scripts if script.has_sound and script.words]
         by_key = {}
         if audible and self.common_words:
-            store = features_of_pieces(audible, self.name, self.front_end, self.work)
+            store = features_of_pieces(audible, self.name, self.front_end, self.features_work or self.work)
             device, runner = choose_device(self.model, store, self.machines, self.work)
             task = hearing.HearingTask(self.model, store, device, self.front_end.mel.options)
             heard = hearing.hear(audible, self.lexicon, self.common_words, task, runner, self.work)
@@ -88,45 +113,66 @@ class Cutter:
         corpus = Corpus((match.utterance._replace(speaker=None) for match in matches), "what was found")
         store = compute_features(corpus, self.front_end, work)
         device, runner = choose_device(self.model, store, self.machines, work)
-        task = timing.ForcingTask(self.model, store, device, self.lexicon.optional_silence, self._base_phones())
+        task = timing.ForcingTask(
+            self.model, store, device, self.lexicon.optional_silence, self._base_phones()
+        )
         timings = timing.force(matches, self.lexicon, task, runner, work)
         return timing.refine(timings, store, self.front_end.mel.options.kind, work) if timings else {}
 
-    def _aligned(self, match: Match, own: Timing, usual_misfit: float) -> Aligned:
-        doubts = trust.doubts(match, own, usual_misfit)
-        for place, word in enumerate(match.words):
-            if not any(timing.say_in_a_row(reading.split(), self.lexicon) for reading in word.readings):
-                doubts[place] = 1.0  # it is not known to be right, nor to be wrong
+    def _seconds(self, frames: np.ndarray, utterance: Utterance) -> list[float]:
+        """Turn boundaries between an utterance's frames into times in its recording."""
+        options = self.front_end.mel.options
+        lead = (options.frame_length - options.frame_shift) / 2 if options.snip_edges else 0
+        times = utterance.start + (frames * options.frame_shift + lead) / 1000
+        return times.round(2).clip(utterance.start, utterance.end).tolist()
 
-        def seconds(frames: np.ndarray) -> list[float]:
-            options = self.front_end.mel.options
-            lead = (options.frame_length - options.frame_shift) / 2 if options.snip_edges else 0
-            times = match.utterance.start + (frames * options.frame_shift + lead) / 1000
-            return np.minimum(times, match.utterance.end).round(2).tolist()
+    def _can_say(self, word: TypedWord) -> bool:
+        return any(self.lexicon.say_in_a_row(reading.split()) for reading in word.readings)
 
+    def _aligned(self, script: Script, match: Match, own: Timing, usual_misfit: float) -> Aligned:
+        utterance = match.utterance
         spans = own.spans
-        typed = (word.typed for word in match.words)
-        words = map(Word, typed, seconds(spans.word_starts), seconds(spans.word_ends), trust.confidences(doubts))
-        names = (self.phone_names.get(phone, "sil") for phone in spans.phones.tolist())
-        phones = map(Phone, names, seconds(spans.starts), seconds(spans.ends))
-        return Aligned(match, Passage(list(words), match.utterance.speaker, list(phones)), doubts)
+        starts = self._seconds(spans.word_starts, utterance)
+        ends = self._seconds(spans.word_ends, utterance)
+        doubts = trust.doubts(match, own, usual_misfit)
+        is_checked = np.array(list(map(self._can_say, match.words)))
+        doubts[~is_checked] = trust.UNCHECKED_DOUBT
+        for place in range(len(doubts)):
+            if script.is_overlapped(starts[place], ends[place]):
+                doubts[place] = max(doubts[place], trust.OVERLAP_DOUBT)
 
-    def align(self, scripts: Sequence[Script], all_matches: Sequence[Matches]) -> Iterator[Cut]:
+        typed = (word.typed for word in match.words)
+        words = list(map(Word, typed, starts, ends, trust.confidences(doubts)))
+        names = (self.phone_names.get(phone, "sil") for phone in spans.phones.tolist())
+        phones = map(
+            Phone, names, self._seconds(spans.starts, utterance), self._seconds(spans.ends, utterance)
+        )
+        speaker = None if utterance.speaker == script.source.key else utterance.speaker  # Kaldi's unknown one
+        if not speaker and utterance.channel is not None:
+            speaker = f"ch{utterance.channel}"
+        return Aligned(match, Passage(words, speaker, list(phones)), doubts, is_checked)
+
+    def align(self, scripts: Sequence[Script], all_matches: Sequence[Matches]) -> list[Cut]:
         """Time and judge the words of what `find` gave. A match that is mostly wrong gets no times."""
         matches = [match for own in all_matches for match in own.found if _is_worth_aligning(match)]
         timings = self._timings(matches)
         pairs = ((match, timings.get(match.utterance.key)) for match in matches)
         usual_misfit = trust.usual_misfit((match, own) for match, own in pairs if own)
+        cuts = []
         for script, (found, unmatched) in zip(scripts, all_matches, strict=True):
             cut = Cut(script, [], list(unmatched))
             for match in found:
                 own = timings.get(match.utterance.key)
-                aligned = self._aligned(match, own, usual_misfit) if own else None
+                aligned = self._aligned(script, match, own, usual_misfit) if own else None
                 if aligned and _is_mostly_right(aligned):
                     cut.aligned.append(aligned)
                 else:
                     cut.unmatched.append(match)
-            yield cut
+            cuts.append(cut)
+        return cuts
+
+    def cut(self, scripts: Sequence[Script]) -> list[Cut]:
+        return self.align(scripts, self.find(scripts))
 
 
 def _is_worth_aligning(match: Match) -> bool:
@@ -135,4 +181,6 @@ def _is_worth_aligning(match: Match) -> bool:
 
 
 def _is_mostly_right(aligned: Aligned) -> bool:
-    return np.mean(aligned.match.agrees) >= _MIN_AGREEING_SHARE and np.mean(aligned.doubts <= 1) >= _MIN_TRUSTED_SHARE
+    agreeing_share = float(np.mean(aligned.match.agrees))
+    trusted_share = float(np.mean(aligned.doubts <= trust.UNCHECKED_DOUBT))
+    return agreeing_share >= _MIN_AGREEING_SHARE and trusted_share >= _MIN_TRUSTED_SHARE

@@ -145,7 +145,9 @@ def hear(
     def stage_of(job: _Job) -> Stage:
         return Stage(folder, str(job.number), digest_of(job.graph_digest, task.store.digest, job.pieces))
 
-    with map_stages(runner, task, _jobs(scripts, lexicon, common_words, task.model.digest()), stage_of) as done:
+    with map_stages(
+        runner, task, _jobs(scripts, lexicon, common_words, task.model.digest()), stage_of
+    ) as done:
 
         def words_of_pieces() -> Iterator[list[HeardWord]]:
             pieces = (notes[piece.utterance.key] for job, notes in done for piece in job.pieces)

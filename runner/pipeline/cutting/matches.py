@@ -26,6 +26,7 @@ class Match(NamedTuple):
     utterance: Utterance  # with its text as it was typed
     words: list[TypedWord]
     agrees: list[bool]  # whether each was heard as it is written
+    written: list[str]  # the normalised words, with the readings that were heard
     heard: list[str]
     heard_instead: dict[int, list[str]]  # by the place of a word that does not agree, where any was
 
@@ -37,7 +38,15 @@ class Matches(NamedTuple):
 
 def pause_score(pause: float, before: TypedWord, share_before: float) -> float:
     """Rate a place for a cut, which has so much of the stretch before it."""
-    return pause + _SENTENCE_END_SECONDS * before.ends_sentence - _OFF_CENTRE_SECONDS * abs(2 * share_before - 1)
+    return (
+        pause + _SENTENCE_END_SECONDS * before.ends_sentence - _OFF_CENTRE_SECONDS * abs(2 * share_before - 1)
+    )
+
+
+def _other_reading(word: TypedWord, heard: Sequence[str]) -> list[str] | None:
+    """Return the words of a less likely reading, such as a year's, if those were heard."""
+    found = (reading for reading in word.readings[1:] if f" {reading} " in f" {' '.join(heard)} ")
+    return next(map(str.split, found), None)
 
 
 class _Matcher:
@@ -68,12 +77,14 @@ class _Matcher:
                 if written_place == before.written + 1:
                     heard_instead[place] = self._heard_words[before.heard + 1 : after.heard]
         heard = self._heard_words[first.heard : stop.heard]
+        written = []
         for place, word in enumerate(words):
-            if any(f" {reading} " in f" {' '.join(heard)} " for reading in word.readings[1:]):
-                agrees[place] = True
+            other = None if agrees[place] else _other_reading(word, heard)
+            agrees[place] |= bool(other)
+            written += other or word.words
         speaker = self._script.speaker_of(places.start) if words else None
         utterance = self._script.part(*times, as_typed(words), speaker)
-        return Match(utterance, words, agrees, heard, heard_instead)
+        return Match(utterance, words, agrees, written, heard, heard_instead)
 
     def whole(self) -> Match:
         pairs = agreeing_words(self._written, self._heard_words)
@@ -82,7 +93,9 @@ class _Matcher:
         match = self._match(Pair(0, 0), stop, pairs, (script.source.start, script.end))
         return match._replace(utterance=script.source._replace(end=script.end, cues=()))
 
-    def _parts(self, first: Pair, stop: Pair, pairs: Sequence[Pair]) -> Iterator[tuple[Pair, Pair, Sequence[Pair]]]:
+    def _parts(
+        self, first: Pair, stop: Pair, pairs: Sequence[Pair]
+    ) -> Iterator[tuple[Pair, Pair, Sequence[Pair]]]:
         """Cut a stretch at its long pauses and its changes of speaker, and then until the parts are short."""
         cuts = []  # the number of the pair after each, its pause, and whether it must be made
         for number, (before, after) in enumerate(pairwise(pairs), 1):
@@ -127,7 +140,9 @@ class _Matcher:
             return None
         # Words at an edge of the text may have been misheard. But where none was heard, they are not there.
         has_misheard_start = reaches_start and pairs[0].written and pairs[0].heard
-        has_misheard_end = stretch[-1] == end and pairs[-1].written < end.written - 1 and pairs[-1].heard < end.heard - 1
+        has_misheard_end = (
+            stretch[-1] == end and pairs[-1].written < end.written - 1 and pairs[-1].heard < end.heard - 1
+        )
         first = Pair(0, 0) if has_misheard_start else pairs[0]
         stop = end if has_misheard_end else Pair(pairs[-1].written + 1, pairs[-1].heard + 1)
         return first, stop, pairs
@@ -139,7 +154,9 @@ class _Matcher:
         return self._match(first, stop, (), (moment, moment))
 
     def matches(self) -> Matches:
-        stretches = list(filter(None, map(self._bounds, matching_stretches(self._written, self._heard_words))))
+        stretches = list(
+            filter(None, map(self._bounds, matching_stretches(self._written, self._heard_words)))
+        )
         agreeing_count = sum(len(pairs) for _, _, pairs in stretches)
         if agreeing_count < _MIN_FOUND_SHARE * min(len(self._written), len(self._heard)):
             stretches = []

@@ -1,6 +1,6 @@
 """A recording with its text, and the pieces in which its features are computed."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,7 +9,8 @@ from runner.pipeline.features import compute_features
 from runner.pipeline.survey import Surveyed
 from runner.pipeline.workspace import Workspace
 from storage.corpus.corpus import Corpus
-from storage.corpus.utterance import Utterance
+from storage.corpus.overlaps import find_overlaps
+from storage.corpus.utterance import Utterance, as_key
 from storage.errors import require
 from storage.store.reader import Store
 from storage.text.normaliser import Normaliser
@@ -19,6 +20,7 @@ MAX_WORDS = 500_000  # of one recording's text: about 50 hours
 PIECE_SECONDS = 60
 
 _MAX_CLIP_SECONDS = 30
+_MAX_CLIP_WORDS = 200
 _MIN_SECONDS = 0.1
 _OVERLAP_SECONDS = 3  # on each side of a piece, so that a word at its edge is heard whole
 
@@ -37,6 +39,7 @@ class Script(NamedTuple):
     has_sound: bool
     words: list[TypedWord]
     cue_numbers: list[int]  # of each word, if it has subtitles
+    overlaps: Sequence[tuple[float, float]] = ()  # the times at which another speaker talks too
 
     @property
     def end(self) -> float:
@@ -45,11 +48,20 @@ class Script(NamedTuple):
     @property
     def is_clip(self) -> bool:
         """Whether it is so short that all its text is taken to be spoken in it."""
-        return self.seconds <= _MAX_CLIP_SECONDS and not self.source.cues
+        may_hold_text = len(self.words) <= _MAX_CLIP_WORDS
+        return self.seconds <= _MAX_CLIP_SECONDS and may_hold_text and not self.source.cues
+
+    def is_overlapped(self, start: float, end: float) -> bool:
+        return any(start < other_end and other_start < end for other_start, other_end in self.overlaps)
 
     def speaker_of(self, place: int) -> str | None:
         cue_speaker = self.source.cues[self.cue_numbers[place]].speaker if self.cue_numbers else None
-        return cue_speaker or self.source.speaker
+        speaker = as_key(cue_speaker) if cue_speaker else self.source.speaker
+        return None if speaker == self.source.key else speaker  # in Kaldi, that means unknown
+
+    def may_pause_after(self, place: int) -> bool:
+        """Tell whether a word has a punctuation mark, or ends a cue."""
+        return self.words[place].ends_in_mark or len(set(self.cue_numbers[place : place + 2])) > 1
 
     def part(self, start: float, end: float, text: str | None, speaker: str | None) -> Utterance:
         """Return a stretch of it, whose key has its start in hundredths of a second."""
@@ -68,7 +80,12 @@ class Script(NamedTuple):
 
 
 def read_scripts(audio: Surveyed, normaliser: Normaliser) -> list[Script]:
+    """The corpus must be sorted by recording."""
     splitter = WordSplitter(normaliser)
+    overlaps = defaultdict(list)
+    for overlap in find_overlaps(audio.corpus):
+        for utterance in overlap:
+            overlaps[utterance.key].append((overlap.start, overlap.end))
     scripts = []
     for source in audio.corpus:
         words = [] if source.cues else splitter.split(source.text or "")
@@ -80,7 +97,9 @@ def read_scripts(audio: Surveyed, normaliser: Normaliser) -> list[Script]:
         require(len(words) <= MAX_WORDS, f"{source.label}: its text has more than {MAX_WORDS:,} words")
         facts = audio.facts[source.key]
         has_sound = not facts.is_silent and facts.seconds >= _MIN_SECONDS
-        scripts.append(Script(source, facts.seconds, has_sound, words, cue_numbers))
+        scripts.append(
+            Script(source, facts.seconds, has_sound, words, cue_numbers, overlaps.get(source.key, ()))
+        )
     return scripts
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice, product
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +23,6 @@ from storage.corpus.splitting import random_rank
 from storage.store.reader import Store
 
 _MATCHES_PER_JOB = 25
-_MAX_PRONUNCIATIONS = 4  # of a reading of several words
 _TRAINING_FRAMES = 120_000  # for the Gaussians
 
 
@@ -52,7 +51,9 @@ class ForcingTask(NetworkTask):
 
     def __call__(self, job: _Job) -> Outputs:
         with threadpool_limits(1):
-            notes = {key: self._align(key, job.inputs[key], scores) for key, scores in self.scores(job.inputs)}
+            notes = {
+                key: self._align(key, job.inputs[key], scores) for key, scores in self.scores(job.inputs)
+            }
         return Outputs(notes=notes)
 
     def _align(self, key: str, words: list[list[Pronunciation]], scores: np.ndarray) -> list[list] | None:
@@ -67,7 +68,9 @@ class ForcingTask(NetworkTask):
         misfits = np.add.reduceat(alignment.shortfalls, np.append(0, middles), dtype=np.float64)
         frame_count = self.store.rows[self.store.index(key)]
         starts, ends = np.minimum(self.model.stride * np.array([spans.starts, spans.ends]), frame_count)
-        return Timing(WordSpans(self.base_phones[spans.phones], starts, ends, spans.lengths), misfits).as_notes()
+        return Timing(
+            WordSpans(self.base_phones[spans.phones], starts, ends, spans.lengths), misfits
+        ).as_notes()
 
 
 @dataclass(frozen=True)
@@ -86,19 +89,14 @@ class _RefiningTask:
         return Outputs(notes=notes)
 
 
-def say_in_a_row(words: Sequence[str], lexicon: Lexicon) -> list[Pronunciation]:
-    """Return some ways to say words with no pause between them, or none if the lexicon lacks any."""
-    ways = product(*(lexicon.pronunciations.get(word, ()) for word in words))
-    return [tuple(chain(*way)) for way in islice(ways, _MAX_PRONUNCIATIONS if len(words) > 1 else None)]
-
-
 def _pronunciations(match: Match, lexicon: Lexicon) -> list[list[Pronunciation]]:
     """A word that has no pronunciation, such as a number, sounds like what was heard in its place."""
     words = []
     for place, word in enumerate(match.words):
-        choices = [phones for reading in word.readings for phones in say_in_a_row(reading.split(), lexicon)]
+        choices = [phones for reading in word.readings for phones in lexicon.say_in_a_row(reading.split())]
         if not choices:
-            choices = [*say_in_a_row(match.heard_instead.get(place, ()), lexicon), (lexicon.optional_silence or 1,)]
+            choices = lexicon.say_in_a_row(match.heard_instead.get(place, ()))
+            choices.append((lexicon.optional_silence or 1,))
         words.append(list(dict.fromkeys(filter(None, choices))))
     return words
 
@@ -129,7 +127,9 @@ def force(
     meter = work.start("aligning the words", len(matches))
     inputs = ((match.utterance.key, _pronunciations(match, lexicon)) for match in matches)
     timings = {}
-    for key, timing in _run("forced", inputs, digest_of(task.model.digest(), task.store.digest), task, runner, work):
+    for key, timing in _run(
+        "forced", inputs, digest_of(task.model.digest(), task.store.digest), task, runner, work
+    ):
         timings[key] = timing
         meter(len(timings))
     return timings

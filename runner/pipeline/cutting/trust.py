@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -11,21 +10,18 @@ from runner.pipeline.cutting.matches import MAX_SECONDS, Match, pause_score
 from runner.pipeline.cutting.scripts import Script
 from runner.pipeline.cutting.timing import Timing
 from storage.annotations.timed_text import Word
-from storage.corpus.utterance import Utterance
+from storage.corpus.lists.writing import Trusted
 from storage.text.typed_words import as_typed
 
 TRUSTED = 0.5  # the least confidence
+UNCHECKED_DOUBT = 1.0  # of a word that has no pronunciation, and is not known to be right or wrong
+OVERLAP_DOUBT = 3.0
 
 _MIN_USUAL_MISFIT = 1.0
 _LIMIT_IF_HEARD = 8.0
 _LIMIT_IF_MISHEARD = 3.0
 _MIN_PART_SECONDS = 1.0
 _MAX_QUIET_SECONDS = 0.4  # that a cut leaves beside a word
-
-
-class Kept(NamedTuple):
-    utterance: Utterance
-    confidence: float
 
 
 def usual_misfit(aligned: Iterable[tuple[Match, Timing]]) -> float:
@@ -62,15 +58,21 @@ def _short_parts(match: Match, words: list[Word], first: int, stop: int) -> Iter
     yield from _short_parts(match, words, middle, stop)
 
 
-def trusted_parts(script: Script, match: Match, words: list[Word]) -> Iterator[Kept]:
-    """Cut out the words that are in doubt. `words` are the match's own, with their times."""
+def runs_in_doubt(word_doubts: np.ndarray) -> np.ndarray:
+    """Mark the words that are in doubt together with a neighbour."""
+    in_doubt = np.pad(word_doubts > 0, 1)
+    return in_doubt[1:-1] & (in_doubt[:-2] | in_doubt[2:])
+
+
+def parts_with(is_wanted: np.ndarray, script: Script, match: Match, words: list[Word]) -> Iterator[Trusted]:
+    """Cut out the words that are not wanted. `words` are the match's own, with their times."""
     whole = match.utterance
-    if whole.end - whole.start <= MAX_SECONDS and all(word.conf >= TRUSTED for word in words):
-        yield Kept(whole, min(word.conf for word in words))
+    if whole.end - whole.start <= MAX_SECONDS and is_wanted.all():
+        yield Trusted(whole, min(word.conf for word in words))
         return
-    for is_trusted, run in groupby(range(len(words)), lambda place: words[place].conf >= TRUSTED):
+    for is_kept, run in groupby(range(len(words)), is_wanted.__getitem__):
         places = list(run)
-        for first, stop in _short_parts(match, words, places[0], places[-1] + 1) if is_trusted else ():
+        for first, stop in _short_parts(match, words, places[0], places[-1] + 1) if is_kept else ():
             start = words[first].start
             end = words[stop - 1].end
             earliest = (words[first - 1].end + start) / 2 if first else whole.start
@@ -79,4 +81,4 @@ def trusted_parts(script: Script, match: Match, words: list[Word]) -> Iterator[K
                 start = max(start - _MAX_QUIET_SECONDS, earliest)
                 end = min(end + _MAX_QUIET_SECONDS, latest)
                 part = script.part(start, end, as_typed(match.words[first:stop]), whole.speaker)
-                yield Kept(part, min(word.conf for word in words[first:stop]))
+                yield Trusted(part, min(word.conf for word in words[first:stop]))

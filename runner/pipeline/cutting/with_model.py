@@ -1,10 +1,10 @@
-"""Making a cutter of a trained model, which first learns the words of the text that it lacks."""
+"""Cutting with a trained model, which first learns the words of the text that it lacks."""
 
 from collections import Counter
 from collections.abc import Sequence
 
 from components.language.grammar import unigram_probabilities
-from runner.pipeline.cutting.cutter import Cutter
+from runner.pipeline.cutting.cutter import Cut, Cutter
 from runner.pipeline.cutting.hearing import commonest_words
 from runner.pipeline.cutting.scripts import Script, count_words
 from runner.pipeline.network_tasks import AlignmentModel
@@ -27,7 +27,7 @@ def _word_frequencies(base: BaseModel) -> dict[str, float]:
     }
 
 
-def cutter_of_model(
+def cut_with_model(
     base: BaseModel,
     listed: NewWords,
     scripts: Sequence[Script],
@@ -37,24 +37,30 @@ def cutter_of_model(
     listing_folder: Folder,
     inputs: Sequence[str],
     work: Workspace,
-) -> Cutter:
+) -> list[Cut]:
     """The guesses are listed in `listing_folder`, where they replace none of the files `inputs`."""
     word_counts = count_words(scripts)
     known = listed.lexicon.pronunciations
     lacking = Counter({word: count for word, count in word_counts.items() if word not in known})
-    lexicon, why_not = pronounce(lacking, listed.lexicon, base, listed.normaliser, listing_folder, inputs, work.listener)
-    if unspoken := +Counter({word: count for word, count in lacking.items() if word not in lexicon.pronunciations}):
+    lexicon, why_not = pronounce(
+        lacking, listed.lexicon, base, listed.normaliser, listing_folder, inputs, work.listener
+    )
+    if unspoken := +Counter(
+        {word: count for word, count in lacking.items() if word not in lexicon.pronunciations}
+    ):
         work.note(
             f"{len(unspoken):,} words cannot be checked, and are cut out, since {why_not}: {commonest(unspoken)}."
             " --language spells out numbers, and --lexicon gives pronunciations"
         )
-    return Cutter(
+    cutter = Cutter(
         model=AlignmentModel.of(base),
         front_end=base.front_end,
         lexicon=lexicon,
         phone_names=base.graph.phone_names(),
-        common_words=commonest_words(_word_frequencies(base), lexicon) or commonest_words(word_counts, lexicon),
+        common_words=commonest_words(_word_frequencies(base), lexicon)
+        or commonest_words(word_counts, lexicon),
         machines=machines,
         name=name,
         work=work,
     )
+    return cutter.cut(scripts)

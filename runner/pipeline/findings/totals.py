@@ -6,10 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from runner.pipeline.findings.sound import silence_seconds
-from runner.pipeline.survey import Surveyed, choose_sample_rate
+from runner.pipeline.survey import LONG_SECONDS, Surveyed, choose_sample_rate
 from storage.corpus.splitting import unmarked
-
-LONG_SECONDS = 60  # beyond which a recording is taken for a chapter or a talk, and not for one utterance
 
 
 @dataclass(frozen=True, kw_only=True)

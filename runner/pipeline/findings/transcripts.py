@@ -9,8 +9,7 @@ from components.language.dictionary import Dictionary
 from runner.pipeline.clean import explain_unread_numbers
 from runner.pipeline.findings.finding import Finding, counted
 from runner.pipeline.findings.sound import silence_seconds
-from runner.pipeline.findings.totals import LONG_SECONDS
-from runner.pipeline.survey import Surveyed
+from runner.pipeline.survey import LONG_SECONDS, Surveyed
 from runner.pipeline.words import unpronounced_words
 from storage.corpus.corpus import Corpus
 from storage.text.tags import is_tag

@@ -11,7 +11,7 @@ from storage.corpus.utterance import Cue
 from storage.errors import InputError, require
 
 if TYPE_CHECKING:
-    from pysubs2 import SSAFile
+    from pysubs2 import SSAEvent, SSAFile
 
 MAX_CUE_CHARACTERS = 20_000
 
@@ -113,12 +113,21 @@ def _too_long(place: str) -> str:
     return f"{place}: the cue is longer than {MAX_CUE_CHARACTERS:,} characters"
 
 
+def _in_spoken_order(events: "SSAFile") -> list["SSAEvent"]:
+    """Sort by the starts. But cues that overlap stay as the file has them, since their times may be off."""
+    starts: list[int] = []
+    for number, event in enumerate(events):
+        overlaps_previous = number > 0 and event.start < starts[-1] < event.end
+        starts.append(starts[-1] if overlaps_previous else event.start)
+    return [events[number] for number in sorted(range(len(events)), key=starts.__getitem__)]
+
+
 def read_subtitles(path: str) -> list[Cue]:
-    """Return what is said in a file's cues, by their starts."""
+    """Return what is said in a file's cues, in turn."""
     text = read_text(path)
     parse = _parse_ass if path.lower().endswith((".ass", ".ssa")) else _parse_srt_or_vtt
     shown = []
-    for event in sorted(parse(text, path), key=lambda event: event.start):
+    for event in _in_spoken_order(parse(text, path)):
         start = max(event.start / 1000, 0.0)
         end = max(event.end / 1000, start)
         require(len(event.text) <= MAX_CUE_CHARACTERS, _too_long(f"{path} at {start:g} s"))

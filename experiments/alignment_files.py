@@ -1,0 +1,98 @@
+"""The files that `descant align` writes. It replaces its own, and none that a user has made or changed."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from experiments.transcript_writer import json_bytes, json_entry, suffix_for
+from runner.cluster.digests import content_digest
+from runner.cluster.stage import Outputs, Stage
+from runner.pipeline.cutting.cutter import Aligned, Cut
+from runner.pipeline.workspace import Workspace
+from storage.annotations.file_names import write_new
+from storage.annotations.timed_text import TimedText
+from storage.annotations.writing import OutputFormat, render
+from storage.corpus.recording_length import measure
+from storage.corpus.utterance import as_key
+from storage.errors import InputError
+from storage.io.folder import Folder
+from storage.io.locations import open_folder
+from storage.kaldi.specifiers import Place
+
+MANIFEST = "manifest.tsv"
+SUSPECTS_TABLE = "suspects.tsv"
+SUSPECTS_PAGE = "suspects.html"
+
+
+def _json(aligned: Sequence[Aligned]) -> bytes:
+    entries = []
+    for own in aligned:
+        text = own.match.utterance.text or ""
+        entries.append(json_entry(own.match.utterance.key, text, text, own.passage.words))
+    return json_bytes(entries)
+
+
+def _content(format: str, stem: str, cuts: Sequence[Cut]) -> bytes | None:
+    aligned = [own for cut in cuts for own in cut.aligned]
+    if not aligned:
+        return None
+    if format == "json":
+        return _json(aligned)
+    audio = os.fspath(cuts[0].script.source.audio)
+    seconds = max(cut.script.end for cut in cuts)
+    if all(cut.script.source.end < float("inf") for cut in cuts) and (length := measure(audio)):
+        seconds = length.seconds  # its end was not heard
+    passages = [own.passage for own in aligned]
+    return render(TimedText(as_key(stem), audio, seconds, passages), OutputFormat(format))
+
+
+def recording_files(
+    cuts: Iterable[Cut], stems: Mapping[Place, str], format: str
+) -> Iterator[tuple[str, bytes | None]]:
+    """Yield each recording's file, by its name. One in which nothing was aligned has no content."""
+    by_recording = defaultdict(list)
+    for cut in cuts:
+        by_recording[cut.script.source.span.recording].append(cut)
+    for recording, own in by_recording.items():
+        yield stems[recording] + suffix_for(format), _content(format, stems[recording], own)
+
+
+def write_files(
+    files: Iterable[tuple[str, bytes | None]], folder: Folder, inputs: Iterable[str], work: Workspace
+) -> list[str]:
+    """Write the files, and delete the earlier ones that now have no content. Returns the paths.
+
+    One of the `inputs` is never replaced. A file that is in the way costs none of the others.
+    """
+    record = Stage(work.folder, "written", inputs=None)
+    receipt = record.receipt()
+    digests = receipt.notes if receipt else {}
+    input_files = set(map(open_folder, inputs))
+    paths = []
+    faults = []
+    try:
+        for name, content in files:
+            path = folder.url_of(name)
+            is_unchanged = name in digests and folder.exists(name) and content_digest(path) == digests[name]
+            is_own = is_unchanged and folder / name not in input_files
+            if content is None:
+                if is_own:
+                    folder.delete(name)
+                continue
+            try:
+                if is_own:
+                    folder.write(name, content)
+                else:
+                    write_new(folder, name, content)
+            except InputError as error:
+                faults.append(str(error))
+                continue
+            digests[name] = content_digest(content)
+            paths.append(path)
+    finally:
+        record.finish(Outputs(notes=digests))
+    if faults:
+        raise InputError(
+            f"{len(faults):,} of {len(faults) + len(paths):,} files were not written: {faults[0]}"
+        )
+    return paths

@@ -1,0 +1,197 @@
+"""Cutting a first few utterances out of long recordings, with no model. Most of their texts are right."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from components.aligning.first_times import FRAME_STRIDE, Stretch, find_phrases, learn_states
+from components.aligning.gaussians import observations
+from components.aligning.text_hmm import FIRST_PHONE, OTHER_SPEECH, TextStates, mean_phone_frames
+from components.features.front_end import FrontEnd
+from runner.cluster.digests import digest_of
+from runner.cluster.stage import Outputs, Stage
+from runner.pipeline.cutting.scripts import Script
+from runner.pipeline.features import compute_features
+from runner.pipeline.workspace import Workspace
+from storage.corpus.corpus import Corpus
+from storage.corpus.splitting import random_rank
+from storage.corpus.utterance import Utterance
+
+_MAX_SECONDS = 3600  # that are learnt from
+_STRETCH_SECONDS = 480
+_MIN_STRETCH_SECONDS = 5
+_UNKNOWN_WORD = (OTHER_SPEECH,) * 5
+_USUAL_PHONES_PER_SECOND = 11
+_MAX_PHONES_PER_SECOND = 16
+
+# How many words a text may be ahead of its guessed place, or behind it.
+_UNTIMED_SLACK = 100
+_SLACK_PER_ROOT_WORD = 2.0  # for the distance from the nearer end, as in a random walk
+_CUE_SLACK = 40
+_CUE_DRIFT = 0.045  # between films of 24 and 25 frames a second
+_MAX_SLACK = 400
+
+
+class _Guess(NamedTuple):
+    """Where a script's text is likely to be spoken."""
+
+    times: np.ndarray  # seconds into the recording
+    places: np.ndarray  # in the text, at those times
+    slack: np.ndarray  # for each place, and for the end
+
+
+class _Plan(NamedTuple):
+    script: Script
+    guess: _Guess
+    utterance: Utterance  # some minutes of it
+    slack: int
+
+
+def _guess_from_cues(script: Script) -> _Guess:
+    cues = script.source.cues
+    numbers, firsts, counts = np.unique(script.cue_numbers, return_index=True, return_counts=True)
+    times = np.array([(cues[number].start, cues[number].end) for number in numbers.tolist()])
+    places = np.column_stack([firsts, firsts + counts])
+    slack = _CUE_SLACK + _CUE_DRIFT * np.arange(len(script.words) + 1)
+    return _Guess(np.sort(times.ravel()), places.ravel(), slack)
+
+
+def _guesses_from_proportions(scripts: Sequence[Script], phone_counts: np.ndarray) -> Iterator[_Guess]:
+    """The scripts have one text, which is taken to run through them in turn, at an even pace."""
+    seconds = sum(script.seconds for script in scripts)
+    phones_before = np.append(0, np.cumsum(phone_counts))
+    places = np.arange(len(phones_before))
+    slack = _UNTIMED_SLACK + _SLACK_PER_ROOT_WORD * np.sqrt(np.minimum(places, places[::-1]))
+    if phones_before[-1] > _MAX_PHONES_PER_SECOND * seconds:  # much of it is not spoken
+        slack += len(places) * (1 - _USUAL_PHONES_PER_SECOND * seconds / phones_before[-1]) / 2
+    times = seconds * phones_before / phones_before[-1]
+    for script in scripts:
+        yield _Guess(times + script.source.start, places, slack)
+        times = times - script.seconds
+
+
+def _natural_order(script: Script) -> list[str]:
+    """Sort chapter 2 before chapter 10."""
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", script.source.key)]
+
+
+def _sounds(script: Script, first: int, stop: int, classes: Mapping[str, Sequence[int]]) -> list[list[int]]:
+    return [
+        [sound for word in typed.words for sound in classes.get(word, _UNKNOWN_WORD)]
+        for typed in script.words[first:stop]
+    ]
+
+
+def _guesses(
+    scripts: Sequence[Script], classes: Mapping[str, Sequence[int]]
+) -> Iterator[tuple[Script, _Guess]]:
+    by_text = defaultdict(list)
+    for script in scripts:
+        if script.source.cues:
+            yield script, _guess_from_cues(script)
+        else:
+            by_text[script.source.text].append(script)
+    for sharing in by_text.values():
+        first = sharing[0]
+        phone_counts = np.array(list(map(len, _sounds(first, 0, len(first.words), classes))))
+        # Each of them may have the whole book beside it. Or else they are readings of one passage.
+        is_book = phone_counts.sum() > 2 * _MAX_PHONES_PER_SECOND * np.mean([own.seconds for own in sharing])
+        for group in [sorted(sharing, key=_natural_order)] if is_book else [[own] for own in sharing]:
+            yield from zip(group, _guesses_from_proportions(group, phone_counts), strict=True)
+
+
+def _plan(scripts: Sequence[Script], classes: Mapping[str, Sequence[int]]) -> list[_Plan]:
+    """Choose the stretches whose place in the text is least in doubt."""
+    plans = []
+    for script, guess in _guesses(scripts, classes):
+        count = math.ceil(script.seconds / _STRETCH_SECONDS)
+        for start, end in pairwise(np.linspace(script.source.start, script.end, count + 1).tolist()):
+            first, last = np.interp([start, end], guess.times, guess.places).astype(int)
+            slack = int(guess.slack[first : last + 1].max())
+            if last > first and end - start >= _MIN_STRETCH_SECONDS:
+                plans.append(_Plan(script, guess, script.part(start, end, None, None), slack))
+    plans.sort(key=lambda plan: (plan.slack // _UNTIMED_SLACK, random_rank(plan.utterance.key)))
+    seconds_before = np.cumsum([0, *(plan.utterance.end - plan.utterance.start for plan in plans[:-1])])
+    return plans[: np.searchsorted(seconds_before, _MAX_SECONDS)]
+
+
+def _stretch(plan: _Plan, frames: np.ndarray, classes: Mapping[str, Sequence[int]]) -> tuple[Stretch, int]:
+    """Also returns the place of its first word."""
+    script, guess, utterance, slack = plan
+    slack = min(slack, _MAX_SLACK)
+    times = np.linspace(utterance.start, utterance.end, len(frames))
+    centres = np.interp(times, guess.times, guess.places).astype(np.int64)
+    first = max(0, int(centres[0]) - slack)
+    stop = min(len(script.words), int(centres[-1]) + slack)
+    sounds = _sounds(script, first, stop, classes)
+    ends_in_mark = [script.may_pause_after(place) for place in range(first, stop)]
+    phone_count = sum(map(len, sounds[centres[0] - first : centres[-1] - first + 1]))
+    stretch = Stretch(
+        frames=frames,
+        text=TextStates.of(sounds, ends_in_mark),
+        band_starts=np.maximum(centres - slack - first, 0),
+        band_width=2 * slack,
+        phone_frames=mean_phone_frames(len(frames), max(phone_count, 1)),
+        starts_text=bool(centres[0] == 0),
+        ends_text=bool(centres[-1] >= len(script.words) - 1),
+    )
+    return stretch, first
+
+
+def first_cuts(
+    scripts: Sequence[Script], phones: Mapping[str, Sequence[int]], front_end: FrontEnd, work: Workspace
+) -> list[Utterance]:
+    """Return short utterances with normalised texts. `phones` has the base phones of each word."""
+    numbers = {
+        phone: number for number, phone in enumerate(sorted(set().union(*phones.values())), FIRST_PHONE)
+    }
+    classes = {word: [numbers[phone] for phone in own] for word, own in phones.items()}
+    plans = _plan([script for script in scripts if script.has_sound and script.words], classes)
+    if not plans:
+        return []
+    store = compute_features(
+        Corpus((plan.utterance for plan in plans), "the long recordings"), front_end, work
+    )
+    options = front_end.mel.options
+    frame_seconds = FRAME_STRIDE * options.frame_shift / 1000
+    stretches = []
+    first_places = []
+    for plan in plans:
+        frames = observations(store[plan.utterance.key], options.kind)[
+            FRAME_STRIDE // 2 :: FRAME_STRIDE
+        ].copy()
+        stretch, first_place = _stretch(plan, frames, classes)
+        stretches.append(stretch)
+        first_places.append(first_place)
+
+    def find() -> Outputs:
+        work.start("learning where the text is spoken, with no model")
+        paths = learn_states(stretches, FIRST_PHONE + len(numbers))
+        return Outputs(
+            notes={
+                "phrases": [
+                    list(find_phrases(own.text, path)) for own, path in zip(stretches, paths, strict=True)
+                ]
+            }
+        )
+
+    texts = [
+        (own.text.classes.tobytes(), own.text.follows_mark.tobytes(), own.band_starts.tobytes())
+        for own in stretches
+    ]
+    found = Stage(work.folder, "phrases", digest_of(store.digest, texts)).run(find)["phrases"]
+    utterances = []
+    for plan, first_place, phrases in zip(plans, first_places, found, strict=True):
+        for start_frame, end_frame, first, stop in phrases:
+            typed = plan.script.words[first_place + first : first_place + stop]
+            start = plan.utterance.start + frame_seconds * start_frame
+            end = plan.utterance.start + frame_seconds * end_frame
+            utterances.append(
+                plan.script.part(start, end, " ".join(word.readings[0] for word in typed), None)
+            )
+    return utterances

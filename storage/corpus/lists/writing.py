@@ -1,0 +1,55 @@
+"""Writing a manifest, or another table with tabs, that Descant, a spreadsheet and a script all read alike."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from storage.corpus.utterance import Utterance
+from storage.io.streams import absolute, is_command
+
+_ACTIVE_SIGNS = ("=", "+", "-", "@", '"')  # at the start of a cell, they begin a formula or a quotation
+_COLUMNS = ("id", "path", "speaker", "start", "end", "text", "confidence")
+
+
+class Trusted(NamedTuple):
+    utterance: Utterance
+    confidence: float  # in its text, from 0 to 1
+
+
+def _cell(text: str) -> str:
+    if any(sign in text for sign in "\t\r\n"):
+        quoted = text.replace('"', '""')
+        return f'" {quoted}"' if text.startswith(_ACTIVE_SIGNS) else f'"{quoted}"'
+    return f" {text}" if text.startswith(_ACTIVE_SIGNS) else text
+
+
+def table_bytes(rows: Iterable[Sequence[str]]) -> bytes:
+    """The first row is the header. A space keeps a spreadsheet from taking a cell for a formula."""
+    lines = ("\t".join(map(_cell, row)) + "\n" for row in rows)
+    return "".join(lines).encode(errors="replace")
+
+
+def fits_manifest(utterance: Utterance) -> bool:
+    """Tell whether its audio is a file of its own, whose path is text."""
+    path = os.fspath(utterance.audio)
+    is_text = path.encode(errors="replace").decode() == path
+    return utterance.offset is None and not is_command(path) and is_text
+
+
+def manifest_bytes(rows: Sequence[Trusted]) -> bytes:
+    has_channels = any(row.utterance.channel is not None for row in rows)
+    table = [[*_COLUMNS, "channel"] if has_channels else list(_COLUMNS)]
+    for utterance, confidence in rows:
+        cells = [
+            utterance.key,
+            absolute(os.fspath(utterance.audio)),
+            utterance.speaker or "",
+            f"{utterance.start:.3f}",
+            f"{utterance.end:.3f}",
+            utterance.text or "",
+            f"{confidence:.3f}",
+        ]
+        if has_channels:
+            cells.append({None: "", 0: "left", 1: "right"}.get(utterance.channel, str(utterance.channel)))
+        table.append(cells)
+    return table_bytes(table)
