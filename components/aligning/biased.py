@@ -16,6 +16,7 @@ from components.language.ngram.text import Text
 from components.language.pronunciation_table import PronunciationEntry, PronunciationTable
 
 _ORDER = 3
+_ACOUSTIC_SCALE = 1.25  # at 1, a fifth of wrong words are heard as they are written, and at this a tenth
 _COMMON_WORDS_WEIGHT = 0.05
 
 
@@ -49,7 +50,7 @@ class BiasedRecogniser:
         self._transitions = hmms.model
 
     def recognise(self, scores: np.ndarray) -> tuple[list[str], WordSpans]:
-        transition_ids, numbers = best_path(self._graph, self._transitions.pdf_of_id, scores)
+        transition_ids, numbers = best_path(self._graph, self._transitions.pdf_of_id, _ACOUSTIC_SCALE * scores)
         words = [self._words[number - 1] for number in numbers.tolist()]
         choices = [self._expected.pronunciations[word] for word in words]
         spans = word_spans(transition_ids, choices, self._expected.optional_silence, self._transitions)

@@ -76,6 +76,10 @@ class _Matcher:
                 agrees[place] = False
                 if written_place == before.written + 1:
                     heard_instead[place] = self._heard_words[before.heard + 1 : after.heard]
+            if after.written == before.written + 1 and after.heard > before.heard + 1 and words:
+                # The text lacks a word here, which may lie in the time of either neighbour.
+                for written_place in max(before.written, first.written), min(after.written, stop.written - 1):
+                    agrees[min(self._typed_places[written_place], places.stop - 1) - places.start] = False
         heard = self._heard_words[first.heard : stop.heard]
         written = []
         for place, word in enumerate(words):

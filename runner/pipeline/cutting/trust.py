@@ -18,8 +18,12 @@ UNCHECKED_DOUBT = 1.0  # of a word that has no pronunciation, and is not known t
 OVERLAP_DOUBT = 3.0
 
 _MIN_USUAL_MISFIT = 1.0
-_LIMIT_IF_HEARD = 8.0
-_LIMIT_IF_MISHEARD = 3.0
+_MISFITS_PER_PHONE = 1.5  # usual ones, that a right word may have
+# The excess over that at which a word is as likely wrong as right. Next to no right word is misheard.
+_LIMIT_IF_HEARD = 7.0
+_LIMIT_IF_MISHEARD = -10.0
+_MIN_EXCESS = -8.0
+_MISFITS_PER_LOG_ODDS = 2.0
 _MIN_PART_SECONDS = 1.0
 _MAX_QUIET_SECONDS = 0.4  # that a cut leaves beside a word
 
@@ -36,8 +40,8 @@ def usual_misfit(aligned: Iterable[tuple[Match, Timing]]) -> float:
 
 def doubts(match: Match, timing: Timing, usual: float) -> np.ndarray:
     """Return the log-odds that each word is wrong."""
-    excess = timing.misfits / usual - timing.spans.lengths
-    return excess - np.where(match.agrees, _LIMIT_IF_HEARD, _LIMIT_IF_MISHEARD)
+    excess = np.maximum(timing.misfits / usual - _MISFITS_PER_PHONE * timing.spans.lengths, _MIN_EXCESS)
+    return (excess - np.where(match.agrees, _LIMIT_IF_HEARD, _LIMIT_IF_MISHEARD)) / _MISFITS_PER_LOG_ODDS
 
 
 def confidences(word_doubts: np.ndarray) -> list[float]:
