@@ -59,7 +59,9 @@ def lay_out(griko: Path, work: Path) -> tuple[dict[str, list[str]], Times]:
         texts[key] = list(filter(None, words))
         truth[key] = np.array([row[1:3] for row, word in zip(rows, words, strict=True) if word], float) / 100
         samples, rate = soundfile.read(griko / f"wavs/{path.stem}.wav", dtype="float32", always_2d=True)
-        soundfile.write(work / f"audio/{key}.wav", resample(samples.mean(axis=1), rate, _RATE).clip(-1, 1), _RATE)
+        soundfile.write(
+            work / f"audio/{key}.wav", resample(samples.mean(axis=1), rate, _RATE).clip(-1, 1), _RATE
+        )
         (work / f"audio/{key}.txt").write_text(" ".join(texts[key]))
     return texts, truth
 
@@ -71,7 +73,9 @@ def kaldi_times(texts: dict[str, list[str]], checkout: Path, work: Path) -> dict
         write_lines(folder / "train/wav.scp", (f"{key} {work}/audio/{key}.wav" for key in texts))
         write_lines(folder / "train/text", (f"{key} {' '.join(own)}" for key, own in texts.items()))
         write_lines(folder / "train/utt2spk", (f"{key} {key}" for key in texts))
-        write_lines(folder / "dict/lexicon.txt", ["<unk> SPN", *(f"{word} {' '.join(word)}" for word in words)])
+        write_lines(
+            folder / "dict/lexicon.txt", ["<unk> SPN", *(f"{word} {' '.join(word)}" for word in words)]
+        )
         write_lines(folder / "dict/nonsilence_phones.txt", set("".join(words)))
         write_lines(folder / "dict/silence_phones.txt", ["SIL", "SPN"])
         write_lines(folder / "dict/optional_silence.txt", ["SIL"])
@@ -92,7 +96,9 @@ def descant_times(work: Path) -> Times:
     measure("build", f"{DESCANT} build audio --out model --allow-worse --no-tracking", work)
     align(str(work / "model/vosk"), work / "audio", work / "aligned")
     entries = (json.loads(path.read_text())["utterances"][0] for path in work.glob("aligned/*.json"))
-    return {entry["key"]: np.array([(word["start"], word["end"]) for word in entry["words"]]) for entry in entries}
+    return {
+        entry["key"]: np.array([(word["start"], word["end"]) for word in entry["words"]]) for entry in entries
+    }
 
 
 def report(part: str, truth: Times, contenders: dict[str, Times]) -> None:
@@ -103,8 +109,12 @@ def report(part: str, truth: Times, contenders: dict[str, Times]) -> None:
         errors = {key: 1000 * np.abs(times[key] - truth[key]).ravel() for key in truth if key in times}
         mean = np.concatenate([errors[key] for key in shared]).mean()
         timed = np.concatenate(list(errors.values())).round()
-        shares = ", ".join(f"{(timed <= limit).sum() / total:.1%} within {limit} ms" for limit in (20, 50, 100))
-        print(f"  {name}: mean {mean:.0f} ms, median {np.median(timed):.0f} ms, {shares}, {len(timed) / total:.1%} timed")
+        shares = ", ".join(
+            f"{(timed <= limit).sum() / total:.1%} within {limit} ms" for limit in (20, 50, 100)
+        )
+        print(
+            f"  {name}: mean {mean:.0f} ms, median {np.median(timed):.0f} ms, {shares}, {len(timed) / total:.1%} timed"
+        )
 
 
 def main() -> None:

@@ -37,19 +37,27 @@ def _letter(letter: str, pitch: float, size: float, rng: np.random.Generator) ->
     return loudness * fades * sound / np.std(sound)
 
 
-def say(words: list[str], rng: np.random.Generator) -> np.ndarray:
-    """Synthesise words in a new voice, with a little noise."""
+def say_with_times(words: list[str], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Synthesise words in a new voice, with a little noise. Also returns each one's start and end."""
     pitch = rng.uniform(90, 220)
     size = rng.uniform(0.93, 1.07)  # of the vocal tract
     samples = np.zeros(int(0.2 * RATE))
+    times = []
     for word in words:
+        start = len(samples)
         for letter in word:
             sound = _letter(letter, pitch, size, rng)
             samples[-_OVERLAP:] += sound[:_OVERLAP]
             samples = np.append(samples, sound[_OVERLAP:])
+        times.append((start, len(samples)))
         samples = np.append(samples, np.zeros(int(RATE * rng.choice([0, 0, 0.15]))))
     samples = np.append(samples, np.zeros(int(0.2 * RATE)))
-    return rng.uniform(0.02, 0.08) * (samples + rng.normal(0, 0.03, len(samples)))
+    samples = rng.uniform(0.02, 0.08) * (samples + rng.normal(0, 0.03, len(samples)))
+    return samples, (np.array(times) - _OVERLAP / 2) / RATE
+
+
+def say(words: list[str], rng: np.random.Generator) -> np.ndarray:
+    return say_with_times(words, rng)[0]
 
 
 def write_recordings(folder: Path, count: int, seed: int) -> None:

@@ -50,7 +50,9 @@ class BiasedRecogniser:
         self._transitions = hmms.model
 
     def recognise(self, scores: np.ndarray) -> tuple[list[str], WordSpans]:
-        transition_ids, numbers = best_path(self._graph, self._transitions.pdf_of_id, _ACOUSTIC_SCALE * scores)
+        transition_ids, numbers = best_path(
+            self._graph, self._transitions.pdf_of_id, _ACOUSTIC_SCALE * scores
+        )
         words = [self._words[number - 1] for number in numbers.tolist()]
         choices = [self._expected.pronunciations[word] for word in words]
         spans = word_spans(transition_ids, choices, self._expected.optional_silence, self._transitions)

@@ -1,6 +1,6 @@
 """Refining the times of phones.
 
-A chain model has 30 ms frames, and may give a phone well after its sound. So Gaussians are trained on the very
+A chain model has 30 ms frames, and may give a phone well after its sound. So Gaussians are trained on the
 audio that is aligned, starting from the chain model's times, and they place each boundary to 10 ms.
 """
 
@@ -14,10 +14,11 @@ from components.aligning.word_spans import WordSpans
 from components.fst.jit import kernel
 
 _STATES = 3  # of a phone. Phone 0 is the pause, whose states are its kinds, from the quietest
-_ITERATIONS = 8
-_MAX_SHIFT = 30  # frames, by which a phone may move
+_ITERATIONS = 3
+_MAX_SHIFT = 15  # frames, by which a phone may move
 _SKIP_COST = 10.0  # of a phone's first or last state
-_PAUSE_COST = 15.0
+_PAUSE_COST = 40.0
+_PAUSE_FRAME_COST = 4.0  # or a pause would take the closure of a stop, and other faint starts of words
 
 
 class Clip(NamedTuple):
@@ -29,7 +30,7 @@ class Clip(NamedTuple):
 def _viterbi(scores: np.ndarray, classes: np.ndarray, costs: np.ndarray, windows: np.ndarray) -> np.ndarray:
     """Return each frame's state in a left-to-right HMM, or nothing if no path fits.
 
-    A state's `costs` are those of entering it and of skipping it, and its `windows` the frames that it may have.
+    A state's `costs` are those of entering it and of skipping it. Its `windows` bound its frames.
     """
     count = len(classes)
     origins = np.zeros((len(scores) + 1, count + 1), np.int16)  # how many states back
@@ -71,7 +72,7 @@ def _realign(clip: Clip, scores: np.ndarray) -> tuple[WordSpans, np.ndarray] | N
     windows[is_pause] = 0, len(scores)
 
     pause_kinds = scores[:, :_STATES].argmax(axis=1)
-    scores[:, 0] = scores[:, :_STATES].max(axis=1)
+    scores[:, 0] = scores[:, :_STATES].max(axis=1) - _PAUSE_FRAME_COST
     states = _viterbi(scores, classes, np.column_stack([entry_costs, skip_costs]), windows)
     if not len(states):
         return None
@@ -99,8 +100,8 @@ def train_gaussians(clips: Sequence[Clip], phone_count: int) -> Gaussians:
     for iteration in range(_ITERATIONS + 1):
         statistics = np.zeros((_STATES * phone_count, all_moments[0].shape[1]))
         for classes, frame_moments in zip(all_classes, all_moments, strict=True):
-            statistics += np.eye(len(statistics), dtype=np.float32)[classes].T @ frame_moments
-        gaussians = Gaussians.estimate(statistics, first_tied=_STATES)
+            statistics += (classes == np.arange(len(statistics))[:, None]).astype(np.float32) @ frame_moments
+        gaussians = Gaussians.estimate(statistics, first_tied=0)
         for number, clip in enumerate(clips if iteration < _ITERATIONS else ()):
             if found := _realign(clip, gaussians.log_likelihoods(all_moments[number])):
                 all_classes[number] = found[1]

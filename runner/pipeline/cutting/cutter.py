@@ -73,9 +73,7 @@ class Cut(NamedTuple):
             return "it has no speech"
         if self.script.overlaps:
             return "two speakers talk at once in it"
-        return (
-            "its text does not match what is heard. It may be another recording's, or this may have no speech"
-        )
+        return "its text is not what is heard: it may be another recording's, or this may have no speech"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,9 +119,7 @@ class Cutter:
 
     def _seconds(self, frames: np.ndarray, utterance: Utterance) -> list[float]:
         """Turn boundaries between an utterance's frames into times in its recording."""
-        options = self.front_end.mel.options
-        lead = (options.frame_length - options.frame_shift) / 2 if options.snip_edges else 0
-        times = utterance.start + (frames * options.frame_shift + lead) / 1000
+        times = utterance.start + frames * self.front_end.mel.options.frame_shift / 1000
         return times.round(2).clip(utterance.start, utterance.end).tolist()
 
     def _can_say(self, word: TypedWord) -> bool:

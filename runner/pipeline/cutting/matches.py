@@ -1,5 +1,6 @@
 """Cutting a recording where it follows its text, into stretches that are short enough to align."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -25,10 +26,13 @@ class Match(NamedTuple):
 
     utterance: Utterance  # with its text as it was typed
     words: list[TypedWord]
-    agrees: list[bool]  # whether each was heard as it is written
     written: list[str]  # the normalised words, with the readings that were heard
     heard: list[str]
-    heard_instead: dict[int, list[str]]  # by the place of a word that does not agree, where any was
+    heard_instead: dict[int, list[str]]  # by the place of each word that was not heard as it is written
+
+    @property
+    def agrees(self) -> list[bool]:
+        return [place not in self.heard_instead for place in range(len(self.words))]
 
 
 class Matches(NamedTuple):
@@ -65,30 +69,42 @@ class _Matcher:
     def _times(self, first: Pair, stop: Pair) -> tuple[float, float]:
         return self._heard[first.heard].cut_before, self._heard[stop.heard - 1].cut_after
 
-    def _match(self, first: Pair, stop: Pair, pairs: Sequence[Pair], times: tuple[float, float]) -> Match:
-        places = range(self._typed_places[first.written], self._typed_places[stop.written])
-        words = self._script.words[places.start : places.stop]
-        agrees = [True] * len(words)
-        heard_instead = {}
+    def _disagreements(self, first: Pair, stop: Pair, pairs: Sequence[Pair]) -> dict[int, list[str]]:
+        """Return what was heard in place of each typed word that does not agree, by its place in the text."""
+        heard_instead = defaultdict[int, list[str]](list)
         for before, after in pairwise([Pair(first.written - 1, first.heard - 1), *pairs, stop]):
-            for written_place in range(before.written + 1, min(after.written, self._firsts[places.stop])):
-                place = self._typed_places[written_place] - places.start
-                agrees[place] = False
-                if written_place == before.written + 1:
-                    heard_instead[place] = self._heard_words[before.heard + 1 : after.heard]
-            if after.written == before.written + 1 and after.heard > before.heard + 1 and words:
-                # The text lacks a word here, which may lie in the time of either neighbour.
-                for written_place in max(before.written, first.written), min(after.written, stop.written - 1):
-                    agrees[min(self._typed_places[written_place], places.stop - 1) - places.start] = False
+            written_places = range(before.written + 1, after.written)
+            heard = self._heard_words[before.heard + 1 : after.heard]
+            for number, written_place in enumerate(written_places):
+                low = number * len(heard) // len(written_places)
+                high = (number + 1) * len(heard) // len(written_places)
+                heard_instead[self._typed_places[written_place]] += heard[low:high]
+            if heard and not written_places:  # the text lacks words, which may lie in either neighbour's time
+                if before.written >= first.written:
+                    heard_instead[self._typed_places[before.written]] += [
+                        self._written[before.written],
+                        *heard,
+                    ]
+                if after.written < stop.written:
+                    heard_instead[self._typed_places[after.written]] += [self._written[after.written]]
+        return heard_instead
+
+    def _match(self, first: Pair, stop: Pair, pairs: Sequence[Pair], times: tuple[float, float]) -> Match:
+        first_place = self._typed_places[first.written]
+        words = self._script.words[first_place : self._typed_places[stop.written]]
         heard = self._heard_words[first.heard : stop.heard]
+        disagreements = self._disagreements(first, stop, pairs)
+        heard_instead = {}
         written = []
         for place, word in enumerate(words):
-            other = None if agrees[place] else _other_reading(word, heard)
-            agrees[place] |= bool(other)
+            instead = disagreements.get(first_place + place)
+            other = None if instead is None else _other_reading(word, heard)
+            if instead is not None and not other:
+                heard_instead[place] = instead
             written += other or word.words
-        speaker = self._script.speaker_of(places.start) if words else None
+        speaker = self._script.speaker_of(first_place) if words else None
         utterance = self._script.part(*times, as_typed(words), speaker)
-        return Match(utterance, words, agrees, written, heard, heard_instead)
+        return Match(utterance, words, written, heard, heard_instead)
 
     def whole(self) -> Match:
         pairs = agreeing_words(self._written, self._heard_words)

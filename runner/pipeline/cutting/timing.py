@@ -25,6 +25,8 @@ from storage.store.reader import Store
 _MATCHES_PER_JOB = 25
 _TRAINING_FRAMES = 120_000  # for the Gaussians
 
+_Pronunciations = list[list[Pronunciation]]  # of each word in turn
+
 
 class Timing(NamedTuple):
     spans: WordSpans  # in the frames of the features, with base phones
@@ -50,13 +52,18 @@ class ForcingTask(NetworkTask):
     base_phones: np.ndarray  # of each phone
 
     def __call__(self, job: _Job) -> Outputs:
+        notes = {}
         with threadpool_limits(1):
-            notes = {
-                key: self._align(key, job.inputs[key], scores) for key, scores in self.scores(job.inputs)
-            }
+            for key, scores in self.scores(job.inputs):
+                as_written, as_heard = job.inputs[key]
+                timing = self._align(key, as_written, scores)
+                # A wrong word would push its neighbours aside, so the times are those of what was heard.
+                if timing and as_heard != as_written and (heard := self._align(key, as_heard, scores)):
+                    timing = timing._replace(spans=heard.spans)
+                notes[key] = timing.as_notes() if timing else None
         return Outputs(notes=notes)
 
-    def _align(self, key: str, words: list[list[Pronunciation]], scores: np.ndarray) -> list[list] | None:
+    def _align(self, key: str, words: _Pronunciations, scores: np.ndarray) -> Timing | None:
         hmms = self.model.hmms
         alignment = TranscriptAligner(words, self.optional_silence, hmms).align(scores, beam=0.0)
         if not alignment:
@@ -68,9 +75,7 @@ class ForcingTask(NetworkTask):
         misfits = np.add.reduceat(alignment.shortfalls, np.append(0, middles), dtype=np.float64)
         frame_count = self.store.rows[self.store.index(key)]
         starts, ends = np.minimum(self.model.stride * np.array([spans.starts, spans.ends]), frame_count)
-        return Timing(
-            WordSpans(self.base_phones[spans.phones], starts, ends, spans.lengths), misfits
-        ).as_notes()
+        return Timing(WordSpans(self.base_phones[spans.phones], starts, ends, spans.lengths), misfits)
 
 
 @dataclass(frozen=True)
@@ -89,16 +94,23 @@ class _RefiningTask:
         return Outputs(notes=notes)
 
 
-def _pronunciations(match: Match, lexicon: Lexicon) -> list[list[Pronunciation]]:
-    """A word that has no pronunciation, such as a number, sounds like what was heard in its place."""
-    words = []
+def _pronunciations(match: Match, lexicon: Lexicon) -> tuple[_Pronunciations, _Pronunciations]:
+    """Return those of the words as they are written, and with what was heard in their place too.
+
+    A word that has none, such as a number, sounds like what was heard in both.
+    """
+    pause = (lexicon.optional_silence or 1,)
+    as_written = []
+    as_heard = []
     for place, word in enumerate(match.words):
-        choices = [phones for reading in word.readings for phones in lexicon.say_in_a_row(reading.split())]
-        if not choices:
-            choices = lexicon.say_in_a_row(match.heard_instead.get(place, ()))
-            choices.append((lexicon.optional_silence or 1,))
-        words.append(list(dict.fromkeys(filter(None, choices))))
-    return words
+        own = [phones for reading in word.readings for phones in lexicon.say_in_a_row(reading.split())]
+        instead = match.heard_instead.get(place)
+        heard = lexicon.say_in_a_row(instead) if instead else []
+        if not heard and (instead is not None or not own):
+            heard = [pause]
+        as_written.append(list(dict.fromkeys(own or heard)))
+        as_heard.append(list(dict.fromkeys(own + heard)))
+    return as_written, as_heard
 
 
 def _run(
