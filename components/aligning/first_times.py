@@ -9,13 +9,14 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
-from components.aligning.gaussians import Gaussians, moments
+from components.aligning.gaussians import Gaussians, moments, observations
 from components.aligning.text_hmm import (
     FIRST_PHONE,
     OTHER_SPEECH,
     PAUSE,
-    QUIET_SHARE,
+    Pace,
     Posteriors,
     Stretch,
     TextStates,
@@ -24,6 +25,11 @@ from components.aligning.text_hmm import (
 
 FRAME_STRIDE = 3  # of the features' frames, which makes 30 ms
 
+_MEAN_FRAMES = 300
+_CLUSTERING_STEPS = 10
+_QUIET_SHARE_RANGE = (0.1, 0.5)
+_PHONE_FRAMES_RANGE = (1.8, 6.0)
+_PAUSE_PROBABILITY_RANGE = (0.08, 0.9)
 _ITERATIONS = 16
 # A low scale keeps the first, poor Gaussians from holding the text in a wrong place.
 _ACOUSTIC_SCALES = np.linspace(0.15, 0.3, _ITERATIONS)
@@ -43,18 +49,51 @@ class Phrase(NamedTuple):
     stop_word: int
 
 
-def _first_statistics(frames: np.ndarray, class_count: int) -> np.ndarray:
-    """Give the quietest frames to the pause, and an equal share of the others to each phone."""
-    is_quiet = frames[:, 0] <= np.quantile(frames[:, 0], QUIET_SHARE)
+def steady_frames(features: np.ndarray, kind: str) -> np.ndarray:
+    """Return the observations to learn from. Without a running mean, the Gaussians would learn the rooms."""
+    steady = features - ndimage.uniform_filter1d(features, _MEAN_FRAMES, axis=0)
+    return observations(steady, kind)[FRAME_STRIDE // 2 :: FRAME_STRIDE].copy()
+
+
+def _quiet_frames(frames: np.ndarray) -> np.ndarray:
+    """Mark the quieter of two clusters of loudness."""
+    loudness = frames[:, 0]
+    threshold = np.median(loudness)
+    for _ in range(_CLUSTERING_STEPS):
+        means = ndimage.mean(loudness, loudness > threshold, [0, 1])
+        threshold = np.mean(means) if np.isfinite(means).all() else threshold
+    return loudness <= np.clip(threshold, *np.quantile(loudness, _QUIET_SHARE_RANGE))
+
+
+def _first_statistics(frames: np.ndarray, is_quiet: np.ndarray, class_count: int) -> np.ndarray:
+    """Give the quiet frames to the pause, and an equal share of the others to each phone."""
     statistics = np.tile(moments(frames[~is_quiet]).sum(axis=0, dtype=np.float64), (class_count, 1))
     statistics /= class_count
     statistics[PAUSE] = moments(frames[is_quiet]).sum(axis=0, dtype=np.float64)
     return statistics
 
 
+def _pace(stretch: Stretch, is_pause: np.ndarray) -> Pace:
+    """Field recordings are mostly pauses, and a list of words has one after each."""
+    pause_numbers, _ = ndimage.label(is_pause)
+    pause_count = np.sum(np.bincount(pause_numbers)[1:] >= _MIN_PAUSE_FRAMES)
+    phone_frames = np.sum(~is_pause) / stretch.phone_count
+    mark_share = min(stretch.text.follows_mark.mean(), 0.9)
+    pause_probability = (pause_count / stretch.word_count - mark_share) / (1 - mark_share)
+    return Pace(
+        float(np.clip(phone_frames, *_PHONE_FRAMES_RANGE)),
+        float(np.clip(pause_probability, *_PAUSE_PROBABILITY_RANGE)),
+    )
+
+
 def learn_states(stretches: Sequence[Stretch], class_count: int) -> list[Posteriors]:
     """Train on all the stretches, and return the last posteriors of each."""
-    statistics = np.sum([_first_statistics(stretch.frames, class_count) for stretch in stretches], axis=0)
+    statistics = np.zeros((class_count, 1 + 2 * stretches[0].frames.shape[1]))
+    paces = []
+    for stretch in stretches:
+        is_quiet = _quiet_frames(stretch.frames)
+        statistics += _first_statistics(stretch.frames, is_quiet, class_count)
+        paces.append(_pace(stretch, is_quiet))
     for scale, bonus in zip(_ACOUSTIC_SCALES.tolist(), _OTHER_SPEECH_BONUS.tolist(), strict=True):
         gaussians = Gaussians.estimate(statistics, FIRST_PHONE)
         priors = statistics[:, 0].astype(np.float32)
@@ -62,12 +101,13 @@ def learn_states(stretches: Sequence[Stretch], class_count: int) -> list[Posteri
         priors /= priors.sum()
         statistics = np.zeros_like(statistics)
         all_posteriors = []
-        for stretch in stretches:
+        for number, stretch in enumerate(stretches):
             frame_moments = moments(stretch.frames)
             scores = scale * gaussians.log_likelihoods(frame_moments)
             likelihoods = np.exp(scores - scores.max(axis=1, keepdims=True)) + _LIKELIHOOD_FLOOR
             likelihoods[:, OTHER_SPEECH] = bonus * (likelihoods @ priors)
-            posteriors = forward_backward(stretch, likelihoods)
+            posteriors = forward_backward(stretch, likelihoods, paces[number])
+            paces[number] = _pace(stretch, posteriors.of_classes[:, PAUSE] > 0.5)
             statistics += posteriors.of_classes.T @ frame_moments
             all_posteriors.append(posteriors)
     return all_posteriors

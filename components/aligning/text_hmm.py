@@ -12,15 +12,12 @@ PAUSE = 0
 OTHER_SPEECH = 1  # which the text lacks
 FIRST_PHONE = 2
 
-QUIET_SHARE = 0.12  # of the frames, from which pauses are first learnt
 _PAUSE_AT_MARK = 0.6  # its probability after a punctuation mark
-_PAUSE_ELSEWHERE = 0.08
 _PAUSE_FRAMES = 12  # on average, like the next
 _OTHER_SPEECH_FRAMES = 300
 _STRAY_AT_MARK = 1e-2  # the probability that the speech leaves the text, or skips some of it
 _STRAY_ELSEWHERE = 1e-5
 _SKIP_GOES_ON = 0.97  # for each word
-_PHONE_FRAMES_RANGE = (1.8, 5.0)
 _NEGLIGIBLE = 1e-30
 
 
@@ -46,9 +43,15 @@ class Stretch(NamedTuple):
     text: TextStates
     band_starts: np.ndarray  # for each frame, the first gap that it may be in. They never fall
     band_width: int  # in gaps
-    phone_frames: float  # the mean length of a phone
+    phone_count: int  # that it is likely to have, like the next
+    word_count: int
     starts_text: bool
     ends_text: bool
+
+
+class Pace(NamedTuple):
+    phone_frames: float  # the mean length of a phone
+    pause_probability: float  # after a word that has no punctuation mark
 
 
 class Posteriors(NamedTuple):
@@ -57,12 +60,10 @@ class Posteriors(NamedTuple):
     of_best_states: np.ndarray
 
 
-def mean_phone_frames(frame_count: float, phone_count: int) -> float:
-    return float(np.clip((1 - QUIET_SHARE) * frame_count / phone_count, *_PHONE_FRAMES_RANGE))
-
-
 @kernel
-def _forward(stretch: Stretch, likelihoods: np.ndarray, pauses: np.ndarray, strays: np.ndarray) -> np.ndarray:
+def _forward(
+    stretch: Stretch, likelihoods: np.ndarray, pauses: np.ndarray, strays: np.ndarray, leave_phone: float
+) -> np.ndarray:
     """Return each frame's forward probabilities, from the first state of its band on. Each row sums to 1."""
     classes = stretch.text.classes
     gaps = stretch.text.gaps
@@ -71,7 +72,6 @@ def _forward(stretch: Stretch, likelihoods: np.ndarray, pauses: np.ndarray, stra
     forward = np.zeros(
         (len(likelihoods), (gap_ends[last_gaps] - gaps[stretch.band_starts]).max()), np.float32
     )
-    leave_phone = 1 / stretch.phone_frames
     current = np.zeros(len(classes))
     current[: 3 if stretch.starts_text else gap_ends[last_gaps[0]]] = 1
     for time in range(len(likelihoods)):
@@ -104,7 +104,12 @@ def _forward(stretch: Stretch, likelihoods: np.ndarray, pauses: np.ndarray, stra
 
 @kernel
 def _backward(
-    stretch: Stretch, likelihoods: np.ndarray, pauses: np.ndarray, strays: np.ndarray, forward: np.ndarray
+    stretch: Stretch,
+    likelihoods: np.ndarray,
+    pauses: np.ndarray,
+    strays: np.ndarray,
+    leave_phone: float,
+    forward: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each frame's posteriors of the classes, its best state, and that one's posterior."""
     classes = stretch.text.classes
@@ -114,7 +119,6 @@ def _backward(
     posteriors = np.zeros(likelihoods.shape, np.float32)
     best_states = np.zeros(len(likelihoods), np.int64)
     best_posteriors = np.zeros(len(likelihoods))
-    leave_phone = 1 / stretch.phone_frames
     current = np.zeros(len(classes))
     current[len(classes) - 3 if stretch.ends_text else gaps[stretch.band_starts[-1]] :] = 1
     for time in range(len(likelihoods) - 1, -1, -1):
@@ -151,9 +155,11 @@ def _backward(
     return posteriors, best_states, best_posteriors
 
 
-def forward_backward(stretch: Stretch, likelihoods: np.ndarray) -> Posteriors:
+def forward_backward(stretch: Stretch, likelihoods: np.ndarray, pace: Pace) -> Posteriors:
     """`likelihoods` are (frames, classes)."""
-    pauses = np.where(stretch.text.follows_mark, _PAUSE_AT_MARK, _PAUSE_ELSEWHERE)
+    pauses = np.where(
+        stretch.text.follows_mark, max(_PAUSE_AT_MARK, pace.pause_probability), pace.pause_probability
+    )
     strays = np.where(stretch.text.follows_mark, _STRAY_AT_MARK, _STRAY_ELSEWHERE)
-    forward = _forward(stretch, likelihoods, pauses, strays)
-    return Posteriors(*_backward(stretch, likelihoods, pauses, strays, forward))
+    forward = _forward(stretch, likelihoods, pauses, strays, 1 / pace.phone_frames)
+    return Posteriors(*_backward(stretch, likelihoods, pauses, strays, 1 / pace.phone_frames, forward))

@@ -42,10 +42,6 @@ class Cut(NamedTuple):
     aligned: list[Aligned]
     unmatched: list[Match]
 
-    @classmethod
-    def of_nothing(cls, script: Script) -> "Cut":
-        return cls(script, [], [])
-
     def kept(self) -> list[Trusted]:
         """Return the utterances that have only trusted words."""
         parts: list[Trusted] = []

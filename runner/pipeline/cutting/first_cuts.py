@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from components.aligning.first_times import FRAME_STRIDE, Stretch, find_phrases, learn_states
-from components.aligning.gaussians import observations
-from components.aligning.text_hmm import FIRST_PHONE, OTHER_SPEECH, TextStates, mean_phone_frames
+from components.aligning.first_times import FRAME_STRIDE, Stretch, find_phrases, learn_states, steady_frames
+from components.aligning.text_hmm import FIRST_PHONE, OTHER_SPEECH, TextStates
 from components.features.front_end import FrontEnd
 from runner.cluster.digests import digest_of
 from runner.cluster.stage import Outputs, Stage
@@ -26,7 +25,6 @@ _MAX_SECONDS = 3600  # that are learnt from
 _STRETCH_SECONDS = 480
 _MIN_STRETCH_SECONDS = 5
 _UNKNOWN_WORD = (OTHER_SPEECH,) * 5
-_USUAL_PHONES_PER_SECOND = 11
 _MAX_PHONES_PER_SECOND = 16
 
 # How many words a text may be ahead of its guessed place, or behind it.
@@ -34,7 +32,7 @@ _UNTIMED_SLACK = 100
 _SLACK_PER_ROOT_WORD = 2.0  # for the distance from the nearer end, as in a random walk
 _CUE_SLACK = 40
 _CUE_DRIFT = 0.045  # between films of 24 and 25 frames a second
-_MAX_SLACK = 400
+_MAX_SLACK = 500
 
 
 class _Guess(NamedTuple):
@@ -66,10 +64,8 @@ def _guesses_from_proportions(scripts: Sequence[Script], phone_counts: np.ndarra
     seconds = sum(script.seconds for script in scripts)
     phones_before = np.append(0, np.cumsum(phone_counts))
     places = np.arange(len(phones_before))
-    slack = _UNTIMED_SLACK + _SLACK_PER_ROOT_WORD * np.sqrt(np.minimum(places, places[::-1]))
-    if phones_before[-1] > _MAX_PHONES_PER_SECOND * seconds:  # much of it is not spoken
-        slack += len(places) * (1 - _USUAL_PHONES_PER_SECOND * seconds / phones_before[-1]) / 2
     times = seconds * phones_before / phones_before[-1]
+    slack = _UNTIMED_SLACK + _SLACK_PER_ROOT_WORD * np.sqrt(np.minimum(places, places[::-1]))
     for script in scripts:
         yield _Guess(times + script.source.start, places, slack)
         times = times - script.seconds
@@ -113,7 +109,7 @@ def _plan(scripts: Sequence[Script], classes: Mapping[str, Sequence[int]]) -> li
         for start, end in pairwise(np.linspace(script.source.start, script.end, count + 1).tolist()):
             first, last = np.interp([start, end], guess.times, guess.places).astype(int)
             slack = int(guess.slack[first : last + 1].max())
-            if last > first and end - start >= _MIN_STRETCH_SECONDS:
+            if last > first and end - start >= _MIN_STRETCH_SECONDS and slack <= _MAX_SLACK:
                 plans.append(_Plan(script, guess, script.part(start, end, None, None), slack))
     plans.sort(key=lambda plan: (plan.slack // _UNTIMED_SLACK, random_rank(plan.utterance.key)))
     seconds_before = np.cumsum([0, *(plan.utterance.end - plan.utterance.start for plan in plans[:-1])])
@@ -123,7 +119,6 @@ def _plan(scripts: Sequence[Script], classes: Mapping[str, Sequence[int]]) -> li
 def _stretch(plan: _Plan, frames: np.ndarray, classes: Mapping[str, Sequence[int]]) -> tuple[Stretch, int]:
     """Also returns the place of its first word."""
     script, guess, utterance, slack = plan
-    slack = min(slack, _MAX_SLACK)
     times = np.linspace(utterance.start, utterance.end, len(frames))
     centres = np.interp(times, guess.times, guess.places).astype(np.int64)
     first = max(0, int(centres[0]) - slack)
@@ -136,7 +131,8 @@ def _stretch(plan: _Plan, frames: np.ndarray, classes: Mapping[str, Sequence[int
         text=TextStates.of(sounds, ends_in_mark),
         band_starts=np.maximum(centres - slack - first, 0),
         band_width=2 * slack,
-        phone_frames=mean_phone_frames(len(frames), max(phone_count, 1)),
+        phone_count=max(phone_count, 1),
+        word_count=int(centres[-1] - centres[0]) + 1,
         starts_text=bool(centres[0] == 0),
         ends_text=bool(centres[-1] >= len(script.words) - 1),
     )
@@ -162,9 +158,7 @@ def first_cuts(
     stretches = []
     first_places = []
     for plan in plans:
-        frames = observations(store[plan.utterance.key], options.kind)[
-            FRAME_STRIDE // 2 :: FRAME_STRIDE
-        ].copy()
+        frames = steady_frames(store[plan.utterance.key], options.kind)
         stretch, first_place = _stretch(plan, frames, classes)
         stretches.append(stretch)
         first_places.append(first_place)

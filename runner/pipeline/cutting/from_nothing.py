@@ -1,4 +1,4 @@
-"""Cutting with no model: train a small one on what is short, cut with it, and train again on what that gave."""
+"""Cutting with no model: train a small one on what is short, cut with it, and train again on the cuts."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -22,10 +22,13 @@ from storage.corpus.corpus import Corpus
 from storage.corpus.splitting import random_rank, shuffled
 from storage.corpus.utterance import Utterance
 from storage.errors import require
+from storage.text.normaliser import Normaliser
 
 _MAX_ROUNDS = 4
 _ENOUGH_SHARE = 0.85  # of the audio, at which no more is looked for
 _MIN_GAIN = 1.05  # of a round over the one before
+_MIN_GROWTH = 1.5  # over the first cuts, which shows that they were right
+_SURE_SHARE = 0.65  # of the audio, which shows that too
 _ENOUGH_SECONDS = 1800  # of short utterances, with which no first cuts are needed
 _MAX_SECONDS = 2400  # that a round trains on
 _MIN_SECONDS = 20
@@ -34,6 +37,10 @@ _MAX_SHORT_UTTERANCES = 3000
 
 def _seconds(utterances: Sequence[Utterance]) -> float:
     return sum(utterance.end - utterance.start for utterance in utterances)
+
+
+def _trainable(cuts: Sequence[Cut]) -> list[Utterance]:
+    return [part for cut in cuts for part in cut.trainable()]
 
 
 def _usable_short(short: Corpus, dictionary: Dictionary, work: Workspace) -> list[Utterance]:
@@ -52,19 +59,20 @@ def _usable_short(short: Corpus, dictionary: Dictionary, work: Workspace) -> lis
 class _Rounds:
     scripts: Sequence[Script]
     inventory: Inventory
+    normaliser: Normaliser
     common_words: Mapping[str, float]
     front_end: FrontEnd
     flags: Mapping[str, Any]
     name: str
     work: Workspace
 
-    def cut(self, utterances: Sequence[Utterance], number: int) -> list[Cut]:
+    def _cut(self, utterances: Sequence[Utterance], folder_name: str) -> list[Cut]:
         """Train on normalised utterances, and cut all the scripts."""
-        work = replace(self.work, folder=self.work.folder / f"round-{number}")
+        work = replace(self.work, folder=self.work.folder / folder_name)
         ranked = sorted(utterances, key=lambda utterance: random_rank(utterance.key))
         totals = accumulate(utterance.end - utterance.start for utterance in ranked)
         count = sum(1 for _ in takewhile(lambda total: total <= _MAX_SECONDS, totals))
-        copies = features.training_copies(Corpus(ranked[:count], f"the utterances for round {number}"))
+        copies = features.training_copies(Corpus(ranked[:count], "what is cut so far"))
         store = features.compute_features(copies, self.front_end, replace(work, folder=work.folder / "model"))
         cutter = Cutter(
             model=train_flat_start(copies, store, self.inventory, self.flags, work),
@@ -78,6 +86,31 @@ class _Rounds:
             features_work=self.work,
         )
         return cutter.cut(self.scripts)
+
+    def gather(self, given: Sequence[Utterance], found: Sequence[Utterance], name: str) -> list[Cut]:
+        """Train and cut in turn, for as long as that finds more. Each round replaces what was `found`."""
+        known_words = self.inventory.lexicon.pronunciations.keys()
+        total_seconds = sum(script.seconds for script in self.scripts)
+        best = [Cut(script, [], []) for script in self.scripts]
+        best_seconds = 0.0
+        for number in range(1, _MAX_ROUNDS + 1):
+            usable = [utterance for utterance in [*given, *found] if known_words >= set(utterance.words)]
+            if _seconds(usable) < _MIN_SECONDS:
+                break
+            cuts = self._cut(usable, f"{name}/round-{number}")
+            kept = _trainable(cuts)
+            seconds = _seconds(kept)
+            self.work.start(
+                f"round {number} found text in {seconds / total_seconds:.0%} of the long recordings"
+            )
+            has_gained = seconds > _MIN_GAIN * best_seconds and seconds > _seconds(found)
+            if seconds >= best_seconds:
+                best = cuts
+                best_seconds = seconds
+            if not has_gained or seconds >= _ENOUGH_SHARE * total_seconds:
+                break
+            found = words.normalised(Corpus(kept), self.normaliser)
+        return best
 
 
 def _inventory(word_counts: Counter[str], short: Sequence[Utterance], dictionary: Dictionary) -> Inventory:
@@ -112,6 +145,7 @@ def cut_from_nothing(
     rounds = _Rounds(
         scripts=scripts,
         inventory=inventory,
+        normaliser=dictionary.normaliser,
         common_words=commonest_words(word_counts, lexicon),
         front_end=front_end,
         flags=flags,
@@ -119,38 +153,22 @@ def cut_from_nothing(
         work=work,
     )
 
-    found: list[Utterance] = []
-    if _seconds(given) < _ENOUGH_SECONDS:
-        phones = {
-            word: [lexicon.positions.base_phone(phone) for phone in choices[0]]
-            for word, choices in lexicon.pronunciations.items()
-        }
-        found = first_cuts(scripts, phones, front_end, replace(work, folder=work.folder / "first-cuts"))
+    if _seconds(given) >= _ENOUGH_SECONDS:
+        return rounds.gather(given, [], "from-given")
 
-    best: list[Cut] = []
-    best_seconds = 0.0
-    total_seconds = sum(script.seconds for script in scripts)
-    for number in range(1, _MAX_ROUNDS + 1):
-        usable = [own for own in [*given, *found] if lexicon.pronunciations.keys() >= set(own.words)]
-        if _seconds(usable) < _MIN_SECONDS:
-            break
-        cuts = rounds.cut(usable, number)
-        kept = [part for cut in cuts for part in cut.trainable()]
-        seconds = _seconds(kept)
-        work.start(
-            f"round {number} found the text of {seconds / 60:,.1f} of {total_seconds / 60:,.1f} minutes"
-        )
-        has_gained = seconds > _MIN_GAIN * best_seconds
-        if seconds >= best_seconds:
-            best = cuts
-            best_seconds = seconds
-        if not has_gained or seconds >= _ENOUGH_SHARE * total_seconds:
-            break
-        found = list(words.normalised(Corpus(kept), dictionary.normaliser))
+    phones = {
+        word: [lexicon.positions.base_phone(phone) for phone in choices[0]]
+        for word, choices in lexicon.pronunciations.items()
+    }
+    first = first_cuts(scripts, phones, front_end, replace(work, folder=work.folder / "first-cuts"))
+    cuts = rounds.gather(given, first, "from-first-cuts")
+    # A model learns even wrong first cuts by heart, and then finds them again.
+    if _seconds(_trainable(cuts)) > min(_MIN_GROWTH * _seconds(first), _SURE_SHARE * 3600 * long.hours):
+        return cuts
     require(
-        best_seconds or given,
-        f"the text of {name} could not be found in its audio. With no model, that takes a quarter of an hour or"
-        " so whose text is mostly as it is spoken. Take out long passages that are not read, add some short"
+        given,
+        f"the text of {name} could not be found in its audio. With no model, that takes a quarter of an hour"
+        " or so whose text is mostly as it is spoken. Take out long passages that are not read, add some short"
         " utterances, or cut it with `descant align` and a model of the language",
     )
-    return best or [Cut.of_nothing(script) for script in scripts]
+    return rounds.gather(given, [], "from-given")
