@@ -8,7 +8,7 @@
 `make` joins each chapter into an MP3 file, and spoils its text: a twentieth of the sentences are missing, a
 twentieth are added, and 2% of the words are wrong. It has capitals, numerals, and commas at random.
 CHAPTERS/text has it as a book, and CHAPTERS/subtitles as cues whose times are up to 2 s off.
-`kept` compares the manifest with what was said. The true words' times are model-labelled, from the clean clips.
+`kept` compares the manifest with what was said. The true times are model-labelled, from the clean clips.
 `planted` puts one wrong word in a twentieth of the clips' transcripts, and looks for them among the suspects.
 `scale` aligns one file of so many hours, whose text never repeats for long, since each copy is spoilt anew.
 """

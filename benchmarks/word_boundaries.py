@@ -112,9 +112,7 @@ def report(part: str, truth: Times, contenders: dict[str, Times]) -> None:
         shares = ", ".join(
             f"{(timed <= limit).sum() / total:.1%} within {limit} ms" for limit in (20, 50, 100)
         )
-        print(
-            f"  {name}: mean {mean:.0f} ms, median {np.median(timed):.0f} ms, {shares}, {len(timed) / total:.1%} timed"
-        )
+        print(f"  {name}: mean {mean:.0f} ms, {shares}, {len(timed) / total:.1%} timed")
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ At first only its pauses and its proportions place the text. Forward-backward th
 Gaussian, and wherever those are right, they hold the text in place.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -24,20 +24,21 @@ from components.aligning.text_hmm import (
 )
 
 FRAME_STRIDE = 3  # of the features' frames, which makes 30 ms
+ITERATIONS = 16
 
 _MEAN_FRAMES = 300
 _CLUSTERING_STEPS = 10
 _QUIET_SHARE_RANGE = (0.1, 0.5)
 _PHONE_FRAMES_RANGE = (1.8, 6.0)
 _PAUSE_PROBABILITY_RANGE = (0.08, 0.9)
-_ITERATIONS = 16
 # A low scale keeps the first, poor Gaussians from holding the text in a wrong place.
-_ACOUSTIC_SCALES = np.linspace(0.15, 0.3, _ITERATIONS)
+_ACOUSTIC_SCALES = np.linspace(0.15, 0.3, ITERATIONS)
 _LIKELIHOOD_FLOOR = 1e-6
-_OTHER_SPEECH_BONUS = np.minimum(np.linspace(1, 1.4, _ITERATIONS), 1.2)
+_OTHER_SPEECH_BONUS = np.minimum(np.linspace(1, 1.4, ITERATIONS), 1.2)
 
 _SURE_POSTERIOR = 0.9
 _MIN_PAUSE_FRAMES = 4
+_MIN_HEARD_SHARE = 0.8  # of a phrase's words, which must each be the best guess for some frame
 _MAX_MARGIN_FRAMES = 10  # of a pause, beside a phrase
 _PHRASE_FRAMES_RANGE = (40, 500)
 
@@ -86,15 +87,20 @@ def _pace(stretch: Stretch, is_pause: np.ndarray) -> Pace:
     )
 
 
-def learn_states(stretches: Sequence[Stretch], class_count: int) -> list[Posteriors]:
-    """Train on all the stretches, and return the last posteriors of each."""
+def learn_states(
+    stretches: Sequence[Stretch], class_count: int, announce: Callable[[int], None]
+) -> list[Posteriors]:
+    """Train on all the stretches, and return the last posteriors of each. `announce` is told of each pass."""
     statistics = np.zeros((class_count, 1 + 2 * stretches[0].frames.shape[1]))
     paces = []
     for stretch in stretches:
         is_quiet = _quiet_frames(stretch.frames)
         statistics += _first_statistics(stretch.frames, is_quiet, class_count)
         paces.append(_pace(stretch, is_quiet))
-    for scale, bonus in zip(_ACOUSTIC_SCALES.tolist(), _OTHER_SPEECH_BONUS.tolist(), strict=True):
+    for iteration in range(ITERATIONS):
+        announce(iteration + 1)
+        scale = float(_ACOUSTIC_SCALES[iteration])
+        bonus = float(_OTHER_SPEECH_BONUS[iteration])
         gaussians = Gaussians.estimate(statistics, FIRST_PHONE)
         priors = statistics[:, 0].astype(np.float32)
         priors[OTHER_SPEECH] = 0
@@ -124,15 +130,19 @@ def _sure_pauses(text: TextStates, posteriors: Posteriors) -> Iterator[tuple[int
         start = end
 
 
-def find_phrases(text: TextStates, posteriors: Posteriors) -> Iterator[Phrase]:
-    """Yield what lies between two sure pauses, where the speech follows the text all the way."""
+def find_phrases(text: TextStates, posteriors: Posteriors) -> list[Phrase]:
+    """Return what lies between two sure pauses, where the speech follows the text all the way."""
+    phrases = []
     shortest, longest = _PHRASE_FRAMES_RANGE
     for (before, start, first_state), (end, after, last_state) in pairwise(_sure_pauses(text, posteriors)):
         first_word, stop_word = (np.searchsorted(text.gaps, [first_state, last_state]) - 1).tolist()
         states = posteriors.best_states[start:end]
         heard_words = np.unique(np.searchsorted(text.gaps, states, "right"))
-        has_all_words = first_word < stop_word and len(heard_words) >= 0.8 * (stop_word - first_word)
+        has_all_words = first_word < stop_word and len(heard_words) >= _MIN_HEARD_SHARE * (
+            stop_word - first_word
+        )
         if has_all_words and shortest <= end - start <= longest and OTHER_SPEECH not in text.classes[states]:
             start -= min((start - before) // 2, _MAX_MARGIN_FRAMES)
             end += min((after - end) // 2, _MAX_MARGIN_FRAMES)
-            yield Phrase(start, end, first_word, stop_word)
+            phrases.append(Phrase(start, end, first_word, stop_word))
+    return phrases

@@ -86,6 +86,8 @@ def matching_stretches(written: Sequence[str], heard: Sequence[str]) -> list[lis
 
     One that reaches the start of both begins with (-1, -1), and one that reaches the end ends beyond both.
     """
+    if not (written and heard):
+        return []
     start = Pair(-1, -1)
     end = Pair(len(written), len(heard))
     stretches = [[start]]

@@ -104,7 +104,7 @@ def align(
             all_kept = [part for cut in cuts for part in cut.kept()]
             kept = [part for part in all_kept if fits_manifest(part.utterance)]
             if len(kept) < len(all_kept):
-                work.note(f"{MANIFEST} lacks the audio of commands and arks, and paths that are not UTF-8")
+                work.note(f"{MANIFEST} lacks the audio of commands and arks, and of paths that are not text")
             suspects = rank_suspects(cuts)
             lists = {
                 MANIFEST: manifest_bytes(kept),

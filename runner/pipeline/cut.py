@@ -15,7 +15,7 @@ from runner.runs.identity import transcripts_digest
 from runner.runs.run_folder import read_run
 from storage.corpus.corpus import Corpus
 from storage.corpus.utterance import Utterance
-from storage.errors import require
+from storage.errors import InputError, require
 from storage.io.folder import Folder
 from storage.io.streams import file_stamp
 
@@ -23,7 +23,8 @@ from storage.io.streams import file_stamp
 CutFunction = Callable[[Surveyed, Corpus, Workspace], list[Cut]]
 
 _LONG_TEXT_LETTERS = 500  # a file's size says little of its length, if it is much compressed
-_MAX_LETTERS_PER_SECOND = 40
+# A short recording, such as a title, may have the whole book beside it.
+_WHOLE_BOOK_LETTERS = 2500
 
 
 class CutCorpus(NamedTuple):
@@ -47,10 +48,7 @@ def _long_ones(candidates: Corpus, work: Workspace) -> Surveyed:
     facts = survey(candidates, "long", work).facts
 
     def is_long(utterance: Utterance) -> bool:
-        seconds = facts[utterance.key].seconds
-        letters = len(utterance.text or "")
-        has_more_text = letters > max(_MAX_LETTERS_PER_SECOND * seconds, _LONG_TEXT_LETTERS * 4)
-        return seconds > LONG_SECONDS or has_more_text
+        return facts[utterance.key].seconds > LONG_SECONDS or len(utterance.text or "") > _WHOLE_BOOK_LETTERS
 
     return Surveyed(candidates.where(is_long), facts)
 
@@ -76,7 +74,7 @@ def _apply(record: CutsRecord, corpus: Corpus) -> CutCorpus:
     cut = Corpus(utterances(), corpus.name).by_recording()
     require(cut, f"none of the text of {corpus.name} was found in its audio")
     if pair := cut.repeated_key():
-        require(False, f"{pair[0].label}: a part of a long recording would have this key too; rename it")
+        raise InputError(f"{pair[0].label}: a part of a long recording would have this key too; rename it")
     return CutCorpus(cut, frozenset(part.key for parts in record.parts.values() for part in parts))
 
 
@@ -96,7 +94,8 @@ def cut_long_recordings(
         was_cut = np.array([key in record.parts for key in corpus.keys()])  # noqa: SIM118
         require(
             transcripts_digest(corpus[was_cut]) == record.texts,
-            f"{run_folder} was started with other audio or transcripts; restore that, or choose another --out",
+            f"{run_folder} was started with other audio or transcripts; restore that,"
+            " or choose another --out",
         )
         return _apply(record, corpus)
 

@@ -128,13 +128,11 @@ class Verdict:
         """Return what goes with the rates, each after its label."""
         findings = [("measured on", self.measured_on)]
         if self.cut_utterances:
-            findings.append(
-                (
-                    "not checked",
-                    f"{self.cut_utterances:,} of them were cut from long recordings, where a model could follow"
-                    " the text. Harder speech is missing, so score on exact transcripts, as --valid",
-                )
+            bias = (
+                f"{self.cut_utterances:,} of them were cut from long recordings, where a model could follow"
+                " the text. Harder speech is missing, so score on exact transcripts, as --valid"
             )
+            findings.append(("not a fair sample", bias))
         lacking = f"{self.unknown_words:,} of the {self.words:,} held-out words ({self.unknown_share:.1f}%)"
         if self.unknown_words:
             lacking += f", which make {self.unknown_word_errors:,} of the {self.word_errors:,} errors"

@@ -13,7 +13,7 @@ from storage.kaldi.specifiers import Place
 
 _MAX_GROUP_SECONDS = 1800  # of one recording, beyond which a task would rather jump into it
 # Control characters, and the surrogates in which Python holds a file name's bytes that are not UTF-8.
-_NOT_TEXT = re.compile(r"[\x00-\x1f\ud800-\udfff]")
+NOT_TEXT = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 
 
 class Cue(NamedTuple):
@@ -65,7 +65,7 @@ def as_key(name: str) -> str:
     if " " not in name and name.isprintable():  # as nearly all are
         return name
     key = "_".join(name.split())
-    return key if key.isprintable() else _NOT_TEXT.sub(lambda match: f"%{ord(match[0]) & 0xFF:02X}", key)
+    return key if key.isprintable() else NOT_TEXT.sub(lambda match: f"%{ord(match[0]) & 0xFF:02X}", key)
 
 
 def parse_times(start: str | float, end: str | float) -> tuple[float, float]:

@@ -9,8 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from components.aligning.first_times import FRAME_STRIDE, Stretch, find_phrases, learn_states, steady_frames
-from components.aligning.text_hmm import FIRST_PHONE, OTHER_SPEECH, TextStates
+from components.aligning.first_times import (
+    FRAME_STRIDE,
+    ITERATIONS,
+    Phrase,
+    find_phrases,
+    learn_states,
+    steady_frames,
+)
+from components.aligning.text_hmm import FIRST_PHONE, OTHER_SPEECH, Stretch, TextStates
 from components.features.front_end import FrontEnd
 from runner.cluster.digests import digest_of
 from runner.cluster.stage import Outputs, Stage
@@ -20,6 +27,7 @@ from runner.pipeline.workspace import Workspace
 from storage.corpus.corpus import Corpus
 from storage.corpus.splitting import random_rank
 from storage.corpus.utterance import Utterance
+from storage.store.reader import Store
 
 _MAX_SECONDS = 3600  # that are learnt from
 _STRETCH_SECONDS = 480
@@ -139,53 +147,52 @@ def _stretch(plan: _Plan, frames: np.ndarray, classes: Mapping[str, Sequence[int
     return stretch, first
 
 
+def _find_phrases(
+    stretches: Sequence[Stretch], class_count: int, store: Store, work: Workspace
+) -> list[list[Phrase]]:
+    def find() -> Outputs:
+
+        def announce(iteration: int) -> None:
+            work.start(f"learning where the text is spoken, with no model: pass {iteration} of {ITERATIONS}")
+
+        all_posteriors = learn_states(stretches, class_count, announce)
+        texts = (stretch.text for stretch in stretches)
+        return Outputs(notes={"phrases": list(map(find_phrases, texts, all_posteriors))})
+
+    arrays = (array for stretch in stretches for array in (*stretch.text, stretch.band_starts))
+    inputs = digest_of(store.digest, [array.tobytes() for array in arrays])
+    notes = Stage(work.folder, "phrases", inputs).run(find)
+    return [[Phrase(*row) for row in rows] for rows in notes["phrases"]]
+
+
 def first_cuts(
     scripts: Sequence[Script], phones: Mapping[str, Sequence[int]], front_end: FrontEnd, work: Workspace
 ) -> list[Utterance]:
     """Return short utterances with normalised texts. `phones` has the base phones of each word."""
-    numbers = {
-        phone: number for number, phone in enumerate(sorted(set().union(*phones.values())), FIRST_PHONE)
-    }
-    classes = {word: [numbers[phone] for phone in own] for word, own in phones.items()}
+    all_phones = sorted(set().union(*phones.values()))
+    class_of_phone = {phone: number for number, phone in enumerate(all_phones, FIRST_PHONE)}
+    classes = {word: [class_of_phone[phone] for phone in own] for word, own in phones.items()}
     plans = _plan([script for script in scripts if script.has_sound and script.words], classes)
     if not plans:
         return []
-    store = compute_features(
-        Corpus((plan.utterance for plan in plans), "the long recordings"), front_end, work
-    )
+    corpus = Corpus((plan.utterance for plan in plans), "the long recordings")
+    store = compute_features(corpus.by_recording(), front_end, work)
     options = front_end.mel.options
-    frame_seconds = FRAME_STRIDE * options.frame_shift / 1000
     stretches = []
     first_places = []
     for plan in plans:
-        frames = steady_frames(store[plan.utterance.key], options.kind)
-        stretch, first_place = _stretch(plan, frames, classes)
+        stretch, first_place = _stretch(plan, steady_frames(store[plan.utterance.key], options.kind), classes)
         stretches.append(stretch)
         first_places.append(first_place)
 
-    def find() -> Outputs:
-        work.start("learning where the text is spoken, with no model")
-        paths = learn_states(stretches, FIRST_PHONE + len(numbers))
-        return Outputs(
-            notes={
-                "phrases": [
-                    list(find_phrases(own.text, path)) for own, path in zip(stretches, paths, strict=True)
-                ]
-            }
-        )
-
-    texts = [
-        (own.text.classes.tobytes(), own.text.follows_mark.tobytes(), own.band_starts.tobytes())
-        for own in stretches
-    ]
-    found = Stage(work.folder, "phrases", digest_of(store.digest, texts)).run(find)["phrases"]
+    all_phrases = _find_phrases(stretches, FIRST_PHONE + len(all_phones), store, work)
+    frame_seconds = FRAME_STRIDE * options.frame_shift / 1000
     utterances = []
-    for plan, first_place, phrases in zip(plans, first_places, found, strict=True):
-        for start_frame, end_frame, first, stop in phrases:
-            typed = plan.script.words[first_place + first : first_place + stop]
-            start = plan.utterance.start + frame_seconds * start_frame
-            end = plan.utterance.start + frame_seconds * end_frame
-            utterances.append(
-                plan.script.part(start, end, " ".join(word.readings[0] for word in typed), None)
-            )
+    for plan, first_place, phrases in zip(plans, first_places, all_phrases, strict=True):
+        for phrase in phrases:
+            typed = plan.script.words[first_place + phrase.first_word : first_place + phrase.stop_word]
+            text = " ".join(word.readings[0] for word in typed)
+            start = plan.utterance.start + frame_seconds * phrase.start
+            end = plan.utterance.start + frame_seconds * phrase.end
+            utterances.append(plan.script.part(start, end, text, None))
     return utterances

@@ -168,7 +168,7 @@ def cut_from_nothing(
     require(
         given,
         f"the text of {name} could not be found in its audio. With no model, that takes a quarter of an hour"
-        " or so whose text is mostly as it is spoken. Take out long passages that are not read, add some short"
-        " utterances, or cut it with `descant align` and a model of the language",
+        " or so whose text is mostly as it is spoken. Take out long passages that are not read, add some"
+        " short utterances, or cut it with `descant align` and a model of the language",
     )
     return rounds.gather(given, [], "from-given")

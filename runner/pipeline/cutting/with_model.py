@@ -45,12 +45,13 @@ def cut_with_model(
     lexicon, why_not = pronounce(
         lacking, listed.lexicon, base, listed.normaliser, listing_folder, inputs, work.listener
     )
-    if unspoken := +Counter(
+    unchecked = Counter(
         {word: count for word, count in lacking.items() if word not in lexicon.pronunciations}
-    ):
+    )
+    if unchecked := +unchecked:  # a reading that is less likely has no count
         work.note(
-            f"{len(unspoken):,} words cannot be checked, and are cut out, since {why_not}: {commonest(unspoken)}."
-            " --language spells out numbers, and --lexicon gives pronunciations"
+            f"{len(unchecked):,} words cannot be checked, and are cut out, since {why_not}:"
+            f" {commonest(unchecked)}. --language spells out numbers, and --lexicon gives pronunciations"
         )
     cutter = Cutter(
         model=AlignmentModel.of(base),

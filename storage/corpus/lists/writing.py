@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from storage.corpus.utterance import Utterance
+from storage.corpus.utterance import NOT_TEXT, Utterance
 from storage.io.streams import absolute, is_command
 
 _ACTIVE_SIGNS = ("=", "+", "-", "@", '"')  # at the start of a cell, they begin a formula or a quotation
@@ -17,23 +17,20 @@ class Trusted(NamedTuple):
 
 
 def _cell(text: str) -> str:
-    if any(sign in text for sign in "\t\r\n"):
-        quoted = text.replace('"', '""')
-        return f'" {quoted}"' if text.startswith(_ACTIVE_SIGNS) else f'"{quoted}"'
+    text = NOT_TEXT.sub(" ", text)
     return f" {text}" if text.startswith(_ACTIVE_SIGNS) else text
 
 
 def table_bytes(rows: Iterable[Sequence[str]]) -> bytes:
     """The first row is the header. A space keeps a spreadsheet from taking a cell for a formula."""
     lines = ("\t".join(map(_cell, row)) + "\n" for row in rows)
-    return "".join(lines).encode(errors="replace")
+    return "".join(lines).encode()
 
 
 def fits_manifest(utterance: Utterance) -> bool:
-    """Tell whether its audio is a file of its own, whose path is text."""
+    """Tell whether its audio is a file of its own, whose path a cell can hold."""
     path = os.fspath(utterance.audio)
-    is_text = path.encode(errors="replace").decode() == path
-    return utterance.offset is None and not is_command(path) and is_text
+    return utterance.offset is None and not is_command(path) and not NOT_TEXT.search(path)
 
 
 def manifest_bytes(rows: Sequence[Trusted]) -> bytes:
