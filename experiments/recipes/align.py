@@ -118,7 +118,7 @@ def align(
     faults = {cut.script.source.key: cut.fault for cut in cuts if cut.fault}
     require(
         len(faults) < len(cuts),
-        f"nothing of {corpus.name} could be aligned. {cuts[0].script.source.label}: {cuts[0].fault}."
+        f"nothing of {corpus.name} could be aligned. {cuts[0].script.label}: {cuts[0].fault}."
         f" {folder.url_of(SUSPECTS_PAGE)} shows what was heard",
     )
     return AlignResult(

@@ -17,7 +17,7 @@ def note_faults(cuts: Iterable[Cut], work: Workspace) -> None:
     labels = defaultdict(list)
     for cut in cuts:
         if cut.fault:
-            labels[cut.fault].append(cut.script.source.label)
+            labels[cut.fault].append(cut.script.label)
     for fault, own in labels.items():
         for label in own[:_MAX_NAMED]:
             work.note(f"{label}: {fault}, so it is left out")

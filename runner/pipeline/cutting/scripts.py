@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 
 from components.features.front_end import FrontEnd
@@ -44,6 +45,11 @@ class Script(NamedTuple):
     @property
     def end(self) -> float:
         return self.source.start + self.seconds
+
+    @property
+    def label(self) -> str:
+        """How a message names it."""
+        return f"{self.source.label}, in {PurePath(self.source.audio).name}"
 
     @property
     def is_clip(self) -> bool:
