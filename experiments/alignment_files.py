@@ -12,9 +12,12 @@ from runner.pipeline.workspace import Workspace
 from storage.annotations.file_names import write_new
 from storage.annotations.timed_text import TimedText
 from storage.annotations.writing import OutputFormat, render
+from storage.corpus.annotation_files.finding import SUFFIXES
+from storage.corpus.corpus import Corpus
+from storage.corpus.file_names import stem_of
 from storage.corpus.recording_length import measure
 from storage.corpus.utterance import as_key
-from storage.errors import InputError
+from storage.errors import InputError, require
 from storage.io.folder import Folder
 from storage.io.locations import open_folder
 from storage.kaldi.specifiers import Place
@@ -57,24 +60,35 @@ def recording_files(
         yield stems[recording] + suffix_for(format), _content(format, stems[recording], own)
 
 
-def write_files(
-    files: Iterable[tuple[str, bytes | None]], folder: Folder, inputs: Iterable[str], work: Workspace
-) -> list[str]:
+def check_inputs_stay(corpus: Corpus, stems: Mapping[Place, str], format: str, folder: Folder) -> None:
+    """Refuse a folder in which an output would replace a transcript, or would be read in its place."""
+    advice = "choose another --out"
+    for origin, recording in {(utterance.origin, utterance.span.recording) for utterance in corpus}:
+        if not origin:
+            continue
+        source = open_folder(origin)
+        require(source != folder / MANIFEST, f"{origin} would be replaced; {advice}")
+        is_beside = folder / stems[recording] == open_folder(stem_of(recording.path))
+        is_rival = format != "json" and is_beside and origin.lower().endswith(SUFFIXES)
+        require(
+            not is_rival, f"the {format} file would lie beside {origin}, and could be read for it; {advice}"
+        )
+
+
+def write_files(files: Iterable[tuple[str, bytes | None]], folder: Folder, work: Workspace) -> list[str]:
     """Write the files, and delete the earlier ones that now have no content. Returns the paths.
 
-    One of the `inputs` is never replaced. A file that is in the way costs none of the others.
+    A file that is in the way costs none of the others.
     """
     record = Stage(work.folder, "written", inputs=None)
     receipt = record.receipt()
     digests = receipt.notes if receipt else {}
-    input_files = set(map(open_folder, inputs))
     paths = []
     faults = []
     try:
         for name, content in files:
             path = folder.url_of(name)
-            is_unchanged = name in digests and folder.exists(name) and content_digest(path) == digests[name]
-            is_own = is_unchanged and folder / name not in input_files
+            is_own = name in digests and folder.exists(name) and content_digest(path) == digests[name]
             if content is None:
                 if is_own:
                     folder.delete(name)

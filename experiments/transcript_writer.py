@@ -44,7 +44,9 @@ def _timed_text(stem: str, heard: _Heard) -> TimedText:
         speaker = utterance.speaker
         if speaker is None and utterance.channel is not None:
             speaker = f"ch{utterance.channel}"
-        passages += [Passage(words, speaker) for words in split_at_pauses(result.words)]
+        passages += [
+            Passage(words, speaker, channel=utterance.channel) for words in split_at_pauses(result.words)
+        ]
     audio = os.fspath(heard[0][0].audio)
     seconds = max(utterance.start + result.seconds for utterance, result in heard)
     if all(utterance.end < float("inf") for utterance, _ in heard) and (length := measure(audio)):

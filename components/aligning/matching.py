@@ -21,7 +21,7 @@ _NO_WORD = " "
 
 
 class Pair(NamedTuple):
-    """The places of a word that was heard as it is written."""
+    """A place among the written words, and one among the heard. Mostly the same word is at both."""
 
     written: int
     heard: int

@@ -21,6 +21,7 @@ from runner.pipeline.chain_folder import make_adapted_chain_folder
 from runner.pipeline.changed_model import change_graph, check_graph_can_change
 from runner.pipeline.cut import cut_long_recordings
 from runner.pipeline.cutting.cutter import Cut
+from runner.pipeline.cutting.faults import note_overlaps
 from runner.pipeline.cutting.scripts import read_scripts
 from runner.pipeline.cutting.with_model import cut_with_model
 from runner.pipeline.network_tasks import AlignmentModel
@@ -150,6 +151,7 @@ def adapt(
         if has_new_graph:
             check_graph_can_change(base)
         new = new_words.read_listed_words(base, lexicon_lines, word_flags.add, word_flags.language, listener)
+        note_overlaps(corpus, "They are trained on only if their transcripts fit", listener)
         cut = cut_long_recordings(corpus, cut_long, folder, open_work)
         split = read.split_for_judging(cut.corpus, valid_corpus, _HELD_OUT_SHARE, folder)
         general = Split(Corpus(), Corpus(), HeldOutUnit.GIVEN)

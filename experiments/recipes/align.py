@@ -7,7 +7,14 @@ from itertools import chain
 
 from components.formats.model_folder import ModelFolder
 from components.language.lexicon_file import read_lexicon_lines
-from experiments.alignment_files import MANIFEST, SUSPECTS_PAGE, SUSPECTS_TABLE, recording_files, write_files
+from experiments.alignment_files import (
+    MANIFEST,
+    SUSPECTS_PAGE,
+    SUSPECTS_TABLE,
+    check_inputs_stay,
+    recording_files,
+    write_files,
+)
 from experiments.pages.suspects import suspects_page, suspects_table
 from experiments.progress import Display
 from experiments.recipes.options import PathName, check_not_empty, optional_path
@@ -76,7 +83,7 @@ def align(
         corpora = [reader.read(source, needs_transcripts=True) for source in sources]
         corpus = read.joined(corpora).by_recording()
         stems = recording_stems(sources, corpora)
-        inputs = {utterance.origin for utterance in corpus if utterance.origin}
+        check_inputs_stay(corpus, stems, format, folder)
         lexicon_lines = read_lexicon_lines(lexicon_path) if lexicon_path else []
         base = BaseModel.read(base_folder, listener)
         listed = new_words.read_listed_words(base, lexicon_lines, [], language, listener)
@@ -84,7 +91,7 @@ def align(
         with open_workspace(folder, "aligning", address, listener) as work:
             # 2. Survey the audio.
             scripts = read_scripts(survey.survey(corpus, "given", work), listed.normaliser)
-            note_overlaps(corpus, "Their words get no confident times there", work)
+            note_overlaps(corpus, "Their words get no confident times there", listener)
 
             # 3. Recognise, match with the text, cut at pauses, and time and judge each word.
             cuts = cut_with_model(
@@ -111,9 +118,8 @@ def align(
                 SUSPECTS_TABLE: suspects_table(suspects),
                 SUSPECTS_PAGE: suspects_page(suspects, corpus.name),
             }
-            paths = write_files(
-                chain(lists.items(), recording_files(cuts, stems, format)), folder, inputs, work
-            )
+            files = chain(lists.items(), recording_files(cuts, stems, format))
+            paths = write_files(files, folder, work)
 
     faults = {cut.script.source.key: cut.fault for cut in cuts if cut.fault}
     require(

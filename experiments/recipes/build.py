@@ -17,6 +17,7 @@ from runner.pipeline import clean, features, judge, read, readings, survey, word
 from runner.pipeline.align import Aligner, are_lattices_intact
 from runner.pipeline.chain_folder import is_new_chain_folder_intact, make_new_chain_folder
 from runner.pipeline.cut import cut_long_recordings
+from runner.pipeline.cutting.faults import note_overlaps
 from runner.pipeline.cutting.from_nothing import cut_from_nothing
 from runner.pipeline.flat_start import train_flat_start
 from runner.pipeline.negatives import negative_utterances
@@ -115,6 +116,7 @@ def build(
         noise_corpus = None if noise is None else reader.read(noise).by_recording()
         negative_corpus = None if negatives is None else reader.read(negatives).by_recording()
         xconfig = read.read_xconfig(os.fspath(network)) if network else None
+        note_overlaps(corpus, "They are trained on only if their transcripts fit", listener)
         cut = cut_long_recordings(corpus, partial(cut_from_nothing, dictionary, flags), folder, open_work)
 
         # 2. Hold some speech out, check it against any run that this goes on with, and read the other text.

@@ -41,7 +41,7 @@ def tidy_passages(timed_text: TimedText) -> list[Passage]:
             for word, (start, end, text) in zip(words, intervals, strict=True)
         ]
         if words:
-            passages.append(Passage(words, writable(passage.speaker or "") or None, passage.phones))
+            passages.append(passage._replace(words=words, speaker=writable(passage.speaker or "") or None))
     return sorted(passages, key=lambda passage: passage.words[0].start)
 
 

@@ -25,6 +25,7 @@ class Passage(NamedTuple):
     words: list[Word]
     speaker: str | None = None
     phones: Sequence[Phone] = ()
+    channel: int | None = None  # counted from 0
 
 
 class TimedText(NamedTuple):

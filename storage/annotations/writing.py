@@ -74,14 +74,16 @@ def _ctm(timed_text: TimedText) -> str:
     key = as_key(writable(timed_text.key)).lstrip(";") or "_"  # ;; would start a comment
     rows = []
     for passage in tidy_passages(timed_text):
+        channel = 1 + (passage.channel or 0)
         for word in passage.words:
             parts = word.word.split()
             duration = (word.end - word.start) / len(parts)
             for number, part in enumerate(parts):
-                rows.append((word.start + number * duration, duration, part, word.conf))
+                rows.append((word.start + number * duration, duration, part, word.conf, channel))
     rows.sort(key=lambda row: row[0])
     return "".join(
-        f"{key} 1 {start:.3f} {length:.3f} {word} {conf:.2f}\n" for start, length, word, conf in rows
+        f"{key} {channel} {start:.3f} {length:.3f} {word} {conf:.2f}\n"
+        for start, length, word, conf, channel in rows
     )
 
 

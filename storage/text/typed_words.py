@@ -12,6 +12,8 @@ from storage.text.spelling_out import Readings
 
 _MAX_READINGS = 12
 _UNSPACED = regex.compile(rf"[{UNSPACED_SCRIPTS}--\p{{Hangul}}]", regex.V1)
+_WORD = regex.compile(r"[\p{L}\p{M}]+")
+_BROKEN_WORD = regex.compile(r"(?<![\p{L}\p{M}])([\p{L}\p{M}]++)[-\u00ad\u2010]\s+(\p{Ll}[\p{L}\p{M}]*)")
 _LAST_MARK = regex.compile(r"(?r)[\p{Terminal_Punctuation}\p{Dash}\u2026][^\p{L}\p{N}]*$")
 _SENTENCE_END = regex.compile(r"(?r)\p{Sentence_Terminal}[^\p{L}\p{N}]*$")
 
@@ -84,7 +86,17 @@ class WordSplitter:
         for token in self._normaliser.tokens(text):
             yield token, token if token in unchanged else token.replace(GLUE, " ").replace("_", " ")
 
-    def split(self, text: str) -> list[TypedWord]:
+    def mend_broken_words(self, text: str) -> str:
+        """Join a word that a line's end broke, if the lexicon or the text has it whole."""
+        whole_words = set(_WORD.findall(text.lower())) if _BROKEN_WORD.search(text) else set()
+
+        def mended(broken: regex.Match) -> str:
+            word = broken[1] + broken[2]
+            return word if word.lower() in whole_words or self._normaliser.find(word) else broken[0]
+
+        return _BROKEN_WORD.sub(mended, text)
+
+    def split(self, text: str, *, keeps_tags: bool = True) -> list[TypedWord]:
         """What is not spoken, such as a dash or a tag, goes with the word before it, or else the first."""
         words: list[TypedWord] = []
         unspoken: list[str] = []
@@ -97,7 +109,8 @@ class WordSplitter:
                 self._known[typed] = self._of_token(token, typed)
             own = self._known[typed]
             if not own:
-                unspoken.append(typed)
+                if keeps_tags or not self._normaliser.normalise(token):
+                    unspoken.append(typed)
                 continue
             if unspoken and words:
                 attach_unspoken()

@@ -81,7 +81,9 @@ def test_a_build_keeps_to_its_cuts(built, home, tmp_path):
 def test_align(descant, model, tmp_path):
     sentences = write_chapter(tmp_path / "talks/day 1/talk.flac", 24, seed=10)
     typed = [sentence.typed for sentence in sentences]
-    typed[0] = f'"{typed[0]}" <script>'
+    typed[0] = f'"{typed[0]}" <<'
+    typed[1] += " [Illustration: a house]"
+    typed[2] = typed[2][:2] + "-\n" + typed[2][2:]
     words = typed[9].split()
     words[3] = "FOLEN" if words[3] == "sima" else "SIMA"
     typed[9] = " ".join(words)
@@ -98,7 +100,7 @@ def test_align(descant, model, tmp_path):
     for utterance in kept:
         assert utterance.end - utterance.start <= 20
         spoken = spoken_between(sentences, utterance.start, utterance.end)
-        assert bare_words(utterance.text.replace("<script>", "")) == spoken
+        assert bare_words(utterance.text) == spoken
 
     tiers = {
         tier.name: tier.intervals for tier in read_textgrid(str(tmp_path / "aligned/day 1/talk.TextGrid"))
@@ -117,7 +119,7 @@ def test_align(descant, model, tmp_path):
     )
     page = (tmp_path / "aligned/suspects.html").read_text()
     sounds = re.findall(r'src="data:audio/mpeg;base64,([^"]+)"', page)
-    assert len(sounds) == min(len(suspects), 20) and "<script>" not in page and "&lt;script&gt;" in page
+    assert len(sounds) == min(len(suspects), 20) and "<<" not in page and "&lt;&lt;" in page
     assert all(soundfile.read(io.BytesIO(base64.b64decode(sound)))[0].std() > 0.002 for sound in sounds)
 
 
@@ -191,8 +193,38 @@ def test_align_replaces_only_its_own_files(model, tmp_path):
     assert not (out / "spoken-0.srt").exists()
 
 
+def test_align_hides_and_replaces_no_transcript(model, tmp_path):
+    (path,) = write_spoken(tmp_path, ["ami osa nefi"])
+    manifest = api.align(model, path, out=tmp_path, format="srt").manifest
+    with pytest.raises(api.InputError, match=r"manifest\.tsv would be replaced"):
+        api.align(model, manifest, out=tmp_path)
+    path.with_suffix(".txt").unlink()
+    with pytest.raises(api.InputError, match=r"would lie beside .*spoken-0\.srt"):
+        api.align(model, path, out=tmp_path)
+
+
+def test_a_whole_book_beside_each_channel(model, tmp_path):
+    left, right = (write_chapter(tmp_path / f"{seed}.wav", 30, seed) for seed in (16, 17))
+    sides = [soundfile.read(tmp_path / f"{seed}.wav")[0] for seed in (16, 17)]
+    length = max(map(len, sides))
+    soundfile.write(
+        path := tmp_path / "two.wav",
+        np.column_stack([np.pad(side, (0, length - len(side))) for side in sides]),
+        RATE,
+    )
+    book = " ".join(sentence.typed for sentence in left + right)
+    utterances = [api.Utterance(f"side{channel}", path, book, channel=channel) for channel in (0, 1)]
+    result = api.align(model, utterances, out=tmp_path / "out", format="ctm")
+    rows = [line.split() for line in (tmp_path / "out/two.ctm").read_text().splitlines()]
+    for channel, sentences in ("1", left), ("2", right):
+        assert [row[4] for row in rows if row[1] == channel] == " ".join(
+            own.typed for own in sentences
+        ).split()
+    assert not any("not spoken" in suspect.problem for suspect in result.suspects)
+
+
 def test_adapt_cuts_long_recordings(model, tmp_path):
-    higher = round(1.2 * RATE)
+    higher = round(1.35 * RATE)
     write_chapter(tmp_path / "long/talk.wav", 30, seed=14)
     write_recordings(tmp_path / "valid", 20, seed=15)
     for path in tmp_path.glob("*/*.wav"):

@@ -16,7 +16,7 @@ from runner.pipeline.cutting.matches import find_matches
 from runner.pipeline.cutting.scripts import Script, read_scripts
 from runner.pipeline.workspace import Workspace
 from storage.corpus.corpus import Corpus
-from storage.corpus.utterance import Utterance
+from storage.corpus.utterance import Cue, Utterance
 from storage.errors import InputError
 from storage.io.locations import open_folder
 from storage.text.normaliser import Normaliser
@@ -114,3 +114,25 @@ def test_every_written_and_heard_word_is_in_one_passage(seed):
     for match in found:
         if match.words and all(len(word.readings) == 1 for word in match.words):
             assert all(match.agrees) == (match.written == match.heard)
+
+
+def matches_of(cues, said):
+    splitter = WordSplitter(Normaliser((), is_open=True, language="en"))
+    typed = [(number, word) for number, (text, _) in enumerate(cues) for word in splitter.split(text)]
+    numbers, words = map(list, zip(*typed, strict=True))
+    source = Utterance("talk", "talk.wav", "", cues=tuple(Cue(0, 1, *cue) for cue in cues))
+    heard = [HeardWord(word, n / 2, n / 2 + 0.4, n / 2, n / 2 + 0.5) for n, word in enumerate(said.split())]
+    return find_matches(Script(source, 100, True, words, numbers), heard).found
+
+
+def test_a_change_of_speaker_is_cut_though_a_word_there_is_wrong():
+    cues = [("we took the apples home", "Ann"), ("Well, then you must bake them", "Bob")]
+    found = matches_of(cues, "we took the apples home then you must bake them")
+    assert [own.utterance[2:4] for own in found] == [cues[0], ("then you must bake them", "Bob")]
+
+
+@pytest.mark.parametrize(("said", "agrees"), [("two", True), ("second", True), ("three", False)])
+def test_another_reading_counts_only_in_its_own_place(said, agrees):
+    text = "and so we took 2 apples home on the second day"
+    (match,) = matches_of([(text, None)], text.replace("2", said))
+    assert match.agrees == [word != "2" or agrees for word in text.split()]

@@ -41,6 +41,12 @@ def test_typed_words_give_back_the_text_and_its_normalised_words(seed):
     assert [word for typed in words for word in typed.words] == spoken
 
 
+def test_only_a_known_word_is_mended_at_a_hyphen():
+    text = "The man- ager of pre- and post-war op- era, th- the opera."
+    mended = WordSplitter(Normaliser(["manager"])).mend_broken_words(text)
+    assert mended == "The manager of pre- and post-war opera, th- the opera."
+
+
 def test_text_with_no_spaces_is_cut_where_the_models_words_begin():
     words = WordSplitter(Normaliser(["今天", "天气", "很好"])).split("今天天气很好。")
     assert [word.typed for word in words] == ["今天", "天气", "很好。"]

@@ -142,7 +142,7 @@ class Cutter:
         speaker = None if utterance.speaker == script.source.key else utterance.speaker  # Kaldi's unknown one
         if not speaker and utterance.channel is not None:
             speaker = f"ch{utterance.channel}"
-        return Aligned(match, Passage(words, speaker, list(phones)), doubts, is_checked)
+        return Aligned(match, Passage(words, speaker, list(phones), utterance.channel), doubts, is_checked)
 
     def align(self, scripts: Sequence[Script], all_matches: Sequence[Matches]) -> list[Cut]:
         """Time and judge the words of what `find` gave. A match that is mostly wrong gets no times."""

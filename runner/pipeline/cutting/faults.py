@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import islice
 
+from runner.events import Listener, Notice
 from runner.pipeline.cutting.cutter import Cut
 from runner.pipeline.workspace import Workspace
 from storage.corpus.corpus import Corpus
@@ -25,14 +26,11 @@ def note_faults(cuts: Iterable[Cut], work: Workspace) -> None:
             work.note(f"so are {len(own) - _MAX_NAMED:,} more, for the same reason")
 
 
-def note_overlaps(corpus: Corpus, outcome: str, work: Workspace) -> None:
+def note_overlaps(corpus: Corpus, outcome: str, listener: Listener) -> None:
     """Name the speakers who talk at once. `outcome` is a sentence on what becomes of them."""
     overlaps = find_overlaps(corpus)
-    for overlap in islice(overlaps, _MAX_NAMED):
-        first, second = overlap
-        work.note(
-            f"{first.label}: the speakers {first.speaker} and {second.speaker} overlap,"
-            f" from {overlap.start:.2f} s. {outcome}"
-        )
+    for first, second in islice(overlaps, _MAX_NAMED):
+        speakers = f"the speakers {first.speaker} and {second.speaker}"
+        listener(Notice(f"{first.label}: {speakers} overlap, from {second.start:.2f} s. {outcome}"))
     if more := sum(1 for _ in overlaps):
-        work.note(f"speakers overlap in {more:,} more places")
+        listener(Notice(f"speakers overlap in {more:,} more places"))

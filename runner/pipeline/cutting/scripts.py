@@ -94,14 +94,17 @@ def read_scripts(audio: Surveyed, normaliser: Normaliser) -> list[Script]:
             overlaps[utterance.key].append((overlap.start, overlap.end))
     scripts = []
     for source in audio.corpus:
-        words = [] if source.cues else splitter.split(source.text or "")
+        facts = audio.facts[source.key]
+        # In a book, brackets hold pictures and footnotes, and a tag's place in the audio is unknown.
+        is_short = facts.seconds <= _MAX_CLIP_SECONDS
+        text = "" if source.cues else splitter.mend_broken_words(source.text or "")
+        words = splitter.split(text, keeps_tags=is_short)
         cue_numbers = []
         for number, cue in enumerate(source.cues):
             own = splitter.split(cue.text)
             words += own
             cue_numbers += [number] * len(own)
         require(len(words) <= MAX_WORDS, f"{source.label}: its text has more than {MAX_WORDS:,} words")
-        facts = audio.facts[source.key]
         has_sound = not facts.is_silent and facts.seconds >= _MIN_SECONDS
         scripts.append(
             Script(source, facts.seconds, has_sound, words, cue_numbers, overlaps.get(source.key, ()))

@@ -1,7 +1,8 @@
 """Ranking the transcripts by how likely they are to be wrong."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -80,15 +81,20 @@ def _of_unmatched(cut: Cut, match: Match) -> Suspect:
     )
 
 
-def _with_doubts(cut: Cut) -> Iterator[tuple[float, Suspect]]:
+def _with_doubts(cut: Cut, shares_text: bool) -> Iterator[tuple[float, Suspect]]:
     for aligned in cut.aligned:
         yield float(aligned.doubts.max()), _of_aligned(cut, aligned)
     for match in cut.unmatched:
-        doubt = _DOUBT_PER_UNMATCHED_WORD * max(len(match.words), len(match.heard))
-        yield math.inf if cut.fault else doubt, _of_unmatched(cut, match)
+        is_other_chapters = shares_text and len(match.words) > 2 * _WORDS_AT_EACH_END
+        word_count = len(match.heard) if is_other_chapters else max(len(match.words), len(match.heard))
+        if cut.fault:
+            yield math.inf, _of_unmatched(cut, match)
+        elif word_count:
+            yield _DOUBT_PER_UNMATCHED_WORD * word_count, _of_unmatched(cut, match)
 
 
-def rank_suspects(cuts: Iterable[Cut]) -> list[Suspect]:
+def rank_suspects(cuts: Sequence[Cut]) -> list[Suspect]:
     """Return every passage, aligned or not, with the most suspect first."""
-    scored = [pair for cut in cuts for pair in _with_doubts(cut)]
+    text_counts = Counter(cut.script.source.text for cut in cuts)
+    scored = [pair for cut in cuts for pair in _with_doubts(cut, text_counts[cut.script.source.text] > 1)]
     return [suspect for _, suspect in sorted(scored, key=lambda pair: -pair[0])]

@@ -39,7 +39,7 @@ def usual_misfit(aligned: Iterable[tuple[Match, Timing]]) -> float:
 
 
 def doubts(match: Match, timing: Timing, usual: float) -> np.ndarray:
-    """Return the log-odds that each word is wrong."""
+    """Return the log-odds that each word is wrong: its misfit, in usual ones, over what it may have."""
     excess = np.maximum(timing.misfits / usual - _MISFITS_PER_PHONE * timing.spans.lengths, _MIN_EXCESS)
     return (excess - np.where(match.agrees, _LIMIT_IF_HEARD, _LIMIT_IF_MISHEARD)) / _MISFITS_PER_LOG_ODDS
 
