@@ -1,11 +1,13 @@
 """Telling the user what could not be aligned."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import islice
 
+from components.language.lexicon import Lexicon
 from runner.events import Listener, Notice
 from runner.pipeline.cutting.cutter import Cut
+from runner.pipeline.words import commonest
 from runner.pipeline.workspace import Workspace
 from storage.corpus.corpus import Corpus
 from storage.corpus.overlaps import find_overlaps
@@ -24,6 +26,17 @@ def note_faults(cuts: Iterable[Cut], work: Workspace) -> None:
             work.note(f"{label}: {fault}, so it is left out")
         if len(own) > _MAX_NAMED:
             work.note(f"so are {len(own) - _MAX_NAMED:,} more, for the same reason")
+
+
+def note_unchecked_words(word_counts: Counter[str], lexicon: Lexicon, why: str, work: Workspace) -> None:
+    """List the words that have no pronunciation. A reading that is less likely has no count, and is not."""
+    known = lexicon.pronunciations
+    unchecked = Counter({word: count for word, count in word_counts.items() if count and word not in known})
+    if unchecked:
+        work.note(
+            f"{len(unchecked):,} words cannot be checked, and are cut out, since {why}:"
+            f" {commonest(unchecked)}. --language spells out numbers, and --lexicon gives pronunciations"
+        )
 
 
 def note_overlaps(corpus: Corpus, outcome: str, listener: Listener) -> None:

@@ -11,6 +11,7 @@ from components.language.dictionary import Dictionary
 from components.language.inventory import Inventory, choose_phones
 from runner.pipeline import features, survey, words
 from runner.pipeline.cutting.cutter import Cut, Cutter
+from runner.pipeline.cutting.faults import note_unchecked_words
 from runner.pipeline.cutting.first_cuts import first_cuts
 from runner.pipeline.cutting.hearing import commonest_words
 from runner.pipeline.cutting.scripts import Script, count_words, read_scripts
@@ -141,6 +142,7 @@ def cut_from_nothing(
     given = _usable_short(short, dictionary, work)
     inventory = _inventory(word_counts, given, dictionary)
     lexicon = inventory.lexicon
+    note_unchecked_words(word_counts, lexicon, "they have no pronunciation", work)
     front_end = features.new_front_end(survey.choose_sample_rate(long), work)
     rounds = _Rounds(
         scripts=scripts,

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from components.language.grammar import unigram_probabilities
 from runner.pipeline.cutting.cutter import Cut, Cutter
+from runner.pipeline.cutting.faults import note_unchecked_words
 from runner.pipeline.cutting.hearing import commonest_words
 from runner.pipeline.cutting.scripts import Script, count_words
 from runner.pipeline.network_tasks import AlignmentModel
 from runner.pipeline.new_words import NewWords, pronounce
-from runner.pipeline.words import commonest
 from runner.pipeline.workspace import Workspace
 from runner.recognition.base_model import BaseModel
 from runner.sections import WorkerSettings
@@ -45,14 +45,7 @@ def cut_with_model(
     lexicon, why_not = pronounce(
         lacking, listed.lexicon, base, listed.normaliser, listing_folder, inputs, work.listener
     )
-    unchecked = Counter(
-        {word: count for word, count in lacking.items() if word not in lexicon.pronunciations}
-    )
-    if unchecked := +unchecked:  # a reading that is less likely has no count
-        work.note(
-            f"{len(unchecked):,} words cannot be checked, and are cut out, since {why_not}:"
-            f" {commonest(unchecked)}. --language spells out numbers, and --lexicon gives pronunciations"
-        )
+    note_unchecked_words(word_counts, lexicon, why_not, work)
     cutter = Cutter(
         model=AlignmentModel.of(base),
         front_end=base.front_end,
