@@ -23,7 +23,7 @@ def align(
     address: Address = None,
     allow_commands: AllowCommands = False,
 ) -> None:
-    """Find rough text in long recordings, time its words, and cut out what can be trusted."""
+    """Find rough text in long recordings, and time its words."""
     from experiments.recipes.align import align as run_recipe
 
     result = run_recipe(

@@ -17,7 +17,7 @@ def check(
     tier: Tiers = None,
     allow_commands: AllowCommands = False,
 ) -> None:
-    """Survey a corpus before training: what it holds, its faults, and what to record next."""
+    """Survey a corpus: its hours, its faults, and what it lacks."""
     from experiments import check_report
     from experiments.recipes.check import check as run_recipe
 

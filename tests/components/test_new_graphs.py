@@ -194,7 +194,9 @@ def test_the_graph_gives_the_words_and_scores_of_kaldis(kaldi, tmp_path, seed):
     write_ark(tmp_path / "scores", scores)
     kaldi(
         "arpa2fst --disambig-symbol=#0 --read-symbol-table=lang/words.txt lm.arpa G.fst"
-        " && fstequivalent --random --npath=50 <(fstproject --project_type=output G.fst)"
+        # On a longer path, float32 rounds the sum by more than the tolerance.
+        " && fstequivalent --random --seed=1 --npath=200 --max_length=60"
+        " <(fstproject --project_type=output G.fst)"
         " <(fstproject --project_type=output lang/G.fst)"
         " && fsttablecompose lang/L_disambig.fst G.fst | fstdeterminizestar --use-log=true"
         " | fstcomposecontext --context-size=2 --central-position=1"

@@ -13,7 +13,7 @@ from experiments.demo import DIM
 from runner.cluster import placement
 from runner.cluster.tasks import Threads
 from runner.features.compress import compress
-from runner.pipeline import align
+from runner.pipeline import align, network_tasks
 from runner.pipeline.workspace import Workspace
 from runner.sections import WorkerSettings
 from storage.corpus.corpus import Corpus
@@ -46,7 +46,7 @@ def aligner_on(tiny, inventory, tmp_path):
     hmms = inventory.phones.hmms(monophone_tree(inventory.phones, inventory.shared_with))
     network = network_from_text(NETWORK.format(DIM, hmms.tree.pdf_count))
     compress(tiny["valid"], tmp_path / "store")
-    model = align.AlignmentModel(network, hmms, stride=3, cmvn=None)
+    model = network_tasks.AlignmentModel(network, hmms, stride=3, cmvn=None)
 
     def make(device):
         machines = WorkerSettings.parse({"device": device})
@@ -59,7 +59,7 @@ def aligner_on(tiny, inventory, tmp_path):
 def test_the_gpu_finds_the_alignments_that_the_cpu_does(aligner_on, tmp_path, monkeypatch):
     opened = []
     monkeypatch.setattr(startup, "open_device", lambda: opened.append(HostDevice(numpy=True)) or opened[-1])
-    monkeypatch.setattr(align, "_backend", lambda device: startup.open_backend(device, "fp32"))
+    monkeypatch.setattr(network_tasks, "_backend", lambda device: startup.open_backend(device, "fp32"))
     # The emulator lives in this process, so the tasks must too.
     monkeypatch.setattr(align.Aligner, "_choose_device", lambda self: (self.machines.device, Threads(1)))
     for device in "cpu", "cuda":
@@ -78,6 +78,6 @@ def test_the_gpu_finds_the_alignments_that_the_cpu_does(aligner_on, tmp_path, mo
 def test_a_gpu_aligns_when_the_work_repays_its_start(aligner_on, monkeypatch, device, is_large, chosen):
     monkeypatch.setattr(placement, "gpu_count", lambda: 1)
     if is_large:
-        monkeypatch.setattr(align, "_MIN_GPU_PARAMETERS", 1)
-        monkeypatch.setattr(align, "_MIN_GPU_PARAMETER_FRAMES", 1)
+        monkeypatch.setattr(network_tasks, "_MIN_GPU_PARAMETERS", 1)
+        monkeypatch.setattr(network_tasks, "_MIN_GPU_PARAMETER_FRAMES", 1)
     assert aligner_on(device)._choose_device()[0] == chosen  # noqa: SLF001
