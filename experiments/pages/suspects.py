@@ -20,7 +20,7 @@ from storage.corpus.utterance import Utterance
 _MAX_SHOWN = 100
 _MIN_SHOWN = 20  # trusted ones make up this number
 _MAX_PLAYED_SECONDS = 30
-_MIN_PLAYED_SECONDS = 3  # around a text that is not spoken
+_LEAD_SECONDS = 3
 _RATE = 16000
 _COLUMNS = ("id", "path", "start", "end", "confidence", "problem", "text", "heard", "differences", "doubted")
 
@@ -47,11 +47,11 @@ def suspects_table(suspects: Sequence[Suspect]) -> bytes:
 
 
 def _played_span(utterance: Utterance) -> Span:
-    end = min(utterance.end, utterance.start + _MAX_PLAYED_SECONDS)
-    start = (
-        max(0, min(utterance.start, end - _MIN_PLAYED_SECONDS)) if end <= utterance.start else utterance.start
-    )
-    return utterance.span._replace(start=start, end=end)
+    start = utterance.start
+    end = utterance.end
+    if end <= start:  # it is not spoken, so play what leads up to its place
+        start = max(0, end - _LEAD_SECONDS)
+    return utterance.span._replace(start=start, end=min(end, start + _MAX_PLAYED_SECONDS))
 
 
 def _as_url(audio: Audio) -> str:

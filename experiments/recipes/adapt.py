@@ -156,7 +156,9 @@ def adapt(
         split = read.split_for_judging(cut.corpus, valid_corpus, _HELD_OUT_SHARE, folder)
         general = Split(Corpus(), Corpus(), HeldOutUnit.GIVEN)
         if keep_corpus:
-            keep_corpus = cut_long_recordings(keep_corpus, cut_long, folder, open_work, "cuts_keep").corpus
+            keep_corpus = cut_long_recordings(
+                keep_corpus, cut_long, folder, open_work, "long_recordings_keep"
+            ).corpus
             general = read.split_for_judging(keep_corpus, None, _HELD_OUT_SHARE, folder)
         identity = training_identity(split.training, flags) | {
             "VOSK_MODEL": content_digest(base_folder.path),

@@ -83,7 +83,7 @@ def cut_long_recordings(
     cut: CutFunction,
     run_folder: Folder,
     open_work: Callable[[], Workspace],
-    name: str = "cuts",
+    name: str = "long_recordings",
 ) -> CutCorpus:
     """Put the parts of each long utterance in its place. A run that has begun keeps the parts that it had."""
     file_name = f"{name}.json"

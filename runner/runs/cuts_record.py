@@ -1,4 +1,4 @@
-"""cuts.json: how a run cut its long recordings, which it keeps to once it has begun to train.
+"""long_recordings.json: how a run cut them, which it keeps to once it has begun to train.
 
 A run that an earlier release began has no such file. It took each recording whole, and goes on doing so.
 """

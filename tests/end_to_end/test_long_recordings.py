@@ -60,7 +60,7 @@ def test_build_starts_from_long_recordings_alone(built, model, chapters, home, t
     sentences = ["ami osa nefi", "ulan folen mano elo"]
     assert [" ".join(words) for words in heard_by_vosk(model, write_spoken(tmp_path, sentences))] == sentences
     assert "were cut from long recordings" in built.stdout
-    for name, parts in json.loads((home / "built/cuts.json").read_text())["parts"].items():
+    for name, parts in json.loads((home / "built/long_recordings.json").read_text())["parts"].items():
         assert sum(end - start for _, start, end, _, _ in parts) > 0.8 * chapters[name][-1].times.max()
         for _, start, end, text, _ in parts:
             assert bare_words(text) == spoken_between(chapters[name], start, end)
@@ -68,11 +68,11 @@ def test_build_starts_from_long_recordings_alone(built, model, chapters, home, t
 
 def test_a_build_keeps_to_its_cuts(built, home, tmp_path):
     shutil.copytree(home / "book", tmp_path / "book")
-    shutil.copytree(home / "built", tmp_path / "built", ignore=shutil.ignore_patterns("cuts"))
+    shutil.copytree(home / "built", tmp_path / "built", ignore=shutil.ignore_patterns("long_recordings"))
     flags = {"out": tmp_path / "built", "epochs": 1, "threads": 1, "tracking": False}
     result = api.build(tmp_path / "book", **flags)
     assert f"held-out WER: {result.wer:.2f}%" in built.stdout and result.verdict.cut_utterances
-    assert not (tmp_path / "built/data/building/cuts").exists()
+    assert not (tmp_path / "built/data/building/long_recordings").exists()
     (tmp_path / "book/a.txt").write_text(UNSPOKEN)
     with pytest.raises(api.InputError, match="was started with other audio or transcripts"):
         api.build(tmp_path / "book", **flags)

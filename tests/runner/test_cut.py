@@ -43,7 +43,7 @@ def test_a_run_of_an_earlier_release_takes_its_recordings_whole(begun):
 
 
 def test_cuts_of_format_1_are_kept_to(begun):
-    shutil.copy(SAMPLES / "cuts-format-1.json", begun / "cuts.json")
+    shutil.copy(SAMPLES / "long-recordings-format-1.json", begun / "long_recordings.json")
     cut = cut_long_recordings(TALK, never, open_folder(str(begun)), never)
     assert [utterance[:6] for utterance in cut.corpus if utterance.key in cut.cut_keys] == [
         ("talk-00000050", "talk.wav", "Good morning.", "ann", 0.5, 2.25),
@@ -57,7 +57,7 @@ def test_cuts_of_format_1_are_kept_to(begun):
     [('{"format": 2}', "a newer Descant"), ('{"texts": "", "parts": {"talk": [[1]]}}', "is damaged")],
 )
 def test_other_cuts_are_refused(begun, text, message):
-    (begun / "cuts.json").write_text(text)
+    (begun / "long_recordings.json").write_text(text)
     with pytest.raises(InputError, match=message):
         cut_long_recordings(TALK, never, open_folder(str(begun)), never)
 
