@@ -50,7 +50,7 @@ class Cut(NamedTuple):
         return parts
 
     def trainable(self) -> list[Utterance]:
-        """Return utterances that may have a few words in doubt, which are often just hard to recognise."""
+        """Return utterances that may have lone words in doubt, which are often just hard to recognise."""
         parts: list[Trusted] = []
         for match, passage, doubts, is_checked in self.aligned:
             parts += trust.parts_with(

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 import numpy as np
-from scipy.ndimage import binary_opening
 from scipy.special import expit
 
 from runner.pipeline.cutting.matches import MAX_SECONDS, Match, pause_score
@@ -25,7 +24,6 @@ _LIMIT_IF_HEARD = 7.0
 _LIMIT_IF_MISHEARD = -10.0
 _MIN_EXCESS = -8.0
 _MISFITS_PER_LOG_ODDS = 2.0
-_MIN_WRONG_RUN = 4  # words. Cutting out shorter ones costs training more than their errors do
 _MIN_PART_SECONDS = 1.0
 _MAX_QUIET_SECONDS = 0.4  # that a cut leaves beside a word
 
@@ -65,8 +63,9 @@ def _short_parts(match: Match, words: list[Word], first: int, stop: int) -> Iter
 
 
 def runs_in_doubt(word_doubts: np.ndarray) -> np.ndarray:
-    """Mark the long runs of words that are in doubt."""
-    return binary_opening(word_doubts > 0, np.ones(_MIN_WRONG_RUN))
+    """Mark the words that are in doubt together with a neighbour."""
+    in_doubt = np.pad(word_doubts > 0, 1)
+    return in_doubt[1:-1] & (in_doubt[:-2] | in_doubt[2:])
 
 
 def parts_with(is_wanted: np.ndarray, script: Script, match: Match, words: list[Word]) -> Iterator[Trusted]:
