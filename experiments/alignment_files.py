@@ -1,22 +1,18 @@
 """The files that `descant align` writes. It replaces its own, and none that a user has made or changed."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from experiments.transcript_writer import json_bytes, json_entry, suffix_for
+from experiments.transcript_writer import json_bytes, json_entry, suffix_for, timed_text_of
 from runner.cluster.digests import content_digest
 from runner.cluster.stage import Outputs, Stage
 from runner.pipeline.cutting.cutter import Aligned, Cut
 from runner.pipeline.workspace import Workspace
 from storage.annotations.file_names import write_new
-from storage.annotations.timed_text import TimedText
 from storage.annotations.writing import OutputFormat, render
 from storage.corpus.annotation_files.finding import SUFFIXES
 from storage.corpus.corpus import Corpus
 from storage.corpus.file_names import stem_of
-from storage.corpus.recording_length import measure
-from storage.corpus.utterance import as_key
 from storage.errors import InputError, require
 from storage.io.folder import Folder
 from storage.io.locations import open_folder
@@ -27,26 +23,25 @@ SUSPECTS_TABLE = "suspects.tsv"
 SUSPECTS_PAGE = "suspects.html"
 
 
-def _json(aligned: Sequence[Aligned]) -> bytes:
+def _json(all_aligned: Sequence[Aligned]) -> bytes:
     entries = []
-    for own in aligned:
-        text = own.match.utterance.text or ""
-        entries.append(json_entry(own.match.utterance.key, text, text, own.passage.words))
+    for aligned in all_aligned:
+        utterance = aligned.match.utterance
+        text = utterance.text or ""
+        entries.append(json_entry(utterance.key, text, text, aligned.passage.words))
     return json_bytes(entries)
 
 
 def _content(format: str, stem: str, cuts: Sequence[Cut]) -> bytes | None:
-    aligned = [own for cut in cuts for own in cut.aligned]
-    if not aligned:
+    all_aligned = [aligned for cut in cuts for aligned in cut.aligned]
+    if not all_aligned:
         return None
     if format == "json":
-        return _json(aligned)
-    audio = os.fspath(cuts[0].script.source.audio)
-    seconds = max(cut.script.end for cut in cuts)
-    if all(cut.script.source.end < float("inf") for cut in cuts) and (length := measure(audio)):
-        seconds = length.seconds  # its end was not heard
-    passages = [own.passage for own in aligned]
-    return render(TimedText(as_key(stem), audio, seconds, passages), OutputFormat(format))
+        return _json(all_aligned)
+    sources = [cut.script.source for cut in cuts]
+    last_heard = max(cut.script.end for cut in cuts)
+    passages = [aligned.passage for aligned in all_aligned]
+    return render(timed_text_of(stem, sources, last_heard, passages), OutputFormat(format))
 
 
 def recording_files(
@@ -56,8 +51,8 @@ def recording_files(
     by_recording = defaultdict(list)
     for cut in cuts:
         by_recording[cut.script.source.span.recording].append(cut)
-    for recording, own in by_recording.items():
-        yield stems[recording] + suffix_for(format), _content(format, stems[recording], own)
+    for recording, its_cuts in by_recording.items():
+        yield stems[recording] + suffix_for(format), _content(format, stems[recording], its_cuts)
 
 
 def check_inputs_stay(corpus: Corpus, stems: Mapping[Place, str], format: str, folder: Folder) -> None:

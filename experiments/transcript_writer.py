@@ -38,6 +38,17 @@ def json_bytes(entries: list[dict[str, Any]]) -> bytes:
     return f"{json.dumps({'utterances': entries}, ensure_ascii=False)}\n".encode()
 
 
+def timed_text_of(
+    stem: str, utterances: Sequence[Utterance], last_heard: float, passages: list[Passage]
+) -> TimedText:
+    """The utterances are those of one recording, and their audio ends at the time `last_heard`."""
+    audio = os.fspath(utterances[0].audio)
+    seconds = last_heard
+    if all(utterance.end < float("inf") for utterance in utterances) and (length := measure(audio)):
+        seconds = length.seconds  # its end was not heard
+    return TimedText(as_key(stem), audio, seconds, passages)
+
+
 def _timed_text(stem: str, heard: _Heard) -> TimedText:
     passages = []
     for utterance, result in heard:
@@ -47,11 +58,8 @@ def _timed_text(stem: str, heard: _Heard) -> TimedText:
         passages += [
             Passage(words, speaker, channel=utterance.channel) for words in split_at_pauses(result.words)
         ]
-    audio = os.fspath(heard[0][0].audio)
-    seconds = max(utterance.start + result.seconds for utterance, result in heard)
-    if all(utterance.end < float("inf") for utterance, _ in heard) and (length := measure(audio)):
-        seconds = length.seconds  # its end was not heard
-    return TimedText(as_key(stem), audio, seconds, passages)
+    last_heard = max(utterance.start + result.seconds for utterance, result in heard)
+    return timed_text_of(stem, [utterance for utterance, _ in heard], last_heard, passages)
 
 
 def _content(format: str, stem: str, heard: _Heard) -> bytes:

@@ -71,7 +71,7 @@ def suspects_page(suspects: Sequence[Suspect], name: str) -> bytes:
     problem_count = sum(bool(suspect.problem) for suspect in suspects)
     shown = suspects[: min(max(problem_count, _MIN_SHOWN), _MAX_SHOWN)]
     sounds = [""] * len(shown)
-    for number, audio in read_spans([_played_span(own.utterance) for own in shown], str(Path.cwd())):
+    for number, audio in read_spans([_played_span(suspect.utterance) for suspect in shown], str(Path.cwd())):
         if isinstance(audio, Audio) and len(audio.samples):
             sounds[number] = _as_url(audio)
     return render(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -56,7 +57,7 @@ def _long_ones(candidates: Corpus, work: Workspace) -> Surveyed:
 def _record_of(cuts: list[Cut], long: Surveyed) -> CutsRecord:
     parts = {
         cut.script.source.key: [
-            Part(own.key, own.start, own.end, own.text or "", own.speaker) for own in cut.trainable()
+            Part(part.key, part.start, part.end, part.text or "", part.speaker) for part in cut.trainable()
         ]
         for cut in cuts
     }
@@ -113,7 +114,7 @@ def cut_long_recordings(
     cuts = cut(long, corpus.where(lambda utterance: utterance.key not in long_keys), work)
     note_faults(cuts, work)
     record = _record_of(cuts, long)
-    parts = [part for own in record.parts.values() for part in own]
+    parts = list(chain.from_iterable(record.parts.values()))
     work.note(
         f"{len(long_keys):,} long recordings of {60 * long.hours:,.1f} minutes were cut into {len(parts):,}"
         f" utterances of {sum(part.end - part.start for part in parts) / 60:,.1f} minutes."

@@ -8,10 +8,10 @@ import numpy as np
 
 from components.features.front_end import FrontEnd
 from components.language.lexicon import Lexicon
-from runner.pipeline.cutting import hearing, timing, trust
+from runner.pipeline.cutting import hearing, trust
 from runner.pipeline.cutting.matches import MAX_SECONDS, Match, Matches, find_matches
 from runner.pipeline.cutting.scripts import Script, features_of_pieces
-from runner.pipeline.cutting.timing import Timing
+from runner.pipeline.cutting.timing import ForcingTask, Timing, force, refine
 from runner.pipeline.features import compute_features
 from runner.pipeline.network_tasks import AlignmentModel, choose_device
 from runner.pipeline.workspace import Workspace
@@ -84,7 +84,7 @@ class Cutter:
     work: Workspace
     features_work: Workspace | None = None  # for the recordings' features, if several cutters share them
 
-    def find(self, scripts: Sequence[Script]) -> list[Matches]:
+    def _find(self, scripts: Sequence[Script]) -> list[Matches]:
         """Recognise each script, and match it with its text."""
         audible = [script for script in scripts if script.has_sound and script.words]
         by_key = {}
@@ -107,11 +107,9 @@ class Cutter:
         corpus = Corpus((match.utterance._replace(speaker=None) for match in matches), "what was found")
         store = compute_features(corpus, self.front_end, work)
         device, runner = choose_device(self.model, store, self.machines, work)
-        task = timing.ForcingTask(
-            self.model, store, device, self.lexicon.optional_silence, self._base_phones()
-        )
-        timings = timing.force(matches, self.lexicon, task, runner, work)
-        return timing.refine(timings, store, self.front_end.mel.options.kind, work) if timings else {}
+        task = ForcingTask(self.model, store, device, self.lexicon.optional_silence, self._base_phones())
+        timings = force(matches, self.lexicon, task, runner, work)
+        return refine(timings, store, self.front_end.mel.options.kind, work) if timings else {}
 
     def _seconds(self, frames: np.ndarray, utterance: Utterance) -> list[float]:
         """Turn boundaries between an utterance's frames into times in its recording."""
@@ -121,12 +119,12 @@ class Cutter:
     def _can_say(self, word: TypedWord) -> bool:
         return any(self.lexicon.say_in_a_row(reading.split()) for reading in word.readings)
 
-    def _aligned(self, script: Script, match: Match, own: Timing, usual_misfit: float) -> Aligned:
+    def _aligned(self, script: Script, match: Match, timing: Timing, usual_misfit: float) -> Aligned:
         utterance = match.utterance
-        spans = own.spans
+        spans = timing.spans
         starts = self._seconds(spans.word_starts, utterance)
         ends = self._seconds(spans.word_ends, utterance)
-        doubts = trust.doubts(match, own, usual_misfit)
+        doubts = trust.doubts(match, timing, usual_misfit)
         is_checked = np.array(list(map(self._can_say, match.words)))
         doubts[~is_checked] = trust.UNCHECKED_DOUBT
         for place in range(len(doubts)):
@@ -144,18 +142,18 @@ class Cutter:
             speaker = f"ch{utterance.channel}"
         return Aligned(match, Passage(words, speaker, list(phones), utterance.channel), doubts, is_checked)
 
-    def align(self, scripts: Sequence[Script], all_matches: Sequence[Matches]) -> list[Cut]:
-        """Time and judge the words of what `find` gave. A match that is mostly wrong gets no times."""
-        matches = [match for own in all_matches for match in own.found if _is_worth_aligning(match)]
+    def _align(self, scripts: Sequence[Script], all_matches: Sequence[Matches]) -> list[Cut]:
+        """Time and judge the words of what was found. A match that is mostly wrong gets no times."""
+        matches = [match for found, _ in all_matches for match in found if _is_worth_aligning(match)]
         timings = self._timings(matches)
         pairs = ((match, timings.get(match.utterance.key)) for match in matches)
-        usual_misfit = trust.usual_misfit((match, own) for match, own in pairs if own)
+        usual_misfit = trust.usual_misfit((match, timing) for match, timing in pairs if timing)
         cuts = []
         for script, (found, unmatched) in zip(scripts, all_matches, strict=True):
             cut = Cut(script, [], list(unmatched))
             for match in found:
-                own = timings.get(match.utterance.key)
-                aligned = self._aligned(script, match, own, usual_misfit) if own else None
+                timing = timings.get(match.utterance.key)
+                aligned = self._aligned(script, match, timing, usual_misfit) if timing else None
                 if aligned and _is_mostly_right(aligned):
                     cut.aligned.append(aligned)
                 else:
@@ -164,7 +162,7 @@ class Cutter:
         return cuts
 
     def cut(self, scripts: Sequence[Script]) -> list[Cut]:
-        return self.align(scripts, self.find(scripts))
+        return self._align(scripts, self._find(scripts))
 
 
 def _is_worth_aligning(match: Match) -> bool:
