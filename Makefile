@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-rest lint dev
+.PHONY: demo test test-rest lint dev teachers
 
 demo: $(VENV)/.installed
 	$(BIN)/descant demo
@@ -25,6 +25,12 @@ lint: dev
 	$(BIN)/lint-imports
 
 dev: $(VENV)/.installed-dev
+
+# The extra and the two models that tests/teachers needs. With PyTorch for CUDA, that is several gigabytes.
+teachers: dev
+	$(BIN)/pip install --quiet --editable ".[teacher]" $(TORCH)
+	$(BIN)/python -c 'from runner.teachers.finding import find_teacher; import sys; [find_teacher(name, "en", print) for name in sys.argv[1:]]' \
+		openai/whisper-tiny facebook/wav2vec2-base-960h
 
 $(BIN)/pip:
 	$(PYTHON) -c 'import sys; sys.exit("Descant needs Python 3.11 or later: set PYTHON" if sys.version_info < (3, 11) else 0)'

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from experiments.recipes.build import build as build
     from experiments.recipes.check import CheckResult as CheckResult
     from experiments.recipes.check import check as check
+    from experiments.recipes.label import LabelResult as LabelResult
+    from experiments.recipes.label import label as label
     from experiments.recipes.train import TrainResult as TrainResult
     from experiments.recipes.train import train as train
     from experiments.recipes.transcribe import TranscribeResult as TranscribeResult
@@ -47,6 +49,7 @@ _MODULE_OF_NAME = {
     "ErrorCounts": "runner.recognition.scoring",
     "Finding": "runner.pipeline.findings.finding",
     "InputError": "storage.errors",
+    "LabelResult": "experiments.recipes.label",
     "Rate": "runner.recognition.intervals",
     "RunError": "runner.events",
     "Store": "storage.store.reader",
@@ -64,6 +67,7 @@ _MODULE_OF_NAME = {
     "align": "experiments.recipes.align",
     "build": "experiments.recipes.build",
     "check": "experiments.recipes.check",
+    "label": "experiments.recipes.label",
     "matrix": "components",
     "train": "experiments.recipes.train",
     "transcribe": "experiments.recipes.transcribe",

@@ -2,6 +2,8 @@
 
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, Self
 
@@ -98,6 +100,15 @@ class Display:
     def __exit__(self, *error: object) -> None:
         if self._is_live:
             self._bar.stop()
+
+    @contextmanager
+    def making_way(self) -> Iterator[None]:
+        """Leave the terminal to another display for the block."""
+        self.__exit__()
+        try:
+            yield
+        finally:
+            self.__enter__()
 
     def say(self, text: str) -> None:
         if text.startswith(_NOTE_PREFIXES):

@@ -25,6 +25,8 @@ PATH_WITHOUT_KALDI = os.pathsep.join([str(Path(sys.executable).parent), os.defpa
 SLOWEST_FILES = (
     "test_vosk_models.py",
     "test_cluster.py",
+    "test_hub_teachers.py",
+    "test_vosk_teachers.py",
     "test_tracking.py",
     "test_train_command.py",
     "test_autoscaling.py",

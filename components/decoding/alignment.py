@@ -15,6 +15,7 @@ from components.language.lexicon_graph import transcript_graph
 
 # The search holds so many states at a time. They are numbered from the start on, so a band is a few words.
 _BAND = 1024
+_FRAMES_PER_SECOND = 33
 _EXTRA_PHONES = 4  # in the misfit by phone, or a short utterance would often look like a misfit
 
 
@@ -25,6 +26,7 @@ class Misfit(NamedTuple):
     per_phone: float
     # Over that of random words, where it was measured: near 0 for a right transcript, and 1 for a wrong one.
     against_decoys: float = 0.0
+    worst_second: float = 0.0  # by the frame. It shows a phrase that a long transcript lacks, or has too
 
 
 class Alignment(NamedTuple):
@@ -177,7 +179,12 @@ class TranscriptAligner:
     def _misfit(self, path: list[int], shortfalls: np.ndarray) -> Misfit:
         shortfall = float(np.sum(shortfalls))
         phone_count = int(np.count_nonzero(self._sources[path] != self._graph.targets[path]))
-        return Misfit(per_frame=shortfall / len(path), per_phone=shortfall / (phone_count + _EXTRA_PHONES))
+        return Misfit(
+            per_frame=shortfall / len(path),
+            per_phone=shortfall / (phone_count + _EXTRA_PHONES),
+            worst_second=float(np.convolve(shortfalls, np.ones(_FRAMES_PER_SECOND)).max())
+            / _FRAMES_PER_SECOND,
+        )
 
     def _lattice_text(self, timed_arcs: np.ndarray) -> str:
         """A state of the lattice is a state of the graph at one time."""

@@ -23,6 +23,7 @@ COMMANDS = {
     "demo": "train:demo",
     "check": "check:check",
     "align": "align:align",
+    "label": "label:label",
     "build": "build:build",
     "adapt": "adapt:adapt",
     "vocabulary": "vocabulary:vocabulary",

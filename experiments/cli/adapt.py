@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from experiments.cli.flags import add_flags
+from experiments.cli.label import OptionalTeacher
 from experiments.cli.transcribe import AUDIO_HELP, AllowCommands, Tiers, VoskModel
 from experiments.cli.word_flags import Add, Language, Lm, LmWeight, MaxSize, NewLexicon, WholeGraph
 from experiments.recipes.options import DEFAULT_STRENGTH, RECIPE_FLAGS
@@ -12,7 +13,9 @@ from experiments.recipes.options import DEFAULT_STRENGTH, RECIPE_FLAGS
 
 def adapt(
     model: VoskModel,
-    audio: Annotated[str, Argument(metavar="AUDIO", help=f"With transcripts. {AUDIO_HELP}")],
+    audio: Annotated[
+        list[str], Argument(metavar="AUDIO...", help=f"With transcripts, or for --teacher. {AUDIO_HELP}")
+    ],
     out: Annotated[str, Option(metavar="DIR", help="The run folder. The new model is DIR/vosk.")],
     valid: Annotated[
         str | None,
@@ -21,6 +24,7 @@ def adapt(
     keep: Annotated[
         str | None, Option(metavar="AUDIO", help="General speech that it must still recognise.")
     ] = None,
+    teacher: OptionalTeacher = None,
     add: Add = None,
     lexicon: NewLexicon = None,
     lm: Lm = None,
@@ -43,6 +47,7 @@ def adapt(
         audio,
         out=out,
         valid=valid,
+        teacher=teacher,
         keep=keep,
         add=add,
         lexicon=lexicon,
@@ -60,6 +65,9 @@ def adapt(
     print("\n".join(result.verdict.lines()))
     if keep and result.keep_wer is not None:
         print(f"WER on --keep: {result.keep_wer_before:.2f}% before, {result.keep_wer:.2f}% after")
+    if keep and result.keep_agreement is not None:
+        figures = f"{result.keep_agreement_before:.2f}% before, {result.keep_agreement:.2f}% after"
+        print(f"agreement with the teacher on --keep: {figures}")
     print(f"model: {result.model}")
     if result.report:
         print(f"report: {result.report}")

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from experiments.cli.flags import add_flags
+from experiments.cli.label import OptionalTeacher
 from experiments.cli.transcribe import AUDIO_HELP, AllowCommands, Tiers
 from experiments.cli.word_flags import Language, Lexicon, Lm, LmWeight, MaxSize, WholeGraph
 from experiments.recipes.options import RECIPE_FLAGS
@@ -12,12 +13,15 @@ from runner.pipeline.presets import PRESETS
 
 
 def build(
-    audio: Annotated[str, Argument(metavar="AUDIO", help=f"With transcripts. {AUDIO_HELP}")],
+    audio: Annotated[
+        list[str], Argument(metavar="AUDIO...", help=f"With transcripts, or for --teacher. {AUDIO_HELP}")
+    ],
     out: Annotated[str, Option(metavar="DIR", help="The run folder. The model is DIR/vosk.")],
     valid: Annotated[
         str | None,
         Option(metavar="AUDIO", help="To score. Default: some speakers of AUDIO, or some recordings."),
     ] = None,
+    teacher: OptionalTeacher = None,
     lexicon: Lexicon = None,
     lm: Lm = None,
     lm_weight: LmWeight = None,
@@ -47,6 +51,7 @@ def build(
         audio,
         out=out,
         valid=valid,
+        teacher=teacher,
         lexicon=lexicon,
         lm=lm,
         lm_weight=lm_weight,

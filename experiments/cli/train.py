@@ -59,7 +59,7 @@ def demo(
     settings = make_demo(out, tracking)
     print_result(open_folder(settings.out), run_experiment(settings))
     audio, valid, target = make_speech(out)
-    build(audio, target, valid, tracking=tracking)
+    build([audio], target, valid, tracking=tracking)
 
 
 def track(run: Annotated[str, Argument(metavar="DIR", help="A run folder.")]) -> None:

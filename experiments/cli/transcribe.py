@@ -23,20 +23,36 @@ Tiers = Annotated[
 
 def _print_json(result: "TranscribeResult") -> None:
     from experiments.transcript_writer import json_entry
+    from runner.recognition.verdict import agreement
 
     utterances = [
         json_entry(utterance.key, utterance.text, utterance.transcript, utterance.words)
         for utterance in result.utterances
     ]
     errors = result.errors
-    rates = {"wer": errors.wer, "cer": errors.cer, **vars(errors)} if errors else {}
+    rates = {}
+    if errors and result.is_agreement:
+        rates = {
+            "agreement": agreement(errors.wer),
+            "character_agreement": agreement(errors.cer),
+            **vars(errors),
+        }
+    elif errors:
+        rates = {"wer": errors.wer, "cer": errors.cer, **vars(errors)}
     print(json.dumps({"utterances": utterances} | rates, ensure_ascii=False))
 
 
 def _print_rates(result: "TranscribeResult", stream: TextIO) -> None:
+    from runner.recognition.verdict import agreement
+
     if errors := result.errors:
         line = f"WER {errors.wer:.2f}%, CER {errors.cer:.2f}%, on {errors.words:,} words"
-        if result.leads_with_cer:
+        if result.is_agreement:
+            line = (
+                f"agreement with the teacher {agreement(errors.wer):.2f}%, or by characters"
+                f" {agreement(errors.cer):.2f}%, on {errors.words:,} model-labelled words"
+            )
+        elif result.leads_with_cer:
             line = f"CER {errors.cer:.2f}%, WER {errors.wer:.2f}%, on {errors.characters:,} characters"
         if result.scored_count < result.total_count:
             line += f" of the {result.scored_count:,} utterances that have transcripts"

@@ -19,7 +19,7 @@ from experiments.pages.drawing import (
     subsample,
 )
 from experiments.progress import describe_plan
-from runner.recognition.verdict import Verdict
+from runner.recognition.verdict import Verdict, is_score
 from runner.runs.run_folder import Record, last_judgement, read_metrics, read_run, status_of, training_seconds
 from storage.io.folder import Folder
 
@@ -109,7 +109,7 @@ def _headline(run: Record, records: Sequence[Record], has_verdict: bool) -> dict
     """Return the figures for the top of the page, by their labels."""
     headline = {}
     for name, value in (run["result"] or {}).items():
-        is_shown_above = has_verdict and name.startswith(("valid_wer", "valid_cer"))
+        is_shown_above = has_verdict and is_score(name) and "keep" not in name
         if name.startswith("valid_") and value is not None and not is_shown_above:
             headline[name.replace("_", " ")] = f"{value:.4f}"
     seconds = training_seconds(records)

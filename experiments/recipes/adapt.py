@@ -1,4 +1,4 @@
-"""`descant adapt`: from a Vosk model and transcribed audio to a better Vosk model."""
+"""`descant adapt`: from a Vosk model and audio, with transcripts or a teacher, to a better Vosk model."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,10 +11,18 @@ from components.formats.files import load_model
 from components.formats.model_folder import ModelFolder
 from components.language.lexicon import Lexicon
 from components.language.lexicon_file import read_lexicon_lines
-from experiments.recipes.options import DEFAULT_STRENGTH, PathName, check_not_empty, training_flags
+from experiments.recipes.options import (
+    DEFAULT_STRENGTH,
+    PathName,
+    check_not_empty,
+    optional_path,
+    training_flags,
+)
+from experiments.recipes.speech import Speech
 from experiments.recipes.word_flags import Paths, WordFlags
 from experiments.session import Session, report_path
 from runner.cluster.digests import content_digest
+from runner.events import Notice
 from runner.pipeline import clean, features, judge, mix, new_words, read, readings, survey, words
 from runner.pipeline.align import Aligner
 from runner.pipeline.chain_folder import make_adapted_chain_folder
@@ -24,8 +32,10 @@ from runner.pipeline.cutting.cutter import Cut
 from runner.pipeline.cutting.faults import note_overlaps
 from runner.pipeline.cutting.scripts import read_scripts
 from runner.pipeline.cutting.with_model import cut_with_model
+from runner.pipeline.label import Teaching
 from runner.pipeline.network_tasks import AlignmentModel
-from runner.pipeline.publish import Publication, check_apart, check_room
+from runner.pipeline.publish import Publication, RejectionError, check_apart, check_room
+from runner.pipeline.self_training import choose_adaptation, first_model_files
 from runner.pipeline.split import survey_and_separate, without_copies_of
 from runner.pipeline.survey import Surveyed
 from runner.pipeline.train import adaptation_settings, check_flags
@@ -35,7 +45,7 @@ from runner.recognition.delivery import VOSK
 from runner.recognition.model_files import ModelFiles, inside
 from runner.recognition.scoring import scoring_normaliser
 from runner.recognition.seen_sentences import SeenSentences
-from runner.recognition.verdict import Verdict
+from runner.recognition.verdict import Verdict, agreement
 from runner.runs.audio_record import AudioRecord, began_unchecked
 from runner.runs.identity import (
     check_same,
@@ -61,13 +71,19 @@ _LATTICE_BEAM = 6.0
 @dataclass(frozen=True)
 class AdaptResult:
     model: str  # the new Vosk model's folder
-    wer: float  # in per cent, on the held-out speech, like the next three
-    cer: float
-    wer_before: float
-    cer_before: float
+    wer: float | None  # in per cent, on the held-out speech, like the next five
+    cer: float | None
+    wer_before: float | None
+    cer_before: float | None
+    agreement: (
+        float | None
+    )  # with the teacher: these two take the place of those, if its text is model-labelled
+    agreement_before: float | None
     words: int  # in the held-out speech
-    keep_wer: float | None  # on the held-out part of `keep`, like the next
+    keep_wer: float | None  # on the held-out part of `keep`, like the next three
     keep_wer_before: float | None
+    keep_agreement: float | None
+    keep_agreement_before: float | None
     share: float  # of the adapted network in its mixture with the original
     verdict: Verdict
     report: str | None  # the path of report.html
@@ -84,7 +100,7 @@ class _Speech(NamedTuple):
 
 def adapt(
     model: PathName,
-    audio: CorpusSource,
+    audio: read.Sources,
     *,
     out: PathName,
     valid: CorpusSource | None = None,
@@ -94,6 +110,7 @@ def adapt(
     lm: Paths | None = None,
     lm_weight: float | None = None,
     language: str | None = None,
+    teacher: PathName | None = None,
     max_size: float | str | None = None,
     whole_graph: bool = False,
     strength: float = DEFAULT_STRENGTH,
@@ -104,11 +121,12 @@ def adapt(
 ) -> AdaptResult:
     """Do what `descant adapt` does. The keywords are its flags, with _ for -.
 
-    `audio`, `valid` and `keep` are paths, or lists of `Utterance`. With `verbose`, progress goes to stderr.
-    The same call resumes a run. On a finished one, other words make only the graph again.
+    `audio`, `valid` and `keep` are paths, or lists of `Utterance`. `audio` may also be a list of paths.
+    With `verbose`, progress goes to stderr. The same call resumes a run. On a finished one, other words make
+    only the graph again.
     """
     require(0 < strength <= 1, "--strength must be above 0, and at most 1")
-    check_not_empty(out=out, valid=valid, keep=keep)
+    check_not_empty(out=out, valid=valid, keep=keep, teacher=teacher)
     word_flags = WordFlags.of(add, lexicon, lm, lm_weight, language, max_size, whole_graph)
     model = os.fspath(model)
     out = os.fspath(out)
@@ -139,25 +157,61 @@ def adapt(
                 work=work,
             )
 
-        # 1. Read the lists and the model, cut any long recordings, and hold some speech out.
+        def adapt_first(training: Corpus, held_out: Corpus, first_out: str) -> str:
+            untracked: dict[str, Any] = settings | {"tracking": False}
+            try:
+                with listener.making_way():
+                    return adapt(
+                        model,
+                        training,
+                        out=first_out,
+                        valid=held_out,
+                        keep=given_speech.keep,
+                        add=word_flags.add,
+                        lexicon=word_flags.lexicon,
+                        lm=word_flags.lm,
+                        lm_weight=lm_weight,
+                        language=word_flags.language,
+                        max_size=max_size,
+                        whole_graph=whole_graph,
+                        strength=strength,
+                        verbose=verbose,
+                        **untracked,
+                    ).model
+            except RejectionError:
+                listener(
+                    Notice("the transcripts alone make no better model, so the original labels the rest")
+                )
+                return model
+
+        # 1. Read the lists and the model, label what lacks text, cut long recordings, and hold speech out.
         listener = session.display
         reader = read.CorpusReader(allow_commands, listener, tier)
-        corpus = reader.read_transcribed(audio)
-        valid_corpus = None if valid is None else reader.read_transcribed(valid)
-        keep_corpus = None if keep is None else reader.read_transcribed(keep)
+        teaching = Teaching(optional_path(teacher), word_flags.language, given, folder, open_work, listener)
+        given_speech = Speech.read(audio, valid, keep, reader, teaching)
         lexicon_lines = read_lexicon_lines(word_flags.lexicon) if word_flags.lexicon else []
         base = BaseModel.read(base_folder, listener)
         has_new_graph = word_flags.asks_for_graph
         if has_new_graph:
             check_graph_can_change(base)
         new = new_words.read_listed_words(base, lexicon_lines, word_flags.add, word_flags.language, listener)
-        note_overlaps(corpus, "They are trained on only if their transcripts fit", listener)
-        cut = cut_long_recordings(corpus, cut_long, folder, open_work)
-        split = read.split_for_judging(cut.corpus, valid_corpus, _HELD_OUT_SHARE, folder)
+        given_speech = given_speech.labelled(teaching)
+        if teaching.language != word_flags.language:  # the teacher has told it, and has written numerals
+            word_flags = replace(word_flags, language=teaching.language)
+            new = new_words.read_listed_words(
+                base, lexicon_lines, word_flags.add, teaching.language, listener
+            )
+        note_overlaps(given_speech.corpus, "They are trained on only if their transcripts fit", listener)
+        cut = cut_long_recordings(given_speech.corpus, cut_long, folder, open_work)
+        split = read.split_for_judging(cut.corpus, given_speech.valid, _HELD_OUT_SHARE, folder)
+        first_model = None
+        if teaching.is_self:
+            split, labeller = given_speech.self_labelled(split, adapt_first, teaching, folder, open_work())
+            first_model = None if labeller == model else labeller
         general = Split(Corpus(), Corpus(), HeldOutUnit.GIVEN)
-        if keep_corpus:
+        if given_speech.keep:
             keep_corpus = cut_long_recordings(
-                keep_corpus, cut_long, folder, open_work, "long_recordings_keep"
+                given_speech.keep, cut_long, folder, open_work, "long_recordings_keep"
             ).corpus
             general = read.split_for_judging(keep_corpus, None, _HELD_OUT_SHARE, folder)
         identity = training_identity(split.training, flags) | {
@@ -213,6 +267,8 @@ def adapt(
         run = read_run(folder)
         assert run
         paths = [folder.url_of("final.mdl"), *base.files.values(), *word_flags.paths()]
+        if first_model:
+            paths += first_model_files(first_model).values()
         scored = [held_out_words, words.normalised(general.held_out, normaliser)]
         publication = Publication.of(
             folder, run, ADAPTATION, paths, scored, word_flags.values(), float(strength)
@@ -240,12 +296,13 @@ def adapt(
             )
 
             # 10. Judge the best, and publish it.
-            judgement = judge.Judge(
+            of_model = judge.Judge(
                 held_out=held_out.corpus,
                 unit=split.unit,
                 cut_utterances=cut.count_cut(held_out.corpus),
                 training=training,
                 left_out_share=clean.left_out_share(training.corpus, folder),
+                label_hours=teaching.hours(training),
                 files=best.trial.files,
                 language_model=language_model,
                 model_words=model_words,
@@ -253,20 +310,30 @@ def adapt(
                 missing_words_path=missing_words,
                 sentences_in_lm=seen.count(held_out_words),
                 lm_source="--lm",
-            ).judge(best.trial.scorer, before.scorer)
-            _publish(best, before, judgement, publication, work, allow_worse=given.allow_worse)
+            )
+            if first_model:
+                best, judgement = choose_adaptation(
+                    first_model, best, before, of_model, judged_by, folder, work
+                )
+            else:
+                judgement = of_model.judge(best.trial.scorer, before.scorer)
+            _publish(best, before, judgement, judged_by, publication, work, allow_worse=given.allow_worse)
 
     verdict = publication.verdict
     result = run["result"]
     return AdaptResult(
         model=folder.url_of(VOSK),
-        wer=verdict.wer.value,
-        cer=verdict.cer.value,
-        wer_before=result["valid_wer_before"],
-        cer_before=result["valid_cer_before"],
+        wer=result.get("valid_wer"),
+        cer=result.get("valid_cer"),
+        wer_before=result.get("valid_wer_before"),
+        cer_before=result.get("valid_cer_before"),
+        agreement=result.get("valid_agreement"),
+        agreement_before=result.get("valid_agreement_before"),
         words=verdict.words,
         keep_wer=result.get("valid_keep_wer"),
         keep_wer_before=result.get("valid_keep_wer_before"),
+        keep_agreement=result.get("valid_keep_agreement"),
+        keep_agreement_before=result.get("valid_keep_agreement_before"),
         share=publication.notes["share"],
         verdict=verdict,
         report=report_path(folder),
@@ -359,6 +426,7 @@ def _publish(
     best: mix.Mixture,
     before: mix.Trial,
     judgement: judge.Judgement,
+    judged_by: mix.HeldOut,
     publication: Publication,
     work: Workspace,
     *,
@@ -366,7 +434,10 @@ def _publish(
 ) -> None:
     notes = {"share": best.share, **judgement.notes}
     scores = judgement.verdict.scores()
-    if before.score.general.words:
+    if judged_by.general.is_model_labelled().any():
+        scores["valid_keep_agreement_before"] = agreement(before.score.general.wer)
+        scores["valid_keep_agreement"] = agreement(best.trial.score.general.wer)
+    elif before.score.general.words:
         scores["valid_keep_wer_before"] = before.score.general.wer
         scores["valid_keep_wer"] = best.trial.score.general.wer
     if not best.beats_original:

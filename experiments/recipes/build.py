@@ -1,4 +1,4 @@
-"""`descant build`: from audio and transcripts to a new Vosk model."""
+"""`descant build`: from audio, and transcripts or a teacher, to a new Vosk model."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,8 @@ from typing import Any
 
 from components.language.ngram.text import Text
 from experiments.recipes.build_inputs import BuildInputs, read_sources
-from experiments.recipes.options import PathName, check_not_empty, training_flags
+from experiments.recipes.options import PathName, check_not_empty, optional_path, training_flags
+from experiments.recipes.speech import Speech
 from experiments.recipes.word_flags import Paths, WordFlags
 from experiments.session import Session, report_path
 from runner.cluster.placement import find_device
@@ -20,10 +21,12 @@ from runner.pipeline.cut import cut_long_recordings
 from runner.pipeline.cutting.faults import note_overlaps
 from runner.pipeline.cutting.from_nothing import cut_from_nothing
 from runner.pipeline.flat_start import train_flat_start
+from runner.pipeline.label import Teaching, texts_for_language_model
 from runner.pipeline.negatives import negative_utterances
 from runner.pipeline.new_model import ModelMaker, check_network_fits
 from runner.pipeline.presets import PRESETS, preset_for, with_output_dim
 from runner.pipeline.publish import Publication, check_room
+from runner.pipeline.self_training import choose_build, first_model_files
 from runner.pipeline.split import survey_and_separate
 from runner.pipeline.survey import Surveyed
 from runner.pipeline.train import NETWORK, check_flags, new_model_settings
@@ -51,8 +54,11 @@ _LATTICE_BEAM = 4.0
 @dataclass(frozen=True)
 class BuildResult:
     model: str  # the Vosk model's folder
-    wer: float  # in per cent, on the held-out speech, like the next
-    cer: float
+    wer: (
+        float | None
+    )  # in per cent, on the held-out speech, like the next. None if its text is model-labelled
+    cer: float | None
+    agreement: float | None  # with the teacher, in per cent of the words, if so
     words: int  # in the held-out speech
     verdict: Verdict
     report: str | None  # the path of report.html
@@ -60,7 +66,7 @@ class BuildResult:
 
 
 def build(
-    audio: CorpusSource,
+    audio: read.Sources,
     *,
     out: PathName,
     valid: CorpusSource | None = None,
@@ -68,6 +74,7 @@ def build(
     lm: Paths | None = None,
     lm_weight: float | None = None,
     language: str | None = None,
+    teacher: PathName | None = None,
     max_size: float | str | None = None,
     whole_graph: bool = False,
     noise: CorpusSource | None = None,
@@ -81,10 +88,11 @@ def build(
 ) -> BuildResult:
     """Do what `descant build` does. The keywords are its flags, with _ for -.
 
-    `audio`, `valid`, `noise` and `negatives` are paths, or lists of `Utterance`. With `verbose`, progress
-    goes to stderr. The same call resumes a run. On a finished one, other words make only the graph again.
+    `audio`, `valid`, `noise` and `negatives` are paths, or lists of `Utterance`. `audio` may also be a list
+    of paths. With `verbose`, progress goes to stderr. The same call resumes a run. On a finished one, other
+    words make only the graph again.
     """
-    check_not_empty(out=out, valid=valid, noise=noise, negatives=negatives, network=network)
+    check_not_empty(out=out, valid=valid, noise=noise, negatives=negatives, network=network, teacher=teacher)
     word_flags = WordFlags.of(
         None, lexicon, lm, lm_weight, language, max_size, whole_graph, lm_may_stand_alone=True
     )
@@ -105,22 +113,52 @@ def build(
         def open_work() -> Workspace:
             return session.enter_context(open_workspace(folder, WORKSPACE, given.address, listener))
 
-        # 1. Read the lists, and cut any long recordings into utterances.
+        def build_first(training: Corpus, held_out: Corpus, first_out: str) -> str:
+            untracked: dict[str, Any] = settings | {"tracking": False}
+            with listener.making_way():
+                return build(
+                    training,
+                    out=first_out,
+                    valid=held_out,
+                    lexicon=word_flags.lexicon,
+                    lm=word_flags.lm,
+                    lm_weight=lm_weight,
+                    language=word_flags.language,
+                    max_size=max_size,
+                    whole_graph=whole_graph,
+                    noise=noise_corpus,
+                    negatives=negative_corpus,
+                    preset=preset,
+                    network=network,
+                    verbose=verbose,
+                    **untracked,
+                ).model
+
+        # 1. Read the lists, have any teacher label what lacks text, and cut any long recordings.
         listener = session.display
         reader = read.CorpusReader(allow_commands, listener, tier)
         dictionary = read.read_dictionary(word_flags.lexicon, earlier, folder, word_flags.language)
-        if warning := dictionary.normaliser.language_warning:
-            listener(Notice(warning))
-        corpus = reader.read_transcribed(audio)
-        valid_corpus = None if valid is None else reader.read_transcribed(valid)
+        teaching = Teaching(optional_path(teacher), word_flags.language, given, folder, open_work, listener)
+        speech = Speech.read(audio, valid, None, reader, teaching)
         noise_corpus = None if noise is None else reader.read(noise).by_recording()
         negative_corpus = None if negatives is None else reader.read(negatives).by_recording()
         xconfig = read.read_xconfig(os.fspath(network)) if network else None
-        note_overlaps(corpus, "They are trained on only if their transcripts fit", listener)
-        cut = cut_long_recordings(corpus, partial(cut_from_nothing, dictionary, flags), folder, open_work)
+        speech = speech.labelled(teaching)
+        if teaching.language != word_flags.language:  # the teacher has told it, and has written numerals
+            word_flags = replace(word_flags, language=teaching.language)
+            dictionary = read.read_dictionary(word_flags.lexicon, earlier, folder, word_flags.language)
+        if warning := dictionary.normaliser.language_warning:
+            listener(Notice(warning))
+        note_overlaps(speech.corpus, "They are trained on only if their transcripts fit", listener)
+        cut = cut_long_recordings(
+            speech.corpus, partial(cut_from_nothing, dictionary, flags), folder, open_work
+        )
 
         # 2. Hold some speech out, check it against any run that this goes on with, and read the other text.
-        split = read.split_for_judging(cut.corpus, valid_corpus, _HELD_OUT_SHARE, folder)
+        split = read.split_for_judging(cut.corpus, speech.valid, _HELD_OUT_SHARE, folder)
+        first_model = None
+        if teaching.is_self:
+            split, first_model = speech.self_labelled(split, build_first, teaching, folder, open_work())
         dictionary.normaliser.study(split.training.texts())
         identity = build_identity(
             split.training,
@@ -155,6 +193,8 @@ def build(
             sources,
             word_flags,
             seen,
+            teaching,
+            first_model,
         )
         missing_words = inputs.pronounce_words(folder, listener)
 
@@ -171,6 +211,8 @@ def build(
         assert run
         scored_words = words.normalised(inputs.held_out, dictionary.normaliser)
         paths = [folder.url_of("final.mdl"), *word_flags.text_paths()]
+        if first_model:
+            paths += first_model_files(first_model).values()
         publication = Publication.of(
             folder, run, BUILD, paths, [scored_words], dictionary.words, word_flags.values(), len(sources)
         )
@@ -178,10 +220,12 @@ def build(
             _make_model(inputs, missing_words, folder, publication, work, allow_worse=given.allow_worse)
 
     verdict = publication.verdict
+    scores = verdict.scores()
     return BuildResult(
         model=folder.url_of(VOSK),
-        wer=verdict.wer.value,
-        cer=verdict.cer.value,
+        wer=scores.get("valid_wer"),
+        cer=scores.get("valid_cer"),
+        agreement=scores.get("valid_agreement"),
         words=verdict.words,
         verdict=verdict,
         report=report_path(folder),
@@ -300,7 +344,8 @@ def _make_model(
         has_negatives=bool(inputs.negatives),
         options=inputs.word_flags.graph,
     )
-    transcripts = words.normalised(readings.with_chosen_readings(training, folder), normaliser)
+    texts = texts_for_language_model(training, folder)
+    transcripts = words.normalised(readings.with_chosen_readings(texts, folder), normaliser)
     held_out_words = words.normalised(inputs.held_out, normaliser)
     has_transcripts = maker.lm_weight != 1
     if has_transcripts:
@@ -308,16 +353,15 @@ def _make_model(
     model = maker.make(transcripts, work)
     model_words = set(model.graph.lang.words)
 
-    # 11. Judge it, in Vosk.
-    scorer = judge.score_model(
-        model.files, inputs.held_out, scoring_normaliser(model_words, inputs.word_flags.language), work
-    )
-    judgement = judge.Judge(
+    # 11. Judge it in Vosk, against any first model too.
+    scoring = scoring_normaliser(model_words, inputs.word_flags.language)
+    of_model = judge.Judge(
         held_out=inputs.held_out,
         unit=inputs.held_out_unit,
         cut_utterances=inputs.cut_held_out,
         training=inputs.training,
         left_out_share=clean.left_out_share(training, folder),
+        label_hours=inputs.teaching.hours(inputs.training),
         files=model.files,
         language_model=model.graph.language_model,
         model_words=model_words,
@@ -325,15 +369,21 @@ def _make_model(
         missing_words_path=missing_words,
         sentences_in_lm=inputs.seen_sentences.count(held_out_words),
         lm_source="--lm or the training transcripts" if inputs.word_flags.lm else "the training transcripts",
-    ).judge(scorer)
+    )
+    judgement = of_model.judge(judge.score_model(model.files, inputs.held_out, scoring, work))
+    vosk_files = model.files
+    if inputs.first_model:
+        vosk_files, judgement = choose_build(inputs.first_model, judgement, of_model, scoring, work)
     if judgement.complaint and not allow_worse:
         publication.reject(judgement.complaint, judgement.notes, judgement.verdict.scores())
     judgement.warn_if_poor(work)
-    if has_transcripts and inputs.held_out_unit is not HeldOutUnit.GIVEN:
+    is_given = inputs.held_out_unit is HeldOutUnit.GIVEN
+    if has_transcripts and not is_given and not judgement.verdict.is_first_model:
         # The held-out sentences have served, and their words are wanted.
         model = maker.make(Corpus([*transcripts, *held_out_words], training.name), work.silenced())
-        judgement = judgement.with_size_of(model.files)
+        vosk_files = model.files
+        judgement = judgement.with_size_of(vosk_files)
 
     # 12. Publish it.
-    files = inside(VOSK, model.files) | inside(LANG, model.lang_files())
+    files = inside(VOSK, vosk_files) | inside(LANG, model.lang_files())
     publication.publish(files, judgement.notes, judgement.verdict.scores(), work)

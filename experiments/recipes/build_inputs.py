@@ -9,6 +9,7 @@ from experiments.recipes.word_flags import WordFlags
 from runner.events import Listener
 from runner.pipeline import readings, words
 from runner.pipeline.common_words import common_words
+from runner.pipeline.label import Teaching
 from runner.pipeline.survey import Surveyed
 from runner.pipeline.texts import read_source
 from runner.recognition.seen_sentences import SeenSentences
@@ -45,6 +46,8 @@ class BuildInputs(NamedTuple):
     sources: list[Source]
     word_flags: WordFlags
     seen_sentences: SeenSentences
+    teaching: Teaching
+    first_model: str | None  # the Vosk folder of that of `--teacher self`
 
     def graph_words(self) -> Counter[str]:
         """Count the words that the graph may need though they are not trained on."""

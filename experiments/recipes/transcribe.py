@@ -40,6 +40,9 @@ class TranscribeResult:
     scored_count: int  # of the utterances that have a transcript
     total_count: int
     leads_with_cer: bool = False  # since the model's words are parts of written ones
+    is_agreement: bool = (
+        False  # since some transcripts are model-labelled: `errors` are then only differences
+    )
 
 
 class UnreadableAudioError(InputError):
@@ -121,7 +124,10 @@ def recognise_audio(
             transcriptions.append(Transcription(utterance.key, result.text, result.words, utterance.text))
 
     errors = scorer.counts if scorer.counts.words and not faults else None
-    outcome = TranscribeResult(transcriptions, errors, scored_count, len(corpus), scorer.leads_with_cer)
+    is_agreement = bool(corpus.is_model_labelled().any())
+    outcome = TranscribeResult(
+        transcriptions, errors, scored_count, len(corpus), scorer.leads_with_cer, is_agreement
+    )
     if faults:
         raise UnreadableAudioError(faults, outcome)
     if writer:

@@ -73,7 +73,7 @@ def vocabulary(
     with Display(verbose) as listener:
         # 1. Read what is quick to check, and then the model, whose lexicon comes out of its graph.
         reader = read.CorpusReader(allow_commands, listener, tier)
-        held_out = Corpus() if valid is None else reader.read_transcribed(valid)
+        held_out = Corpus() if valid is None else reader.read_for_training(valid)
         lexicon_lines = read_lexicon_lines(flags.lexicon) if flags.lexicon else []
         base = BaseModel.read(base_folder, listener)
         check_graph_can_change(base)

@@ -22,12 +22,14 @@ from runner.runs.run_folder import (
     METRICS_FILE,
     RUN_FILE,
     Record,
+    last_judgement,
     read_metrics,
     read_run,
     without_users_words,
     write_run,
 )
 from runner.version import code_version
+from storage.corpus.lists.column_names import MODEL_LABELLED
 from storage.errors import InputError
 from storage.io.environment import environment_set
 from storage.io.folder import Folder
@@ -162,6 +164,11 @@ def _log_final_scores(client: MlflowClient, mlflow_run: Run, result: Record) -> 
         client.log_batch(mlflow_run.info.run_id, scores)
 
 
+def _mark_labels(client: MlflowClient, mlflow_run: Run, verdict: Record) -> None:
+    if teacher := verdict.get("teacher"):
+        client.set_tag(mlflow_run.info.run_id, "descant.labels", _as_text(MODEL_LABELLED + teacher))
+
+
 def save_pyfunc(kaldi_folder: Path, target: Path) -> None:
     """Save a Kaldi model folder as an MLflow model. Its code is source, so loading it unpickles nothing."""
     import mlflow.pyfunc
@@ -256,6 +263,7 @@ class TrainingMirror:
         if result := run["result"]:
             mlflow_run = client.get_run(run_id)
             _log_final_scores(client, mlflow_run, result)
+            _mark_labels(client, mlflow_run, last_judgement(run).get("verdict", {}))
             if _MODEL_TAG not in mlflow_run.data.tags:
                 yield from self._upload_model(client, run_id, result["model"])
             outcome = "FAILED" if run.get("failure") else "FINISHED"

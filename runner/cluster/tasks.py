@@ -221,7 +221,7 @@ class _RayLauncher:
         if streams and not self._uses_generators:
             work = partial(_all_items, work)
         as_task = ray.remote(num_cpus=1, num_gpus=gpus, max_retries=RAY_RETRIES, retry_exceptions=True)
-        self._function: Any = as_task(_attempt_items if self._uses_generators else _attempt)
+        self._function: Any = as_task(_attempt_items if self._uses_generators else attempt)
         self._parcel = ray.put(Parcel(work, ray.cloudpickle.dumps))
         self._running: dict[Any, Any] = {}  # by the reference that is ready when the task has ended
         self._unfetched: set[Any] = set()  # results that have not reached this node
@@ -275,7 +275,7 @@ def process_runner(address: str | None) -> TaskRunner:
     return RayTasks(address) if address else Processes()
 
 
-def _attempt(work: Work, task: Any) -> Any:
+def attempt(work: Work, task: Any) -> Any:
     """Run a task on Ray. Bad input is returned and not raised, since trying again cannot mend it."""
     note_reached()
     try:
@@ -285,7 +285,7 @@ def _attempt(work: Work, task: Any) -> Any:
 
 
 def _attempt_items(work: Work, task: Any) -> Iterator[Any]:
-    """Run a generator task as `_attempt` does. On a retry, Ray passes on only the items that are new."""
+    """Run a generator task as `attempt` does. On a retry, Ray passes on only the items that are new."""
     note_reached()
     try:
         yield from work(task)

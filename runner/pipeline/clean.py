@@ -34,6 +34,7 @@ _MISFIT_RATIO = 1.8
 # Against random words, right transcripts stay below this limit, short ones and long ones too.
 _SURE_FIT_RANGE = (0.25, 0.4)
 _SURE_FIT_PER_MEDIAN = 15  # a model that fits nearly all speech perfectly has half learnt the wrong texts too
+_LABEL_DEVIATIONS = 5  # of a model-labelled text's worst second
 _NORMAL_QUARTILE = 0.6744897501960817  # scipy.stats has this measure, and takes half a second to import
 
 
@@ -91,10 +92,16 @@ class LeftOut:
         return self._corpus[np.array([key not in self._reasons for key in self._corpus.keys()], bool)]  # noqa: SIM118
 
 
+def left_out_reasons(run_folder: Folder) -> dict[str, str]:
+    """Read the run's list: why each utterance was left out, by its key."""
+    name = LEFT_OUT + SUFFIX
+    lines = run_folder.read(name).decode(errors="replace").splitlines() if run_folder.size(name) else []
+    return {key: reason for key, _, reason in (line.partition(" ") for line in lines)}
+
+
 def left_out_share(corpus: Corpus, run_folder: Folder) -> float:
     """Return the share of a corpus that the run's list names."""
-    name = LEFT_OUT + SUFFIX
-    return run_folder.read(name).count(b"\n") / len(corpus) if run_folder.size(name) else 0.0
+    return len(left_out_reasons(run_folder)) / len(corpus)
 
 
 def drop_empty(left_out: LeftOut) -> None:
@@ -157,13 +164,24 @@ def check_enough_to_build(usable: Surveyed) -> None:
     )
 
 
+def _are_high(values: np.ndarray, deviations: float) -> np.ndarray:
+    median = np.median(values, axis=0)
+    deviation = np.median(np.abs(values - median), axis=0) / _NORMAL_QUARTILE
+    return values > np.maximum(median + deviations * deviation, _MISFIT_RATIO * median)
+
+
 def _are_outliers(misfits: Collection[Misfit]) -> np.ndarray:
     """Find the outliers by either measure. Wrong words show most by the frame, missing ones by the phone."""
     values = np.array([(misfit.per_frame, misfit.per_phone) for misfit in misfits])
-    median = np.median(values, axis=0)
-    deviation = np.median(np.abs(values - median), axis=0) / _NORMAL_QUARTILE
-    limits = np.maximum(median + _MISFIT_DEVIATIONS * deviation, _MISFIT_RATIO * median)
-    return (values > limits).any(axis=1)
+    return _are_high(values, _MISFIT_DEVIATIONS).any(axis=1)
+
+
+def keys_with_a_bad_second(misfits: Mapping[str, Misfit]) -> set[str]:
+    """Find the texts that fit very badly somewhere, as where a teacher drops or invents a phrase."""
+    if not misfits:
+        return set()
+    worst_seconds = np.array([misfit.worst_second for misfit in misfits.values()])
+    return set(compress(misfits, _are_high(worst_seconds, _LABEL_DEVIATIONS)))
 
 
 def misfitting_keys(misfits: Mapping[str, Misfit]) -> set[str]:
@@ -189,9 +207,15 @@ def drop_misfits(left_out: LeftOut, misfits: Mapping[str, Misfit | None]) -> Cor
     advice = "Check that each transcript is that of its audio"
     unaligned = corpus.where(lambda utterance: misfits[utterance.key] is None)
     left_out.add(unaligned, "the transcript has more words than the audio can hold", advice)
-    wrong = misfitting_keys({key: misfit for key, misfit in misfits.items() if misfit is not None})
+    aligned = {key: misfit for key, misfit in misfits.items() if misfit is not None}
+    wrong = misfitting_keys(aligned)
     misfitting = corpus.where(lambda utterance: utterance.key in wrong)
     left_out.add(misfitting, "the transcript does not fit the audio", advice)
+    labelled = corpus[corpus.is_model_labelled()]
+    belied = keys_with_a_bad_second({key: aligned[key] for key in labelled.keys() if key in aligned})  # noqa: SIM118
+    left_out.add(
+        labelled.where(lambda utterance: utterance.key in belied), "the audio belies a part of the label"
+    )
     return left_out.remaining()
 
 

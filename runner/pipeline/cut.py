@@ -1,6 +1,6 @@
 """Cutting the long recordings of a corpus into utterances, before `build` or `adapt` holds any out."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from runner.runs.identity import transcripts_digest
 from runner.runs.run_folder import read_run
 from storage.corpus.corpus import Corpus
 from storage.corpus.utterance import Utterance
-from storage.errors import InputError, require
+from storage.errors import require
 from storage.io.folder import Folder
 from storage.io.streams import file_stamp
 
@@ -55,27 +55,13 @@ def _long_ones(candidates: Corpus, work: Workspace) -> Surveyed:
 
 
 def _record_of(cuts: list[Cut], long: Surveyed) -> CutsRecord:
-    parts = {
-        cut.script.source.key: [
-            Part(part.key, part.start, part.end, part.text or "", part.speaker) for part in cut.trainable()
-        ]
-        for cut in cuts
-    }
+    parts = {cut.script.source.key: list(map(Part.of, cut.trainable())) for cut in cuts}
     return CutsRecord(transcripts_digest(long.corpus), parts)
 
 
 def _apply(record: CutsRecord, corpus: Corpus) -> CutCorpus:
-    def utterances() -> Iterator[Utterance]:
-        for whole in corpus:
-            if whole.key not in record.parts:
-                yield whole
-            for part in record.parts.get(whole.key, ()):
-                yield whole._replace(cues=(), **part._asdict())
-
-    cut = Corpus(utterances(), corpus.name).by_recording()
+    cut = record.apply(corpus)
     require(cut, f"none of the text of {corpus.name} was found in its audio")
-    if pair := cut.repeated_key():
-        raise InputError(f"{pair[0].label}: a part of a long recording would have this key too; rename it")
     return CutCorpus(cut, frozenset(part.key for parts in record.parts.values() for part in parts))
 
 

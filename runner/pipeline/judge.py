@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, filterfalse, groupby
 from typing import NamedTuple
 
@@ -97,9 +97,10 @@ class Judgement(NamedTuple):
         """Why the model should not be written, if it recognises next to nothing."""
         if not self.verdict.is_useless:
             return None
+        words = f"{self.verdict.wer.value:.1f}% of the held-out words"
+        fault = f"differs from the teacher in {words}" if self.verdict.is_agreement else f"gets {words} wrong"
         return (
-            f"the model gets {self.verdict.wer.value:.1f}% of the held-out words wrong, and"
-            f" {self.verdict.cer.value:.1f}% of their letters, so it is not written."
+            f"the model {fault}, and {self.verdict.cer.value:.1f}% of their letters, so it is not written."
             " To have it all the same, run again with --allow-worse"
         )
 
@@ -108,8 +109,9 @@ class Judgement(NamedTuple):
 
     def warn_if_poor(self, work: Workspace) -> None:
         lead = self.verdict.rates()[0]
-        if lead.rate.value >= _POOR_RATE or self.verdict.is_useless:
-            work.listener(Notice(f"the {lead.name} is high: {lead.rate.value:.1f}%", fault="wer"))
+        if self.verdict.leading_error_rate >= _POOR_RATE or self.verdict.is_useless:
+            level = "low" if self.verdict.is_agreement else "high"
+            work.listener(Notice(f"the {lead.name} is {level}: {lead.rate.value:.1f}%", fault="wer"))
 
 
 def _errors_at(unknown: Container[str], comparison: Comparison) -> int:
@@ -138,6 +140,12 @@ class Judge:
     sentences_in_lm: int
     lm_source: str
     cut_utterances: int = 0  # of the held-out ones
+    label_hours: dict[str, float] = field(default_factory=dict)  # as in the verdict
+
+    def _teacher(self) -> str | None:
+        corpora = [self.held_out, self.training.corpus] if self.training else [self.held_out]
+        names = {str(part.teacher) for corpus in corpora for part in corpus[corpus.is_model_labelled()]}
+        return ", ".join(sorted(names)) or None
 
     def _rates(self, scorer: Scorer) -> tuple[Rate, Rate]:
         """Return the WER and the CER. The intervals are over speakers, or if those are few, utterances."""
@@ -175,6 +183,8 @@ class Judge:
 
     def _advice(self, verdict: Verdict, unknown: Counter[str]) -> str:
         """Name the one step that is most likely to help."""
+        if verdict.is_agreement and not verdict.is_useless:
+            return f"transcribe {_ENOUGH_WORDS} words or more of other audio, and give that as --valid"
         if verdict.unknown_word_errors > _MIN_UNKNOWN_WORD_SHARE * verdict.word_errors:
             unpronounced = sum(count for word, count in unknown.items() if not self.can_pronounce(word))
             if 2 * unpronounced > unknown.total():
@@ -192,7 +202,7 @@ class Judge:
                 "check that the transcripts and any lexicon match the audio."
                 f" If they do, bring more than these {hours:,.2f} hours"
             )
-        if verdict.rates()[0].rate.value < _GOOD_RATE:
+        if verdict.leading_error_rate < _GOOD_RATE:
             if not verdict.is_on_new_speakers:
                 return "if others will use it, record some of them and score on that, as --valid"
             if verdict.words < _ENOUGH_WORDS:
@@ -224,6 +234,9 @@ class Judge:
             sentences_in_lm=self.sentences_in_lm,
             lm_source=self.lm_source,
             cut_utterances=self.cut_utterances,
+            labelled_utterances=int(self.held_out.is_model_labelled().sum()),
+            teacher=self._teacher(),
+            label_hours=self.label_hours,
             model_bytes=total_size(self.files),
             real_time_factor=scorer.cpu_seconds / scorer.seconds if scorer.seconds else None,
             perplexity=self._perplexity(scorer),

@@ -16,6 +16,7 @@ from runner.pipeline.workspace import Workspace
 from runner.recognition.base_model import BaseModel
 from runner.recognition.model_files import ModelFiles
 from runner.recognition.scoring import ErrorCounts
+from runner.recognition.verdict import agreement
 from storage.corpus.corpus import Corpus
 from storage.text.normaliser import Normaliser
 
@@ -140,9 +141,12 @@ def choose_mixture(
         best = best_of(scores, original_score, may_tie=may_tie)
         if best is not None and scores[-1].cost > scores[best].cost + scores[best].deviation:
             break
-    rates = (score.rate(score.target) for score in scores)
-    tried = (f"{rate:.1f}% at {share:g}" for share, rate in zip(shares, rates, strict=False))
+    rates = [score.rate(score.target) for score in scores]
     name = "CER" if original_score.leads_with_cer else "WER"
+    if held_out.target.is_model_labelled().any():
+        rates = list(map(agreement, rates))
+        name = "agreement with the teacher"
+    tried = (f"{rate:.1f}% at {share:g}" for share, rate in zip(shares, rates, strict=False))
     work.note(f"held-out {name} by the adapted model's share: {', '.join(tried)}")
     if best is None:
         nearest = min(range(len(scores)), key=lambda number: scores[number].cost)

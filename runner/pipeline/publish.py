@@ -11,7 +11,7 @@ from runner.pipeline.graph import CANDIDATES
 from runner.pipeline.workspace import Workspace
 from runner.recognition.delivery import LANG, VOSK, Delivery, Digests
 from runner.recognition.model_files import ModelFiles
-from runner.recognition.verdict import Verdict
+from runner.recognition.verdict import Verdict, is_score
 from runner.runs.run_folder import (
     ADAPTATION,
     BUILD,
@@ -37,9 +37,14 @@ _FORMAT_2_SETTINGS = re.compile(
 )
 
 
+class RejectionError(RunError):
+    """The model was made, and is too poor to be published."""
+
+
 def _held_out_inputs(corpora: Iterable[Corpus]) -> list[tuple]:
     return [
         (utterance.span, utterance.text, utterance.speaker, file_stamp(str(utterance.audio)))
+        + (("model-labelled",) if utterance.teacher else ())
         for corpus in corpora
         for utterance in corpus
     ]
@@ -123,9 +128,15 @@ class Publication:
             )
         work.folder.delete(CANDIDATES)
 
+    def _note_scores(self, scores: Mapping[str, float]) -> None:
+        """Replace all the earlier scores, which have other names if --valid is now of another kind."""
+        if scores:
+            result = self._run["result"]
+            self._run["result"] = {name: result[name] for name in result if not is_score(name)} | dict(scores)
+
     def _record(self, section: Record, scores: Mapping[str, float]) -> None:
         self._run[self._section] = section
-        self._run["result"] |= scores
+        self._note_scores(scores)
         self._run.pop(REJECTED, None)
         self._run.pop("failure", None)
         self._write_run(self._run_folder, self._run)
@@ -135,10 +146,10 @@ class Publication:
         if (self._run_folder / VOSK).names():  # the result's scores stay those of the model that is there
             complaint += f". {self._run_folder / VOSK} is left as it was"
         else:
-            self._run["result"] |= scores
+            self._note_scores(scores)
         self._run |= {REJECTED: notes, "failure": complaint}
         self._write_run(self._run_folder, self._run)
-        raise RunError("\n".join([complaint, *Verdict.of_record(notes["verdict"]).lines()]))
+        raise RejectionError("\n".join([complaint, *Verdict.of_record(notes["verdict"]).lines()]))
 
 
 def _note_edits(names: list[str], work: Workspace) -> None:
@@ -168,8 +179,8 @@ def check_may_publish(folder: Folder, run: Record, section: str) -> None:
         )
 
 
-def check_apart(folder: Folder, original: Folder) -> None:
+def check_apart(folder: Folder, original: Folder, subfolder: str = VOSK) -> None:
     """Refuse a folder where publishing would change the original model."""
-    target = f"{(folder / VOSK).url}/"
+    target = f"{(folder / subfolder).url}/"
     overlaps = target.startswith(f"{original.url}/") or f"{original.url}/".startswith(target)
     require(not overlaps, f"--out {folder} would change {original}; choose a folder outside it")

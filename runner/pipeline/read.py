@@ -15,10 +15,12 @@ from runner.runs.build_record import BuildRecord
 from runner.training.initial_model import outline
 from storage.corpus.corpus import Corpus
 from storage.corpus.reading import CorpusSource, name_of, read_corpus
-from storage.corpus.splitting import HeldOutUnit, Split, hold_out, hold_out_by_key
+from storage.corpus.splitting import HeldOutUnit, Split, hold_out_by_key, hold_out_true_text
 from storage.corpus.utterance import Utterance, as_key
 from storage.errors import error_context, require
 from storage.io.folder import Folder
+
+Sources = CorpusSource | Iterable[str | os.PathLike[str]]
 
 _TRIAL_OUTPUT_DIM = 104  # any number would do, for checking a user's network before there is a tree
 
@@ -31,25 +33,32 @@ class CorpusReader:
     listener: Listener
     tiers: str | Sequence[str] = ()  # to read in TextGrid and ELAN files
 
-    def read(self, source: CorpusSource, *, needs_transcripts: bool = False) -> Corpus:
+    def read(
+        self, source: CorpusSource, *, needs_transcripts: bool = False, is_for_training: bool = False
+    ) -> Corpus:
         """Read a corpus in the order of its list."""
         meter = progress_meter(self.listener, f"reading {name_of(source)}")
         return read_corpus(
             source,
             allow_commands=self.allow_commands,
             needs_transcripts=needs_transcripts,
+            is_for_training=is_for_training,
             tiers=self.tiers,
             progress=meter,
         )
 
-    def read_transcribed(self, source: CorpusSource) -> Corpus:
-        """Read a corpus that must have transcripts, and sort it, so that its rows' order changes nothing."""
-        return self.read(source, needs_transcripts=True).by_recording()
+    def read_for_training(self, audio: Sources, *, may_lack_text: bool = False) -> Corpus:
+        """Read one source or several, and sort them, so that the order of their rows changes nothing."""
+        corpora = [
+            self.read(source, needs_transcripts=not may_lack_text, is_for_training=True)
+            for source in as_sources(audio)
+        ]
+        return joined(corpora).by_recording()
 
 
-def as_sources(audio: CorpusSource | Iterable[str | os.PathLike[str]]) -> list:
+def as_sources(audio: Sources) -> list:
     """Tell a list of paths, each of which is a source, from one source."""
-    if isinstance(audio, str | os.PathLike | Utterance):
+    if isinstance(audio, str | os.PathLike | Utterance | Corpus):
         return [audio]
     items = list(audio)
     are_paths = items and all(isinstance(item, str | os.PathLike) for item in items)
@@ -67,7 +76,11 @@ def joined(corpora: Sequence[Corpus]) -> Corpus:
     distinct = list({corpus.name: corpus for corpus in corpora}.values())
     if len(distinct) == 1:
         return distinct[0]
-    name = f"{len(distinct):,} sources"
+    name = (
+        " and ".join(corpus.name for corpus in distinct)
+        if len(distinct) == 2
+        else f"{len(distinct):,} sources"
+    )
     corpus = Corpus(chain.from_iterable(distinct), name)
     return (
         Corpus(chain.from_iterable(map(_with_name_in_keys, distinct)), name)
@@ -84,7 +97,7 @@ def split_for_judging(
         return Split(corpus, valid, HeldOutUnit.GIVEN)
     if began_unchecked(run_folder):
         return hold_out_by_key(corpus, held_out_share)
-    return hold_out(corpus, held_out_share)
+    return hold_out_true_text(corpus, held_out_share)
 
 
 def read_dictionary(

@@ -11,6 +11,7 @@ import numpy as np
 from runner.cluster.digests import digest_of
 from runner.cluster.stage import RECEIPTS, Outputs, Stage, map_stages
 from runner.pipeline.workspace import Workspace
+from runner.teachers.speech import Detector, Speech, find_speech
 from storage.audio.excerpts import Excerpt, stream_spans
 from storage.audio.fingerprint import Fingerprinter
 from storage.audio.levels import LevelMeter, Levels
@@ -35,7 +36,8 @@ class AudioFacts(NamedTuple):
     is_silent: bool
     digest: str  # of its `Fingerprint`, like the next
     contour: str
-    levels: Levels | None = None  # only if they were asked for
+    levels: Levels | None = None  # only if they were asked for, like the next
+    speech: Sequence[Speech] = ()
 
 
 class Surveyed(NamedTuple):
@@ -59,58 +61,76 @@ class _Job(NamedTuple):
     digest: str | None
 
 
-def _measure(excerpt: Excerpt, with_levels: bool) -> AudioFacts:
+class _Extras(NamedTuple):
+    """What is measured only on request."""
+
+    levels: bool
+    speech: Detector | None
+
+
+def _measure(excerpt: Excerpt, extras: _Extras) -> AudioFacts:
     sample_count = 0
     lowest = math.inf
     highest = -math.inf
     fingerprinter = Fingerprinter(excerpt.rate)
-    level_meter = LevelMeter(excerpt.rate) if with_levels else None
-    for block in excerpt.blocks:
+    level_meter = LevelMeter(excerpt.rate) if extras.levels else None
+
+    def measured(block: np.ndarray) -> np.ndarray:
+        nonlocal sample_count, lowest, highest
         fingerprinter.add(block)
         if level_meter:
             level_meter.add(block)
         sample_count += len(block)
         lowest = min(lowest, float(block.min()))
         highest = max(highest, float(block.max()))
+        return block
+
+    speech = []
+    if extras.speech:
+        speech = find_speech(map(measured, excerpt.blocks), excerpt.rate, extras.speech)
+    else:
+        for block in excerpt.blocks:
+            measured(block)
     is_silent = highest - lowest < _SILENT_RANGE
     levels = level_meter.result() if level_meter else None
-    return AudioFacts(sample_count / excerpt.rate, excerpt.rate, is_silent, *fingerprinter.result(), levels)
+    seconds = sample_count / excerpt.rate
+    return AudioFacts(seconds, excerpt.rate, is_silent, *fingerprinter.result(), levels, speech)
 
 
-def _measure_job(working_folder: str, with_levels: bool, job: _Job) -> Outputs:
+def _measure_job(working_folder: str, extras: _Extras, job: _Job) -> Outputs:
     """Note each span's facts, or the message of its fault."""
     findings: list[AudioFacts | str] = [""] * len(job.spans)
     for number, excerpt in stream_spans(job.spans, working_folder):
         try:
-            findings[number] = (
-                str(excerpt) if isinstance(excerpt, InputError) else _measure(excerpt, with_levels)
-            )
+            findings[number] = str(excerpt) if isinstance(excerpt, InputError) else _measure(excerpt, extras)
         except InputError as error:
             findings[number] = str(error)
     return Outputs(notes={"found": findings})
 
 
-def _jobs(corpus: Corpus, with_levels: bool) -> Iterator[_Job]:
+def _jobs(corpus: Corpus, extras: _Extras) -> Iterator[_Job]:
     for number, spans in enumerate(spans_in_groups(corpus, _SECONDS_PER_TASK)):
         stamps = [file_stamp(span.recording.path) for span in spans]
-        digest = digest_of(spans, stamps, AudioFacts._fields, with_levels) if all(stamps) else None
+        digest = digest_of(spans, stamps, AudioFacts._fields, extras) if all(stamps) else None
         yield _Job(number, spans, digest)
 
 
 def _noted_facts(values: Sequence) -> AudioFacts:
     """Restore the types that a receipt's JSON lacks."""
     facts = AudioFacts(*values)
+    facts = facts._replace(speech=tuple(Speech(*times) for times in facts.speech))
     return facts._replace(levels=Levels(*facts.levels)) if facts.levels else facts
 
 
 def survey_readable(
-    corpus: Corpus, role: str, work: Workspace, *, with_levels: bool = False
+    corpus: Corpus, role: str, work: Workspace, *, with_levels: bool = False, detector: Detector | None = None
 ) -> tuple[Surveyed, dict[int, str]]:
     """Measure each utterance that can be read. Also returns the others' faults, by their positions."""
     folder = work.folder / "checks" / role
     meter = work.start(f"checking the {role} audio of {corpus.name}", len(corpus))
-    measure = partial(_measure_job, str(Path.cwd()), with_levels)
-    jobs = _jobs(corpus, with_levels)
+    extras = _Extras(with_levels, detector)
+    measure = partial(_measure_job, str(Path.cwd()), extras)
+    jobs = _jobs(corpus, extras)
     facts_of_key = {}
     faults = {}
     with map_stages(
@@ -129,9 +149,12 @@ def survey_readable(
     return Surveyed(corpus, facts_of_key), faults
 
 
-def survey(corpus: Corpus, role: str, work: Workspace) -> Surveyed:
-    """Measure each utterance, or stop with the files that cannot be read. `role` names a folder."""
-    surveyed, faults = survey_readable(corpus, role, work)
+def survey(corpus: Corpus, role: str, work: Workspace, detector: Detector | None = None) -> Surveyed:
+    """Measure each utterance, or stop with the files that cannot be read. `role` names a folder.
+
+    With a `detector`, the speech in each is found too.
+    """
+    surveyed, faults = survey_readable(corpus, role, work, detector=detector)
     if faults:
         shown = [
             f"{corpus[position].label}: {faults[position]}" for position in list(faults)[:_FAULTS_TO_SHOW]

@@ -38,10 +38,14 @@ def check_model_files(files: ModelFiles) -> None:
             check_readable(source)
 
 
+def process_memory(files: ModelFiles) -> int:
+    """Estimate the bytes that a process takes while it recognises with this model."""
+    return _MEMORY_PER_MODEL_BYTE * total_size(files) + _MEMORY_PER_PROCESS
+
+
 def _usual_processes(models: Iterable[ModelFiles]) -> int:
     """Count the processes that fit in half the memory, each with a model."""
-    largest = max(map(total_size, models))
-    fitting = host_memory() // 2 // (_MEMORY_PER_MODEL_BYTE * largest + _MEMORY_PER_PROCESS)
+    fitting = host_memory() // 2 // max(map(process_memory, models))
     return max(1, min(local_cores(), fitting))
 
 

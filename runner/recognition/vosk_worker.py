@@ -128,7 +128,7 @@ def _load(model: VoskModel) -> tuple[Any, _Timing]:
         return loaded, _Timing.of(ModelFolder.for_vosk(scratch))
 
 
-class _Recogniser:
+class Recogniser:
     """Vosk's recogniser, kept between utterances, since making one can take a second. Its clock runs on."""
 
     def __init__(self, model: VoskModel) -> None:
@@ -227,7 +227,7 @@ def _in_pieces(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
         yield held
 
 
-_recognisers: dict[str, _Recogniser] = {}  # the last one, by its model's token
+_recognisers: dict[str, Recogniser] = {}  # the last one, by its model's token
 
 
 def recognise_spans(working_folder: str, job: RecognitionJob) -> Iterator[Update]:
@@ -235,7 +235,7 @@ def recognise_spans(working_folder: str, job: RecognitionJob) -> Iterator[Update
     model, spans = job
     if model.token not in _recognisers:
         _recognisers.clear()
-        _recognisers[model.token] = _Recogniser(model)
+        _recognisers[model.token] = Recogniser(model)
     # It is put back only at the end, since a cancelled task leaves it in the middle of an utterance.
     recogniser = _recognisers.pop(model.token)
     for number, excerpt in stream_spans(spans, working_folder):

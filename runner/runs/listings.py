@@ -20,14 +20,16 @@ def _may_replace(folder: Folder, name: str, data: bytes, inputs: set[Folder]) ->
     return folder / name not in inputs and Stage(folder, name, inputs=None).is_intact()
 
 
-def write_listing(folder: Folder, stem: str, text: str, inputs: Iterable[str] = ()) -> str:
+def write_listing(
+    folder: Folder, stem: str, text: str, inputs: Iterable[str] = (), suffix: str = SUFFIX
+) -> str:
     """Write STEM.txt, and return its path.
 
     If that is not as Descant left it, or is one of the files `inputs`, write STEM-2.txt and so on.
     """
     data = text.encode()
     locations = set(map(open_folder, inputs))  # they are equal however their paths are written
-    names = numbered_names(stem, suffix=SUFFIX)
+    names = numbered_names(stem, suffix=suffix)
     name = next(name for name in names if _may_replace(folder, name, data, locations))
     Stage(folder, name, inputs=None).finish(Outputs({name: data}))
     return folder.url_of(name)

@@ -29,7 +29,7 @@ class Corpus(Sequence[Utterance]):
         self._speakers = RepeatingColumn()
         self._starts = array("d")
         self._ends = array("d")
-        self._details = RepeatingColumn()  # the six fields that seldom differ
+        self._details = RepeatingColumn()  # the seven fields that seldom differ
         self._lines = array("q")
         self._rewrite: Callable[[str], str] | None = None
         key_hashes = array("q")
@@ -58,7 +58,7 @@ class Corpus(Sequence[Utterance]):
         return self._rewrite(text) if self._rewrite and text is not None else text
 
     def _utterance(self, row: int) -> Utterance:
-        channel, offset, speed, gain, cues, origin = self._details.values[row]
+        channel, offset, speed, gain, cues, teacher, origin = self._details.values[row]
         return Utterance(
             key=self._keys[row],
             audio=self._paths[row],
@@ -71,6 +71,7 @@ class Corpus(Sequence[Utterance]):
             speed=speed,
             gain=gain,
             cues=cues,
+            teacher=teacher,
             origin=origin,
             line=self._lines[row],
         )
@@ -107,6 +108,11 @@ class Corpus(Sequence[Utterance]):
     def text_lengths(self) -> np.ndarray:
         """Return the length of each transcript as it was read, without outer spaces, or NO_TEXT."""
         return np.asarray(self._text_lengths)[self._rows]
+
+    def is_model_labelled(self) -> np.ndarray:
+        """Tell, for each utterance, whether a teacher wrote its text."""
+        details = self._details.values
+        return np.fromiter((bool(details[row][-2]) for row in self._row_numbers()), bool, len(self))
 
     def where(self, is_wanted: Callable[[Utterance], object]) -> "Corpus":
         """Select the utterances that pass a test."""

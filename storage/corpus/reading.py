@@ -87,21 +87,26 @@ def read_corpus(
     *,
     allow_commands: bool = False,
     needs_transcripts: bool = False,
+    is_for_training: bool = False,
     tiers: Sequence[str] = (),
     progress: Callable[[int], None] | None = None,
 ) -> Corpus:
     """Read and check a list of utterances. `progress` takes how many have been read.
 
-    What `needs_transcripts` is for training, so the test sets of a published corpus are left out.
+    For training, as all is that `needs_transcripts`, the test sets of a published corpus are left out.
     `tiers` names those to read in TextGrid and ELAN files.
     """
+    if isinstance(source, Corpus):  # it has been read
+        return source
     name = name_of(source)
     if isinstance(source, str | os.PathLike):
         corpus_format = find_format(name)
         tier_names = (tiers,) if isinstance(tiers, str) else tuple(tiers)
         if tier_names and corpus_format is not AUDIO_FILES:
             log.warning("%s: --tier is not used, since this is a list", name)
-        options = ReadOptions(allow_commands, is_for_training=needs_transcripts, tiers=tier_names)
+        options = ReadOptions(
+            allow_commands, is_for_training=is_for_training or needs_transcripts, tiers=tier_names
+        )
         utterances = corpus_format.read(name, options)
         if not (allow_commands and corpus_format.may_name_commands):
             utterances = _refusing_commands(utterances)

@@ -6,17 +6,20 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 from enum import StrEnum
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from storage.corpus.corpus import Corpus
+from storage.corpus.utterance import Utterance
 from storage.errors import require
 
 MIN_SPEAKERS = 5  # with fewer, the model cannot spare one
 
 _MIN_UTTERANCES = 4
 _USUAL_MIN_HELD_OUT = 10
+_MIN_TO_HOLD_OUT_TRUE = 20  # utterances with true transcripts
 _MAX_HELD_OUT = 200
 _MAX_SCORED = 2 * _MAX_HELD_OUT  # whole speakers may have many more
 _MAX_HELD_OUT_SHARE = 0.25
@@ -171,3 +174,26 @@ def hold_out_by_key(corpus: Corpus, share: float) -> Split:
     split = _split_by_groups(corpus, keys, corpus.text_lengths() > 0, share, HeldOutUnit.UTTERANCES)
     assert split
     return split
+
+
+def with_more_training(split: Split, more: Corpus) -> Split:
+    """Add utterances to the training side, but for those of a speaker or a recording that is held out."""
+
+    def group_of(utterance: Utterance) -> object:
+        if split.unit is HeldOutUnit.SPEAKERS:
+            return unmarked(utterance.speaker or "")
+        return utterance.span.recording if split.unit is HeldOutUnit.RECORDINGS else utterance.key
+
+    if split.unit is not HeldOutUnit.GIVEN:
+        held_out_groups = set(map(group_of, split.held_out))
+        more = more.where(lambda utterance: group_of(utterance) not in held_out_groups)
+    return split._replace(training=Corpus(chain(split.training, more), split.training.name).by_recording())
+
+
+def hold_out_true_text(corpus: Corpus, share: float) -> Split:
+    """Do as `hold_out` does, and take no model-labelled text if there is enough that is not."""
+    is_labelled = corpus.is_model_labelled()
+    true_count = ((corpus.text_lengths() > 0) & ~is_labelled).sum()
+    if not is_labelled.any() or true_count < _MIN_TO_HOLD_OUT_TRUE:
+        return hold_out(corpus, share)
+    return with_more_training(hold_out(corpus[~is_labelled], share), corpus[is_labelled])

@@ -40,6 +40,7 @@ class Utterance(NamedTuple):
     speed: float = 1.0  # at which a perturbed copy is played
     gain: float = 1.0
     cues: tuple[Cue, ...] = ()  # of its subtitles. Joined with spaces, they are its text as it was read
+    teacher: str | None = None  # the model that wrote its text, if that is model-labelled
     origin: str = ""  # the file that lists it, or its folder
     line: int = 0  # in that file
 
@@ -58,6 +59,18 @@ class Utterance(NamedTuple):
         """How a message names it."""
         place = f"{self.origin} line {self.line}" if self.line else self.origin
         return f"{place}: key {self.key}" if place else f"key {self.key}"
+
+    def part(self, start: float, end: float, text: str | None) -> "Utterance":
+        """Return a stretch of it, whose key has its start in hundredths of a second."""
+        start = max(round(start, 2), self.start)
+        return self._replace(
+            key=f"{self.key}-{round(100 * start):08}",
+            start=start,
+            end=round(end, 2),
+            text=text,
+            speaker=None if self.speaker == self.key else self.speaker,  # in Kaldi, that means unknown
+            cues=(),
+        )
 
 
 def as_key(name: str) -> str:

@@ -233,3 +233,21 @@ def test_adapt_cuts_long_recordings(model, tmp_path):
     result = api.adapt(model, tmp_path / "long", out=tmp_path / "out", **flags)
     assert result.wer < result.wer_before / 2
     assert any("were cut into" in note for note in result.notes)
+
+
+def test_label(descant, model, tmp_path):
+    sentences = write_chapter(tmp_path / "talks/talk.flac", 20, seed=18)
+    (tmp_path / "talks/talk.txt").unlink()
+    soundfile.write(tmp_path / "talks/silent.wav", np.zeros(30 * RATE), RATE)
+    done = descant("label", "talks", "--teacher", model, "--out", "labels", cwd=tmp_path)
+    assert "0.50, no speech was found" in done.stdout
+
+    rows = rows_of(tmp_path / "labels/manifest.tsv")
+    assert list(rows[0]) == ["id", "path", "speaker", "start", "end", "text", "confidence", "provenance"]
+    assert {row["provenance"] for row in rows} == {f"model-labelled by {model}"}
+    kept = read_corpus(tmp_path / "labels/manifest.tsv")
+    right = [part for part in kept if part.words == spoken_between(sentences, part.start, part.end)]
+    assert sum(part.end - part.start for part in right) > 0.8 * sentences[-1].times.max()
+
+    scores = descant("transcribe", model, "labels/manifest.tsv", cwd=tmp_path).stdout.splitlines()[-1]
+    assert scores.startswith("agreement with the teacher ") and "WER" not in scores

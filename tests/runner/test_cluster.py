@@ -12,6 +12,7 @@ import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import kaldialign
 import numpy as np
 import psutil
 import pytest
@@ -20,6 +21,7 @@ from descant import Store
 from experiments import demo_speech
 from runner.cluster.placement import place_locally, place_on_cluster
 from runner.settings import Settings
+from storage.corpus.reading import read_corpus
 from storage.errors import InputError
 from tests.audio import some_of, voice, write_folder
 from tests.cluster import Cluster, free_port, workers_of
@@ -206,6 +208,15 @@ def test_a_job_adapts_a_vosk_model_with_two_workers_and_transcribes(cluster, cor
     assert metrics(out)[-1]["workers"] == 2
     printed = cluster.ray("submit", "--", "descant", "transcribe", out / "vosk", digits).stdout
     assert float(re.search(r"WER ([0-9.]+)%", printed)[1]) < 30
+
+
+def test_a_job_labels_on_actors(cluster, corpora, tmp_path):
+    flags = "--teacher", corpora / "an4/vosk", "--out", tmp_path
+    printed = cluster.ray("submit", "--", "descant", "label", corpora / "an4/audio/dev", *flags).stdout
+    assert "model-labelled: " in printed
+    heard = [word for part in read_corpus(tmp_path / "manifest.tsv") for word in part.words]
+    said = [word for whole in read_corpus(corpora / "an4/audio/dev").by_recording() for word in whole.words]
+    assert kaldialign.edit_distance(said, heard)["total"] < 0.2 * len(said)
 
 
 def test_a_job_builds_from_segments_of_a_long_recording_with_noise(cluster, tmp_path):

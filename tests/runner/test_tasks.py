@@ -15,8 +15,10 @@ import pytest
 from descant import check
 from experiments.demo_speech import write_recordings
 from runner.cluster import processes
+from runner.cluster.actor_tasks import RayActors
 from runner.cluster.connection import connect
 from runner.cluster.digests import digest_of, digest_of_list
+from runner.cluster.placement import Placement
 from runner.cluster.tasks import (
     IsolatedProcesses,
     Processes,
@@ -24,6 +26,7 @@ from runner.cluster.tasks import (
     StreamingProcesses,
     Threads,
     map_tasks,
+    never_finished,
 )
 from runner.events import RunError
 from runner.features.compress import compress
@@ -283,3 +286,33 @@ def test_helpers_leave_ctrl_c_to_their_parent(capfd):
     finally:
         executor.shutdown(kill_workers=True)
     assert not capfd.readouterr().err
+
+
+def actors(cpus=1, wait_seconds=60):
+    return RayActors("auto", Placement("cpu", 2, 2, 2, threads=1, cpus=cpus, gpus=0), wait_seconds)
+
+
+def test_actors_last_and_a_lost_one_costs_no_task(ray_tasks, tmp_path):
+    def work(number):
+        if number == 5 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        require(number < 20, "the task is bad")
+        return number, os.getpid()
+
+    with map_tasks(actors(), work, range(20), never_finished) as results:
+        numbers, pids = zip(*(result for _, result in results), strict=True)
+    assert numbers == tuple(range(20)) and (tmp_path / "died").exists() and len(set(pids)) <= 3
+    with (
+        pytest.raises(InputError, match="the task is bad"),
+        map_tasks(actors(), work, [20], never_finished) as results,
+    ):
+        list(results)
+
+
+def test_actors_that_find_no_room_are_not_waited_for_for_ever(ray_tasks):
+    with (
+        pytest.raises(RunError, match="no room for a worker"),
+        map_tasks(actors(cpus=64, wait_seconds=1), str, [1], never_finished) as results,
+    ):
+        list(results)

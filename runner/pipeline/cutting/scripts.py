@@ -70,12 +70,7 @@ class Script(NamedTuple):
         return self.words[place].ends_in_mark or len(set(self.cue_numbers[place : place + 2])) > 1
 
     def part(self, start: float, end: float, text: str | None, speaker: str | None) -> Utterance:
-        """Return a stretch of it, whose key has its start in hundredths of a second."""
-        start = max(round(start, 2), self.source.start)
-        key = f"{self.source.key}-{round(100 * start):08}"
-        return self.source._replace(
-            key=key, start=start, end=round(min(end, self.end), 2), text=text, speaker=speaker, cues=()
-        )
+        return self.source.part(start, min(end, self.end), text)._replace(speaker=speaker)
 
     def pieces(self) -> Iterator[Piece]:
         count = max(1, round(self.seconds / PIECE_SECONDS))

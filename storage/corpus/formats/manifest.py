@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from storage.corpus.corpus_format import CorpusFormat, ReadOptions
 from storage.corpus.file_names import stem_of
+from storage.corpus.lists.column_names import MODEL_LABELLED
 from storage.corpus.lists.durations import LoneDurations
 from storage.corpus.lists.relative_paths import FileFinder, find_base
 from storage.corpus.lists.rows import (
@@ -30,6 +31,11 @@ _AUDIO_FOLDERS = ("clips", "audios")  # of Common Voice's read and spontaneous s
 def read_transcript(path: str) -> str:
     """Read a file that holds one transcript."""
     return " ".join(filter(None, map(str.strip, text_lines(path, "a transcript"))))
+
+
+def _teacher_of(row: Row) -> str | None:
+    provenance = cell(row, row.columns.provenance) or ""
+    return provenance.removeprefix(MODEL_LABELLED) if provenance.startswith(MODEL_LABELLED) else None
 
 
 class _RowInterpreter:
@@ -68,6 +74,7 @@ class _RowInterpreter:
             start,
             end,
             channel,
+            teacher=None if columns.provenance is None else _teacher_of(row),
             origin=self._path,
             line=row.line,
         )

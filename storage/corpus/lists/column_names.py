@@ -10,6 +10,9 @@ PATH_NAMES = (
     *("path", "audio", "audio_filepath", "audio_path", "file", "file_name", "filename", "wav"),
     *("wav_filename", "wav_path", "wav_file", "audio_file", "audio_file_name", "file_path"),
 )
+PROVENANCE = "provenance"  # the column that tells which model wrote a row's text, after these words
+MODEL_LABELLED = "model-labelled by "
+
 _TEXT_NAMES = ("text", "sentence", "transcript", "transcription", "words", "normalized_text", "wrd")
 _TEXT_PATH_NAMES = ("text_filepath", "text_path", "text_file", "transcript_path", "transcript_file")
 _SPEAKER_NAMES = ("speaker", "speaker_id", "spk_id", "client_id", "speaker_name", "spk")
@@ -55,6 +58,7 @@ class Columns(NamedTuple):
     speaker: int | None
     id: int | None
     channel: int | None
+    provenance: int | None
     starts: list[TimeColumn]  # some tools give each time in several ways
     ends: list[TimeColumn]
     durations: list[TimeColumn]
@@ -116,6 +120,7 @@ def columns_of(names: tuple[str, ...]) -> Columns:
         speaker=_place(folded, _SPEAKER_NAMES),
         id=_place(folded, _ID_NAMES),
         channel=channel,
+        provenance=_place(folded, (PROVENANCE,)),
         starts=times["start"],
         ends=times["end"],
         durations=times["duration"],

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from storage.corpus.lists.column_names import MODEL_LABELLED, PROVENANCE
 from storage.corpus.utterance import NOT_TEXT, Utterance
 from storage.io.streams import absolute, is_command
 
@@ -35,7 +36,13 @@ def fits_manifest(utterance: Utterance) -> bool:
 
 def manifest_bytes(rows: Sequence[Trusted]) -> bytes:
     has_channels = any(row.utterance.channel is not None for row in rows)
-    table = [[*_COLUMNS, "channel"] if has_channels else list(_COLUMNS)]
+    has_teachers = any(row.utterance.teacher for row in rows)
+    header = list(_COLUMNS)
+    if has_channels:
+        header.append("channel")
+    if has_teachers:
+        header.append(PROVENANCE)
+    table = [header]
     for utterance, confidence in rows:
         cells = [
             utterance.key,
@@ -48,5 +55,7 @@ def manifest_bytes(rows: Sequence[Trusted]) -> bytes:
         ]
         if has_channels:
             cells.append({None: "", 0: "left", 1: "right"}.get(utterance.channel, str(utterance.channel)))
+        if has_teachers:
+            cells.append(MODEL_LABELLED + utterance.teacher if utterance.teacher else "")
         table.append(cells)
     return table_bytes(table)

@@ -1,0 +1,79 @@
+"""Steps that `build` and `adapt` share: from their lists to speech that has text, and is split."""
+
+from collections.abc import Callable
+from itertools import chain
+from typing import NamedTuple
+
+from runner.pipeline.label import Teaching, by_text
+from runner.pipeline.read import CorpusReader, Sources
+from runner.pipeline.self_training import FIRST
+from runner.pipeline.split import without_copies_of
+from runner.pipeline.survey import survey
+from runner.pipeline.workspace import Workspace
+from storage.corpus.corpus import Corpus
+from storage.corpus.splitting import HeldOutUnit, Split, with_more_training
+from storage.errors import require
+from storage.io.folder import Folder
+
+# Takes the speech to train on, that to judge by, and a run folder. Returns the path of a Vosk model.
+FirstRecipe = Callable[[Corpus, Corpus, str], str]
+
+
+class Speech(NamedTuple):
+    """A command's AUDIO, --valid and --keep."""
+
+    corpus: Corpus
+    valid: Corpus | None
+    keep: Corpus | None
+    untranscribed: Corpus  # the rest of AUDIO, which waits for the first model of `--teacher self`
+
+    @classmethod
+    def read(
+        cls,
+        audio: Sources,
+        valid: Sources | None,
+        keep: Sources | None,
+        reader: CorpusReader,
+        teaching: Teaching,
+    ) -> "Speech":
+        def read_other(source: Sources | None) -> Corpus | None:
+            return (
+                None
+                if source is None
+                else reader.read_for_training(source, may_lack_text=teaching.is_outside)
+            )
+
+        corpus = reader.read_for_training(audio, may_lack_text=teaching.is_outside or teaching.is_self)
+        untranscribed = Corpus()
+        if teaching.is_self:
+            corpus, untranscribed = by_text(corpus)
+            require(corpus, f"--teacher self learns from transcripts first, and {corpus.name} has none")
+            require(
+                untranscribed, f"--teacher self has nothing to label, since all of {corpus.name} has text"
+            )
+        return cls(corpus, read_other(valid), read_other(keep), untranscribed)
+
+    def labelled(self, teaching: Teaching) -> "Speech":
+        """Have any outside teacher label what lacks text."""
+        return self._replace(
+            corpus=teaching.label(self.corpus, chain(self.valid or (), self.keep or ())),
+            valid=self.valid and teaching.label(self.valid, flag="valid"),
+            keep=self.keep and teaching.label(self.keep, flag="keep"),
+        )
+
+    def self_labelled(
+        self, split: Split, train_first: FirstRecipe, teaching: Teaching, run_folder: Folder, work: Workspace
+    ) -> tuple[Split, str]:
+        """Train a first model, and add what it labels to the training side. Returns its path too."""
+        training = split.training
+        if split.unit is not HeldOutUnit.GIVEN:  # the first run would take a copy for the user's mistake
+            held_out = survey(split.held_out, "held-out", work)
+            training = without_copies_of(
+                held_out, survey(training, "transcribed", work), work.silenced()
+            ).corpus
+        work.start(f"training on the transcripts alone, in {run_folder / FIRST}")
+        model = train_first(training, split.held_out, (run_folder / FIRST).url)
+        others = chain(self.corpus, self.valid or (), self.keep or ())
+        return with_more_training(
+            split, teaching.label_by_first_model(self.untranscribed, model, others)
+        ), model

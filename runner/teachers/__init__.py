@@ -1,0 +1,1 @@
+"""The models that write text for audio that has none. Only this package imports the extra `teacher`."""
