@@ -34,7 +34,7 @@ import soundfile
 from benchmarks.quality import DESCANT
 from benchmarks.support.contenders import processor
 from runner.cluster.cores import local_cores
-from runner.pipeline.clean import left_out_reasons
+from runner.pipeline.clean import left_out_labels
 from runner.teachers.finding import find_teacher
 from runner.teachers.speech import RATE
 from runner.teachers.teacher import as_heard
@@ -91,7 +91,7 @@ def chapters(manifest: Path, music: Path, out: Path) -> None:
 
 def non_speech(chapters: Path, run: Path) -> None:
     starts = json.loads(chapters.with_suffix(".json").read_text())
-    left_out = left_out_reasons(open_folder(str(run)))
+    left_out = left_out_labels(open_folder(str(run)))
     seconds = 0.0
     for utterance in read_corpus(run / "labels.tsv"):
         start = starts.get(Path(utterance.audio).stem)

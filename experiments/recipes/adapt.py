@@ -11,6 +11,7 @@ from components.formats.files import load_model
 from components.formats.model_folder import ModelFolder
 from components.language.lexicon import Lexicon
 from components.language.lexicon_file import read_lexicon_lines
+from experiments.recipes.given_audio import GivenAudio
 from experiments.recipes.options import (
     DEFAULT_STRENGTH,
     PathName,
@@ -18,7 +19,6 @@ from experiments.recipes.options import (
     optional_path,
     training_flags,
 )
-from experiments.recipes.speech import Speech
 from experiments.recipes.word_flags import Paths, WordFlags
 from experiments.session import Session, report_path
 from runner.cluster.digests import content_digest
@@ -166,7 +166,7 @@ def adapt(
                         training,
                         out=first_out,
                         valid=held_out,
-                        keep=given_speech.keep,
+                        keep=given_audio.keep,
                         add=word_flags.add,
                         lexicon=word_flags.lexicon,
                         lm=word_flags.lm,
@@ -188,30 +188,31 @@ def adapt(
         listener = session.display
         reader = read.CorpusReader(allow_commands, listener, tier)
         teaching = Teaching(optional_path(teacher), word_flags.language, given, folder, open_work, listener)
-        given_speech = Speech.read(audio, valid, keep, reader, teaching)
+        given_audio = GivenAudio.read(audio, valid, keep, reader, teaching)
         lexicon_lines = read_lexicon_lines(word_flags.lexicon) if word_flags.lexicon else []
         base = BaseModel.read(base_folder, listener)
         has_new_graph = word_flags.asks_for_graph
         if has_new_graph:
             check_graph_can_change(base)
         new = new_words.read_listed_words(base, lexicon_lines, word_flags.add, word_flags.language, listener)
-        given_speech = given_speech.labelled(teaching)
+        given_audio.check_for_adapting(teaching, model)
+        given_audio = given_audio.labelled(teaching)
         if teaching.language != word_flags.language:  # the teacher has told it, and has written numerals
             word_flags = replace(word_flags, language=teaching.language)
             new = new_words.read_listed_words(
                 base, lexicon_lines, word_flags.add, teaching.language, listener
             )
-        note_overlaps(given_speech.corpus, "They are trained on only if their transcripts fit", listener)
-        cut = cut_long_recordings(given_speech.corpus, cut_long, folder, open_work)
-        split = read.split_for_judging(cut.corpus, given_speech.valid, _HELD_OUT_SHARE, folder)
+        note_overlaps(given_audio.corpus, "They are trained on only if their transcripts fit", listener)
+        cut = cut_long_recordings(given_audio.corpus, cut_long, folder, open_work)
+        split = read.split_for_judging(cut.corpus, given_audio.valid, _HELD_OUT_SHARE, folder)
         first_model = None
         if teaching.is_self:
-            split, labeller = given_speech.self_labelled(split, adapt_first, teaching, folder, open_work())
+            split, labeller = given_audio.self_labelled(split, adapt_first, teaching, folder, open_work())
             first_model = None if labeller == model else labeller
         general = Split(Corpus(), Corpus(), HeldOutUnit.GIVEN)
-        if given_speech.keep:
+        if given_audio.keep:
             keep_corpus = cut_long_recordings(
-                given_speech.keep, cut_long, folder, open_work, "long_recordings_keep"
+                given_audio.keep, cut_long, folder, open_work, "long_recordings_keep"
             ).corpus
             general = read.split_for_judging(keep_corpus, None, _HELD_OUT_SHARE, folder)
         identity = training_identity(split.training, flags) | {

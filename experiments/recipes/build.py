@@ -8,8 +8,8 @@ from typing import Any
 
 from components.language.ngram.text import Text
 from experiments.recipes.build_inputs import BuildInputs, read_sources
+from experiments.recipes.given_audio import GivenAudio
 from experiments.recipes.options import PathName, check_not_empty, optional_path, training_flags
-from experiments.recipes.speech import Speech
 from experiments.recipes.word_flags import Paths, WordFlags
 from experiments.session import Session, report_path
 from runner.cluster.placement import find_device
@@ -139,26 +139,26 @@ def build(
         reader = read.CorpusReader(allow_commands, listener, tier)
         dictionary = read.read_dictionary(word_flags.lexicon, earlier, folder, word_flags.language)
         teaching = Teaching(optional_path(teacher), word_flags.language, given, folder, open_work, listener)
-        speech = Speech.read(audio, valid, None, reader, teaching)
+        given_audio = GivenAudio.read(audio, valid, None, reader, teaching)
         noise_corpus = None if noise is None else reader.read(noise).by_recording()
         negative_corpus = None if negatives is None else reader.read(negatives).by_recording()
         xconfig = read.read_xconfig(os.fspath(network)) if network else None
-        speech = speech.labelled(teaching)
+        given_audio = given_audio.labelled(teaching)
         if teaching.language != word_flags.language:  # the teacher has told it, and has written numerals
             word_flags = replace(word_flags, language=teaching.language)
             dictionary = read.read_dictionary(word_flags.lexicon, earlier, folder, word_flags.language)
         if warning := dictionary.normaliser.language_warning:
             listener(Notice(warning))
-        note_overlaps(speech.corpus, "They are trained on only if their transcripts fit", listener)
+        note_overlaps(given_audio.corpus, "They are trained on only if their transcripts fit", listener)
         cut = cut_long_recordings(
-            speech.corpus, partial(cut_from_nothing, dictionary, flags), folder, open_work
+            given_audio.corpus, partial(cut_from_nothing, dictionary, flags), folder, open_work
         )
 
         # 2. Hold some speech out, check it against any run that this goes on with, and read the other text.
-        split = read.split_for_judging(cut.corpus, speech.valid, _HELD_OUT_SHARE, folder)
+        split = read.split_for_judging(cut.corpus, given_audio.valid, _HELD_OUT_SHARE, folder)
         first_model = None
         if teaching.is_self:
-            split, first_model = speech.self_labelled(split, build_first, teaching, folder, open_work())
+            split, first_model = given_audio.self_labelled(split, build_first, teaching, folder, open_work())
         dictionary.normaliser.study(split.training.texts())
         identity = build_identity(
             split.training,
@@ -291,17 +291,17 @@ def _prepare_training(
     store = features.compute_features(copies, front_end, work)
 
     # 7. Train a first model, hear how numbers were read, leave out what it cannot fit, and align the rest.
-    first_model = train_flat_start(copies, store, unsettled_inventory, flags, work)
-    aligner = Aligner(first_model, inventory.lexicon, store, machines, work)
+    flat_start = train_flat_start(copies, store, unsettled_inventory, flags, work)
+    aligner = Aligner(flat_start, inventory.lexicon, store, machines, work)
     choices.settle(left_out, aligner, folder)
     fitting = clean.drop_misfits(left_out, aligner.measure_misfits(left_out.remaining()))
     aligner.make_lattices(
         features.training_copies(Corpus([*fitting, *negatives], corpus.name)), _LATTICE_BEAM
     )
-    learnt = learn_pronunciations(fitting, inventory, first_model.hmms.model, work)
+    learnt = learn_pronunciations(fitting, inventory, flat_start.hmms.model, work)
 
     # 8. Grow the tree, and make its denominator.
-    pdf_count = make_new_chain_folder(store, first_model.hmms.model, inventory, hours, work)
+    pdf_count = make_new_chain_folder(store, flat_start.hmms.model, inventory, hours, work)
 
     # 9. Mix in the noise, and record what is to be trained.
     if noise_spans:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from experiments.alignment_files import MANIFEST, write_files
 from experiments.progress import Display
 from experiments.recipes.options import PathName, check_not_empty, training_flags
+from runner.events import Notice
 from runner.pipeline import read
-from runner.pipeline.label import describe_labels
+from runner.pipeline.label import by_text, describe_labels
 from runner.pipeline.labelling.labeller import label_recordings
 from runner.pipeline.publish import check_apart
 from runner.pipeline.workspace import open_workspace
@@ -66,7 +67,11 @@ def label(
     with Display(verbose) as listener:
         # 1. Read the lists, and find the teacher.
         reader = read.CorpusReader(allow_commands, listener)
-        corpus = read.joined([reader.read(source) for source in read.as_sources(audio)]).by_recording()
+        corpus = reader.read_for_training(audio, may_lack_text=True)
+        if transcribed := by_text(corpus)[0]:
+            listener(
+                Notice(f"{len(transcribed):,} utterances have text already. The manifest gets the teacher's")
+            )
         for utterance in corpus:
             if not fits_manifest(utterance):
                 raise InputError(

@@ -42,6 +42,7 @@ _TIMEOUT_VARIABLE = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 _UPLOAD_TIMEOUT_SECONDS = 180
 _ID_TAG = "descant.id"
 _MODEL_TAG = "descant.model"
+_LABELS_TAG = "descant.labels"
 _EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}  # else the UI shows LLM traces
 _NOT_METRICS = ("time", "minibatches", "faults")
 _ARTIFACTS = (METRICS_FILE, "settings.yaml")
@@ -165,8 +166,12 @@ def _log_final_scores(client: MlflowClient, mlflow_run: Run, result: Record) -> 
 
 
 def _mark_labels(client: MlflowClient, mlflow_run: Run, verdict: Record) -> None:
-    if teacher := verdict.get("teacher"):
-        client.set_tag(mlflow_run.info.run_id, "descant.labels", _as_text(MODEL_LABELLED + teacher))
+    run_id = mlflow_run.info.run_id
+    if verdict.get("is_first_model"):
+        text = f"{MODEL_LABELLED}self. That did not help, so the final scores are those of the run in first/"
+        client.set_tag(run_id, _LABELS_TAG, text)
+    elif teacher := verdict.get("teacher"):
+        client.set_tag(run_id, _LABELS_TAG, _as_text(MODEL_LABELLED + teacher))
 
 
 def save_pyfunc(kaldi_folder: Path, target: Path) -> None:

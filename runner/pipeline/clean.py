@@ -9,6 +9,7 @@ import numpy as np
 from components.decoding.alignment import Misfit
 from components.language.dictionary import Dictionary
 from components.language.symbols import UNKNOWN_WORDS
+from runner.cluster.stage import Outputs, Stage
 from runner.events import Listener, Notice
 from runner.pipeline.features import too_long_error
 from runner.pipeline.survey import AudioFacts, Surveyed
@@ -21,6 +22,7 @@ from storage.io.folder import Folder
 from storage.text.boundaries import DIGIT
 from storage.text.normaliser import Normaliser
 
+_LABELS = "_labels"  # ends the name of a receipt
 _MIN_TOTAL_SECONDS = 60
 _MIN_UTTERANCES = 10
 _MIN_SECONDS = 0.1  # of an utterance, like the next
@@ -66,6 +68,7 @@ class LeftOut:
         self._name = name
         self._must_keep_half = must_keep_half
         self._reasons: dict[str, str] = {}
+        self._labelled_keys = set(corpus[corpus.is_model_labelled()].keys())
 
     def add(
         self, utterances: Sequence[Utterance], reason: str, advice: str = "", *, always_advise: bool = False
@@ -75,6 +78,9 @@ class LeftOut:
         self._reasons |= {utterance.key: reason for utterance in new}
         lines = (f"{key} {why}\n" for key, why in self._reasons.items())
         where_listed = f"{write_listing(self._folder, self._name, ''.join(lines))} lists them"
+        if self._labelled_keys:  # the language model depends on these, and the list is the user's to edit
+            of_labels = {key: why for key, why in self._reasons.items() if key in self._labelled_keys}
+            Stage(self._folder, self._name + _LABELS, inputs=None).finish(Outputs(notes=of_labels))
         if not new:
             return
         finding = f"{reason} in {len(new):,} of {len(self._corpus):,} utterances, such as {new[0].label}"
@@ -92,16 +98,16 @@ class LeftOut:
         return self._corpus[np.array([key not in self._reasons for key in self._corpus.keys()], bool)]  # noqa: SIM118
 
 
-def left_out_reasons(run_folder: Folder) -> dict[str, str]:
-    """Read the run's list: why each utterance was left out, by its key."""
-    name = LEFT_OUT + SUFFIX
-    lines = run_folder.read(name).decode(errors="replace").splitlines() if run_folder.size(name) else []
-    return {key: reason for key, _, reason in (line.partition(" ") for line in lines)}
+def left_out_labels(run_folder: Folder) -> dict[str, str]:
+    """Return why each model-labelled utterance was left out, by its key."""
+    receipt = Stage(run_folder, LEFT_OUT + _LABELS, inputs=None).receipt()
+    return receipt.notes if receipt else {}
 
 
 def left_out_share(corpus: Corpus, run_folder: Folder) -> float:
     """Return the share of a corpus that the run's list names."""
-    return len(left_out_reasons(run_folder)) / len(corpus)
+    name = LEFT_OUT + SUFFIX
+    return run_folder.read(name).count(b"\n") / len(corpus) if run_folder.size(name) else 0.0
 
 
 def drop_empty(left_out: LeftOut) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 
 from runner.events import Listener, Notice
-from runner.pipeline.clean import left_out_reasons
+from runner.pipeline.clean import left_out_labels
 from runner.pipeline.labelling.labeller import Labels, label_recordings
 from runner.pipeline.survey import Surveyed
 from runner.pipeline.workspace import Workspace
@@ -26,6 +26,9 @@ from storage.io.folder import Folder
 from storage.io.locations import open_folder
 from storage.text.language import Language
 
+VALID = "valid"  # its labels may change on a finished run, as --valid may
+
+_HELD_OUT = "it is held out, or goes with what is"
 _TRAINING = "labels"  # the stem of the files for AUDIO
 
 
@@ -61,7 +64,7 @@ class Teaching:
         self._folder = run_folder
         self._open_work = open_work
         self._listener = listener
-        self._lost_seconds: Mapping[str, float] = {}
+        self._training_record: CutsRecord | None = None
 
     @property
     def is_outside(self) -> bool:
@@ -71,6 +74,9 @@ class Teaching:
     @property
     def is_self(self) -> bool:
         return self._flag == SELF
+
+    def is_by(self, model: str) -> bool:
+        return bool(self._flag and open_folder(self._flag) == open_folder(model))
 
     def _find(self) -> Teacher:
         assert self._flag
@@ -103,7 +109,6 @@ class Teaching:
         parts = {key: [Part.of(row.utterance) for row in rows] for key, rows in labels.parts.items()}
         labelling = Labelling(teacher.name, teacher.digest, labels.language, labels.lost_seconds)
         record = CutsRecord(transcripts_digest(untranscribed), parts, labelling)
-        record.write(self._folder, f"{stem}.json")
         manifest = manifest_bytes([row for row in labels.rows() if fits_manifest(row.utterance)])
         path = write_listing(self._folder, stem, manifest.decode(), suffix=".tsv")
         work.note(f"{path} has the model-labelled text. {describe_labels(labels)}")
@@ -113,15 +118,18 @@ class Teaching:
         self, corpus: Corpus, find: Callable[[], Teacher], others: Iterable[Utterance], stem: str
     ) -> Corpus:
         transcribed, untranscribed = by_text(corpus)
-        if stem == _TRAINING and read_run(self._folder):
+        is_trained_on = not stem.endswith(VALID)
+        if is_trained_on and read_run(self._folder):
             record = self._earlier(untranscribed, stem)
         else:
             record = self._new(untranscribed, find(), chain(transcribed, others), stem)
+            if is_trained_on:
+                record.write(self._folder, f"{stem}.json")
         assert record.labelling
         if record.labelling.language and not self.language:
             self.language = str(Language.parse(record.labelling.language))
         if stem == _TRAINING:
-            self._lost_seconds = record.labelling.lost_seconds
+            self._training_record = record
         return record.apply(corpus)
 
     def label(self, corpus: Corpus, others: Iterable[Utterance] = (), flag: str | None = None) -> Corpus:
@@ -132,8 +140,7 @@ class Teaching:
         if not self.is_outside:
             return corpus
         if not by_text(corpus)[1]:
-            if not flag:
-                self._listener(Notice(f"--teacher is not used for {corpus.name}, which all has text"))
+            self._listener(Notice(f"--teacher is not used for {corpus.name}, which all has text"))
             return corpus
         labelled = self._labelled(corpus, self._find, others, f"{_TRAINING}_{flag}" if flag else _TRAINING)
         require(labelled, f"{self._flag} found no speech that it could label in {corpus.name}")
@@ -145,9 +152,15 @@ class Teaching:
 
     def hours(self, training: Surveyed) -> dict[str, float]:
         """Add up the audio that a teacher was given: what was trained on, and the rest by why it was not."""
-        seconds = defaultdict(float, self._lost_seconds)
+        seconds: dict[str, float] = defaultdict(float)
         labelled = training.corpus[training.corpus.is_model_labelled()]
-        reasons = left_out_reasons(self._folder) if labelled else {}
+        if (record := self._training_record) and record.labelling:
+            seconds.update(record.labelling.lost_seconds)
+            keys = set(labelled.keys())
+            for part in chain.from_iterable(record.parts.values()):
+                if part.key not in keys:
+                    seconds[_HELD_OUT] += part.end - part.start
+        reasons = left_out_labels(self._folder)
         for key in labelled.keys():  # noqa: SIM118
             seconds[reasons.get(key, TRAINED_ON)] += training.facts[key].seconds
         return in_hours({TRAINED_ON: 0.0, **seconds}) if seconds else {}
@@ -157,7 +170,7 @@ def texts_for_language_model(training: Corpus, run_folder: Folder) -> Corpus:
     """Leave out the labels that the audio belied, and a first model's, which would only echo its own text."""
     if not training.is_model_labelled().any():
         return training
-    left_out = left_out_reasons(run_folder)
+    left_out = left_out_labels(run_folder)
     return (
         training.where(
             lambda utterance: (

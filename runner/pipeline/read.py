@@ -15,7 +15,7 @@ from runner.runs.build_record import BuildRecord
 from runner.training.initial_model import outline
 from storage.corpus.corpus import Corpus
 from storage.corpus.reading import CorpusSource, name_of, read_corpus
-from storage.corpus.splitting import HeldOutUnit, Split, hold_out_by_key, hold_out_true_text
+from storage.corpus.splitting import HeldOutUnit, Split, hold_out_by_key, hold_out_true_text, unmarked
 from storage.corpus.utterance import Utterance, as_key
 from storage.errors import error_context, require
 from storage.io.folder import Folder
@@ -53,7 +53,7 @@ class CorpusReader:
             self.read(source, needs_transcripts=not may_lack_text, is_for_training=True)
             for source in as_sources(audio)
         ]
-        return joined(corpora).by_recording()
+        return joined(corpora, by_number=True).by_recording()
 
 
 def as_sources(audio: Sources) -> list:
@@ -65,28 +65,28 @@ def as_sources(audio: Sources) -> list:
     return items if are_paths else [items]
 
 
-def _with_name_in_keys(corpus: Corpus) -> Iterator[Utterance]:
+def _with_prefix(corpus: Corpus, prefix: str) -> Iterator[Utterance]:
     for utterance in corpus:
         speaker = None if utterance.speaker == utterance.key else utterance.speaker
-        yield utterance._replace(key=as_key(f"{corpus.name}:{utterance.key}"), speaker=speaker)
+        bare_key = unmarked(utterance.key)  # a mark such as `sp0.9-` must stay in front
+        key = utterance.key.replace(bare_key, f"{prefix}:{bare_key}", 1)
+        yield utterance._replace(key=as_key(key), speaker=speaker)
 
 
-def joined(corpora: Sequence[Corpus]) -> Corpus:
-    """Make one corpus of several sources. If those share a key, each key begins with its source."""
+def joined(corpora: Sequence[Corpus], *, by_number: bool = False) -> Corpus:
+    """Make one corpus of several sources. If those share a key, each key begins with its source.
+
+    That is its name, or with `by_number` its place, which outlasts a move.
+    """
     distinct = list({corpus.name: corpus for corpus in corpora}.values())
     if len(distinct) == 1:
         return distinct[0]
-    name = (
-        " and ".join(corpus.name for corpus in distinct)
-        if len(distinct) == 2
-        else f"{len(distinct):,} sources"
-    )
+    name = f"{len(distinct):,} sources"
     corpus = Corpus(chain.from_iterable(distinct), name)
-    return (
-        Corpus(chain.from_iterable(map(_with_name_in_keys, distinct)), name)
-        if corpus.repeated_key()
-        else corpus
-    )
+    if not corpus.repeated_key():
+        return corpus
+    prefixes = [str(number) if by_number else source.name for number, source in enumerate(distinct, 1)]
+    return Corpus(chain.from_iterable(map(_with_prefix, distinct, prefixes)), name)
 
 
 def split_for_judging(

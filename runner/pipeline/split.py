@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from runner.cluster.digests import digest_of_list, files_digest
+from runner.pipeline.labelled_copies import labelled_copies
 from runner.pipeline.survey import Surveyed, survey
 from runner.pipeline.words import commonest
 from runner.pipeline.workspace import Workspace
@@ -119,6 +120,7 @@ def find_copies(held_out: Surveyed, training: Surveyed) -> list[Copy]:
         *_same_samples(held_out, training),
         *_same_stretches(held_out, training),
         *_alike_in_sound(held_out, training),
+        *(Copy(*pair, is_certain=False) for pair in labelled_copies(held_out.corpus, training.corpus)),
     ]
 
 

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from runner.cluster.digests import digest_of, files_digest
+from runner.cluster.digests import files_digest
 from storage.errors import InputError, require
 
 CONFIG = "config.json"
@@ -88,9 +88,7 @@ class HubModel:
         return model
 
     def digest(self) -> str:
-        if self.revision:
-            return digest_of(self.revision, self.patterns)
-        return str(files_digest(map(str, self.files())))
+        return str(files_digest(str(path) for path in self.files() if path.name != CARD))
 
     def memory_bytes(self) -> int:
         weight_bytes = sum(path.stat().st_size for path in self.files())

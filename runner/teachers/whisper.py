@@ -4,6 +4,7 @@ import ctypes
 import math
 import re
 import shutil
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -43,6 +44,8 @@ _INPUT_SECONDS = 0.01  # of a frame, like the next
 _OUTPUT_SECONDS = 0.02
 _END_DELAY_SECONDS = 0.1  # the attention leaves a word about so long after its end
 
+_CUBLAS = "libcublas.so.12"
+
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
@@ -66,6 +69,7 @@ class WhisperTeacher(Teacher):
     min_confidence = 0.4
 
     model: HubModel
+    checks_language: bool
 
     @classmethod
     def of(cls, model: HubModel, language: Language | None) -> "WhisperTeacher":
@@ -77,6 +81,12 @@ class WhisperTeacher(Teacher):
                 " audio and give --teacher self"
             )
         code = codes[language.code] if language else None
+        # Tuning on one language spoils the telling of them, and may have used another's code for it.
+        is_for_one_language = bool(model.settings("generation_config.json").get("language"))
+        require(
+            code or not is_for_one_language,
+            f"--teacher {model.name} was tuned on one language; give --language",
+        )
         model = model.with_weights()
         return cls(
             name=model.name,
@@ -84,6 +94,7 @@ class WhisperTeacher(Teacher):
             memory_bytes=model.memory_bytes(),
             language="en" if len(codes) == 1 else code,
             model=model,
+            checks_language=len(codes) > 1 and not is_for_one_language,
         )
 
     @property
@@ -111,7 +122,7 @@ class WhisperTeacher(Teacher):
         return folder
 
     def load(self, device: str, threads: int) -> Transcriber:
-        return _Whisper(self.converted(), device, threads)
+        return _Whisper(self.converted(), device, threads, self.checks_language)
 
 
 def keep_freed_memory() -> None:
@@ -120,6 +131,12 @@ def keep_freed_memory() -> None:
         tune_malloc(_M_MMAP_MAX, 0)
         tune_malloc(_M_ARENA_MAX, 1)
         tune_malloc(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def _load_cublas() -> None:
+    """CTranslate2 opens it by name at its first product, and does not look among pip's packages."""
+    packaged = (Path(folder, "nvidia/cublas/lib", _CUBLAS) for folder in sys.path)
+    ctypes.CDLL(str(next(filter(Path.exists, packaged), _CUBLAS)))
 
 
 def foreign_language(probabilities: dict[str, float], expected: str) -> str | None:
@@ -133,13 +150,16 @@ def foreign_language(probabilities: dict[str, float], expected: str) -> str | No
 
 
 class _Whisper:
-    def __init__(self, folder: Path, device: str, threads: int) -> None:
+    def __init__(self, folder: Path, device: str, threads: int, checks_language: bool) -> None:
         import ctranslate2
         import tokenizers
         from faster_whisper.feature_extractor import FeatureExtractor
 
         keep_freed_memory()
+        if device == "cuda":
+            _load_cublas()
         self._device = device
+        self._checks_language = checks_language
         self._model = ctranslate2.models.Whisper(
             str(folder), device, compute_type="auto", intra_threads=threads
         )
@@ -166,17 +186,17 @@ class _Whisper:
         encoded = [np.array(self._model.encode(StorageView.from_array(one[None]))) for one in batch]
         return StorageView.from_array(np.concatenate(encoded))
 
-    def _languages(self, encoded: Any, count: int) -> list[dict[str, float]]:
+    def _languages(self, encoded: Any, count: int, expected: str | None) -> list[dict[str, float]]:
         """Return the probability of each language, in each window."""
-        if not self._model.is_multilingual:
-            return [{"en": 1.0}] * count
+        if expected and not self._checks_language:
+            return [{expected: 1.0}] * count
         ranked = self._model.detect_language(encoded)
         return [{token.strip("<|>"): probability for token, probability in pairs} for pairs in ranked]
 
     def _hear(self, windows: Sequence[Sequence[np.ndarray]], language: str | None) -> list[list[Hearing]]:
         """Transcribe a batch of windows. With no language, they get the one that is likeliest over all."""
         encoded = self._encode(windows)
-        languages = self._languages(encoded, len(windows))
+        languages = self._languages(encoded, len(windows), language)
         language = language or max(languages[0], key=lambda code: sum(each[code] for each in languages))
         tokenizer = self._tokenizer(language)
         prompts = [[*tokenizer.sot_sequence, tokenizer.no_timestamps]] * len(windows)

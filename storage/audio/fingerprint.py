@@ -15,6 +15,8 @@ _STEPS_PER_SECOND = 1000
 _MAX_STEPS = 1 << 20  # about 17 minutes. A longer recording takes longer steps
 _LOUDNESS_FLOOR = 0.01  # of the mean energy, so that what a codec does to pauses plays no part
 _DIGEST_BYTES = 12
+_FINE_STEPS_PER_SECOND = 200
+_FINE_REACH = 8
 
 
 class Fingerprint(NamedTuple):
@@ -77,3 +79,28 @@ def _unit_rows(contours: Iterable[str]) -> np.ndarray:
 def similarities(first: Iterable[str], second: Iterable[str]) -> np.ndarray:
     """Correlate each of the `first` contours, by row, with each of the `second`."""
     return _unit_rows(first) @ _unit_rows(second).T
+
+
+def loudness_changes(samples: np.ndarray, rate: int) -> np.ndarray:
+    """Return how the loudness changes over 40 ms, every 5 ms. No two takes of a sentence share that."""
+    edges = np.arange(0, len(samples), rate / _FINE_STEPS_PER_SECOND).astype(np.int64)
+    energies = np.add.reduceat(np.square(samples, dtype=np.float64), edges)
+    smoothed = np.convolve(energies, np.hanning(_FINE_REACH + 2))
+    loudness = np.log(smoothed + _LOUDNESS_FLOOR * smoothed.mean() + 1e-9)
+    return loudness[_FINE_REACH:] - loudness[:-_FINE_REACH]
+
+
+def shifted_likeness(first: np.ndarray, second: np.ndarray) -> float:
+    """Correlate two `loudness_changes` at their best shift, where they share half of the shorter or more."""
+    from scipy.signal import fftconvolve
+
+    def sums(of_first: np.ndarray, of_second: np.ndarray) -> np.ndarray:
+        return fftconvolve(of_first, of_second[::-1])
+
+    first_energy = sums(first**2, np.ones(len(second)))
+    second_energy = sums(np.ones(len(first)), second**2)
+    shares = np.maximum(first_energy / (first @ first + 1e-9), second_energy / (second @ second + 1e-9))
+    shared_steps = sums(np.ones(len(first)), np.ones(len(second)))
+    is_enough = (shares >= 0.5) & (shared_steps >= min(len(first), len(second)) / 2)
+    likeness = sums(first, second) / np.sqrt(np.abs(first_energy * second_energy) + 1e-9)
+    return float(likeness[is_enough].max(initial=0.0))

@@ -13,6 +13,7 @@ from storage.corpus.utterance import Utterance
 
 NO_TEXT = -1  # in `text_lengths`
 
+_TEACHER_PLACE = Utterance._fields.index("teacher") - Utterance._fields.index("channel")  # in the details
 _UTTERANCES_PER_BLOCK = 100  # more would keep Python's garbage collector busy
 
 
@@ -112,7 +113,8 @@ class Corpus(Sequence[Utterance]):
     def is_model_labelled(self) -> np.ndarray:
         """Tell, for each utterance, whether a teacher wrote its text."""
         details = self._details.values
-        return np.fromiter((bool(details[row][-2]) for row in self._row_numbers()), bool, len(self))
+        teachers = (details[row][_TEACHER_PLACE] for row in self._row_numbers())
+        return np.fromiter(map(bool, teachers), bool, len(self))
 
     def where(self, is_wanted: Callable[[Utterance], object]) -> "Corpus":
         """Select the utterances that pass a test."""

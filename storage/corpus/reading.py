@@ -29,6 +29,10 @@ _UTTERANCES_PER_REPORT = 1000
 log = logging.getLogger(__name__)
 
 
+class MissingTranscriptError(InputError):
+    """An utterance that needs a transcript has none."""
+
+
 def _expected() -> str:
     descriptions = [corpus_format.description for corpus_format in FORMATS]
     return f"expected {', '.join(descriptions[:-1])}, or {descriptions[-1]}"
@@ -78,7 +82,7 @@ def _check_transcribed(corpus: Corpus, describe: Callable[[Utterance], str]) -> 
     untranscribed = corpus[corpus.text_lengths() == NO_TEXT]
     if untranscribed:
         others = f"; nor have {len(untranscribed) - 1} more" if len(untranscribed) > 1 else ""
-        raise InputError(describe(untranscribed[0]) + others)
+        raise MissingTranscriptError(describe(untranscribed[0]) + others)
     require(corpus.text_lengths().any(), f"{corpus.name}: all its transcripts are empty")
 
 

@@ -2,13 +2,17 @@
 
 import numpy as np
 import pytest
+import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
 from components.decoding.alignment import Misfit
+from experiments.demo_speech import RATE, say
 from runner.pipeline.clean import LeftOut, drop_misfits
+from runner.pipeline.labelled_copies import labelled_copies
 from runner.pipeline.labelling import doubts
 from runner.pipeline.labelling.doubts import Label, judge_hearing, judge_pace
+from runner.pipeline.read import joined
 from runner.teachers.ctc import choose_adapter
 from runner.teachers.speech import Detector, cut_at_pauses, find_speech
 from runner.teachers.teacher import GAP_SECONDS, WINDOW_SECONDS, Hearing, fill_windows
@@ -68,6 +72,7 @@ def test_windows_keep_the_order_and_fit(lengths):
         (Hearing("[Music]", 0.9), doubts.NO_WORDS),
         (Hearing("♪ la la la ♪", 0.9), doubts.NO_WORDS),
         (Hearing("...", 0.9), doubts.NO_WORDS),
+        (Hearing("He said (quietly) that it was fine.", 0.9), doubts.UNSURE),
         (Hearing("Thank you.", 0.2), doubts.UNSURE),
         (Hearing("Good morning.", 0.9, other_language="de"), doubts.FOREIGN),
         (Hearing("", 0.0, is_endless=True), doubts.REPEATED),
@@ -78,9 +83,7 @@ def test_what_is_not_believed(hearing, doubt):
 
 
 def test_the_signs_of_subtitles_are_cleaned_away():
-    assert judge_hearing(Hearing("- It is 5. (laughs)", 0.9), 3.0, 0.4).labels == [
-        Label(0, 3, "It is 5.", 0.9)
-    ]
+    assert judge_hearing(Hearing("- It is 5.", 0.9), 3.0, 0.4).labels == [Label(0, 3, "It is 5.", 0.9)]
 
 
 @pytest.mark.parametrize("sentence", ["the cat sat on the mat again ", "猫又坐在垫子上"])
@@ -155,3 +158,26 @@ def test_true_transcripts_are_held_out_and_their_speakers_labels_are_not_trained
     assert not split.held_out.is_model_labelled().any()
     assert split.training.is_model_labelled().sum() == 90
     assert {row.speaker for row in split.training}.isdisjoint(row.speaker for row in split.held_out)
+
+
+def test_held_out_speech_is_found_in_a_labelled_recording_and_another_take_is_not(tmp_path):
+    rng = np.random.default_rng(0)
+    text = "ami osa nefi ulan folen mano elo"
+    clip = say(text.split(), rng)
+    soundfile.write(tmp_path / "clip.flac", clip, RATE)
+    soundfile.write(tmp_path / "talk.mp3", np.concatenate([say(["sima"], rng), 0.5 * clip]), RATE)
+    soundfile.write(tmp_path / "again.wav", say(text.split(), rng), RATE)
+    held_out = Corpus([Utterance("clip", str(tmp_path / "clip.flac"), text)])
+    copy = Utterance(
+        "copy", str(tmp_path / "talk.mp3"), "Sima, ami osa nefi ulan fasu", end=4.0, teacher="big"
+    )
+    take = Utterance("take", str(tmp_path / "again.wav"), text, teacher="big")
+    assert [found.key for _, found in labelled_copies(held_out, Corpus([copy, take]))] == ["copy"]
+
+
+def test_sources_that_share_keys_are_told_apart_wherever_they_lie():
+    def keys(*names):
+        corpora = [Corpus([Utterance("u", "u.wav"), Utterance("sp0.9-u", "u.wav")], name) for name in names]
+        return list(joined(corpora, by_number=True).keys())
+
+    assert keys("a", "b") == keys("/moved/a/", "b") == ["1:u", "sp0.9-1:u", "2:u", "sp0.9-2:u"]

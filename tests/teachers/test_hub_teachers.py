@@ -7,6 +7,7 @@ import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import kaldialign
 import numpy as np
@@ -14,6 +15,7 @@ import pytest
 import soundfile
 
 import descant as api
+from runner.pipeline.labelling import hearings, labeller
 from runner.teachers import finding
 from runner.teachers.hub import HubModel
 from storage.text.normaliser import Normaliser
@@ -132,6 +134,30 @@ def test_audio_in_another_language_is_named(tmp_path):
     assert "Herren" in result.utterances[0].text
 
 
+def test_a_long_job_is_tried_before_all_of_it_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(labeller, "_EARLY_TRIAL_HOURS", 0)
+    monkeypatch.setattr(labeller, "_EARLY_SAMPLE_SECONDS", 1)
+    for number in range(16):
+        say(
+            f"Wir möchten heute über {number} Städte in Deutschland sprechen.",
+            tmp_path / f"a/{number:02}.wav",
+            "de",
+        )
+    (tmp_path / "a/01.wav").write_bytes(b"no audio, and not in the sample")
+    with pytest.raises(api.InputError, match="is not in the language en"):
+        api.label(tmp_path / "a", teacher=WHISPER, language="en", out=tmp_path / "out")
+
+
+def test_a_gpu_that_the_teacher_cannot_use_is_passed_over(tmp_path, monkeypatch):
+    if hearings.ask_driver().gpus:
+        pytest.skip("this machine's GPU may work")
+    monkeypatch.setattr(hearings, "ask_driver", lambda: SimpleNamespace(gpus=1))
+    say("Good morning to you all.", tmp_path / "talk.wav")
+    result = api.label(tmp_path / "talk.wav", teacher=WHISPER, language="en", out=tmp_path / "out")
+    assert "morning" in result.utterances[0].text
+    assert any("cannot run on cuda" in note and "on CPUs instead" in note for note in result.notes)
+
+
 def test_a_ctc_model_from_its_folder(models, tmp_path):
     texts = sentences(6, seed=1)
     write_talk(tmp_path / "talk.wav", texts)
@@ -223,7 +249,7 @@ def test_a_damaged_model_is_named(models, tmp_path):
     )
     (folder / "model.safetensors").write_bytes(b"cut short")
     say("Good morning to you all.", tmp_path / "talk.wav")
-    with pytest.raises(api.InputError, match=r"--teacher .*model cannot run: "):
+    with pytest.raises(api.InputError, match=r"--teacher .*model cannot run on cpu: "):
         api.label(tmp_path / "talk.wav", teacher=folder, out=tmp_path / "out")
 
 

@@ -10,8 +10,10 @@ import soundfile
 
 import descant as api
 from experiments.demo_speech import RATE, write_recordings
+from experiments.recipes.given_audio import GivenAudio
 from runner.pipeline.label import Teaching
 from runner.pipeline.labelling.hearings import Hearings
+from runner.pipeline.read import CorpusReader
 from runner.recognition.verdict import Verdict
 from storage.corpus.corpus import Corpus
 from storage.io.locations import open_folder
@@ -84,7 +86,7 @@ def test_no_audio_is_labelled_twice(teacher, home, tmp_path, monkeypatch):
         add(self, hearings)
 
     monkeypatch.setattr(Hearings, "add", add_or_fail)
-    write_talk(tmp_path / "audio/a.wav", 130, seed=4)
+    write_talk(tmp_path / "audio/a.wav", 160, seed=4)
     shutil.copy(tmp_path / "audio/a.wav", tmp_path / "audio/copy.wav")
     flags = {"teacher": teacher, "out": tmp_path / "out", "workers": 2}
     with pytest.raises(KeyboardInterrupt):
@@ -145,6 +147,21 @@ def test_valid_may_lie_among_the_untranscribed_audio(teacher, home, tmp_path):
     again = api.build(listed, valid=raw_valid, teacher=teacher, out=tmp_path, **QUICK)
     scores = json.loads((tmp_path / "run.json").read_text())["result"]
     assert again.wer is None and scores["valid_agreement"] == again.agreement and "valid_wer" not in scores
+
+
+def test_an_empty_transcript_in_valid_is_not_labelled(home):
+    valid = [api.Utterance("said", "said.wav", "ami"), api.Utterance("noise", "noise.wav", "")]
+    teaching = Teaching("unused/teacher", None, None, None, None, print)
+    reader = CorpusReader(False, print)
+    given = GivenAudio.read(home / "clips", valid, None, reader, teaching).labelled(teaching)
+    assert sorted(given.valid.texts()) == ["", "ami"]
+    with pytest.raises(api.InputError, match="text throughout, or none"):
+        GivenAudio.read(home / "clips", [*valid, api.Utterance("raw", "raw.wav")], None, reader, teaching)
+
+
+def test_a_model_cannot_judge_its_adapting_on_its_own_labels(teacher, home, tmp_path):
+    with pytest.raises(api.InputError, match="give true transcripts as --valid"):
+        api.adapt(teacher, home / "talks", teacher=teacher, out=tmp_path)
 
 
 def test_adapt_teaches_itself(teacher, tmp_path):

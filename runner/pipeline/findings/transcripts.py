@@ -35,7 +35,7 @@ def find_untranscribed(normalised: Corpus) -> list[Finding]:
         Finding(
             kind="no_transcript",
             title="Recordings with no transcript",
-            remedy="Give each a .txt file beside it, or text in its list",
+            remedy="Give each a .txt file beside it, or text in its list, or build with --teacher",
             cases=missing,
             stops_build=True,
         ),

@@ -104,7 +104,7 @@ def judge_hearing(hearing: Hearing, seconds: float, min_confidence: float) -> Ju
     letters = _letter_count(text)
     if not letters:
         return Judged([], NO_WORDS)
-    if hearing.confidence < min_confidence:
+    if hearing.confidence < min_confidence or letters < _letter_count(hearing.text):  # (this) may be spoken
         return Judged([], UNSURE)
     return Judged([Label(0.0, seconds, text, hearing.confidence)], NO_SPEECH, letters)
 

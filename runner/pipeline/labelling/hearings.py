@@ -16,6 +16,7 @@ from runner.cluster.digests import digest_of
 from runner.cluster.placement import Demand, Placement, place, place_locally
 from runner.cluster.processes import dismiss_helpers
 from runner.cluster.tasks import IsolatedProcesses, Launcher, TaskRunner, Work, map_tasks, never_finished
+from runner.events import Notice
 from runner.pipeline.workspace import Workspace
 from runner.sections import WorkerSettings
 from runner.teachers.hub import first_line
@@ -70,6 +71,10 @@ class Hearings:
         write_json(self._folder, f"{digest_of(list(hearings), languages)[:16]}.json", hearings)
 
 
+class _GpuError(InputError):
+    """The teacher could not be loaded on a GPU."""
+
+
 class _Job(NamedTuple):
     passages: list[Passage]
     language: str | None
@@ -96,19 +101,18 @@ class _HearingTask:
     working_folder: str
 
     @contextmanager
-    def _naming_failures(self) -> Iterator[None]:
+    def _naming_failures(self, kind: type[InputError] = InputError) -> Iterator[None]:
         try:
             yield
         except (InputError, MemoryError):
             raise
         except Exception as error:  # for a damaged model, the libraries raise many kinds
-            advice = ". --device cpu needs no CUDA libraries" if self.device == "cuda" else ""
-            raise InputError(
-                f"--teacher {self.teacher.name} cannot run: {first_line(error)}{advice}"
+            raise kind(
+                f"--teacher {self.teacher.name} cannot run on {self.device}: {first_line(error)}"
             ) from None
 
     def __call__(self, job: _Job) -> Batch:
-        with self._naming_failures():
+        with self._naming_failures(_GpuError if self.device == "cuda" else InputError):
             transcribe = _transcriber(self.teacher, self.device, self.threads)
         began = time.monotonic()
         audio = {}
@@ -135,13 +139,16 @@ class _Started(TaskRunner):
 class Workers(ExitStack):
     """Processes or Ray actors that each load the teacher once. They start when there is work for them."""
 
-    def __init__(self, teacher: Teacher, machines: WorkerSettings, passages: int, work: Workspace) -> None:
+    def __init__(
+        self, teacher: Teacher, machines: WorkerSettings, window_count: int, work: Workspace
+    ) -> None:
         super().__init__()
         self._teacher = teacher
         self._machines = machines if teacher.can_use_gpu else machines.model_copy(update={"device": "cpu"})
         self._work = work
         self._demand = Demand(
-            served=max(1, math.ceil(passages / _MIN_WINDOWS_PER_WORKER)), worker_bytes=teacher.memory_bytes
+            served=max(1, math.ceil(window_count / _MIN_WINDOWS_PER_WORKER)),
+            worker_bytes=teacher.memory_bytes,
         )
         self._started: tuple[Placement, _HearingTask, TaskRunner] | None = None
 
@@ -173,8 +180,21 @@ class Workers(ExitStack):
         self, windows: Sequence[list[Passage]], language: str | None, keep: Callable[[Batch], None]
     ) -> None:
         """Have the windows heard, in jobs. `keep` takes each job's batch, in their order."""
-        if not windows:
-            return
+        try:
+            if windows:
+                self._hear(windows, language, keep)
+        except _GpuError as error:
+            if self._machines.device == "cuda":
+                raise
+            self._work.listener(Notice(f"{error}. It runs on CPUs instead", fault="device"))
+            self.close()
+            self._started = None
+            self._machines = self._machines.model_copy(update={"device": "cpu"})
+            self._hear(windows, language, keep)
+
+    def _hear(
+        self, windows: Sequence[list[Passage]], language: str | None, keep: Callable[[Batch], None]
+    ) -> None:
         placement, task, runner = self._start()
         # Whole rounds of equal jobs, so that the workers end together.
         rounds = math.ceil(len(windows) / (_WINDOWS_PER_JOB[placement.device] * placement.expected))

@@ -1,11 +1,15 @@
 """From recordings to model-labelled utterances: find the speech, try the teacher, and then run it on all."""
 
+import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from datetime import timedelta
 from itertools import chain
 from typing import NamedTuple
 
+import numpy as np
+
+from runner.events import Notice
 from runner.pipeline.labelling import doubts
 from runner.pipeline.labelling.doubts import Judged
 from runner.pipeline.labelling.hearings import Batch, Hearings, Passage, Workers, windows_of
@@ -18,8 +22,11 @@ from storage.corpus.corpus import Corpus
 from storage.corpus.lists.writing import Trusted
 from storage.corpus.utterance import Utterance
 from storage.errors import InputError
+from storage.io.streams import file_stamp
 
 _TRIAL_WINDOWS = 8
+_EARLY_TRIAL_HOURS = 20
+_EARLY_SAMPLE_SECONDS = 1200
 _MIN_BELIEVED_SHARE = 0.25  # of the speech, or the teacher does not suit the audio
 
 
@@ -116,25 +123,31 @@ class _Labeller:
             seconds[self._spoken[name]] += self._passages[name].seconds
         return max(sorted(seconds), key=seconds.__getitem__)
 
-    def _check_suits(self) -> None:
-        """Stop if what has been heard so far shows that the teacher does not suit the audio."""
+    def _check_suits(self, sample: Sequence[Passage]) -> None:
+        """Stop if a sample that has been heard shows that the teacher does not suit the audio."""
         teacher = self._teacher
-        foreign = [name for name, judged in self.judged.items() if judged.doubt == doubts.FOREIGN]
-        if 2 * len(foreign) > len(self.judged):
+        judged = [self.judged[passage.name] for passage in sample]
+        foreign = [passage.name for passage in sample if self.judged[passage.name].doubt == doubts.FOREIGN]
+        if 2 * len(foreign) > len(sample):
             raise InputError(
                 f"{self._name} is not in the language {self.language}: {teacher.name} takes {len(foreign):,}"
-                f" of the {len(self.judged):,} passages that it tried for another, mostly for"
+                f" of the {len(sample):,} passages that it tried for another, mostly for"
                 f" {self._commonest_language(foreign)}. Give the --language that is spoken"
             )
-        tried = sum(self._passages[name].seconds for name in self.judged)
-        believed = sum(label.end - label.start for judged in self.judged.values() for label in judged.labels)
-        if believed < _MIN_BELIEVED_SHARE * tried and teacher.name != SELF:
-            reason, _ = Counter(judged.doubt for judged in self.judged.values()).most_common(1)[0]
+        tried = sum(passage.seconds for passage in sample)
+        believed = sum(label.end - label.start for passage in judged for label in passage.labels)
+        if believed >= _MIN_BELIEVED_SHARE * tried:
+            return
+        reason, _ = Counter(passage.doubt for passage in judged).most_common(1)[0]
+        finding = f"only {believed / tried:.0%} of the {tried:,.0f} s that it tried can be believed"
+        question = "Is the audio speech, in a language that this teacher knows?"
+        if teacher.name != SELF:
             raise InputError(
-                f"{teacher.name} cannot label {self._name}: only {believed / tried:.0%} of the {tried:,.0f} s"
-                f" that it tried can be believed, mostly since {reason}. Is the audio speech, in a language"
-                " that this teacher knows?"
+                f"{teacher.name} cannot label {self._name}: {finding}, mostly since {reason}. {question}"
             )
+        self._work.listener(
+            Notice(f"the first model is a poor teacher: {finding}. {question}", fault="teacher")
+        )
 
     def _announce(self, passages: Sequence[Passage], workers: Workers) -> None:
         placement = workers.placement
@@ -145,32 +158,57 @@ class _Labeller:
             f" {timedelta(seconds=round(left))} with {placement.expected:,} workers on {placement.device}"
         )
 
-    def run(self, machines: WorkerSettings) -> None:
+    def workers(self, machines: WorkerSettings) -> Workers:
+        return Workers(self._teacher, machines, len(windows_of(self._unheard())), self._work)
+
+    def try_teacher(self, workers: Workers) -> None:
+        """Hear a sample from all over the audio, the same one on a resume, and settle the language."""
         teacher = self._teacher
-        if teacher.finds_language and self._spoken:
-            self.language = self._commonest_language(self._spoken)
-        windows = windows_of(self._unheard())
-        with Workers(teacher, machines, len(windows), self._work) as workers:
-            if windows:
+        windows = _spread(windows_of(list(self._passages.values())), _TRIAL_WINDOWS)
+        sample = list(chain.from_iterable(windows))
+
+        def hear(heard: Container[str]) -> None:
+            if unheard := [passage for passage in sample if passage.name not in heard]:
                 self._work.start(f"trying {teacher.name} on a sample of {self._name}")
-                workers.hear(_spread(windows, _TRIAL_WINDOWS), self.language, self._keep)
-            if teacher.finds_language and self._spoken:
-                self.language = self._commonest_language(self._spoken)
-                self._work.note(
-                    f"{teacher.name} takes the language for {self.language}; --language says another"
-                )
-            self._check_suits()
+                workers.hear(windows_of(unheard), self.language, self._keep)
 
-            if passages := self._unheard():
-                self._announce(passages, workers)
-                done_before = len(self.judged)
-                meter = self._work.start(f"labelling {self._name}", len(passages))
+        if teacher.finds_language and sample:
+            hear(self._spoken)
+            self.language = self._commonest_language(passage.name for passage in sample)
+            self._work.note(f"{teacher.name} takes the language for {self.language}; --language says another")
+        hear(self.judged)
+        self._check_suits(sample)
 
-                def keep(batch: Batch) -> None:
-                    self._keep(batch)
-                    meter(len(self.judged) - done_before)
+    def hear_rest(self, workers: Workers) -> None:
+        if not self._heard_seconds:  # a resume has yet to find the pace
+            workers.hear(windows_of(self._unheard())[:_TRIAL_WINDOWS], self.language, self._keep)
+        passages = self._unheard()
+        if not passages:
+            return
+        self._announce(passages, workers)
+        done_before = len(self.judged)
+        meter = self._work.start(f"labelling {self._name}", len(passages))
 
-                workers.hear(windows_of(passages), self.language, keep)
+        def keep(batch: Batch) -> None:
+            self._keep(batch)
+            meter(len(self.judged) - done_before)
+
+        workers.hear(windows_of(passages), self.language, keep)
+
+
+def _try_early(
+    corpus: Corpus, teacher: Teacher, machines: WorkerSettings, work: Workspace, role: str
+) -> None:
+    """Try the teacher on a few recordings, if finding the speech in all of them would itself be long work."""
+    seconds = sum(source.span.likely_seconds(file_stamp(os.fspath(source.audio))) for source in corpus)
+    if seconds < _EARLY_TRIAL_HOURS * 3600 or len(corpus) < 2 * _TRIAL_WINDOWS:
+        return
+    count = np.clip(round(len(corpus) * _EARLY_SAMPLE_SECONDS / seconds), _TRIAL_WINDOWS, len(corpus))
+    sample = corpus[np.linspace(0, len(corpus) - 1, count).astype(np.int64)]
+    passages = _passages(survey(sample, f"sample-{role}", work, teacher.detector))
+    labeller = _Labeller(teacher, chain.from_iterable(passages.values()), corpus.name, work)
+    with Workers(teacher, machines, _TRIAL_WINDOWS, work) as workers:
+        labeller.try_teacher(workers)
 
 
 def label_recordings(
@@ -182,13 +220,16 @@ def label_recordings(
     role: str = "untranscribed",
 ) -> Labels:
     """Label a corpus that is sorted by recording, but for any audio that it shares with `transcribed`."""
+    _try_early(corpus, teacher, machines, work, role)
     audio = survey(corpus, role, work, teacher.detector)
     passages_by_key = _passages(audio)
     all_passages = list(chain.from_iterable(passages_by_key.values()))
     known = _overlapping(all_passages, transcribed)
     wanted = [passage for passage in all_passages if passage not in known]
     labeller = _Labeller(teacher, wanted, corpus.name, work)
-    labeller.run(machines)
+    with labeller.workers(machines) as workers:
+        labeller.try_teacher(workers)
+        labeller.hear_rest(workers)
 
     by_itself = [labeller.judged[passage.name] for passage in wanted]
     by_pace = doubts.judge_pace(by_itself, [passage.speech_seconds for passage in wanted])
