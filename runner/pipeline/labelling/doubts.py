@@ -21,7 +21,8 @@ UNSURE = "the teacher is unsure"
 
 _MIN_PART_SECONDS = 1.0
 _MAX_QUIET_SECONDS = 0.4  # that a cut leaves beside a word
-_WORDS_IN_MEAN = 3
+_WORDS_IN_MEAN = 5
+_MIN_WORD_CONFIDENCE = 0.5  # of that mean
 # A recogniser that is given music or noise stretches its words, and may be sure of them all the same.
 _MAX_WORD_SECONDS = 0.8
 _MAX_SECONDS_PER_LETTER = 0.1  # on top of that
@@ -61,19 +62,19 @@ def _confidence(word: Word) -> float:
     return 0.0 if is_stretched else word.conf
 
 
-def _sure_words(words: Sequence[Word], min_confidence: float) -> list[bool]:
+def _sure_words(words: Sequence[Word]) -> list[bool]:
     """A word is judged with its neighbours. Keeping only the easy words would teach the student little."""
     reach = _WORDS_IN_MEAN // 2
     confidences = list(map(_confidence, words))
     is_sure = []
     for place, word in enumerate(words):
         confidence = statistics.fmean(confidences[max(place - reach, 0) : place + reach + 1])
-        is_sure.append(confidence >= min_confidence and not is_tag(word.word))
+        is_sure.append(confidence >= _MIN_WORD_CONFIDENCE and not is_tag(word.word))
     return is_sure
 
 
-def _sure_runs(words: Sequence[Word], seconds: float, min_confidence: float) -> Iterator[Label]:
-    is_sure = _sure_words(words, min_confidence)
+def _sure_runs(words: Sequence[Word], seconds: float) -> Iterator[Label]:
+    is_sure = _sure_words(words)
     for is_kept, run in groupby(range(len(words)), is_sure.__getitem__):
         places = list(run)
         first = places[0]
@@ -98,7 +99,8 @@ def judge_hearing(hearing: Hearing, seconds: float, min_confidence: float) -> Ju
     if hearing.is_endless:
         return Judged([], REPEATED)
     if hearing.words:
-        labels = list(_sure_runs(hearing.words, seconds, min_confidence))
+        is_sure = statistics.fmean(map(_confidence, hearing.words)) >= min_confidence
+        labels = list(_sure_runs(hearing.words, seconds)) if is_sure else []
         return Judged(labels, UNSURE, _letter_count(hearing.text) if labels else 0)
     text = _spoken(hearing.text)
     letters = _letter_count(text)

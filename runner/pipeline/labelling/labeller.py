@@ -27,7 +27,7 @@ from storage.io.streams import file_stamp
 _TRIAL_WINDOWS = 8
 _EARLY_TRIAL_HOURS = 20
 _EARLY_SAMPLE_SECONDS = 1200
-_MIN_BELIEVED_SHARE = 0.25  # of the speech, or the teacher does not suit the audio
+_MIN_BELIEVED_SHARE = 1 / 3  # of the speech, or the teacher does not suit the audio
 
 
 class Labels(NamedTuple):
@@ -155,7 +155,7 @@ class _Labeller:
         left = seconds * self._worker_seconds / self._heard_seconds / placement.expected
         self._work.note(
             f"{self._teacher.name} has {seconds / 3600:,.2f} hours left to label, which will take about"
-            f" {timedelta(seconds=round(left))} with {placement.expected:,} workers on {placement.device}"
+            f" {timedelta(seconds=round(left))} (workers: {placement.expected:,} on {placement.device})"
         )
 
     def workers(self, machines: WorkerSettings) -> Workers:
