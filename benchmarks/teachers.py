@@ -38,7 +38,8 @@ from runner.pipeline.clean import left_out_labels
 from runner.teachers.finding import find_teacher
 from runner.teachers.speech import RATE
 from runner.teachers.teacher import as_heard
-from runner.teachers.whisper import WhisperTeacher, keep_freed_memory
+from runner.teachers.whisper import WhisperTeacher
+from runner.teachers.whisper_decoding import keep_freed_memory
 from storage.audio.decoding import Audio
 from storage.audio.excerpts import read_spans
 from storage.corpus.lists.writing import table_bytes

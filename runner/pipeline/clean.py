@@ -179,7 +179,7 @@ def _are_high(values: np.ndarray, deviations: float) -> np.ndarray:
 def _are_outliers(misfits: Collection[Misfit]) -> np.ndarray:
     """Find the outliers by either measure. Wrong words show most by the frame, missing ones by the phone."""
     values = np.array([(misfit.per_frame, misfit.per_phone) for misfit in misfits])
-    return _are_high(values, _MISFIT_DEVIATIONS).any(axis=1)
+    return np.logical_or.reduce(_are_high(values, _MISFIT_DEVIATIONS), axis=1)
 
 
 def keys_with_a_bad_second(misfits: Mapping[str, Misfit]) -> set[str]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from runner.cluster.digests import digest_of_list, files_digest
-from runner.pipeline.labelled_copies import labelled_copies
+from runner.pipeline.labelling.copies import labelled_copies
 from runner.pipeline.survey import Surveyed, survey
 from runner.pipeline.words import commonest
 from runner.pipeline.workspace import Workspace

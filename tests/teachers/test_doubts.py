@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from components.decoding.alignment import Misfit
 from experiments.demo_speech import RATE, say
 from runner.pipeline.clean import LeftOut, drop_misfits
-from runner.pipeline.labelled_copies import labelled_copies
 from runner.pipeline.labelling import doubts
+from runner.pipeline.labelling.copies import labelled_copies
 from runner.pipeline.labelling.doubts import Label, judge_hearing, judge_pace
 from runner.pipeline.read import joined
 from runner.teachers.ctc import choose_adapter
 from runner.teachers.speech import Detector, cut_at_pauses, find_speech
 from runner.teachers.teacher import GAP_SECONDS, WINDOW_SECONDS, Hearing, fill_windows
-from runner.teachers.whisper import foreign_language
+from runner.teachers.whisper_decoding import foreign_language
 from storage.annotations.timed_text import Word
 from storage.corpus.corpus import Corpus
 from storage.corpus.lists.writing import Trusted, manifest_bytes
