@@ -19,6 +19,7 @@ import argparse
 import csv
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import time
@@ -133,7 +134,7 @@ def common_voice(dataset: Path, out: Path) -> None:
         )
 
 
-def time_library(folder: Path, paths: Sequence[Path], *, with_word_times: bool) -> float:
+def time_library(folder: Path, paths: Sequence[Path]) -> float:
     """Run faster-whisper at its fastest: int8, greedy, in batches, with a recording on each core."""
     from faster_whisper import BatchedInferencePipeline, WhisperModel
 
@@ -142,7 +143,7 @@ def time_library(folder: Path, paths: Sequence[Path], *, with_word_times: bool) 
 
     def transcribe(path: Path) -> list:
         segments, _ = BatchedInferencePipeline(model).transcribe(
-            samples_of(path), "en", beam_size=1, batch_size=8, word_timestamps=with_word_times
+            samples_of(path), "en", beam_size=1, batch_size=8
         )
         return list(segments)
 
@@ -160,19 +161,29 @@ def speed(teacher: str, audio: Path, work: Path) -> None:
 
     shutil.rmtree(work / "labels", ignore_errors=True)
     began = time.monotonic()
-    command = [*DESCANT, "label", audio, "--teacher", teacher, "--language", "en", "--out", work / "labels"]
+    command = [
+        *shlex.split(DESCANT),
+        "label",
+        audio,
+        "--teacher",
+        teacher,
+        "--language",
+        "en",
+        "--out",
+        work / "labels",
+    ]
     subprocess.run(command, check=True, capture_output=True)
     ours = time.monotonic() - began
     print(f"{processor()}, {local_cores()} cores, {seconds / 60:.0f} minutes")
     print(f"descant label: {seconds / ours:.1f} times real time")
 
-    def compare(name: str, *, with_word_times: bool) -> None:
-        theirs = time_library(folder, paths, with_word_times=with_word_times)
+    def compare(name: str) -> None:
+        theirs = time_library(folder, paths)
         print(f"faster-whisper {name}: {seconds / theirs:.1f}; Descant has {theirs / ours:.2f} of its speed")
 
-    compare("as installed", with_word_times=False)
+    compare("as installed")
     keep_freed_memory()
-    compare("with Descant's malloc settings", with_word_times=False)
+    compare("with Descant's malloc settings")
 
 
 def main() -> None:
