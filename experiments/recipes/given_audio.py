@@ -92,12 +92,10 @@ class GivenAudio(NamedTuple):
         training = split.training
         if split.unit is not HeldOutUnit.GIVEN:  # the first run would take a copy for the user's mistake
             held_out = survey(split.held_out, "held-out", work)
-            training = without_copies_of(
-                held_out, survey(training, "transcribed", work), work.silenced()
-            ).corpus
+            transcribed = survey(training, "transcribed", work)
+            training = without_copies_of(held_out, transcribed, work.silenced()).corpus
         work.start(f"training on the transcripts alone, in {run_folder / FIRST}")
         model = train_first(training, split.held_out, (run_folder / FIRST).url)
         others = chain(self.corpus, self.valid or (), self.keep or ())
-        return with_more_training(
-            split, teaching.label_by_first_model(self.untranscribed, model, others)
-        ), model
+        labelled = teaching.label_by_first_model(self.untranscribed, model, others)
+        return with_more_training(split, labelled), model
