@@ -75,9 +75,7 @@ class AdaptResult:
     cer: float | None
     wer_before: float | None
     cer_before: float | None
-    agreement: (
-        float | None
-    )  # with the teacher: these two take the place of those, if its text is model-labelled
+    agreement: float | None  # with the teacher, in place of those four if the text is model-labelled
     agreement_before: float | None
     words: int  # in the held-out speech
     keep_wer: float | None  # on the held-out part of `keep`, like the next three

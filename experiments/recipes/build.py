@@ -54,11 +54,10 @@ _LATTICE_BEAM = 4.0
 @dataclass(frozen=True)
 class BuildResult:
     model: str  # the Vosk model's folder
-    wer: (
-        float | None
-    )  # in per cent, on the held-out speech, like the next. None if its text is model-labelled
+    # In per cent, on the held-out speech. If its text is model-labelled, there is only `agreement`.
+    wer: float | None
     cer: float | None
-    agreement: float | None  # with the teacher, in per cent of the words, if so
+    agreement: float | None  # with the teacher, by words
     words: int  # in the held-out speech
     verdict: Verdict
     report: str | None  # the path of report.html

@@ -14,7 +14,7 @@ from runner.cluster.connection import cluster_address
 from runner.events import Notice
 from runner.pipeline.read import CorpusReader, as_sources
 from runner.recognition.grammar import read_grammar
-from runner.recognition.model_files import ModelFiles, files_in
+from runner.recognition.model_files import ModelFiles, files_in, gives_word_times
 from runner.recognition.scoring import ErrorCounts, Scorer, scoring_normaliser
 from runner.recognition.transcription import recognise
 from storage.annotations.timed_text import Word
@@ -85,9 +85,8 @@ def recognise_audio(
 
     # 1. Read the lists.
     files: ModelFiles = files_in(layout.folder)
-    has_word_times = any(name.endswith("word_boundary.int") for name in files)
     require(
-        has_word_times or format not in TIMED_FORMATS,
+        gives_word_times(files) or format not in TIMED_FORMATS,
         f"--format {format} needs the times of words, and {model} has no word_boundary.int to give them",
     )
     phrases = None

@@ -171,11 +171,8 @@ def texts_for_language_model(training: Corpus, run_folder: Folder) -> Corpus:
     if not training.is_model_labelled().any():
         return training
     left_out = left_out_labels(run_folder)
-    return (
-        training.where(
-            lambda utterance: (
-                not utterance.teacher or (utterance.teacher != SELF and utterance.key not in left_out)
-            )
-        )
-        or training
-    )
+
+    def is_wanted(utterance: Utterance) -> bool:
+        return not utterance.teacher or (utterance.teacher != SELF and utterance.key not in left_out)
+
+    return training.where(is_wanted) or training

@@ -35,6 +35,11 @@ def is_network(name: str) -> bool:
     return name.rpartition("/")[2] in ("final.mdl", SPEAKER_MODEL)
 
 
+def gives_word_times(files: ModelFiles) -> bool:
+    """Without them, Vosk gives no confidences either."""
+    return any(name.endswith("word_boundary.int") for name in files)
+
+
 def write_model(files: ModelFiles, folder: Folder) -> None:
     """Copy the files into a folder. The network comes last, so that Vosk refuses a half-written one."""
     for name in sorted(files, key=is_network):

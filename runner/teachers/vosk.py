@@ -7,7 +7,7 @@ from functools import partial
 
 from components.formats.model_folder import ModelFolder
 from runner.cluster.digests import files_digest
-from runner.recognition.model_files import files_in
+from runner.recognition.model_files import files_in, gives_word_times
 from runner.recognition.transcription import check_model_files, process_memory
 from runner.recognition.vosk_worker import Recogniser, VoskModel
 from runner.teachers.speech import Detector
@@ -31,7 +31,7 @@ class VoskTeacher(Teacher):
         files = files_in(folder)
         check_model_files(files)
         require(
-            any(file.endswith("word_boundary.int") for file in files),
+            gives_word_times(files),
             f"--teacher {path} has no word_boundary.int, without which Vosk does not say how sure it is",
         )
         return cls(

@@ -7,10 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.teachers.hub import CONFIG, HubModel
-from runner.teachers.teacher import (
-    Teacher,
-    Transcriber,
-)
+from runner.teachers.teacher import Teacher, Transcriber
 from runner.teachers.whisper_decoding import WhisperDecoder
 from storage.errors import InputError, require
 from storage.text.language import Language

@@ -11,13 +11,7 @@ from typing import Any
 import numpy as np
 
 from runner.teachers.speech import RATE
-from runner.teachers.teacher import (
-    GAP_SECONDS,
-    WINDOW_SECONDS,
-    Hearing,
-    as_heard,
-    fill_windows,
-)
+from runner.teachers.teacher import GAP_SECONDS, WINDOW_SECONDS, Hearing, as_heard, fill_windows
 from storage.audio.decoding import Audio
 
 # Whisper hardly tells these apart, so one is never taken for a foreign language in another.
@@ -58,10 +52,8 @@ def foreign_language(probabilities: dict[str, float], expected: str) -> str | No
     """Return the language that is spoken, if it is clearly not the expected one or one of its kin."""
     kindred = {expected, *chain.from_iterable(group for group in _KINDRED if expected in group)}
     likeliest = max(probabilities, key=probabilities.__getitem__)
-    is_foreign = probabilities[likeliest] > _FOREIGN_ODDS * sum(
-        probabilities.get(code, 0) for code in kindred
-    )
-    return likeliest if is_foreign else None
+    kindred_probability = sum(probabilities.get(code, 0) for code in kindred)
+    return likeliest if probabilities[likeliest] > _FOREIGN_ODDS * kindred_probability else None
 
 
 class WhisperDecoder:

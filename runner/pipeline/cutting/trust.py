@@ -1,7 +1,6 @@
 """How far each aligned word can be trusted, and the utterances that have only trusted words."""
 
 from collections.abc import Iterable, Iterator
-from itertools import groupby
 
 import numpy as np
 from scipy.special import expit
@@ -9,6 +8,7 @@ from scipy.special import expit
 from runner.pipeline.cutting.matches import MAX_SECONDS, Match, pause_score
 from runner.pipeline.cutting.scripts import Script
 from runner.pipeline.cutting.timing import Timing
+from runner.pipeline.cutting.word_runs import MAX_QUIET_SECONDS, MIN_PART_SECONDS, times_of_cut, wanted_runs
 from storage.annotations.timed_text import Word
 from storage.corpus.lists.writing import Trusted
 from storage.text.typed_words import as_typed
@@ -24,8 +24,6 @@ _LIMIT_IF_HEARD = 7.0
 _LIMIT_IF_MISHEARD = -10.0
 _MIN_EXCESS = -8.0
 _MISFITS_PER_LOG_ODDS = 2.0
-_MIN_PART_SECONDS = 1.0
-_MAX_QUIET_SECONDS = 0.4  # that a cut leaves beside a word
 
 
 def usual_misfit(aligned: Iterable[tuple[Match, Timing]]) -> float:
@@ -49,7 +47,7 @@ def confidences(word_doubts: np.ndarray) -> list[float]:
 
 
 def _short_parts(match: Match, words: list[Word], first: int, stop: int) -> Iterator[tuple[int, int]]:
-    if stop - first == 1 or words[stop - 1].end - words[first].start <= MAX_SECONDS - 2 * _MAX_QUIET_SECONDS:
+    if stop - first == 1 or words[stop - 1].end - words[first].start <= MAX_SECONDS - 2 * MAX_QUIET_SECONDS:
         yield first, stop
         return
 
@@ -74,15 +72,9 @@ def parts_with(is_wanted: np.ndarray, script: Script, match: Match, words: list[
     if whole.end - whole.start <= MAX_SECONDS and is_wanted.all():
         yield Trusted(whole, min(word.conf for word in words))
         return
-    for is_kept, run in groupby(range(len(words)), is_wanted.__getitem__):
-        places = list(run)
-        for first, stop in _short_parts(match, words, places[0], places[-1] + 1) if is_kept else ():
-            start = words[first].start
-            end = words[stop - 1].end
-            earliest = (words[first - 1].end + start) / 2 if first else whole.start
-            latest = (end + words[stop].start) / 2 if stop < len(words) else whole.end
-            if stop - first > 1 and end - start >= _MIN_PART_SECONDS:
-                start = max(start - _MAX_QUIET_SECONDS, earliest)
-                end = min(end + _MAX_QUIET_SECONDS, latest)
+    for run_first, run_stop in wanted_runs(is_wanted):
+        for first, stop in _short_parts(match, words, run_first, run_stop):
+            if stop - first > 1 and words[stop - 1].end - words[first].start >= MIN_PART_SECONDS:
+                start, end = times_of_cut(words, first, stop, whole.start, whole.end)
                 part = script.part(start, end, as_typed(match.words[first:stop]), whole.speaker)
                 yield Trusted(part, min(word.conf for word in words[first:stop]))

@@ -2,9 +2,9 @@
 
 import statistics
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 from typing import NamedTuple
 
+from runner.pipeline.cutting.word_runs import MIN_PART_SECONDS, times_of_cut, wanted_runs
 from runner.teachers.teacher import Hearing
 from storage.annotations.timed_text import Word
 from storage.corpus.annotation_files.cue_cleaning import ShownCue, clean_cues
@@ -19,8 +19,6 @@ REPEATED = "the teacher repeats itself, or writes more than can have been said"
 DROPPED = "the teacher leaves words out"
 UNSURE = "the teacher is unsure"
 
-_MIN_PART_SECONDS = 1.0
-_MAX_QUIET_SECONDS = 0.4  # that a cut leaves beside a word
 _WORDS_IN_MEAN = 5
 _MIN_WORD_CONFIDENCE = 0.5  # of that mean
 # A recogniser that is given music or noise stretches its words, and may be sure of them all the same.
@@ -75,21 +73,12 @@ def _sure_words(words: Sequence[Word]) -> list[bool]:
 
 def _sure_runs(words: Sequence[Word], seconds: float) -> Iterator[Label]:
     is_sure = _sure_words(words)
-    for is_kept, run in groupby(range(len(words)), is_sure.__getitem__):
-        places = list(run)
-        first = places[0]
-        stop = places[-1] + 1
-        start = words[first].start
-        end = words[stop - 1].end
-        if is_kept and (end - start >= _MIN_PART_SECONDS or all(is_sure)):
-            earliest = (words[first - 1].end + start) / 2 if first else 0.0
-            latest = (end + words[stop].start) / 2 if stop < len(words) else seconds
-            yield Label(
-                start=max(start - _MAX_QUIET_SECONDS, earliest),
-                end=min(end + _MAX_QUIET_SECONDS, latest),
-                text=" ".join(word.word for word in words[first:stop]),
-                confidence=statistics.fmean(word.conf for word in words[first:stop]),
-            )
+    for first, stop in wanted_runs(is_sure):
+        run = words[first:stop]
+        if run[-1].end - run[0].start >= MIN_PART_SECONDS or all(is_sure):
+            start, end = times_of_cut(words, first, stop, 0.0, seconds)
+            text = " ".join(word.word for word in run)
+            yield Label(start, end, text, statistics.fmean(word.conf for word in run))
 
 
 def judge_hearing(hearing: Hearing, seconds: float, min_confidence: float) -> Judged:
@@ -106,7 +95,8 @@ def judge_hearing(hearing: Hearing, seconds: float, min_confidence: float) -> Ju
     letters = _letter_count(text)
     if not letters:
         return Judged([], NO_WORDS)
-    if hearing.confidence < min_confidence or letters < _letter_count(hearing.text):  # (this) may be spoken
+    has_lost_words = letters < _letter_count(hearing.text)  # what stood in brackets may have been spoken
+    if hearing.confidence < min_confidence or has_lost_words:
         return Judged([], UNSURE)
     return Judged([Label(0.0, seconds, text, hearing.confidence)], NO_SPEECH, letters)
 
